@@ -1,0 +1,1 @@
+"""Mantou: a message broker that stands in for ActiveMQ Classic, and its Python client."""

@@ -1,0 +1,1 @@
+"""Flags, environment and activemq.xml, read into one `Settings`."""

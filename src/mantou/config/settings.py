@@ -1,0 +1,48 @@
+"""Everything that one broker process is told, as one typed value."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from mantou.core.settings import BrokerSettings
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listener:
+    protocol: Literal["openwire", "stomp", "auto"]
+    host: str = "127.0.0.1"
+    port: int
+    tls: ssl.SSLContext | None = None
+    max_connections: int | None = None
+    max_frame_bytes: int | None = None
+    backlog: int = 5_000
+    allow_link_stealing: bool = False
+    # OpenWire: the longest silence that is offered; 0 turns keep-alive off.
+    max_inactivity_ms: int = 30_000
+    # STOMP: what a client that names no heart-beat is taken to have asked for.
+    default_heart_beat: tuple[int, int] = (0, 0)
+    heart_beat_grace: float = 2.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HttpSettings:
+    host: str = "127.0.0.1"
+    port: int = 8161
+    tls: ssl.SSLContext | None = None
+    # Host headers to accept besides loopback names, IP addresses and this machine's name.
+    allowed_hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    broker: BrokerSettings = field(default_factory=BrokerSettings)
+    data: Path = Path("data")
+    # A database URL, "memory:" for a store that is not kept, or None for the one in `data`.
+    store: str | None = None
+    wait_for_store: bool = False
+    listeners: tuple[Listener, ...] = (
+        Listener(protocol="openwire", port=61616),
+        Listener(protocol="stomp", port=61613),
+    )
+    http: HttpSettings | None = HttpSettings()

@@ -1,0 +1,1 @@
+"""Messaging semantics, shared by every protocol. No sockets, no SQL and no wall clock."""

@@ -1,0 +1,1 @@
+"""Real servers, clients and faults for the tests and benchmarks."""

@@ -1,0 +1,49 @@
+"""JMS message selectors, with ActiveMQ's extensions.
+
+A selector is parsed once into closures. Evaluating it never raises: whatever cannot be
+computed is SQL's "unknown", and only "true" selects a message.
+"""
+
+from dataclasses import replace
+
+from mantou.core.content import Content
+from mantou.core.errors import InvalidSelector
+from mantou.core.selector.parser import Parser
+from mantou.core.settings import Limits
+
+CONVERT_STRINGS = "convert_string_expressions:"
+"""A prefix that lets text compare with numbers and booleans. STOMP's properties are all text."""
+
+_DELIVERY_FIELDS = frozenset({"JMSRedelivered", "JMSXDeliveryCount"})
+
+
+class Selector:
+    """A compiled selector. A blank one selects everything."""
+
+    __slots__ = ("_evaluate", "counts_deliveries", "expression", "text")
+
+    def __init__(self, text: str, limits: Limits) -> None:
+        self.text = text
+        # The same condition reads the same here, whichever protocol it came by.
+        self.expression = text.removeprefix(CONVERT_STRINGS)
+        if len(self.expression) > limits.max_selector_length:
+            raise InvalidSelector(
+                f"The selector has {len(self.expression):,} characters, and the limit is "
+                f"{limits.max_selector_length:,}. Shorten it, or raise max_selector_length."
+            )
+        parser = Parser(self.expression, limits, convert_strings=self.expression != text)
+        self._evaluate = parser.parse()
+        # Whether the answer for one message can change from one delivery to the next.
+        self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
+
+    def matches(self, content: Content, redeliveries: int | None = None) -> bool:
+        """`redeliveries`, if given, stands in for the content's own count."""
+        if redeliveries is not None and self.counts_deliveries:
+            content = replace(content, redeliveries=redeliveries)
+        try:
+            return self._evaluate(content) is True
+        except RecursionError:  # Only where max_selector_depth was raised very far.
+            return False
+
+    def __repr__(self) -> str:
+        return f"Selector({self.text!r})"

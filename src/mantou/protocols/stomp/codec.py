@@ -1,0 +1,213 @@
+"""STOMP 1.0, 1.1 and 1.2 frames to bytes and back. No sockets, and no clock.
+
+Each byte of a partial frame is looked at a fixed number of times, however the stream is cut,
+and a limit is enforced as soon as the bytes so far break it.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mantou.core.errors import ProtocolError
+from mantou.core.settings import Limits
+
+VERSIONS = ("1.0", "1.1", "1.2")
+END_OF_FRAME = b"\0\n"
+HEART_BEAT = b"\n"
+
+_MAX_COMMAND_BYTES = 64
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_BETWEEN_FRAMES = re.compile(rb"[\r\n\0 ]*")
+_UNESCAPED = {"\\n": "\n", "\\c": ":", "\\\\": "\\", "\\r": "\r"}
+_ESCAPES_1_1 = re.compile(r"\\[nc\\]")
+_ESCAPES_1_2 = re.compile(r"\\[ncr\\]")
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(slots=True)
+class Frame:
+    command: str
+    headers: dict[str, str]
+    body: bytes = b""
+    # Why the frame must be refused, although its end was found and the stream can go on.
+    fault: str | None = None
+
+
+class Decoder:
+    """Call `feed`, then `next_frame` until it returns None. After a ProtocolError, stop.
+
+    `version` and `logged_in` may change between two frames.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self.version = "1.0"
+        self.logged_in = False
+        self._limits = limits
+        self._buffer = bytearray()
+        self._frame: Frame | None = None  # It has its headers, and waits for its body.
+        self._body_start = 0
+        self._body_end: int | None = None
+        self._scanned = 0
+        self._line_start = 0
+        self._lines = 0
+
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next_frame(self) -> Frame | None:
+        frame = self._frame or self._read_head()
+        if frame is None:
+            return None
+        buffer, end = self._buffer, self._body_end
+        if end is None:
+            end = buffer.find(0, self._scanned)
+            self._scanned = len(buffer)
+            self._check_size(len(buffer) if end < 0 else end)
+        if not 0 <= end < len(buffer):
+            return None
+        if buffer[end]:
+            raise ProtocolError(
+                "The body is longer than its content-length header says. "
+                "Count bytes, not characters."
+            )
+        frame.body = bytes(buffer[self._body_start : end])
+        del buffer[: end + 1]
+        self._frame = None
+        self._scanned = self._line_start = self._lines = 0
+        return frame
+
+    def _read_head(self) -> Frame | None:
+        buffer = self._buffer
+        if not self._scanned:
+            if (padding := _BETWEEN_FRAMES.match(buffer)) is not None:
+                del buffer[: padding.end()]
+            if not buffer:
+                return None
+        found = _END_OF_HEAD.search(buffer, max(0, self._scanned - 2))
+        if found is None:
+            self._check_lines(len(buffer))
+            return None
+        head_end, self._body_start = found.span()
+        self._check_lines(head_end)
+        frame = self._frame = self._parse_head(bytes(buffer[:head_end]))
+        self._scanned, self._body_end = self._body_start, None
+        # Some clients put a stray content-length on other frames. ActiveMQ overlooks it, too.
+        length = frame.headers.get("content-length")
+        if length is not None and frame.command in ("SEND", "MESSAGE", "ERROR"):
+            length = length.strip()
+            if not (length.isascii() and length.isdigit() and len(length) < 20):
+                raise ProtocolError(
+                    f"The header content-length must be a number of bytes, not {length[:40]!r}."
+                )
+            self._body_end = self._body_start + int(length)
+            self._check_size(self._body_end)
+        return frame
+
+    def _check_lines(self, end: int) -> None:
+        """Hold the head's bytes up to `end` against the limits."""
+        buffer, limits = self._buffer, self._limits
+        self._check_size(end)
+        if end > _MAX_COMMAND_BYTES and buffer.find(10, 0, _MAX_COMMAND_BYTES + 1) < 0:
+            raise ProtocolError(
+                f"{bytes(buffer[:24])!r} is not a STOMP command. Is the client on the right port?"
+            )
+        self._lines += buffer.count(10, self._scanned, end) - buffer.count(10, end, self._scanned)
+        # A last newline may yet turn out to end the head, rather than begin a header.
+        if self._lines - buffer.endswith((b"\n", b"\n\r"), 0, end) > limits.max_headers:
+            raise ProtocolError(
+                f"The frame has more than {limits.max_headers:,} headers. "
+                "Send fewer, or raise max_headers."
+            )
+        # Hop to the last line that begins within a limit's reach. If none does, this one is long.
+        while end - self._line_start > limits.max_header_bytes + 1:
+            reach = self._line_start + limits.max_header_bytes + 2
+            newline = buffer.rfind(10, self._line_start, reach)
+            if newline < 0:
+                raise self._header_too_long(bytes(buffer[self._line_start : self._line_start + 40]))
+            self._line_start = newline + 1
+        self._scanned = end
+
+    def _header_too_long(self, line: bytes) -> ProtocolError:
+        name = line[:40].partition(b":")[0].decode(errors="replace")
+        return ProtocolError(
+            f"The header {name!r} is longer than {self._limits.max_header_bytes:,} bytes. "
+            "Put the data in the body, or raise max_header_bytes."
+        )
+
+    def _check_size(self, size: int) -> None:
+        limit, name = self._limits.max_frame_bytes, "max_frame_bytes"
+        if not self.logged_in and self._limits.max_login_frame_bytes < limit:
+            limit, name = self._limits.max_login_frame_bytes, "max_login_frame_bytes"
+        if size > limit:
+            raise ProtocolError(
+                f"The frame is larger than {limit:,} bytes. Send less, or raise {name}."
+            )
+
+    def _parse_head(self, head: bytes) -> Frame:
+        # The scan above spares one byte for a CR, so only here is the limit exact.
+        if len(head) > self._limits.max_header_bytes:
+            longest = max((line.removesuffix(b"\r") for line in head.split(b"\n")), key=len)
+            if len(longest) > self._limits.max_header_bytes:
+                raise self._header_too_long(longest)
+        text = head.decode(errors="surrogateescape")
+        command, *lines = text.split("\n")
+        frame = Frame(command.strip(), {})
+        headers, version = frame.headers, self.version
+        # The standard escapes nothing in a login, but common clients do, and ActiveMQ lets them.
+        escaped = "\\" in text and (version != "1.0" or frame.command in ("CONNECT", "STOMP"))
+        if "\r" in text and version != "1.1":
+            lines = [line.removesuffix("\r") for line in lines]
+        for line in lines:
+            name, colon, value = line.partition(":")
+            if not (colon and name):
+                frame.fault = f"Header line {len(headers) + 1} is not of the form name:value."
+                continue
+            if version == "1.0":
+                value = value.strip(" \t")
+            if escaped:
+                name, value = _unescape(name, version), _unescape(value, version)
+            if name not in headers:
+                headers[name] = value
+        if not text.isascii():
+            for name, value in headers.items():
+                if _NOT_UTF_8.search(name + value):
+                    frame.fault = f"The header {name[:40]!r} is not UTF-8."
+        return frame
+
+
+def _unescape(text: str, version: str) -> str:
+    """An undefined escape stands for itself, as in ActiveMQ."""
+    escapes = _ESCAPES_1_2 if version == "1.2" else _ESCAPES_1_1
+    return escapes.sub(lambda match: _UNESCAPED[match[0]], text)
+
+
+def encode_headers(headers: Mapping[str, str], version: str) -> bytes:
+    """One line for each header, whatever it holds.
+
+    STOMP has no escape for NUL, at which most clients end a frame, so it becomes U+FFFD.
+    1.0 has no escapes at all: there, only what would break a line is written as in 1.2.
+    """
+    lines = []
+    for name, value in headers.items():
+        if version == "1.0":
+            line = name.replace(":", "\\c") + ":" + value
+        else:
+            name = name.replace("\\", "\\\\").replace(":", "\\c")
+            line = name + ":" + value.replace("\\", "\\\\").replace(":", "\\c")
+        lines.append(line.replace("\n", "\\n"))
+    lines.append("")
+    text = "\n".join(lines).replace("\0", "\ufffd")
+    return (text if version == "1.1" else text.replace("\r", "\\r")).encode(errors="replace")
+
+
+def encode(command: str, headers: Mapping[str, str], version: str, body: bytes = b"") -> bytes:
+    return b"%b\n%b\n%b%b" % (
+        command.encode(),
+        encode_headers(headers, version),
+        body,
+        END_OF_FRAME,
+    )

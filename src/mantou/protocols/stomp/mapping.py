@@ -1,0 +1,187 @@
+"""Convert between STOMP frames and the core's `Content`, in ActiveMQ's dialect."""
+
+from collections.abc import Mapping
+
+from mantou.core.address import Address
+from mantou.core.content import Body, BodyKind, Content, Long, Value
+from mantou.core.errors import MalformedMessage, Unsupported
+from mantou.core.settings import Limits
+from mantou.protocols.stomp import advisories, maps
+from mantou.protocols.stomp.codec import END_OF_FRAME, Frame, encode_headers
+from mantou.protocols.stomp.destinations import Destinations, has_prefix, public_name
+from mantou.protocols.stomp.headers import bad_value, boolean, integer, required
+
+# A sender cannot set these: they describe the frame, or only the broker may say them.
+_NOT_KEPT = frozenset(
+    {
+        *("destination", "content-length", "receipt", "transaction"),
+        *("message-id", "subscription", "redelivered", "JMSRedelivered"),
+        *("JMSXUserID", "JMSXDeliveryCount", "JMSXGroupFirstForConsumer"),
+    }
+)
+# A property of one of these names would mislead the subscriber about the frame itself.
+_NOT_SHOWN = frozenset(
+    {"destination", "content-length", "message-id", "subscription", "ack", "redelivered", ""}
+)
+
+_TRANSFORMATIONS = (
+    *("jms-byte", "jms-json", "jms-xml", "jms-map-json", "jms-map-xml"),
+    *("jms-advisory-json", "jms-advisory-xml"),
+)
+
+
+def transformation_of(frame: Frame) -> str | None:
+    name = frame.headers.get("transformation")
+    if name in ("jms-object-json", "jms-object-xml"):
+        raise Unsupported(
+            f"transformation:{name} is not supported, since Mantou never looks into a Java "
+            "object. Leave the header out to carry the serialised bytes, or use jms-map-json."
+        )
+    if name is not None and name not in _TRANSFORMATIONS:
+        raise bad_value("transformation", name, "one of " + ", ".join(_TRANSFORMATIONS))
+    return name
+
+
+def to_content(frame: Frame, destinations: Destinations, limits: Limits, now_ms: int) -> Content:
+    """Read a SEND. The caller gives the result its producer and sequence."""
+    content = Content(
+        destination=destinations.parse(required(frame, "destination")),
+        persistent=False,
+        timestamp_ms=now_ms,
+    )
+    properties = content.properties
+    for name, value in frame.headers.items():
+        if name in _NOT_KEPT:
+            continue
+        match name:
+            case "persistent":
+                content.persistent = boolean(name, value)
+            case "correlation-id" | "JMSCorrelationID":
+                content.correlation_id = value
+            case "type" | "JMSType":
+                content.type = value
+            case "priority" | "JMSPriority":
+                content.priority = min(max(integer(name, value), 0), 9)
+            case "expires" | "JMSExpiration":
+                content.expiration_ms = integer(name, value, low=0)
+            case "timestamp" | "JMSTimestamp":
+                content.timestamp_ms = integer(name, value)
+            # Any other reply-to is the sender's own affair, and travels as a property.
+            case "reply-to" | "JMSReplyTo" if has_prefix(value):
+                content.reply_to = destinations.parse(value, name)
+            case "JMSDeliveryMode":
+                content.persistent = _is_persistent(value)
+            case "JMSXGroupID":
+                content.group_id = value
+            case "JMSXGroupSeq":
+                content.group_sequence = integer(name, value, bits=32)
+            case "AMQ_SCHEDULED_DELAY" | "AMQ_SCHEDULED_PERIOD":
+                properties[name] = Long(integer(name, value, low=0))
+            case "AMQ_SCHEDULED_REPEAT":
+                properties[name] = integer(name, value, bits=32)
+            case _:
+                properties[name] = value
+    content.body = _read_body(frame, properties, limits)
+    return content
+
+
+def _is_persistent(mode: str) -> bool:
+    if mode.upper() not in ("PERSISTENT", "2", "NON_PERSISTENT", "1"):
+        raise bad_value("JMSDeliveryMode", mode, "PERSISTENT or NON_PERSISTENT")
+    return mode.upper() in ("PERSISTENT", "2")
+
+
+def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Body:
+    transformation = transformation_of(frame)
+    if transformation in ("jms-map-json", "jms-map-xml"):
+        read = maps.from_json if transformation == "jms-map-json" else maps.from_xml
+        try:
+            return Body(BodyKind.MAP, read(frame.body, limits.max_property_depth))
+        except MalformedMessage as error:
+            # As in ActiveMQ, the message goes on as it came, and says what went wrong.
+            properties["transformation-error"] = str(error)
+    stated = frame.headers.get("amq-msg-type")
+    kind = "bytes" if "content-length" in frame.headers else "text"
+    if stated is not None and (kind := stated.lower()) not in ("text", "bytes"):
+        raise bad_value("amq-msg-type", stated, "text or bytes")
+    if kind == "text":
+        try:
+            return Body(BodyKind.TEXT, frame.body.decode())
+        except UnicodeDecodeError:
+            pass  # As text it would lose the bytes that are not UTF-8.
+    return Body(BodyKind.BYTES, frame.body)
+
+
+def render(
+    content: Content, version: str, *, as_xml: bool, own_names: Mapping[Address, str]
+) -> bytes:
+    """The part of a MESSAGE that is the same for every subscriber: from most headers to the end.
+
+    It never raises. A body that cannot be converted is left out, and `transformation-error`
+    says why, so that the subscriber can reject the message and go on.
+    """
+    headers = _headers(content, own_names)
+    try:
+        body = _render_body(content, headers, as_xml)
+    except MalformedMessage as error:
+        headers["transformation-error"] = str(error)
+        body = b""
+    return b"%b\n%b%b" % (encode_headers(headers, version), body, END_OF_FRAME)
+
+
+def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, str]:
+    def name_of(address: Address) -> str:
+        return own_names.get(address) or public_name(address)
+
+    headers = {
+        "destination": name_of(content.destination),
+        "message-id": content.message_id,
+        "timestamp": str(content.timestamp_ms),
+        "expires": str(content.expiration_ms),
+        "priority": str(content.priority),
+    }
+    if content.persistent:
+        headers["persistent"] = "true"
+    if content.correlation_id is not None:
+        headers["correlation-id"] = content.correlation_id
+    if content.type is not None:
+        headers["type"] = content.type
+    if content.reply_to is not None:
+        headers["reply-to"] = name_of(content.reply_to)
+    if content.original_destination is not None:
+        headers["original-destination"] = name_of(content.original_destination)
+    if content.group_id is not None:
+        headers["JMSXGroupID"] = content.group_id
+    if content.group_sequence:
+        headers["JMSXGroupSeq"] = str(content.group_sequence)
+    for name, value in content.properties.items():
+        if name not in _NOT_SHOWN:
+            headers[name] = maps.as_text(value)
+    if content.user_id is not None:
+        headers["JMSXUserID"] = content.user_id
+    return headers
+
+
+def _render_body(content: Content, headers: dict[str, str], as_xml: bool) -> bytes:
+    """Return the body, and add the headers that describe it."""
+    kind, value = content.body.kind, content.body.read()
+    if kind in (BodyKind.BYTES, BodyKind.OBJECT):
+        data = value if isinstance(value, bytes) else b""
+        headers["content-length"] = str(len(data))
+        if kind is BodyKind.OBJECT:
+            headers["content-type"] = "application/x-java-serialized-object"
+        return data
+    notation = "xml" if as_xml else "json"
+    if kind in (BodyKind.MAP, BodyKind.STREAM):
+        value = value or ({} if kind is BodyKind.MAP else [])
+        value = maps.to_xml(value) if as_xml else maps.to_json(value)
+        if kind is BodyKind.MAP:
+            headers["transformation"] = f"jms-map-{notation}"
+    elif kind is BodyKind.NONE and (subject := advisories.describe(content.attachment)):
+        value = advisories.to_xml(*subject) if as_xml else advisories.to_json(*subject)
+        headers["transformation"] = f"jms-advisory-{notation}"
+    data = value.encode(errors="replace") if isinstance(value, str) else b""
+    if 0 in data:
+        headers["content-length"] = str(len(data))
+        headers["amq-msg-type"] = "text"
+    return data

@@ -2,10 +2,12 @@
 
 import ssl
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 
 from mantou.core.settings import BrokerSettings
+from mantou.security.settings import SecuritySettings
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,10 +41,22 @@ class Settings:
     broker: BrokerSettings = field(default_factory=BrokerSettings)
     data: Path = Path("data")
     # A database URL, "memory:" for a store that is not kept, or None for the one in `data`.
-    store: str | None = None
+    store: str | None = field(default=None, repr=False)  # it may hold a password
     wait_for_store: bool = False
+    # Start although ActiveMQ's messages would be left behind.
+    start_empty: bool = False
+    # A folder of ActiveMQ's that holds data. A store that is new must then not be served from.
+    old_store: Path | None = None
     listeners: tuple[Listener, ...] = (
         Listener(protocol="openwire", port=61616),
         Listener(protocol="stomp", port=61613),
     )
     http: HttpSettings | None = HttpSettings()
+    security: SecuritySettings = field(default_factory=SecuritySettings)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

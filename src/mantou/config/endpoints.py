@@ -1,0 +1,104 @@
+"""Apply the settings that say where, and with which keys, the broker listens."""
+
+import ssl
+from dataclasses import replace
+from typing import Literal
+
+from mantou.config.draft import Draft
+from mantou.config.report import Report
+from mantou.config.settings import HttpSettings, Listener, Settings, is_loopback
+from mantou.security.tls import TlsError, server_context
+
+_Protocol = Literal["openwire", "stomp"]
+
+
+def choose_listeners(draft: Draft, report: Report) -> tuple[Listener, ...]:
+    options, chosen = draft.options, list(draft.settings.listeners)
+    if not draft.has_connectors and draft.keys:
+        tls = _context(draft, report, need_certificate=draft.keys.trusted is not None)
+        chosen = [replace(listener, tls=tls) for listener in chosen]
+    elif "tls_certificate" in options and not any(listener.tls for listener in chosen):
+        report.warn(
+            "tls_certificate is set, but no connector uses it. Write ssl:// or stomp+ssl://."
+        )
+    chosen = _moved(chosen, "openwire", draft)
+    chosen = _moved(chosen, "stomp", draft)
+    if "host" in options:
+        chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
+    return tuple(chosen)
+
+
+def _moved(listeners: list[Listener], protocol: _Protocol, draft: Draft) -> list[Listener]:
+    """Give the protocol's first listener the port that was asked for. 0 and off apply to all."""
+    if f"{protocol}_port" not in draft.options:
+        return listeners
+    port = draft.options[f"{protocol}_port"]
+    kinds = ("openwire", "auto") if protocol == "openwire" else ("stomp",)
+    own = [index for index, listener in enumerate(listeners) if listener.protocol in kinds]
+    if port is None:
+        return [listener for listener in listeners if listener.protocol not in kinds]
+    if not own:
+        # A new listener is no less guarded than those that were configured.
+        tls = listeners[0].tls if listeners and all(each.tls for each in listeners) else None
+        return [*listeners, Listener(protocol=protocol, port=port, tls=tls)]
+    moving = own if port == 0 else own[:1]
+    return [replace(each, port=port) if i in moving else each for i, each in enumerate(listeners)]
+
+
+def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
+    options, http = draft.options, draft.settings.http
+    if options.get("http_port", http) is None:
+        return None
+    http = http or HttpSettings()
+    tls = http.tls
+    need_certificate = options.get("http_client_certificates", False)
+    if options.get("http_tls") is False:
+        tls = None
+    elif need_certificate or "tls_certificate" in options or (options.get("http_tls") and not tls):
+        asked_before = tls is not None and tls.verify_mode == ssl.CERT_REQUIRED
+        tls = _context(draft, report, need_certificate=need_certificate or asked_before)
+    host: str = options.get("http_host") or options.get("host") or http.host
+    return replace(
+        http,
+        host=host.strip("[]"),
+        port=options.get("http_port", http.port),
+        tls=tls,
+        allowed_hosts=tuple(options.get("allowed_hosts", http.allowed_hosts)),
+    )
+
+
+def _context(draft: Draft, report: Report, *, need_certificate: bool) -> ssl.SSLContext | None:
+    if draft.keys is None:
+        report.refuse("TLS is asked for, but there is no certificate. Set tls_certificate.")
+        return None
+    try:
+        clients = ssl.CERT_REQUIRED if need_certificate else ssl.CERT_NONE
+        return server_context(draft.keys, clients=clients)
+    except TlsError as error:
+        report.refuse(str(error))
+        return None
+
+
+def check_exposure(settings: Settings, report: Report) -> None:
+    security, http = settings.security, settings.http
+    endpoints: list[tuple[Listener | HttpSettings, bool]] = [
+        (listener, security.accounts is not None) for listener in settings.listeners
+    ]
+    if http:
+        endpoints.append((http, security.accounts is not None or security.console is not None))
+    exposed = [
+        f"{endpoint.host}:{endpoint.port}"
+        for endpoint, has_login in endpoints
+        if not has_login
+        and not is_loopback(endpoint.host)
+        and not (endpoint.tls and endpoint.tls.verify_mode == ssl.CERT_REQUIRED)
+    ]
+    if exposed:
+        report.warn(
+            f"Listening on {', '.join(dict.fromkeys(exposed))} without authentication: anyone who "
+            "can reach this machine can read, send and delete messages. Add users (an "
+            "authentication plugin, or MANTOU_USERS_FILE), or listen on 127.0.0.1."
+        )
+    taken = [(endpoint.host, endpoint.port) for endpoint, _ in endpoints if endpoint.port]
+    for host, port in {address for address in taken if taken.count(address) > 1}:
+        report.refuse(f"Two listeners are set to {host}:{port}. Give each a port of its own.")

@@ -1,0 +1,50 @@
+"""Hash passwords, and compare them in time that does not depend on what was guessed."""
+
+import hashlib
+import hmac
+import re
+
+ARGON2 = re.compile(
+    r"\$argon2(?:id|i|d)\$v=\d+\$m=\d+,t=\d+,p=\d+\$[A-Za-z0-9+/]{11,}\$[A-Za-z0-9+/]{16,}"
+)
+# Jetty's realm files may hold these. They are read, and never written.
+_MD5 = re.compile(r"MD5:([0-9a-fA-F]{32})")
+
+
+def hash_password(password: str) -> str:
+    from argon2 import PasswordHasher
+
+    # Cheaper than the library's default, because every client logs in at once after a failover.
+    hasher = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
+    return hasher.hash(encode(password))
+
+
+def is_slow(stored: str) -> bool:
+    """Whether `verify` takes long enough to belong in another thread."""
+    return stored.startswith("$argon2")
+
+
+def verify(stored: str, given: str) -> bool:
+    if is_slow(stored):
+        return _verify_argon2(stored, given)
+    if md5 := _MD5.fullmatch(stored):
+        return hmac.compare_digest(hashlib.md5(encode(given)).hexdigest(), md5[1].lower())
+    # Digests have one length, so the comparison does not give away the password's.
+    return hmac.compare_digest(
+        hashlib.sha256(encode(stored)).digest(), hashlib.sha256(encode(given)).digest()
+    )
+
+
+def encode(password: str) -> bytes:
+    # Java strings may hold half of a surrogate pair.
+    return password.encode("utf-8", "surrogatepass")
+
+
+def _verify_argon2(stored: str, given: str) -> bool:
+    from argon2 import PasswordHasher
+    from argon2.exceptions import InvalidHashError, VerificationError
+
+    try:
+        return PasswordHasher().verify(stored, encode(given))
+    except (VerificationError, InvalidHashError):
+        return False

@@ -1,0 +1,26 @@
+"""Where messages are kept: an embedded file, PostgreSQL, or MySQL and MariaDB."""
+
+from pathlib import Path
+
+from mantou.core.storage import Store
+
+
+def open_store(url: str | None, data: Path, *, start_empty: bool = False) -> Store:
+    """Choose a store, without touching it yet. Raise StoreError for a URL that cannot be used.
+
+    `url` is None for the embedded store in `data`, "memory:" for one that is not kept, or a
+    database's URL. `start_empty` allows a new store beside ActiveMQ's tables while those hold data.
+    """
+    if url is None:
+        from mantou.store.embedded import EmbeddedStore
+
+        return EmbeddedStore(data)
+    if url == "memory:":
+        from mantou.store.embedded import ThrowawayStore
+
+        return ThrowawayStore()
+
+    from mantou.store.database import DatabaseStore
+    from mantou.store.url import parse_url
+
+    return DatabaseStore(parse_url(url), data, start_empty=start_empty)

@@ -1,0 +1,71 @@
+"""What every store does in the same way: its reads, and its spill."""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from mantou.core.errors import StoreError
+from mantou.core.storage import MessageRow, Record
+from mantou.store import queries, sqlite
+from mantou.store.queries import Plan
+from mantou.store.schema import Dialect
+from mantou.store.spill import Spill
+from mantou.store.worker import Worker
+
+T = TypeVar("T")
+
+
+class SqlStore(ABC):
+    def __init__(self, dialect: Dialect, worker: Worker, spill_folder: Path | None) -> None:
+        self._dialect = dialect
+        self._worker = worker
+        self._spill = Spill(spill_folder)
+
+    @abstractmethod
+    async def run(self, plan: Callable[[], Plan[T]]) -> T:
+        """Run a plan on the durable tables. It may be made and run more than once."""
+
+    @property
+    def spill_bytes(self) -> int:
+        return self._spill.size_bytes
+
+    async def load(self) -> list[Record]:
+        return await self.run(queries.load)
+
+    async def read(
+        self,
+        log_id: int,
+        *,
+        spilled: bool,
+        after_seq: int,
+        through_seq: int,
+        max_rows: int,
+        max_bytes: int,
+    ) -> list[MessageRow]:
+        bounds = (log_id, after_seq, through_seq, max_rows, max_bytes)
+        return await self._select(spilled, lambda dialect: queries.read(dialect, *bounds))
+
+    async def fetch(self, seqs: Sequence[int], *, spilled: bool) -> list[MessageRow]:
+        return await self._select(spilled, lambda _: queries.fetch(seqs))
+
+    async def due(
+        self, log_id: int, *, spilled: bool, after: tuple[int, int], max_rows: int
+    ) -> list[tuple[int, int, int]]:
+        bounds = (log_id, after, max_rows)
+        return await self._select(spilled, lambda dialect: queries.due(dialect, *bounds))
+
+    async def _select(self, spilled: bool, plan: Callable[[Dialect], Plan[list[T]]]) -> list[T]:
+        if spilled:
+            return await self._on_spill(lambda: self._spill.run(plan(sqlite.DIALECT)))
+        return await self.run(lambda: plan(self._dialect))
+
+    async def _on_spill(self, action: Callable[[], T]) -> T:
+        try:
+            return await self._worker.run(action)
+        except (sqlite3.Error, OSError, OverflowError) as error:
+            raise StoreError(
+                f"The file for non-persistent messages failed: {error}. "
+                "Check the free space and the health of the data folder's disk."
+            ) from error

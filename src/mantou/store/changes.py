@@ -1,0 +1,46 @@
+"""Sort a batch into the rows that each table gains and loses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mantou.core.storage import Batch
+from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
+
+
+class Change(NamedTuple):
+    """No key is in both lists, so they can be applied in any order."""
+
+    table: Table
+    rows: Sequence[Row]  # new messages, or records to insert or replace
+    deleted: Sequence[int]
+
+
+def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> Change:
+    if rows and deleted:
+        gone = set(deleted)
+        rows = [row for row in rows if row[0] not in gone]
+    return Change(MESSAGES, rows, deleted)
+
+
+def changes_of(batch: Batch) -> list[Change]:
+    changes = []
+    if batch.messages or batch.deleted:
+        changes.append(message_change(batch.messages, batch.deleted))
+    if batch.records:
+        by_table: dict[Table, tuple[list[Row], list[int]]] = {}
+        for (kind, key), record in batch.records.items():
+            table = RECORD_TABLES[kind]
+            rows, deleted = by_table.setdefault(table, ([], []))
+            if record is None:
+                deleted.append(key)
+            else:
+                rows.append(table.encode(record))
+        # A fixed order keeps the number of distinct statements small.
+        for table in sorted(by_table, key=lambda table: table.name):
+            changes.append(Change(table, *by_table[table]))
+    return changes
+
+
+def stored_bytes(rows: Sequence[Row]) -> int:
+    """Estimate the space that these messages take, with their index entries."""
+    return sum([len(row[-1]) for row in rows]) + 100 * len(rows)

@@ -1,0 +1,169 @@
+"""The data folder: whether it is fit for a store, who has it, and how much room is left."""
+
+import errno
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from mantou.core.errors import StoreError
+
+MB = 1024 * 1024
+# More than a checkpoint of the write-ahead log can add to the store's file.
+RESERVE_BYTES = 8 * MB
+# New messages stop this far short of a full disk.
+MARGIN_BYTES = 8 * MB
+_MEASURE_EVERY_BYTES = 1 * MB
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_NETWORK_FILE_SYSTEMS = frozenset(
+    {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
+    | {"gpfs", "beegfs", "davfs", "sshfs", "s3fs", "gcsfuse", "rclone", "juicefs", "ceph-fuse"}
+)
+
+
+class DiskFull(StoreError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            f"The disk that holds {folder} is full, so nothing new can be stored. "
+            "Free some space or let consumers drain; the broker resumes by itself."
+        )
+
+
+def refuse_network_file_system(folder: Path, mounts: Path = Path("/proc/self/mounts")) -> None:
+    try:
+        lines = os.fsdecode(mounts.read_bytes()).splitlines()
+    except OSError:
+        return  # only Linux has the list
+    real = folder.resolve()
+    depth, kind = -1, ""
+    for fields in (line.split(" ") for line in lines):
+        if len(fields) < 3:
+            continue
+        point = Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), fields[1]))
+        if len(point.parts) >= depth and real.is_relative_to(point):
+            depth, kind = len(point.parts), fields[2]
+    if kind.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS:
+        raise StoreError(
+            f"The data folder {folder} is on a network file system ({kind}), where the embedded "
+            "store's write-ahead log is not safe. Use a local folder, or share a database with "
+            "--store postgresql://... or --store mysql://..."
+        )
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names. SQLite must not have the file open."""
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for made in missing:
+        sync(made.parent)
+
+
+class FolderLock:
+    """Held by one broker at a time. The operating system frees it when the process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "mantou.lock"
+        self._descriptor: int | None = None
+
+    def take(self) -> bool:
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(descriptor)
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            raise
+        self._descriptor = descriptor
+        with suppress(OSError):  # a full disk must not stop a start
+            os.write(descriptor, f"{os.getpid():<20}\n".encode())
+        return True
+
+    def holder(self) -> str:
+        with suppress(OSError, ValueError):
+            return f"process {int(self._path.read_text())}"
+        return "another process"
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+class Room:
+    """Keeps new messages from taking the space that consumers need in order to drain.
+
+    Our own writes stop at a margin. In case another program fills the disk, a reserve file holds
+    space that is given up then, and no message is admitted until it has been won back.
+    """
+
+    def __init__(self, folder: Path, *, reserve: bool) -> None:
+        self._folder = folder
+        self._reserve = folder / "mantou.reserve" if reserve else None
+        self._allowed_bytes = 0
+
+    def admit(self, size: int) -> None:
+        # A message is in the write-ahead log and in the store's file at once.
+        needed = 2 * size
+        if needed > self._allowed_bytes:
+            self._allowed_bytes = 0
+            spare = self.spare_bytes()
+            if needed > spare:
+                raise DiskFull(self._folder)
+            self._allowed_bytes = min(spare, needed + _MEASURE_EVERY_BYTES)
+        self._allowed_bytes -= needed
+
+    def spare_bytes(self) -> int:
+        spare = shutil.disk_usage(self._folder).free - MARGIN_BYTES
+        if self._reserve is None or _size(self._reserve) >= RESERVE_BYTES:
+            return spare
+        if spare > RESERVE_BYTES and self._make_reserve(self._reserve):
+            return spare - RESERVE_BYTES
+        return 0
+
+    def give_up_reserve(self) -> None:
+        self._allowed_bytes = 0
+        if self._reserve is not None:
+            self._reserve.unlink(missing_ok=True)
+
+    def _make_reserve(self, path: Path) -> bool:
+        try:
+            with path.open("wb") as file:
+                if hasattr(os, "posix_fallocate"):
+                    with suppress(OSError):  # not every file system can
+                        os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+                        return True
+                file.write(bytes(RESERVE_BYTES))
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            self.give_up_reserve()
+            return False
+        return True
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0

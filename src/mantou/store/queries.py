@@ -1,0 +1,130 @@
+"""Every way in which a store is read, written once for all of them.
+
+Each function is a *plan*: a generator that yields queries and is sent their rows. It does no I/O,
+so SQLite can run it in a thread and the database servers on the event loop.
+"""
+
+from bisect import bisect_right
+from collections.abc import Generator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from mantou.core.storage import LogRecord, MessageRow, Record
+from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
+
+MAX_INTEGER = 2**63 - 1
+_FETCH_ROWS = 500
+# From this many rows, it pays SQLite to hand them over in one piece.
+_BULK_ROWS = 16
+_BULK_BYTES = 64 * 1024 * 1024
+
+
+class Query(NamedTuple):
+    sql: str  # with ? for each parameter
+    parameters: Sequence[int] = ()
+    # Set if the rows are whole rows of this table.
+    table: Table | None = None
+    # The columns' names, if there may be many rows and those are in ascending order.
+    bulk: tuple[str, ...] = ()
+
+
+T = TypeVar("T")
+Plan: TypeAlias = Generator[Query, list[Any], T]
+
+_SELECT_MESSAGES = f"SELECT {MESSAGES.column_list} FROM mantou_messages"
+_IN_RANGE = "WHERE log_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
+
+
+def table_names(dialect: Dialect) -> Plan[list[str]]:
+    return [name for (name,) in (yield Query(dialect.list_tables))]
+
+
+def version(dialect: Dialect) -> Plan[int]:
+    """Return the store's format version, or 0 if it has none yet."""
+    if FORMAT.name not in (yield from table_names(dialect)):
+        return 0
+    [(found,)] = yield Query("SELECT max(version) FROM mantou_format")
+    return int(found or 0)
+
+
+def load() -> Plan[list[Record]]:
+    newest_rows = yield Query(
+        "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
+        " (SELECT seq FROM mantou_messages WHERE log_id = l.id"
+        " ORDER BY log_id DESC, seq DESC LIMIT 1)"
+    )
+    newest = {row[0]: row[1:] for row in newest_rows}
+    records: list[Record] = []
+    for kind, table in RECORD_TABLES.items():
+        rows = yield Query(f"SELECT {table.column_list} FROM {table.name} ORDER BY id", (), table)
+        for row in rows:
+            record = kind._make(table.decode(row))
+            if isinstance(record, LogRecord) and record.id in newest:
+                seq, ordinal, volume = newest[record.id]
+                record = record._replace(
+                    last_seq=max(seq, record.last_seq),
+                    last_ordinal=max(ordinal, record.last_ordinal),
+                    last_volume=max(volume, record.last_volume),
+                )
+            records.append(record)
+    return records
+
+
+def first_seqs(
+    dialect: Dialect, log_id: int, after_seq: int, through_seq: int, max_rows: int, max_bytes: int
+) -> Plan[list[int]]:
+    """Return the start of a range: what fits in both limits, and one message at least."""
+    sizes = yield Query(
+        f"SELECT seq, {dialect.payload_size} AS size FROM mantou_messages {_IN_RANGE} LIMIT ?",
+        (log_id, after_seq, min(through_seq, MAX_INTEGER), max(1, min(max_rows, MAX_INTEGER))),
+        bulk=("seq", "size"),
+    )
+    fitting = bisect_right(list(accumulate([size for _, size in sizes])), max_bytes)
+    return [seq for seq, _ in sizes[: max(fitting, 1)]]
+
+
+def read(
+    dialect: Dialect, log_id: int, after_seq: int, through_seq: int, max_rows: int, max_bytes: int
+) -> Plan[list[MessageRow]]:
+    max_bytes = min(max_bytes, _BULK_BYTES)
+    seqs = yield from first_seqs(dialect, log_id, after_seq, through_seq, max_rows, max_bytes)
+    if not seqs:
+        return []
+    bulk = MESSAGES.columns if len(seqs) >= _BULK_ROWS else ()
+    bounds = (log_id, seqs[0] - 1, seqs[-1])
+    return (yield Query(f"{_SELECT_MESSAGES} {_IN_RANGE}", bounds, MESSAGES, bulk))
+
+
+def fetch(seqs: Sequence[int]) -> Plan[list[MessageRow]]:
+    wanted = sorted(set(seqs))
+    rows: list[MessageRow] = []
+    for start in range(0, len(wanted), _FETCH_ROWS):
+        some = wanted[start : start + _FETCH_ROWS]
+        bulk = MESSAGES.columns if len(some) >= _BULK_ROWS else ()
+        # Padding to a power of two keeps the number of distinct statements small.
+        some += some[-1:] * ((1 << (len(some) - 1).bit_length()) - len(some))
+        marks = ", ".join("?" * len(some))
+        sql = f"{_SELECT_MESSAGES} WHERE seq IN ({marks}) ORDER BY seq"
+        rows += yield Query(sql, some, MESSAGES, bulk)
+    return rows
+
+
+def due(
+    dialect: Dialect, log_id: int, after: tuple[int, int], max_rows: int
+) -> Plan[list[tuple[int, int, int]]]:
+    # Two plain ranges: not every database seeks on a comparison of pairs, and very many messages
+    # can be due in the same millisecond.
+    select = (
+        f"SELECT due_ms, seq, {dialect.payload_size} AS size FROM mantou_messages"
+        " WHERE log_id = ? AND {} AND due_ms > 0 ORDER BY due_ms, seq LIMIT ?"
+    )
+    columns = ("due_ms", "seq", "size")
+    due_ms, seq = (min(value, MAX_INTEGER) for value in after)
+    rows: list[tuple[int, int, int]] = []
+    if due_ms > 0:
+        same_time = select.format("due_ms = ? AND seq > ?")
+        rows += yield Query(same_time, (log_id, due_ms, seq, max_rows), bulk=columns)
+    if len(rows) < max_rows:
+        later = select.format("due_ms > ?")
+        rows += yield Query(later, (log_id, due_ms, max_rows - len(rows)), bulk=columns)
+    return rows

@@ -1,0 +1,173 @@
+"""The embedded store's file: made whole or not at all, and inspected before it is written to.
+
+Every call here blocks.
+"""
+
+import logging
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from mantou.core.errors import StoreError
+from mantou.store import queries, schema
+from mantou.store.changes import Change
+from mantou.store.folder import NO_ROOM, DiskFull, Room, sync
+from mantou.store.sqlite import DIALECT, PAGE_BYTES, Connection
+
+log = logging.getLogger("mantou.store")
+
+FILE_NAME = "mantou.db"
+_CHECKPOINT_PAGES = 1_000
+# Each page in the write-ahead log has a header, and the last commit overshoots the threshold.
+_LOG_BYTES = (_CHECKPOINT_PAGES + 100) * (PAGE_BYTES + 24)
+
+
+class Damaged(StoreError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"The store {path} is damaged ({cause}). Keep a copy of its folder, run "
+            f"`mantou store check --data {path.parent}`, and restore a backup."
+        )
+
+
+def error_name(error: BaseException) -> str:
+    return getattr(error, "sqlite_errorname", None) or ""
+
+
+def is_damage(error: BaseException) -> bool:
+    return error_name(error).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    # SQLite reports a quota or a file size limit as a failed write.
+    names = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+    return error_name(error) in names or getattr(error, "errno", None) in NO_ROOM
+
+
+def log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def open_read_only(path: Path, *, at_rest: bool = False) -> Connection:
+    """Open the file so that nothing in it changes. `at_rest`: no broker can be writing to it."""
+    if path.stat().st_size == 0:
+        # SQLite would take it for a new store, and delete its write-ahead log.
+        raise Damaged(path, "the file is empty")
+    mode = "immutable=1" if at_rest and not log_of(path).exists() else "mode=ro"
+    return Connection(f"{path.resolve().as_uri()}?{mode}", uri=True)
+
+
+def read_version(connection: Connection, path: Path) -> int:
+    version = connection.run(queries.version(DIALECT))
+    if version == 0:
+        raise Damaged(path, "it does not have Mantou's tables")
+    schema.refuse_newer(version, str(path))
+    return version
+
+
+class StoreFile:
+    """The caller holds the folder's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self.room = Room(folder, reserve=True)
+
+    def open(self) -> Connection:
+        if not self.path.exists():
+            self._create()
+        try:
+            return self._open()
+        except sqlite3.Error as error:
+            if not is_out_of_room(error):
+                raise
+        self.room.give_up_reserve()
+        return self._open()
+
+    def write(self, connection: Connection, changes: Sequence[Change], *, adds: bool) -> None:
+        """Commit. What `adds` no messages is let through on a full disk, by using the reserve."""
+        try:
+            connection.write(changes)
+        except sqlite3.Error as error:
+            if not is_out_of_room(error):
+                raise
+            self.make_room(connection)
+            if adds:
+                raise
+            connection.write(changes)
+
+    def make_room(self, connection: Connection) -> None:
+        """Empty the write-ahead log. Deletes then reuse its space, and need none from the disk."""
+        self.room.give_up_reserve()
+        checkpoint(connection)
+
+    def _open(self) -> Connection:
+        version = self._inspect()
+        connection = Connection(
+            str(self.path),
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "fullfsync = ON",  # a plain fsync on macOS stops at the drive's cache
+            f"wal_autocheckpoint = {_CHECKPOINT_PAGES}",
+            f"journal_size_limit = {_LOG_BYTES}",
+            "cache_size = -8192",
+        )
+        try:
+            connection.upgrade(version)
+            # After a crash or a failed sync, the log's end may be only in the system's cache.
+            checkpoint(connection)
+            self._allocate_log()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _create(self) -> None:
+        if log_of(self.path).exists():
+            raise Damaged(self.path, "the file is missing, but its write-ahead log is there")
+        draft = self.path.with_name(f"{FILE_NAME}.new")
+        draft.unlink(missing_ok=True)
+        # Messages are private. SQLite gives its other files the same mode.
+        draft.touch(mode=0o600)
+        with closing(Connection.unsynced(str(draft))) as connection:
+            connection.upgrade(0)
+            connection.rows("PRAGMA journal_mode = WAL")
+        sync(draft)
+        draft.rename(self.path)
+        sync(self.path.parent)
+
+    def _inspect(self) -> int:
+        """Check what can be checked in a time that does not depend on the backlog."""
+        with closing(open_read_only(self.path, at_rest=True)) as connection:
+            version = read_version(connection, self.path)
+            tables = connection.run(queries.table_names(DIALECT))
+            for name in (table.name for table in schema.RECORD_TABLES.values()):
+                if name in tables:
+                    [(verdict,), *_] = connection.rows(f"PRAGMA quick_check({name})")
+                    if verdict != "ok":
+                        raise Damaged(self.path, " ".join(verdict.splitlines()[:2]))
+                elif version == schema.current_version():
+                    raise Damaged(self.path, f"the table {name} is missing")
+            for order in ("seq", "seq DESC", "log_id", "log_id DESC"):
+                connection.rows(f"SELECT flags FROM mantou_messages ORDER BY {order} LIMIT 1")
+        return version
+
+    def _allocate_log(self) -> None:
+        """Write the log out to its full length, so that no commit has to sync a change of size.
+
+        SQLite ignores what follows the last valid frame, and keeps no lock on this file.
+        """
+        if self.room.spare_bytes() < _LOG_BYTES:
+            log.warning("%s", DiskFull(self.path.parent))
+            return
+        with suppress(FileNotFoundError), log_of(self.path).open("r+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            # Page by page: a larger write is cached in larger units, which are slower to sync.
+            for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):
+                file.write(bytes(PAGE_BYTES))
+            os.fsync(file.fileno())
+
+
+def checkpoint(connection: Connection) -> None:
+    connection.rows("PRAGMA wal_checkpoint(PASSIVE)")

@@ -1,0 +1,212 @@
+"""The broker: the core's parts, put together on one event loop.
+
+All state belongs to that loop, and no change awaits halfway through, so there are no locks.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from mantou.core.access import Access, OpenAccess
+from mantou.core.address import Address
+from mantou.core.advisories import Advisories
+from mantou.core.cleaner import Cleaner
+from mantou.core.clients import Clients
+from mantou.core.clock import Clock
+from mantou.core.content import Content
+from mantou.core.dead_letters import DeadLetters
+from mantou.core.destination import Destination
+from mantou.core.directory import Directory
+from mantou.core.errors import StoreError
+from mantou.core.expiry import Expiry
+from mantou.core.journal import Journal
+from mantou.core.memory import Memory
+from mantou.core.message import Message, MessageFormat
+from mantou.core.notes import Notes
+from mantou.core.patterns import PatternMap
+from mantou.core.recovery import Recovery
+from mantou.core.repeats import Repeats
+from mantou.core.retained import Retained
+from mantou.core.router import Router
+from mantou.core.scheduler import Scheduler
+from mantou.core.settings import BrokerSettings, Policy
+from mantou.core.storage import Store
+from mantou.core.subscription import Subscription
+from mantou.core.subscriptions import Subscriptions
+from mantou.core.xa import Branches
+
+logger = logging.getLogger("mantou")
+
+
+@dataclass(slots=True)
+class Counters:
+    """Totals since the broker started."""
+
+    enqueued: int = 0
+    dequeued: int = 0
+    expired: int = 0
+    dead_letters: int = 0
+    repeated_sends: int = 0  # that a failover client sent twice, and were stored once
+    rejected_duplicates: int = 0  # that a failover client said it had already seen
+    slow_dropped: int = 0
+    slow_disconnected: int = 0
+
+
+class Broker:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        store: Store,
+        clock: Clock,
+        format: MessageFormat,
+        access: Access | None = None,
+    ) -> None:
+        self.settings = settings
+        self.limits = settings.limits
+        self.store = store
+        self.clock = clock
+        self.format = format
+        self.access = access or OpenAccess()
+        self.started_ms = clock.now_ms()
+        self.id = f"ID:mantou-{self.started_ms}-{secrets.token_hex(4)}"
+        self.stopping = False
+        self.counters = Counters()
+        self._policies: PatternMap[Policy] = PatternMap()
+        for address, policy in settings.policies:
+            self._policies.add(address, policy)
+        self.policy_for: Callable[[Address], Policy] = lru_cache(4096)(self._find_policy)
+        self.memory = Memory(self.limits)
+        self.journal = Journal(store, clock, format, self.memory)
+        self.notes = Notes(self.journal)
+        self.advisories = Advisories(self)
+        self.branches = Branches(self)
+        self.clients = Clients(self)
+        self.dead_letters = DeadLetters(self)
+        self.destinations = Directory(self)
+        self.expiry = Expiry(self)
+        self.repeats = Repeats(self)
+        self.retained = Retained(self)
+        self.router = Router(self)
+        self.scheduler = Scheduler(self)
+        self.subscriptions = Subscriptions(self)
+        self._cleaner: Cleaner | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._deferred: dict[Callable[[], None], None] = {}
+        self._connections = 0
+        self._identities = 0
+
+    async def start(self) -> None:
+        """Recover from the store, which the caller has acquired."""
+        Recovery(self, await self.store.load()).run()
+        self.journal.reserve_sequence()
+        for address in self.settings.startup_destinations:
+            for part in address.parts():
+                self.destinations.open(part).record()
+        self._writer = asyncio.create_task(self.journal.run())
+        await self._commit()
+        self._cleaner = Cleaner(self)
+
+    async def wait_failed(self) -> None:
+        """Raises once the broker cannot go on: StoreLost, or a fault of its own."""
+        assert self._writer is not None
+        await asyncio.shield(self._writer)
+
+    async def stop(self, *, flush: bool = True) -> None:
+        """Close every client and store what they acknowledged. Without `flush`, act as a crash."""
+        self.stopping = True
+        self.expiry.stop()
+        if self._cleaner is not None:
+            self._cleaner.stop()
+        try:
+            if flush and self._writer is not None:
+                for client in list(self.clients):
+                    client.close()
+                await self._commit()
+                await self._commit()  # dead letters that had to be read first
+        finally:
+            tasks = [*self._tasks, *filter(None, [self._writer])]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def settle(self) -> None:
+        """Return once there is nothing left to do but wait for a timer or a client."""
+        quiet_turns = 0
+        while quiet_turns < 4:
+            quiet_turns = quiet_turns + 1 if self.journal.is_idle and not self._deferred else 0
+            await asyncio.sleep(0)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run background work, which ends with the broker."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def defer(self, action: Callable[[], None]) -> None:
+        """Do something once, after the present change is complete."""
+        if action not in self._deferred:
+            self._deferred[action] = None
+            asyncio.get_running_loop().call_soon(self._run_deferred, action)
+
+    def new_connection_id(self) -> str:
+        self._connections += 1
+        return f"{self.id}-{self._connections}"
+
+    def new_identity(self) -> tuple[str, int]:
+        """A producer ID and sequence for a message that the broker itself makes."""
+        self._identities += 1
+        return f"{self.id}:0:0", self._identities
+
+    def with_new_identity(self, content: Content) -> Content:
+        """Keep the ID that programs see, and get past failover clients that have seen it."""
+        producer_id, sequence = self.new_identity()
+        return replace(
+            content,
+            producer_id=producer_id,
+            producer_sequence=sequence,
+            shown_id=content.message_id,
+        )
+
+    def message_for(self, holder: Destination | Subscription, content: Content) -> Message:
+        """A message to stage for exactly this queue, topic or subscriber, with no routing."""
+        message = self.format.build(content)
+        message.log = (
+            holder.private_log() if isinstance(holder, Subscription) else holder.log_for(message)
+        )
+        return message
+
+    def variant(self, message: Message, tag: int, **changes: Any) -> Message:
+        """A stored message with some headers changed, for one delivery."""
+        copy = self.format.build(replace(message.content, **changes))
+        copy.stamp(tag, message.stored_ms)
+        copy.log, copy.place = message.log, message.place
+        return copy
+
+    def _find_policy(self, address: Address) -> Policy:
+        parts = address.parts()
+        return (parts and self._policies.closest(parts[0])) or self.settings.default_policy
+
+    async def _commit(self) -> None:
+        assert self._writer is not None
+        commit = asyncio.ensure_future(self.journal.commit())
+        await asyncio.wait([commit, self._writer], return_when=asyncio.FIRST_COMPLETED)
+        if not commit.done():
+            commit.cancel()
+            self._writer.result()
+        commit.result()
+
+    def _run_deferred(self, action: Callable[[], None]) -> None:
+        del self._deferred[action]
+        action()
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not isinstance(error, StoreError):
+            logger.error("Background work failed.", exc_info=error)

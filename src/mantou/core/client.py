@@ -1,0 +1,369 @@
+"""A connection, as the core sees it. Every protocol drives the broker through this.
+
+A method without a `done` raises BrokerError when it refuses. One with a `done` reports there,
+perhaps before it returns, and raises nothing, unless its docstring says so.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Protocol
+
+from mantou.core.access import Right, User
+from mantou.core.address import Address
+from mantou.core.browser import Browser
+from mantou.core.consumer import UNKNOWN, Consumer, ConsumerSpec, Sink
+from mantou.core.destination import Destination
+from mantou.core.errors import (
+    AccessDenied,
+    BrokerError,
+    Done,
+    IllegalState,
+    InvalidDestination,
+    LimitExceeded,
+    UnknownTransaction,
+)
+from mantou.core.message import Message
+from mantou.core.selector import Selector
+from mantou.core.sender import Sender
+from mantou.core.transaction import Transaction
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.xa import Branch
+
+_MAX_MEMBERS = 1_000
+
+
+class Peer(Protocol):
+    """The far end of a client."""
+
+    @property
+    def name(self) -> str:
+        """Its address, for people."""
+
+    def drop(self, error: BrokerError) -> None:
+        """Tell the peer why, if that is possible, and disconnect it. The client is then closed."""
+
+    def throttle(self, throttled: bool) -> None:
+        """Stop or resume reading from the peer."""
+
+    async def wait_if_gone(self) -> None:
+        """If the peer has already hung up, return once its last words have been handled."""
+
+
+class Client:
+    def __init__(
+        self,
+        broker: "Broker",
+        peer: Peer,
+        *,
+        protocol: str,
+        connection_id: str,
+        client_id: str | None,
+        user: User | None,
+        fault_tolerant: bool,
+        reconnected: bool,
+    ) -> None:
+        self.broker = broker
+        self.peer = peer
+        self.protocol = protocol
+        self.connection_id = connection_id
+        self.id_prefix = connection_id + ":"
+        self.client_id = client_id
+        self.user = user
+        self.fault_tolerant = fault_tolerant
+        self.reconnected = reconnected
+        self.connected_ms = broker.clock.now_ms()
+        self.congested = False
+        self.closed = False
+        self.quiet_until_ms = 0
+        self.consumers: dict[Consumer, None] = {}
+        self.producers: dict[str, tuple[Address | None, list[Destination]]] = {}
+        self.temporaries: dict[Destination, None] = {}
+        self.transactions: dict[Hashable, Transaction] = {}
+        self.branches: dict[Branch, None] = {}
+        self.sender = Sender(self)
+        self._dropping = False
+        self._burials = 0
+        self._after_burials: list[Callable[[], None]] = []
+
+    @property
+    def consumes(self) -> bool:
+        return any(not consumer.spec.address.is_advisory for consumer in self.consumers)
+
+    def require(self, right: Right, address: Address) -> None:
+        if not self.broker.access.allows(self.user, right, address):
+            verb = {Right.READ: "read from", Right.WRITE: "write to"}.get(right, "create or delete")
+            who = repr(self.user.name) if self.user else "anonymous"
+            raise AccessDenied(
+                f"User {who} is not authorized to {verb} {str(address)!r}. That takes a group "
+                f"with the {right.value} right."
+            )
+
+    def send(self, message: Message, done: Done, transaction: Transaction | None = None) -> None:
+        """`done` is called once a persistent message is synced, or has joined the transaction."""
+        self.sender.send(message, done, transaction)
+
+    def subscribe(self, spec: ConsumerSpec, sink: Sink, done: Done) -> Consumer:
+        """Open a consumer, or raise. It delivers after `done`, and is closed if that fails."""
+        broker = self.broker
+        consumer = self._make_consumer(spec, sink)
+
+        def finished(error: BrokerError | None) -> None:
+            if error is not None:
+                consumer.close()
+            done(error)
+            if not consumer.closed:
+                consumer.start()
+                broker.advisories.replay(consumer)
+
+        if spec.subscription_name is not None:
+            broker.subscriptions.open(
+                self.client_id or "",
+                spec.subscription_name,
+                spec.address,
+                consumer.selector,
+                no_local=spec.no_local,
+                retroactive=spec.retroactive,
+                client=self,
+            ).attach(consumer)
+        else:
+            self._attach(consumer)
+        self.consumers[consumer] = None
+        broker.advisories.consumer(consumer, opened=True)
+        if spec.subscription_name is not None:
+            broker.journal.flush(finished)
+        else:
+            finished(None)
+        return consumer
+
+    def unsubscribe(self, name: str, done: Done) -> None:
+        """Delete one of this client's durable subscriptions."""
+        try:
+            gone = self.broker.subscriptions.delete(self.client_id or "", name, self)
+        except BrokerError as error:
+            done(error)
+            return
+        self.broker.advisories.unsubscribed(self, name, gone.address)
+        self.broker.journal.flush(done)
+
+    def add_producer(self, producer_id: str, address: Address | None) -> None:
+        """Announce a producer. Sending does not need it, but counts and advisories do."""
+        if producer_id in self.producers:
+            return
+        _check_count(len(self.producers), self.broker.limits, "producers")
+        targets = []
+        if address is not None and (
+            not address.is_temporary or self.broker.destinations.get(address)
+        ):
+            named = address.parts()
+            targets = [d for d, _ in self.sender.route(address) if d.address in named]
+        self.producers[producer_id] = address, targets
+        for destination in targets:
+            destination.producer_count += 1
+            self.broker.advisories.producer(producer_id, destination, opened=True)
+
+    def remove_producer(self, producer_id: str) -> None:
+        for destination in self.producers.pop(producer_id, (None, ()))[1]:
+            destination.producer_count -= 1
+            self.broker.advisories.producer(producer_id, destination, opened=False)
+
+    def create_destination(self, address: Address) -> None:
+        """A temporary one lasts until this client closes. Flush to make another durable."""
+        destination = self.broker.destinations.get(address)
+        if destination is None:
+            destination = self.broker.destinations.create(address, self)
+            if address.is_temporary:
+                destination.creator = self
+                self.temporaries[destination] = None
+        destination.record()
+
+    def delete_destination(self, address: Address) -> None:
+        for part in address.parts():
+            self.require(Right.ADMIN, part)
+            for destination in self.broker.destinations.covered_by(part):
+                self._check_mine(destination, "delete")
+                self.broker.destinations.delete(destination)
+
+    def begin(self, key: Hashable) -> Transaction:
+        if key in self.transactions:
+            raise IllegalState(f"Transaction {str(key)!r} has already been started.")
+        self.check_room_for_transaction()
+        transaction = self.transactions[key] = Transaction(self.broker)
+        return transaction
+
+    def transaction(self, key: Hashable) -> Transaction:
+        transaction = self.transactions.get(key)
+        if transaction is None:
+            raise UnknownTransaction(
+                f"Transaction {str(key)!r} has not been started, or has ended."
+            )
+        return transaction
+
+    def commit(self, key: Hashable, done: Done) -> None:
+        """Raises if the transaction is unknown."""
+        transaction = self.transaction(key)
+        del self.transactions[key]
+
+        def not_reached(error: BrokerError | None) -> None:
+            transaction.rollback()
+            done(error)
+
+        self.sender.after_sends(lambda: transaction.commit(self, done), not_reached)
+
+    def rollback(self, key: Hashable) -> None:
+        """Acknowledged messages are in flight again, with the consumers that had them."""
+        transaction = self.transaction(key)
+        del self.transactions[key]
+        transaction.doom(UnknownTransaction(f"Transaction {str(key)!r} was rolled back."))
+        transaction.rollback()
+
+    def check_room_for_transaction(self) -> None:
+        open_count = len(self.transactions) + len(self.branches)
+        _check_count(open_count, self.broker.limits, "transactions")
+
+    def flush(self, done: Done) -> None:
+        """Call `done` once this client's sends, acks and rejections so far are all stored."""
+
+        def flush_journal() -> None:
+            if self._burials:
+                self._after_burials.append(flush_journal)
+            else:
+                self.broker.journal.flush(done)
+
+        self.sender.after_sends(flush_journal, done)
+
+    def begin_burial(self) -> None:
+        self._burials += 1
+
+    def end_burial(self) -> None:
+        self._burials -= 1
+        if not self._burials:
+            waiting, self._after_burials = self._after_burials, []
+            for action in waiting:
+                action()
+
+    def set_congested(self, congested: bool) -> None:
+        """Deliver nothing while the peer is not reading. A sink may call this with True."""
+        self.congested = congested
+        for consumer in list(self.consumers):
+            consumer.refresh()
+
+    def drop_soon(self, error: BrokerError) -> bool:
+        """Disconnect, once the present change is complete. False if that is already under way."""
+        if self._dropping:
+            return False
+        self._dropping = True
+        self.broker.defer(lambda: self.peer.drop(error))
+        return True
+
+    def close(self, last_delivered: int = UNKNOWN, done: Done | None = None) -> None:
+        """Roll back, return what is in flight and free the client ID.
+
+        Give a `done` for a clean close: it is called once everything earlier is stored.
+        """
+        if done is not None and self.sender.is_blocked:
+            self.sender.after_sends(lambda: self._close(last_delivered, done), done)
+        else:
+            self._close(last_delivered, done)
+
+    def forget(self, consumer: Consumer) -> None:
+        """The rest of `Consumer.close`."""
+        del self.consumers[consumer]
+        self.broker.destinations.unwatch(consumer)
+        for destination in [*(seat.queue for seat in consumer.seats), *consumer.topics]:
+            destination.detach(consumer)
+        if consumer.subscription is not None:
+            consumer.subscription.detach()
+        if consumer.browser is not None:
+            consumer.browser.stop()
+        self.broker.advisories.consumer(consumer, opened=False)
+
+    def _close(self, last_delivered: int, done: Done | None) -> None:
+        if not self.closed:
+            self.closed = True
+            self.set_congested(True)
+            self.sender.abandon(IllegalState("The connection closed while the send was waiting."))
+            for key in list(self.transactions):
+                self.rollback(key)
+            for branch in list(self.branches):
+                self.broker.branches.abandon(branch)
+            for consumer in list(self.consumers):
+                consumer.close(last_delivered)
+            for producer_id in list(self.producers):
+                self.remove_producer(producer_id)
+            for destination in list(self.temporaries):
+                self.broker.destinations.delete(destination, force=True)
+            self.broker.clients.remove(self)
+        if done is not None:
+            self.flush(done)
+
+    def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
+        broker = self.broker
+        _check_count(len(self.consumers), broker.limits, "consumers")
+        parts = spec.address.parts()
+        if not 0 < len(parts) <= _MAX_MEMBERS:
+            raise InvalidDestination(f"A consumer can name 1 to {_MAX_MEMBERS:,} destinations.")
+        for part in parts:
+            broker.destinations.check_name(part)
+            self.require(Right.READ, part)
+            if part.is_temporary and part.is_pattern:
+                raise InvalidDestination("A wildcard cannot name temporary destinations.")
+            if spec.browser and not part.is_queue:
+                raise InvalidDestination(f"Only a queue can be browsed, not {str(part)!r}.")
+        text = (spec.selector or "").strip()
+        selector = Selector(text, broker.limits) if text else None
+        consumer = Consumer(self, spec, sink, selector)
+        consumer.set_prefetch(_prefetch(broker, spec, parts[0]))
+        return consumer
+
+    def _attach(self, consumer: Consumer) -> None:
+        destinations = self.broker.destinations
+        parts = consumer.spec.address.parts()
+        named = [destinations.open(part, self) for part in parts if not part.is_pattern]
+        for destination in named:
+            self._check_mine(destination, "consume from")
+        if consumer.spec.browser:
+            queues = [queue for part in parts for queue in destinations.covered_by(part)]
+            consumer.browser = Browser(consumer, queues)
+            return
+        for destination in named:
+            destination.attach(consumer)
+        for part in parts:
+            if part.is_pattern:
+                destinations.watch(consumer, part)
+
+    def _check_mine(self, destination: Destination, verb: str) -> None:
+        if destination.creator not in (None, self):
+            raise InvalidDestination(
+                f"Only the connection that created {str(destination.address)!r} can {verb} it."
+            )
+
+
+def default_prefetch(spec: ConsumerSpec) -> int:
+    """ActiveMQ's default for this kind of consumer."""
+    if spec.address.is_queue:
+        return 500 if spec.browser else 1_000
+    return 32_767 if spec.subscription_name is None else 100
+
+
+def _prefetch(broker: "Broker", spec: ConsumerSpec, address: Address) -> int:
+    default = default_prefetch(spec)
+    if spec.prefetch is not None and spec.prefetch != default:
+        return spec.prefetch
+    policy = broker.policy_for(address)
+    if address.is_queue:
+        configured = policy.browser_prefetch if spec.browser else policy.queue_prefetch
+    elif spec.subscription_name is None:
+        configured = policy.topic_prefetch
+    else:
+        configured = policy.durable_prefetch
+    return default if configured is None else configured
+
+
+def _check_count(count: int, limits: object, things: str) -> None:
+    setting = f"max_{things}_per_connection"
+    if count >= getattr(limits, setting):
+        raise LimitExceeded(
+            f"This connection has its limit of {count:,} open {things}. "
+            f"End some, or raise {setting}."
+        )

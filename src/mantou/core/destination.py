@@ -1,0 +1,125 @@
+"""What queues and topics have in common: a name, a policy, logs and counters."""
+
+from typing import TYPE_CHECKING
+
+from mantou.core.address import Address
+from mantou.core.journal import Saveable
+from mantou.core.log import Log
+from mantou.core.message import Message, Place
+from mantou.core.storage import Batch, DestinationRecord
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.client import Client
+    from mantou.core.consumer import Consumer
+
+DEFAULT_PRIORITY = 4
+
+
+class Destination:
+    def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
+        self.broker = broker
+        self.id = destination_id
+        self.address = address
+        self.policy = broker.policy_for(address)
+        self.creator: Client | None = None  # of a temporary destination
+        self.paused = False
+        self.deleted = False
+        self.recorded = False
+        self.logs: dict[tuple[bool, int], Log] = {}  # by (durable, priority)
+        self.consumers: dict[Consumer, None] = {}
+        self.producer_count = 0
+        # Since the broker started.
+        self.enqueued = 0
+        self.dequeued = 0
+        self.expired = 0
+        self._enqueued_when_asked = 0
+        self._can_persist = not address.is_temporary
+
+    @property
+    def count(self) -> int:
+        """The messages that are stored for it, with those in flight."""
+        return sum(log.count for log in self.logs.values())
+
+    @property
+    def volume(self) -> int:
+        return sum(log.volume for log in self.logs.values())
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.producer_count or self.count) or any(
+            self.address in consumer.spec.address.parts() for consumer in self.consumers
+        )
+
+    def take_activity(self) -> bool:
+        """Whether a message has come since this was last asked."""
+        seen, self._enqueued_when_asked = self._enqueued_when_asked, self.enqueued
+        return seen != self.enqueued
+
+    def active_consumers(self) -> list["Consumer"]:
+        return list(self.consumers)
+
+    def redeliveries(self, place: Place) -> int:
+        return 0
+
+    def log_for(self, message: Message) -> Log:
+        """The log that a new message belongs in."""
+        raise NotImplementedError
+
+    def append(self, message: Message) -> None:
+        """Show a message that has its place, and is stored if it has to be."""
+        raise NotImplementedError
+
+    def attach(self, consumer: "Consumer") -> None:
+        raise NotImplementedError
+
+    def detach(self, consumer: "Consumer") -> None:
+        raise NotImplementedError
+
+    def settle(self, places: list[Place]) -> None:
+        self.dequeued += len(places)
+        self.broker.counters.dequeued += len(places)
+
+    def leave(self, place: Place) -> Saveable | None:
+        return None
+
+    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
+        pass
+
+    def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
+        log = Log(self.broker.journal, log_id, self, priority, durable=durable)
+        self.logs[durable, priority] = log
+        return log
+
+    def record(self) -> None:
+        """Make the destination outlive a restart."""
+        if self._can_persist:
+            self.recorded = True
+            self.broker.journal.save_next(self)
+
+    def drop(self) -> None:
+        self.deleted = True
+        for consumer in list(self.consumers):
+            self.detach(consumer)
+        for log in self.logs.values():
+            log.drop()
+        if self.recorded:
+            self.broker.journal.save_next(self)
+
+    def save(self, batch: Batch) -> None:
+        record = DestinationRecord(self.id, int(self.address.kind), self.address.name, +self.paused)
+        batch.records[DestinationRecord, self.id] = None if self.deleted else record
+
+    def saved(self, committed: bool) -> None:
+        pass
+
+    def _log(self, durable: bool, priority: int) -> Log:
+        key = durable, priority if self.policy.prioritized else DEFAULT_PRIORITY
+        log = self.logs.get(key)
+        if log is None:
+            log = self.add_log(self.broker.journal.next_id(), *key)
+            if durable:
+                self.broker.journal.save_next(log)
+                if not self.recorded:
+                    self.record()
+        return log

@@ -1,0 +1,412 @@
+"""The one way to the store: stage, commit, apply.
+
+Whatever is staged while the loop turns, or while the last commit syncs, forms the next batch. A
+persistent message gets its sequence when its batch is cut, and is seen only after the commit.
+Commits and reads take turns, and each result is handled before the next begins, so a page that
+was read is never out of date when it arrives.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from mantou.core.clock import Clock, Timer
+from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
+from mantou.core.log import Log
+from mantou.core.memory import Memory
+from mantou.core.message import Message, MessageFormat, Place
+from mantou.core.storage import Batch, CounterRecord, Store
+
+logger = logging.getLogger("mantou.store")
+T = TypeVar("T")
+
+SEQUENCE_COUNTER = 1
+_SEQUENCE_BLOCK = 1 << 32
+_ACK_DELAY_MS = 20
+RETRY_MS = 500
+_READS_BETWEEN_COMMITS = 4
+
+
+class Saveable(Protocol):
+    """State that is stored as it stands when a batch is cut. A failed save is tried again."""
+
+    def save(self, batch: Batch) -> None: ...
+
+    def saved(self, committed: bool) -> None: ...
+
+
+class Source(Protocol):
+    """Where a message in flight came from: a queue, a durable subscription or a plain topic."""
+
+    id: int
+
+    def settle(self, places: list[Place]) -> None:
+        """These are finished. The store learns it soon."""
+
+    def leave(self, place: Place) -> Saveable | None:
+        """Return what stores this one as finished in the next batch, and in that batch only."""
+
+    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
+        """Take these back. The first `delivered` reached the program, and count as redelivered.
+
+        Without `repeat`, a message that already counts as redelivered is not counted again.
+        """
+
+
+class Change:
+    """Sends, acknowledgements and records that are stored together or not at all."""
+
+    __slots__ = ("done", "flush", "messages", "settled", "size", "writes")
+
+    def __init__(
+        self,
+        done: Done,
+        messages: Sequence[Message] = (),
+        settled: Sequence[tuple[Source, list[Place]]] = (),
+        writes: Sequence[Callable[[Batch], None]] = (),
+        *,
+        flush: bool = False,
+    ) -> None:
+        self.done = done
+        self.messages = messages
+        self.settled = settled
+        self.writes = writes
+        self.flush = flush  # also store every acknowledgement so far
+        self.size = 0
+
+
+class Journal:
+    def __init__(self, store: Store, clock: Clock, format: MessageFormat, memory: Memory) -> None:
+        self.store = store
+        self.clock = clock
+        self.format = format
+        self.memory = memory
+        self.sequence = 0
+        self.commits = 0
+        self.failed_commits = 0
+        self.on_commit: Callable[[float], None] | None = None  # gets the duration, in seconds
+        self.untrimmed: dict[Log, None] = {}  # logs in which a reader may have moved on
+        self.is_draining = False  # the present batch must add no message to the disk
+        self._reserved = 0
+        self._changes: list[Change] = []
+        self._retries: list[Change] = []
+        self._next: dict[Saveable, None] = {}
+        self._soon: dict[Saveable, None] = {}
+        self._jobs: deque[Callable[[], Awaitable[None]]] = deque()
+        self._urgent = False
+        self._soon_is_due = False
+        self._untidy = True
+        self._failing = False
+        self._reported = False
+        self._timer: Timer | None = None
+        self._idle: asyncio.Future[None] | None = None
+        self._lost: StoreLost | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is left but what waits for a timer."""
+        return self._idle is not None or self._lost is not None
+
+    def next_id(self) -> int:
+        """A number that was never used before, for a message or a record."""
+        self.sequence += 1
+        return self.sequence
+
+    def reserve_sequence(self) -> None:
+        """Stay far enough ahead that numbering never waits for the store."""
+        if self._reserved - self.sequence < _SEQUENCE_BLOCK // 2:
+            self._reserved = self.sequence + _SEQUENCE_BLOCK
+            self.save_now(self)
+
+    def save(self, batch: Batch) -> None:
+        record = CounterRecord(SEQUENCE_COUNTER, self._reserved)
+        batch.records[CounterRecord, SEQUENCE_COUNTER] = record
+
+    def saved(self, committed: bool) -> None:
+        pass
+
+    def submit(self, change: Change) -> None:
+        if self._lost is not None:
+            change.done(self._lost)
+            return
+        size = 0
+        for message in change.messages:
+            size += len(message.payload)
+            message.log.staged += 1
+        change.size = size
+        self.memory.staged_bytes += size
+        self._changes.append(change)
+        self._urgent = True
+        self._wake()
+
+    async def commit(
+        self,
+        messages: Sequence[Message] = (),
+        settled: Sequence[tuple[Source, list[Place]]] = (),
+        writes: Sequence[Callable[[Batch], None]] = (),
+    ) -> None:
+        """Submit a change with a flush, and return once it is stored."""
+        await until_done(
+            lambda done: self.submit(Change(done, messages, settled, writes, flush=True))
+        )
+
+    def flush(self, done: Done) -> None:
+        """Call `done` once everything so far is stored."""
+        self.submit(Change(done, flush=True))
+
+    def save_now(self, item: Saveable) -> None:
+        self._next[item] = None
+        if self._failing:
+            self._arm()
+        else:
+            self._urgent = True
+            self._wake()
+
+    def save_next(self, item: Saveable) -> None:
+        """Store it soon, and no later than any message that is staged from now on."""
+        self._next[item] = None
+        self._arm()
+
+    def save_soon(self, item: Saveable) -> None:
+        """Store it within some milliseconds, so that many acknowledgements share one write."""
+        self._soon[item] = None
+        if self._timer is None:
+            self._arm()
+
+    def tidy(self) -> None:
+        """Let the store clean up, between commits, until it has nothing more to do."""
+        self._untidy = True
+        self._wake()
+
+    def schedule(self, job: Callable[[], Awaitable[None]]) -> None:
+        """Run a job that reads the store, between two commits."""
+        self._jobs.append(job)
+        self._wake()
+
+    async def call(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Return what `read` finds. The caller resumes before anything else is committed."""
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def job() -> None:
+            try:
+                found = await read()
+            except StoreError as error:
+                if not result.done():
+                    result.set_exception(error)
+            else:
+                if not result.done():
+                    result.set_result(found)
+
+        if self._lost is not None:
+            raise self._lost
+        self.schedule(job)
+        return await result
+
+    def publish(self, message: Message) -> None:
+        """Number a transient message and show it at once."""
+        self.sequence = seq = self.sequence + 1
+        log = message.log
+        message.stamp(seq, self.clock.now_ms())
+        tail, size = log.tail, len(message.payload)
+        message.place = Place(log, seq, tail.ordinal + 1, tail.volume + size, size)
+        log.owner.append(message)
+
+    async def run(self) -> None:
+        """Serve until cancelled. Raises StoreLost if the store passes to another broker."""
+        loop = asyncio.get_running_loop()
+        try:
+            while True:
+                if self._urgent:
+                    await self._commit()
+                    if not (self._urgent or self._jobs or self._untidy):
+                        continue
+                    await asyncio.sleep(0)
+                elif not (self._jobs or self._untidy):
+                    self._idle = loop.create_future()
+                    await self._idle
+                    continue
+                for _ in range(min(len(self._jobs), _READS_BETWEEN_COMMITS)):
+                    await self._jobs.popleft()()
+                    await asyncio.sleep(0)
+                if self._untidy:
+                    await self._tidy()
+                    await asyncio.sleep(0)
+        except StoreLost as error:
+            self._lost = error
+            raise
+        finally:
+            self._idle = None
+            self._lost = self._lost or StoreLost("The broker has stopped.")
+            if self._timer is not None:
+                self._timer.cancel()
+
+    def _wake(self) -> None:
+        idle = self._idle
+        if idle is not None:
+            self._idle = None
+            if not idle.done():
+                idle.set_result(None)
+
+    def _arm(self) -> None:
+        if self._timer is None and self._lost is None:
+            delay_ms = RETRY_MS if self._failing else _ACK_DELAY_MS
+            self._timer = self.clock.call_later(delay_ms, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._soon_is_due = self._urgent = True
+        self._wake()
+
+    async def _tidy(self) -> None:
+        try:
+            self._untidy = await self.store.tidy()
+        except StoreLost:
+            raise
+        except StoreError as error:
+            self._untidy = False
+            logger.warning("Clean-up of the store failed, and will be tried again: %s", error)
+
+    async def _commit(self) -> None:
+        self.is_draining = bool(self._retries)
+        if self.is_draining:
+            # Kept apart from sends, so that consumers can drain a store that has no room.
+            changes, self._retries = self._retries, []
+            self._urgent = bool(self._changes)
+        else:
+            changes, self._changes = self._changes, []
+            self._urgent = False
+        batch = Batch()
+        items = self._cut(changes, batch)
+        error = None
+        durable, had_sends = batch.is_durable, bool(batch.messages or batch.spilled)
+        if durable or batch.touches_spill:
+            started = time.perf_counter()
+            try:
+                await self.store.commit(batch)
+            except StoreLost:
+                raise
+            except StoreError as failure:
+                error = failure
+            self._note_outcome(error, had_sends)
+            if durable and error is None:
+                self.commits += 1
+                if self.on_commit is not None:
+                    self.on_commit(time.perf_counter() - started)
+        if error is None:
+            self._apply(changes, items)
+        else:
+            self._refuse(changes, items, error, had_sends=had_sends)
+        self.memory.after_batch(error is None)
+
+    def _cut(self, changes: list[Change], batch: Batch) -> dict[Saveable, None]:
+        items, self._next = self._next, {}
+        flush, self._soon_is_due = self._soon_is_due, False
+        now_ms = self.clock.now_ms()
+        tails: dict[Log, Place] = {}
+        for change in changes:
+            flush = flush or change.flush
+            for message in change.messages:
+                log = message.log
+                self.sequence = seq = self.sequence + 1
+                message.stamp(seq, now_ms)
+                tail, size = tails.get(log) or log.tail, len(message.payload)
+                tails[log] = message.place = Place(
+                    log, seq, tail.ordinal + 1, tail.volume + size, size
+                )
+                if log.durable and not log.dropped:
+                    batch.messages.append(log.row(message))
+                    if message.due_ms and not log.has_due:
+                        log.has_due = True
+                        items[log] = None
+            for source, places in change.settled:
+                for place in places:
+                    if (item := source.leave(place)) is not None:
+                        items[item] = None
+            for write in change.writes:
+                write(batch)
+        if flush:
+            items.update(self._soon)
+            self._soon = {}
+        for item in items:
+            item.save(batch)
+        return items
+
+    def _apply(self, changes: list[Change], items: dict[Saveable, None]) -> None:
+        for item in items:
+            item.saved(True)
+        for change in changes:
+            self.memory.staged_bytes -= change.size
+            for source, places in change.settled:
+                source.settle(places)
+            for message in change.messages:
+                log = message.log
+                log.staged -= 1
+                if not log.dropped:
+                    log.owner.append(message)
+            _report(change.done, None)
+
+    def _refuse(
+        self,
+        changes: list[Change],
+        items: dict[Saveable, None],
+        error: StoreError,
+        *,
+        had_sends: bool,
+    ) -> None:
+        for item in items:
+            item.saved(False)
+        self._next.update(items)
+        self._arm()
+        if had_sends:
+            self._retries.append(Change(_ignore, flush=True))
+            self._urgent = True
+        for change in changes:
+            if had_sends and not change.messages:
+                self._retries.append(change)
+                continue
+            self.memory.staged_bytes -= change.size
+            for message in change.messages:
+                message.log.staged -= 1
+            _report(change.done, error)
+
+    def _note_outcome(self, error: StoreError | None, had_sends: bool) -> None:
+        self._failing = error is not None
+        if error is not None:
+            self.failed_commits += 1
+            if not self._reported:
+                self._reported = True
+                logger.error("The store refused a write: %s", error)
+        elif self._reported and had_sends:
+            self._reported = False
+            logger.info("The store accepts messages again.")
+
+
+async def until_done(start: Callable[[Done], Any]) -> None:
+    """Await an operation that reports to a `Done`."""
+    result: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def done(error: BrokerError | None) -> None:
+        if result.done():
+            return
+        if error is None:
+            result.set_result(None)
+        else:
+            result.set_exception(error)
+
+    start(done)
+    await result
+
+
+def _ignore(error: BrokerError | None) -> None:
+    pass
+
+
+def _report(done: Done, error: BrokerError | None) -> None:
+    # A fault in one client's answer must not leave the rest of a committed batch unapplied.
+    try:
+        done(error)
+    except Exception:
+        logger.exception("Answering a client failed.")

@@ -1,0 +1,231 @@
+"""One destination's messages of one priority and delivery mode, in sequence order.
+
+A durable log holds no message in memory. A transient one holds its newest in `cache`, and the
+rest in the spill. Keeping the two apart is what lets non-persistent messages pass a slow disk.
+"""
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from mantou.core.message import Message, Place
+from mantou.core.storage import Batch, LogRecord, MessageRow
+
+if TYPE_CHECKING:
+    from mantou.core.destination import Destination
+    from mantou.core.journal import Journal
+    from mantou.core.reader import Cursor
+    from mantou.core.subscription import Subscription
+
+# What Python's objects add to a payload that is held in memory.
+MESSAGE_OVERHEAD_BYTES = 400
+_SPILL_CHUNK_BYTES = 2 * 1024 * 1024
+_SPILL_RETRY_MS = 500
+
+
+class Log:
+    def __init__(
+        self,
+        journal: "Journal",
+        log_id: int,
+        owner: "Destination | Subscription",
+        priority: int,
+        *,
+        durable: bool,
+        kept: bool = True,
+    ) -> None:
+        self.journal = journal
+        self.id = log_id
+        self.owner = owner
+        self.priority = priority
+        self.durable = durable
+        self.kept = kept  # False: messages only pass through, to plain subscribers
+        self.dropped = False
+        self.tail = Place(self, 0, 0, 0)
+        self.floor_seq = 0
+        self.removed_count = 0
+        self.removed_volume = 0
+        self.has_due = False
+        self.next_due_ms = 0
+        self.cursors: dict[Cursor, None] = {}
+        # A queue's messages that readers must skip: False while in flight, True once removed
+        # but perhaps still on disk.
+        self.held: dict[int, bool] = {}
+        self.leaving: list[Place] = []  # removed if, and only if, the next batch commits
+        self.staged = 0  # transient messages that wait in the journal behind persistent ones
+        self.cache: OrderedDict[int, Message] = OrderedDict()
+        self.cache_bytes = 0
+        self.spill_edge = self.tail
+        self._spill_target_bytes: int | None = None
+        self._spilling: Place | None = None
+        self._deleting: list[int] = []
+        self._saving: list[int] = []
+
+    @property
+    def count(self) -> int:
+        return self.tail.ordinal - self.removed_count
+
+    @property
+    def volume(self) -> int:
+        return self.tail.volume - self.removed_volume
+
+    def floor(self) -> Place:
+        """The position before the oldest message, in a log that is only ever trimmed."""
+        return Place(self, self.floor_seq, self.removed_count, self.removed_volume)
+
+    def restore(self, record: LogRecord) -> None:
+        self.tail = Place(self, record.last_seq, record.last_ordinal, record.last_volume)
+        self.floor_seq = record.floor_seq
+        self.removed_count = record.removed_count
+        self.removed_volume = record.removed_volume
+        self.has_due = record.next_due_ms != 0
+
+    def remember(self, message: Message) -> None:
+        """Keep a transient message, which is already the tail."""
+        self.cache[message.seq] = message
+        cost = len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        self.cache_bytes += cost
+        self.journal.memory.cached(self, cost)
+
+    def cached_after(self, seq: int) -> list[Message]:
+        newer = []
+        for message in reversed(self.cache.values()):
+            if message.seq <= seq:
+                break
+            newer.append(message)
+        newer.reverse()
+        return newer
+
+    def remove(self, places: list[Place]) -> None:
+        """Delete held messages from anywhere in the log."""
+        held, cache, floor_seq = self.held, self.cache, self.floor_seq
+        on_disk_through = self.tail.seq if self.durable else (self._spilling or self.spill_edge).seq
+        count = volume = freed = 0
+        for place in places:
+            seq = place.seq
+            if seq <= floor_seq:  # purged while in flight
+                continue
+            count += 1
+            volume += place.size
+            if cache and cache.pop(seq, None) is not None:
+                freed += place.size + MESSAGE_OVERHEAD_BYTES
+            if seq <= on_disk_through:
+                held[seq] = True
+                self._deleting.append(seq)
+            else:
+                del held[seq]
+        self.removed_count += count
+        self.removed_volume += volume
+        if freed:
+            self._uncache(freed)
+        if self._deleting:
+            self.journal.save_soon(self)
+
+    def trim(self, through: Place) -> None:
+        """Delete everything up to a position. The store removes the rows in its own time."""
+        if through.seq <= self.floor_seq:
+            return
+        on_disk = self.durable or self._spilling or self.spill_edge.seq > self.floor_seq
+        self.floor_seq = through.seq
+        self.removed_count = through.ordinal
+        self.removed_volume = through.volume
+        self._evict(through.seq)
+        if on_disk:
+            self.journal.save_soon(self)
+
+    def drop(self) -> None:
+        self.dropped = True
+        self.held.clear()
+        self.trim(self.tail)
+        if self.durable:
+            self.journal.save_next(self)
+
+    def spill(self, down_to_bytes: int) -> None:
+        self._spill_target_bytes = down_to_bytes
+        self.journal.save_now(self)
+
+    @property
+    def is_spilling(self) -> bool:
+        return self._spill_target_bytes is not None
+
+    def row(self, message: Message) -> MessageRow:
+        place = message.place
+        return (
+            place.seq,
+            self.id,
+            place.ordinal,
+            place.volume,
+            message.stored_ms,
+            message.due_ms,
+            message.flags,
+            self.journal.format.encoding,
+            message.payload,
+        )
+
+    def save(self, batch: Batch) -> None:
+        self._saving, self._deleting = self._deleting, []
+        if not self.durable:
+            self._save_spill(batch)
+        elif self.dropped:
+            batch.records[LogRecord, self.id] = None
+        else:
+            leaving = [place for place in self.leaving if place.seq > self.floor_seq]
+            batch.deleted += self._saving
+            batch.deleted += [place.seq for place in leaving]
+            batch.records[LogRecord, self.id] = LogRecord(
+                self.id,
+                self.owner.id,
+                self.priority,
+                self.tail.seq,
+                self.tail.ordinal,
+                self.tail.volume,
+                self.floor_seq,
+                self.removed_count + len(leaving),
+                self.removed_volume + sum(place.size for place in leaving),
+                int(self.has_due),
+            )
+
+    def saved(self, committed: bool) -> None:
+        self.leaving.clear()
+        if committed:
+            for seq in self._saving:
+                self.held.pop(seq, None)
+            if self._spilling is not None:
+                self.spill_edge = self._spilling
+                self._evict(self._spilling.seq)
+        else:
+            self._deleting += self._saving
+        self._saving = []
+        self._spilling = None
+        if self._spill_target_bytes is not None:
+            if self.cache_bytes <= self._spill_target_bytes:
+                self._spill_target_bytes = None
+            elif self.journal.is_draining:
+                self.journal.clock.call_later(_SPILL_RETRY_MS, lambda: self.journal.save_now(self))
+            elif committed:
+                self.journal.save_now(self)
+
+    def _save_spill(self, batch: Batch) -> None:
+        batch.spill_deleted += self._saving
+        if self.floor_seq:
+            batch.spill_floors[self.id] = self.floor_seq
+        if self._spill_target_bytes is None or self.journal.is_draining:
+            return
+        room = min(_SPILL_CHUNK_BYTES, self.cache_bytes - self._spill_target_bytes)
+        for message in self.cache.values():
+            if room <= 0:
+                break
+            room -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
+            batch.spilled.append(self.row(message))
+            self._spilling = message.place
+
+    def _evict(self, through_seq: int) -> None:
+        cache = self.cache
+        freed = 0
+        while cache and next(iter(cache)) <= through_seq:
+            freed += len(cache.popitem(last=False)[1].payload) + MESSAGE_OVERHEAD_BYTES
+        if freed:
+            self._uncache(freed)
+
+    def _uncache(self, freed_bytes: int) -> None:
+        self.cache_bytes -= freed_bytes
+        self.journal.memory.uncached(self, freed_bytes)

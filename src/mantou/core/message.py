@@ -1,0 +1,100 @@
+"""A message as the core moves it: an encoded payload, and the few headers that routing needs.
+
+The payload is stored and forwarded as it is. `content` decodes it, and the plain path never asks.
+"""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from mantou.core.address import Address
+from mantou.core.content import Content
+from mantou.core.storage import MessageRow
+
+if TYPE_CHECKING:
+    from mantou.core.log import Log
+
+# Flags. They are stored, so a value never changes its meaning.
+PERSISTENT = 1
+GROUPED = 2
+DIRECTED = 4  # a property may ask the broker for something: a schedule, or to retain the message
+
+
+class Place:
+    """Where a message lies in its log. It is all that is kept of a message in flight."""
+
+    __slots__ = ("log", "ordinal", "seq", "size", "volume")
+
+    def __init__(self, log: "Log", seq: int, ordinal: int, volume: int, size: int = 0) -> None:
+        self.log = log
+        self.seq = seq
+        self.ordinal = ordinal
+        self.volume = volume
+        self.size = size
+
+    def before(self) -> "Place":
+        """The position from which this message is read next."""
+        return Place(self.log, self.seq - 1, self.ordinal - 1, self.volume - self.size)
+
+
+class Message:
+    """Made by a `MessageFormat`, which sets every field but `log`, `place` and `stored_ms`."""
+
+    __slots__ = (
+        "address",
+        "decoded",
+        "due_ms",
+        "flags",
+        "log",
+        "payload",
+        "place",
+        "priority",
+        "producer_id",
+        "producer_sequence",
+        "rendered",
+        "seq",
+        "stored_ms",
+    )
+
+    payload: bytes
+    flags: int
+    due_ms: int  # when it expires, or 0
+    seq: int
+    log: "Log"
+    place: Place
+    stored_ms: int
+    decoded: Content | None
+    # Protocols keep their encodings here, so that each is made once for all subscribers.
+    rendered: dict[Any, Any] | None
+    # These four serve a send, and are not set on a message that was read back from the store.
+    address: Address
+    priority: int
+    producer_id: str
+    producer_sequence: int
+
+    @property
+    def content(self) -> Content:
+        if self.decoded is None:
+            self.decoded = self.decode()
+        return self.decoded
+
+    def decode(self) -> Content:
+        """Never raises: a payload was checked when it came in."""
+        raise NotImplementedError
+
+    def stamp(self, seq: int, now_ms: int) -> None:
+        """Set `seq`, and write it into the payload, whose length stays the same."""
+        raise NotImplementedError
+
+
+class MessageFormat(Protocol):
+    """The encoding of payloads."""
+
+    encoding: int
+
+    def build(self, content: Content) -> Message:
+        """Raises MalformedMessage if the content cannot be encoded."""
+
+    def load(self, encoding: int, payload: bytes) -> Message:
+        """Make a message, ready to be sent, from the payload of an earlier one."""
+
+    def restore(self, log: "Log", rows: list[MessageRow]) -> list[Message]:
+        """Make messages from stored rows, without decoding them."""

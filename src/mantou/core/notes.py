@@ -1,0 +1,25 @@
+"""Named values in the store, written in the same commit as the messages that they describe."""
+
+from collections.abc import Callable
+
+from mantou.core.journal import Journal
+from mantou.core.storage import Batch, NoteRecord
+
+
+class Notes:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._ids: dict[str, int] = {}
+        self.at_start: dict[str, bytes] = {}
+
+    def restore(self, record: NoteRecord) -> None:
+        self._ids[record.name] = record.id
+        self.at_start[record.name] = record.value
+
+    def write(self, name: str, value: bytes | None) -> Callable[[Batch], None]:
+        """Return the write that sets a note, or deletes it, for a `Change` to carry."""
+        if name not in self._ids:
+            self._ids[name] = self._journal.next_id()
+        note_id = self._ids[name]
+        record = None if value is None else NoteRecord(note_id, name, value)
+        return lambda batch: batch.records.__setitem__((NoteRecord, note_id), record)

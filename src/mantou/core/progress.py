@@ -1,0 +1,220 @@
+"""What has been handed out of a log, in the form that survives a restart."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from mantou.core.log import Log
+from mantou.core.message import Place
+from mantou.core.storage import Batch, PositionRecord
+
+if TYPE_CHECKING:
+    from mantou.core.queue import Queue
+    from mantou.core.reader import Cursor
+    from mantou.core.subscription import Subscription
+
+_ENTRY = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
+_MARK_HEADROOM = 2048
+_NO_MARK = 1 << 62
+
+
+def pack_places(entries: Iterable[tuple[Place, int]]) -> bytes:
+    return b"".join(
+        _ENTRY.pack(place.seq, place.ordinal, place.volume, place.size, deliveries)
+        for place, deliveries in entries
+    )
+
+
+def unpack_places(log: Log, data: bytes) -> Iterator[tuple[Place, int]]:
+    for seq, ordinal, volume, size, deliveries in _ENTRY.iter_unpack(data):
+        if seq > log.floor_seq:
+            yield Place(log, seq, ordinal, volume, size), deliveries
+
+
+class Progress:
+    """Delivery counts, and a mark that is stored ahead of dispatch.
+
+    After a crash, whatever lies below the mark may have been delivered, and says that it was.
+    """
+
+    __slots__ = (
+        "_mark",
+        "_saving_mark",
+        "_wanted_mark",
+        "deliveries",
+        "dropped",
+        "id",
+        "log",
+        "owner",
+        "renew_at",
+        "suspect",
+    )
+
+    def __init__(self, progress_id: int, owner: "Queue | Subscription", log: Log) -> None:
+        self.id = progress_id
+        self.owner = owner
+        self.log = log
+        self.dropped = False
+        self.deliveries: dict[int, int] = {}
+        self.suspect = 0
+        # Dispatch asks `may_dispatch` only beyond this ordinal.
+        self.renew_at = 0 if log.durable else _NO_MARK
+        self._mark = self._wanted_mark = self._saving_mark = 0
+
+    def restore(self, record: PositionRecord) -> None:
+        self.suspect = min(record.dispatch_mark, self.log.tail.ordinal)
+        for place, deliveries in unpack_places(self.log, record.unfinished):
+            if deliveries:
+                self.deliveries[place.seq] = deliveries
+
+    def redeliveries(self, place: Place) -> int:
+        return self.deliveries.get(place.seq) or int(place.ordinal <= self.suspect)
+
+    def count_delivery(self, place: Place, *, repeat: bool) -> None:
+        before = self.redeliveries(place)
+        self.deliveries[place.seq] = before + 1 if repeat else max(before, 1)
+
+    def may_dispatch(self, ordinal: int) -> bool:
+        """If not, the owner's `dispatch` is called once the mark has moved."""
+        if ordinal > self._wanted_mark - _MARK_HEADROOM // 2:
+            self._wanted_mark = ordinal + _MARK_HEADROOM
+            self.log.journal.save_now(self)
+        return ordinal <= self._mark
+
+    def rest(self) -> None:
+        """Nothing is in flight any more, so the counts are exact and the mark can go."""
+        if self._wanted_mark:
+            self._mark = self._wanted_mark = self._saving_mark = self.renew_at = 0
+            self.touch()
+
+    def touch(self) -> None:
+        if self.log.durable:
+            self.log.journal.save_soon(self)
+
+    def drop(self) -> None:
+        self.dropped = True
+        if self.log.durable:
+            self.log.journal.save_next(self)
+
+    def save(self, batch: Batch) -> None:
+        if self.dropped:
+            batch.records[PositionRecord, self.id] = None
+            return
+        self._saving_mark = self._wanted_mark
+        place, unfinished = self._snapshot()
+        batch.records[PositionRecord, self.id] = PositionRecord(
+            self.id,
+            self.owner.id,
+            self.log.id,
+            place.seq,
+            place.ordinal,
+            place.volume,
+            max(self._wanted_mark, self.suspect),
+            unfinished,
+        )
+
+    def saved(self, committed: bool) -> None:
+        if committed and self._saving_mark > self._mark:
+            self._mark = self._saving_mark
+            self.renew_at = self._mark - _MARK_HEADROOM // 2
+            self.owner.dispatch()
+
+    def _snapshot(self) -> tuple[Place, bytes]:
+        counts = ((Place(self.log, seq, 0, 0), count) for seq, count in self.deliveries.items())
+        return Place(self.log, 0, 0, 0), pack_places(counts)
+
+
+class SubscriptionProgress(Progress):
+    """A read position, and the unfinished messages below it.
+
+    Every message up to the position is either finished or in `unfinished`, which is in order.
+    """
+
+    __slots__ = ("cursor", "leaving", "listed_through", "place", "returned", "unfinished")
+
+    def __init__(self, progress_id: int, owner: "Subscription", place: Place) -> None:
+        super().__init__(progress_id, owner, place.log)
+        self.place = place  # while a cursor is open: where it began
+        self.cursor: Cursor | None = None
+        self.unfinished: dict[int, Place] = {}
+        self.returned: dict[int, None] = {}  # unfinished, and to be delivered again
+        self.leaving: dict[int, None] = {}  # finished if, and only if, the next batch commits
+        # Beyond this nothing is finished or counted, so the stored position can simply stop short.
+        self.listed_through = 0
+
+    def restore(self, record: PositionRecord) -> None:
+        super().restore(record)
+        if record.seq > self.log.floor_seq:
+            self.place = Place(self.log, record.seq, record.ordinal, record.volume)
+        for place, _ in unpack_places(self.log, record.unfinished):
+            self.unfinished[place.seq] = place
+            self.returned[place.seq] = None
+
+    def position(self) -> Place:
+        if self.cursor is not None:
+            ahead = self.cursor.next_position()
+            if ahead.seq > self.place.seq:
+                return ahead
+        return self.place
+
+    def floor(self) -> Place:
+        """The position up to which the log is no longer needed."""
+        for place in self.unfinished.values():
+            return place.before()
+        return self.position()
+
+    def is_pending(self, seq: int) -> bool:
+        return seq in self.unfinished or seq > self.position().seq
+
+    def pending(self) -> tuple[int, int]:
+        """Messages and bytes not yet acknowledged, with those that a selector will skip."""
+        position, tail = self.position(), self.log.tail
+        unfinished_bytes = sum(place.size for place in self.unfinished.values())
+        return (
+            tail.ordinal - position.ordinal + len(self.unfinished),
+            tail.volume - position.volume + unfinished_bytes,
+        )
+
+    def close_cursor(self) -> None:
+        place, begun = self.position(), self.place
+        listed_through = max(self.listed_through, begun.seq)
+        # Messages that were only prefetched become unread again.
+        while self.unfinished:
+            seq = next(reversed(self.unfinished))
+            if seq <= listed_through or seq not in self.returned:
+                break
+            del self.returned[seq]
+            place = self.unfinished.pop(seq).before()
+        self.cursor = None
+        self.place = place
+        if place.ordinal != begun.ordinal:
+            self.touch()
+
+    def touch(self) -> None:
+        log = self.log
+        log.journal.untrimmed[log] = None
+        if log.durable:
+            log.journal.save_soon(self)
+
+    def move(self, place: Place) -> None:
+        """Forget what is unfinished, and read on from here. No cursor may be open."""
+        self.place = place
+        self.listed_through = self.suspect = 0
+        self.unfinished, self.returned, self.deliveries = {}, {}, {}
+        self.touch()
+
+    def saved(self, committed: bool) -> None:
+        self.leaving.clear()
+        super().saved(committed)
+
+    def _snapshot(self) -> tuple[Place, bytes]:
+        position = self.position()
+        listed_through = max(self.listed_through, self.place.seq)
+        listed = []
+        for seq, place in self.unfinished.items():
+            if seq > listed_through:
+                position = place.before()
+                break
+            if seq not in self.leaving:
+                listed.append((place, self.deliveries.get(seq, 0)))
+        return position, pack_places(listed) if listed else b""

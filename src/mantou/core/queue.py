@@ -1,0 +1,343 @@
+"""Hand each of a queue's messages to one consumer.
+
+Invariant: a message is either available, or in its log's `held`. Consumers with the same selector
+form a pool with one reader, so a selective consumer finds its message however deep it lies.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from heapq import heappop, heappush, heapreplace
+from itertools import groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from mantou.core.address import Address
+from mantou.core.consumer import Consumer, make_filter
+from mantou.core.destination import Destination
+from mantou.core.journal import Saveable
+from mantou.core.log import Log
+from mantou.core.message import GROUPED, PERSISTENT, Message, Place
+from mantou.core.progress import Progress
+from mantou.core.reader import Filter, Reader
+from mantou.core.selector import Selector
+from mantou.core.settings import MB
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+
+# How much may be set aside for a busy group owner, so that other groups can pass.
+_MAX_SET_ASIDE_BYTES = 2 * MB
+
+
+class Pool:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.size = 0
+        # Seats that had credit, by priority and then by who has waited longest.
+        self.hungry: list[tuple[int, int, Seat]] = []
+
+
+class Seat:
+    """A consumer's place at one queue."""
+
+    __slots__ = ("consumer", "exclusive", "hungry", "pool", "queue", "rank")
+
+    def __init__(self, queue: "Queue", consumer: Consumer, pool: Pool) -> None:
+        self.queue = queue
+        self.consumer = consumer
+        self.pool = pool
+        self.rank = -consumer.spec.priority if queue.policy.use_consumer_priority else 0
+        self.exclusive = consumer.spec.exclusive or queue.policy.all_consumers_exclusive
+        self.hungry = False
+
+    @property
+    def is_busy(self) -> bool:
+        queue = self.queue
+        if queue.paused or queue.blocked_by_group or queue.exclusive not in (None, self):
+            return False
+        return self.pool.reader.peek() is not None or bool(self.pool.reader.heap)
+
+
+class Queue(Destination):
+    def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
+        super().__init__(broker, destination_id, address)
+        self.dispatched = 0
+        self.progress: dict[Log, Progress] = {}
+        self.exclusive: Seat | None = None
+        self.blocked_by_group = False
+        self._seats: dict[Consumer, Seat] = {}
+        self._pools: dict[str | None, Pool] = {}
+        self._groups: OrderedDict[str, Consumer] = OrderedDict()
+        self._turn = 0
+
+    @property
+    def in_flight(self) -> int:
+        return sum(not removed for log in self.logs.values() for removed in log.held.values())
+
+    def redeliveries(self, place: Place) -> int:
+        return self.progress[place.log].redeliveries(place)
+
+    def log_for(self, message: Message) -> Log:
+        return self._log(self._can_persist and message.flags & PERSISTENT != 0, message.priority)
+
+    def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
+        log = super().add_log(log_id, durable, priority)
+        self.progress[log] = Progress(log_id, self, log)
+        for pool in self._pools.values():
+            pool.reader.follow(log.tail)
+        return log
+
+    def append(self, message: Message) -> None:
+        log = message.log
+        log.tail = message.place
+        self.enqueued += 1
+        self.broker.counters.enqueued += 1
+        if not log.durable:
+            log.remember(message)
+        if message.due_ms:
+            self.broker.expiry.watch(log, message.due_ms)
+        if log.cursors and not self._pass_straight_on(message):
+            for cursor in log.cursors:
+                if cursor.live:
+                    cursor.offer(message)
+            self.dispatch()
+
+    def attach(self, consumer: Consumer) -> None:
+        if consumer in self._seats:
+            return
+        key = _pool_key(consumer)
+        pool = self._pools.get(key)
+        if pool is None:
+            accepts = self._filter(consumer.selector)
+            pool = self._pools[key] = Pool(Reader(self.broker.journal, accepts, self.dispatch))
+            for log in self.logs.values():
+                pool.reader.follow(Place(log, 0, 0, 0))
+        pool.size += 1
+        seat = self._seats[consumer] = Seat(self, consumer, pool)
+        self.consumers[consumer] = None
+        consumer.seats.append(seat)
+        if seat.exclusive and (self.exclusive is None or seat.rank < self.exclusive.rank):
+            self.exclusive = seat
+        self.wake(seat)
+
+    def detach(self, consumer: Consumer) -> None:
+        seat = self._seats.pop(consumer)
+        del self.consumers[consumer]
+        consumer.seats.remove(seat)
+        pool = seat.pool
+        pool.size -= 1
+        if not pool.size:
+            pool.reader.close()
+            del self._pools[_pool_key(consumer)]
+        elif seat.hungry:
+            pool.hungry[:] = sorted(entry for entry in pool.hungry if entry[2] is not seat)
+        if self.exclusive is seat:
+            heirs = (other for other in self._seats.values() if other.exclusive)
+            self.exclusive = min(heirs, key=attrgetter("rank"), default=None)
+        if not self._seats:
+            self._groups.clear()
+            for progress in self.progress.values():
+                progress.rest()
+        self.dispatch()
+
+    def wake(self, seat: Seat) -> None:
+        """A consumer has gained credit."""
+        if not seat.hungry and seat.consumer.credit > 0:
+            seat.hungry = True
+            self._turn += 1
+            heappush(seat.pool.hungry, (seat.rank, self._turn, seat))
+        self.dispatch()
+
+    def dispatch(self) -> None:
+        """Deliver for as long as a message and a consumer that wants it are both at hand."""
+        self.blocked_by_group = False
+        if self.paused:
+            return
+        expired: list[Message] = []
+        stalled: list[Pool] = []
+        now_ms = 0
+        while (seat := self._next_seat(stalled)) is not None:
+            cursor = seat.pool.reader.peek()
+            if cursor is None:
+                stalled.append(seat.pool)
+                continue
+            message = next(iter(cursor.ready.values()))
+            if message.due_ms:
+                now_ms = now_ms or self.broker.clock.now_ms()
+                if message.due_ms <= now_ms:
+                    self.take(message)
+                    expired.append(message)
+                    continue
+            if not self._deliver(seat, message):
+                stalled.append(seat.pool)
+        if expired:
+            self.broker.dead_letters.expire(self, expired)
+
+    def take(self, message: Message) -> None:
+        """Hide an available message from every reader, until it is settled or released."""
+        log, seq = message.log, message.seq
+        log.held[seq] = False
+        for cursor in log.cursors:
+            cursor.ready.pop(seq, None)
+
+    def settle(self, places: list[Place]) -> None:
+        if self.deleted:
+            return
+        super().settle(places)
+        for log, run in _by_log(places):
+            log.remove(run)
+            progress = self.progress[log]
+            if progress.deliveries and [p for p in run if progress.deliveries.pop(p.seq, 0)]:
+                progress.touch()
+
+    def leave(self, place: Place) -> Saveable | None:
+        if not place.log.durable or self.deleted:
+            return None
+        place.log.leaving.append(place)
+        return place.log
+
+    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
+        if self.deleted:
+            return
+        earliest: dict[Log, Place] = {}
+        for index, place in enumerate(places):
+            log = place.log
+            if log.held.pop(place.seq, None) is None:  # purged
+                continue
+            if index < delivered:
+                self.progress[log].count_delivery(place, repeat=repeat)
+                self.progress[log].touch()
+            if log.has_due or not log.durable:
+                self.broker.expiry.watch(log, 1)
+            if log not in earliest or place.seq < earliest[log].seq:
+                earliest[log] = place
+        for log, place in earliest.items():
+            for cursor in log.cursors:
+                cursor.rewind(place.before())
+        # A closing consumer may return several runs, and all must be back before any goes out.
+        self.broker.defer(self.dispatch)
+
+    def purge(self) -> int:
+        """Delete every message, those in flight too, and return how many there were."""
+        count = self.count
+        for log, progress in self.progress.items():
+            log.trim(log.tail)
+            log.held.clear()
+            if progress.deliveries:
+                progress.deliveries.clear()
+                progress.touch()
+            for cursor in log.cursors:
+                cursor.reset(log.tail)
+        self.dequeued += count
+        return count
+
+    def set_paused(self, paused: bool) -> None:
+        """A paused queue accepts messages and delivers none."""
+        self.paused = paused
+        self.record()
+        self.dispatch()
+
+    def drop(self) -> None:
+        self.paused = True
+        super().drop()
+        for progress in self.progress.values():
+            progress.drop()
+
+    def _filter(self, selector: Selector | None) -> Filter | None:
+        if selector is None or not selector.counts_deliveries:
+            return make_filter(selector, None)
+        return lambda message: selector.matches(
+            message.content,
+            message.content.redeliveries + self.redeliveries(message.place),
+        )
+
+    def _pass_straight_on(self, message: Message) -> bool:
+        """The usual case, made short: nothing is waiting, and the next consumer has credit."""
+        pool = self._pools.get(None)
+        if (
+            pool is None
+            or not pool.hungry
+            or pool.reader.heap
+            or len(self._pools) > 1
+            or message.due_ms
+            or message.flags & GROUPED
+            or self.paused
+            or self.exclusive is not None
+        ):
+            return False
+        rank, _, seat = pool.hungry[0]
+        log, consumer = message.log, seat.consumer
+        if consumer.credit <= 0 or message.place.ordinal > self.progress[log].renew_at:
+            return False
+        log.held[message.seq] = False
+        self.dispatched += 1
+        if pool.size > 1:
+            self._turn += 1
+            heapreplace(pool.hungry, (rank, self._turn, seat))
+        consumer.deliver(message, 0)
+        return True
+
+    def _next_seat(self, stalled: list[Pool]) -> Seat | None:
+        seat = self.exclusive
+        if seat is not None:
+            return seat if seat.consumer.credit > 0 and not stalled else None
+        best = None
+        for pool in self._pools.values():
+            hungry = pool.hungry
+            while hungry and hungry[0][2].consumer.credit <= 0:
+                heappop(hungry)[2].hungry = False
+            if not (hungry and pool.reader.heap) or (stalled and pool in stalled):
+                continue
+            if best is None or hungry[0] < best:
+                best = hungry[0]
+        return None if best is None else best[2]
+
+    def _deliver(self, seat: Seat, message: Message) -> bool:
+        place = message.place
+        progress = self.progress[place.log]
+        if place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
+            return False
+        consumer = seat.consumer
+        if message.flags & GROUPED and self.exclusive is None:
+            consumer, message = self._assign_group(consumer, message)
+            if consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
+                self.blocked_by_group = True
+                return False
+        self.take(message)
+        self.dispatched += 1
+        if consumer is seat.consumer and self.exclusive is None:
+            self._turn += 1
+            heapreplace(seat.pool.hungry, (seat.rank, self._turn, seat))
+        if consumer.credit > 0:
+            consumer.deliver(message, progress.redeliveries(place))
+        else:
+            consumer.hold(message, progress.redeliveries(place))
+        return True
+
+    def _assign_group(self, candidate: Consumer, message: Message) -> tuple[Consumer, Message]:
+        content = message.content
+        group = content.group_id or ""
+        owner = self._groups.get(group)
+        if (
+            owner is None
+            or owner.closed
+            or (owner.selector is not None and not owner.selector.matches(content))
+        ):
+            owner = self._groups[group] = candidate
+            message = self.broker.variant(message, message.seq, first_in_group=True)
+            if len(self._groups) > self.broker.limits.max_message_groups:
+                self._groups.popitem(last=False)
+        self._groups.move_to_end(group)
+        if content.group_sequence < 0 and owner.waiting_bytes <= _MAX_SET_ASIDE_BYTES:
+            del self._groups[group]
+        return owner, message
+
+
+def _pool_key(consumer: Consumer) -> str | None:
+    return None if consumer.selector is None else consumer.selector.text
+
+
+def _by_log(places: list[Place]) -> Iterable[tuple[Log, list[Place]]]:
+    if len(places) == 1:
+        return ((places[0].log, places),)
+    return ((log, list(run)) for log, run in groupby(places, attrgetter("log")))

@@ -1,0 +1,272 @@
+"""Read logs in order through a bounded window. Queues and durable subscriptions both do.
+
+A cursor that has reached the end of its log is *live*, and is handed each new message. When its
+window is full it stops, and later catches up from the store, a page at a time.
+"""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush, heapreplace
+
+from mantou.core.errors import StoreError
+from mantou.core.journal import RETRY_MS, Journal
+from mantou.core.log import MESSAGE_OVERHEAD_BYTES, Log
+from mantou.core.message import Message, Place
+from mantou.core.storage import MessageRow
+
+logger = logging.getLogger("mantou.store")
+
+Filter = Callable[[Message], bool]
+
+PAGE_ROWS = 1024
+# A selector decodes each message, so its pages are shorter, to keep the loop responsive.
+FILTERED_PAGE_ROWS = 128
+
+
+class Cursor:
+    __slots__ = (
+        "_epoch",
+        "_loading",
+        "_revisit",
+        "_room_bytes",
+        "_scanned",
+        "live",
+        "log",
+        "queued",
+        "reader",
+        "ready",
+    )
+
+    def __init__(self, reader: "Reader", start: Place, revisit: list[Place]) -> None:
+        self.reader = reader
+        self.log = start.log
+        self.ready: OrderedDict[int, Message] = OrderedDict()
+        self.live = not revisit and start.seq >= start.log.tail.seq
+        self.queued = False
+        self._scanned = start  # only while not live
+        self._revisit = revisit  # messages below the start, to be read first
+        self._room_bytes = 0
+        self._loading = False
+        self._epoch = 0
+
+    def next_position(self) -> Place:
+        """The position up to which every message has been taken or skipped."""
+        for message in self.ready.values():
+            return message.place.before()
+        return self.log.tail if self.live else self._scanned
+
+    def lowest_seq(self) -> int:
+        """No message that this cursor has yet to give comes before this."""
+        for seq in self.ready:
+            return seq
+        return self._revisit[0].seq if self._revisit else self._scanned.seq + 1
+
+    def offer(self, message: Message) -> None:
+        """Take the log's new tail. The cursor must be live."""
+        reader = self.reader
+        if reader.filter is not None and not reader.filter(message):
+            return
+        ready = self.ready
+        if not ready:
+            self._room_bytes = reader.journal.memory.window_bytes(len(reader.heap) + 1)
+        elif self._room_bytes <= 0:
+            self.live = False
+            self._scanned = message.place.before()
+            return
+        self._room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        ready[message.seq] = message
+        if not self.queued:
+            reader.enqueue(self)
+
+    def rewind(self, position: Place) -> None:
+        """Read again from here, if the cursor is past it."""
+        current = self.next_position()
+        self.reset(position if position.seq < current.seq else current)
+
+    def reset(self, position: Place) -> None:
+        self.ready.clear()
+        self.live = self._loading = False
+        self._scanned = position
+        self._epoch += 1
+        self.reader.reorder(self)
+
+    def close(self) -> None:
+        self._epoch += 1
+        del self.log.cursors[self]
+
+    def refill(self) -> bool:
+        """Move on without waiting if that is possible. If not, start a read and return False."""
+        log = self.log
+        if self._loading:
+            return False
+        if not self._revisit:
+            after_seq = max(self._scanned.seq, log.floor_seq)
+            if after_seq >= log.tail.seq or not log.count:
+                self.live = True
+                return True
+            if not log.durable and after_seq >= log.spill_edge.seq and self.reader.filter is None:
+                self._admit(log.cached_after(after_seq), log.tail)
+                return True
+        self._loading = True
+        epoch = self._epoch
+        log.journal.schedule(lambda: self._load(epoch))
+        return False
+
+    async def _load(self, epoch: int) -> None:
+        if epoch != self._epoch:
+            return
+        journal = self.log.journal
+        window_bytes = journal.memory.window_bytes(len(self.reader.heap) or 1)
+        try:
+            if self._revisit:
+                await self._load_revisited(epoch, window_bytes)
+            else:
+                await self._load_page(epoch, window_bytes)
+        except StoreError as error:
+            logger.warning("Reading the store failed, and will be tried again: %s", error)
+            journal.clock.call_later(RETRY_MS, lambda: journal.schedule(lambda: self._load(epoch)))
+            return
+        if epoch == self._epoch:
+            self._loading = False
+            journal.untrimmed[self.log] = None
+            self.reader.wake()
+
+    async def _load_page(self, epoch: int, window_bytes: int) -> None:
+        max_rows = PAGE_ROWS if self.reader.filter is None else FILTERED_PAGE_ROWS
+        max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
+        messages, reached = await read_page(self.log, self._scanned.seq, max_rows, window_bytes)
+        if epoch == self._epoch:
+            self._admit(messages, reached)
+
+    async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
+        wanted = first_page(self._revisit, window_bytes)
+        messages = await fetch(self.log, wanted)
+        if epoch == self._epoch:
+            del self._revisit[: len(wanted)]
+            self.ready.update((message.seq, message) for message in messages)
+
+    def _admit(self, messages: list[Message], reached: Place) -> None:
+        held, accepts = self.log.held, self.reader.filter
+        if held:
+            messages = [message for message in messages if message.seq not in held]
+        if accepts is not None:
+            messages = [message for message in messages if accepts(message)]
+        self.ready.update([(message.seq, message) for message in messages])
+        self._scanned = reached
+        self._room_bytes = self.log.journal.memory.window_bytes() // 2
+        self.live = reached.seq >= self.log.tail.seq
+
+
+class Reader:
+    """Merges the cursors of several logs, by priority and then by sequence."""
+
+    def __init__(self, journal: Journal, filter: Filter | None, wake: Callable[[], None]) -> None:
+        self.journal = journal
+        self.filter = filter
+        self.wake = wake  # called when a page has arrived
+        self.cursors: dict[Log, Cursor] = {}
+        # The cursors that may have something to give. Each seq is only a lower bound.
+        self.heap: list[tuple[int, int, int, Cursor]] = []
+        journal.memory.open_readers += 1
+
+    def follow(self, start: Place, revisit: list[Place] | None = None) -> Cursor:
+        cursor = self.cursors[start.log] = Cursor(self, start, revisit or [])
+        start.log.cursors[cursor] = None
+        if not cursor.live:
+            self.enqueue(cursor)
+        return cursor
+
+    def unfollow(self, log: Log) -> None:
+        cursor = self.cursors.pop(log)
+        cursor.close()
+        self._dequeue(cursor)
+
+    def close(self) -> None:
+        for cursor in self.cursors.values():
+            cursor.close()
+        self.cursors.clear()
+        self.heap.clear()
+        self.journal.memory.open_readers -= 1
+
+    def enqueue(self, cursor: Cursor) -> None:
+        cursor.queued = True
+        heappush(self.heap, (-cursor.log.priority, cursor.lowest_seq(), cursor.log.id, cursor))
+
+    def reorder(self, cursor: Cursor) -> None:
+        self._dequeue(cursor)
+        self.enqueue(cursor)
+
+    def peek(self) -> Cursor | None:
+        """Return the cursor whose first ready message is the next one.
+
+        None means that there is no more or, if `heap` is not empty, that `wake` will be called.
+        """
+        heap = self.heap
+        while heap:
+            rank, bound, log_id, cursor = heap[0]
+            if not cursor.ready and cursor.live:
+                heappop(heap)
+                cursor.queued = False
+            elif len(heap) > 1 and (seq := cursor.lowest_seq()) > bound:
+                heapreplace(heap, (rank, seq, log_id, cursor))
+            elif cursor.ready:
+                return cursor
+            elif not cursor.refill():
+                break
+        return None
+
+    def _dequeue(self, cursor: Cursor) -> None:
+        if cursor.queued:
+            cursor.queued = False
+            self.heap[:] = [entry for entry in self.heap if entry[3] is not cursor]
+            heapify(self.heap)
+
+
+async def read_page(
+    log: Log, after_seq: int, max_rows: int, max_bytes: int
+) -> tuple[list[Message], Place]:
+    """Return a log's next messages and the position that they reach. Only for journal jobs."""
+    after_seq = max(after_seq, log.floor_seq)
+    end = log.tail if log.durable else log.spill_edge
+    if after_seq < end.seq:
+        rows = await log.journal.store.read(
+            log.id,
+            spilled=not log.durable,
+            after_seq=after_seq,
+            through_seq=end.seq,
+            max_rows=max_rows,
+            max_bytes=max_bytes,
+        )
+        if not rows:
+            return [], end
+        seq, _, ordinal, volume, *_ = rows[-1]
+        return _restore(log, rows), Place(log, seq, ordinal, volume)
+    messages = log.cached_after(after_seq)
+    if len(messages) > max_rows:
+        return messages[:max_rows], messages[max_rows - 1].place
+    return messages, log.tail
+
+
+def first_page(places: list[Place], max_bytes: int) -> list[Place]:
+    """As many of the first places as can be fetched at once, and at least one."""
+    for index, place in enumerate(places):
+        max_bytes -= place.size + MESSAGE_OVERHEAD_BYTES
+        if max_bytes <= 0 or index + 1 == PAGE_ROWS:
+            return places[: index + 1]
+    return list(places)
+
+
+async def fetch(log: Log, places: list[Place]) -> list[Message]:
+    """Return those of these messages that still exist, in order. Only for journal jobs."""
+    seqs = sorted(place.seq for place in places if place.seq > log.floor_seq)
+    on_disk = [seq for seq in seqs if log.durable or seq <= log.spill_edge.seq]
+    rows = await log.journal.store.fetch(on_disk, spilled=not log.durable) if on_disk else []
+    cached = [log.cache[seq] for seq in seqs[len(on_disk) :] if seq in log.cache]
+    return _restore(log, [row for row in rows if row[1] == log.id]) + cached
+
+
+def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
+    if rows and rows[0][0] <= log.floor_seq:  # trimmed during the read
+        rows = [row for row in rows if row[0] > log.floor_seq]
+    return log.journal.format.restore(log, rows)

@@ -1,0 +1,93 @@
+"""Tell whether there is room for a send, and if not, who is using it up."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from mantou.core.destination import Destination
+from mantou.core.errors import LimitExceeded
+from mantou.core.message import Message
+from mantou.core.topic import Topic
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.client import Client
+
+logger = logging.getLogger("mantou.space")
+_REPORT_EVERY_MS = 30_000
+
+
+class Shortage(NamedTuple):
+    timeout_ms: int | None
+    explain: Callable[[], str]
+
+    def error(self) -> LimitExceeded:
+        return LimitExceeded(self.explain())
+
+    def report(self, client: "Client") -> None:
+        now_ms = client.broker.clock.monotonic_ms()
+        if now_ms >= client.quiet_until_ms:
+            client.quiet_until_ms = now_ms + _REPORT_EVERY_MS
+            logger.warning("Sends from %s are waiting. %s", client.peer.name, self.explain())
+
+
+def find_shortage(broker: "Broker", messages: list[Message]) -> Shortage | None:
+    limits, store = broker.limits, broker.store
+    for message in messages:
+        log = message.log
+        if not log.kept:
+            continue
+        policy = log.owner.policy
+        if policy.max_bytes is not None and _is_full(log.owner, policy.max_bytes, message):
+            assert isinstance(log.owner, Destination)
+            return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
+        if log.durable:
+            if store.size_bytes >= limits.max_store_bytes:
+                text = _explain_store(broker, "store", limits.max_store_bytes, "max_store_bytes")
+                return Shortage(policy.full_timeout_ms, text)
+        elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
+            text = _explain_store(broker, "spill file", limits.max_spill_bytes, "max_spill_bytes")
+            return Shortage(policy.full_timeout_ms, text)
+        elif not store.healthy and broker.memory.spill_is_behind:
+            return Shortage(policy.full_timeout_ms, _explain_no_spill)
+    return None
+
+
+def _is_full(owner: object, max_bytes: int, message: Message) -> bool:
+    if not isinstance(owner, Destination):
+        return False
+    staged = sum(log.staged for log in owner.logs.values())
+    return owner.volume + (staged + 1) * len(message.payload) > max_bytes
+
+
+def _explain_full(destination: Destination, message: Message) -> Callable[[], str]:
+    def explain() -> str:
+        return (
+            f"{str(destination.address)!r} has no room for {len(message.payload):,} more bytes: "
+            f"it holds {destination.volume:,}, and its limit is {destination.policy.max_bytes:,}. "
+            f"{_advice(destination)}, or raise its max_bytes."
+        )
+
+    return explain
+
+
+def _explain_store(broker: "Broker", what: str, limit: int, setting: str) -> Callable[[], str]:
+    def explain() -> str:
+        largest = max(broker.destinations, key=lambda destination: destination.volume)
+        return (
+            f"The {what} is at its limit of {limit:,} bytes, and {str(largest.address)!r} holds "
+            f"the most of it. {_advice(largest)}, or raise {setting}."
+        )
+
+    return explain
+
+
+def _explain_no_spill() -> str:
+    return "Memory is full of non-persistent messages, and the disk takes none. Free some space."
+
+
+def _advice(destination: Destination) -> str:
+    holder = destination.furthest_behind() if isinstance(destination, Topic) else None
+    if holder is None:
+        return "Consume or purge its messages"
+    return f"The durable {holder} is furthest behind: connect it or delete it"

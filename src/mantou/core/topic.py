@@ -1,0 +1,108 @@
+"""Give each of a topic's messages to every subscriber.
+
+A message is logged once, and only if a durable subscription or a retention setting needs it.
+Publishing touches connected subscribers alone: one that is away is just a position in the log.
+"""
+
+from typing import TYPE_CHECKING
+
+from mantou.core.address import Address
+from mantou.core.consumer import Consumer
+from mantou.core.destination import DEFAULT_PRIORITY, Destination
+from mantou.core.log import Log
+from mantou.core.message import DIRECTED, PERSISTENT, Message, Place
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.subscription import Subscription
+
+
+class Topic(Destination):
+    def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
+        super().__init__(broker, destination_id, address)
+        self.subscriptions: dict[Subscription, None] = {}
+        self.connected: dict[Subscription, None] = {}  # those that have an open reader
+        self.retains = self._can_persist and (
+            self.policy.retention_ms is not None or self.policy.retention_bytes is not None
+        )
+        self.passing = Log(broker.journal, 0, self, DEFAULT_PRIORITY, durable=False, kept=False)
+        self._holders: dict[Log, Subscription] = {}
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.subscriptions) or super().is_used
+
+    def active_consumers(self) -> list[Consumer]:
+        return [*self.consumers, *(s.consumer for s in self.connected if s.consumer is not None)]
+
+    def log_for(self, message: Message) -> Log:
+        persistent = message.flags & PERSISTENT != 0
+        if self.subscriptions or (persistent and self.retains):
+            return self._log(persistent, message.priority)
+        return self.passing
+
+    def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
+        log = super().add_log(log_id, durable, priority)
+        for subscription in self.connected:
+            subscription.follow(log)
+        return log
+
+    def append(self, message: Message) -> None:
+        log = message.log
+        self.enqueued += 1
+        self.broker.counters.enqueued += 1
+        if message.flags & DIRECTED:
+            self.broker.retained.note(self, message)
+        if self.consumers:
+            self._give_to_plain_subscribers(message)
+        if not log.kept:
+            return
+        log.tail = message.place
+        log.journal.untrimmed[log] = None
+        if not log.durable:
+            log.has_due = log.has_due or message.due_ms != 0
+            log.remember(message)
+        for subscription in self.connected:
+            subscription.offer(message)
+
+    def attach(self, consumer: Consumer) -> None:
+        if consumer not in self.consumers:
+            self.consumers[consumer] = None
+            consumer.topics[self] = None
+            if consumer.spec.retroactive or self.policy.always_retroactive:
+                self.broker.retained.replay(self, consumer)
+
+    def detach(self, consumer: Consumer) -> None:
+        del self.consumers[consumer]
+        del consumer.topics[self]
+
+    def needed_from(self, log: Log) -> Place:
+        """The position up to which no subscription needs the log."""
+        holder = self._holders.get(log)
+        # The last holder usually still holds it, which spares a look at all the others.
+        if holder not in self.subscriptions or holder.floor(log).ordinal > log.removed_count:
+            if not self.subscriptions:
+                return log.tail
+            holder = self._holders[log] = min(self.subscriptions, key=lambda s: s.floor(log).seq)
+        return holder.floor(log)
+
+    def furthest_behind(self) -> "Subscription | None":
+        """The subscription that keeps the most of this topic on disk."""
+        return max(self.subscriptions, key=lambda s: s.pinned_bytes(self), default=None)
+
+    def drop(self) -> None:
+        super().drop()
+        self.passing.dropped = True
+        for subscription in list(self.subscriptions):
+            subscription.remove_topic(self)
+
+    def _give_to_plain_subscribers(self, message: Message) -> None:
+        if message.due_ms and message.due_ms <= self.broker.clock.now_ms():
+            self.expired += 1
+            self.broker.counters.expired += 1
+            return
+        for consumer in self.consumers:
+            if consumer.filter is None and consumer.credit > 0:
+                consumer.deliver(message, 0)
+            else:
+                consumer.offer(message, self.policy.pending_limit)

@@ -1,0 +1,132 @@
+"""Sends and acknowledgements that take effect together, in one batch, or not at all."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from mantou.core.consumer import Consumer
+from mantou.core.errors import BrokerError, Done, LimitExceeded, RolledBack, StoreLost
+from mantou.core.journal import Change, Source
+from mantou.core.log import MESSAGE_OVERHEAD_BYTES
+from mantou.core.message import Message, Place
+from mantou.core.storage import Batch
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.client import Client
+
+
+class Transaction:
+    def __init__(self, broker: "Broker") -> None:
+        self.broker = broker
+        self.messages: list[Message] = []
+        self.claims: dict[Consumer, dict[int, Place]] = {}
+        self.recovered: list[tuple[Source, list[Place]]] = []  # claims from before a restart
+        self.doomed: BrokerError | None = None
+        self._operations = 0
+        self._reserved_bytes = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.messages or self.claims or self.recovered)
+
+    def doom(self, error: BrokerError) -> None:
+        """A part was refused, perhaps with nobody listening, so the whole must not commit."""
+        self.doomed = self.doomed or error
+
+    def has_room_for(self, operations: int) -> bool:
+        limit = self.broker.limits.max_transaction_messages
+        if self._operations + operations > limit:
+            self.doom(
+                LimitExceeded(
+                    f"A transaction can send and acknowledge {limit:,} messages. Commit more "
+                    "often, or raise max_transaction_messages."
+                )
+            )
+            return False
+        self._operations += operations
+        return True
+
+    def add(self, message: Message) -> None:
+        size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        limit = self.broker.limits.max_transaction_bytes
+        if self._reserved_bytes + size > limit:
+            raise LimitExceeded(
+                f"A transaction can send {limit:,} bytes. Commit more often, or raise "
+                "max_transaction_bytes."
+            )
+        if not self.has_room_for(1):
+            assert self.doomed is not None
+            raise self.doomed
+        self.broker.memory.reserve(size, "an open transaction")
+        self._reserved_bytes += size
+        self.messages.append(message)
+
+    def claim(self, consumer: Consumer, deliveries: dict[int, Place]) -> None:
+        if deliveries:
+            self.claims.setdefault(consumer, {}).update(deliveries)
+
+    def has_claimed(self, consumer: Consumer, tag: int) -> bool:
+        return tag in self.claims.get(consumer, ())
+
+    def settlements(self) -> list[tuple[Source, list[Place]]]:
+        return self.recovered + [
+            run
+            for consumer, deliveries in self.claims.items()
+            for run in consumer.by_source(deliveries.values())
+        ]
+
+    def commit(self, client: "Client", done: Done) -> None:
+        """Commit, or roll back and report why."""
+
+        def finished(error: BrokerError | None) -> None:
+            if error is not None and not isinstance(error, StoreLost):
+                self.rollback()
+                error = RolledBack(f"The transaction was rolled back. {error}")
+            done(error)
+
+        if self.doomed is not None:
+            finished(self.doomed)
+        else:
+            self.store(client, finished)
+
+    def store(
+        self, client: "Client", done: Done, writes: Sequence[Callable[[Batch], None]] = ()
+    ) -> None:
+        """Commit, or stay as it is."""
+
+        def finished(error: BrokerError | None) -> None:
+            if error is None:
+                for consumer, deliveries in self.claims.items():
+                    consumer.dequeued += len(deliveries)
+                self._clear()
+            done(error)
+
+        try:
+            copies = self._place_messages()
+        except BrokerError as error:
+            done(error)
+            return
+        writes = (*writes, *self.broker.retained.writes(copies))
+        client.sender.submit(Change(finished, copies, self.settlements(), writes))
+
+    def rollback(self) -> None:
+        for consumer, deliveries in self.claims.items():
+            consumer.restore(deliveries)
+        for source, places in self.recovered:
+            source.release(places, len(places))
+        self._clear()
+
+    def _place_messages(self) -> list[Message]:
+        router = self.broker.router
+        addresses = {message.address for message in self.messages}
+        resolved = {address: router.resolve_leniently(address) for address in addresses}
+        return [
+            copy
+            for message in self.messages
+            for copy in router.place(message, resolved[message.address])
+        ]
+
+    def _clear(self) -> None:
+        self.messages, self.claims, self.recovered = [], {}, []
+        self.broker.memory.reserved_bytes -= self._reserved_bytes
+        self._reserved_bytes = self._operations = 0

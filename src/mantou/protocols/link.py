@@ -1,0 +1,113 @@
+"""What a protocol's session and the server's socket expect of each other."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mantou.core.access import Authenticator
+from mantou.core.broker import Broker
+from mantou.core.client import Client, Peer
+from mantou.core.errors import BrokerError
+
+logger = logging.getLogger("mantou.connection")
+
+
+class Link(Peer, Protocol):
+    """One socket. Writes are gathered, and leave in the order in which they were made."""
+
+    @property
+    def host(self) -> str: ...
+
+    def write(self, *chunks: bytes) -> None:
+        """Send a delivery, along with whatever else gathers in the next moment."""
+
+    def reply(self, data: bytes) -> None:
+        """Send an answer, ahead of other connections' deliveries."""
+
+    def after_write(self, callback: Callable[[], None]) -> None:
+        """Call back once everything so far is with the operating system; never, if it closes."""
+
+    def hold(self, held: bool) -> None:
+        """Stop or resume reading, as during a login."""
+
+    def keep_alive(self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
+        """Never be silent for `write_interval_ms`, and drop a silent peer. 0 turns either off."""
+
+    def adopt(self, client: Client) -> None:
+        """The login is complete. The link reports congestion to the client, and closes it last."""
+
+    def guarded(self, action: Callable[[], None]) -> None:
+        """Handle frames outside `Session.receive`, with the same outcome if that raises."""
+
+    def close(self) -> None:
+        """Read no more, send what is pending, and hang up."""
+
+
+class Session(Protocol):
+    """One connection's conversation with the broker."""
+
+    @property
+    def partial_bytes(self) -> int:
+        """How much of an incomplete frame it holds."""
+
+    def receive(self, data: bytes) -> None:
+        """Raises ProtocolError if the connection cannot go on."""
+
+    def farewell(self, error: Exception) -> None:
+        """The link is about to close because of this. Tell the peer, if the protocol can."""
+
+    def closed(self) -> None:
+        """The link has closed, and closes the client next."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """What the sessions of one listener share."""
+
+    broker: Broker
+    authenticator: Authenticator
+    max_frame_bytes: int
+    allow_link_stealing: bool = False
+    max_inactivity_ms: int = 30_000
+    default_heart_beat: tuple[int, int] = (0, 0)
+    heart_beat_grace: float = 2.0
+
+
+def log_in(
+    context: Context,
+    link: Link,
+    then: Callable[[Client | BrokerError], None],
+    *,
+    user_name: str | None,
+    password: str | None,
+    client_id: str | None,
+    **details: Any,
+) -> asyncio.Task[None]:
+    """Authenticate and connect, with `details` for `Clients.connect`, and report to `then`.
+
+    The session must handle no frame until then, and cancels the task if its link closes.
+    """
+
+    async def run() -> None:
+        clients = context.broker.clients
+        outcome: Client | BrokerError
+        try:
+            user = None
+            if context.authenticator.required:
+                user = await context.authenticator.authenticate(user_name, password, link.host)
+            if (holder := clients.holder_of(client_id)) is not None:
+                await holder.peer.wait_if_gone()
+            outcome = clients.connect(
+                link, client_id=client_id, user=user, steal=context.allow_link_stealing, **details
+            )
+            link.adopt(outcome)
+        except BrokerError as error:
+            logger.warning("Refused a login from %s: %r", link.name, str(error))
+            outcome = error
+        link.hold(False)
+        link.guarded(lambda: then(outcome))
+
+    link.hold(True)
+    return context.broker.spawn(run())

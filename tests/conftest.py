@@ -18,6 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--reference",
+        action="store_true",
+        help="check the tests in tests/interop themselves, by running them on the real ActiveMQ",
+    )
+
+
 @pytest.fixture
 def serve(tmp_path):
     """Start `mantou serve` with the given flags. What still runs after the test is killed."""

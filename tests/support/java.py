@@ -19,7 +19,7 @@ DEBIAN_JARS = Path("/usr/share/java")
 JAKARTA_CLIENT = ("org.apache.activemq:activemq-client:6.4.0", "org.slf4j:slf4j-nop:2.0.17")
 # Tests run many short JVMs, which start faster without the optimising compiler.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:+UseSerialGC", "-XX:-UsePerfData")
-_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 _DEBIAN_CLIENT = (
     "activemq-client",
     "activemq-openwire-legacy",
@@ -53,11 +53,11 @@ def classpath(paths):
 
 
 def maven_jars(*coordinates):
-    """The files of GROUP:ARTIFACT:VERSION[:TYPE:CLASSIFIER] and of all that they depend on."""
-    tags = ("groupId", "artifactId", "version", "type", "classifier")
+    """The files of each GROUP:ARTIFACT:VERSION and of all that they depend on."""
+    tags = ("groupId", "artifactId", "version")
     dependencies = "".join(
         "<dependency>"
-        + "".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, each.split(":"), strict=False))
+        + "".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, each.split(":"), strict=True))
         + "</dependency>"
         for each in coordinates
     )
@@ -72,19 +72,32 @@ def pom_jars(pom):
     """The run-time dependencies of the Maven project whose pom.xml has this text."""
 
     def download(folder):
-        require(shutil.which("mvn"), "Maven: apt-get install maven")
         (folder / "pom.xml").write_text(pom)
-        options = ["-DoutputDirectory=lib", "-DincludeScope=runtime"]
-        result = subprocess.run(
-            ["mvn", "--batch-mode", "--quiet", _COPY_DEPENDENCIES, *options],
-            cwd=folder,
-            env={"MAVEN_OPTS": " ".join(QUICK_START), **os.environ},
-            capture_output=True,
-            text=True,
-        )
-        require(result.returncode == 0, f"Maven Central, but mvn said: {result.stdout[:1500]}")
+        _fetch(folder, "copy-dependencies", "-DincludeScope=runtime")
 
     return sorted((cached("maven", [pom], download) / "lib").iterdir())
+
+
+def maven_file(artifact):
+    """The one file GROUP:ARTIFACT:VERSION:TYPE:CLASSIFIER."""
+
+    def download(folder):
+        _fetch(folder, "copy", f"-Dartifact={artifact}")
+
+    (file,) = (cached("maven", [artifact], download) / "lib").iterdir()
+    return file
+
+
+def _fetch(folder, goal, option):
+    require(shutil.which("mvn"), "Maven: apt-get install maven")
+    result = subprocess.run(
+        ["mvn", "-B", "-q", f"{_DEPENDENCY_PLUGIN}:{goal}", option, "-DoutputDirectory=lib"],
+        cwd=folder,
+        env={"MAVEN_OPTS": " ".join(QUICK_START), **os.environ},
+        capture_output=True,
+        text=True,
+    )
+    require(result.returncode == 0, f"Maven Central, but mvn said: {result.stdout[:1500]}")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,20 @@
+"""Download and compile ahead of the tests, where a slow network would count against a time limit.
+
+Run as `python -m tests.interop.prepare`. Without it, each test gets what it needs on first use.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.interop import test_spring_boot, test_stompit
+from tests.interop.jms import Runner
+from tests.support.java import CLIENTS
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as pool:
+        jobs = [
+            *(pool.submit(Runner, client) for client in CLIENTS),
+            pool.submit(test_spring_boot.build),
+            pool.submit(test_stompit.node_modules),
+        ]
+    for job in jobs:
+        job.result()

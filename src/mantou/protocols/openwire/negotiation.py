@@ -1,0 +1,82 @@
+"""The opening exchange. An option is on only if both sides want it, and we want none that would
+make a frame depend on the frames before it."""
+
+from dataclasses import dataclass
+
+from mantou.core.content import Long
+from mantou.core.errors import ProtocolError
+from mantou.protocols.openwire.commands import WireFormatInfo
+from mantou.protocols.openwire.fields import NEWEST_VERSION, OLDEST_VERSION
+
+DEFAULT_INACTIVITY_MS = 30_000
+DEFAULT_INITIAL_DELAY_MS = 10_000
+_INACTIVITY = "MaxInactivityDuration"
+_INITIAL_DELAY = "MaxInactivityDurationInitalDelay"  # ActiveMQ's spelling
+_FRAME_SIZE = "MaxFrameSize"
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    version: int
+    max_frame_bytes: int
+    # Each side may hang up after this much silence, and should write thrice as often. 0: never.
+    inactivity_ms: int
+    initial_delay_ms: int
+    # Whether the peer knows the JMS exceptions as `jakarta.jms`, as ActiveMQ 6 does.
+    jakarta: bool
+
+
+def offer(
+    *,
+    max_frame_bytes: int,
+    inactivity_ms: int = DEFAULT_INACTIVITY_MS,
+    initial_delay_ms: int = DEFAULT_INITIAL_DELAY_MS,
+    version: int = NEWEST_VERSION,
+) -> WireFormatInfo:
+    """Our first frame. It is encoded alike in every version."""
+    return WireFormatInfo(
+        version=version,
+        properties={
+            "TightEncodingEnabled": False,
+            "CacheEnabled": False,
+            "CacheSize": 0,
+            "StackTraceEnabled": False,
+            "SizePrefixDisabled": False,
+            "TcpNoDelayEnabled": True,
+            "MaxFrameSizeEnabled": True,
+            _FRAME_SIZE: Long(max_frame_bytes),
+            _INACTIVITY: Long(inactivity_ms),
+            _INITIAL_DELAY: Long(initial_delay_ms),
+            "ProviderName": "Mantou",
+        },
+    )
+
+
+def agree(
+    ours: WireFormatInfo, theirs: WireFormatInfo, *, oldest_version: int = OLDEST_VERSION
+) -> Agreement:
+    """Work out what the peer also works out. Raises ProtocolError if there is no common ground."""
+    if theirs.magic != ours.magic:
+        raise ProtocolError(f"The peer opened with {theirs.magic!r}, which is not OpenWire.")
+    if theirs.version < oldest_version:
+        raise ProtocolError(
+            f"The peer speaks OpenWire {theirs.version}, and {oldest_version} is the oldest that "
+            "is supported. Upgrade it, or raise its wireFormat.version."
+        )
+    our_limit, their_limit = _number(ours, _FRAME_SIZE), _number(theirs, _FRAME_SIZE)
+    major = str(theirs.properties.get("ProviderVersion")).partition(".")[0]
+    return Agreement(
+        version=min(ours.version, theirs.version),
+        max_frame_bytes=min(our_limit, their_limit or our_limit),
+        inactivity_ms=min(_number(ours, _INACTIVITY), _number(theirs, _INACTIVITY)),
+        initial_delay_ms=min(_number(ours, _INITIAL_DELAY), _number(theirs, _INITIAL_DELAY)),
+        jakarta=theirs.properties.get("ProviderName") == "ActiveMQ"
+        and major.isdecimal()
+        and len(major) < 4
+        and int(major) >= 6,
+    )
+
+
+def _number(info: WireFormatInfo, name: str) -> int:
+    value = info.properties.get(name)
+    return max(int(value), 0) if isinstance(value, int) else 0

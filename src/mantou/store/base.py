@@ -32,7 +32,7 @@ class SqlStore(ABC):
         return self._spill.size_bytes
 
     async def load(self) -> list[Record]:
-        return await self.run(queries.load)
+        return await self.run(lambda: queries.load(self._dialect))
 
     async def read(
         self,

@@ -31,8 +31,8 @@ class Query(NamedTuple):
 T = TypeVar("T")
 Plan: TypeAlias = Generator[Query, list[Any], T]
 
-_SELECT_MESSAGES = f"SELECT {MESSAGES.column_list} FROM mantou_messages"
-_IN_RANGE = "WHERE log_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
+_SELECT = f"SELECT {MESSAGES.column_list}"
+_IN_RANGE = "AND seq > ? AND seq <= ? ORDER BY log_id, seq"
 
 
 def table_names(dialect: Dialect) -> Plan[list[str]]:
@@ -47,11 +47,10 @@ def version(dialect: Dialect) -> Plan[int]:
     return int(found or 0)
 
 
-def load() -> Plan[list[Record]]:
+def load(dialect: Dialect) -> Plan[list[Record]]:
     newest_rows = yield Query(
         "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
-        " (SELECT seq FROM mantou_messages WHERE log_id = l.id"
-        " ORDER BY log_id DESC, seq DESC LIMIT 1)"
+        f" (SELECT seq {dialect.messages_of('l.id')} ORDER BY log_id DESC, seq DESC LIMIT 1)"
     )
     newest = {row[0]: row[1:] for row in newest_rows}
     records: list[Record] = []
@@ -75,7 +74,7 @@ def first_seqs(
 ) -> Plan[list[int]]:
     """Return the start of a range: what fits in both limits, and one message at least."""
     sizes = yield Query(
-        f"SELECT seq, {dialect.payload_size} AS size FROM mantou_messages {_IN_RANGE} LIMIT ?",
+        f"SELECT seq, {dialect.payload_size} AS size {dialect.messages_of()} {_IN_RANGE} LIMIT ?",
         (log_id, after_seq, min(through_seq, MAX_INTEGER), max(1, min(max_rows, MAX_INTEGER))),
         bulk=("seq", "size"),
     )
@@ -92,7 +91,7 @@ def read(
         return []
     bulk = MESSAGES.columns if len(seqs) >= _BULK_ROWS else ()
     bounds = (log_id, seqs[0] - 1, seqs[-1])
-    return (yield Query(f"{_SELECT_MESSAGES} {_IN_RANGE}", bounds, MESSAGES, bulk))
+    return (yield Query(f"{_SELECT} {dialect.messages_of()} {_IN_RANGE}", bounds, MESSAGES, bulk))
 
 
 def fetch(seqs: Sequence[int]) -> Plan[list[MessageRow]]:
@@ -104,7 +103,7 @@ def fetch(seqs: Sequence[int]) -> Plan[list[MessageRow]]:
         # Padding to a power of two keeps the number of distinct statements small.
         some += some[-1:] * ((1 << (len(some) - 1).bit_length()) - len(some))
         marks = ", ".join("?" * len(some))
-        sql = f"{_SELECT_MESSAGES} WHERE seq IN ({marks}) ORDER BY seq"
+        sql = f"{_SELECT} FROM mantou_messages WHERE seq IN ({marks}) ORDER BY seq"
         rows += yield Query(sql, some, MESSAGES, bulk)
     return rows
 
@@ -115,8 +114,8 @@ def due(
     # Two plain ranges: not every database seeks on a comparison of pairs, and very many messages
     # can be due in the same millisecond.
     select = (
-        f"SELECT due_ms, seq, {dialect.payload_size} AS size FROM mantou_messages"
-        " WHERE log_id = ? AND {} AND due_ms > 0 ORDER BY due_ms, seq LIMIT ?"
+        f"SELECT due_ms, seq, {dialect.payload_size} AS size {dialect.messages_of(index='due')}"
+        " AND {} AND due_ms > 0 ORDER BY log_id, due_ms, seq LIMIT ?"
     )
     columns = ("due_ms", "seq", "size")
     due_ms, seq = (min(value, MAX_INTEGER) for value in after)

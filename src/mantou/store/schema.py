@@ -73,6 +73,14 @@ class Dialect:
     create_messages: Callable[["Dialect"], list[str]]
     # Selects the names of the tables that an unqualified name can reach.
     list_tables: str
+    # The next two make a query use the index meant for it. A table that swings between empty and
+    # huge has misleading statistics, and a wrong choice reads other logs' backlogs.
+    use_index: str = ""
+    is_log: str = "log_id = {}"
+
+    def messages_of(self, log_id: str = "?", index: str = "log") -> str:
+        hint = self.use_index.format(f"mantou_messages_{index}")
+        return f"FROM mantou_messages {hint} WHERE {self.is_log.format(log_id)}"
 
     def column_definitions(self, table: Table) -> str:
         columns = [

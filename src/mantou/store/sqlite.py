@@ -24,6 +24,7 @@ DIALECT = Dialect(
     payload_size="length(payload)",
     create_messages=schema.messages_with_partial_index,
     list_tables="SELECT name FROM sqlite_master WHERE type = 'table'",
+    use_index="INDEXED BY {}",
 )
 PAGE_BYTES = 4096
 # Rows to a statement. Compiling a long statement is slow, so only these lengths are used.

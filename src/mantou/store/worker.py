@@ -73,7 +73,8 @@ class Worker:
         self._waiting_since = 0.0
 
     def _start(self) -> SimpleQueue[_Call | None]:
-        self._calls = calls = SimpleQueue()
+        calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self._calls = calls
         threading.Thread(target=self._serve, args=[calls], name="mantou-store", daemon=True).start()
         return calls
 

@@ -1,0 +1,115 @@
+"""One connection to a database server, as the store and the lease see it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any, Protocol, TypeVar
+
+from mantou.core.errors import StoreError
+from mantou.store.changes import Change
+from mantou.store.queries import Plan, Query
+from mantou.store.schema import Dialect
+from mantou.store.url import DatabaseUrl
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT_S = 5
+
+
+class SessionError(Exception):
+    """A call failed. The session is closed, which undoes any open transaction."""
+
+
+class Refused(SessionError):
+    """The server answered with an error, so the statement certainly had no effect."""
+
+
+class Disconnected(SessionError):
+    """No clear answer came, so the statement may or may not have had its effect."""
+
+
+class Session(ABC):
+    @abstractmethod
+    async def rows(self, query: Query) -> list[Any]: ...
+
+    @abstractmethod
+    async def execute(self, sql: str) -> int:
+        """Run one statement in a transaction of its own, and return how many rows it changed."""
+
+    @abstractmethod
+    async def script(self, statements: Sequence[str]) -> None:
+        """Change the schema, atomically where the database can."""
+
+    @abstractmethod
+    async def write(self, changes: Sequence[Change], *, epoch: int, number: int) -> bool:
+        """In one transaction, move the fence from `number` - 1 to `number` and apply the changes.
+
+        Return False, having changed nothing, if the fence has another epoch or number.
+        """
+
+    @abstractmethod
+    async def become_writer(self) -> None:
+        """End the session that wrote before this one, which may be stuck in a transaction."""
+
+    @abstractmethod
+    async def durability_warnings(self) -> list[str]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    async def run(self, plan: Plan[T]) -> T:
+        try:
+            query = next(plan)
+            while True:
+                query = plan.send(await self.rows(query))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+class Driver(Protocol):
+    dialect: Dialect
+    # SQL for the server's time in milliseconds, and for the size of our tables in bytes.
+    now_ms: str
+    select_size: str
+    quote: str  # what goes around a table's name
+    ignored_options: list[str]
+
+    def __init__(self, url: DatabaseUrl) -> None: ...
+
+    def literal(self, value: bytes) -> str: ...
+
+    async def connect(self) -> Session: ...
+
+
+_DRIVERS = {
+    "postgresql": ("asyncpg", "mantou.store.postgres", "PostgresDriver"),
+    "mysql": ("asyncmy", "mantou.store.mysql", "MysqlDriver"),
+}
+# To pass over one of these would weaken a connection, or send it somewhere else.
+_WEIGHTY_OPTION = re.compile("ssl|tls|trust|cert|keystore|gss|auth|binding|socketfactory|^options$")
+
+
+def driver_for(url: DatabaseUrl) -> Driver:
+    package, module, name = _DRIVERS[url.kind]
+    try:
+        import_module(package)
+    except ImportError as error:
+        raise StoreError(
+            f"A {url.kind} store needs the {package} driver. Install Mantou with its "
+            f'"{url.kind}" extra, or run: pip install {package}'
+        ) from error
+    driver: Driver = getattr(import_module(module), name)(url)
+    return driver
+
+
+def ignorable(options: Iterable[str]) -> list[str]:
+    """Return the names of options that no driver of ours knows, such as JDBC's tuning."""
+    names = sorted(options)
+    for name in filter(_WEIGHTY_OPTION.search, names):
+        raise StoreError(
+            f"The store's URL has the option {name!r}, which Mantou does not support. "
+            "For TLS, use sslmode, sslrootcert, sslcert and sslkey, with PEM files."
+        )
+    return names

@@ -1,0 +1,1 @@
+"""Read ActiveMQ's own configuration files. Nothing in them is passed over in silence."""

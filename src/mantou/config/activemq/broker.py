@@ -1,0 +1,108 @@
+"""Read an `activemq.xml`, with all that it imports, into a draft of the settings."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from mantou.config import options, units
+from mantou.config.activemq import connectors, jetty, plugins, policies, routes, spring
+from mantou.config.activemq.beans import Bean, Context, take_settings
+from mantou.config.activemq.document import Node
+from mantou.config.activemq.persistence import read_persistence
+from mantou.config.activemq.placeholders import Placeholders
+from mantou.config.draft import Draft, chosen_keys
+from mantou.config.errors import ConfigError
+from mantou.config.options import Options
+from mantou.config.report import Report, Verdict
+from mantou.config.settings import Settings
+from mantou.core.settings import BrokerSettings, Limits, Policy
+
+_USAGE_LIMITS = {
+    "memoryUsage": "max_memory_bytes",
+    "storeUsage": "max_store_bytes",
+    "tempUsage": "max_spill_bytes",
+}
+
+
+def read_file(path: Path, given: Options, environment: Mapping[str, str], report: Report) -> Draft:
+    """`given` holds the flags and variables, which decide what in the file still matters."""
+    context = Context(report, Placeholders(path, environment))
+    roots = spring.read_tree(path, context, set())
+    broker = _only_broker(roots, context)
+    chosen: Options = {}
+    for node in (*reversed(roots), broker.node):
+        chosen |= take_settings(node, options.BROKER, context)
+    chosen |= given
+
+    keys = chosen_keys(chosen, connectors.read_keys(broker))
+    listeners, connection_limits = connectors.read_connectors(broker, keys)
+    if listeners is None:
+        report.notice("There is no connector, so the default ones are opened.", broker.place)
+    security, redelivery = plugins.read_plugins(broker)
+    core = _core_settings(broker, chosen, connection_limits)
+    persistence = read_persistence(broker, core.name, chosen)
+    http, console = jetty.read_console(roots, context, chosen)
+
+    context.settle()
+    for root in roots:
+        spring.report_bystanders(root, context)
+    settings = Settings(
+        broker=replace(core, redelivery_policies=redelivery),
+        data=persistence.data,
+        store=persistence.store,
+        wait_for_store=True,
+        listeners=Settings().listeners if listeners is None else tuple(listeners),
+        http=http,
+        security=replace(security, console=console),
+    )
+    return Draft(settings, chosen, keys, listeners is not None, persistence.old_stores)
+
+
+def _only_broker(roots: list[Node], context: Context) -> Bean:
+    nodes = (node for root in roots for node in root.children)
+    found = [node for node in nodes if Bean(node, context).kind == "broker"]
+    if not found:
+        spring.report_bystanders(roots[0], context)
+        raise ConfigError(f"{roots[0].place.file} has no <broker>. Name your activemq.xml.")
+    if len(found) > 1:
+        raise ConfigError(f"{found[1].place}: This is a second <broker>. Give each its own file.")
+    context.report.add(Verdict.HONOURED, "<broker>", found[0].place)
+    return context.bean(found[0])
+
+
+def _core_settings(broker: Bean, chosen: Options, limit_values: dict[str, int]) -> BrokerSettings:
+    full_timeout_ms = None  # ActiveMQ's producers wait for space
+    if usage := broker.one("systemUsage", "systemUsage"):
+        full_timeout_ms = policies.full_timeout_ms(usage, None)
+        for name, limit in _USAGE_LIMITS.items():
+            if (part := usage.one(name, name)) and (
+                size := part.get("limit", units.size, None)
+            ) is not None:
+                limit_values[limit] = size or 2**62  # 0 is no limit
+    for name, limit in (
+        ("maxSchedulerRepeatAllowed", "max_schedule_repeats"),
+        ("maxUncommittedCount", "max_transaction_messages"),
+        ("maxInflatedDataSize", "max_decompressed_bytes"),
+    ):
+        if (value := broker.get(name, units.integer, 0)) > 0:
+            limit_values[limit] = value
+    if broker.get("schedulerSupport", units.flag, None) is False:
+        broker.report.notice("Scheduling is always on.", broker.place_of("schedulerSupport"))
+
+    limits = options.applied(Limits(), limit_values | chosen)
+    base = options.applied(Policy(full_timeout_ms=full_timeout_ms), chosen)
+    default_policy, entries = policies.read_policies(broker, base)
+    virtual_topics, composites = routes.read_routes(broker, limits)
+    offline_ms = broker.get("offlineDurableSubscriberTimeout", units.integer, -1)
+    return BrokerSettings(
+        name=broker.word("brokerName", "") or "localhost",
+        advisories=broker.flag("advisorySupport", True),
+        populate_user_id=broker.flag("populateJMSXUserID", False),
+        offline_subscriber_timeout_ms=offline_ms if offline_ms >= 0 else None,
+        limits=limits,
+        default_policy=default_policy,
+        policies=entries,
+        startup_destinations=routes.read_startup_destinations(broker),
+        virtual_topics=virtual_topics,
+        composites=composites,
+    )

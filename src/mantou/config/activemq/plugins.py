@@ -1,0 +1,83 @@
+"""Read <plugins>: logins, rights and redelivery."""
+
+from dataclasses import replace
+
+from mantou.config import accounts
+from mantou.config.activemq import jaas, policies
+from mantou.config.activemq.beans import Bean
+from mantou.core.access import User
+from mantou.core.address import Address, queue, topic
+from mantou.core.settings import RedeliveryPolicy
+from mantou.security.settings import Account, Grant, Rights, SecuritySettings
+
+_SIMPLE, _JAAS = "simpleAuthenticationPlugin", "jaasAuthenticationPlugin"
+
+
+def read_plugins(
+    broker: Bean,
+) -> tuple[SecuritySettings, tuple[tuple[Address, RedeliveryPolicy], ...]]:
+    security = SecuritySettings()
+    redelivery: tuple[tuple[Address, RedeliveryPolicy], ...] = ()
+    seen = set()
+    for plugin in broker.each("plugins", _SIMPLE, _JAAS, "authorizationPlugin", "redeliveryPlugin"):
+        job = "authentication plugin" if plugin.kind in (_SIMPLE, _JAAS) else str(plugin)
+        if job in seen:
+            broker.report.refuse(f"This is a second {job}. Merge the two.", plugin.place)
+        seen.add(job)
+        if plugin.kind == "redeliveryPlugin":
+            redelivery = policies.read_redelivery(plugin)
+        elif plugin.kind == "authorizationPlugin":
+            security = replace(security, rights=_rights(plugin))
+        else:
+            logins = _simple_logins(plugin) if plugin.kind == _SIMPLE else _jaas_logins(plugin)
+            security = replace(security, accounts=logins.accounts, anonymous=logins.anonymous)
+    return security, redelivery
+
+
+def _jaas_logins(plugin: Bean) -> jaas.Logins:
+    return jaas.read_logins(plugin.word("configuration", None), plugin.place, plugin.context)
+
+
+def _simple_logins(plugin: Bean) -> jaas.Logins:
+    found: dict[str, Account] = {}
+    for user in plugin.each("users", "authenticationUser"):
+        name, password = user.word("username", ""), user.text("password")
+        account = Account(name, password or "", user.groups("groups"))
+        if not name or name in found:
+            plugin.report.refuse("Each user needs a username of their own.", user.place)
+        found |= {each.name: each for each in accounts.vetted([account], user.place, plugin.report)}
+    group = plugin.groups("anonymousGroup") or frozenset({"anonymous"})
+    anonymous = User(plugin.word("anonymousUser", "anonymous"), group)
+    is_allowed = plugin.flag("anonymousAccessAllowed", False)
+    return jaas.Logins(tuple(found.values()), anonymous if is_allowed else None)
+
+
+def _rights(plugin: Bean) -> Rights:
+    rights_map = plugin.one("map", "authorizationMap")
+    if rights_map is None:
+        plugin.report.refuse(f"{plugin} needs <map> with an <authorizationMap>.", plugin.place)
+        return Rights()
+    entries = []
+    for entry in rights_map.each("authorizationEntries", "authorizationEntry"):
+        grant = _grant(entry)
+        named = policies.required_destinations(entry)
+        entries += [(address, grant) for address in named if not address.is_temporary]
+        if any(address.is_temporary for address in named):
+            plugin.report.warn(
+                "This entry does nothing for temporary destinations, in ActiveMQ too. "
+                "Write <tempDestinationAuthorizationEntry>.",
+                entry.place,
+            )
+    if default := rights_map.one("defaultEntry", "authorizationEntry"):
+        policies.named_destinations(default)
+        entries += [(queue(">"), _grant(default)), (topic(">"), _grant(default))]
+    name = "tempDestinationAuthorizationEntry"
+    if temporary := rights_map.one(name, name):
+        policies.named_destinations(temporary)
+    return Rights(entries=tuple(entries), temporary=_grant(temporary) if temporary else None)
+
+
+def _grant(entry: Bean) -> Grant:
+    return Grant(
+        read=entry.groups("read"), write=entry.groups("write"), admin=entry.groups("admin")
+    )

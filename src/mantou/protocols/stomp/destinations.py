@@ -32,6 +32,8 @@ class Destinations:
         self.own_names: dict[Address, str] = {}
 
     def parse(self, text: str, header: str = "destination") -> Address:
+        # Options such as ?consumer.exclusive=true speak to the Java client, and are not the name.
+        text = text.partition("?")[0]
         if "," not in text:
             return self._parse_one(text.strip(), header)
         names = [name.strip() for name in text.split(",")]

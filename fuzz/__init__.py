@@ -1,0 +1,13 @@
+"""Fuzz targets for Mantou's own parsers. See README.md in this folder.
+
+A target is a module with `seeds()`, a list of valid inputs; `TOKENS`, the words of its grammar;
+and `check(data)`, which returns for any input unless it has found a bug.
+"""
+
+import importlib
+
+TARGETS = ("selectors",)
+
+
+def load(name):
+    return importlib.import_module(f"fuzz.{name}_target")

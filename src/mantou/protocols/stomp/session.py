@@ -1,0 +1,186 @@
+"""One STOMP connection: its login, the order of its frames, receipts and errors.
+
+As in ActiveMQ, a refused frame gets an ERROR and the connection stays open. Only a failed login,
+an unknown command or a frame whose end cannot be found closes it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from mantou.core.client import Client
+from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage, ProtocolError
+from mantou.protocols.link import Context, Link, log_in, logger
+from mantou.protocols.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
+from mantou.protocols.stomp.conversation import Conversation
+from mantou.protocols.stomp.headers import best_version, heart_beat
+
+_SHORTEST_HEART_BEAT_MS = 100
+_MAX_ERROR_LENGTH = 2_000
+
+_HANDLERS: dict[str, Callable[[Conversation, Frame, Done], None]] = {
+    "SEND": Conversation.send,
+    "ACK": Conversation.acknowledge,
+    "NACK": Conversation.reject,
+    "SUBSCRIBE": Conversation.subscribe,
+    "UNSUBSCRIBE": Conversation.unsubscribe,
+    "BEGIN": Conversation.begin,
+    "COMMIT": Conversation.commit,
+    "ABORT": Conversation.abort,
+    "DISCONNECT": Conversation.disconnect,
+}
+
+
+class StompSession:
+    def __init__(self, link: Link, context: Context) -> None:
+        self._link = link
+        self._context = context
+        limits = replace(context.broker.limits, max_frame_bytes=context.max_frame_bytes)
+        self._decoder = Decoder(limits)
+        self._conversation: Conversation | None = None
+        self._login: asyncio.Task[None] | None = None
+        self._paused = False
+        self._ended = False
+        self._refusals = 0
+
+    @property
+    def partial_bytes(self) -> int:
+        return 0 if self._paused else self._decoder.pending_bytes
+
+    def receive(self, data: bytes) -> None:
+        if not self._ended:
+            self._decoder.feed(data)
+            self._handle_frames()
+
+    def farewell(self, error: Exception) -> None:
+        self._ended = True
+        self._send_error(error, None)
+
+    def closed(self) -> None:
+        self._ended = True
+        if self._login is not None:
+            self._login.cancel()
+
+    def _handle_frames(self) -> None:
+        while not (self._paused or self._ended) and (frame := self._decoder.next_frame()):
+            if self._conversation is None:
+                self._connect(frame)
+            else:
+                self._handle(self._conversation, frame)
+
+    def _handle(self, conversation: Conversation, frame: Frame) -> None:
+        done: Done = partial(self._answer, frame.headers.get("receipt"))
+        handler = _HANDLERS.get(frame.command)
+        if handler is None:
+            if frame.command not in ("CONNECT", "STOMP"):
+                raise ProtocolError(f"{frame.command!r} is not a command that a client may send.")
+            done(IllegalState("This connection has already logged in."))
+            return
+        try:
+            if frame.fault is not None:
+                raise MalformedMessage(frame.fault)
+            if handler is Conversation.disconnect:
+                self._ended = True
+                done = partial(self._answer_and_close, frame.headers.get("receipt"))
+            handler(conversation, frame, done)
+        except BrokerError as error:
+            conversation.spoil_transaction(frame, error)
+            done(error)
+
+    def _connect(self, frame: Frame) -> None:
+        headers = frame.headers
+        if frame.command not in ("CONNECT", "STOMP"):
+            raise ProtocolError(f"The first frame must be CONNECT or STOMP, not {frame.command!r}.")
+        try:
+            if frame.fault is not None:
+                raise MalformedMessage(frame.fault)
+            version = best_version(frame)
+            beats = self._context.default_heart_beat
+            if "heart-beat" in headers:
+                beats = heart_beat(headers["heart-beat"])
+        except MalformedMessage as error:
+            raise ProtocolError(str(error)) from None
+        self._paused = True
+        self._login = log_in(
+            self._context,
+            self._link,
+            partial(
+                self._logged_in, headers.get("request-id", headers.get("receipt")), version, beats
+            ),
+            user_name=headers.get("login"),
+            password=headers.get("passcode"),
+            client_id=headers.get("client-id") or None,
+            protocol="stomp",
+        )
+
+    def _logged_in(
+        self,
+        receipt: str | None,
+        version: str,
+        beats: tuple[int, int],
+        outcome: Client | BrokerError,
+    ) -> None:
+        self._login = None
+        if isinstance(outcome, BrokerError):
+            self._ended = True
+            self._send_error(outcome, receipt)
+            self._link.close()
+            return
+        read_ms, write_ms = (ms and max(ms, _SHORTEST_HEART_BEAT_MS) for ms in beats)
+        headers = {
+            "version": version,
+            "session": outcome.client_id or outcome.connection_id,
+            "server": "Mantou",
+            "heart-beat": f"{write_ms},{read_ms}",
+        }
+        if receipt is not None:
+            headers["response-id"] = headers["receipt-id"] = receipt
+        self._link.reply(encode("CONNECTED", headers, "1.0"))  # No version escapes this frame.
+        self._link.keep_alive(
+            read_timeout_ms=int(read_ms * self._context.heart_beat_grace),
+            write_interval_ms=write_ms,
+            beat=HEART_BEAT,
+        )
+        self._decoder.version, self._decoder.logged_in = version, True
+        self._conversation = Conversation(outcome, self._link, version, self._pause)
+        self._paused = False
+        self._handle_frames()
+
+    def _pause(self) -> Callable[[], None]:
+        self._paused = True
+        self._link.hold(True)
+        return self._resume
+
+    def _resume(self) -> None:
+        self._paused = False
+        self._link.hold(False)
+        self._link.guarded(self._handle_frames)
+
+    def _answer(self, receipt: str | None, error: BrokerError | None) -> None:
+        if error is not None:
+            self._refusals += 1
+            if self._refusals.bit_count() == 1:  # Ever more rarely, so that none floods the log.
+                logger.warning(
+                    "Refused a STOMP frame from %s (%d so far): %r",
+                    self._link.name,
+                    self._refusals,
+                    str(error)[:_MAX_ERROR_LENGTH],
+                )
+            self._send_error(error, receipt)
+        elif receipt is not None:
+            self._link.reply(encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version))
+
+    def _answer_and_close(self, receipt: str | None, error: BrokerError | None) -> None:
+        self._answer(receipt, error)
+        self._link.close()
+
+    def _send_error(self, error: Exception, receipt: str | None) -> None:
+        text = str(error)[:_MAX_ERROR_LENGTH].replace("\0", "\ufffd")
+        headers = {"message": text, "content-type": "text/plain"}
+        if receipt is not None:
+            headers["receipt-id"] = receipt
+        if self._conversation is None:
+            headers["version"] = ",".join(VERSIONS)
+        body = text.encode(errors="replace")
+        self._link.reply(encode("ERROR", headers, self._decoder.version, body))

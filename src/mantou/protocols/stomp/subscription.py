@@ -1,0 +1,166 @@
+"""One SUBSCRIBE: write its messages, and find the deliveries that an ACK or a NACK means."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from mantou.core.address import Address
+from mantou.core.consumer import Consumer, ConsumerSpec
+from mantou.core.message import Message
+from mantou.core.selector import CONVERT_STRINGS
+from mantou.core.transaction import Transaction
+from mantou.protocols.link import Link, logger
+from mantou.protocols.stomp import mapping
+from mantou.protocols.stomp.codec import Frame, encode, encode_headers
+from mantou.protocols.stomp.destinations import public_name
+from mantou.protocols.stomp.headers import bad_value, boolean, integer
+
+DURABLE_NAME = "activemq.subscriptionName"
+_ACK_MODES = ("auto", "client", "client-individual")
+
+
+class _Rendered(NamedTuple):
+    data: bytes
+    message_id: str
+    redelivered: bool
+    temporaries: list[Address]  # Their creator knows them by other names.
+
+
+def read_spec(frame: Frame, consumer_id: str, address: Address) -> ConsumerSpec:
+    options: dict[str, Any] = {}
+    for name, value in frame.headers.items():
+        match name:
+            case "selector" | "activemq.selector" if value.strip():
+                options["selector"] = CONVERT_STRINGS + value.removeprefix(CONVERT_STRINGS)
+            case "activemq.subscriptionName":
+                options["subscription_name"] = value
+            case "activemq.prefetchSize":
+                options["prefetch"] = integer(name, value, low=0, bits=32)
+            case "activemq.priority":
+                options["priority"] = integer(name, value, bits=8)
+            case "activemq.noLocal":
+                options["no_local"] = boolean(name, value)
+            case "browser" | "activemq.browser" | "activemq.exclusive" | "activemq.retroactive":
+                options[name.removeprefix("activemq.")] = boolean(name, value)
+            case _ if name.startswith("activemq.") and name != "activemq.dispatchAsync":
+                # ActiveMQ lets these pass, so programs send them and a refusal would stop those.
+                logger.warning("The SUBSCRIBE header %r has no effect in Mantou.", name[:80])
+    return ConsumerSpec(id=consumer_id, address=address, **options)
+
+
+class Subscription:
+    """The sink of one consumer."""
+
+    consumer: Consumer  # Set once the core has made it, which may be after its first delivery.
+
+    def __init__(
+        self, frame: Frame, number: int, link: Link, version: str, own_names: Mapping[Address, str]
+    ) -> None:
+        self.id = frame.headers.get("id")
+        self.number = number
+        self.mode = frame.headers.get("ack", "auto")
+        if self.mode not in _ACK_MODES:
+            raise bad_value("ack", self.mode, "auto, client or client-individual")
+        self.unwritten: list[int] = []  # ack:auto deliveries that have not reached the socket
+        self.rejecting: set[int] = set()  # NACKed in a transaction that is still open
+        self._link = link
+        self._version = version
+        self._own_names = own_names
+        self._as_xml = (mapping.transformation_of(frame) or "").endswith("xml")
+        self._cache_key = "stomp", version, self._as_xml
+        self._id_header = {} if self.id is None else {"subscription": self.id}
+        self._start = b"MESSAGE\n" + encode_headers(self._id_header, version)
+        # Before 1.2 an ACK names the message ID, which a wildcard can deliver more than once.
+        self._tags_by_id: dict[str, list[int]] = {}
+        self._ids_by_tag: dict[int, str] = {}
+
+    def deliver(self, message: Message, redeliveries: int) -> None:
+        data, message_id, redelivered, temporaries = self._rendered(message)
+        if temporaries and any(address in self._own_names for address in temporaries):
+            data = mapping.render(
+                message.content, self._version, as_xml=self._as_xml, own_names=self._own_names
+            )
+        start, tag = self._start, message.seq
+        if redelivered or redeliveries:
+            start += b"redelivered:true\n"
+        if self.mode == "auto":
+            self._link.write(start, data)
+            self.unwritten.append(tag)
+            if len(self.unwritten) == 1:
+                self._settle_after_write()
+        elif self._version == "1.2":
+            self._link.write(b"%back:%d-%d\n" % (start, self.number, tag), data)
+        else:
+            self._tags_by_id.setdefault(message_id, []).append(tag)
+            self._ids_by_tag[tag] = message_id
+            self._link.write(start, data)
+
+    def end(self) -> None:
+        destination = public_name(self.consumer.spec.address)
+        headers = {**self._id_header, "destination": destination, "message-id": "0"}
+        self._link.write(encode("MESSAGE", {**headers, "browser": "end"}, self._version))
+
+    def tags_of(self, message_id: str) -> list[int]:
+        return self._tags_by_id.get(message_id, [])
+
+    def awaits_answer(self, tag: int, transaction: Transaction | None) -> bool:
+        if self.mode == "auto" or tag in self.rejecting:
+            return False
+        return tag in self.consumer.in_flight or (
+            transaction is not None and transaction.has_claimed(self.consumer, tag)
+        )
+
+    def acknowledge(self, tag: int, transaction: Transaction | None) -> list[int]:
+        """Return the tags that this covers."""
+        tags = [tag]
+        if self.mode == "client":
+            tags = [t for t in self.consumer.tags_through(None, tag) if t not in self.rejecting]
+        self.consumer.acknowledge(tags, transaction)
+        return tags
+
+    def reject(self, tag: int) -> None:
+        self.consumer.reject([tag], "java.lang.Throwable: A STOMP subscriber sent NACK.")
+        self.forget([tag])
+
+    def forget(self, tags: list[int]) -> None:
+        """These deliveries are finished for good."""
+        for tag in tags if self._ids_by_tag else ():
+            if (message_id := self._ids_by_tag.pop(tag, None)) is not None:
+                self._tags_by_id[message_id].remove(tag)
+                if not self._tags_by_id[message_id]:
+                    del self._tags_by_id[message_id]
+
+    def settle_written(self) -> None:
+        """Everything that was delivered so far is with the operating system."""
+        tags, self.unwritten = self.unwritten, []
+        self.consumer.acknowledge(tags)
+
+    def _settle_after_write(self) -> None:
+        self._link.after_write(partial(self._settle, self.unwritten, len(self.unwritten)))
+
+    def _settle(self, batch: list[int], count: int) -> None:
+        if batch is not self.unwritten or self.consumer.closed:
+            return
+        # What was delivered since the call was arranged may not have been written yet.
+        tags, self.unwritten = batch[:count], batch[count:]
+        if self.unwritten:
+            self._settle_after_write()
+        self.consumer.acknowledge(tags)
+
+    def _rendered(self, message: Message) -> _Rendered:
+        rendered: _Rendered | None = (message.rendered or {}).get(self._cache_key)
+        if rendered is not None:
+            return rendered
+        content = message.decoded or message.decode()
+        named = (content.destination, content.reply_to, content.original_destination)
+        rendered = _Rendered(
+            mapping.render(content, self._version, as_xml=self._as_xml, own_names={}),
+            content.message_id,
+            content.redeliveries > 0,
+            [address for address in named if address is not None and address.is_temporary],
+        )
+        # A queue's message has one reader, and a copy would only fill memory.
+        if not content.destination.is_queue:
+            message.rendered = message.rendered or {}
+            message.rendered[self._cache_key] = rendered
+        return rendered

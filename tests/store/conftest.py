@@ -1,6 +1,8 @@
 import pytest
 
 from mantou.store import open_store
+from mantou.store.session import driver_for
+from mantou.store.url import parse_url
 from tests.support.databases import shared
 
 
@@ -34,3 +36,34 @@ async def stores(tmp_path):
 @pytest.fixture
 async def store(stores, url):
     return await stores(url)
+
+
+@pytest.fixture
+def database(server):
+    """The URL of a new database, on each kind of server."""
+    return server.create_database()
+
+
+@pytest.fixture
+def proxy(server, proxy_to):
+    return proxy_to(server.port)
+
+
+@pytest.fixture
+def proxied(server, database, proxy):
+    """The same database, reached through `proxy`."""
+    return database.replace(f":{server.port}/", f":{proxy.port}/")
+
+
+@pytest.fixture
+async def sessions():
+    """Open connections such as a broker has, to play one that is stuck."""
+    opened = []
+
+    async def open_one(url):
+        opened.append(await driver_for(parse_url(url)).connect())
+        return opened[-1]
+
+    yield open_one
+    for session in opened:
+        session.close()

@@ -1,6 +1,9 @@
 """Short ways to write what a store holds."""
 
+import asyncio
+
 from mantou.core.storage import Batch, LogRecord
+from tests.support.process import wait_until
 
 EVERYTHING = {"after_seq": 0, "through_seq": 2**63 - 1, "max_rows": 10**6, "max_bytes": 2**40}
 
@@ -38,3 +41,13 @@ async def tidy(store):
         if not await store.tidy():
             return
     raise AssertionError("The store never finished tidying.")
+
+
+async def until(condition, what):
+    """Wait for something outside the event loop, while the loop goes on."""
+    return await asyncio.to_thread(wait_until, condition, what)
+
+
+def with_lease(url, lease_ms=600_000):
+    """By default so long that the lease is neither renewed nor lost during a test."""
+    return f"{url}?lease_ms={lease_ms}"

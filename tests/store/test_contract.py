@@ -184,10 +184,24 @@ async def test_the_spill_takes_a_batch_twice_is_tidied_and_is_gone_after_a_resta
     assert store.spill_bytes == 0
 
 
-async def test_the_size_grows_with_what_is_stored(store):
-    before = store.size_bytes
-    await store.commit(put(log(), messages=[row(1, payload=bytes(500_000))]))
-    assert store.size_bytes >= before + 500_000
+async def test_the_size_follows_what_is_stored_at_once_and_across_a_restart(store):
+    def megabytes():
+        return round(store.size_bytes / 10**6)
+
+    def large(seq, log_id, ordinal):
+        return (seq, log_id, ordinal, ordinal * 10**6, 0, 0, 0, 1, bytes(10**6))
+
+    await store.commit(put(log(1), log(2), messages=[large(1, 1, 1), large(2, 1, 2)]))
+    await store.commit(Batch(messages=[large(3, 2, 1)]))
+    assert megabytes() == 3
+    await store.commit(put(log(1, floor_seq=1)._replace(removed_count=1, removed_volume=10**6)))
+    await tidy(store)
+    assert megabytes() == 2
+    await restart(store)
+    assert megabytes() == 2
+    await store.commit(Batch(records={(LogRecord, 2): None}))
+    await tidy(store)
+    assert megabytes() == 1
 
 
 async def test_a_second_broker_is_refused_and_told_who_has_the_store(store, stores, url):

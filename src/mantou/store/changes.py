@@ -6,6 +6,9 @@ from typing import NamedTuple
 from mantou.core.storage import Batch
 from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
 
+# A message's other columns and its index entries.
+ROW_OVERHEAD_BYTES = 100
+
 
 class Change(NamedTuple):
     """No key is in both lists, so they can be applied in any order."""
@@ -42,5 +45,5 @@ def changes_of(batch: Batch) -> list[Change]:
 
 
 def stored_bytes(rows: Sequence[Row]) -> int:
-    """Estimate the space that these messages take, with their index entries."""
-    return sum([len(row[-1]) for row in rows]) + 100 * len(rows)
+    """Estimate the space that these messages take."""
+    return sum([len(row[-1]) for row in rows]) + ROW_OVERHEAD_BYTES * len(rows)

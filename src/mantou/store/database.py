@@ -16,7 +16,7 @@ from time import monotonic
 from typing import TypeVar
 
 from mantou.core.errors import StoreError, StoreLost
-from mantou.core.storage import Batch
+from mantou.core.storage import Batch, Record
 from mantou.store import queries, schema
 from mantou.store.base import SqlStore
 from mantou.store.changes import Change, changes_of, message_change, stored_bytes
@@ -26,6 +26,7 @@ from mantou.store.lease import POLL_S, Lease
 from mantou.store.queries import Plan, Query
 from mantou.store.session import Disconnected, Refused, Session, SessionError, driver_for
 from mantou.store.url import DatabaseUrl
+from mantou.store.usage import Usage
 from mantou.store.worker import Worker
 
 log = logging.getLogger("mantou.store")
@@ -35,7 +36,6 @@ T = TypeVar("T")
 # A call with no answer for this long, and a second more for each megabyte, is given up.
 PATIENCE_S = 30.0
 _WRITE_ATTEMPTS = 3
-_MEASURE_EVERY_S = 5.0
 
 
 class DatabaseStore(SqlStore):
@@ -43,7 +43,6 @@ class DatabaseStore(SqlStore):
         self._driver = driver_for(url)
         super().__init__(self._driver.dialect, Worker(), data.absolute())
         self.description = str(url)
-        self.size_bytes = 0
         self._url = url
         self._election = Election(self._driver, url, start_empty=start_empty)
         self._lease: Lease | None = None
@@ -52,9 +51,13 @@ class DatabaseStore(SqlStore):
         self._garbage = Garbage(self._dialect, survey=True)
         self._number = 0  # the fence's
         self._failed = False
-        self._measured_at = 0.0
+        self._usage = Usage()
         if ignored := self._driver.ignored_options:
             log.warning("These options in the store's URL have no effect in Mantou: %r", ignored)
+
+    @property
+    def size_bytes(self) -> int:
+        return self._usage.size_bytes
 
     @property
     def healthy(self) -> bool:
@@ -95,6 +98,11 @@ class DatabaseStore(SqlStore):
             await self._on_spill(self._spill.close)
         self._worker.stop()
 
+    async def load(self) -> list[Record]:
+        records = await super().load()
+        self._usage = Usage(records)
+        return records
+
     async def run(self, plan: Callable[[], Plan[T]]) -> T:
         result = await self._persist(lambda session: session.run(plan()), PATIENCE_S)
         self._held()  # or another broker may have changed the rows already
@@ -104,9 +112,8 @@ class DatabaseStore(SqlStore):
         if batch.touches_spill:
             await self._on_spill(lambda: self._spill.write(batch))
         if batch.is_durable:
-            added = stored_bytes(batch.messages)
-            await self._write(changes_of(batch), PATIENCE_S + added / 1e6)
-            self.size_bytes += added
+            await self._write(changes_of(batch), PATIENCE_S + stored_bytes(batch.messages) / 1e6)
+            self._usage.note(batch)
             if batch.records:
                 self._garbage.note(batch.records)
 
@@ -115,8 +122,8 @@ class DatabaseStore(SqlStore):
         if self._garbage.is_waiting and (found := await self.run(self._garbage.find)):
             await self._write([message_change([], list(chain(*found.values())))], PATIENCE_S)
             self._garbage.deleted(found)
-        if self._failed or monotonic() - self._measured_at > _MEASURE_EVERY_S:
-            await self._persist(self._measure, PATIENCE_S)
+        if self._failed:
+            await self._probe()
         more = self._spill.in_use and await self._on_spill(self._spill.tidy)
         return more or self._garbage.is_waiting
 
@@ -132,11 +139,15 @@ class DatabaseStore(SqlStore):
         if statements := schema.upgrade(self._dialect, version):
             await session.script(statements)
         self._garbage = Garbage(self._dialect, survey=True)
-        await self._measure(session)
 
-    async def _measure(self, session: Session) -> None:
-        [(self.size_bytes,)] = await session.rows(Query(self._driver.select_size))
-        self._measured_at = monotonic()
+    async def _probe(self) -> None:
+        """Write an empty batch, so that an idle broker too finds out when all is well again."""
+        try:
+            await self._write([], PATIENCE_S)
+        except StoreLost:
+            raise
+        except StoreError as error:
+            log.debug("%s", error)
 
     async def _read_fence(self, session: Session) -> int:
         rows = await session.rows(Query("SELECT epoch, batch FROM mantou_fence WHERE id = 1"))

@@ -14,7 +14,7 @@ from mantou.core.storage import Batch
 from mantou.store import folder, storefile
 from mantou.store.base import SqlStore
 from mantou.store.changes import Change, changes_of, message_change, stored_bytes
-from mantou.store.folder import DiskFull, FolderLock
+from mantou.store.folder import DiskFull, FolderLock, Room
 from mantou.store.garbage import Garbage
 from mantou.store.queries import Plan
 from mantou.store.sqlite import DIALECT, Connection
@@ -151,7 +151,9 @@ class EmbeddedStore(_SqliteStore):
     def __init__(self, data: Path) -> None:
         self._folder = data.absolute()
         super().__init__(Worker(), self._folder)
-        self._file = StoreFile(self._folder)
+        self._file = StoreFile(
+            self._folder, Room(self._folder, lambda: self.size_bytes, reserve=True)
+        )
         self._lock = FolderLock(self._folder)
         self.description = str(self._file.path)
         self._full = False

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ MARGIN_BYTES = 8 * MB
 _MEASURE_EVERY_BYTES = 1 * MB
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
+MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "ceph", "glusterfs", "lustre", "gfs2", "ocfs2"}
     | {"gpfs", "beegfs", "davfs", "sshfs", "s3fs", "gcsfuse", "rclone", "juicefs", "ceph-fuse"}
@@ -27,14 +29,15 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 class DiskFull(StoreError):
     def __init__(self, folder: Path) -> None:
         super().__init__(
-            f"The disk that holds {folder} is full, so nothing new can be stored. "
-            "Free some space or let consumers drain; the broker resumes by itself."
+            f"The disk that holds {folder} is full, or a quota or file size limit is reached, so "
+            "nothing new can be stored. Free some space or let consumers drain; the broker "
+            "resumes by itself."
         )
 
 
-def refuse_network_file_system(folder: Path, mounts: Path = Path("/proc/self/mounts")) -> None:
+def refuse_network_file_system(folder: Path) -> None:
     try:
-        lines = os.fsdecode(mounts.read_bytes()).splitlines()
+        lines = os.fsdecode(MOUNTS.read_bytes()).splitlines()
     except OSError:
         return  # only Linux has the list
     real = folder.resolve()
@@ -117,8 +120,10 @@ class Room:
     space that is given up then, and no message is admitted until it has been won back.
     """
 
-    def __init__(self, folder: Path, *, reserve: bool) -> None:
+    def __init__(self, folder: Path, used_bytes: Callable[[], int], *, reserve: bool) -> None:
+        """`used_bytes` tells how much of the file that grows is taken."""
         self._folder = folder
+        self._used_bytes = used_bytes
         self._reserve = folder / "mantou.reserve" if reserve else None
         self._allowed_bytes = 0
 
@@ -134,6 +139,9 @@ class Room:
         self._allowed_bytes -= needed
 
     def spare_bytes(self) -> int:
+        return min(self._spare_on_disk(), _max_file_bytes() - self._used_bytes() - MARGIN_BYTES)
+
+    def _spare_on_disk(self) -> int:
         spare = shutil.disk_usage(self._folder).free - MARGIN_BYTES
         if self._reserve is None or _size(self._reserve) >= RESERVE_BYTES:
             return spare
@@ -160,6 +168,16 @@ class Room:
             self.give_up_reserve()
             return False
         return True
+
+
+def _max_file_bytes() -> int:
+    if sys.platform != "win32":
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if limit != resource.RLIM_INFINITY:
+            return limit
+    return sys.maxsize
 
 
 def _size(path: Path) -> int:

@@ -56,10 +56,9 @@ class MysqlDriver:
         use_index="FORCE INDEX ({})",
     )
     now_ms = "CAST(unix_timestamp(now(3)) * 1000 AS SIGNED)"
-    select_size = (
-        "SELECT CAST(coalesce(sum(data_length + index_length), 0) AS SIGNED)"
-        " FROM information_schema.tables"
-        " WHERE table_schema = database() AND left(table_name, 7) = 'mantou_'"
+    begin_snapshot: Sequence[str] = (
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT",
     )
     quote = "`"
 

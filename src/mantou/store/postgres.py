@@ -71,10 +71,7 @@ class PostgresDriver:
         is_log="log_id = ANY(ARRAY[{}::bigint])",
     )
     now_ms = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-    select_size = (
-        "SELECT coalesce(sum(pg_total_relation_size(oid)), 0)::bigint FROM pg_class"
-        " WHERE relname ~ '^mantou_' AND relkind = 'r' AND pg_table_is_visible(oid)"
-    )
+    begin_snapshot: Sequence[str] = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
     quote = '"'
 
     def __init__(self, url: DatabaseUrl) -> None:

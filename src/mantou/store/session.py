@@ -70,9 +70,8 @@ class Session(ABC):
 
 class Driver(Protocol):
     dialect: Dialect
-    # SQL for the server's time in milliseconds, and for the size of our tables in bytes.
-    now_ms: str
-    select_size: str
+    now_ms: str  # SQL for the server's time
+    begin_snapshot: Sequence[str]  # opens a transaction that reads the tables as of one moment
     quote: str  # what goes around a table's name
     ignored_options: list[str]
 

@@ -83,5 +83,5 @@ class Spill:
             with suppress(OSError):
                 path.unlink()
         connection.transact([(sql, ()) for sql in DIALECT.create_messages(DIALECT)])
-        self._open = connection, Room(path.parent, reserve=False), path
+        self._open = connection, Room(path.parent, lambda: self.size_bytes, reserve=False), path
         return self._open

@@ -6,8 +6,8 @@ Every call here blocks.
 import logging
 import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from mantou.core.errors import StoreError
@@ -26,6 +26,7 @@ _LOG_BYTES = (_CHECKPOINT_PAGES + 100) * (PAGE_BYTES + 24)
 
 class Damaged(StoreError):
     def __init__(self, path: Path, cause: object) -> None:
+        self.cause = str(cause)
         super().__init__(
             f"The store {path} is damaged ({cause}). Keep a copy of its folder, run "
             f"`mantou store check --data {path.parent}`, and restore a backup."
@@ -50,12 +51,47 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
-def open_read_only(path: Path, *, at_rest: bool = False) -> Connection:
-    """Open the file so that nothing in it changes. `at_rest`: no broker can be writing to it."""
+def existing_file(folder: Path) -> Path:
+    path = folder.absolute() / FILE_NAME
+    if not os.path.lexists(path):
+        raise StoreError(
+            f"There is no store at {path}, or this user may not see it. "
+            "Name the broker's data folder with --data."
+        )
+    return path
+
+
+@contextmanager
+def snapshot(path: Path) -> Iterator[Connection]:
+    """Read a store whose lock we do not hold. Its failures become StoreError."""
+    try:
+        # A running broker has a log. Without one SQLite takes no locks, so watch for a start.
+        modified_ns = None if log_of(path).exists() else path.stat().st_mtime_ns
+        try:
+            with closing(open_read_only(path)) as connection:
+                # Python handles Ctrl-C only while it runs some code.
+                connection.raw.set_progress_handler(lambda: False, 100_000)
+                yield connection
+        finally:
+            if modified_ns not in (None, path.stat().st_mtime_ns):
+                raise StoreError(f"A broker started on {path} while it was read. Try again.")
+    except (sqlite3.Error, OSError) as error:
+        if is_damage(error):
+            raise Damaged(path, error) from error
+        if error_name(error) == "SQLITE_INTERRUPT":
+            raise KeyboardInterrupt from None
+        raise StoreError(
+            f"Cannot read the store {path}: {getattr(error, 'strerror', None) or error}. "
+            "Run this as the broker's user."
+        ) from error
+
+
+def open_read_only(path: Path) -> Connection:
+    """Open the file so that neither it nor its log changes, and no log is made."""
     if path.stat().st_size == 0:
         # SQLite would take it for a new store, and delete its write-ahead log.
         raise Damaged(path, "the file is empty")
-    mode = "immutable=1" if at_rest and not log_of(path).exists() else "mode=ro"
+    mode = "mode=ro" if log_of(path).exists() else "immutable=1"
     return Connection(f"{path.resolve().as_uri()}?{mode}", uri=True)
 
 
@@ -70,9 +106,9 @@ def read_version(connection: Connection, path: Path) -> int:
 class StoreFile:
     """The caller holds the folder's lock."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, room: Room) -> None:
         self.path = folder / FILE_NAME
-        self.room = Room(folder, reserve=True)
+        self.room = room
 
     def open(self) -> Connection:
         if not self.path.exists():
@@ -139,16 +175,17 @@ class StoreFile:
 
     def _inspect(self) -> int:
         """Check what can be checked in a time that does not depend on the backlog."""
-        with closing(open_read_only(self.path, at_rest=True)) as connection:
+        with closing(open_read_only(self.path)) as connection:
             version = read_version(connection, self.path)
             tables = connection.run(queries.table_names(DIALECT))
-            for name in (table.name for table in schema.RECORD_TABLES.values()):
-                if name in tables:
-                    [(verdict,), *_] = connection.rows(f"PRAGMA quick_check({name})")
+            for table in (schema.MESSAGES, *schema.RECORD_TABLES.values()):
+                if table.name not in tables:
+                    if version == schema.current_version():
+                        raise Damaged(self.path, f"the table {table.name} is missing")
+                elif table is not schema.MESSAGES:
+                    [(verdict,), *_] = connection.rows(f"PRAGMA quick_check({table.name})")
                     if verdict != "ok":
                         raise Damaged(self.path, " ".join(verdict.splitlines()[:2]))
-                elif version == schema.current_version():
-                    raise Damaged(self.path, f"the table {name} is missing")
             for order in ("seq", "seq DESC", "log_id", "log_id DESC"):
                 connection.rows(f"SELECT flags FROM mantou_messages ORDER BY {order} LIMIT 1")
         return version

@@ -1,0 +1,138 @@
+"""Read a whole store at one moment, and say what is wrong with it. A broker may be running."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mantou.core.address import Address, Kind
+from mantou.core.errors import StoreError
+from mantou.core.storage import (
+    BranchMessageRecord,
+    BranchRecord,
+    CounterRecord,
+    DestinationRecord,
+    LogRecord,
+    Record,
+    SubscriptionRecord,
+)
+from mantou.store import queries, schema, storefile
+from mantou.store.election import unusable
+from mantou.store.queries import Plan, Query
+from mantou.store.schema import Dialect
+from mantou.store.session import SessionError, driver_for
+from mantou.store.sqlite import DIALECT
+from mantou.store.url import DatabaseUrl
+
+_MAX_FILE_PROBLEMS = 20
+_SCHEDULER_ID = 0
+
+
+@dataclass(slots=True)
+class Findings:
+    store: str
+    format: int = 0
+    destinations: int = 0
+    subscriptions: int = 0
+    prepared_transactions: int = 0
+    messages: int = 0
+    message_bytes: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def check_folder(data: Path) -> Findings:
+    path = storefile.existing_file(data)
+    findings = Findings(str(path))
+    try:
+        with storefile.snapshot(path) as connection:
+            connection.rows("BEGIN")
+            findings.format = storefile.read_version(connection, path)
+            verdicts = connection.rows(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})")
+            lines = [line for (verdict,) in verdicts for line in verdict.splitlines()]
+            findings.problems += [line for line in lines if line != "ok" and line[:3] != "***"]
+            if not findings.problems:
+                connection.run(_check_rows(DIALECT, findings))
+    except storefile.Damaged as damage:
+        findings.problems.append(damage.cause)
+    return findings
+
+
+async def check_database(url: DatabaseUrl) -> Findings:
+    driver = driver_for(url)
+    findings = Findings(str(url))
+    try:
+        session = await driver.connect()
+        try:
+            await session.script(driver.begin_snapshot)
+            findings.format = await session.run(queries.version(driver.dialect))
+            if not findings.format:
+                raise StoreError(f"The database {url} holds no store of Mantou's.")
+            schema.refuse_newer(findings.format, findings.store)
+            await session.run(_check_rows(driver.dialect, findings))
+        finally:
+            session.close()
+    except SessionError as error:
+        raise unusable(url, error) from error
+    return findings
+
+
+def _check_rows(dialect: Dialect, findings: Findings) -> Plan[None]:
+    if findings.format < schema.current_version():
+        raise StoreError(
+            f"The store {findings.store} has the older format {findings.format}. Check it with "
+            "the Mantou that wrote it, or start this one on it, which upgrades it."
+        )
+    problems = findings.problems
+    tables = yield from queries.table_names(dialect)
+    for table in (schema.MESSAGES, *schema.RECORD_TABLES.values()):
+        if table.name not in tables:
+            problems.append(f"the table {table.name} is missing")
+    if problems:
+        return
+    try:
+        records = yield from queries.load(dialect)
+        owners = _owners(records)
+    except (ValueError, AttributeError, TypeError) as error:
+        problems.append(f"a record cannot be read ({error})")
+        return
+    counts = Counter(map(type, records))
+    findings.destinations = counts[DestinationRecord]
+    findings.subscriptions = counts[SubscriptionRecord]
+    findings.prepared_transactions = counts[BranchRecord]
+    reserved = max((each.value for each in records if isinstance(each, CounterRecord)), default=0)
+    branches = {each.id for each in records if isinstance(each, BranchRecord)}
+    for record in records:
+        if isinstance(record, LogRecord):
+            if record.owner_id not in owners:
+                problems.append(f"log {record.id} belongs to no destination or subscription")
+            owner = owners.get(record.owner_id, f"log {record.id}")
+            if record.last_seq > reserved:
+                problems.append(f"{owner} has a message beyond the stored sequence")
+            yield from _count_messages(dialect, record, owner, findings)
+        elif isinstance(record, BranchMessageRecord) and record.branch_id not in branches:
+            problems.append(f"prepared message {record.id} belongs to no transaction")
+
+
+def _owners(records: list[Record]) -> dict[int, str]:
+    owners = {_SCHEDULER_ID: "the scheduler"}
+    for record in records:
+        if isinstance(record, DestinationRecord):
+            owners[record.id] = repr(str(Address(Kind(record.kind), record.name)))
+        elif isinstance(record, SubscriptionRecord):
+            owners[record.id] = f"subscription {record.name!r} of client {record.client_id!r}"
+    return owners
+
+
+def _count_messages(dialect: Dialect, log: LogRecord, owner: str, findings: Findings) -> Plan[None]:
+    [(count, size)] = yield Query(
+        f"SELECT count(*), sum({dialect.payload_size}) {dialect.messages_of()} AND seq > ?",
+        (log.id, log.floor_seq),
+    )
+    size = int(size or 0)
+    findings.messages += count
+    findings.message_bytes += size
+    expected = log.last_ordinal - log.removed_count, log.last_volume - log.removed_volume
+    if (count, size) != expected:
+        findings.problems.append(
+            f"{owner} should hold {expected[0]:,} messages of {expected[1]:,} bytes, "
+            f"but holds {count:,} of {size:,}"
+        )

@@ -1,0 +1,120 @@
+"""The embedded store's folder and file."""
+
+import asyncio
+import threading
+
+import pytest
+
+from mantou.core.errors import StoreError
+from mantou.core.storage import Batch, CounterRecord
+from mantou.store import folder
+from mantou.store.worker import Worker
+from tests.store.damage import DAMAGE, contents, overwrite, run_sql
+from tests.store.rows import log, put, read, row, tidy
+
+MB = 1024 * 1024
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def mount(tmp_path, monkeypatch):
+    """Replace the system's list of mounts by one with these (place, type) pairs."""
+
+    def set_mounts(*mounts):
+        lines = [f"x\t{place}\t{kind}" for place, kind in mounts]
+        lines = [line.replace(" ", r"\040").replace("\t", " ") for line in lines]
+        (tmp_path / "mounts").write_text("\n".join(["/dev/sda / ext4 rw 0 0", *lines]))
+        monkeypatch.setattr(folder, "MOUNTS", tmp_path / "mounts")
+
+    return set_mounts
+
+
+@pytest.mark.parametrize("kind", ["nfs4", "cifs", "fuse.sshfs"])
+async def test_a_network_file_system_is_refused_by_name(stores, mount, tmp_path, kind):
+    share = tmp_path / "our share"
+    share.mkdir()
+    (tmp_path / "link").symlink_to(share)
+    mount((share, kind))
+    with pytest.raises(StoreError, match=rf"network file system \({kind}\).*--store postgresql"):
+        await stores(data=tmp_path / "link" / "data")
+    assert not any(share.iterdir())
+
+
+async def test_a_local_disk_beside_or_inside_a_network_share_is_used(stores, mount, tmp_path):
+    mount((tmp_path / "share", "nfs"), (tmp_path / "share/local", "xfs"))
+    assert (await stores(data=tmp_path / "share2")).healthy
+    assert (await stores(data=tmp_path / "share/local/data")).healthy
+
+
+async def test_a_data_folder_that_is_a_file_is_refused(stores, data):
+    data.write_text("notes")
+    with pytest.raises(StoreError, match=r"it is not a folder.*--data"):
+        await stores()
+
+
+async def test_any_folder_name_works_and_messages_are_private(stores, tmp_path):
+    data = tmp_path / "饅頭 ?#%20'"
+    store = await stores(data=data)
+    await store.commit(put(CounterRecord(1, 1)))
+    assert {file.stat().st_mode & 0o077 for file in data.glob("mantou.db*")} == {0}
+    await store.release()
+    assert await (await stores(data=data)).load() == [CounterRecord(1, 1)]
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+async def test_a_damaged_store_is_refused_with_advice_and_left_untouched(stores, data, damage):
+    store = await stores()
+    await store.commit(put(log(), messages=map(row, range(1, 1_000))))
+    await store.release()
+    DAMAGE[damage](data / "mantou.db")
+    before = contents(data)
+    with pytest.raises(StoreError, match=r"is damaged.*mantou store check.*backup"):
+        await stores()
+    assert contents(data) == before
+
+
+async def test_a_newer_store_is_left_untouched(stores, data):
+    await (await stores()).release()
+    run_sql(data / "mantou.db", "INSERT INTO mantou_format VALUES (99)")
+    before = contents(data)
+    with pytest.raises(StoreError, match=r"has format 99.*Upgrade Mantou"):
+        await stores()
+    assert contents(data) == before
+
+
+async def test_damage_deep_in_a_backlog_is_an_error_when_it_is_read(stores, data):
+    store = await stores()
+    await store.commit(put(log(), messages=[row(n, payload=bytes(500)) for n in range(1, 2_000)]))
+    await store.release()
+    overwrite(data / "mantou.db", page=100)
+    store = await stores()
+    with pytest.raises(StoreError, match="is damaged"):
+        await read(store)
+
+
+@pytest.mark.parametrize("how", ["acknowledged", "trimmed"])
+async def test_disk_space_goes_back_once_messages_are_consumed(stores, data, how):
+    store = await stores()
+    for first in range(1, 3_001, 100):
+        rows = [row(seq, payload=bytes(10_000)) for seq in range(first, first + 100)]
+        await store.commit(put(log(), messages=rows))
+    assert (data / "mantou.db").stat().st_size > 24 * MB
+    gone = Batch(deleted=list(range(1, 3_000)))
+    await store.commit(gone if how == "acknowledged" else put(log(floor_seq=2_999)))
+    await tidy(store)
+    assert (data / "mantou.db").stat().st_size < MB
+    assert (data / "mantou.db-wal").stat().st_size < 6 * MB
+    assert await read(store) == rows[-1:]
+
+
+async def test_a_disk_that_hangs_does_not_stall_the_event_loop():
+    worker, disk = Worker(), threading.Event()
+    call = asyncio.create_task(worker.run(lambda: disk.wait(30)))
+    await asyncio.sleep(0)
+    disk.set()
+    assert await call is True
+    worker.stop()

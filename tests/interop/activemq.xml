@@ -5,6 +5,9 @@
         <policyEntries>
           <policyEntry queue="prioritized.>" prioritizedMessages="true"/>
           <policyEntry topic="prioritized.>" prioritizedMessages="true"/>
+          <policyEntry topic="retained.>">
+            <?mantou retention="1h"?>
+          </policyEntry>
         </policyEntries>
       </policyMap>
     </destinationPolicy>

@@ -161,4 +161,6 @@ class Process:
 def clean_environment(**variables):
     """This process's environment, without the developer's own MANTOU_* settings."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("MANTOU_")}
+    # Many container images set this, which has every start compile every module again.
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     return inherited | variables

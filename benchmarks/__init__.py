@@ -1,0 +1,1 @@
+"""Mantou beside other brokers: see README.md in this folder."""

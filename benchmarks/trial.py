@@ -1,0 +1,64 @@
+"""One broker on a fresh store, and the Java clients that measure it."""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import machine
+from benchmarks.brokers import BROKERS, start_timed
+from tests.support.cache import CACHE
+from tests.support.java import compile_java
+
+WORKLOAD_TIMEOUT_S = 240
+
+
+class Trial:
+    def __init__(self, broker, folder):
+        self.broker = broker
+        self.folder = folder
+        self._clients = compile_java(Path(__file__).with_name("java"))
+        self.start_ms = start_timed(broker)
+
+    @property
+    def peak_mb(self):
+        return machine.peak_memory_mb(self.broker.pid)
+
+    def results(self, main, *arguments, count=1):
+        """Run a client, and yield its `count` results as they come."""
+        address = self.broker.stomp_port if main == "StompBench" else self.broker.url
+        with self._clients.start(main, address, self.broker.pid, *arguments, jvm=()) as client:
+            for _ in range(count):
+                yield json.loads(client.expect(r"^\{.*", WORKLOAD_TIMEOUT_S)[0])
+
+    def step(self, name, size=0):
+        (result,) = self.results("Growth", name, size)
+        del result["workload"]
+        return result
+
+    def bytes_at_rest(self):
+        """The store's size after a clean stop, which leaves no half-used log behind."""
+        self.broker.stop()
+        size = machine.folder_bytes(self.folder)
+        start_timed(self.broker)
+        return size
+
+    def crash_and_restart_ms(self):
+        self.broker.close()
+        return start_timed(self.broker)
+
+
+@contextlib.contextmanager
+def scratch_folder():
+    # Not in the system's temporary folder, which may be in memory, where a sync costs nothing.
+    CACHE.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="benchmark-", dir=CACHE) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def fresh_trial(broker_name):
+    with scratch_folder() as folder, contextlib.ExitStack() as stack:
+        broker = BROKERS[broker_name](folder, stack)
+        stack.callback(broker.close)
+        yield Trial(broker, folder)

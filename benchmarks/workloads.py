@@ -1,0 +1,78 @@
+"""The workloads by name, and how a broker is taken through a choice of them."""
+
+from benchmarks.growth import FACTORS, SERIES
+from benchmarks.trial import fresh_trial
+
+JMS = [
+    *("topic-1", "topic-100", "topic-500", "queue-1", "queue-100", "queue-500"),
+    *("durable-100", "durable-500", "producers-32", "transient", "offline-1000", "catch-up"),
+]
+STOMP = [
+    f"stomp-{name}" for name in ("queue-1", "durable-100", "producers-32", "transient", "catch-up")
+]
+# The backlog that another subscriber works through meanwhile.
+LATENCY = {"latency-quiet": 0, "latency-catch-up": 200_000}
+GROWTH = {
+    f"{name}-{size}": (series, size) for name, series in SERIES.items() for size in series.sizes
+}
+GROUPS = {
+    "jms": JMS,
+    "stomp": STOMP,
+    "database": ["queue-1", "durable-100", "producers-32", "catch-up"],
+    "latency": list(LATENCY),
+    "growth": list(GROWTH),
+    **{
+        f"growth-{factor}x": [
+            f"{name}-{series.base_size * factor}" for name, series in SERIES.items()
+        ]
+        for factor in FACTORS
+    },
+    **{name: [f"{name}-{size}" for size in series.sizes] for name, series in SERIES.items()},
+}
+ALL = ["start-up", *JMS, *STOMP, *LATENCY, *GROWTH]
+
+
+def expand(names):
+    """Replace groups by their workloads, and put all in the standard order."""
+    chosen = {workload for name in names for workload in GROUPS.get(name, [name])}
+    return [workload for workload in ALL if workload in chosen]
+
+
+def measure(broker, workloads):
+    """Yield a result for each workload. One that fails has an "error", and the rest go on."""
+    if broker == "rabbitmq":
+        workloads = [name for name in workloads if name in ("start-up", *STOMP)]
+    yield from _suite(broker, "JmsBench", [name for name in workloads if name in JMS])
+    yield from _suite(broker, "StompBench", [name for name in workloads if name in STOMP])
+    for name in workloads:
+        if name not in JMS + STOMP:
+            yield _alone(broker, name)
+
+
+def _suite(broker, client, workloads):
+    """These share one broker and one client, so that both warm up as a running system does."""
+    while workloads:
+        with fresh_trial(broker) as trial:
+            yield {"workload": "start-up", "ms": trial.start_ms}
+            try:
+                for result in trial.results(client, *workloads, count=len(workloads)):
+                    yield result | {"peak_mb": trial.peak_mb}
+                    workloads = workloads[1:]
+            except AssertionError as failure:
+                yield {"workload": workloads[0], "error": str(failure)}
+                workloads = workloads[1:]
+
+
+def _alone(broker, name):
+    with fresh_trial(broker) as trial:
+        try:
+            if name in LATENCY:
+                figures = trial.step("latency", LATENCY[name])
+            elif name in GROWTH:
+                series, size = GROWTH[name]
+                figures = series.measure(trial, size)
+            else:
+                figures = {"ms": trial.start_ms}
+        except AssertionError as failure:
+            figures = {"error": str(failure)}
+    return {"workload": name, **figures}

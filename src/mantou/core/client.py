@@ -136,6 +136,10 @@ class Client:
             finished(None)
         return consumer
 
+    def set_prefetch(self, consumer: Consumer, prefetch: int | None) -> None:
+        """A policy's prefetch replaces the client's, if that is only the default."""
+        consumer.set_prefetch(_prefetch(self.broker, consumer.spec, prefetch))
+
     def unsubscribe(self, name: str, done: Done) -> None:
         """Delete one of this client's durable subscriptions."""
         try:
@@ -313,7 +317,7 @@ class Client:
         text = (spec.selector or "").strip()
         selector = Selector(text, broker.limits) if text else None
         consumer = Consumer(self, spec, sink, selector)
-        consumer.set_prefetch(_prefetch(broker, spec, parts[0]))
+        self.set_prefetch(consumer, spec.prefetch)
         return consumer
 
     def _attach(self, consumer: Consumer) -> None:
@@ -346,10 +350,11 @@ def default_prefetch(spec: ConsumerSpec) -> int:
     return 32_767 if spec.subscription_name is None else 100
 
 
-def _prefetch(broker: "Broker", spec: ConsumerSpec, address: Address) -> int:
+def _prefetch(broker: "Broker", spec: ConsumerSpec, asked: int | None) -> int:
     default = default_prefetch(spec)
-    if spec.prefetch is not None and spec.prefetch != default:
-        return spec.prefetch
+    if asked is not None and asked != default:
+        return asked
+    address = spec.address.parts()[0]
     policy = broker.policy_for(address)
     if address.is_queue:
         configured = policy.browser_prefetch if spec.browser else policy.queue_prefetch

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PERSISTENT = 1
 GROUPED = 2
 DIRECTED = 4  # a property may ask the broker for something: a schedule, or to retain the message
+DELIVERED_BEFORE = 8  # its content counts redeliveries from before it came here
 
 
 class Place:

@@ -35,6 +35,9 @@ class Link(Peer, Protocol):
     def keep_alive(self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
         """Never be silent for `write_interval_ms`, and drop a silent peer. 0 turns either off."""
 
+    def excuse_login(self) -> None:
+        """Let the peer take as long as it likes to log in."""
+
     def adopt(self, client: Client) -> None:
         """The login is complete. The link reports congestion to the client, and closes it last."""
 

@@ -1,0 +1,275 @@
+"""The form in which every message is kept: as OpenWire 12 sends it, in the loose encoding.
+
+So what a Java producer wrote reaches a Java consumer untouched, but for its sequence and times.
+A usual message is checked in place. Any other goes through the codec, and is written afresh.
+"""
+
+from struct import Struct
+from struct import error as StructError
+from typing import NamedTuple
+
+from mantou.core.address import Address
+from mantou.core.content import Content
+from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
+from mantou.core.log import Log
+from mantou.core.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT, Message, Place
+from mantou.core.settings import Limits
+from mantou.core.storage import MessageRow
+from mantou.protocols.openwire import commands, mapping
+from mantou.protocols.openwire.codec import decode_object, encode_object
+from mantou.protocols.openwire.ids import ProducerId, TransactionId
+from mantou.protocols.openwire.primitives import INT32, INT64, UINT16
+
+STORED_VERSION = 12
+# Messages have been laid out alike since this version.
+SAME_LAYOUT_SINCE = 10
+
+# A message opens with its type, command ID and "response required". Its head follows: the
+# fields up to the producer's sequence, which are the same for many messages in a row.
+_HEAD_START = 6
+# The producer's sequence, the broker's, and whether there is an original transaction or a group.
+_SEQUENCES = Struct(">q8xH4x")
+_DELIVERY = Struct(">?qb")  # persistent, expiration, priority
+_LENGTH = Struct(">I")
+_PROPERTIES = Struct(">Ii")  # their length in bytes, and their count
+# What follows the properties, if nothing but perhaps `compressed` is set.
+_PLAIN_ENDINGS = (bytes(37), b"\0\0\1" + bytes(34))
+_TIMES = Struct(">qqB")  # in, out, and "first of its group": a message's last three fields
+_TIMES_SIZE = _TIMES.size
+_ADDRESS_TYPES = range(100, 104)
+_MAX_HEADS = 256
+_MAX_HEAD_LENGTHS = 8
+_COPY_FREELY_BYTES = 4_096
+
+
+class StoredMessage(Message):
+    __slots__ = ("limits", "seq_offset")
+
+    limits: Limits
+    seq_offset: int  # 0 until it is known
+
+    def decode(self) -> Content:
+        return mapping.to_content(read_command(self.payload), self.limits)
+
+    def stamp(self, seq: int, now_ms: int) -> None:
+        payload = self.payload
+        offset = self.seq_offset or _head_end(read_command(payload)) + 8
+        rest = payload if len(payload) < _COPY_FREELY_BYTES else memoryview(payload)
+        self.payload = b"".join(
+            (
+                payload[:offset],
+                INT64.pack(seq),
+                rest[offset + 8 : -_TIMES_SIZE],
+                _TIMES.pack(now_ms, now_ms, payload[-1]),
+            )
+        )
+        self.seq = seq
+        self.stored_ms = now_ms
+        self.rendered = None
+
+
+class Head(NamedTuple):
+    data: bytes
+    address: Address
+    producer_id: str
+    producer: ProducerId | None
+    transaction_id: TransactionId | None
+
+
+class MessageReader:
+    """Reads one connection's messages. `head` and the counts describe the latest."""
+
+    __slots__ = ("_heads", "_limits", "body_bytes", "head", "property_count")
+
+    head: Head
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._heads: dict[int, dict[bytes, Head]] = {}  # by length, which spares parsing them
+        self.body_bytes = 0  # with the properties
+        self.property_count = 0
+
+    def read(self, frame: bytes, version: int) -> StoredMessage:
+        """Raises ProtocolError. The frame has lost its size prefix."""
+        if self._heads and version >= SAME_LAYOUT_SINCE and frame[0] != commands.BlobMessage.TYPE:
+            try:
+                if (message := self._read_in_place(frame)) is not None:
+                    return message
+            except (IndexError, StructError):
+                pass  # The codec says what is wrong.
+        command = decode_object(frame, version)
+        assert isinstance(command, commands.Message)
+        try:
+            message = _from_command(command, self._limits)
+        except MalformedMessage as error:
+            raise ProtocolError(str(error)) from None
+        self._remember(command, message)
+        return message
+
+    def _remember(self, command: commands.Message, message: StoredMessage) -> None:
+        data = message.payload[_HEAD_START : message.seq_offset - 8]
+        self.head = Head(
+            data, message.address, message.producer_id, command.producer_id, command.transaction_id
+        )
+        if len(self._heads) > _MAX_HEAD_LENGTHS or sum(map(len, self._heads.values())) >= _MAX_HEADS:
+            self._heads.clear()
+        self._heads.setdefault(len(data), {})[data] = self.head
+        properties = command.marshalled_properties or b""
+        self.body_bytes = len(command.content or b"") + len(properties)
+        self.property_count = INT32.unpack_from(properties)[0] if len(properties) >= 4 else 0
+
+    def _find_head(self, frame: bytes) -> Head | None:
+        for length, heads in self._heads.items():
+            if (head := heads.get(frame[_HEAD_START : _HEAD_START + length])) is not None:
+                self.head = head
+                return head
+        return None
+
+    def _read_in_place(self, frame: bytes) -> StoredMessage | None:
+        head: Head | None = self.head
+        if not frame.startswith(self.head.data, _HEAD_START):
+            head = self._find_head(frame)
+        if head is None:
+            return None
+        start = _HEAD_START + len(head.data)
+        producer_sequence, unusual = _SEQUENCES.unpack_from(frame, start)
+        if unusual:
+            return None
+        at = start + 22
+        at = _after_ascii(frame, at) if frame[at] else at + 1  # correlation ID
+        persistent, expiration, priority = _DELIVERY.unpack_from(frame, at)
+        at += 10
+        if not frame[at]:  # reply-to
+            at += 9
+        elif frame[at + 1] in _ADDRESS_TYPES and frame[at + 2]:
+            at = _after_ascii(frame, at + 2) + 8
+        else:
+            return None
+        at = _after_ascii(frame, at) if frame[at] else at + 1  # type
+        size = 0
+        if frame[at]:
+            size = _LENGTH.unpack_from(frame, at + 1)[0]
+            at += 4 + size
+        at += 1
+        flags, count = int(persistent), 0
+        if frame[at]:
+            length, count = _PROPERTIES.unpack_from(frame, at + 1)
+            size += length
+            flags |= _directives(frame[at + 5 : at + 5 + length])
+            at += 4 + length
+        if frame[at + 1 :] not in _PLAIN_ENDINGS:
+            return None
+        self.body_bytes = size
+        self.property_count = count
+        message = StoredMessage()
+        message.payload = frame
+        message.limits = self._limits
+        message.seq_offset = start + 8
+        message.flags = flags
+        message.due_ms = expiration if expiration > 0 else 0
+        message.decoded = message.rendered = None
+        message.address = head.address
+        message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
+        message.producer_id = head.producer_id
+        message.producer_sequence = producer_sequence
+        return message
+
+
+class OpenWireFormat:
+    """The core's `MessageFormat`."""
+
+    encoding = STORED_VERSION
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def build(self, content: Content) -> Message:
+        return _from_command(mapping.from_content(content), self._limits)
+
+    def load(self, encoding: int, payload: bytes) -> Message:
+        """Raises MalformedMessage if the payload is no message."""
+        _check_encoding(encoding)
+        try:
+            return _from_command(read_command(payload), self._limits)
+        except ProtocolError as error:
+            raise MalformedMessage(f"A stored message cannot be read. {error}") from None
+
+    def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
+        limits = self._limits
+        messages: list[Message] = []
+        for seq, _, ordinal, volume, stored_ms, due_ms, flags, encoding, payload in rows:
+            if encoding != STORED_VERSION:
+                _check_encoding(encoding)
+            message = StoredMessage()
+            message.payload = payload
+            message.limits = limits
+            message.seq_offset = 0
+            message.flags = flags
+            message.due_ms = due_ms
+            message.decoded = message.rendered = None
+            message.seq = seq
+            message.log = log
+            message.place = Place(log, seq, ordinal, volume, len(payload))
+            message.stored_ms = stored_ms
+            messages.append(message)
+        return messages
+
+
+def read_command(payload: bytes) -> commands.Message:
+    command = decode_object(payload, STORED_VERSION)
+    if not isinstance(command, commands.Message):
+        raise ProtocolError(f"It is a {type(command).__name__}, not a message.")
+    return command
+
+
+def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
+    message = StoredMessage()
+    message.payload = encode_object(command, STORED_VERSION)
+    message.limits = limits
+    message.seq_offset = _head_end(command) + 8
+    message.flags = (
+        PERSISTENT * command.persistent
+        | GROUPED * (command.group_id is not None)
+        | DELIVERED_BEFORE * (command.redelivery_counter > 0)
+        | _directives(command.marshalled_properties or b"")
+    )
+    message.due_ms = max(command.expiration, 0)
+    message.decoded = message.rendered = None
+    message.address = command.destination
+    message.priority = min(max(command.priority, 0), 9)
+    message.producer_id = str(command.message_id.producer_id)
+    message.producer_sequence = command.message_id.producer_sequence_id
+    return message
+
+
+def _head_end(command: commands.Message) -> int:
+    """Where the producer's sequence lies. It and the broker's are the end of the message ID."""
+    fields = (
+        command.producer_id,
+        command.destination,
+        command.transaction_id,
+        command.original_destination,
+        command.message_id,
+    )
+    sizes = (len(encode_object(field, STORED_VERSION)) for field in fields if field is not None)
+    return _HEAD_START + len(fields) + sum(sizes) - 16
+
+
+def _directives(properties: bytes) -> int:
+    return DIRECTED if b"AMQ_SCHEDULE" in properties or b"ActiveMQ.Retain" in properties else 0
+
+
+def _after_ascii(frame: bytes, at: int) -> int:
+    """Pass a string. Other text may not be valid, so it ends the reading in place."""
+    end: int = at + 3 + UINT16.unpack_from(frame, at + 1)[0]
+    if not frame[at + 3 : end].isascii():
+        raise IndexError
+    return end
+
+
+def _check_encoding(encoding: int) -> None:
+    if encoding != STORED_VERSION:
+        raise StoreError(
+            f"A stored message has the encoding {encoding}, which this Mantou does not know. "
+            "Upgrade Mantou."
+        )

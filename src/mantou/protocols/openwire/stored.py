@@ -111,7 +111,10 @@ class MessageReader:
         self.head = Head(
             data, message.address, message.producer_id, command.producer_id, command.transaction_id
         )
-        if len(self._heads) > _MAX_HEAD_LENGTHS or sum(map(len, self._heads.values())) >= _MAX_HEADS:
+        if (
+            len(self._heads) > _MAX_HEAD_LENGTHS
+            or sum(map(len, self._heads.values())) >= _MAX_HEADS
+        ):
             self._heads.clear()
         self._heads.setdefault(len(data), {})[data] = self.head
         properties = command.marshalled_properties or b""

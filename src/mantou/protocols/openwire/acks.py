@@ -1,0 +1,115 @@
+"""Apply acknowledgements. A message is named by the broker's sequence, which its ID carries.
+
+The usual ack, of one message outside a transaction, is the commonest frame of all. A consumer's
+all begin alike, so once one was decoded the rest are known by that beginning, and taken in runs.
+"""
+
+from struct import Struct
+
+from mantou.core.consumer import Consumer
+from mantou.core.errors import IllegalState
+from mantou.core.transaction import Transaction
+from mantou.protocols.openwire.commands import AckType, MessageAck
+
+_FRAME_START = Struct(">iB")  # size and type
+_ENDING = Struct(">qiB")  # the last message's sequence, the count, and whether a cause follows
+_ENDING_SIZE = _ENDING.size
+# After the size, type and command ID comes the head: from "response required" to the ack's type.
+_HEAD_START = 9
+_ACK = MessageAck.TYPE
+_HAS_CAUSE_SINCE = 7
+# How the Java client explains a poison ack for a message that it has already seen.
+_DUPLICATE = "Suppressing duplicate delivery"
+_MAX_CAUSE_LENGTH = 4_000
+
+
+class PlainAcks:
+    __slots__ = ("_consumer", "_consumers", "_head", "_heads")
+
+    def __init__(self) -> None:
+        self._consumers: dict[bytes, Consumer] = {}
+        self._heads: dict[Consumer, bytes] = {}
+        self._head = b""
+        self._consumer: Consumer | None = None
+
+    def learn(self, ack: MessageAck, frame: bytes, version: int, consumer: Consumer) -> None:
+        """Know the likes of this ack from now on, if it is a usual one."""
+        if (
+            version >= _HAS_CAUSE_SINCE
+            and ack.ack_type in (AckType.STANDARD, AckType.INDIVIDUAL)
+            and ack.transaction_id is None
+            and not ack.response_required
+        ):
+            self.forget(consumer)
+            head = _head_at(frame, _HEAD_START - 4)
+            self._heads[consumer] = head
+            self._consumers[head] = consumer
+
+    def forget(self, consumer: Consumer) -> None:
+        self._consumers.pop(self._heads.pop(consumer, b""), None)
+        self._consumer = None
+
+    def take_run(self, data: bytes, position: int, end: int) -> int:
+        """Apply the usual acks of one consumer that start with the whole frame `position:end`.
+
+        Return where they stop, which is `position` if that frame is no such ack.
+        """
+        consumer, head = self._consumer, self._head
+        if consumer is None or not data.startswith(head, position + _HEAD_START):
+            head = self._head = _head_at(data, position + _HEAD_START)
+            consumer = self._consumer = self._consumers.get(head)
+            if consumer is None:
+                return position
+        tags = []
+        available, shortest = len(data), _HEAD_START + len(head) + _ENDING_SIZE
+        while end - position > shortest:
+            tag, count, has_cause = _ENDING.unpack_from(data, end - _ENDING_SIZE)
+            if count != 1 or has_cause:
+                break
+            tags.append(tag)
+            position = end
+            if position + shortest >= available:
+                break
+            size, kind = _FRAME_START.unpack_from(data, position)
+            end = position + 4 + size
+            if kind != _ACK or end > available or not data.startswith(head, position + _HEAD_START):
+                break
+        if tags:
+            consumer.acknowledge(tags)
+        return position
+
+
+def apply(ack: MessageAck, consumer: Consumer, transaction: Transaction | None) -> None:
+    if ack.last_message_id is None:
+        raise IllegalState("An acknowledgement must name its last message.")
+    last = ack.last_message_id.broker_sequence_id
+    if ack.ack_type == AckType.DELIVERED:
+        consumer.mark_seen(last)
+        return
+    if ack.ack_type == AckType.REDELIVERED:
+        return  # The client redelivers by itself, and keeps its own count.
+    if ack.ack_type == AckType.INDIVIDUAL or ack.message_count == 1:
+        tags = [last]
+    else:
+        first = ack.first_message_id.broker_sequence_id if ack.first_message_id else None
+        tags = consumer.tags_through(first, last, ack.message_count or None)
+    match ack.ack_type:
+        case AckType.STANDARD | AckType.INDIVIDUAL | AckType.UNMATCHED:
+            consumer.acknowledge(tags, transaction)
+        case AckType.EXPIRED:
+            consumer.expire(tags)
+        case AckType.POISON:
+            cause = ": ".join(filter(None, ack.poison_cause or ["The consumer rejected it."]))
+            consumer.reject(tags, cause[:_MAX_CAUSE_LENGTH], duplicate=_DUPLICATE in cause)
+        case _:
+            raise IllegalState(f"OpenWire has no acknowledgement of type {ack.ack_type}.")
+
+
+def _head_at(data: bytes, start: int) -> bytes:
+    """The head, if this is an ack outside a transaction. If not, bytes that match no head."""
+    at = start + 1
+    if data[at : at + 1] == b"\1":  # the destination: its type, "has a name", length and name
+        at += 4 + int.from_bytes(data[at + 3 : at + 5])
+    at += 2  # no transaction
+    # The consumer's ID: its connection's ID in the same form, and two numbers. Then the type.
+    return data[start : at + 5 + int.from_bytes(data[at + 3 : at + 5]) + 16 + 1]

@@ -1,0 +1,55 @@
+"""Answer commands. A refusal that nobody waits for goes to the exception listener."""
+
+from functools import partial
+from struct import Struct
+
+from mantou.core.errors import BrokerError, Done
+from mantou.protocols.link import Link, logger
+from mantou.protocols.openwire import commands
+from mantou.protocols.openwire.codec import encode
+from mantou.protocols.openwire.commands import Command, ExceptionResponse, Response
+from mantou.protocols.openwire.exceptions import to_throwable
+from mantou.protocols.openwire.fields import NEWEST_VERSION
+
+_RESPONSE = Struct(">iB5xi")
+_RESPONSE_SIZE = _RESPONSE.size - 4
+_MAX_LOGGED_LENGTH = 2_000
+
+
+class Answers:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._refusals = 0
+        self.version = NEWEST_VERSION
+        self.jakarta = False
+
+    def send(self, command: Command) -> None:
+        self._link.reply(encode(command, self.version))
+
+    def done_for(self, command: Command, *, xa: bool = False) -> Done:
+        if command.response_required:
+            return partial(self.respond, command.command_id, xa=xa)
+        return self.report
+
+    def respond(self, command_id: int, error: BrokerError | None, *, xa: bool = False) -> None:
+        if error is None:
+            self._link.reply(_RESPONSE.pack(_RESPONSE_SIZE, Response.TYPE, command_id))
+        else:
+            exception = to_throwable(error, xa=xa, jakarta=self.jakarta)
+            self.send(ExceptionResponse(correlation_id=command_id, exception=exception))
+
+    def report(self, error: BrokerError | None) -> None:
+        if error is None:
+            return
+        self._refusals += 1
+        if self._refusals.bit_count() == 1:  # Ever more rarely, so that none floods the log.
+            logger.warning(
+                "Refused a command from %s, which was not waiting for an answer (%d so far): %r",
+                self._link.name,
+                self._refusals,
+                str(error)[:_MAX_LOGGED_LENGTH],
+            )
+        self.tell(error)
+
+    def tell(self, error: BrokerError) -> None:
+        self.send(commands.ConnectionError(exception=to_throwable(error, jakarta=self.jakarta)))

@@ -1,0 +1,227 @@
+"""What a client that has logged in can ask for.
+
+Consumers, producers and local transactions are looked up in this connection's own tables, so an
+ID that belongs to another connection finds nothing.
+"""
+
+from functools import partial
+from struct import Struct
+
+from mantou.core.client import Client
+from mantou.core.consumer import Consumer, ConsumerSpec
+from mantou.core.errors import (
+    AccessDenied,
+    BrokerError,
+    Done,
+    IllegalState,
+    LimitExceeded,
+    RolledBack,
+    Unsupported,
+)
+from mantou.protocols.link import Link
+from mantou.protocols.openwire import acks, commands, transactions
+from mantou.protocols.openwire.answers import Answers
+from mantou.protocols.openwire.commands import AckType, Command, DestinationOperation
+from mantou.protocols.openwire.dispatch import Dispatcher
+from mantou.protocols.openwire.ids import ConsumerId, ProducerId, SessionId
+from mantou.protocols.openwire.stored import MessageReader
+
+NO_BRIDGES = "Mantou does not support networks of brokers. Remove the networkConnector to it."
+
+_COMMAND_ID = Struct(">xi")
+# What the Java client adds to a message's size when it counts it against its window.
+_WINDOW_OVERHEAD_BYTES = 1_024
+_PULL_NO_WAIT, _PULL_FOR_EVER = -1, 0
+
+
+class Conversation:
+    def __init__(self, client: Client, link: Link, answers: Answers) -> None:
+        self.client = client
+        self.plain_acks = acks.PlainAcks()
+        self._link = link
+        self._answers = answers
+        self._report = answers.report
+        self._version = answers.version
+        self._max_headers = client.broker.limits.max_headers
+        self._reader = MessageReader(client.broker.limits)
+        self._consumers: dict[ConsumerId, Consumer] = {}
+        self._producers: set[ProducerId] = set()
+        self._windowed: set[ProducerId] = set()
+
+    def send(self, frame: bytes) -> None:
+        reader = self._reader
+        message = reader.read(frame, self._version)
+        head = reader.head
+        done: Done = self._report
+        if frame[5]:  # response required
+            done = partial(self._answers.respond, _COMMAND_ID.unpack_from(frame)[0])
+        elif self._windowed and head.producer is not None and head.producer in self._windowed:
+            done = partial(self._open_window, head.producer, reader.body_bytes)
+        transaction = None
+        try:
+            if head.transaction_id is not None:
+                transaction = transactions.find(self.client, head.transaction_id)
+            if reader.property_count > self._max_headers:
+                raise LimitExceeded(
+                    f"The message has {reader.property_count:,} properties, and the limit is "
+                    f"{self._max_headers:,}. Move some to the body, or raise max_headers."
+                )
+        except BrokerError as error:
+            if transaction is not None:
+                transaction.doom(error)
+            done(error)
+        else:
+            self.client.sender.send(message, done, transaction)
+
+    def handle(self, command: Command, frame: bytes, done: Done) -> None:
+        """Call `done` or raise BrokerError, unless the answer is a special one."""
+        match command:
+            case commands.MessageAck():
+                self._acknowledge(command, frame, done)
+            case commands.TransactionInfo():
+                transactions.handle(self.client, self._answers, command, done)
+            case commands.ConsumerInfo():
+                self._add_consumer(command, done)
+            case commands.ProducerInfo():
+                self._add_producer(command)
+                done(None)
+            case commands.RemoveInfo():
+                self._remove(command)
+                self._when_stored(command, done)
+            case commands.MessagePull():
+                self._pull(command)
+                done(None)
+            case commands.ConsumerControl():
+                if (consumer := self._consumers.get(command.consumer_id)) is not None:
+                    self.client.set_prefetch(consumer, command.prefetch)
+                    self._correct_prefetch(command.consumer_id, consumer, command.prefetch)
+                done(None)
+            case commands.DestinationInfo():
+                self._change_destination(command, done)
+            case commands.RemoveSubscriptionInfo():
+                if command.client_id not in (None, self.client.client_id):
+                    raise AccessDenied(
+                        f"The subscription belongs to the client ID {command.client_id!r}. "
+                        "Connect with that ID to unsubscribe."
+                    )
+                self.client.unsubscribe(command.subscription_name or "", done)
+            case commands.SessionInfo() | commands.FlushCommand() | commands.ConnectionControl():
+                done(None)
+            case _:
+                raise Unsupported(f"Mantou does not take {type(command).__name__} from a client.")
+
+    def _open_window(self, producer: ProducerId, size: int, error: BrokerError | None) -> None:
+        size += _WINDOW_OVERHEAD_BYTES
+        self._answers.send(commands.ProducerAck(producer_id=producer, size=size))
+        self._report(error)
+
+    def _acknowledge(self, ack: commands.MessageAck, frame: bytes, done: Done) -> None:
+        consumer = self._consumers.get(ack.consumer_id)
+        transaction = None
+        if ack.transaction_id is not None and ack.ack_type != AckType.DELIVERED:
+            transaction = transactions.find(self.client, ack.transaction_id)
+        if consumer is not None:
+            acks.apply(ack, consumer, transaction)
+            self.plain_acks.learn(ack, frame, self._version, consumer)
+        elif transaction is not None:
+            transaction.doom(RolledBack("It acknowledged a message of a consumer that is closed."))
+        if transaction is None:
+            self._when_stored(ack, done)
+        else:
+            done(None)
+
+    def _when_stored(self, command: Command, done: Done) -> None:
+        if command.response_required:
+            self.client.flush(done)
+
+    def _add_consumer(self, info: commands.ConsumerInfo, done: Done) -> None:
+        consumer_id = info.consumer_id
+        self._check_mine(consumer_id)
+        if info.network_subscription or info.additional_predicate is not None:
+            raise Unsupported(NO_BRIDGES)
+        if consumer_id in self._consumers:  # A reconnect restores it, and repeats the request.
+            self.client.flush(done)
+            return
+        spec = ConsumerSpec(
+            id=str(consumer_id),
+            address=info.destination,
+            prefetch=info.prefetch_size,
+            selector=info.selector,
+            subscription_name=info.subscription_name,
+            no_local=info.no_local,
+            browser=info.browser,
+            exclusive=info.exclusive,
+            retroactive=info.retroactive,
+            priority=info.priority,
+        )
+
+        def opened(error: BrokerError | None) -> None:
+            if error is not None:
+                self._consumers.pop(consumer_id, None)
+            done(error)
+
+        sink = Dispatcher(self._link, self._version, consumer_id, info.destination)
+        consumer = self.client.subscribe(spec, sink, opened)
+        if not consumer.closed:
+            self._consumers[consumer_id] = consumer
+            self._correct_prefetch(consumer_id, consumer, info.prefetch_size)
+
+    def _correct_prefetch(self, consumer_id: ConsumerId, consumer: Consumer, asked: int) -> None:
+        """The client times its acks by its prefetch, so it has to know the real one."""
+        if consumer.prefetch != asked:
+            self._answers.send(
+                commands.ConsumerControl(
+                    consumer_id=consumer_id,
+                    destination=consumer.spec.address,
+                    prefetch=consumer.prefetch,
+                )
+            )
+
+    def _add_producer(self, info: commands.ProducerInfo) -> None:
+        self._check_mine(info.producer_id)
+        self.client.add_producer(str(info.producer_id), info.destination)
+        self._producers.add(info.producer_id)
+        if info.window_size > 0:
+            self._windowed.add(info.producer_id)
+
+    def _remove(self, info: commands.RemoveInfo) -> None:
+        target = info.object_id
+        members: list[object] = [target]
+        if isinstance(target, SessionId):
+            members = [
+                member
+                for member in (*self._consumers, *self._producers)
+                if (member.connection_id, member.session_id) == (target.connection_id, target.value)
+            ]
+        for member in members:
+            if isinstance(member, ConsumerId) and member in self._consumers:
+                consumer = self._consumers.pop(member)
+                self.plain_acks.forget(consumer)
+                consumer.close(info.last_delivered_sequence_id)
+            elif isinstance(member, ProducerId) and member in self._producers:
+                self._producers.remove(member)
+                self._windowed.discard(member)
+                self.client.remove_producer(str(member))
+
+    def _pull(self, pull: commands.MessagePull) -> None:
+        consumer = self._consumers.get(pull.consumer_id)
+        if consumer is not None and not consumer.prefetch:
+            timeouts = {_PULL_FOR_EVER: None, _PULL_NO_WAIT: 0}
+            consumer.pull(timeouts.get(pull.timeout, pull.timeout))
+
+    def _change_destination(self, info: commands.DestinationInfo, done: Done) -> None:
+        if info.operation_type == DestinationOperation.ADD:
+            for part in info.destination.parts():
+                self.client.create_destination(part)
+        elif info.operation_type == DestinationOperation.REMOVE:
+            self.client.delete_destination(info.destination)
+        else:
+            raise IllegalState(f"OpenWire has no destination operation {info.operation_type}.")
+        if info.destination.is_temporary:
+            done(None)
+        else:
+            self._when_stored(info, done)
+
+    def _check_mine(self, member: ConsumerId | ProducerId) -> None:
+        if member.connection_id != self.client.connection_id:
+            raise IllegalState(f"The ID {str(member)[:200]!r} is not one of this connection's.")

@@ -1,0 +1,57 @@
+"""Write a consumer's messages. The usual one is its stored bytes, in a frame made beforehand."""
+
+from mantou.core.address import Address
+from mantou.core.message import DELIVERED_BEFORE, Message
+from mantou.protocols.link import Link
+from mantou.protocols.openwire.codec import encode, encode_object
+from mantou.protocols.openwire.commands import MessageDispatch
+from mantou.protocols.openwire.ids import ConsumerId
+from mantou.protocols.openwire.primitives import INT32
+from mantou.protocols.openwire.stored import SAME_LAYOUT_SINCE, read_command
+
+_NOT_REDELIVERED = INT32.pack(0)
+_MAX_COUNT = 2**31 - 1
+
+
+class Dispatcher:
+    """The sink of one consumer."""
+
+    __slots__ = ("_as_stored", "_length", "_link", "_nothing", "_start", "_version")
+
+    def __init__(self, link: Link, version: int, consumer_id: ConsumerId, address: Address) -> None:
+        self._link = link
+        self._version = version
+        self._as_stored = version >= SAME_LAYOUT_SINCE
+        self._nothing = encode(
+            MessageDispatch(consumer_id=consumer_id, destination=address), version
+        )
+        self._length = -1  # of the payload that `_start` was made for
+        self._start = b""
+
+    def deliver(self, message: Message, redeliveries: int) -> None:
+        payload, end = message.payload, _NOT_REDELIVERED
+        if redeliveries or message.flags & DELIVERED_BEFORE or not self._as_stored:
+            payload, end = self._rewrite(message, redeliveries)
+        if len(payload) != self._length:
+            self._length = len(payload)
+            # The empty dispatch, with its size raised and its "no message" turned into "message".
+            size = len(self._nothing) - INT32.size + len(payload)
+            self._start = INT32.pack(size) + self._nothing[4:-5] + b"\1"
+        self._link.write(self._start, payload, end)
+
+    def end(self) -> None:
+        self._link.write(self._nothing)
+
+    def _rewrite(self, message: Message, redeliveries: int) -> tuple[bytes, bytes]:
+        if message.rendered is None:
+            message.rendered = {}
+        key = ("openwire", self._version, redeliveries)
+        parts: tuple[bytes, bytes] | None = message.rendered.get(key)
+        if parts is None:
+            command = read_command(message.payload)
+            count = min(max(command.redelivery_counter, 0) + redeliveries, _MAX_COUNT)
+            command.redelivery_counter = count
+            parts = encode_object(command, self._version), INT32.pack(count)
+            if not redeliveries:
+                message.rendered[key] = parts
+        return parts

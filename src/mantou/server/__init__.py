@@ -1,0 +1,1 @@
+"""Sockets and the life cycle of a broker process."""

@@ -1,0 +1,275 @@
+"""One client's socket: the `Link` that a protocol's session talks through.
+
+Back-pressure: once the socket takes no more, or a megabyte is waiting for its turn, the client is
+congested and gets no deliveries. If answers go on piling up, we stop reading its requests too.
+"""
+
+import asyncio
+import select
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+from mantou.core.client import Client
+from mantou.core.clock import Timer
+from mantou.core.errors import BrokerError, ProtocolError
+from mantou.core.settings import KB, MB
+from mantou.protocols.link import Session, logger
+from mantou.server.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from mantou.server.listener import Acceptor
+
+_MAX_PENDING_BYTES = 1 * MB
+_MAX_UNREAD_ANSWER_BYTES = 1 * MB
+_JOIN_BELOW_BYTES = 4 * MB
+_AVERAGE_JOINED_CHUNK_BYTES = 8 * KB
+# How long a peer has to read our last words, and to hang up.
+_LINGER_MS = 5_000
+_LAST_WORDS_S = 2.0
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _session: Session
+    _watchdog: Watchdog
+
+    def __init__(self, acceptor: "Acceptor") -> None:
+        self._acceptor = acceptor
+        self._outbox = acceptor.outbox
+        self._client: Client | None = None
+        self.name = self.host = ""
+        self.received_bytes = 0
+        self.has_written = False
+        self._chunks: list[bytes] = []
+        self._pending_bytes = 0
+        self._answering = False
+        self._unread_answer_bytes = 0
+        self._after_write: list[Callable[[], None]] = []
+        self._socket_is_full = False
+        self._congested = False
+        self._held = False
+        self._throttled = False
+        self.is_reading = True
+        self._ended = False  # nothing more is read, and the client is closed
+        self._shut = False  # nothing more is written either
+        self._linger: Timer | None = None
+        self._end_event: asyncio.Event | None = None
+
+    @property
+    def partial_bytes(self) -> int:
+        return self._session.partial_bytes
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.host, port, *_ = transport.get_extra_info("peername") or ("unknown", 0)
+        self.name = f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+        # We gather writes ourselves, and want to know of the first byte that has to wait.
+        self._transport.set_write_buffer_limits(high=1, low=0)
+        broker = self._acceptor.context.broker
+        self._watchdog = Watchdog(self, broker.clock, broker.limits)
+        self._session = self._acceptor.new_session(self)
+        self._acceptor.admit(self)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._ended:
+            self.received_bytes += len(data)
+            try:
+                self._session.receive(data)
+            except Exception as error:
+                self._fail(error)
+
+    def eof_received(self) -> bool:
+        """A peer that has only stopped writing still gets the answers that it is owed."""
+        client = self._client
+        if self._ended or client is None or client.closed or not self._transport.can_write_eof():
+            return False
+        self._end()
+        client.flush(lambda error: self.hang_up())
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._shut = True
+        self._chunks, self._after_write = [], []
+        self._end()
+        if self._linger is not None:
+            self._linger.cancel()
+        self._acceptor.forget(self)
+
+    def pause_writing(self) -> None:
+        self._socket_is_full = True
+
+    def resume_writing(self) -> None:
+        self._socket_is_full = False
+        if self._unread_answer_bytes:
+            self._unread_answer_bytes = 0
+            self._update_reading()
+        self._outbox.deliver(self)
+
+    def write(self, *chunks: bytes) -> None:
+        if self._shut:
+            return
+        size = self._pending_bytes
+        if not size:
+            self._outbox.deliver(self)
+        self._chunks += chunks
+        for chunk in chunks:
+            size += len(chunk)
+        self._pending_bytes = size
+        if size > _MAX_PENDING_BYTES and not self._congested:
+            self._set_congested(True)
+
+    def reply(self, data: bytes) -> None:
+        if self._shut:
+            return
+        self._chunks.append(data)
+        self._pending_bytes += len(data)
+        if not self._answering:
+            self._answering = True
+            self._outbox.answer(self)
+        if self._socket_is_full:
+            self._unread_answer_bytes += len(data) + 64
+            self._update_reading()
+
+    def after_write(self, callback: Callable[[], None]) -> None:
+        if not self._shut:
+            self._after_write.append(callback)
+            if not self._pending_bytes:
+                self._outbox.deliver(self)
+
+    def flush(self) -> None:
+        self._answering = False
+        if self._shut:
+            return
+        chunks, size = self._chunks, self._pending_bytes
+        if chunks:
+            self._chunks, self._pending_bytes, self.has_written = [], 0, True
+            if self._transport.is_closing():
+                return
+            if size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
+                self._transport.write(b"".join(chunks))
+            else:
+                self._transport.writelines(chunks)
+        if self._after_write or self._congested or self._socket_is_full:
+            self.guarded(self._after_flush)
+
+    def hold(self, held: bool) -> None:
+        self._held = held
+        self._update_reading()
+
+    def throttle(self, throttled: bool) -> None:
+        self._throttled = throttled
+        self._update_reading()
+
+    def keep_alive(self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
+        self._watchdog.keep_alive(read_timeout_ms, write_interval_ms, beat)
+
+    def excuse_login(self) -> None:
+        self._watchdog.excuse_login()
+
+    def adopt(self, client: Client) -> None:
+        self._client = client
+        self._congested = False
+        self._watchdog.excuse_login()
+
+    def guarded(self, action: Callable[[], None]) -> None:
+        if not self._ended:
+            try:
+                action()
+            except Exception as error:
+                self._fail(error)
+
+    def drop(self, error: Exception) -> None:
+        if not self._ended:
+            logger.warning("Closed the connection from %s: %r", self.name, str(error))
+            self._session.farewell(error)
+            self.close()
+
+    def close(self) -> None:
+        """Shut only our side, since closing on unread input would destroy our last words."""
+        self._shut_down()
+        if self._transport.is_closing():
+            return
+        if self._transport.can_write_eof():
+            with suppress(OSError):
+                self._transport.write_eof()
+        else:
+            self._transport.close()
+
+    def hang_up(self) -> None:
+        self._shut_down()
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._shut = True
+        self._end()
+        self._transport.abort()
+
+    async def wait_if_gone(self) -> None:
+        if self._ended or not self._has_hung_up():
+            return
+        self._end_event = self._end_event or asyncio.Event()
+        try:
+            await asyncio.wait_for(self._end_event.wait(), _LAST_WORDS_S)
+        except TimeoutError:
+            self.abort()
+
+    def _has_hung_up(self) -> bool:
+        if self._transport.is_closing():
+            return True
+        if not hasattr(select, "POLLRDHUP"):
+            return False
+        poll = select.poll()
+        poll.register(self._transport.get_extra_info("socket").fileno(), select.POLLRDHUP)
+        return bool(poll.poll(0))
+
+    def _after_flush(self) -> None:
+        if self._transport.is_closing():
+            return
+        if not self._socket_is_full:
+            callbacks, self._after_write = self._after_write, []
+            for callback in callbacks:
+                callback()
+        congested = self._socket_is_full or self._pending_bytes > _MAX_PENDING_BYTES
+        if congested != self._congested:
+            self._set_congested(congested)
+
+    def _set_congested(self, congested: bool) -> None:
+        self._congested = congested
+        if self._client is not None and not self._client.closed:
+            self._client.set_congested(congested)
+
+    def _update_reading(self) -> None:
+        swamped = self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES
+        wanted = self._ended or not (self._held or self._throttled or swamped)
+        if wanted != self.is_reading and not self._transport.is_closing():
+            self.is_reading = wanted
+            if wanted:
+                self._transport.resume_reading()
+            else:
+                self._transport.pause_reading()
+
+    def _fail(self, error: Exception) -> None:
+        if not isinstance(error, ProtocolError | BrokerError):
+            logger.error("Handling a frame from %s failed.", self.name, exc_info=error)
+            error = BrokerError("The broker failed to handle a frame. Its log says more.")
+        self.drop(error)
+
+    def _shut_down(self) -> None:
+        if self._acceptor.context.broker.store.is_held():
+            self.flush()
+        self._shut = True
+        self._end()
+
+    def _end(self) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        self._watchdog.stop()
+        self._linger = self._acceptor.context.broker.clock.call_later(_LINGER_MS, self.abort)
+        self._update_reading()
+        self._session.closed()
+        if self._client is not None:
+            self._client.close()
+        if self._end_event is not None:
+            self._end_event.set()

@@ -1,0 +1,168 @@
+"""One broker process: take the store, serve until stopped, and take the store again if lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mantou import security
+from mantou.config import predecessor
+from mantou.config.settings import Settings
+from mantou.core.broker import Broker
+from mantou.core.clock import Clock
+from mantou.core.errors import StoreError
+from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.server.clock import LoopClock
+from mantou.server.listener import ListenError, Ports
+from mantou.store import open_store
+
+if TYPE_CHECKING:
+    from mantou.admin.web import WebServer
+
+logger = logging.getLogger("mantou")
+
+_RETRY_S = 1.0
+_FLUSH_S = 20.0
+
+
+class Server:
+    def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
+        self.settings = settings
+        self.store = open_store(settings.store, settings.data, start_empty=settings.start_empty)
+        self.broker: Broker | None = None
+        self.role = "starting"
+        # With the ports that they really got, which they keep from one takeover to the next.
+        self.listeners = list(settings.listeners)
+        self.ports: dict[str, int] = {}
+        self._clock = clock or LoopClock()
+        self._guard = security.build(settings.security)
+        self._web: WebServer | None = None
+        self._stop = asyncio.Event()
+        self._roles: asyncio.Queue[str] = asyncio.Queue()
+
+    def stop(self) -> None:
+        """Make `run` store what is pending, and return."""
+        self._stop.set()
+
+    async def run(self, announce: Callable[[str], None], *, console: bool = True) -> None:
+        """Serve until stopped, and announce each new role once its ports are open.
+
+        Raises ListenError, ConfigError or StoreError if the broker cannot start.
+        """
+        try:
+            await _first(self._serve_in_turns(), self._announce(announce, console))
+        finally:
+            if self._web is not None:
+                await self._web.stop()
+
+    async def open_console(self) -> None:
+        http = self.settings.http
+        if http is None or self._web is not None:
+            return
+        # Loading the web libraries takes longer than all the rest, and clients need not wait.
+        module = await asyncio.to_thread(import_module, "mantou.admin.web")
+        web: WebServer = module.WebServer(http, self, self._guard.console)
+        try:
+            self.ports["http"] = await web.start()
+        except OSError as error:
+            raise ListenError("the console", http.host, http.port, "--http-port", error) from None
+        self._web = web
+
+    async def _announce(self, announce: Callable[[str], None], console: bool) -> None:
+        while True:
+            role = await self._roles.get()
+            if console:
+                await self.open_console()
+            announce(role)
+
+    def _become(self, role: str) -> None:
+        if role != self.role:
+            self.role = role
+            self._roles.put_nowait(role)
+
+    async def _serve_in_turns(self) -> None:
+        while not self._stop.is_set():
+            try:
+                await _first(self._acquire(), self._stop.wait())
+                if not self._stop.is_set():
+                    await self._serve()
+                    continue
+            except StoreError as error:
+                if self.role == "starting" or self._stop.is_set():
+                    raise
+                logger.error("Not serving, and trying for the store again: %s", error)
+                self._become("standby")
+            finally:
+                await self.store.release()
+            await _first(asyncio.sleep(_RETRY_S), self._stop.wait())
+
+    async def _acquire(self) -> None:
+        settings = self.settings
+        stands_by = (lambda: self._become("standby")) if settings.wait_for_store else None
+        await self.store.acquire(on_standby=stands_by)
+        if settings.old_store and not settings.start_empty and not await self.store.load():
+            raise predecessor.refusal(settings.old_store)
+
+    async def _serve(self) -> None:
+        settings = self.settings.broker
+        broker = Broker(
+            settings, self.store, self._clock, OpenWireFormat(settings.limits), self._guard.access
+        )
+        ports = Ports(broker, self._guard.authenticator)
+        flush = True
+        try:
+            await broker.start()
+            await self._listen(ports)
+            self.broker = broker
+            self._become("active")
+            await _first(broker.wait_failed(), self._wait_lost(), self._stop.wait())
+        except (ListenError, asyncio.CancelledError):
+            raise
+        except Exception:
+            flush = False
+            raise
+        finally:
+            self.broker = None
+            await _shut_down(broker, ports, flush=flush)
+
+    async def _listen(self, ports: Ports) -> None:
+        for index, listener in enumerate(self.listeners):
+            self.listeners[index] = replace(listener, port=await ports.open(listener))
+        for listener in reversed(self.listeners):
+            names = ("openwire", "stomp") if listener.protocol == "auto" else (listener.protocol,)
+            self.ports.update(dict.fromkeys(names, listener.port))
+
+    async def _wait_lost(self) -> None:
+        await self.store.wait_lost()
+        raise StoreError("This broker has lost its hold on the store.")
+
+
+async def _shut_down(broker: Broker, ports: Ports, *, flush: bool) -> None:
+    ports.stop_reading()
+    if not flush:
+        broker.stopping = True
+        ports.abort()
+    try:
+        await asyncio.wait_for(broker.stop(flush=flush), _FLUSH_S)
+    except (StoreError, TimeoutError) as error:
+        logger.warning(
+            "The last acknowledgements were not stored, so some messages will come again. %s", error
+        )
+    finally:
+        await ports.close()
+
+
+async def _first(*work: Coroutine[Any, Any, object]) -> None:
+    """Run these until one ends, then cancel the others. Raises what any of them raised."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome

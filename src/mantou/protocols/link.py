@@ -32,8 +32,13 @@ class Link(Peer, Protocol):
     def hold(self, held: bool) -> None:
         """Stop or resume reading, as during a login."""
 
-    def keep_alive(self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
-        """Never be silent for `write_interval_ms`, and drop a silent peer. 0 turns either off."""
+    def keep_alive(
+        self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes, grace_ms: int = 0
+    ) -> None:
+        """Never be silent for `write_interval_ms`, and drop a silent peer. 0 turns either off.
+
+        The peer's silence does not count during the first `grace_ms`.
+        """
 
     def excuse_login(self) -> None:
         """Let the peer take as long as it likes to log in."""

@@ -161,8 +161,10 @@ class Connection(asyncio.Protocol):
         self._throttled = throttled
         self._update_reading()
 
-    def keep_alive(self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
-        self._watchdog.keep_alive(read_timeout_ms, write_interval_ms, beat)
+    def keep_alive(
+        self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes, grace_ms: int = 0
+    ) -> None:
+        self._watchdog.keep_alive(read_timeout_ms, write_interval_ms, beat, grace_ms)
 
     def excuse_login(self) -> None:
         self._watchdog.excuse_login()

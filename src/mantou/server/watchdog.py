@@ -39,6 +39,7 @@ class Watchdog:
         self._awaits_login = True
         self._login_ms = 0
         self._read_timeout_ms = 0
+        self._grace_ms = 0
         self._silent_ms = 0
         self._received_bytes = 0
         self._write_interval_ms = 0
@@ -49,7 +50,10 @@ class Watchdog:
         self._frame_ms = 0
         self._arm()
 
-    def keep_alive(self, read_timeout_ms: int, write_interval_ms: int, beat: bytes) -> None:
+    def keep_alive(
+        self, read_timeout_ms: int, write_interval_ms: int, beat: bytes, grace_ms: int
+    ) -> None:
+        self._grace_ms = grace_ms
         self._read_timeout_ms = read_timeout_ms
         self._write_interval_ms = write_interval_ms
         self._beat = beat
@@ -98,7 +102,9 @@ class Watchdog:
             self._login_ms += self._tick_ms
             if 0 < limits.login_timeout_ms <= self._login_ms:
                 return f"It did not log in within {limits.login_timeout_ms:,} ms (login_timeout)."
-        self._silent_ms = self._silent_ms + self._tick_ms if received == self._received_bytes else 0
+        is_silent = received == self._received_bytes and self._grace_ms <= 0
+        self._silent_ms = self._silent_ms + self._tick_ms if is_silent else 0
+        self._grace_ms -= self._tick_ms
         self._received_bytes = received
         if 0 < self._read_timeout_ms <= self._silent_ms:
             return f"It sent no heartbeat for {self._read_timeout_ms:,} ms."

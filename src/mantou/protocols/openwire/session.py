@@ -126,6 +126,7 @@ class OpenWireSession:
             read_timeout_ms=agreement.inactivity_ms,
             write_interval_ms=agreement.inactivity_ms // 2,
             beat=_KEEP_ALIVE,
+            grace_ms=agreement.initial_delay_ms,
         )
         if not self._context.authenticator.required:
             # A Java connection logs in only when it is first used, which may be much later.

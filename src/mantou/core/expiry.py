@@ -5,6 +5,7 @@ Only the next due time of each log is kept in memory; an index in the store has 
 
 import logging
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from mantou.core.clock import Timer
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("mantou.delivery")
 
+_DUE = attrgetter("due_ms")
 _PAGE_ROWS = 256
 # A queue's expiries are handled together, once in this long. It also bounds the harm of a jump
 # of the wall clock, since timers run on the monotonic one.
@@ -81,13 +83,13 @@ class Expiry:
 
     async def _sweep(self, log: Log, now_ms: int) -> None:
         journal = log.journal
-        due: list[Place] = []
+        cached: list[Message] = []
         for message in log.cache.values():
             if message.due_ms > now_ms:
                 self.watch(log, message.due_ms)
             elif message.due_ms:
-                due.append(message.place)
-        await self._finish(log, due, now_ms)
+                cached.append(message)
+        await self._finish(log, [message.place for message in sorted(cached, key=_DUE)], now_ms)
         after = 0, 0
         while log.count and (log.durable or log.spill_edge.seq > log.floor_seq):
             entries = await journal.call(
@@ -119,7 +121,7 @@ class Expiry:
             # One that is with a consumer may yet come back.
             if any(log.held.get(place.seq) is False for place in some):
                 self.watch(log, now_ms + _PERIOD_MS)
-            self._hand_over(queue, [m for m in messages if m.seq not in log.held])
+            self._hand_over(queue, sorted((m for m in messages if m.seq not in log.held), key=_DUE))
 
     def _hand_over(self, queue: Queue, messages: list[Message]) -> None:
         if not messages or queue.deleted:

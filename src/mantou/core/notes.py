@@ -5,6 +5,10 @@ from collections.abc import Callable
 from mantou.core.journal import Journal
 from mantou.core.storage import Batch, NoteRecord
 
+# Each holds a sentence for the operator, and is there only while that work is not finished.
+UNFINISHED_IMPORT = "unfinished:import"
+UNFINISHED_MIGRATION = "unfinished:migration"
+
 
 class Notes:
     def __init__(self, journal: Journal) -> None:

@@ -63,6 +63,8 @@ class Progress:
 
     def restore(self, record: PositionRecord) -> None:
         self.suspect = min(record.dispatch_mark, self.log.tail.ordinal)
+        if record.dispatch_mark > self.suspect:  # or it would cover messages that are yet to come
+            self.log.journal.save_next(self)
         for place, deliveries in unpack_places(self.log, record.unfinished):
             if deliveries:
                 self.deliveries[place.seq] = deliveries

@@ -1,5 +1,6 @@
 """Rebuild the broker from the store's records. No message is read, however many there are."""
 
+import logging
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +9,7 @@ from mantou.core.destination import Destination
 from mantou.core.errors import InvalidSelector, StoreError
 from mantou.core.log import Log
 from mantou.core.message import Place
+from mantou.core.notes import UNFINISHED_IMPORT, UNFINISHED_MIGRATION
 from mantou.core.queue import Queue
 from mantou.core.selector import Selector
 from mantou.core.storage import (
@@ -28,6 +30,7 @@ from mantou.core.xa import ACKNOWLEDGED, Branch, Xid
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
+logger = logging.getLogger("mantou")
 R = TypeVar("R", bound=Record)
 
 
@@ -43,6 +46,7 @@ class Recovery:
 
     def run(self) -> None:
         broker = self._broker
+        self._heed_unfinished_work()
         broker.journal.sequence = max((r.value for r in self._all(CounterRecord)), default=0)
         for record in self._all(DestinationRecord):
             destination = broker.destinations.add(
@@ -63,6 +67,13 @@ class Recovery:
 
     def _all(self, kind: type[R]) -> list[R]:
         return self._records[kind]
+
+    def _heed_unfinished_work(self) -> None:
+        for note in self._all(NoteRecord):
+            if note.name == UNFINISHED_IMPORT:
+                raise StoreError(note.value.decode(errors="replace"))
+            if note.name == UNFINISHED_MIGRATION:
+                logger.warning("%s", note.value.decode(errors="replace"))
 
     def _restore_subscriptions(self) -> None:
         broker = self._broker

@@ -62,7 +62,8 @@ class Scheduler:
             )
         if repeat < 0 and not _number(properties, PERIOD):
             raise MalformedMessage(f"A message that repeats for ever needs an {PERIOD} above 0.")
-        if self.queue.count >= limits.max_scheduled_messages:
+        staged = sum(log.staged for log in self.queue.logs.values())
+        if self.queue.count + staged >= limits.max_scheduled_messages:
             raise LimitExceeded(
                 f"{limits.max_scheduled_messages:,} messages are already scheduled. Delete some, "
                 "or raise max_scheduled_messages."

@@ -1,0 +1,168 @@
+"""Full destinations, slow subscribers, and the bounds on what a client can grow."""
+
+import pytest
+
+from mantou.core.address import queue, topic
+from mantou.core.errors import LimitExceeded, RolledBack
+from mantou.core.settings import Limits, Policy
+from tests.core.harness import numbered
+
+ORDERS, NEWS = queue("orders"), topic("news")
+LARGE = "x" * 10_000
+
+
+def room_for_two(address, **policy):
+    return {"policies": ((address, Policy(max_bytes=25_000, **policy)),)}
+
+
+async def test_a_full_topic_names_its_holder_and_blocks_no_other_destination(start):
+    core = await start(**room_for_two(NEWS))
+    await core.drain(NEWS, "forgotten", name="s")
+    producer = core.connect()
+    with pytest.raises(LimitExceeded, match="client 'forgotten' is furthest behind"):
+        await producer.send(NEWS, LARGE, LARGE, LARGE)
+    await producer.send(ORDERS, LARGE, LARGE, LARGE)
+
+    assert len(await core.drain(NEWS, "forgotten", name="s")) == 2
+    await core.advance(100)
+    await producer.send(NEWS, LARGE)
+
+
+async def test_a_blocked_producer_can_make_room_by_its_own_acks(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    connection = core.connect()
+    receiver = await connection.subscribe(ORDERS)
+    answers = [connection.post(ORDERS, text) for text in (LARGE, LARGE, LARGE, "small")]
+    await core.advance(5_000)
+    assert [answer.given for answer in answers] == [True, True, False, False]
+    assert not connection.throttled
+
+    await receiver.ack(*receiver.take())
+    await core.advance(100)
+    assert all(answer.confirmed for answer in answers)
+    assert receiver.texts() == [LARGE, "small"]
+
+
+async def test_a_blocked_send_is_refused_at_its_timeout(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=1_000))
+    producer = core.connect()
+    await producer.send(ORDERS, LARGE, LARGE)
+    answer = producer.post(ORDERS, LARGE)
+    await core.advance(999)
+    assert not answer.given
+    await core.advance(1)
+
+    assert "max_bytes" in str(answer.error)
+    assert core.broker.memory.used_bytes == 0
+
+
+async def test_a_commit_waits_behind_its_blocked_sends(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    producer = core.connect()
+    await producer.send(ORDERS, LARGE, LARGE)
+    producer.post(ORDERS, "y" * 10_000, transaction=producer.client.begin("work"))
+    outcomes = []
+    producer.client.commit("work", outcomes.append)
+    await core.advance(500)
+    assert outcomes == []
+
+    await core.drain(ORDERS)
+    await core.advance(100)
+    assert outcomes == [None]
+    assert await core.texts(ORDERS) == ["y" * 10_000]
+
+
+async def test_a_full_store_refuses_persistent_sends_until_it_is_drained(start):
+    core = await start(limits=Limits(max_store_bytes=1_000_000))
+    producer = core.connect()
+    await producer.send(ORDERS, *[LARGE] * 110)
+    with pytest.raises(LimitExceeded, match=r"orders.*max_store_bytes"):
+        await producer.send(queue("other"), "x")
+
+    await core.drain(ORDERS)
+    await core.advance(1_500)
+    await producer.send(queue("other"), "x")
+
+
+async def test_an_absent_subscribers_non_persistent_backlog_spills_and_keeps_its_order(start):
+    core = await start(default_policy=Policy(memory_bytes=20_000))
+    await core.drain(NEWS, "away", name="s")
+    await core.connect().send(NEWS, *numbered(1_000), persistent=False)
+
+    assert core.broker.memory.used_bytes <= 20_000
+    assert await core.texts(NEWS, "away", name="s") == numbered(1_000)
+
+
+async def test_a_slow_subscriber_loses_its_oldest_non_persistent_messages_alone(start, caplog):
+    core = await start(limits=Limits(max_slow_subscriber_bytes=25_000))
+    slow = await core.connect().subscribe(NEWS, prefetch=1)
+    quick = await core.connect().subscribe(NEWS)
+    await core.connect().send(NEWS, *(letter * 10_000 for letter in "abcdef"), persistent=False)
+
+    assert len(quick.take()) == 6
+    assert [d.text[0] for d in await slow.drain()] == ["a", "e", "f"]
+    assert core.broker.counters.slow_dropped == 3
+    assert "too slow" in caplog.text
+
+
+async def test_a_slow_subscriber_of_persistent_messages_is_told_and_disconnected(start):
+    core = await start(limits=Limits(max_slow_subscriber_bytes=25_000))
+    slow = core.connect()
+    await slow.subscribe(NEWS, prefetch=1)
+    await core.connect().send(NEWS, *[LARGE] * 6)
+
+    assert "max_slow_subscriber_bytes" in str(slow.dropped_for)
+    assert (core.broker.counters.slow_disconnected, core.broker.counters.slow_dropped) == (1, 0)
+    assert core.broker.memory.used_bytes == 0
+
+
+async def test_a_congested_connection_gets_nothing_until_it_reads_again(core):
+    connection = core.connect("me")
+    receivers = [await connection.subscribe(ORDERS), await connection.subscribe(NEWS, name="s")]
+    connection.client.set_congested(True)
+    await core.connect().send(queue("orders,topic://news"), *"abc")
+    assert [receiver.texts() for receiver in receivers] == [[], []]
+
+    connection.client.set_congested(False)
+    await core.settle()
+    assert [receiver.texts() for receiver in receivers] == [["a", "b", "c"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "grow"),
+    [
+        ("max_destinations", lambda c, n: c.client.create_destination(queue(f"q{n}"))),
+        ("max_subscriptions", lambda c, n: c.open(NEWS, name=f"s{n}")),
+        ("max_consumers_per_connection", lambda c, n: c.open(ORDERS)),
+        ("max_producers_per_connection", lambda c, n: c.client.add_producer(str(n), None)),
+        ("max_transactions_per_connection", lambda c, n: c.client.begin(n)),
+    ],
+)
+async def test_a_count_may_reach_its_limit_and_not_pass_it(start, setting, grow):
+    connection = (await start(limits=Limits(**{setting: 3}))).connect("me")
+    for number in range(3):
+        grow(connection, number)
+    with pytest.raises(LimitExceeded, match=setting):
+        grow(connection, 3)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"max_transaction_messages": 2},
+        {"max_transaction_bytes": 25_000},
+        {"max_memory_bytes": 25_000},
+    ],
+)
+async def test_a_transaction_that_outgrows_a_limit_cannot_commit_a_part(start, limit):
+    core = await start(limits=Limits(**limit))
+    producer, (setting,) = core.connect(), limit
+    work = producer.client.begin("work")
+    await producer.send(ORDERS, LARGE, LARGE, transaction=work)
+    with pytest.raises(LimitExceeded, match=setting):
+        await producer.send(ORDERS, LARGE, transaction=work)
+    with pytest.raises(RolledBack, match=setting):
+        await producer.commit("work")
+
+    assert await core.texts(ORDERS) == []
+    assert core.broker.memory.used_bytes == 0

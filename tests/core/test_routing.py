@@ -1,0 +1,95 @@
+"""Where a send goes: composites, virtual topics, retained messages and advisories."""
+
+from mantou.core.address import queue, topic
+from mantou.core.settings import CompositeDestination, Forward
+
+NEWS = topic("news")
+
+
+async def test_a_composite_send_reaches_each_member_once(core):
+    subscriber = await core.connect().subscribe(NEWS)
+    await core.connect().send(queue("a,b,a,topic://news"), "x")
+    await core.restart(crash=True)
+
+    assert (await core.texts(queue("a")), await core.texts(queue("b"))) == (["x"], ["x"])
+    assert subscriber.texts() == ["x"]
+
+
+async def test_a_configured_composite_forwards_by_selector(start):
+    forwards = Forward(queue("all")), Forward(queue("large"), "size > 10")
+    core = await start(composites=(CompositeDestination(address=queue("in"), forward_to=forwards),))
+    for size in (5, 50):
+        await core.connect().send(queue("in"), str(size), properties={"size": size})
+
+    assert await core.texts(queue("all")) == ["5", "50"]
+    assert await core.texts(queue("large")) == ["50"]
+    assert await core.texts(queue("in")) == []
+
+
+async def test_a_virtual_topic_fills_the_queues_of_absent_consumers_after_a_crash(core):
+    for name in "AB":
+        await core.drain(queue(f"Consumer.{name}.VirtualTopic.X"))
+    await core.restart(crash=True)
+    await core.connect().send(topic("VirtualTopic.X"), "x")
+
+    for name in "AB":
+        assert await core.texts(queue(f"Consumer.{name}.VirtualTopic.X")) == ["x"]
+
+
+async def test_a_wildcard_consumer_of_virtual_topics_gets_topics_made_later(core):
+    producer = core.connect()
+    await producer.send(topic("VirtualTopic.X"), "before")
+    receiver = await core.connect().subscribe(queue("Consumer.A.VirtualTopic.>"))
+    await producer.send(topic("VirtualTopic.X"), "x")
+    await producer.send(topic("VirtualTopic.Y"), "y")
+
+    assert receiver.texts() == ["x", "y"]
+
+
+async def test_no_local_skips_only_the_connections_own_messages(core):
+    connection = core.connect("me")
+    plain = await connection.subscribe(NEWS, no_local=True)
+    durable = await connection.subscribe(NEWS, name="s", no_local=True)
+    await connection.send(NEWS, "mine")
+    await core.connect().send(NEWS, "theirs")
+
+    assert plain.texts() == durable.texts() == ["theirs"]
+
+
+async def test_a_retained_message_outlives_a_crash_and_goes_to_retroactive_consumers_only(core):
+    retain = {"ActiveMQ.Retain": True}
+    await core.connect().send(NEWS, "old", "latest", properties=retain)
+    await core.restart(crash=True)
+
+    assert await core.texts(NEWS) == []
+    assert await core.texts(NEWS, retroactive=True) == ["latest"]
+    assert await core.texts(NEWS, "me", name="s", retroactive=True) == ["latest"]
+    await core.connect().send(NEWS, "", properties=retain)
+    await core.restart(crash=True)
+    assert await core.texts(NEWS, retroactive=True) == []
+
+
+async def test_a_new_advisory_listener_hears_what_exists_and_then_what_changes(core):
+    await core.connect().send(queue("old"), "x")
+    listener = await core.connect().subscribe(topic("ActiveMQ.Advisory.Queue"))
+    await core.connect().send(queue("new"), "x")
+    core.connect().client.delete_destination(queue("old"))
+
+    assert [d.content.type for d in listener.take()] == ["Advisory"] * 3
+
+
+async def test_consumer_advisories_count_the_consumers(core):
+    listener = await core.connect().subscribe(topic("ActiveMQ.Advisory.Consumer.Queue.>"))
+    first = await core.connect().subscribe(queue("q"))
+    await core.connect().subscribe(queue("q"))
+    await first.close()
+
+    assert [d.content.properties["consumerCount"] for d in listener.take()] == [1, 2, 1]
+
+
+async def test_advisories_that_nobody_hears_make_no_topic_and_no_message(core):
+    await core.connect().send(queue("q"), "x")
+    await core.drain(queue("q"))
+
+    assert [destination.address for destination in core.broker.destinations] == [queue("q")]
+    assert core.broker.counters.enqueued == 1

@@ -37,6 +37,7 @@ _PLAIN_ENDINGS = (bytes(37), b"\0\0\1" + bytes(34))
 _TIMES = Struct(">qqB")  # in, out, and "first of its group": a message's last three fields
 _TIMES_SIZE = _TIMES.size
 _ADDRESS_TYPES = range(100, 104)
+_BLOB = commands.BlobMessage.TYPE
 _MAX_HEADS = 256
 _MAX_HEAD_LENGTHS = 8
 _COPY_FREELY_BYTES = 4_096
@@ -55,14 +56,11 @@ class StoredMessage(Message):
         payload = self.payload
         offset = self.seq_offset or _head_end(read_command(payload)) + 8
         rest = payload if len(payload) < _COPY_FREELY_BYTES else memoryview(payload)
-        self.payload = b"".join(
-            (
-                payload[:offset],
-                INT64.pack(seq),
-                rest[offset + 8 : -_TIMES_SIZE],
-                _TIMES.pack(now_ms, now_ms, payload[-1]),
-            )
-        )
+        if payload[0] == _BLOB:  # It has further fields after the times, which stay as they are.
+            times, end = b"", len(payload)
+        else:
+            times, end = _TIMES.pack(now_ms, now_ms, payload[-1]), -_TIMES_SIZE
+        self.payload = b"".join((payload[:offset], INT64.pack(seq), rest[offset + 8 : end], times))
         self.seq = seq
         self.stored_ms = now_ms
         self.rendered = None
@@ -91,7 +89,7 @@ class MessageReader:
 
     def read(self, frame: bytes, version: int) -> StoredMessage:
         """Raises ProtocolError. The frame has lost its size prefix."""
-        if self._heads and version >= SAME_LAYOUT_SINCE and frame[0] != commands.BlobMessage.TYPE:
+        if self._heads and version >= SAME_LAYOUT_SINCE and frame[0] != _BLOB:
             try:
                 if (message := self._read_in_place(frame)) is not None:
                     return message
@@ -158,6 +156,7 @@ class MessageReader:
         if frame[at]:
             length, count = _PROPERTIES.unpack_from(frame, at + 1)
             size += length
+            count *= length >= 4
             flags |= _directives(frame[at + 5 : at + 5 + length])
             at += 4 + length
         if frame[at + 1 :] not in _PLAIN_ENDINGS:

@@ -1,0 +1,112 @@
+"""Reading a message in place must give just what the codec gives."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mantou.core.address import queue, topic
+from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
+from mantou.core.message import DIRECTED, PERSISTENT
+from mantou.core.settings import Limits
+from mantou.protocols.openwire import commands, stored
+from mantou.protocols.openwire.codec import encode_object
+from mantou.protocols.openwire.ids import MessageId, ProducerId
+from mantou.protocols.openwire.primitives import encode_map
+from mantou.protocols.openwire.stored import MessageReader, OpenWireFormat, read_command
+
+PRODUCER = ProducerId("ID:client-1", 1, 1)
+USUAL = commands.TextMessage(
+    producer_id=PRODUCER,
+    destination=queue("orders"),
+    message_id=MessageId(PRODUCER, 7),
+    persistent=True,
+    content=b"\0\0\0\3bun",
+)
+texts = st.none() | st.sampled_from(["", "plain", "馒头", "\0"])
+messages = st.builds(
+    replace,
+    st.just(USUAL),
+    destination=st.sampled_from([queue("orders"), topic("news")]),
+    correlation_id=texts,
+    type=texts,
+    group_id=st.none() | st.just("group"),
+    user_id=st.none() | st.just("user"),
+    reply_to=st.sampled_from([None, queue("replies"), topic("馒头")]),
+    persistent=st.booleans(),
+    compressed=st.booleans(),
+    expiration=st.integers(-5, 2**63 - 1),
+    priority=st.integers(-128, 127),
+    content=st.none() | st.binary(max_size=40),
+    marshalled_properties=st.sampled_from(
+        [None, b"", b"\1", encode_map({"a": 1}), encode_map({"AMQ_SCHEDULED_DELAY": 5})]
+    ),
+)
+
+
+def primed():
+    reader = MessageReader(Limits())
+    for destination in (topic("news"), queue("orders")):
+        reader.read(encode_object(replace(USUAL, destination=destination), 12), 12)
+    return reader
+
+
+def read(reader, frame):
+    try:
+        message = reader.read(frame, 12)
+    except ProtocolError:
+        return None
+    message.stamp(99, 1_234)
+    return (
+        read_command(message.payload),
+        (message.flags, message.due_ms, message.address, message.priority),
+        (message.producer_id, message.producer_sequence),
+        (reader.body_bytes, reader.property_count, reader.head.transaction_id),
+    )
+
+
+@given(messages)
+def test_a_message_reads_the_same_either_way(command):
+    frame = encode_object(command, 12)
+    assert read(primed(), frame) == read(MessageReader(Limits()), frame) is not None
+
+
+@given(messages, st.integers(1, 10_000), st.integers(0, 255), st.integers(0, 3))
+def test_so_does_a_damaged_one(command, where, byte, cut):
+    frame = bytearray(encode_object(command, 12))
+    frame[where % (len(frame) - 1) + 1] = byte
+    frame = bytes(frame[: len(frame) - cut // 3])
+    assert read(primed(), frame) == read(MessageReader(Limits()), frame)
+
+
+def test_a_usual_message_never_meets_the_codec(monkeypatch):
+    reader = primed()
+    monkeypatch.delattr(stored, "decode_object")
+    properties = encode_map({"AMQ_SCHEDULED_DELAY": 5})
+    command = replace(USUAL, correlation_id="1", reply_to=queue("r"), type="order")
+    message = reader.read(encode_object(replace(command, marshalled_properties=properties), 12), 12)
+    assert message.flags == PERSISTENT | DIRECTED
+
+
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_a_stamp_changes_the_sequence_and_the_times_alone(size):
+    command = replace(USUAL, content=bytes(size), group_first_for_consumer=True)
+    message = primed().read(encode_object(command, 12), 12)
+    message.stamp(5, 1)
+    message.stamp(6, 2)
+    assert read_command(message.payload) == replace(
+        command, message_id=MessageId(PRODUCER, 7, 6), broker_in_time=2, broker_out_time=2
+    )
+
+
+def test_a_message_of_an_older_version_is_kept_in_the_present_one():
+    assert read_command(primed().read(encode_object(USUAL, 9), 9).payload) == USUAL
+
+
+def test_a_payload_that_cannot_be_loaded_is_refused():
+    format = OpenWireFormat(Limits())
+    with pytest.raises(MalformedMessage):
+        format.load(format.encoding, encode_object(commands.KeepAliveInfo(), 12))
+    with pytest.raises(StoreError, match="Upgrade Mantou"):
+        format.load(format.encoding + 1, encode_object(USUAL, 12))

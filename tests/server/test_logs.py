@@ -1,0 +1,28 @@
+import json
+import socket
+
+import pytest
+
+HOSTILE = b"CONNECT\naccept-version:\x1b[2J\rforged\n\n\0"
+
+
+def log_after_a_hostile_frame(serve, *flags):
+    broker = serve("--http-port", "off", *flags)
+    with socket.create_connection(("127.0.0.1", broker.stomp_port), timeout=30) as connection:
+        connection.sendall(HOSTILE)
+        assert connection.recv(1_000).startswith(b"ERROR")
+    broker.stop()
+    return broker.process.stderr
+
+
+@pytest.mark.parametrize("flags", [(), ("--log-format", "json")])
+def test_a_clients_text_stays_on_its_line_and_off_the_terminal(serve, flags):
+    [line] = [line for line in log_after_a_hostile_frame(serve, *flags) if "forged" in line]
+    assert "Closed the connection" in line
+    assert line.strip().isprintable()
+
+
+def test_each_line_of_a_structured_log_is_an_object(serve):
+    events = list(map(json.loads, log_after_a_hostile_frame(serve, "--log-format", "json")))
+    assert [event["level"] for event in events] == ["warning", "info"]
+    assert all(event.keys() == {"time", "level", "logger", "message"} for event in events)

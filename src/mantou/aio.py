@@ -1,0 +1,256 @@
+"""The asyncio client. It has the shape of the blocking one, whose docstrings say more.
+
+Exceptions, `Draft` and the Java number types are the same for both, and live in `mantou`.
+"""
+
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+)
+from contextlib import asynccontextmanager
+from ssl import SSLContext
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+from mantou.client import replies
+from mantou.client.addresses import Addressed, to_address
+from mantou.client.consumer import Consumer, SubscribeOptions, Verdict
+from mantou.client.drafts import Body, Draft, SendOptions, check_batch
+from mantou.client.event_loop import EventLoop
+from mantou.client.received import Received
+from mantou.client.runtime import Duration
+from mantou.client.sending import Batch, send
+from mantou.client.session import Session
+from mantou.client.transaction import Transaction
+from mantou.client.url import DEFAULT_URL
+from mantou.core.address import Address, Kind
+
+__all__ = ["Connection", "Destination", "Message", "Queue", "Subscription", "Topic", "connect"]
+
+_Resource = TypeVar("_Resource", "Connection", "Subscription")
+
+
+class _Opening(Generic[_Resource]):
+    """To be awaited, or entered by `async with`."""
+
+    def __init__(self, opening: Coroutine[Any, Any, _Resource]) -> None:
+        self._opening: Coroutine[Any, Any, _Resource] = opening
+
+    def __await__(self) -> Generator[Any, None, _Resource]:
+        return self._opening.__await__()
+
+    async def __aenter__(self) -> _Resource:
+        self._resource: _Resource = await self._opening
+        return self._resource
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._resource.close()
+
+
+class _Subscribing(_Opening["Subscription"]):
+    async def __aiter__(self) -> AsyncIterator["Message"]:
+        async for message in await self:
+            yield message
+
+
+def connect(
+    url: str = DEFAULT_URL,
+    *,
+    client_id: str | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    ssl_context: SSLContext | None = None,
+    timeout: Duration | None = None,
+) -> _Opening["Connection"]:
+    """Connect to a broker. Use the result in `async with`, or await it."""
+
+    async def opening() -> Connection:
+        session = Session(EventLoop(), url, client_id, user, password, ssl_context, timeout)
+        await session.open()
+        return Connection(session)
+
+    return _Opening(opening())
+
+
+class Connection:
+    """Made by `connect`. Any task of its event loop may use it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._replies = replies.Replies(session)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    @property
+    def connected(self) -> bool:
+        return self._session.link is not None
+
+    def queue(self, name: str) -> "Queue":
+        return Queue(self, to_address(name, Kind.QUEUE))
+
+    def topic(self, name: str) -> "Topic":
+        return Topic(self, to_address(name, Kind.TOPIC))
+
+    def destination(self, name: str) -> "Queue | Topic":
+        address = to_address(name)
+        return Queue(self, address) if address.is_queue else Topic(self, address)
+
+    async def temporary_queue(self) -> "Queue":
+        return Queue(self, await self._session.create_temporary_queue())
+
+    async def unsubscribe(self, durable: str) -> None:
+        await self._session.unsubscribe(durable)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """Takes in the sends and acks of this task, and of tasks that it starts in the block."""
+        transaction = Transaction(self._session)
+        await transaction.begin()
+        try:
+            with transaction.current():
+                yield
+        except BaseException as error:
+            transaction.roll_back(error)
+            raise
+        await transaction.commit()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class Destination(Addressed):
+    def __init__(self, connection: Connection, address: Address) -> None:
+        super().__init__(address)
+        self._session = connection._session
+        self._replies = connection._replies
+
+    async def send(self, body: Body = None, **options: Unpack[SendOptions]) -> str:
+        return await send(self._session, self._address, body, options)
+
+    async def send_many(
+        self,
+        bodies: Iterable[Body | Draft] | AsyncIterable[Body | Draft],
+        **options: Unpack[SendOptions],
+    ) -> int:
+        check_batch(bodies)
+        batch = Batch(self._session, self._address, options)
+        try:
+            try:
+                async for body in bodies if isinstance(bodies, AsyncIterable) else _each(bodies):
+                    if not await batch.add(body):
+                        break
+            except Exception:
+                await batch.finish()
+                raise
+            return await batch.finish()
+        finally:
+            batch.abandon()
+
+    async def request(
+        self,
+        body: Body = None,
+        *,
+        timeout: Duration | None = replies.DEFAULT_TIMEOUT_S,
+        **options: Unpack[SendOptions],
+    ) -> "Message":
+        return Message(await self._replies.request(self._address, body, timeout, options))
+
+
+class Queue(Destination):
+    def subscribe(
+        self, *, exclusive: bool = False, **options: Unpack[SubscribeOptions]
+    ) -> _Subscribing:
+        """Await the result, enter it by `async with`, or iterate over it."""
+        consumer = Consumer(self._session, self._address, exclusive=exclusive, **options)
+        return _Subscribing(_open(consumer))
+
+    async def browse(self, *, selector: str | None = None) -> AsyncIterator["Message"]:
+        consumer = Consumer(self._session, self._address, selector=selector, browser=True)
+        try:
+            async for message in (await _open(consumer)).messages(self._session.timeout_s):
+                yield message
+            consumer.check_browsed()
+        finally:
+            consumer.remove()
+
+
+class Topic(Destination):
+    def subscribe(
+        self,
+        *,
+        durable: str | None = None,
+        no_local: bool = False,
+        **options: Unpack[SubscribeOptions],
+    ) -> _Subscribing:
+        """Await the result, enter it by `async with`, or iterate over it."""
+        consumer = Consumer(
+            self._session, self._address, durable=durable, no_local=no_local, **options
+        )
+        return _Subscribing(_open(consumer))
+
+
+class Subscription:
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> AsyncIterator["Message"]:
+        return self.messages()
+
+    async def messages(self, timeout: Duration | None = None) -> AsyncIterator["Message"]:
+        while (delivery := await self._consumer.next(timeout)) is not None:
+            yield Message(delivery)
+
+    async def receive(self, timeout: Duration | None = None) -> "Message | None":
+        delivery = await self._consumer.receive(timeout)
+        return None if delivery is None else Message(delivery)
+
+    def listen(self, handler: Callable[["Message"], Awaitable[object] | None]) -> Self:
+        """Await `handler` in a task of its own: `ack` when it returns, `nack` when it raises."""
+        if not callable(handler):
+            raise TypeError("The handler must be a function that takes a message.")
+        self._consumer.listen(lambda delivery: handler(Message(delivery)))
+        return self
+
+    async def wait(self, timeout: Duration | None = None) -> bool:
+        return await self._consumer.wait(timeout)
+
+    async def close(self) -> None:
+        await self._consumer.close()
+
+
+class Message(Received):
+    async def ack(self) -> None:
+        self._delivery.consumer.settle(self._delivery, Verdict.ACK)
+
+    async def nack(self, reason: str = "") -> None:
+        self._delivery.consumer.settle(self._delivery, Verdict.NACK, reason)
+
+    async def reject(self, reason: str = "The subscriber rejected it.") -> None:
+        self._delivery.consumer.settle(self._delivery, Verdict.REJECT, reason)
+
+    async def reply(self, body: Body = None, **options: Unpack[SendOptions]) -> str:
+        return await replies.reply(self._delivery, body, options)
+
+
+async def _open(consumer: Consumer) -> Subscription:
+    await consumer.open()
+    return Subscription(consumer)
+
+
+async def _each(bodies: Iterable[Body | Draft]) -> AsyncIterator[Body | Draft]:
+    for body in bodies:
+        yield body

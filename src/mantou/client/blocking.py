@@ -1,0 +1,249 @@
+"""The blocking client, exported as `mantou`. Any thread may use any of its objects."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from ssl import SSLContext
+from typing import Self, Unpack
+
+from mantou.client import replies
+from mantou.client.addresses import Addressed, to_address
+from mantou.client.consumer import Consumer, Delivery, SubscribeOptions, Verdict
+from mantou.client.drafts import Body, Draft, SendOptions, check_batch
+from mantou.client.received import Received
+from mantou.client.runtime import Duration
+from mantou.client.sending import Batch, send
+from mantou.client.session import Session
+from mantou.client.threads import Threads
+from mantou.client.transaction import Transaction
+from mantou.client.url import DEFAULT_URL
+from mantou.core.address import Address, Kind
+
+
+def connect(
+    url: str = DEFAULT_URL,
+    *,
+    client_id: str | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    ssl_context: SSLContext | None = None,
+    timeout: Duration | None = None,
+) -> "Connection":
+    """Connect to `tcp://host:port`, `ssl://host:port` or `failover:(url,url)`.
+
+    Durable subscriptions need a `client_id`. `timeout` bounds each wait for the broker, in seconds:
+    without it, a failover connection waits for as long as the broker is away.
+    """
+    threads = Threads()
+    session = Session(threads, url, client_id, user, password, ssl_context, timeout)
+    threads.run(session.open())
+    return Connection(session, threads)
+
+
+class Connection:
+    """Made by `connect`. Use it in a `with` block, or call `close`."""
+
+    def __init__(self, session: Session, threads: Threads) -> None:
+        self._session = session
+        self._threads = threads
+        self._replies = replies.Replies(session)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def connected(self) -> bool:
+        """False while it is reconnecting, and once it has ended."""
+        return self._session.link is not None
+
+    def queue(self, name: str) -> "Queue":
+        """A queue gives each message to one of its subscribers."""
+        return Queue(self, to_address(name, Kind.QUEUE))
+
+    def topic(self, name: str) -> "Topic":
+        """A topic gives each message to all of its subscribers."""
+        return Topic(self, to_address(name, Kind.TOPIC))
+
+    def destination(self, name: str) -> "Queue | Topic":
+        """The queue or topic written as `queue://name` or `topic://name`."""
+        address = to_address(name)
+        return Queue(self, address) if address.is_queue else Topic(self, address)
+
+    def temporary_queue(self) -> "Queue":
+        """A new queue that only this connection can read, and that ends with it."""
+        return Queue(self, self._threads.run(self._session.create_temporary_queue()))
+
+    def unsubscribe(self, durable: str) -> None:
+        """Delete one of this client ID's durable subscriptions, and its backlog. Close it first."""
+        self._threads.run(self._session.unsubscribe(durable))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """This thread's sends and acks in the block take effect together, unless it raises."""
+        transaction = Transaction(self._session)
+        self._threads.run(transaction.begin())
+        try:
+            with transaction.current():
+                yield
+        except BaseException as error:
+            with self._threads.lock:
+                transaction.roll_back(error)
+            raise
+        self._threads.run(transaction.commit())
+
+    def close(self) -> None:
+        """Wait for running handlers, and give unacknowledged messages back to the broker."""
+        self._threads.run(self._session.close())
+
+
+class Destination(Addressed):
+    """A queue or a topic. The broker creates it on first use."""
+
+    def __init__(self, connection: Connection, address: Address) -> None:
+        super().__init__(address)
+        self._session = connection._session
+        self._threads = connection._threads
+        self._replies = connection._replies
+
+    def send(self, body: Body = None, **options: Unpack[SendOptions]) -> str:
+        """Send a str, bytes, a dict or `json=`. Returns its ID once the broker has confirmed it."""
+        return self._threads.run(send(self._session, self._address, body, options))
+
+    def send_many(self, bodies: Iterable[Body | Draft], **options: Unpack[SendOptions]) -> int:
+        """Send in order, without waiting in between. Returns the count once all are confirmed."""
+        check_batch(bodies)
+        run = self._threads.run
+        batch = Batch(self._session, self._address, options)
+        try:
+            try:
+                for body in bodies:
+                    if not run(batch.add(body)):
+                        break
+            except Exception:
+                run(batch.finish())
+                raise
+            return run(batch.finish())
+        finally:
+            with self._threads.lock:
+                batch.abandon()
+
+    def request(
+        self,
+        body: Body = None,
+        *,
+        timeout: Duration | None = replies.DEFAULT_TIMEOUT_S,
+        **options: Unpack[SendOptions],
+    ) -> "Message":
+        """Send, and return the reply, which needs no `ack`. Raises Timeout."""
+        reply = self._threads.run(self._replies.request(self._address, body, timeout, options))
+        return Message(reply, self._threads)
+
+    def _open(self, consumer: Consumer) -> "Subscription":
+        self._threads.run(consumer.open())
+        return Subscription(consumer, self._threads)
+
+
+class Queue(Destination):
+    def subscribe(
+        self, *, exclusive: bool = False, **options: Unpack[SubscribeOptions]
+    ) -> "Subscription":
+        """Start receiving. An `exclusive` subscriber gets every message while it is the first."""
+        return self._open(Consumer(self._session, self._address, exclusive=exclusive, **options))
+
+    def browse(self, *, selector: str | None = None) -> Iterator["Message"]:
+        """Yield the messages that are waiting, and leave them there."""
+        consumer = Consumer(self._session, self._address, selector=selector, browser=True)
+        try:
+            yield from self._open(consumer).messages(self._session.timeout_s)
+            consumer.check_browsed()
+        finally:
+            with self._threads.lock:
+                consumer.remove()
+
+
+class Topic(Destination):
+    def subscribe(
+        self,
+        *,
+        durable: str | None = None,
+        no_local: bool = False,
+        **options: Unpack[SubscribeOptions],
+    ) -> "Subscription":
+        """Start receiving. With a `durable` name, the broker keeps messages while you are away."""
+        return self._open(
+            Consumer(self._session, self._address, durable=durable, no_local=no_local, **options)
+        )
+
+
+class Subscription:
+    """Iterate over it, call `receive`, or `listen`. It stays open until it is closed."""
+
+    def __init__(self, consumer: Consumer, threads: Threads) -> None:
+        self._consumer = consumer
+        self._threads = threads
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator["Message"]:
+        return self.messages()
+
+    def messages(self, timeout: Duration | None = None) -> Iterator["Message"]:
+        """Yield messages until none has come for `timeout`, or the subscription is closed."""
+        while (delivery := self._threads.run(self._consumer.next(timeout))) is not None:
+            yield Message(delivery, self._threads)
+
+    def receive(self, timeout: Duration | None = None) -> "Message | None":
+        """The next message, or None if none comes within `timeout`."""
+        delivery = self._threads.run(self._consumer.receive(timeout))
+        return None if delivery is None else Message(delivery, self._threads)
+
+    def listen(self, handler: Callable[["Message"], object]) -> Self:
+        """Call `handler` on a thread of its own: `ack` when it returns, `nack` when it raises."""
+        if not callable(handler) or inspect.iscoroutinefunction(handler):
+            raise TypeError("The handler must be a plain function. mantou.aio takes async ones.")
+        with self._threads.lock:
+            self._consumer.listen(lambda delivery: handler(Message(delivery, self._threads)))
+        return self
+
+    def wait(self, timeout: Duration | None = None) -> bool:
+        """True once it is closed, False at the timeout. Raises whatever else ended it."""
+        return self._threads.run(self._consumer.wait(timeout))
+
+    def close(self) -> None:
+        """Stop receiving. A durable subscription goes on collecting messages on the broker."""
+        self._threads.run(self._consumer.close())
+
+
+class Message(Received):
+    """A received message. It is delivered again unless it is acknowledged or rejected."""
+
+    def __init__(self, delivery: Delivery, threads: Threads) -> None:
+        super().__init__(delivery)
+        self._threads = threads
+
+    def ack(self) -> None:
+        """It has been dealt with."""
+        self._settle(Verdict.ACK, "")
+
+    def nack(self, reason: str = "") -> None:
+        """It failed: deliver it again after a delay, or reject it if that was its last chance."""
+        self._settle(Verdict.NACK, reason)
+
+    def reject(self, reason: str = "The subscriber rejected it.") -> None:
+        """It can never succeed: move it to the dead-letter queue."""
+        self._settle(Verdict.REJECT, reason)
+
+    def reply(self, body: Body = None, **options: Unpack[SendOptions]) -> str:
+        """Send to its `reply_to`, with its correlation ID."""
+        return self._threads.run(replies.reply(self._delivery, body, options))
+
+    def _settle(self, verdict: Verdict, reason: str) -> None:
+        with self._threads.lock:
+            self._delivery.consumer.settle(self._delivery, verdict, reason)

@@ -1,0 +1,100 @@
+"""The runtime of the asyncio client."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine
+from ssl import SSLContext
+from typing import Any, cast
+
+from mantou.client.runtime import GATHER_BYTES, Channel, Receiver, Signal
+from mantou.client.url import Endpoint
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
+
+    def signal(self) -> Signal:
+        return _Signal(self._loop)
+
+    async def dial(
+        self, endpoint: Endpoint, tls: SSLContext | None, timeout_s: float, receiver: Receiver
+    ) -> Channel:
+        channel = _Channel(self._loop, receiver)
+        async with asyncio.timeout(timeout_s):
+            await self._loop.create_connection(
+                lambda: channel, endpoint.host, endpoint.port, ssl=tls
+            )
+        return channel
+
+    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
+        task = self._loop.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task.cancel
+
+    async def call(self, handler: Callable[[], Any]) -> None:
+        result = handler()
+        if inspect.isawaitable(result):
+            await result
+
+
+class _Signal:
+    __slots__ = ("_loop", "_sleepers")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._sleepers: list[asyncio.Future[None]] = []
+
+    def notify(self) -> None:
+        while self._sleepers:
+            _wake(self._sleepers.pop(0))
+
+    async def wait(self, timeout_s: float | None) -> None:
+        sleeper = self._loop.create_future()
+        self._sleepers.append(sleeper)
+        timer = None if timeout_s is None else self._loop.call_later(timeout_s, _wake, sleeper)
+        try:
+            await sleeper
+        finally:
+            if timer is not None:
+                timer.cancel()
+            if sleeper in self._sleepers:
+                self._sleepers.remove(sleeper)
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
+
+
+class _Channel(asyncio.Protocol):
+    def __init__(self, loop: asyncio.AbstractEventLoop, receiver: Receiver) -> None:
+        self._loop = loop
+        self._receiver = receiver
+        self._gathered = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._receiver.received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._receiver.lost(getattr(exc, "strerror", None) or str(exc or "the broker closed it"))
+
+    def write(self, data: bytes, *, gather: bool = False) -> None:
+        if gather and not self._gathered:
+            self._loop.call_soon(self._flush)
+        self._gathered += data
+        if not gather or len(self._gathered) >= GATHER_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def _flush(self) -> None:
+        data, self._gathered = self._gathered, bytearray()
+        if data and not self._transport.is_closing():
+            self._transport.write(data)

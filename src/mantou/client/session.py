@@ -1,0 +1,370 @@
+"""A connection that outlives its sockets: requests and their answers, reconnecting and closing.
+
+Invariant: `link` is set only while it is logged in and has been given everything that the session
+had on the one before. Unanswered requests are kept in order, and repeated in that order.
+"""
+
+import logging
+import random
+import re
+import socket
+import ssl
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING
+
+from mantou.client import errors
+from mantou.client.errors import MantouError, fresh
+from mantou.client.link import Link
+from mantou.client.runtime import Duration, Runtime, deadline_after, seconds, wait_until
+from mantou.client.url import Endpoint, Failover, parse
+from mantou.core.address import Address, Kind
+from mantou.protocols.openwire import commands
+from mantou.protocols.openwire.commands import Command, DestinationOperation
+from mantou.protocols.openwire.ids import ConnectionId, ProducerId, SessionId
+
+if TYPE_CHECKING:
+    from mantou.client.consumer import Consumer
+    from mantou.client.transaction import Transaction
+
+logger = logging.getLogger("mantou.client")
+
+CLOSE_TIMEOUT_S = 15
+SESSION_NUMBER = 1
+# A link that lasts less long does not start the back-off afresh.
+_STEADY_S = 1
+_NO_LIMIT_S = 86_400
+
+Answered = Callable[[MantouError | None], None]
+
+
+@dataclass(slots=True)
+class Request:
+    command: Command
+    answered: Answered
+    repeatable: bool
+
+
+class Session:
+    def __init__(
+        self,
+        runtime: Runtime,
+        url: str,
+        client_id: str | None,
+        user: str | None,
+        password: str | None,
+        ssl_context: ssl.SSLContext | None,
+        timeout: Duration | None,
+    ) -> None:
+        self.runtime = runtime
+        self.url = parse(url)
+        if ssl_context is not None and not any(each.tls for each in self.url.endpoints):
+            raise errors.InvalidUrl(f"{self.url} would not use the TLS settings. Write ssl://.")
+        failover = self.url.failover
+        if timeout is None and failover and failover.timeout_ms > 0:
+            timeout = failover.timeout_ms / 1000
+        self.timeout_s = None if timeout is None else seconds(timeout, "timeout")
+        host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
+        self.id = ConnectionId(f"ID:{host}-{uuid.uuid4().hex[:20]}:1")
+        self.producer_id = ProducerId(self.id.value, SESSION_NUMBER, 1)
+        self.client_id = client_id or self.url.client_id
+        self.link: Link | None = None
+        self.failure: MantouError | None = None  # once set, the session is over
+        self.changed = runtime.signal()
+        self.consumers: dict[int, Consumer] = {}
+        self.transaction: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
+        self.numbers = count(1)
+        self.message_numbers = count(1)
+        self._login = commands.ConnectionInfo(
+            connection_id=self.id,
+            client_id=self.client_id or self.id.value,
+            user_name=self.url.user if user is None else user,
+            password=self.url.password if password is None else password,
+            fault_tolerant=failover is not None,
+        )
+        self._tls = ssl_context
+        self._requests: dict[int, Request] = {}
+        self._command_id = 0
+        self._temporaries: list[Address] = []
+        self._delay_ms: float = 0
+        self._closing = False
+        self._stop_supervisor: Callable[[], object] = lambda: None
+
+    async def open(self) -> None:
+        await self._connect(deadline_after(self.timeout_s))
+        self._stop_supervisor = self.runtime.spawn(self._supervise(), "mantou-heartbeat")
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise fresh(self.failure)
+
+    def submit(
+        self, command: Command, answered: Answered, *, repeatable: bool = True, gather: bool = False
+    ) -> Request:
+        """Send now, or when there is a link. Unless this raises, `answered` is called once."""
+        self.check()
+        request = Request(command, answered, repeatable)
+        self._number(command)
+        if self.link is not None:
+            self.link.write(command, gather=gather)
+        self._requests[command.command_id] = request
+        return request
+
+    def withdraw(self, request: Request) -> None:
+        """Neither repeat this request nor hear its answer."""
+        self._requests.pop(request.command.command_id, None)
+
+    async def call(
+        self, command: Command, *, repeatable: bool = True, timeout_s: float | None = None
+    ) -> None:
+        """Return once the broker has agreed."""
+        answers: list[MantouError | None] = []
+        signal = self.runtime.signal()
+
+        def answered(error: MantouError | None) -> None:
+            answers.append(error)
+            signal.notify()
+
+        timeout_s = timeout_s or self.timeout_s
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        request = self.submit(command, answered, repeatable=repeatable)
+        try:
+            await wait_until(signal, answers.__len__, deadline)
+        finally:
+            self.withdraw(request)
+        if not answers:
+            raise self.timeout(timeout_s)
+        if answers[0] is not None:
+            raise fresh(answers[0])
+
+    async def wait_for_link(self, deadline: float | None) -> Link:
+        await wait_until(self.changed, lambda: self.link or self.failure, deadline)
+        self.check()
+        if self.link is None:
+            raise errors.Timeout(f"{self.url} could not be reached again in time.")
+        return self.link
+
+    def timeout(self, timeout_s: float | None) -> errors.Timeout:
+        state = "did not answer" if self.link else "could not be reached again"
+        return errors.Timeout(f"{self.url} {state} within {timeout_s:g} s.")
+
+    async def create_temporary_queue(self) -> Address:
+        address = Address(Kind.TEMP_QUEUE, f"{self.id}:{next(self.numbers)}")
+        await self.call(self._creation(address))
+        self._temporaries.append(address)
+        return address
+
+    async def unsubscribe(self, name: str) -> None:
+        link = self.link
+        try:
+            await self.call(
+                commands.RemoveSubscriptionInfo(
+                    connection_id=self.id,
+                    subscription_name=name,
+                    client_id=self.require_client_id(),
+                )
+            )
+        except errors.InvalidDestination:
+            # After a reconnect, it may be our own first try that deleted it.
+            if link is None or link is self.link:
+                raise
+
+    def require_client_id(self) -> str:
+        if not self.client_id:
+            raise errors.IllegalState(
+                "A durable subscription is known by its name and the connection's client ID. "
+                "Give connect() a client_id."
+            )
+        return self.client_id
+
+    async def close(self) -> None:
+        """Let handlers finish, and have the broker store what was acknowledged."""
+        if self._closing:
+            return
+        self._closing = True
+        try:
+            consumers = list(self.consumers.values())
+            for consumer in consumers:
+                consumer.stop()
+            for consumer in consumers:
+                await consumer.wait_for_handler()
+            for consumer in consumers:
+                consumer.remove()
+            if (link := self.link) is not None:
+                goodbye = commands.RemoveInfo(object_id=self.id, last_delivered_sequence_id=-1)
+                with suppress(MantouError):
+                    await self.call(goodbye, repeatable=False, timeout_s=CLOSE_TIMEOUT_S)
+                link.write(commands.ShutdownInfo())
+        finally:
+            self._end(errors.Closed("The connection is closed."))
+            self._stop_supervisor()
+
+    def _creation(self, address: Address) -> Command:
+        return commands.DestinationInfo(
+            connection_id=self.id, destination=address, operation_type=DestinationOperation.ADD
+        )
+
+    def _number(self, command: Command) -> None:
+        command.command_id = self._command_id = self._command_id % (2**31 - 1) + 1
+        command.response_required = True
+
+    async def _supervise(self) -> None:
+        try:
+            while (link := self.link) is not None or self.failure is None:
+                if link is not None:
+                    since = time.monotonic()
+                    await link.keep_alive()
+                    if time.monotonic() - since > _STEADY_S:
+                        self._delay_ms = 0
+                if self.failure is None:
+                    await self._connect(None)
+                    logger.info("Connected to %s again.", self.url)
+        except MantouError as error:
+            self._end(error)
+        finally:
+            self._end(errors.ConnectionLost("The connection's background task was stopped."))
+
+    async def _connect(self, deadline: float | None) -> None:
+        policy = self.url.failover
+        if policy is None:
+            await self._connect_to(self.url.endpoints[0], deadline)
+            return
+        again = self._login.failover_reconnect
+        limit = policy.max_attempts
+        if not again and policy.max_startup_attempts >= 0:
+            limit = policy.max_startup_attempts
+        endpoints = list(self.url.endpoints)
+        if policy.randomize:
+            random.shuffle(endpoints)
+        problems: dict[Endpoint, MantouError] = {}
+        for attempt in count(1):
+            if again or attempt > 1:
+                await self._back_off(policy, deadline)
+            if problems and deadline is not None and time.monotonic() >= deadline:
+                break
+            for endpoint in endpoints:
+                try:
+                    await self._connect_to(endpoint, deadline)
+                except MantouError as error:
+                    # On a reconnect, the client ID may be held by our own stale socket.
+                    taken = isinstance(error, errors.ClientIdInUse) and not again
+                    if taken or isinstance(error, errors.AccessDenied) or self.failure:
+                        raise
+                    problems[endpoint] = error
+                    level = logging.WARNING if attempt % 10 == 0 else logging.DEBUG
+                    logger.log(level, "Still trying, after %d attempts: %r", attempt, str(error))
+                else:
+                    return
+            if 0 <= limit <= attempt:
+                break
+        failure = errors.ConnectionLost if again else errors.BrokerUnreachable
+        raise failure(f"Gave up on {self.url}. {' '.join(map(str, problems.values()))}")
+
+    async def _back_off(self, policy: Failover, deadline: float | None) -> None:
+        grown = self._delay_ms * policy.multiplier if policy.back_off else 0
+        self._delay_ms = min(max(grown, policy.initial_delay_ms, 1), policy.max_delay_ms)
+        # Clients that lost one broker together should not all come back at the same moment.
+        due = time.monotonic() + self._delay_ms / 1000 * random.uniform(0.8, 1)
+        await wait_until(self.changed, lambda: self.failure, min(due, deadline or due))
+        self.check()
+
+    async def _connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
+        limit = time.monotonic() + (endpoint.connect_timeout_ms / 1000 or _NO_LIMIT_S)
+        deadline = min(limit, deadline or limit)
+        link = Link(self.runtime, endpoint, self._handle, self._handle_loss)
+        try:
+            await link.open(self._tls, deadline)
+            await self._log_in(link, deadline)
+            self.check()
+        except BaseException:
+            link.lost("the client gave up")
+            raise
+        self._login.failover_reconnect = True
+        self._restore(link)
+
+    async def _log_in(self, link: Link, deadline: float) -> None:
+        answers: list[MantouError | None] = []
+
+        def answered(error: MantouError | None) -> None:
+            answers.append(error)
+            link.changed.notify()
+
+        self._number(self._login)
+        request = self._requests[self._login.command_id] = Request(self._login, answered, False)
+        try:
+            link.write(self._login)
+            await wait_until(link.changed, lambda: answers or link.loss, deadline)
+        finally:
+            self.withdraw(request)
+        if answers and answers[0] is not None:
+            raise answers[0]
+        if link.loss or not answers:
+            reason = link.loss or "it did not answer"
+            raise errors.BrokerUnreachable(f"Cannot log in to {link.endpoint}: {reason}.")
+
+    def _restore(self, link: Link) -> None:
+        unanswered = list(self._requests.values())
+        self.link = link
+        link.write(commands.SessionInfo(session_id=SessionId(self.id.value, SESSION_NUMBER)))
+        link.write(commands.ProducerInfo(producer_id=self.producer_id))
+        for address in self._temporaries:
+            link.write(self._creation(address))
+        for consumer in list(self.consumers.values()):
+            consumer.restore()
+        for request in unanswered:
+            try:
+                link.write(request.command, gather=True)
+            except MantouError as error:
+                self.withdraw(request)
+                request.answered(error)
+        self.changed.notify()
+
+    def _handle(self, command: Command) -> None:
+        if isinstance(command, commands.Response):
+            if (request := self._requests.pop(command.correlation_id, None)) is not None:
+                if isinstance(command, commands.ExceptionResponse):
+                    request.answered(errors.refusal(command.exception))
+                else:
+                    request.answered(None)
+        elif isinstance(command, commands.MessageDispatch):
+            if (consumer := self.consumers.get(command.consumer_id.value)) is not None:
+                consumer.arrive(command)
+        elif isinstance(command, commands.ConsumerControl) and (
+            consumer := self.consumers.get(command.consumer_id.value)
+        ):
+            consumer.obey(command)
+
+    def _handle_loss(self, link: Link) -> None:
+        if link is not self.link:
+            return
+        self.link = None
+        error = link.error()
+        if self.url.failover is None or self.url.failover.max_attempts == 0 or self._closing:
+            self._end(error)
+            return
+        logger.warning("Reconnecting: %r", str(error))
+        for consumer in list(self.consumers.values()):
+            consumer.interrupt(error)
+        for request in [each for each in self._requests.values() if not each.repeatable]:
+            self.withdraw(request)
+            request.answered(error)
+        self.changed.notify()
+
+    def _end(self, error: MantouError) -> None:
+        if self.failure is not None:
+            return
+        self.failure = error
+        link, self.link = self.link, None
+        if link is not None:
+            link.lost("the client closed it")
+        for consumer in list(self.consumers.values()):
+            consumer.fail(error)
+        requests, self._requests = self._requests, {}
+        for request in requests.values():
+            request.answered(error)
+        self.changed.notify()

@@ -1,0 +1,142 @@
+"""Sends and acknowledgements that take effect together.
+
+A transaction lives on one link, and is never replayed on another. Its acknowledgements leave with
+the commit, so after a rollback their messages are simply still ours.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mantou.client import errors
+from mantou.client.consumer import Delivery
+from mantou.client.errors import MantouError, fresh
+from mantou.client.link import Link
+from mantou.client.runtime import deadline_after, wait_until
+from mantou.client.session import Session
+from mantou.protocols.openwire import commands
+from mantou.protocols.openwire.commands import AckType, TransactionType
+from mantou.protocols.openwire.ids import LocalTransactionId
+
+
+class Transaction:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._id = LocalTransactionId(session.id, next(session.numbers))
+        self._link: Link | None = None
+        self._deliveries: list[Delivery] = []
+        self._doom: errors.TransactionRolledBack | None = None
+        self._ended = False
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Take in what this thread or task does on the connection."""
+        token = self._session.transaction.set(self)
+        try:
+            yield
+        finally:
+            self._session.transaction.reset(token)
+
+    async def begin(self) -> None:
+        session = self._session
+        outer = session.transaction.get()
+        if outer is not None and not outer._ended:
+            raise errors.IllegalState("Transactions do not nest. End the outer one first.")
+        # Its answer is not needed: the broker would refuse whatever followed a failed start.
+        self._link = await session.wait_for_link(deadline_after(session.timeout_s))
+        session.submit(self._info(TransactionType.BEGIN), self._begun, repeatable=False)
+
+    def enlist(self, message: commands.Message) -> None:
+        self._check()
+        message.transaction_id = self._id
+
+    async def send(self, message: commands.Message) -> None:
+        self.enlist(message)
+        try:
+            await self._session.call(message, repeatable=False)
+        except MantouError as error:
+            raise self.doom(error) from None
+        except BaseException:
+            self.doom(MantouError("One of its sends was interrupted."))
+            raise
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        self._check()
+        delivery.consumer.pin()
+        self._deliveries.append(delivery)
+
+    def doom(self, error: MantouError) -> MantouError:
+        """A part failed, so the whole must not commit. Return what that part should raise."""
+        if self._doom is None:
+            self._doom = errors.TransactionRolledBack(f"The transaction was rolled back. {error}")
+        return fresh(self._doom) if isinstance(error, errors.ConnectionLost) else error
+
+    async def commit(self) -> None:
+        session = self._session
+        try:
+            self._check()
+            if any(delivery.has_gone_back for delivery in self._deliveries):
+                raise errors.TransactionRolledBack(
+                    "The transaction was rolled back. A message that it acknowledged has gone "
+                    "back to the broker, as happens at a reconnect, and will be delivered again."
+                )
+        except MantouError as error:
+            self.roll_back(error)
+            raise
+        self._ended = True
+        for delivery in self._deliveries:
+            delivery.consumer.write_ack(delivery, AckType.INDIVIDUAL, transaction_id=self._id)
+            delivery.consumer.forget(delivery)
+        answers: list[MantouError | None] = []
+        signal = session.runtime.signal()
+
+        def answered(error: MantouError | None) -> None:
+            self._release(error)
+            answers.append(error)
+            signal.notify()
+
+        session.submit(self._info(TransactionType.COMMIT_ONE_PHASE), answered, repeatable=False)
+        await wait_until(signal, answers.__len__, deadline_after(session.timeout_s))
+        outcome = answers[0] if answers else session.timeout(session.timeout_s)
+        if isinstance(outcome, errors.ConnectionFailed | errors.Closed | errors.Timeout):
+            raise errors.TransactionInDoubt(
+                f"The commit was not answered, so it may or may not have taken effect. {outcome}"
+            )
+        if outcome is not None:
+            raise errors.TransactionRolledBack(str(outcome))
+
+    def roll_back(self, cause: BaseException) -> None:
+        self._ended = True
+        if self._link is self._session.link:
+            self._session.submit(self._info(TransactionType.ROLLBACK), _ignore, repeatable=False)
+        self._release(cause)
+
+    def _begun(self, error: MantouError | None) -> None:
+        if error is not None:
+            self.doom(error)
+
+    def _release(self, cause: BaseException | None) -> None:
+        deliveries, self._deliveries = self._deliveries, []
+        for delivery in deliveries:
+            if cause is not None:
+                delivery.consumer.retry(delivery, f"{type(cause).__name__}: {cause}")
+            delivery.consumer.unpin()
+
+    def _check(self) -> None:
+        if self._ended:
+            raise errors.IllegalState(
+                "This task was started inside a transaction, which has ended. Await it inside the "
+                "block, or start it outside."
+            )
+        if self._link is not None and self._link.loss:
+            self.doom(self._link.error())
+        if self._doom is not None:
+            raise fresh(self._doom)
+
+    def _info(self, step: TransactionType) -> commands.TransactionInfo:
+        return commands.TransactionInfo(
+            connection_id=self._session.id, transaction_id=self._id, type=step
+        )
+
+
+def _ignore(error: MantouError | None) -> None:
+    """A rollback that fails has lost its link, which rolls back too."""

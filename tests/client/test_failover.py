@@ -1,0 +1,210 @@
+"""Broken networks, through a proxy, and brokers that die by kill -9."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import mantou
+from tests.client.steps import consume, drain, failover, numbers, rest, take
+from tests.support.activemq import ActiveMQ
+from tests.support.process import PATIENCE_S, free_port, wait_until
+from tests.support.serve import MantouProcess
+
+
+@pytest.fixture
+def resilient(connect, proxy, name):
+    return connect(failover(proxy.url), client_id=f"{name}-resilient")
+
+
+@pytest.fixture
+def pool():
+    pool = ThreadPoolExecutor()
+    yield pool
+    pool.shutdown(wait=False)
+
+
+def reconnect(proxy, connection, cut=None):
+    before = proxy.accepted
+    (cut or proxy.cut)()
+    wait_until(lambda: proxy.accepted > before and connection.connected, "the reconnect")
+
+
+def test_without_failover_a_lost_connection_raises_everywhere(connect, proxy, name):
+    queue = connect(proxy.url).queue(name)
+    queue.send("held")
+    subscription = queue.subscribe()
+    message = take(subscription)
+    listening = queue.subscribe(selector="FALSE").listen(print)
+    proxy.cut()
+    for call in subscription.receive, listening.wait, message.ack, queue.send:
+        with pytest.raises(mantou.ConnectionLost, match=proxy.url):
+            call()
+
+
+def test_the_first_broker_that_answers_is_used(connect, broker, name):
+    connection = connect(failover(f"tcp://127.0.0.1:{free_port()}", broker.url))
+    assert drain(connection.queue(name)) == []
+
+
+def test_a_send_whose_confirmation_was_lost_is_stored_once(resilient, proxy, queue, pool):
+    proxy.swallow_responses()
+    sending = pool.submit(resilient.queue(queue.name).send_many, numbers(20))
+    wait_until(lambda: len(list(queue.browse())) == 20, "the messages to be stored")
+    assert not sending.done()
+    proxy.cut()
+    assert sending.result(PATIENCE_S) == 20
+    assert drain(queue) == numbers(20)
+
+
+def test_a_send_that_never_arrived_is_repeated(resilient, proxy, queue):
+    def source():
+        proxy.swallow_requests()
+        yield "swallowed"
+        proxy.cut()
+        yield "next"
+
+    resilient.queue(queue.name).send_many(source())
+    assert drain(queue) == ["swallowed", "next"]
+
+
+@pytest.mark.parametrize("cut", ["cut", "cut_client_side"])
+def test_subscriptions_are_restored_with_their_selectors(resilient, proxy, queue, topic, cut):
+    wanted = "n IS NULL"
+    on_queue = resilient.queue(queue.name).subscribe(selector=wanted)
+    durable = resilient.topic(topic.name).subscribe(durable="sync", selector=wanted)
+    reconnect(proxy, resilient, getattr(proxy, cut))
+    for destination, subscription in (queue, on_queue), (topic, durable):
+        destination.send_many([mantou.Draft("no", properties={"n": 1}), "yes"])
+        assert rest(destination, subscription) == ["yes"]
+
+
+def test_work_finished_across_a_reconnect_is_not_delivered_again(resilient, proxy, queue):
+    queue.send_many(numbers(3))
+    with resilient.queue(queue.name).subscribe() as subscription:
+        message = take(subscription)
+        reconnect(proxy, resilient)
+        message.ack()
+        assert consume(subscription, 2) == ["1", "2"]
+    assert drain(queue) == []
+
+
+def test_requests_work_after_a_reconnect(resilient, proxy, queue):
+    queue.subscribe().listen(lambda message: message.reply(message.body * 2))
+    assert resilient.queue(queue.name).request("a").body == "aa"
+    reconnect(proxy, resilient)
+    assert resilient.queue(queue.name).request("b").body == "bb"
+
+
+def test_a_transaction_cut_by_a_reconnect_raises_and_has_no_effect(resilient, proxy, queue):
+    queue.send("in")
+    mine = resilient.queue(queue.name)
+    subscription = mine.subscribe()
+    with pytest.raises(mantou.TransactionRolledBack, match="was lost"), resilient.transaction():
+        take(subscription).ack()
+        mine.send("out")
+        reconnect(proxy, resilient)
+    assert rest(mine, subscription) == ["in"]
+
+
+def test_a_transaction_cannot_commit_a_message_from_before_a_reconnect(resilient, proxy, queue):
+    queue.send("in")
+    mine = resilient.queue(queue.name)
+    subscription = mine.subscribe()
+    message = take(subscription)
+    reconnect(proxy, resilient)
+    with pytest.raises(mantou.TransactionRolledBack, match="gone back"), resilient.transaction():
+        message.ack()
+        mine.send("out")
+    assert rest(mine, subscription) == ["in"]
+
+
+def test_a_commit_whose_answer_was_lost_is_reported_as_in_doubt(resilient, proxy, queue, pool):
+    def transact():
+        with resilient.transaction():
+            resilient.queue(queue.name).send("committed")
+            proxy.swallow_responses()
+
+    committing = pool.submit(transact)
+    wait_until(lambda: list(queue.browse()), "the commit")
+    proxy.cut()
+    with pytest.raises(mantou.TransactionInDoubt):
+        committing.result(PATIENCE_S)
+    assert drain(queue) == ["committed"]
+
+
+def test_a_silent_broker_is_noticed(connect, proxy, name):
+    url = failover(proxy.url, options="&nested.wireFormat.maxInactivityDuration=900")
+    queue = connect(url).queue(name)
+    proxy.go_silent()
+    queue.send("through the second socket")
+    assert proxy.accepted >= 2
+
+
+def test_heartbeats_go_on_while_a_handler_blocks(connect, broker, queue):
+    connection = connect(f"{broker.url}?wireFormat.maxInactivityDuration=1500")
+    finished = threading.Event()
+
+    def handle(message):
+        threading.Event().wait(3.5)  # either side would have hung up twice over
+        finished.set()
+
+    queue.send("slow")
+    with connection.queue(queue.name).subscribe().listen(handle):
+        assert finished.wait(PATIENCE_S)
+    assert connection.connected
+    assert drain(queue) == []
+
+
+def test_a_send_that_times_out_during_an_outage_is_never_sent(connect, proxy, queue):
+    connection = connect(failover(proxy.url, options="&timeout=1500"))
+    proxy.admitting = False
+    proxy.cut()
+    wait_until(lambda: not connection.connected, "the loss to be noticed")
+    with pytest.raises(mantou.Timeout, match="could not be reached again"):
+        connection.queue(queue.name).send("too late")
+    proxy.admitting = True
+    wait_until(lambda: connection.connected, "the reconnect")
+    connection.close()
+    assert drain(queue) == []
+
+
+def test_reconnecting_stops_at_its_limit(connect, proxy, name):
+    url = failover(proxy.url, options="&maxReconnectAttempts=3")
+    subscription = connect(url).queue(name).subscribe()
+    proxy.admitting = False
+    proxy.cut()
+    with pytest.raises(mantou.ConnectionLost, match="Gave up"):
+        subscription.receive()
+
+
+def test_closing_during_an_outage_frees_whoever_waits(resilient, proxy, name, pool):
+    proxy.admitting = False
+    proxy.cut()
+    sending = pool.submit(resilient.queue(name).send, "never")
+    wait_until(lambda: not resilient.connected, "the loss to be noticed")
+    resilient.close()
+    with pytest.raises(mantou.Closed):
+        sending.result(PATIENCE_S)
+
+
+@pytest.mark.parametrize("kind", [MantouProcess, ActiveMQ])
+def test_a_killed_broker_costs_no_message_and_stores_none_twice(kind, tmp_path):
+    with (
+        kind(tmp_path) as broker,
+        mantou.connect(failover(broker.url), client_id="crm") as connection,
+    ):
+        topic = connection.topic("users")
+        topic.subscribe(durable="away").close()
+        present = topic.subscribe(durable="present")
+
+        def source():
+            for number in numbers(600):
+                if number == "400":
+                    assert take(present).body == "0"  # so some are stored, and others under way
+                    broker.crash_and_restart()
+                yield number
+
+        assert topic.send_many(source()) == 600
+        assert rest(topic, topic.subscribe(durable="away")) == numbers(600)
+        assert consume(present, 600) == numbers(600)

@@ -1,0 +1,203 @@
+"""Jolokia's protocol: JMX requests as URLs or JSON. A refusal still travels under HTTP 200."""
+
+import asyncio
+import inspect
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from mantou.admin.activemq.jolokia import attributes, beans
+from mantou.admin.activemq.jolokia.attributes import ATTRIBUTES
+from mantou.admin.activemq.jolokia.beans import Bean
+from mantou.admin.activemq.jolokia.errors import NoSuchAttribute, describe
+from mantou.admin.activemq.jolokia.names import DOMAIN, ObjectName, canonical, key_list
+from mantou.admin.activemq.jolokia.operations import OPERATIONS
+from mantou.admin.errors import InvalidRequest, NotActive, NotFound
+from mantou.admin.exchange import json_reply, management, number, parse_json
+from mantou.admin.guard import refuse_cross_site
+from mantou.admin.service import Management, version
+from mantou.core.errors import BrokerError, Unsupported
+
+MAX_BULK = 1_000
+
+Call = dict[str, Any]
+
+_SEGMENT = re.compile(r"(?:!.|[^/])+", re.DOTALL)
+_URL_FIELDS = {
+    "read": ("mbean", "attribute"),
+    "write": ("mbean", "attribute"),
+    "exec": ("mbean", "operation"),
+    "search": ("mbean",),
+}
+_SPECIAL_ARGUMENTS = {"[null]": None, '""': ""}
+
+
+async def get(request: web.Request) -> web.Response:
+    # In the path, a slash that was sent as %2F is part of a name.
+    raw = request.rel_url.raw_path.partition("/jolokia")[2]
+    segments = _split(request.query["p"]) if "p" in request.query else _split_raw(raw)
+    kind, *rest = segments or ["version"]
+    fields = _URL_FIELDS.get(kind.lower(), ())
+    call: Call = {"type": kind.lower(), **dict(zip(fields, rest, strict=False))}
+    rest = rest[len(fields) :]
+    if "," in call.get("attribute", ""):
+        call["attribute"] = call["attribute"].split(",")
+    if rest and call["type"] == "exec":
+        call["arguments"] = [_SPECIAL_ARGUMENTS.get(each, each) for each in rest]
+    elif rest:
+        call["path"] = "/".join(each.replace("!", "!!").replace("/", "!/") for each in rest)
+    return _reply(request, await _answer(request, call))
+
+
+async def post(request: web.Request) -> web.Response:
+    try:
+        calls = parse_json(await request.read(), "The request")
+        if isinstance(calls, list) and len(calls) > MAX_BULK:
+            raise InvalidRequest(f"Send {MAX_BULK:,} requests at most in one body.")
+    except InvalidRequest as error:
+        return _reply(request, describe(error))
+    if not isinstance(calls, list):
+        return _reply(request, await _answer(request, calls))
+    answers = []
+    for call in calls:
+        answers.append(await _answer(request, call))
+        await asyncio.sleep(0)
+    return _reply(request, answers)
+
+
+def _reply(request: web.Request, answer: object) -> web.Response:
+    plain = request.query.get("mimeType") == "text/plain"
+    return json_reply(answer, content_type="text/plain" if plain else "application/json")
+
+
+async def _answer(request: web.Request, call: Any) -> Call:
+    admin = management(request)
+    if not isinstance(call, dict):
+        return describe(InvalidRequest("A request must be a JSON object."))
+    try:
+        kind = _text(call, "type").lower()
+        if kind == "exec":
+            refuse_cross_site(request)
+        if kind not in _TYPES:
+            raise Unsupported(f"Requests of the type {kind!r} are not supported.")
+        value = _follow(await _TYPES[kind](admin, call), call)
+    except BrokerError as error:
+        return {"request": call, **describe(error)}
+    return {"request": call, "value": value, "timestamp": admin.now_ms() // 1000, "status": 200}
+
+
+async def _version(admin: Management, call: Call) -> object:
+    info = {"product": "mantou", "vendor": "Mantou", "version": version()}
+    return {"agent": "1.7.1", "protocol": "7.2", "config": {}, "info": info}
+
+
+async def _search(admin: Management, call: Call) -> object:
+    name = ObjectName.parse(_text(call, "mbean"))
+    return [canonical(bean.keys) async for bean in beans.matching(admin, name)]
+
+
+async def _list(admin: Management, call: Call) -> object:
+    described = {
+        kind: {
+            "attr": {name: {"rw": False} for name in readable},
+            "op": {name: {} for name in OPERATIONS.get(kind, ())},
+        }
+        for kind, readable in ATTRIBUTES.items()
+    }
+    everything = beans.matching(admin, ObjectName.parse("*:*"))
+    return {DOMAIN: {key_list(bean.keys): described[bean.kind] async for bean in everything}}
+
+
+async def _read(admin: Management, call: Call) -> object:
+    name, wanted = ObjectName.parse(_text(call, "mbean")), call.get("attribute") or []
+    names = [wanted] if isinstance(wanted, str) else wanted
+    if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
+        raise InvalidRequest("attribute must be a name, or a list of names.")
+    if not name.is_pattern:
+        bean = await _one(admin, name)
+        if unknown := [each for each in names if each not in ATTRIBUTES[bean.kind]]:
+            raise NoSuchAttribute(f"No such attribute: {unknown[0]}")
+        values = await _values(admin, bean, names)
+        return values[wanted] if isinstance(wanted, str) else values
+    found = {
+        canonical(bean.keys): await _values(admin, bean, names)
+        async for bean in beans.matching(admin, name)
+    }
+    if not found:
+        raise NotFound(f"No MBean with pattern {name.text} found for reading attributes")
+    if not any(found.values()):
+        raise NoSuchAttribute(f"No matching attributes {names} found on MBeans {name.text}")
+    return {mbean: values for mbean, values in found.items() if values}
+
+
+async def _values(admin: Management, bean: Bean, names: list[str]) -> dict[str, Any]:
+    values = {}
+    for name in names or ATTRIBUTES[bean.kind]:
+        try:
+            if name in ATTRIBUTES[bean.kind]:
+                values[name] = await attributes.read(admin, bean, name)
+        except NotActive:
+            if names:  # Asked for everything, a standby says what it can.
+                raise
+    return values
+
+
+async def _execute(admin: Management, call: Call) -> object:
+    bean = await _one(admin, ObjectName.parse(_text(call, "mbean")))
+    operation, arguments = _text(call, "operation"), call.get("arguments") or []
+    function = OPERATIONS.get(bean.kind, {}).get(operation.partition("(")[0])
+    if function is None:
+        raise InvalidRequest(f"No operation {operation} found on MBean {canonical(bean.keys)}")
+    if not isinstance(arguments, list):
+        raise InvalidRequest("arguments must be a list.")
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(admin, bean.view, *arguments)
+    except TypeError:
+        raise InvalidRequest(f"{operation} does not take {len(arguments)} arguments.") from None
+    for name, value in bound.arguments.items():
+        hint = signature.parameters[name].annotation
+        if hint is int:
+            bound.arguments[name] = number({name: str(value)}, name, 0, low=-1)
+        elif hint is str and not isinstance(value, tuple):
+            bound.arguments[name] = "" if value is None else str(value)
+    return await function(*bound.args)
+
+
+async def _one(admin: Management, name: ObjectName) -> Bean:
+    found = [] if name.is_pattern else [bean async for bean in beans.matching(admin, name)]
+    if not found:
+        raise NotFound(name.text)
+    if len(found) > 1:
+        raise InvalidRequest(f"Several MBeans are named {name.text} once escaped. Use /api/v1.")
+    return found[0]
+
+
+def _follow(value: Any, call: Call) -> Any:
+    for step in _split(_text(call, "path")) if call.get("path") else ():
+        try:
+            value = value[int(step)] if isinstance(value, list) else value[step]
+        except (LookupError, TypeError, ValueError):
+            raise NoSuchAttribute(f"There is no {step!r} on the path {call['path']!r}.") from None
+    return value
+
+
+def _text(call: Call, field: str) -> str:
+    value = call.get(field)
+    if not isinstance(value, str):
+        raise InvalidRequest(f"The request needs {field}, as a string.")
+    return value
+
+
+def _split(path: str) -> list[str]:
+    """`!` takes the next character literally, a slash above all."""
+    return [re.sub(r"(?s)!(.)", r"\1", segment) for segment in _SEGMENT.findall(path)]
+
+
+def _split_raw(path: str) -> list[str]:
+    return _split(unquote(re.sub(r"(?i)(?:!|%21)?%2f", "!/", path)))
+
+
+_TYPES = {"version": _version, "search": _search, "list": _list, "read": _read, "exec": _execute}

@@ -1,0 +1,188 @@
+"""What can be read from each kind of MBean. A figure that Mantou does not keep is left out."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mantou.admin import views
+from mantou.admin.activemq.jolokia import beans
+from mantou.admin.activemq.jolokia.beans import Bean, BeanKind, reference
+from mantou.admin.errors import NotActive
+from mantou.admin.formats import span
+from mantou.admin.service import Management
+from mantou.core.address import Address, Kind
+
+# Gets the service and the bean's view, and returns a value or something to await.
+Getter = Callable[[Management, Any], Any]
+
+
+async def read(admin: Management, bean: Bean, attribute: str) -> Any:
+    value = ATTRIBUTES[bean.kind][attribute](admin, bean.view)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _field(name: str) -> Getter:
+    return lambda admin, view: getattr(view, name)
+
+
+def _totals(status: views.Status) -> views.Totals:
+    if status.totals is None:
+        raise NotActive("This broker is not active, so it has no figures.")
+    return status.totals
+
+
+def _total(name: str) -> Getter:
+    return lambda admin, status: getattr(_totals(status), name)
+
+
+def _percent(used: int, limit: int) -> int:
+    return used * 100 // limit
+
+
+def _health(admin: Management, status: views.Status) -> str:
+    problems = [each.text for each in status.attention if each.kind in ("store", "memory")]
+    return f"Getting Worried {{{' '.join(problems)}}}" if problems else "Good"
+
+
+async def _queues(admin: Management, status: views.Status) -> list[object]:
+    names = [Address(Kind.QUEUE, each.name) async for each in admin.destinations.every_queue()]
+    return [reference(beans.destination_keys(admin, address)) for address in names]
+
+
+async def _topics(admin: Management, status: views.Status) -> list[object]:
+    names = [Address(Kind.TOPIC, each.name) async for each in admin.destinations.every_topic()]
+    return [reference(beans.destination_keys(admin, address)) for address in names]
+
+
+async def _durables(active: bool, admin: Management, status: views.Status) -> list[object]:
+    return [
+        reference(beans.durable_keys(admin, each.client_id, each.name, each.topic))
+        async for each in admin.subscriptions.every()
+        if each.active == active
+    ]
+
+
+async def _consumers(kind: Kind, admin: Management, status: views.Status) -> list[object]:
+    return [
+        reference(beans.consumer_keys(admin, each))
+        async for each in admin.connections.every_consumer()
+        if each.subscription is None and Address.parse(each.destination).kind == kind
+    ]
+
+
+async def _subscriptions(kind: Kind, admin: Management, view: Any) -> list[object]:
+    found = [
+        beans.consumer_keys(admin, each)
+        async for each in admin.connections.every_consumer(Address(kind, view.name))
+        if each.subscription is None
+    ]
+    if kind == Kind.TOPIC:
+        async for each in admin.subscriptions.every(topic=view.name):
+            found.append(beans.durable_keys(admin, each.client_id, each.name, each.topic))
+    return [reference(keys) for keys in found]
+
+
+def _destination(kind: Kind) -> dict[str, Getter]:
+    def memory(admin: Management, view: Any) -> tuple[int, int]:
+        return admin.destinations.memory(Address(kind, view.name))
+
+    return {
+        "Name": _field("name"),
+        "EnqueueCount": _field("enqueued"),
+        "DequeueCount": _field("dequeued"),
+        "ExpiredCount": _field("expired"),
+        "ConsumerCount": _field("consumers"),
+        "ProducerCount": _field("producers"),
+        "InFlightCount": _field("in_flight"),
+        "MemoryUsageByteCount": lambda admin, view: memory(admin, view)[0],
+        "MemoryLimit": lambda admin, view: memory(admin, view)[1],
+        "MemoryPercentUsage": lambda admin, view: _percent(*memory(admin, view)),
+        "Subscriptions": partial(_subscriptions, kind),
+    }
+
+
+_SUBSCRIBER: dict[str, Getter] = {
+    "Selector": _field("selector"),
+    "DispatchedQueueSize": _field("in_flight"),
+    "MessageCountAwaitingAcknowledge": _field("in_flight"),
+    "DequeueCounter": _field("dequeued"),
+    "ConnectionId": lambda admin, view: view.connection_id or "NOTSET",
+    "ClientId": lambda admin, view: view.client_id or view.connection_id,
+}
+
+ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
+    "broker": {
+        "BrokerName": _field("name"),
+        "BrokerVersion": _field("version"),
+        "BrokerId": lambda admin, status: admin.caller.broker.id,
+        "Slave": lambda admin, status: status.role != "active",
+        "Persistent": lambda admin, status: admin.node.settings.store != "memory:",
+        "Uptime": lambda admin, status: span(status.now_ms - _totals(status).started_ms),
+        "UptimeMillis": lambda admin, status: status.now_ms - _totals(status).started_ms,
+        "CurrentConnectionsCount": _total("connections"),
+        "TotalConsumerCount": _total("consumers"),
+        "TotalProducerCount": _total("producers"),
+        "TotalMessageCount": _total("backlog"),
+        "TotalEnqueueCount": _total("enqueued"),
+        "TotalDequeueCount": _total("dequeued"),
+        "MemoryLimit": _total("memory_limit_bytes"),
+        "MemoryPercentUsage": lambda admin, status: _percent(
+            _totals(status).memory_bytes, _totals(status).memory_limit_bytes
+        ),
+        "StoreLimit": lambda admin, status: status.store.limit_bytes,
+        "StorePercentUsage": lambda admin, status: _percent(
+            status.store.size_bytes, status.store.limit_bytes
+        ),
+        "TempLimit": lambda admin, status: status.store.spill_limit_bytes,
+        "TempPercentUsage": lambda admin, status: _percent(
+            status.store.spill_bytes, status.store.spill_limit_bytes
+        ),
+        "Queues": _queues,
+        "Topics": _topics,
+        "DurableTopicSubscribers": partial(_durables, True),
+        "InactiveDurableTopicSubscribers": partial(_durables, False),
+        "QueueSubscribers": partial(_consumers, Kind.QUEUE),
+        "TopicSubscribers": partial(_consumers, Kind.TOPIC),
+    },
+    "health": {"CurrentStatus": _health},
+    "scheduler": {"ScheduledMessageCount": _total("scheduled")},
+    "queue": {
+        **_destination(Kind.QUEUE),
+        "QueueSize": _field("pending"),
+        "StoreMessageSize": _field("pending_bytes"),
+        "DispatchCount": _field("dispatched"),
+        "Paused": _field("paused"),
+        "DLQ": _field("dead_letters"),
+    },
+    "topic": {
+        **_destination(Kind.TOPIC),
+        "QueueSize": _field("stored"),
+        "StoreMessageSize": _field("stored_bytes"),
+        "DispatchCount": lambda admin, view: view.dequeued + view.in_flight,
+    },
+    "consumer": {
+        **_SUBSCRIBER,
+        "DestinationName": lambda admin, view: Address.parse(view.destination).name,
+        "DestinationQueue": lambda admin, view: Address.parse(view.destination).is_queue,
+        "DestinationTopic": lambda admin, view: not Address.parse(view.destination).is_queue,
+        "Active": lambda admin, view: True,
+        "Durable": lambda admin, view: False,
+        "PrefetchSize": _field("prefetch"),
+        "DispatchedCounter": _field("dispatched"),
+    },
+    "durable": {
+        **_SUBSCRIBER,
+        "SubscriptionName": _field("name"),
+        "DestinationName": _field("topic"),
+        "DestinationQueue": lambda admin, view: False,
+        "DestinationTopic": lambda admin, view: True,
+        "Active": _field("active"),
+        "Durable": lambda admin, view: True,
+        "NoLocal": _field("no_local"),
+        "UserName": _field("owner"),
+        "PendingQueueSize": lambda admin, view: max(0, view.pending - view.in_flight),
+        "DispatchedCounter": lambda admin, view: view.dequeued + view.in_flight,
+        "EnqueueCounter": lambda admin, view: view.dequeued + view.pending,
+    },
+}

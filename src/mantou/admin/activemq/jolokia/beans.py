@@ -1,0 +1,97 @@
+"""The MBeans that ActiveMQ registers, made from the management service's views when asked for."""
+
+from collections.abc import AsyncIterator
+from typing import Any, Literal, NamedTuple
+
+from mantou.admin import views
+from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
+from mantou.admin.service import Management
+from mantou.core.address import Address, Kind
+
+BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
+
+
+class Bean(NamedTuple):
+    kind: BeanKind
+    keys: Keys
+    view: Any
+
+
+def broker_keys(admin: Management, **more: str) -> Keys:
+    return {"type": "Broker", "brokerName": escape(admin.broker_name), **more}
+
+
+def destination_keys(admin: Management, address: Address, **more: str) -> Keys:
+    kind = address.kind.name.title().replace("_", "")
+    return broker_keys(admin, destinationType=kind, destinationName=escape(address.name), **more)
+
+
+def consumer_keys(admin: Management, view: views.Consumer) -> Keys:
+    client_id = view.client_id or view.connection_id
+    address = Address.parse(view.destination)
+    if view.subscription is not None:
+        return durable_keys(admin, client_id, view.subscription, address.name)
+    return _endpoint_keys(admin, address, client_id, view.id)
+
+
+def durable_keys(admin: Management, client_id: str, name: str, topic: str) -> Keys:
+    address = Address(Kind.TOPIC, topic)
+    return _endpoint_keys(admin, address, client_id, f"Durable({client_id}:{name})")
+
+
+def reference(keys: Keys) -> dict[str, str]:
+    return {"objectName": canonical(keys)}
+
+
+async def matching(admin: Management, name: ObjectName) -> AsyncIterator[Bean]:
+    async for bean in _candidates(admin, name):
+        if name.matches(bean.keys):
+            yield bean
+
+
+async def _candidates(admin: Management, name: ObjectName) -> AsyncIterator[Bean]:
+    """Only the families that the name could match are looked through."""
+    if not name.admits(broker_keys(admin)):
+        return
+    own: dict[BeanKind, Keys] = {
+        "broker": broker_keys(admin),
+        "health": broker_keys(admin, service="Health"),
+        "scheduler": broker_keys(admin, service="JobScheduler", name="JMS"),
+    }
+    for kind, keys in own.items():
+        if name.matches(keys):
+            yield Bean(kind, keys, await admin.status())
+    if not admin.caller.is_served:
+        return
+    if "endpoint" not in name.keys:
+        async for bean in _destinations(admin, name):
+            yield bean
+    if name.admits({"endpoint": "Consumer"}):
+        async for each in admin.subscriptions.every():
+            yield Bean("durable", durable_keys(admin, each.client_id, each.name, each.topic), each)
+        async for consumer in admin.connections.every_consumer():
+            if consumer.subscription is None:
+                yield Bean("consumer", consumer_keys(admin, consumer), consumer)
+
+
+async def _destinations(admin: Management, name: ObjectName) -> AsyncIterator[Bean]:
+    service = admin.destinations
+    # KEDA asks for one queue again and again, and most names need no escaping.
+    exact = "" if name.is_pattern else name.keys.get("destinationName", "")
+    if name.admits({"destinationType": "Queue"}):
+        if service.exists(address := Address(Kind.QUEUE, exact)):
+            yield Bean("queue", destination_keys(admin, address), await service.queue(exact))
+        else:
+            async for queue in service.every_queue():
+                yield Bean("queue", destination_keys(admin, Address(Kind.QUEUE, queue.name)), queue)
+    if name.admits({"destinationType": "Topic"}):
+        if service.exists(address := Address(Kind.TOPIC, exact)):
+            yield Bean("topic", destination_keys(admin, address), service.topic(exact))
+        else:
+            async for topic in service.every_topic():
+                yield Bean("topic", destination_keys(admin, Address(Kind.TOPIC, topic.name)), topic)
+
+
+def _endpoint_keys(admin: Management, address: Address, client_id: str, consumer_id: str) -> Keys:
+    ids = {"clientId": escape(client_id), "consumerId": escape(consumer_id)}
+    return destination_keys(admin, address, endpoint="Consumer", **ids)

@@ -1,0 +1,27 @@
+"""Refusals as Jolokia reports them: a status and a Java class, inside a reply that says 200."""
+
+from mantou.admin.errors import NotFound, status_and_code
+from mantou.core.errors import BrokerError
+
+_JAVA_CLASSES = {
+    400: "java.lang.IllegalArgumentException",
+    403: "java.lang.SecurityException",
+    404: "javax.management.InstanceNotFoundException",
+    501: "java.lang.UnsupportedOperationException",
+}
+
+
+class NoSuchAttribute(NotFound):
+    """The MBean exists, and the attribute, or the path into it, does not."""
+
+
+def describe(error: BrokerError) -> dict[str, object]:
+    status = status_and_code(error)[0]
+    java_class = _JAVA_CLASSES.get(status, "java.lang.IllegalStateException")
+    if isinstance(error, NoSuchAttribute):
+        java_class = "javax.management.AttributeNotFoundException"
+    return {
+        "status": status if status in (400, 403, 404) else 500,
+        "error_type": java_class,
+        "error": f"{java_class} : {error}",
+    }

@@ -1,0 +1,355 @@
+"""Every operation of the JSON API. Its docstring is its summary in the OpenAPI document."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from mantou.admin import views
+from mantou.admin.api.binding import Operation
+from mantou.admin.service import SCHEDULED, Management, SubscriptionKey
+from mantou.admin.service.drafts import Draft
+from mantou.admin.service.listing import Query
+from mantou.admin.views import Affected, MessagePage, Page
+from mantou.core.address import Address, Kind, queue, topic
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+OPERATIONS: list[Operation] = []
+
+
+def _route(method: str, path: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OPERATIONS.append(Operation(method, path, function))
+        return function
+
+    return register
+
+
+@dataclass
+class Selection:
+    """The messages that match a selector, or all of them if there is none."""
+
+    selector: str | None = None
+
+
+@dataclass
+class Target:
+    """Where to put a message: `queue://NAME`, `topic://NAME`, or a queue's bare name."""
+
+    to: str
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.to, Kind.QUEUE)
+
+
+@dataclass
+class Transfer(Target):
+    """Where to put the messages that match a selector, or all of them if there is none."""
+
+    selector: str | None = None
+
+
+@dataclass
+class NewSubscription:
+    """What a durable subscription listens to."""
+
+    topic: str
+    selector: str | None = None
+
+
+@dataclass
+class Seek:
+    """`start`, `end`, an ISO 8601 time (UTC unless it names a zone), or an age such as `90m`."""
+
+    to: str
+
+
+@dataclass
+class Sent:
+    """The new message's JMSMessageID."""
+
+    id: str
+
+
+@_route("GET", "/status")
+async def get_status(admin: Management) -> views.Status:
+    """The role, the store, totals, and what needs attention."""
+    return await admin.status()
+
+
+@_route("GET", "/history")
+async def get_history(admin: Management) -> list[views.Sample]:
+    """Rates and backlog over the last hour."""
+    return admin.history()
+
+
+@_route("GET", "/holders")
+async def list_holders(admin: Management) -> list[views.Holder]:
+    """The subscribers that keep the most on disk."""
+    return await admin.subscriptions.holders()
+
+
+@_route("GET", "/queues")
+async def list_queues(admin: Management, query: Query) -> Page[views.Queue]:
+    """List queues."""
+    return await admin.destinations.queues(query)
+
+
+@_route("GET", "/queues/{name}")
+async def get_queue(admin: Management, name: str) -> views.Queue:
+    """Describe a queue."""
+    return await admin.destinations.queue(name)
+
+
+@_route("PUT", "/queues/{name}")
+async def create_queue(admin: Management, name: str) -> views.Queue:
+    """Create a queue, unless it exists."""
+    await admin.destinations.create(queue(name))
+    return await admin.destinations.queue(name)
+
+
+@_route("DELETE", "/queues/{name}")
+async def delete_queue(admin: Management, name: str) -> None:
+    """Delete a queue and its messages."""
+    await admin.destinations.delete(queue(name))
+
+
+@_route("POST", "/queues/{name}/pause")
+async def pause_queue(admin: Management, name: str) -> None:
+    """Stop delivering a queue's messages. Sends still succeed."""
+    await admin.destinations.set_paused(name, True)
+
+
+@_route("POST", "/queues/{name}/resume")
+async def resume_queue(admin: Management, name: str) -> None:
+    """Deliver a paused queue's messages again."""
+    await admin.destinations.set_paused(name, False)
+
+
+@_route("POST", "/queues/{name}/purge")
+async def purge_queue(admin: Management, name: str, body: Selection) -> Affected:
+    """Delete a queue's messages."""
+    return await admin.messages.delete(queue(name), body.selector)
+
+
+@_route("POST", "/queues/{name}/move")
+async def move_messages(admin: Management, name: str, body: Transfer) -> Affected:
+    """Move a queue's messages to another destination."""
+    return await admin.messages.move(queue(name), body.selector, body.address)
+
+
+@_route("POST", "/queues/{name}/copy")
+async def copy_messages(admin: Management, name: str, body: Transfer) -> Affected:
+    """Copy a queue's messages to another destination."""
+    return await admin.messages.copy(queue(name), body.selector, body.address)
+
+
+@_route("POST", "/queues/{name}/retry")
+async def retry_messages(admin: Management, name: str, body: Selection) -> Affected:
+    """Send dead letters back to the queue or subscriber that they came from."""
+    return await admin.messages.retry(queue(name), body.selector)
+
+
+@_route("GET", "/queues/{name}/messages")
+async def browse_queue(
+    admin: Management, name: str, selector: str = "", after: int = 0, limit: int = 50
+) -> MessagePage:
+    """Read a queue's messages without consuming them."""
+    return await admin.messages.browse(queue(name), selector, after, limit)
+
+
+@_route("POST", "/queues/{name}/messages")
+async def send_to_queue(admin: Management, name: str, body: Draft) -> Sent:
+    """Send a message. A persistent one is on disk when the reply comes."""
+    return Sent(await admin.messages.send(queue(name), body))
+
+
+@_route("GET", "/queues/{name}/messages/{seq}")
+async def get_message(admin: Management, name: str, seq: int) -> views.Message:
+    """Read one message in full."""
+    return await admin.messages.get(queue(name), seq)
+
+
+@_route("GET", "/queues/{name}/messages/{seq}/body")
+async def get_message_body(admin: Management, name: str, seq: int) -> bytes:
+    """Download a message's body."""
+    return await admin.messages.body(queue(name), seq)
+
+
+@_route("DELETE", "/queues/{name}/messages/{seq}")
+async def delete_message(admin: Management, name: str, seq: int) -> None:
+    """Delete one message."""
+    await admin.messages.delete(queue(name), seq)
+
+
+@_route("POST", "/queues/{name}/messages/{seq}/move")
+async def move_message(admin: Management, name: str, seq: int, body: Target) -> None:
+    """Move one message to another destination."""
+    await admin.messages.move(queue(name), seq, body.address)
+
+
+@_route("POST", "/queues/{name}/messages/{seq}/copy")
+async def copy_message(admin: Management, name: str, seq: int, body: Target) -> None:
+    """Copy one message to another destination."""
+    await admin.messages.copy(queue(name), seq, body.address)
+
+
+@_route("POST", "/queues/{name}/messages/{seq}/retry")
+async def retry_message(admin: Management, name: str, seq: int) -> None:
+    """Send one dead letter back to the queue or subscriber that it came from."""
+    await admin.messages.retry(queue(name), seq)
+
+
+@_route("GET", "/topics")
+async def list_topics(admin: Management, query: Query) -> Page[views.Topic]:
+    """List topics."""
+    return await admin.destinations.topics(query)
+
+
+@_route("GET", "/topics/{name}")
+async def get_topic(admin: Management, name: str) -> views.Topic:
+    """Describe a topic."""
+    return admin.destinations.topic(name)
+
+
+@_route("PUT", "/topics/{name}")
+async def create_topic(admin: Management, name: str) -> views.Topic:
+    """Create a topic, unless it exists."""
+    await admin.destinations.create(topic(name))
+    return admin.destinations.topic(name)
+
+
+@_route("DELETE", "/topics/{name}")
+async def delete_topic(admin: Management, name: str) -> None:
+    """Delete a topic and the messages that it keeps."""
+    await admin.destinations.delete(topic(name))
+
+
+@_route("POST", "/topics/{name}/messages")
+async def send_to_topic(admin: Management, name: str, body: Draft) -> Sent:
+    """Publish a message. A persistent one is on disk when the reply comes."""
+    return Sent(await admin.messages.send(topic(name), body))
+
+
+@_route("GET", "/subscriptions")
+async def list_subscriptions(
+    admin: Management,
+    query: Query,
+    topic: str = "",
+    state: Literal["all", "active", "offline"] = "all",
+) -> Page[views.Subscription]:
+    """List durable subscriptions."""
+    return await admin.subscriptions.page(query, topic=topic, state=state)
+
+
+@_route("GET", "/subscriptions/{client_id}/{name}")
+async def get_subscription(admin: Management, client_id: str, name: str) -> views.Subscription:
+    """Describe a durable subscription."""
+    return await admin.subscriptions.get(SubscriptionKey(client_id, name))
+
+
+@_route("PUT", "/subscriptions/{client_id}/{name}")
+async def create_subscription(
+    admin: Management, client_id: str, name: str, body: NewSubscription
+) -> views.Subscription:
+    """Create a durable subscription. One that exists with other settings is a conflict."""
+    key = SubscriptionKey(client_id, name)
+    await admin.subscriptions.create(key, body.topic, body.selector)
+    return await admin.subscriptions.get(key)
+
+
+@_route("DELETE", "/subscriptions/{client_id}/{name}")
+async def delete_subscription(admin: Management, client_id: str, name: str) -> None:
+    """Delete an offline subscription and its backlog."""
+    await admin.subscriptions.delete(SubscriptionKey(client_id, name))
+
+
+@_route("POST", "/subscriptions/{client_id}/{name}/seek")
+async def seek_subscription(
+    admin: Management, client_id: str, name: str, body: Seek
+) -> views.Subscription:
+    """Rewind a subscription to the start or to a time, or skip its backlog."""
+    key = SubscriptionKey(client_id, name)
+    await admin.subscriptions.seek(key, body.to)
+    return await admin.subscriptions.get(key)
+
+
+@_route("GET", "/subscriptions/{client_id}/{name}/messages")
+async def browse_subscription(
+    admin: Management,
+    client_id: str,
+    name: str,
+    selector: str = "",
+    after: int = 0,
+    limit: int = 50,
+) -> MessagePage:
+    """Read a subscription's pending messages without consuming them."""
+    return await admin.messages.browse(SubscriptionKey(client_id, name), selector, after, limit)
+
+
+@_route("GET", "/subscriptions/{client_id}/{name}/messages/{seq}")
+async def get_pending_message(
+    admin: Management, client_id: str, name: str, seq: int
+) -> views.Message:
+    """Read one pending message in full."""
+    return await admin.messages.get(SubscriptionKey(client_id, name), seq)
+
+
+@_route("GET", "/subscriptions/{client_id}/{name}/messages/{seq}/body")
+async def get_pending_body(admin: Management, client_id: str, name: str, seq: int) -> bytes:
+    """Download a pending message's body."""
+    return await admin.messages.body(SubscriptionKey(client_id, name), seq)
+
+
+@_route("GET", "/connections")
+async def list_connections(admin: Management, query: Query) -> Page[views.Connection]:
+    """List connected clients."""
+    return await admin.connections.page(query)
+
+
+@_route("GET", "/connections/{id}")
+async def get_connection(admin: Management, id: str) -> views.Connection:
+    """Describe a connection."""
+    return admin.connections.get(id)
+
+
+@_route("DELETE", "/connections/{id}")
+async def close_connection(admin: Management, id: str) -> None:
+    """Close a connection. Its unacknowledged messages are delivered again."""
+    admin.connections.close(id)
+
+
+@_route("GET", "/consumers")
+async def list_consumers(
+    admin: Management, query: Query, connection_id: str = "", destination: str = ""
+) -> Page[views.Consumer]:
+    """List consumers: all, one connection's, or those of a `queue://` or `topic://` address."""
+    address = Address.parse(destination) if destination else None
+    return await admin.connections.consumers(query, connection_id=connection_id, address=address)
+
+
+@_route("GET", "/scheduled")
+async def browse_scheduled(
+    admin: Management, selector: str = "", after: int = 0, limit: int = 50
+) -> MessagePage:
+    """List the messages that wait for their time."""
+    return await admin.messages.browse(SCHEDULED, selector, after, limit)
+
+
+@_route("GET", "/scheduled/{seq}")
+async def get_scheduled(admin: Management, seq: int) -> views.Message:
+    """Read one scheduled message in full."""
+    return await admin.messages.get(SCHEDULED, seq)
+
+
+@_route("GET", "/scheduled/{seq}/body")
+async def get_scheduled_body(admin: Management, seq: int) -> bytes:
+    """Download a scheduled message's body."""
+    return await admin.messages.body(SCHEDULED, seq)
+
+
+@_route("DELETE", "/scheduled/{seq}")
+async def delete_scheduled(admin: Management, seq: int) -> None:
+    """Cancel a scheduled message and its repeats."""
+    await admin.messages.delete(SCHEDULED, seq)

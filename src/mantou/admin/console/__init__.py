@@ -1,0 +1,22 @@
+"""The web console: server-rendered pages at the addresses that ActiveMQ's users have bookmarked."""
+
+from functools import partial
+
+from aiohttp import web
+
+from mantou.admin.console import actions, pages
+from mantou.admin.console.rendering import ROOT, STATIC, error_page, static_file
+
+__all__ = ["STATIC", "add_routes", "error_page"]
+
+
+def add_routes(router: web.UrlDispatcher) -> None:
+    for path in ("/", "/index.html", "/admin", ROOT):
+        router.add_get(path, pages.home)
+    router.add_get(STATIC + "{name}", static_file)
+    for name, page in pages.PAGES.items():
+        router.add_get(ROOT + name, page)
+    router.add_post(ROOT + "sendMessage.action", pages.submit_message)
+    for name, action in actions.ACTIONS.items():
+        router.add_get(f"{ROOT}{name}.action", partial(actions.ask, action))
+        router.add_post(f"{ROOT}{name}.action", partial(actions.perform, action))

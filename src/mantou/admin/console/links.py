@@ -1,0 +1,50 @@
+"""The console's addresses, and how a request names a destination or a source of messages."""
+
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode
+
+from mantou.admin.exchange import required
+from mantou.admin.service import SCHEDULED, Source, SubscriptionKey
+from mantou.core.address import Address, Kind
+
+ROOT = "/admin/"
+
+
+def url(page: str, *groups: Mapping[str, object], **more: object) -> str:
+    parameters = {name: value for group in (*groups, more) for name, value in group.items()}
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    query = urlencode(given, quote_via=quote, errors="replace")
+    return f"{ROOT}{page}?{query}" if query else ROOT + page
+
+
+def parameters_of(source: Source) -> dict[str, str]:
+    if isinstance(source, SubscriptionKey):
+        return {"clientId": source.client_id, "subscriberName": source.name}
+    if not isinstance(source, Address):
+        return {"scheduled": "true"}
+    kind = {} if source.kind == Kind.QUEUE else {"JMSDestinationType": source.kind.scheme}
+    return {"JMSDestination": source.name, **kind}
+
+
+def page_of(source: Source) -> str:
+    if isinstance(source, SubscriptionKey):
+        return url("subscriber.jsp", parameters_of(source))
+    if not isinstance(source, Address):
+        return url("scheduled.jsp")
+    page = "browse.jsp" if source.is_queue else "topicSubscribers.jsp"
+    return url(page, JMSDestination=source.name)
+
+
+def destination_in(fields: Mapping[str, str]) -> Address:
+    kind = Kind.TOPIC if fields.get("JMSDestinationType", "").lower() == "topic" else Kind.QUEUE
+    return Address(kind, required(fields, "JMSDestination"))
+
+
+def subscription_in(fields: Mapping[str, str]) -> SubscriptionKey:
+    return SubscriptionKey(required(fields, "clientId"), required(fields, "subscriberName"))
+
+
+def source_in(fields: Mapping[str, str]) -> Source:
+    if "scheduled" in fields:
+        return SCHEDULED
+    return subscription_in(fields) if "clientId" in fields else destination_in(fields)

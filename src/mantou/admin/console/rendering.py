@@ -1,0 +1,126 @@
+"""Turn a template into a reply. Every value is escaped, and no template marks one as safe."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cache
+from http import HTTPStatus
+from importlib.resources import files
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from mantou.admin import formats
+from mantou.admin.console import links
+from mantou.admin.console.links import ROOT
+from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
+from mantou.admin.service import SubscriptionKey, version
+from mantou.core.address import Address, queue, topic
+
+if TYPE_CHECKING:
+    import jinja2
+
+__all__ = ["ROOT", "STATIC", "error_page", "redirect", "render", "static_file"]
+
+STATIC = ROOT + "static/"
+
+_STATIC_TYPES = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "logo.svg": "image/svg+xml",
+}
+_NOTICE_COOKIE = "mantou-notice"
+
+
+def render(
+    request: web.Request, template: str, *, http_status: int = 200, **values: object
+) -> web.Response:
+    admin = request.get(MANAGEMENT)
+    # A page that is refreshing itself must not use up the notice of another that is loading.
+    notice = "" if "X-Refresh" in request.headers else request.cookies.get(_NOTICE_COOKIE, "")
+    text = (
+        _environment()
+        .get_template(template)
+        .render(
+            values,
+            admin=admin,
+            now_ms=admin.now_ms() if admin else 0,
+            token=request.app[GUARD].form_token(admin.user) if admin else "",
+            here=request.path.removeprefix(ROOT),
+            parameters=dict(request.query),
+            notice=unquote(notice),
+        )
+    )
+    response = text_reply(text, "text/html", http_status)
+    if notice:
+        response.del_cookie(_NOTICE_COOKIE, path=ROOT)
+    return response
+
+
+def error_page(request: web.Request, status: int, message: str) -> web.Response:
+    title = HTTPStatus(status).phrase.capitalize()
+    return render(request, "error.html", http_status=status, title=title, message=message)
+
+
+def redirect(location: str, notice: str = "") -> web.Response:
+    response = web.Response(status=303, headers={"Location": location})
+    if notice:
+        text = quote(notice[:300], errors="replace")
+        response.set_cookie(
+            _NOTICE_COOKIE, text, path=ROOT, max_age=30, httponly=True, samesite="Strict"
+        )
+    return response
+
+
+async def static_file(request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    if name not in _STATIC_TYPES:
+        raise web.HTTPNotFound
+    response = text_reply(_static_text(name), _STATIC_TYPES[name])
+    response.headers["Cache-Control"] = "max-age=31536000, immutable"
+    return response
+
+
+@cache
+def _static_text(name: str) -> str:
+    return (files("mantou.admin.console") / "static" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _static_url(name: str) -> str:
+    return f"{STATIC}{name}?v={hashlib.sha256(_static_text(name).encode()).hexdigest()[:10]}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    import jinja2  # Only a broker whose console is opened pays for it.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mantou.admin.console"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        n="{:,}".format,
+        rate=lambda rate: f"{rate:,.0f}" if rate >= 10 or rate == 0 else f"{rate:.1f}",
+        size=formats.size,
+        span=formats.span,
+        moment=formats.moment,
+        counted=formats.counted,
+    )
+    environment.globals.update(
+        url=links.url,
+        page_of=links.page_of,
+        parameters_of=links.parameters_of,
+        static=_static_url,
+        queue=queue,
+        topic=topic,
+        address=Address.parse,
+        key=SubscriptionKey,
+        version=version(),
+    )
+    return environment

@@ -1,0 +1,42 @@
+"""What management refuses besides the core's errors, and how every refusal reads over HTTP."""
+
+from mantou.core import errors
+from mantou.core.errors import BrokerError
+
+
+class InvalidRequest(BrokerError):
+    """A parameter or field is missing, unknown or of the wrong form."""
+
+
+class NotFound(BrokerError):
+    """The destination, subscription, message or connection does not exist."""
+
+
+class NotActive(BrokerError):
+    """This node is starting or standing by, so it has no broker to manage."""
+
+
+class LoginNeeded(BrokerError):
+    """The request has no valid user name and password."""
+
+
+_STATUS_AND_CODE: dict[type[BrokerError], tuple[int, str]] = {
+    InvalidRequest: (400, "invalid_request"),
+    errors.InvalidDestination: (400, "invalid_destination"),
+    errors.InvalidSelector: (400, "invalid_selector"),
+    errors.MalformedMessage: (400, "malformed_message"),
+    LoginNeeded: (401, "login_needed"),
+    errors.AccessDenied: (403, "access_denied"),
+    NotFound: (404, "not_found"),
+    errors.Unsupported: (501, "unsupported"),
+    NotActive: (503, "not_active"),
+    errors.StoreError: (503, "store_error"),
+    errors.LimitExceeded: (507, "limit_exceeded"),
+}
+
+
+def status_and_code(error: BrokerError) -> tuple[int, str]:
+    for kind, answer in _STATUS_AND_CODE.items():
+        if isinstance(error, kind):
+            return answer
+    return 409, "conflict"

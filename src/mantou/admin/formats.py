@@ -1,0 +1,46 @@
+"""Sizes, spans and times in words, for pages, messages and terminals."""
+
+import re
+from datetime import UTC, datetime
+
+_UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "min": 60_000, "s": 1_000}
+_AGO = re.compile(r"(\d{1,9})\s*(d|h|m|min|s)(?: ago)?")
+
+
+def size(byte_count: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if byte_count < 1024:
+            digits = 1 if unit != "B" and byte_count < 100 else 0
+            return f"{byte_count:.{digits}f}".removesuffix(".0") + f" {unit}"
+        byte_count /= 1024
+    return f"{byte_count:,.1f} TB"
+
+
+def span(duration_ms: int) -> str:
+    """A duration in its largest unit, with the next one too while that still matters."""
+    units = list(_UNITS_MS.items())
+    for (unit, unit_ms), (lesser, lesser_ms) in zip(units, units[1:], strict=False):  # noqa: RUF007
+        whole, rest = divmod(duration_ms, unit_ms)
+        if whole > 0:
+            detail = f" {rest // lesser_ms} {lesser}" if whole < 3 and rest >= lesser_ms else ""
+            return f"{whole:,} {unit}{detail}"
+    return f"{max(duration_ms, 0) // 1000} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def moment(time_ms: int) -> str:
+    try:
+        return datetime.fromtimestamp(time_ms / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    except (OverflowError, OSError, ValueError):  # A client may put any number in a header.
+        return f"{time_ms} ms"
+
+
+def parse_time(text: str, now_ms: int) -> int:
+    """Read an ISO 8601 time (UTC unless it names a zone) or an age such as `90m`."""
+    if ago := _AGO.fullmatch(text.strip()):
+        return now_ms - int(ago[1]) * _UNITS_MS["min" if ago[2] == "m" else ago[2]]
+    parsed = datetime.fromisoformat(text.strip())
+    return round(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000)

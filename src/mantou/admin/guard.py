@@ -1,0 +1,124 @@
+"""Decide whether an HTTP request may go on: its Host, its user, and the site that caused it."""
+
+import hmac
+import ipaddress
+import secrets
+import socket
+from urllib.parse import urlsplit
+
+from aiohttp import BasicAuth, web
+
+from mantou.admin.errors import LoginNeeded
+from mantou.config.settings import HttpSettings, is_loopback
+from mantou.core.access import Authenticator, User
+from mantou.core.errors import AccessDenied
+
+SECURITY_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+class Guard:
+    def __init__(self, http: HttpSettings, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
+        self._host = http.host
+        machine = socket.gethostname()
+        names = (http.host, machine, machine.partition(".")[0], *http.allowed_hosts)
+        self._names = {_hostname(f"//{name}") for name in names} - {""}
+        self._key = secrets.token_bytes(32)
+
+    @property
+    def locked(self) -> bool:
+        """Whether nobody can get in: the port is exposed, and there is no user to log in as."""
+        return not self._authenticator.required and not is_loopback(self._host)
+
+    def check_host(self, request: web.Request) -> None:
+        """Refuse a name that is not ours, since a page can point its own name at this port."""
+        host = request.headers.get("Host")
+        if host is None or "*" in self._names:
+            return
+        name = _hostname(f"//{host}")
+        if not (name in self._names or is_loopback(name) or _ip_address(name)):
+            raise AccessDenied(
+                f"This broker does not answer to the host name {host!r}. "
+                "Use its IP address, or add the name to MANTOU_ALLOWED_HOSTS."
+            )
+
+    async def identify(self, request: web.Request) -> User | None:
+        if self.locked:
+            raise AccessDenied(
+                f"The console listens on {self._host}, beyond loopback, so it needs a user, and "
+                "none is configured. Add one as docs/security.md describes."
+            )
+        if not self._authenticator.required:
+            return None
+        try:
+            login = BasicAuth.decode(request.headers.get("Authorization", ""), encoding="utf-8")
+        except ValueError:
+            raise LoginNeeded("Log in with a user name and password.") from None
+        try:
+            peer = request.remote or ""
+            return await self._authenticator.authenticate(login.login, login.password, peer)
+        except AccessDenied as error:
+            raise LoginNeeded(str(error)) from None
+
+    def form_token(self, user: User | None) -> str:
+        name = user.name if user else ""
+        return hmac.digest(self._key, name.encode(errors="replace"), "sha256").hex()
+
+    def check_form_token(self, user: User | None, token: str) -> None:
+        if not hmac.compare_digest(token.encode(errors="replace"), self.form_token(user).encode()):
+            raise AccessDenied(
+                "This form is out of date, perhaps because the broker restarted. "
+                "Nothing was changed. Reload the page and try again."
+            )
+
+
+def refuse_cross_site(request: web.Request) -> None:
+    """Let a change through only if it comes from a program, or from one of our own pages."""
+    if not _is_same_site(request):
+        raise AccessDenied(
+            "This request changes something and may have come from another site, so it was "
+            "refused. Make it from the console, or from a program."
+        )
+
+
+def _is_same_site(request: web.Request) -> bool:
+    headers = request.headers
+    if site := headers.get("Sec-Fetch-Site"):
+        return site in ("same-origin", "none")
+    # Over plain HTTP, browsers send that header to loopback alone, and a page can hide its
+    # Referer. So a browser has to show where it came from.
+    is_browser = headers.get("User-Agent", "").startswith("Mozilla/") and (
+        "Accept-Language" in headers
+    )
+    source = headers.get("Origin") or headers.get("Referer")
+    if source is None:
+        return not is_browser
+    host = headers.get("Host", "")
+    if is_browser:
+        return source.partition("://")[2].partition("/")[0].lower() == host.lower()
+    # ActiveMQ makes scripts send an Origin, and they tend to say http://localhost.
+    name = _hostname(source if "//" in source else f"//{source}")
+    return bool(name) and (name == _hostname(f"//{host}") or is_loopback(name))
+
+
+def _hostname(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def _ip_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None

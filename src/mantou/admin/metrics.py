@@ -1,0 +1,144 @@
+"""`/metrics`, in Prometheus's text format.
+
+It is written in slices, because 10,000 destinations make too many lines for one turn of the loop.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from mantou.admin.exchange import gathered_reply, management
+from mantou.admin.service import Management
+from mantou.admin.service.listing import slices
+from mantou.admin.service.monitor import COMMIT_BUCKETS_S, Monitor
+
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class _Family(NamedTuple):
+    """A counter if its name ends in _total, else a gauge."""
+
+    name: str
+    field: str
+    help: str
+
+
+_STORE = (
+    _Family("store_healthy", "healthy", "1 unless the store is failing."),
+    _Family("store_bytes", "size_bytes", "Space that the store uses."),
+    _Family("store_limit_bytes", "limit_bytes", "Space that the store may use."),
+    _Family("spill_bytes", "spill_bytes", "Non-persistent messages on disk."),
+)
+_TOTALS = (
+    _Family("connections", "connections", "Connected clients."),
+    _Family("consumers", "consumers", "Connected consumers."),
+    _Family("backlog_messages", "backlog", "Messages that somebody waits for."),
+    _Family("scheduled_messages", "scheduled", "Messages that wait for their time."),
+    _Family("memory_bytes", "memory_bytes", "Messages held in memory."),
+    _Family("memory_limit_bytes", "memory_limit_bytes", "The limit on messages in memory."),
+)
+_COUNTERS = (
+    _Family("enqueued_total", "enqueued", "Messages accepted."),
+    _Family("dequeued_total", "dequeued", "Messages acknowledged."),
+    _Family("expired_total", "expired", "Messages that expired."),
+    _Family("dead_letters_total", "dead_letters", "Messages sent to a dead-letter queue."),
+    _Family("repeated_sends_total", "repeated_sends", "Sends repeated by failover, stored once."),
+    _Family("rejected_duplicates_total", "rejected_duplicates", "Deliveries rejected as seen."),
+    _Family("slow_dropped_total", "slow_dropped", "Messages that slow plain subscribers missed."),
+    _Family("slow_disconnected_total", "slow_disconnected", "Slow subscribers disconnected."),
+)
+_JOURNAL = (_Family("failed_commits_total", "failed_commits", "Commits that the store refused."),)
+_BACKLOG = (
+    _Family("pending_messages", "pending", "Messages not yet acknowledged."),
+    _Family("pending_bytes", "pending_bytes", "Size of the messages not yet acknowledged."),
+    _Family("oldest_age_seconds", "oldest_ms", "Age of the oldest pending message, or 0."),
+    _Family("in_flight_messages", "in_flight", "Messages delivered and not yet acknowledged."),
+)
+_TRAFFIC = (_TOTALS[1], *_COUNTERS[:3])
+_QUEUE = (*_BACKLOG, *_TRAFFIC, _Family("paused", "paused", "1 if the queue is paused."))
+_TOPIC = (
+    _Family("stored_messages", "stored", "Messages kept for subscribers and retention."),
+    _Family("stored_bytes", "stored_bytes", "Size of the messages kept."),
+    *_TRAFFIC,
+)
+_SUBSCRIPTION = (*_BACKLOG, _COUNTERS[1], _Family("active", "active", "1 while it is connected."))
+
+
+async def handle(request: web.Request) -> web.Response:
+    chunks = _chunks(management(request))
+    return await gathered_reply(chunks, "text/plain; version=0.0.4; charset=utf-8")
+
+
+async def _chunks(admin: Management) -> AsyncIterator[str]:
+    status = await admin.status()
+    yield _heading("info", "The broker's name and version.")
+    yield f"mantou_info{_labels(name=status.name, version=status.version)} 1\n"
+    yield _heading("role", "1 for the role that this node has now.")
+    for role in ("starting", "active", "standby"):
+        yield f"mantou_role{_labels(role=role)} {int(role == status.role)}\n"
+    yield _figures([_Family("ready", "ready", "1 if /readyz succeeds.")], status)
+    yield _figures(_STORE, status.store)
+    yield _commit_histogram(admin.monitor)
+    if status.totals is None:
+        return
+    broker = admin.caller.broker
+    yield _figures(_TOTALS, status.totals)
+    yield _figures(_COUNTERS, broker.counters)
+    yield _figures(_JOURNAL, broker.journal)
+    queues = admin.destinations.every_queue(with_age=True)
+    subscriptions = admin.subscriptions.every(with_age=True)
+    tables: dict[str, tuple[Sequence[_Family], list[tuple[str, Any]]]] = {
+        "queue": (_QUEUE, [(_labels(queue=q.name), q) async for q in queues]),
+        "topic": (
+            _TOPIC,
+            [(_labels(topic=t.name), t) async for t in admin.destinations.every_topic()],
+        ),
+        "subscription": (
+            _SUBSCRIPTION,
+            [
+                (_labels(client_id=s.client_id, subscription=s.name, topic=s.topic), s)
+                async for s in subscriptions
+            ],
+        ),
+    }
+    for prefix, (families, rows) in tables.items():
+        for family in families:
+            name, read = f"{prefix}_{family.name}", _reader(family.field, admin.now_ms())
+            yield _heading(name, family.help)
+            async for part in slices(rows):
+                yield "".join([f"mantou_{name}{labels} {read(row)}\n" for labels, row in part])
+
+
+def _reader(field: str, now_ms: int) -> Callable[[Any], float]:
+    if field == "oldest_ms":
+        return lambda row: max(0, now_ms - row.oldest_ms) / 1000 if row.oldest_ms else 0
+    return lambda row: int(getattr(row, field))
+
+
+def _figures(families: Iterable[_Family], source: object) -> str:
+    return "".join(
+        f"{_heading(name, text)}mantou_{name} {int(getattr(source, field))}\n"
+        for name, field, text in families
+    )
+
+
+def _commit_histogram(monitor: Monitor) -> str:
+    name, counts = "commit_duration_seconds", list(accumulate(monitor.commit_counts))
+    buckets = zip((*COMMIT_BUCKETS_S, "+Inf"), counts, strict=True)
+    return (
+        _heading(name, "Time to write and sync one batch.", "histogram")
+        + "".join(f'mantou_{name}_bucket{{le="{bound}"}} {count}\n' for bound, count in buckets)
+        + f"mantou_{name}_sum {monitor.commit_seconds}\nmantou_{name}_count {counts[-1]}\n"
+    )
+
+
+def _heading(name: str, text: str, kind: str = "") -> str:
+    kind = kind or ("counter" if name.endswith("_total") else "gauge")
+    return f"# HELP mantou_{name} {text}\n# TYPE mantou_{name} {kind}\n"
+
+
+def _labels(**values: str) -> str:
+    pairs = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in values.items())
+    return "{" + pairs + "}"

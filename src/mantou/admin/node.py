@@ -1,0 +1,31 @@
+"""What management needs from the process that it runs in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from mantou.config.settings import Settings
+    from mantou.core.broker import Broker
+    from mantou.core.storage import Store
+
+
+class Node(Protocol):
+    """One broker process. It outlives its brokers: each takeover makes a new one."""
+
+    @property
+    def broker(self) -> Broker | None:
+        """None unless this node is serving clients."""
+
+    @property
+    def role(self) -> str:
+        """One of "starting", "active" and "standby"."""
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def ports(self) -> dict[str, int]: ...

@@ -1,0 +1,51 @@
+"""When each backlog's oldest message arrived: the one figure that no counter holds.
+
+It is read from the store once for each position, and subscribers at the same position share it.
+"""
+
+from collections import OrderedDict
+
+from mantou.core import backlog
+from mantou.core.errors import StoreError
+from mantou.core.queue import Queue
+from mantou.core.subscription import Subscription
+
+_REMEMBERED = 50_000
+
+_Position = tuple[tuple[int, int], ...]
+
+
+class Ages:
+    def __init__(self) -> None:
+        self._known: OrderedDict[_Position, int] = OrderedDict()
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    async def oldest_ms(self, holder: Queue | Subscription) -> int | None:
+        """None if nothing waits, or if the store cannot say: the other figures still matter."""
+        position = _position(holder)
+        if not position:
+            return None
+        if position in self._known:
+            self._known.move_to_end(position)
+            return self._known[position]
+        if not holder.broker.store.healthy:
+            return None
+        try:
+            oldest_ms = await backlog.oldest_stored_ms(holder)
+        except StoreError:
+            return None
+        if oldest_ms is not None and position == _position(holder):
+            self._known[position] = oldest_ms
+            if len(self._known) > _REMEMBERED:
+                self._known.popitem(last=False)
+        return oldest_ms
+
+
+def _position(holder: Queue | Subscription) -> _Position:
+    """Changes whenever the oldest message may have."""
+    if isinstance(holder, Queue):
+        return tuple((log.id, log.removed_count) for log in holder.logs.values() if log.count)
+    floors = ((log, holder.floor(log).ordinal) for log in holder.logs())
+    return tuple((log.id, floor) for log, floor in floors if floor < log.tail.ordinal)

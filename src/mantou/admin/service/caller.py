@@ -1,0 +1,104 @@
+"""Who is asking, and what they may see and do. The rights are those that every protocol checks."""
+
+import time
+
+from mantou.admin.errors import NotActive
+from mantou.admin.node import Node
+from mantou.core.access import Right, User
+from mantou.core.address import Address
+from mantou.core.broker import Broker
+from mantou.core.client import Client
+from mantou.core.errors import AccessDenied, BrokerError
+from mantou.security.authorization import CONSOLE_USER
+
+
+class HttpPeer:
+    """The far end of a client that has no socket of its own."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def drop(self, error: BrokerError) -> None:
+        pass
+
+    def throttle(self, throttled: bool) -> None:
+        pass  # Each request waits for its own answer.
+
+    async def wait_if_gone(self) -> None:
+        pass
+
+
+class Caller:
+    def __init__(self, node: Node, user: User | None, host: str) -> None:
+        self.node = node
+        self.user = user
+        self.host = host
+        # ActiveMQ's console has a role that sees every figure and manages nothing.
+        self._is_onlooker = user is not None and CONSOLE_USER in user.groups
+        # One request never spans two brokers, although a takeover may come in the middle of it.
+        self._broker = node.broker
+        self._client: Client | None = None
+
+    @property
+    def is_served(self) -> bool:
+        return self._broker is not None and not self._broker.stopping
+
+    @property
+    def broker(self) -> Broker:
+        if self._broker is None or self._broker.stopping:
+            if self.node.role == "standby":
+                raise NotActive("This broker is standing by. Ask the one that is active.")
+            raise NotActive("This broker is starting or stopping. Try again in a moment.")
+        return self._broker
+
+    @property
+    def client(self) -> Client:
+        """Stands for the caller in the core. It is no connection, so nobody lists or closes it."""
+        if self._client is None:
+            self._client = Client(
+                self.broker,
+                HttpPeer(self.host),
+                protocol="http",
+                connection_id=self.broker.id,
+                client_id=None,
+                user=self.user,
+                fault_tolerant=False,
+                reconnected=False,
+            )
+        return self._client
+
+    @property
+    def is_administrator(self) -> bool:
+        return self.broker.access.is_administrator(self.user)
+
+    @property
+    def sees_everything(self) -> bool:
+        return self._is_onlooker or self.is_administrator
+
+    def now_ms(self) -> int:
+        return self._broker.clock.now_ms() if self._broker else time.time_ns() // 1_000_000
+
+    def sees(self, address: Address) -> bool:
+        """Any right on a destination shows its name and figures. Its messages take READ."""
+        return self.sees_everything or any(self.may(right, address) for right in Right)
+
+    def may(self, right: Right, address: Address) -> bool:
+        return all(self.broker.access.allows(self.user, right, part) for part in address.parts())
+
+    def require(self, right: Right, address: Address) -> None:
+        if not self.may(right, address):
+            verb = {Right.READ: "read from", Right.WRITE: "write to"}.get(right, "manage")
+            raise AccessDenied(
+                f"User {self._name} is not authorized to {verb} {str(address)!r}. That takes a "
+                f"group with the {right.value} right."
+            )
+
+    def require_operator(self) -> None:
+        if self._is_onlooker:
+            raise AccessDenied(
+                f"User {self._name} may look but not manage. That takes the console's admin role."
+            )
+
+    @property
+    def _name(self) -> str:
+        return repr(self.user.name) if self.user else "anonymous"

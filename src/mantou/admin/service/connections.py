@@ -1,0 +1,101 @@
+"""List connections and their consumers, and close one. Most users see only their own."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from mantou.admin import views
+from mantou.admin.errors import NotFound
+from mantou.admin.service import snapshots
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.views import Page
+from mantou.core.address import Address
+from mantou.core.client import Client
+from mantou.core.consumer import Consumer
+from mantou.core.errors import IllegalState
+
+log = logging.getLogger(__name__)
+
+_COLUMNS: dict[str, Callable[[Client], Any]] = {
+    "client_id": lambda each: (each.client_id or each.connection_id).casefold(),
+    "protocol": lambda each: each.protocol,
+    "peer": lambda each: each.peer.name,
+    "connected_ms": lambda each: each.connected_ms,
+    "consumers": lambda each: len(snapshots.program_consumers(each)),
+    "producers": lambda each: len(each.producers),
+}
+_CONSUMER_COLUMNS: dict[str, Callable[[Consumer], Any]] = {
+    "id": lambda each: each.spec.id,
+    "in_flight": lambda each: len(each.in_flight),
+    "dispatched": lambda each: each.dispatched,
+    "dequeued": lambda each: each.dequeued,
+}
+
+
+class Connections:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def page(self, query: Query) -> Page[views.Connection]:
+        clients = self._caller.broker.clients
+        page = await select(clients, query, keep=self._is_seen, text=_words, columns=_COLUMNS)
+        return page.holding([snapshots.connection(each) for each in page.items])
+
+    def get(self, connection_id: str) -> views.Connection:
+        return snapshots.connection(self._find(connection_id))
+
+    def close(self, connection_id: str) -> None:
+        client = self._find(connection_id)
+        self._caller.require_operator()
+        log.info(
+            "Closing the connection from %s, as %s asked.", client.peer.name, self._caller.host
+        )
+        client.close()
+        client.peer.drop(IllegalState("An operator closed this connection."))
+
+    async def consumers(
+        self, query: Query, *, connection_id: str = "", address: Address | None = None
+    ) -> Page[views.Consumer]:
+        client = self._find(connection_id) if connection_id else None
+        page = await select(
+            self._consumers(address),
+            query,
+            keep=lambda each: client in (None, each.client) and self._is_seen(each.client),
+            text=lambda each: f"{_words(each.client)}\n{each.spec.address}",
+            columns=_CONSUMER_COLUMNS,
+        )
+        return page.holding([snapshots.consumer(each) for each in page.items])
+
+    async def every_consumer(self, address: Address | None = None) -> AsyncIterator[views.Consumer]:
+        async for consumers in slices(self._consumers(address)):
+            for each in consumers:
+                if self._is_seen(each.client):
+                    yield snapshots.consumer(each)
+
+    def _consumers(self, address: Address | None) -> Iterable[Consumer]:
+        broker = self._caller.broker
+        if address is None:
+            return (
+                each for client in broker.clients for each in snapshots.program_consumers(client)
+            )
+        destination = broker.destinations.get(address)
+        return destination.active_consumers() if destination else ()
+
+    def _find(self, connection_id: str) -> Client:
+        """By its own ID, or by its client ID, as ActiveMQ's links name it."""
+        clients = self._caller.broker.clients
+        client = clients.get(connection_id) or clients.holder_of(connection_id)
+        if client is None or not self._is_seen(client):
+            raise NotFound(f"There is no connection {connection_id!r}. It may have closed.")
+        return client
+
+    def _is_seen(self, client: Client) -> bool:
+        caller = self._caller
+        is_own = bool(client.user and caller.user and client.user.name == caller.user.name)
+        return is_own or caller.sees_everything
+
+
+def _words(client: Client) -> str:
+    user = client.user.name if client.user else ""
+    return "\n".join((client.client_id or "", client.connection_id, user, client.peer.name))

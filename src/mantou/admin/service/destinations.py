@@ -1,0 +1,126 @@
+"""List, create, pause and delete queues and topics."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from mantou.admin import views
+from mantou.admin.service import snapshots
+from mantou.admin.service.ages import Ages
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.sources import find_queue, find_topic
+from mantou.admin.views import Page
+from mantou.core.access import Right
+from mantou.core.address import Address, Kind
+from mantou.core.destination import Destination
+from mantou.core.queue import Queue
+from mantou.core.topic import Topic
+
+_COLUMNS: dict[str, Callable[[Any], Any]] = {
+    "name": lambda each: each.address.name.casefold(),
+    "producers": lambda each: each.producer_count,
+    "enqueued": lambda each: each.enqueued,
+    "dequeued": lambda each: each.dequeued,
+    "expired": lambda each: each.expired,
+}
+_QUEUE_COLUMNS: dict[str, Callable[[Queue], Any]] = _COLUMNS | {
+    "pending": lambda queue: queue.count,
+    "pending_bytes": lambda queue: queue.volume,
+    "consumers": lambda queue: len(queue.consumers),
+}
+_TOPIC_COLUMNS: dict[str, Callable[[Topic], Any]] = _COLUMNS | {
+    "stored": lambda topic: topic.count,
+    "stored_bytes": lambda topic: topic.volume,
+    "subscriptions": lambda topic: len(topic.subscriptions),
+    "consumers": lambda topic: len(topic.active_consumers()),
+}
+
+
+class Destinations:
+    def __init__(self, caller: Caller, ages: Ages) -> None:
+        self._caller = caller
+        self._ages = ages
+
+    async def queues(self, query: Query) -> Page[views.Queue]:
+        page = await select(
+            self._all_queues(), query, keep=self._is_seen, text=_name, columns=_QUEUE_COLUMNS
+        )
+        return page.holding([await self._describe(each) for each in page.items])
+
+    async def topics(self, query: Query) -> Page[views.Topic]:
+        """Advisory topics come and go with every destination, so they show only when sought."""
+        topics = self._all_topics(advisories="advisory" in query.search.casefold())
+        page = await select(topics, query, keep=self._is_seen, text=_name, columns=_TOPIC_COLUMNS)
+        return page.holding([snapshots.topic(each) for each in page.items])
+
+    async def every_queue(self, *, with_age: bool = False) -> AsyncIterator[views.Queue]:
+        async for queues in slices(self._all_queues()):
+            for each in filter(self._is_seen, queues):
+                yield await self._describe(each) if with_age else snapshots.queue(each)
+
+    async def every_topic(self) -> AsyncIterator[views.Topic]:
+        async for topics in slices(self._all_topics(advisories=False)):
+            for each in filter(self._is_seen, topics):
+                yield snapshots.topic(each)
+
+    async def queue(self, name: str) -> views.Queue:
+        return await self._describe(find_queue(self._caller, name))
+
+    def topic(self, name: str) -> views.Topic:
+        return snapshots.topic(find_topic(self._caller, name))
+
+    def exists(self, address: Address) -> bool:
+        return self._caller.broker.destinations.get(address) is not None
+
+    def memory(self, address: Address) -> tuple[int, int]:
+        """The bytes of non-persistent messages in memory, and the point at which they spill."""
+        found = self._find(address)
+        return sum(log.cache_bytes for log in found.logs.values()), found.policy.memory_bytes
+
+    def reset_counters(self, address: Address | None) -> None:
+        """Start a destination's counts of traffic from zero, or those of the whole broker."""
+        caller = self._caller
+        caller.require(Right.ADMIN, address or Address(Kind.QUEUE, ">"))
+        counters = self._find(address) if address else caller.broker.counters
+        counters.enqueued = counters.dequeued = counters.expired = 0
+        if isinstance(counters, Queue):
+            counters.dispatched = 0
+
+    async def create(self, address: Address) -> None:
+        self._caller.require(Right.ADMIN, address)
+        self._caller.client.create_destination(address)
+        await self._caller.broker.journal.commit()
+
+    async def delete(self, address: Address) -> None:
+        caller = self._caller
+        caller.require(Right.ADMIN, address)
+        caller.broker.destinations.delete(self._find(address))
+        await caller.broker.journal.commit()
+
+    async def set_paused(self, name: str, paused: bool) -> None:
+        found = find_queue(self._caller, name)
+        self._caller.require(Right.ADMIN, found.address)
+        found.set_paused(paused)
+        await found.broker.journal.commit()
+
+    async def _describe(self, queue: Queue) -> views.Queue:
+        return snapshots.queue(queue, await self._ages.oldest_ms(queue))
+
+    def _find(self, address: Address) -> Destination:
+        return (find_queue if address.is_queue else find_topic)(self._caller, address.name)
+
+    def _all_queues(self) -> list[Queue]:
+        everything = self._caller.broker.destinations
+        return [d for d in everything if isinstance(d, Queue) and d.address.kind == Kind.QUEUE]
+
+    def _all_topics(self, *, advisories: bool) -> list[Topic]:
+        everything = self._caller.broker.destinations
+        topics = [d for d in everything if isinstance(d, Topic) and d.address.kind == Kind.TOPIC]
+        return topics if advisories else [each for each in topics if not each.address.is_advisory]
+
+    def _is_seen(self, destination: Destination) -> bool:
+        return not destination.deleted and self._caller.sees(destination.address)
+
+
+def _name(destination: Destination) -> str:
+    return destination.address.name

@@ -1,0 +1,141 @@
+"""What has to be watched over time: the last hour's rates, growth, and how long commits take."""
+
+import asyncio
+import contextlib
+from bisect import bisect_left
+from collections import deque
+from collections.abc import AsyncIterator
+from itertools import pairwise
+
+from mantou.admin.errors import NotActive
+from mantou.admin.node import Node
+from mantou.admin.service.ages import Ages
+from mantou.admin.service.listing import slices
+from mantou.admin.views import Sample
+from mantou.core.address import Address
+from mantou.core.broker import Broker
+from mantou.core.destination import Destination
+from mantou.core.topic import Topic
+
+SAMPLE_MS = 5_000
+GROWTH_MINUTES = 3
+COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+_POLL_S = 0.5
+
+
+class Monitor:
+    def __init__(self, node: Node) -> None:
+        self.ages = Ages()
+        self.samples: deque[Sample] = deque(maxlen=3_600_000 // SAMPLE_MS + 1)
+        self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
+        self.commit_seconds = 0.0
+        self._node = node
+        self._broker: Broker | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._requests: set[asyncio.Timeout] = set()
+        self._last: tuple[int, int, int] | None = None  # a sample's time, enqueued and dequeued
+        self._minutes: deque[dict[Address, int]] = deque(maxlen=GROWTH_MINUTES + 1)
+        self._next_minute_ms = 0
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run())
+
+    def stop(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    @contextlib.asynccontextmanager
+    async def while_broker_lasts(self) -> AsyncIterator[None]:
+        """End a request with its broker, which answers nothing once it has lost the store."""
+        self._follow()
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                if self._broker is not None:
+                    self._requests.add(deadline)
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise NotActive(
+                "This broker stopped serving during the request. Check on the active one whether "
+                "the change was made."
+            ) from None
+        finally:
+            self._requests.discard(deadline)
+
+    def growth(self) -> dict[Address, int]:
+        """The backlogs that grew in each of the last minutes, and by how much in all."""
+        if len(self._minutes) <= GROWTH_MINUTES:
+            return {}
+        return {
+            address: count - self._minutes[0].get(address, 0)
+            for address, count in self._minutes[-1].items()
+            if all(a.get(address, 0) < b.get(address, 0) for a, b in pairwise(self._minutes))
+        }
+
+    async def sample(self) -> None:
+        """Take a sample, if one is due."""
+        self._follow()
+        broker = self._broker
+        if broker is None:
+            return
+        now = broker.clock.monotonic_ms(), broker.counters.enqueued, broker.counters.dequeued
+        last = self._last or (now[0] - SAMPLE_MS, *now[1:])
+        if now[0] - last[0] < SAMPLE_MS:
+            return
+        self._last, seconds = now, (now[0] - last[0]) / 1000
+        waiting = await backlogs(broker)
+        self.samples.append(
+            Sample(
+                time_ms=broker.clock.now_ms(),
+                enqueued_per_second=round(max(0, now[1] - last[1]) / seconds, 2),
+                dequeued_per_second=round(max(0, now[2] - last[2]) / seconds, 2),
+                backlog=sum(waiting.values()),
+            )
+        )
+        if now[0] >= self._next_minute_ms:
+            self._next_minute_ms = now[0] + 60_000
+            self._minutes.append(waiting)
+
+    async def _run(self) -> None:
+        while True:
+            await self.sample()
+            await asyncio.sleep(_POLL_S)
+
+    def _follow(self) -> None:
+        broker = self._node.broker
+        if broker is self._broker:
+            return
+        self._broker, self._last, self._next_minute_ms = broker, None, 0
+        self.ages.clear()
+        self.samples.clear()
+        self._minutes.clear()
+        while self._requests:
+            self._requests.pop().reschedule(0)
+        if broker is not None:
+            broker.journal.on_commit = self._count_commit
+
+    def _count_commit(self, seconds: float) -> None:
+        self.commit_counts[bisect_left(COMMIT_BUCKETS_S, seconds)] += 1
+        self.commit_seconds += seconds
+
+
+async def backlogs(broker: Broker) -> dict[Address, int]:
+    """How many messages somebody waits for, in each destination that has any."""
+    waiting: dict[Address, int] = {}
+    async for destinations in slices(broker.destinations):
+        waiting.update((d.address, count) for d in destinations if d.logs and (count := _owed(d)))
+    async for subscriptions in slices(broker.subscriptions):
+        for subscription in subscriptions:
+            log, address = subscription.private, subscription.address
+            if log is not None and (count := log.tail.ordinal - subscription.floor(log).ordinal):
+                waiting[address] = waiting.get(address, 0) + count
+    return waiting
+
+
+def _owed(destination: Destination) -> int:
+    if isinstance(destination, Topic):
+        logs = (log for log in destination.logs.values() if log.count)
+        return sum(log.tail.ordinal - destination.needed_from(log).ordinal for log in logs)
+    return destination.count

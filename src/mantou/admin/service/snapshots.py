@@ -1,0 +1,182 @@
+"""Describe the core's objects as views. Only counters are read, so nothing here waits."""
+
+import base64
+import math
+from typing import Any
+
+from mantou.admin import views
+from mantou.core import backlog
+from mantou.core.client import Client
+from mantou.core.consumer import Consumer
+from mantou.core.content import BodyKind, Value
+from mantou.core.errors import BrokerError
+from mantou.core.message import Message
+from mantou.core.queue import Queue
+from mantou.core.subscription import Subscription
+from mantou.core.topic import Topic
+
+PREVIEW_LENGTH = 300
+# A list does not decode a message larger than this just to show how it begins.
+_MAX_PREVIEWED_BYTES = 1024 * 1024
+
+
+def queue(queue: Queue, oldest_ms: int | None = None) -> views.Queue:
+    return views.Queue(
+        name=queue.address.name,
+        pending=queue.count,
+        pending_bytes=queue.volume,
+        oldest_ms=oldest_ms,
+        in_flight=queue.in_flight,
+        consumers=len(queue.consumers),
+        producers=queue.producer_count,
+        enqueued=queue.enqueued,
+        dispatched=queue.dispatched,
+        dequeued=queue.dequeued,
+        expired=queue.expired,
+        paused=queue.paused,
+        dead_letters=queue.broker.dead_letters.is_dead_letter_destination(queue.address),
+        max_bytes=queue.policy.max_bytes,
+    )
+
+
+def topic(topic: Topic) -> views.Topic:
+    consumers = topic.active_consumers()
+    return views.Topic(
+        name=topic.address.name,
+        stored=topic.count,
+        stored_bytes=topic.volume,
+        subscriptions=len(topic.subscriptions),
+        in_flight=sum(len(each.in_flight) for each in consumers),
+        consumers=len(consumers),
+        producers=topic.producer_count,
+        enqueued=topic.enqueued,
+        dequeued=topic.dequeued,
+        expired=topic.expired,
+        retention_ms=topic.policy.retention_ms,
+        retention_bytes=topic.policy.retention_bytes,
+        max_bytes=topic.policy.max_bytes,
+    )
+
+
+def subscription(subscription: Subscription, oldest_ms: int | None = None) -> views.Subscription:
+    consumer, selector = subscription.consumer, subscription.selector
+    pending, pending_bytes = subscription.pending()
+    return views.Subscription(
+        client_id=subscription.client_id,
+        name=subscription.name,
+        topic=subscription.address.name,
+        selector=selector.expression if selector else None,
+        no_local=subscription.no_local,
+        owner=subscription.owner or None,
+        active=consumer is not None,
+        connection_id=consumer.client.connection_id if consumer else None,
+        last_seen_ms=None if consumer else subscription.last_seen_ms,
+        pending=pending,
+        pending_bytes=pending_bytes,
+        upper_bound=selector is not None or subscription.no_local,
+        oldest_ms=oldest_ms,
+        in_flight=len(consumer.in_flight) if consumer else 0,
+        dequeued=subscription.dequeued,
+    )
+
+
+def consumer(consumer: Consumer) -> views.Consumer:
+    return views.Consumer(
+        id=consumer.spec.id,
+        connection_id=consumer.client.connection_id,
+        client_id=consumer.client.client_id,
+        destination=str(consumer.spec.address),
+        subscription=consumer.spec.subscription_name,
+        selector=consumer.selector.expression if consumer.selector else None,
+        prefetch=consumer.prefetch,
+        in_flight=len(consumer.in_flight),
+        dispatched=consumer.dispatched,
+        dequeued=consumer.dequeued,
+    )
+
+
+def connection(client: Client) -> views.Connection:
+    consumers = program_consumers(client)
+    return views.Connection(
+        id=client.connection_id,
+        client_id=client.client_id,
+        user=client.user.name if client.user else None,
+        peer=client.peer.name,
+        protocol=client.protocol,
+        connected_ms=client.connected_ms,
+        consumers=len(consumers),
+        producers=len(client.producers),
+        in_flight=sum(len(each.in_flight) for each in consumers),
+    )
+
+
+def program_consumers(client: Client) -> list[Consumer]:
+    """All but the one that the Java client opens for itself, to hear of temporary destinations."""
+    return [
+        each
+        for each in client.consumers
+        if not (each.spec.address.is_advisory and ".Advisory.Temp" in each.spec.address.name)
+    ]
+
+
+def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> views.Message:
+    content = message.content
+    body, truncated, error = None, False, None
+    try:
+        if whole:
+            body = plain(content.body.read())
+        else:
+            body, truncated = _preview(message)
+    except BrokerError as problem:
+        error = str(problem)
+    is_job = holder is holder.broker.scheduler.queue
+    origin = content.original_destination
+    return views.Message(
+        seq=message.seq,
+        id=content.message_id,
+        destination=str(content.destination),
+        original_destination=str(origin) if origin else None,
+        stored_ms=message.stored_ms,
+        timestamp_ms=content.timestamp_ms,
+        expiration_ms=content.expiration_ms or None,
+        scheduled_ms=message.due_ms if is_job else None,
+        size_bytes=len(message.payload),
+        persistent=content.persistent,
+        priority=content.priority,
+        redeliveries=backlog.redeliveries(holder, message),
+        correlation_id=content.correlation_id,
+        type=content.type,
+        reply_to=str(content.reply_to) if content.reply_to else None,
+        group_id=content.group_id,
+        group_sequence=content.group_sequence,
+        user_id=content.user_id,
+        properties=plain(content.properties),
+        body_kind=content.body.kind.value,
+        body=body,
+        body_truncated=truncated,
+        error=error,
+    )
+
+
+def plain(value: Value) -> Any:
+    """A value as JSON can hold it: bytes in Base64, and NaN and the infinities by name."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    return value
+
+
+def _preview(message: Message) -> tuple[Any, bool]:
+    body, size = message.content.body, len(message.payload)
+    is_structured = body.kind in (BodyKind.MAP, BodyKind.STREAM)
+    if size > (16 * PREVIEW_LENGTH if is_structured else _MAX_PREVIEWED_BYTES):
+        return None, True
+    value = body.read()
+    if isinstance(value, str | bytes):
+        return plain(value[:PREVIEW_LENGTH]), len(value) > PREVIEW_LENGTH
+    return plain(value), False

@@ -1,0 +1,58 @@
+"""The places that messages wait in, by name, and how a caller finds them."""
+
+from enum import Enum
+from typing import NamedTuple, TypeAlias
+
+from mantou.admin.errors import NotFound
+from mantou.admin.service.caller import Caller
+from mantou.core.access import Right
+from mantou.core.address import Address, queue, topic
+from mantou.core.queue import Queue
+from mantou.core.subscription import Subscription
+from mantou.core.topic import Topic
+
+
+class SubscriptionKey(NamedTuple):
+    client_id: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.client_id} / {self.name}"
+
+
+class Schedule(Enum):
+    SCHEDULED = "scheduled"
+
+
+SCHEDULED = Schedule.SCHEDULED
+
+Source: TypeAlias = Address | SubscriptionKey | Schedule
+
+
+def find_queue(caller: Caller, name: str) -> Queue:
+    found = _find(caller, queue(name))
+    assert isinstance(found, Queue)
+    return found
+
+
+def find_topic(caller: Caller, name: str) -> Topic:
+    found = _find(caller, topic(name))
+    assert isinstance(found, Topic)
+    return found
+
+
+def find_subscription(caller: Caller, key: SubscriptionKey) -> Subscription:
+    found = caller.broker.subscriptions.get(*key)
+    if found is None or not caller.sees(found.address):
+        raise NotFound(f"Client {key.client_id!r} has no durable subscription named {key.name!r}.")
+    return found
+
+
+def _find(caller: Caller, address: Address) -> object:
+    # The refusal comes first, so that it does not tell whether the name is in use.
+    if not caller.sees(address):
+        caller.require(Right.READ, address)
+    found = caller.broker.destinations.get(address)
+    if found is None:
+        raise NotFound(f"There is no {address.kind.scheme} named {address.name!r}.")
+    return found

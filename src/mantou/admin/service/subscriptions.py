@@ -1,0 +1,179 @@
+"""List, create, delete and move durable subscriptions, and find who keeps the disk full."""
+
+import heapq
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from mantou.admin import views
+from mantou.admin.errors import InvalidRequest
+from mantou.admin.formats import parse_time
+from mantou.admin.service import snapshots
+from mantou.admin.service.ages import Ages
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.sources import SubscriptionKey, find_subscription, find_topic
+from mantou.admin.views import Page
+from mantou.core import backlog, operations
+from mantou.core.access import Right
+from mantou.core.address import Address, Kind
+from mantou.core.errors import IllegalState
+from mantou.core.selector import Selector
+from mantou.core.subscription import NEVER, Subscription
+from mantou.core.topic import Topic
+
+_COLUMNS: dict[str, Callable[[Subscription], Any]] = {
+    "client_id": lambda each: (each.client_id.casefold(), each.name),
+    "name": lambda each: each.name.casefold(),
+    "topic": lambda each: each.address.name.casefold(),
+    "last_seen_ms": lambda each: NEVER if each.consumer else each.last_seen_ms,
+    "pending": lambda each: each.pending()[0],
+    "pending_bytes": lambda each: each.pending()[1],
+}
+_STATES = {"all": (True, False), "active": (True,), "offline": (False,)}
+
+
+class Subscriptions:
+    def __init__(self, caller: Caller, ages: Ages) -> None:
+        self._caller = caller
+        self._ages = ages
+
+    async def page(
+        self, query: Query, *, topic: str = "", state: str = "all"
+    ) -> Page[views.Subscription]:
+        if state not in _STATES:
+            raise InvalidRequest(f"state must be one of: {', '.join(_STATES)}.")
+        page = await select(
+            self._on(topic),
+            query,
+            keep=lambda each: bool(each.consumer) in _STATES[state] and self._is_seen(each),
+            text=lambda each: f"{each.client_id} / {each.name}\n{each.address.name}",
+            columns=_COLUMNS,
+        )
+        return page.holding([await self._describe(each) for each in page.items])
+
+    async def every(
+        self, *, topic: str = "", with_age: bool = False
+    ) -> AsyncIterator[views.Subscription]:
+        async for subscriptions in slices(self._on(topic)):
+            for each in filter(self._is_seen, subscriptions):
+                yield await self._describe(each) if with_age else snapshots.subscription(each)
+
+    async def get(self, key: SubscriptionKey) -> views.Subscription:
+        return await self._describe(find_subscription(self._caller, key))
+
+    async def create(self, key: SubscriptionKey, topic: str, selector: str | None) -> None:
+        """It has no owner until a program first uses it."""
+        caller, address = self._caller, Address.parse(topic, Kind.TOPIC)
+        broker, text = caller.broker, (selector or "").strip()
+        caller.require_operator()
+        caller.require(Right.READ, address)
+        parsed = Selector(text, broker.limits) if text else None
+        known = broker.subscriptions.get(*key)
+        if known is None:
+            for part in address.parts() or [address]:
+                broker.destinations.check_name(part)
+                if part.kind == Kind.TOPIC and not part.is_pattern:
+                    broker.destinations.open(part, caller.client)
+            broker.subscriptions.open(*key, address, parsed)
+        else:
+            broker.subscriptions.check_owner(known, caller.user)
+            same_selector = snapshots.subscription(known).selector == (parsed and parsed.expression)
+            if known.address != address or not same_selector:
+                raise IllegalState(
+                    f"The {known} exists with another topic or selector. Delete it first, which "
+                    "drops its backlog, or choose another name."
+                )
+        await broker.journal.commit()
+
+    async def delete(self, key: SubscriptionKey) -> None:
+        broker = self._to_change(key).broker
+        broker.subscriptions.delete(*key)
+        await broker.journal.commit()
+
+    async def seek(self, key: SubscriptionKey, to: str) -> None:
+        subscription = self._to_change(key)
+        to_ms: int | None = 0
+        if to == "end":
+            to_ms = None
+        elif to != "start":
+            try:
+                to_ms = parse_time(to, self._caller.now_ms())
+            except (ValueError, OverflowError):
+                raise InvalidRequest(
+                    f"{to!r} is no position. Write start, end, an age such as 90m, or a time "
+                    "such as 2025-03-01T09:00."
+                ) from None
+            if to_ms > self._caller.now_ms():
+                raise InvalidRequest(
+                    f"{to!r} is in the future, and would skip the whole backlog. A time is in UTC "
+                    "unless it names a zone, as in 2025-03-01T09:00+09:00. To skip, write end."
+                )
+        await operations.seek(subscription, to_ms=to_ms)
+
+    def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
+        """How many messages a rewind to the start would leave pending, and from which topics."""
+        subscription = find_subscription(self._caller, key)
+        count = sum(log.count for log in subscription.logs())
+        return count, [snapshots.topic(each) for each in subscription.topics]
+
+    async def holders(self, limit: int = 20) -> list[views.Holder]:
+        caller = self._caller
+        # For each topic, the two subscribers that pin the most: the second keeps its share anyway.
+        leaders: dict[Topic, list[tuple[int, Subscription]]] = {}
+        async for subscriptions in slices(caller.broker.subscriptions):
+            for each in subscriptions:
+                for topic in each.topics:
+                    pinned, two = each.pinned_bytes(topic), leaders.setdefault(topic, [])
+                    if pinned and (len(two) < 2 or pinned > two[1][0]):
+                        two[:] = sorted([*two, (pinned, each)], key=lambda entry: -entry[0])[:2]
+        held = (topic for topic, two in leaders.items() if two and self._is_seen(two[0][1]))
+        holders = []
+        for topic in heapq.nlargest(limit, held, key=lambda topic: leaders[topic][0][0]):
+            (held_bytes, first), *others = leaders[topic]
+            kept_bytes = max([await _retained_bytes(topic), *(pinned for pinned, _ in others)])
+            holders.append(
+                views.Holder(
+                    topic=topic.address.name,
+                    client_id=first.client_id,
+                    name=first.name,
+                    active=first.consumer is not None,
+                    last_seen_ms=None if first.consumer else first.last_seen_ms,
+                    held_bytes=held_bytes,
+                    freed_bytes=max(0, held_bytes - kept_bytes),
+                )
+            )
+        return holders
+
+    def _on(self, topic: str) -> Iterable[Subscription]:
+        caller = self._caller
+        return find_topic(caller, topic).subscriptions if topic else caller.broker.subscriptions
+
+    def _to_change(self, key: SubscriptionKey) -> Subscription:
+        caller = self._caller
+        subscription = find_subscription(caller, key)
+        caller.require_operator()
+        if not caller.is_administrator:
+            caller.require(Right.READ, subscription.address)
+        caller.broker.subscriptions.check_owner(subscription, caller.user)
+        return subscription
+
+    async def _describe(self, subscription: Subscription) -> views.Subscription:
+        return snapshots.subscription(subscription, await self._ages.oldest_ms(subscription))
+
+    def _is_seen(self, subscription: Subscription) -> bool:
+        return not subscription.deleted and self._caller.sees(subscription.address)
+
+
+async def _retained_bytes(topic: Topic) -> int:
+    """How much of the topic its retention would keep if it had no subscribers."""
+    if not topic.retains:
+        return 0
+    age_ms, max_bytes = topic.policy.retention_ms, topic.policy.retention_bytes
+    since_ms = 0 if age_ms is None else topic.broker.clock.now_ms() - age_ms
+    kept = 0
+    for log in [log for log in topic.logs.values() if log.durable]:
+        start = log.floor()
+        if since_ms and topic.broker.store.healthy:
+            start = await backlog.locate(log, lambda message: message.stored_ms > since_ms)
+        kept += log.tail.volume - start.volume
+    return kept if max_bytes is None else min(kept, max_bytes)

@@ -1,0 +1,244 @@
+"""Snapshots of the broker's state. The JSON API sends them as they are, so the fields are public.
+
+Times are milliseconds since the epoch. Counts of traffic start at zero with the broker.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(slots=True)
+class Page(Generic[T]):
+    """Part of a list. `total` counts everything that matches the search."""
+
+    items: list[T]
+    total: int
+    offset: int
+    limit: int
+
+    def holding(self, items: list[U]) -> "Page[U]":
+        return Page(items, self.total, self.offset, self.limit)
+
+
+@dataclass(slots=True, kw_only=True)
+class Queue:
+    """A queue. `pending` includes the messages that are in flight."""
+
+    name: str
+    pending: int
+    pending_bytes: int
+    oldest_ms: int | None
+    in_flight: int
+    consumers: int
+    producers: int
+    enqueued: int
+    dispatched: int
+    dequeued: int
+    expired: int
+    paused: bool
+    dead_letters: bool
+    max_bytes: int | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Topic:
+    """A topic. `stored` counts what it keeps for subscribers and retention, each message once."""
+
+    name: str
+    stored: int
+    stored_bytes: int
+    subscriptions: int
+    in_flight: int
+    consumers: int
+    producers: int
+    enqueued: int
+    dequeued: int
+    expired: int
+    retention_ms: int | None
+    retention_bytes: int | None
+    max_bytes: int | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Subscription:
+    """A durable subscription. If `upper_bound` is set, its filter may reject some of `pending`."""
+
+    client_id: str
+    name: str
+    topic: str
+    selector: str | None
+    no_local: bool
+    owner: str | None
+    active: bool
+    connection_id: str | None
+    last_seen_ms: int | None
+    pending: int
+    pending_bytes: int
+    upper_bound: bool
+    oldest_ms: int | None
+    in_flight: int
+    dequeued: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Holder:
+    """The subscriber that is furthest behind on a topic, and what deleting it would free."""
+
+    topic: str
+    client_id: str
+    name: str
+    active: bool
+    last_seen_ms: int | None
+    held_bytes: int
+    freed_bytes: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Consumer:
+    """A connected consumer."""
+
+    id: str
+    connection_id: str
+    client_id: str | None
+    destination: str
+    subscription: str | None
+    selector: str | None
+    prefetch: int
+    in_flight: int
+    dispatched: int
+    dequeued: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Connection:
+    """A connected client."""
+
+    id: str
+    client_id: str | None
+    user: str | None
+    peer: str
+    protocol: str
+    connected_ms: int
+    consumers: int
+    producers: int
+    in_flight: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Message:
+    """A stored message. `seq` addresses it; `id` is the JMSMessageID that programs see.
+
+    Bytes are in Base64. A list cuts bodies short, and then sets `body_truncated`.
+    """
+
+    seq: int
+    id: str
+    destination: str
+    original_destination: str | None
+    stored_ms: int
+    timestamp_ms: int
+    expiration_ms: int | None
+    scheduled_ms: int | None
+    size_bytes: int
+    persistent: bool
+    priority: int
+    redeliveries: int
+    correlation_id: str | None
+    type: str | None
+    reply_to: str | None
+    group_id: str | None
+    group_sequence: int
+    user_id: str | None
+    properties: dict[str, Any]
+    body_kind: Literal["none", "text", "bytes", "map", "stream", "object"]
+    body: Any
+    body_truncated: bool
+    error: str | None
+
+
+@dataclass(slots=True)
+class MessagePage:
+    """Messages, oldest first. Pass `next` as `after` to go on, even if `items` is empty."""
+
+    items: list[Message]
+    next: int | None
+
+
+@dataclass(slots=True)
+class Affected:
+    """How many messages were touched, and how many were left: with a consumer, or refused."""
+
+    messages: int
+    skipped: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Concern:
+    """Something that an operator should look at."""
+
+    kind: Literal["store", "memory", "dead_letters", "growing", "away", "paused"]
+    text: str
+    destination: str | None = None
+    client_id: str | None = None
+    subscription: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Totals:
+    """Figures for the whole broker. `backlog` counts a message once, however many wait for it."""
+
+    started_ms: int
+    connections: int
+    consumers: int
+    producers: int
+    queues: int
+    topics: int
+    subscriptions: int
+    scheduled: int
+    backlog: int
+    enqueued: int
+    dequeued: int
+    enqueued_per_second: float
+    dequeued_per_second: float
+    memory_bytes: int
+    memory_limit_bytes: int
+
+
+@dataclass(slots=True, kw_only=True)
+class StoreState:
+    """Where the messages are, and how much room they take."""
+
+    description: str
+    healthy: bool
+    size_bytes: int
+    limit_bytes: int
+    spill_bytes: int
+    spill_limit_bytes: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Status:
+    """The node's health. `totals` is null unless it is active."""
+
+    name: str
+    version: str
+    role: str
+    ready: bool
+    now_ms: int
+    ports: dict[str, int]
+    store: StoreState
+    totals: Totals | None
+    attention: list[Concern]
+
+
+@dataclass(slots=True, kw_only=True)
+class Sample:
+    """One point of the last hour."""
+
+    time_ms: int
+    enqueued_per_second: float
+    dequeued_per_second: float
+    backlog: int

@@ -1,0 +1,134 @@
+"""The HTTP server: it runs on the broker's loop, and every request passes the guard."""
+
+import logging
+from http import HTTPStatus
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from mantou.admin import activemq, api, console, metrics
+from mantou.admin.errors import status_and_code
+from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
+from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
+from mantou.admin.node import Node
+from mantou.admin.service import Management, is_ready
+from mantou.admin.service.monitor import Monitor
+from mantou.config.settings import HttpSettings
+from mantou.core.access import Authenticator
+from mantou.core.errors import BrokerError
+
+log = logging.getLogger(__name__)
+
+# Orchestrators probe these without a login, under whatever name they like.
+_PROBES = ("/healthz", "/readyz")
+
+
+class WebServer:
+    def __init__(self, http: HttpSettings, node: Node, authenticator: Authenticator) -> None:
+        self._http = http
+        self._node = node
+        self._guard = Guard(http, authenticator)
+        self._monitor = Monitor(node)
+        self._runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.2)
+
+    async def start(self) -> int:
+        """Listen, and return the port. Raises OSError if the address cannot be had."""
+        http = self._http
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, http.host, http.port, ssl_context=http.tls).start()
+        except OSError:
+            await self._runner.cleanup()
+            raise
+        self._monitor.start()
+        if self._guard.locked:
+            log.warning(
+                "The console listens on %s and no user is configured, so it answers only "
+                "/healthz and /readyz. docs/security.md shows how to add a user.",
+                http.host,
+            )
+        port: int = self._runner.addresses[0][1]
+        return port
+
+    async def stop(self) -> None:
+        self._monitor.stop()
+        if self._runner.server is not None:
+            await self._runner.cleanup()
+
+    def _application(self) -> web.Application:
+        app = web.Application(
+            middlewares=[self._admit],
+            client_max_size=self._node.settings.broker.limits.max_frame_bytes,
+        )
+        app[GUARD] = self._guard
+        app.on_response_prepare.append(_add_headers)
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._readiness)
+        app.router.add_get("/metrics", metrics.handle)
+        api.add_routes(app.router)
+        activemq.add_routes(app)
+        console.add_routes(app.router)
+        return app
+
+    @web.middleware
+    async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in _PROBES:
+            return await handler(request)
+        try:
+            self._guard.check_host(request)
+            if not request.path.startswith(console.STATIC):
+                user = await self._guard.identify(request)
+                request[MANAGEMENT] = Management(
+                    self._node, self._monitor, user, request.remote or ""
+                )
+            # Jolokia reads by POST too, so it guards its operations itself.
+            if request.method not in ("GET", "HEAD") and not activemq.is_jolokia(request):
+                refuse_cross_site(request)
+            async with self._monitor.while_broker_lasts():
+                return await handler(request)
+        except BrokerError as error:
+            return _refusal(request, *status_and_code(error), str(error))
+        except web.HTTPClientError as error:
+            code = HTTPStatus(error.status).phrase.lower().replace(" ", "_").replace("-", "_")
+            response = _refusal(request, error.status, code, _explain(request, error))
+            if "Allow" in error.headers:
+                response.headers["Allow"] = error.headers["Allow"]
+            return response
+        except ConnectionError:
+            return web.Response(status=400)  # The client has gone, and that is not our fault.
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return json_reply({"alive": True})
+
+    async def _readiness(self, request: web.Request) -> web.Response:
+        node = self._node
+        ready = is_ready(node)
+        state = {"ready": ready, "role": node.role, "store_healthy": node.store.healthy}
+        return json_reply(state, 200 if ready else 503)
+
+
+def _explain(request: web.Request, error: web.HTTPClientError) -> str:
+    if error.status == 404:
+        return f"There is nothing at {request.path}."
+    if error.status == 405:
+        return f"{request.path} does not take {request.method}. Use {error.headers['Allow']}."
+    return error.text or error.reason
+
+
+def _refusal(request: web.Request, status: int, code: str, message: str) -> web.Response:
+    if request.path.startswith(api.PREFIX):
+        response = json_reply({"error": {"code": code, "message": message}}, status)
+    elif "text/html" in request.headers.get("Accept", ""):
+        response = console.error_page(request, status, message)
+    else:
+        response = text_reply(message + "\n", status=status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = 'Basic realm="Mantou", charset="UTF-8"'
+    return response
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["Server"] = "Mantou"
+    response.headers.setdefault("Cache-Control", "no-store")
+    for name, value in SECURITY_HEADERS.items():
+        response.headers.setdefault(name, value)

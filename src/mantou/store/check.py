@@ -40,9 +40,9 @@ class Findings:
 
 
 def check_folder(data: Path) -> Findings:
-    path = storefile.existing_file(data)
-    findings = Findings(str(path))
+    findings = Findings(str(data.absolute() / storefile.FILE_NAME))
     try:
+        path = storefile.existing_file(data)
         with storefile.snapshot(path) as connection:
             connection.rows("BEGIN")
             findings.format = storefile.read_version(connection, path)

@@ -51,9 +51,15 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
+def _refuse_lone_log(path: Path) -> None:
+    if os.path.lexists(log_of(path)):
+        raise Damaged(path, "the file is missing, but its write-ahead log is there")
+
+
 def existing_file(folder: Path) -> Path:
     path = folder.absolute() / FILE_NAME
     if not os.path.lexists(path):
+        _refuse_lone_log(path)
         raise StoreError(
             f"There is no store at {path}, or this user may not see it. "
             "Name the broker's data folder with --data."
@@ -160,8 +166,7 @@ class StoreFile:
         return connection
 
     def _create(self) -> None:
-        if log_of(self.path).exists():
-            raise Damaged(self.path, "the file is missing, but its write-ahead log is there")
+        _refuse_lone_log(self.path)
         draft = self.path.with_name(f"{FILE_NAME}.new")
         draft.unlink(missing_ok=True)
         # Messages are private. SQLite gives its other files the same mode.

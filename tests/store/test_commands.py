@@ -1,0 +1,167 @@
+"""`mantou backup` and `mantou store check`."""
+
+import json
+import resource
+import threading
+
+import pytest
+from click.testing import CliRunner
+
+from mantou.cli import main
+from mantou.core.address import Kind
+from mantou.core.storage import CounterRecord, DestinationRecord
+from tests.protocols.stomp.wire import PERSISTENT, Client
+from tests.store.brokers import mantou
+from tests.store.damage import DAMAGE, contents, overwrite, run_sql
+from tests.store.rows import log, put, row
+from tests.support.databases import shared
+from tests.support.process import wait_until
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+async def stock(store):
+    """A queue with 1,000 messages of 10 bytes."""
+    rows = [row(seq, payload=bytes(10)) for seq in range(1, 1_001)]
+    queue = DestinationRecord(log().owner_id, Kind.QUEUE, "orders\x1b[2J", 0)
+    await store.commit(put(CounterRecord(1, 5_000), queue, log(), messages=rows))
+
+
+@pytest.fixture
+async def data(stores, tmp_path):
+    store = await stores()
+    await stock(store)
+    await store.release()
+    return tmp_path / "data"
+
+
+async def test_check_counts_a_store_in_use_and_names_the_queue_that_lost_a_message(
+    store, url, tmp_path
+):
+    await stock(store)
+    where = ["--store", url] if url else ["--data", tmp_path / "data"]
+    whole = mantou("store", "check", "--json", *where)
+    found = json.loads(whole.stdout)
+    assert (whole.returncode, found["ok"], found["destinations"]) == (0, True, 1)
+    assert (found["messages"], found["message_bytes"]) == (1_000, 10_000)
+
+    await store.release()
+    lose_one = "DELETE FROM mantou_messages WHERE seq = 500"
+    if url:
+        shared(url.partition(":")[0]).sql(lose_one, url)
+    else:
+        run_sql(tmp_path / "data/mantou.db", lose_one)
+    damaged = mantou("store", "check", *where)
+    assert damaged.returncode == 1
+    assert r"'queue://orders\x1b[2J' should hold 1,000 messages" in damaged.stdout
+    assert "holds 999" in damaged.stdout
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_check_reports_damage_and_changes_nothing(data, damage):
+    DAMAGE[damage](data / "mantou.db")
+    before = contents(data)
+    result = run("store", "check", "--data", data)
+    assert result.exit_code == 1
+    assert "is damaged" in result.output
+    assert contents(data) == before
+
+
+@pytest.mark.parametrize(
+    ("sql", "problem"),
+    [
+        ("DELETE FROM mantou_destinations", "log 1 belongs to no destination"),
+        ("UPDATE mantou_counters SET value = 999", "beyond the stored sequence"),
+        ("UPDATE mantou_destinations SET name = x'ff'", "a record cannot be read"),
+        ("INSERT INTO mantou_branch_messages VALUES (1, 2, 1, x'')", "belongs to no transaction"),
+        ("INSERT INTO mantou_format VALUES (9)", "Upgrade Mantou"),
+    ],
+)
+def test_check_finds_records_that_do_not_fit_together(data, sql, problem):
+    run_sql(data / "mantou.db", sql)
+    result = run("store", "check", "--data", data)
+    assert result.exit_code == 1
+    assert problem in result.output
+
+
+def test_neither_command_makes_a_store_where_there_is_none(tmp_path):
+    for command in ["store", "check"], ["backup", tmp_path / "copy"]:
+        result = run(*command, "--data", tmp_path / "typo")
+        assert (result.exit_code, "There is no store at" in result.output) == (1, True)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_backup_of_a_busy_broker_holds_whole_transactions_and_all_that_was_confirmed(
+    serve, tmp_path
+):
+    broker = serve()
+    subscriber = Client(broker.stomp_port).connect({"client-id": "crm"})
+    subscriber.subscribe("/topic/users", {"activemq.subscriptionName": "sub"})
+    subscriber.disconnect()
+    confirmed, stopping = [], threading.Event()
+
+    def produce():
+        client = Client(broker.stomp_port).connect()
+        while not stopping.is_set():
+            client.post("BEGIN", {"transaction": "t"})
+            for destination in "/topic/users", "/queue/orders":
+                headers = {"destination": destination, "transaction": "t", **PERSISTENT}
+                client.post("SEND", headers, str(len(confirmed)))
+            client.request("COMMIT", {"transaction": "t"})
+            confirmed.append(None)
+
+    producer = threading.Thread(target=produce)
+    producer.start()
+    try:
+        at_least = wait_until(lambda: len(confirmed) > 100 and len(confirmed), "some traffic")
+        result = mantou("backup", tmp_path / "copy", "--data", broker.data)
+    finally:
+        stopping.set()
+        producer.join()
+    assert result.returncode == 0, result.stderr
+    assert [file.name for file in (tmp_path / "copy").iterdir()] == ["mantou.db"]
+    assert run("store", "check", "--data", tmp_path / "copy").exit_code == 0
+
+    client = Client(serve(data=tmp_path / "copy").stomp_port).connect({"client-id": "crm"})
+    copies = []
+    for name, headers in (
+        ("/topic/users", {"activemq.subscriptionName": "sub"}),
+        ("/queue/orders", {}),
+    ):
+        client.send(name, "end", PERSISTENT)
+        client.subscribe(name, headers)
+        copies.append(list(map(int, iter(lambda: client.message().text, "end"))))
+    assert copies[0] == copies[1] == list(range(len(copies[0])))
+    assert len(copies[0]) >= at_least
+
+
+def test_a_backup_is_private_can_shrink_and_is_never_overwritten(data, tmp_path):
+    target = tmp_path / "月曜日's" / "copy"
+    before = contents(data)
+    assert run("backup", target, "--data", data).exit_code == 0
+    assert contents(data) == before
+    assert (target / "mantou.db").stat().st_mode & 0o077 == 0
+    assert run_sql(target / "mantou.db", "PRAGMA auto_vacuum") == [(2,)]
+    for taken in target, data:
+        again = run("backup", taken, "--data", data)
+        assert (again.exit_code, "holds a store already" in again.output) == (1, True)
+
+
+def test_a_backup_that_fails_says_why_and_leaves_no_file(data, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8_192, 8_192))
+
+    no_room = mantou("backup", tmp_path / "copy", "--data", data, preexec_fn=limit_files)
+    assert (no_room.returncode, "Cannot write the backup" in no_room.stderr) == (1, True)
+    overwrite(data / "mantou.db", page=(data / "mantou.db").stat().st_size // 4096 - 1)
+    damaged = mantou("backup", tmp_path / "copy", "--data", data)
+    assert (damaged.returncode, "is damaged" in damaged.stderr) == (1, True)
+    assert not any((tmp_path / "copy").iterdir())
+
+
+def test_backup_sends_the_user_of_a_database_to_its_own_tools(tmp_path, monkeypatch):
+    monkeypatch.setenv("MANTOU_STORE", "postgresql://db/mq")
+    result = run("backup", tmp_path)
+    assert (result.exit_code, "pg_dump" in result.output) == (1, True)

@@ -1,0 +1,156 @@
+"""A real broker on a disk that is full or failing."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, Client
+from tests.store.brokers import is_ready, mantou
+from tests.support.process import wait_until
+from tests.support.requirements import require
+from tests.support.serve import MANTOU
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+MB = 1024 * 1024
+QUEUE, TOPIC = "/queue/orders", "/topic/users"
+DURABLE = {"activemq.subscriptionName": "sub"}
+
+
+def body(number):
+    return f"{number:<50000}"
+
+
+def try_send(broker, destination, text):
+    """Return None once it is confirmed, or else the reason why not."""
+    try:
+        client = Client(broker.stomp_port)
+    except OSError as error:
+        return str(error)
+    with client.socket:
+        client.post("CONNECT")
+        client.post("SEND", {"destination": destination, "receipt": "r", **PERSISTENT}, text)
+        for frame in iter(client.read, None):
+            if frame.command != "CONNECTED":
+                return None if frame.command == "RECEIPT" else frame.get("message")
+    return "The connection was closed."
+
+
+def fill(broker, destination):
+    """Send until a refusal, and return its text and how many were confirmed."""
+    for count in range(1_000):
+        if refusal := try_send(broker, destination, body(count)):
+            return refusal, count
+    raise AssertionError("It took more than the disk holds.")
+
+
+def attach(broker, destination):
+    client = Client(broker.stomp_port).connect({"client-id": "crm"})
+    client.subscribe(destination, DURABLE if destination == TOPIC else {}, INDIVIDUAL)
+    return client
+
+
+def drain(broker, destination, count):
+    client = attach(broker, destination)
+    for number in range(count):
+        client.ack(client.expect(body(number))[0])
+    client.disconnect()
+
+
+def resumes_with_nothing_left_over(broker, destination):
+    wait_until(lambda: is_ready(broker), "/readyz to recover")
+    assert try_send(broker, destination, "fresh") is None
+    broker.crash_and_restart()
+    attach(broker, destination).expect("fresh")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A real file system of 40 MB, in a mount namespace, and the command that runs in there."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    works = shutil.which("unshare") and not subprocess.run([*unshare, "true"]).returncode
+    require(works, "the right to make a user namespace with unshare")
+    place = tmp_path / "disk"
+    place.mkdir()
+    script = 'mount -t tmpfs -o size=40m tmpfs "$0" && echo mounted && exec cat'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*unshare, "sh", "-c", script, place], **pipes) as keeper:
+        assert keeper.stdout.readline() == b"mounted\n"
+        enter = ["nsenter", f"--target={keeper.pid}", "--user", "--mount", "--preserve-credentials"]
+        options = {"data": place / "data", "command": [*enter, *MANTOU]}
+        yield Path(f"/proc/{keeper.pid}/root{place}"), options
+
+
+@pytest.mark.parametrize("destination", [QUEUE, TOPIC])
+def test_a_disk_that_the_broker_filled_is_drained_and_used_again(serve, small_disk, destination):
+    _, options = small_disk
+    broker = serve(**options)
+    attach(broker, destination).disconnect()
+    refusal, count = fill(broker, destination)
+    assert "is full" in refusal
+    assert count > 200
+    assert not is_ready(broker)
+    drain(broker, destination, count)
+    resumes_with_nothing_left_over(broker, destination)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_disk_that_another_program_filled_to_the_last_byte_can_be_drained(
+    serve, small_disk, restarted
+):
+    disk, options = small_disk
+    broker = serve(**options)
+    for number in range(100):
+        assert try_send(broker, QUEUE, body(number)) is None
+    if restarted:
+        assert broker.stop() == 0
+    with suppress(OSError), (disk / "hog").open("wb", buffering=0) as hog:
+        while True:
+            hog.write(bytes(MB))
+    assert shutil.disk_usage(disk).free == 0
+    if restarted:
+        broker.start()
+
+    assert "is full" in try_send(broker, QUEUE, "x" * 2 * MB)
+    drain(broker, QUEUE, 100)
+    (disk / "hog").unlink()
+    resumes_with_nothing_left_over(broker, QUEUE)
+
+
+def test_a_file_size_limit_is_met_like_a_full_disk(serve):
+    broker = serve()
+    resource.prlimit(broker.pid, resource.RLIMIT_FSIZE, (20 * MB, 20 * MB))
+    refusal, count = fill(broker, QUEUE)
+    assert "file size limit" in refusal
+    drain(broker, QUEUE, count)
+    resumes_with_nothing_left_over(broker, QUEUE)
+
+
+@pytest.mark.parametrize("call", ["sync", "write"])
+def test_nothing_is_confirmed_while_the_disk_reports_errors(serve, tmp_path, call):
+    require(shutil.which("cc"), "a C compiler: apt-get install gcc libc6-dev")
+    library, source = tmp_path / "failing_disk.so", Path(__file__).with_name("failing_disk.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    broker = serve(env={"LD_PRELOAD": os.fspath(library), "DISK_FAULTS": os.fspath(tmp_path)})
+    assert try_send(broker, QUEUE, "before") is None
+
+    (tmp_path / call).touch()
+    assert try_send(broker, QUEUE, "in doubt") is not None
+    broker.process.expect_log("failed to sync|full or failing")
+    assert not is_ready(broker)
+    (tmp_path / call).unlink()
+
+    wait_until(lambda: try_send(broker, QUEUE, "after") is None, "the broker to resume")
+    broker.crash_and_restart()
+    consumer = attach(broker, QUEUE)
+    consumer.expect("before")
+    # A write whose sync failed may have reached the disk all the same.
+    texts = list(iter(lambda: consumer.message().text, "after"))
+    assert texts in ([[], ["in doubt"]] if call == "sync" else [[]])
+    assert mantou("store", "check", "--data", broker.data).returncode == 0

@@ -15,16 +15,24 @@ from mantou.security.settings import Account
 _WELL_KNOWN = {("admin", "admin"), ("user", "user"), ("system", "manager"), ("guest", "password")}
 
 
-def read_users(users: Path, groups: Path | None) -> list[Account]:
+def read_users(users: Path, groups: Path | None, report: Report) -> list[Account]:
+    passwords_by_name = read_properties(users)
+    if not passwords_by_name:
+        report.warn("There is no account, so nobody can log in. Add USER=PASSWORD.", Place(users))
     memberships: defaultdict[str, set[str]] = defaultdict(set)
     for group, members in read_properties(groups).items() if groups else ():
         if "," in group:
             raise ConfigError(f"{groups}: {group!r} is not one group. Write GROUP=USER,USER.")
         for member in units.names(members):
             memberships[member].add(group)
+            if member not in passwords_by_name:
+                report.warn(
+                    f"{groups}: {member!r}, of the group {group!r}, is not in {users.name}. "
+                    "Names compare exactly."
+                )
     return [
         Account(name, password, frozenset(memberships[name]))
-        for name, password in read_properties(users).items()
+        for name, password in passwords_by_name.items()
     ]
 
 
@@ -89,10 +97,10 @@ def vetted(accounts: Iterable[Account], place: Place, report: Report) -> tuple[A
                 "Change it; mantou passwd makes a hash.",
                 place,
             )
-        elif password != password.strip():
+        elif password != password.strip() or password.startswith('"'):
             report.warn(
-                f"The password of {name!r} begins or ends with white space, which counts as part "
-                "of it. Remove it if that is not meant.",
+                f"The password of {name!r} has white space or quotes around it, which count as "
+                "part of it. Remove them if that is not meant.",
                 place,
             )
         kept.append(account)

@@ -21,10 +21,18 @@ def choose_listeners(draft: Draft, report: Report) -> tuple[Listener, ...]:
         report.warn(
             "tls_certificate is set, but no connector uses it. Write ssl:// or stomp+ssl://."
         )
+    asks = any(each.tls and each.tls.verify_mode != ssl.CERT_NONE for each in chosen)
+    if "tls_client_ca" in options and not asks and not options.get("http_client_certificates"):
+        report.warn(
+            "tls_client_ca is set, but no connector asks for a client's certificate. "
+            "Add ?needClientAuth=true to its URI."
+        )
     chosen = _moved(chosen, "openwire", draft)
     chosen = _moved(chosen, "stomp", draft)
     if "host" in options:
         chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
+    if not chosen:
+        report.warn("No OpenWire or STOMP port is opened. Add a connector, or --openwire-port.")
     return tuple(chosen)
 
 
@@ -63,7 +71,7 @@ def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
         host=host.strip("[]"),
         port=options.get("http_port", http.port),
         tls=tls,
-        allowed_hosts=tuple(options.get("allowed_hosts", http.allowed_hosts)),
+        allowed_hosts=tuple(options.get("http_allowed_hosts", http.allowed_hosts)),
     )
 
 
@@ -81,24 +89,18 @@ def _context(draft: Draft, report: Report, *, need_certificate: bool) -> ssl.SSL
 
 def check_exposure(settings: Settings, report: Report) -> None:
     security, http = settings.security, settings.http
-    endpoints: list[tuple[Listener | HttpSettings, bool]] = [
-        (listener, security.accounts is not None) for listener in settings.listeners
-    ]
-    if http:
-        endpoints.append((http, security.accounts is not None or security.console is not None))
     exposed = [
-        f"{endpoint.host}:{endpoint.port}"
-        for endpoint, has_login in endpoints
-        if not has_login
-        and not is_loopback(endpoint.host)
-        and not (endpoint.tls and endpoint.tls.verify_mode == ssl.CERT_REQUIRED)
+        f"{listener.host}:{listener.port}"
+        for listener in settings.listeners
+        if not is_loopback(listener.host)
+        and not (listener.tls and listener.tls.verify_mode == ssl.CERT_REQUIRED)
     ]
-    if exposed:
+    if exposed and (security.accounts is None or (security.anonymous and not security.rights)):
         report.warn(
             f"Listening on {', '.join(dict.fromkeys(exposed))} without authentication: anyone who "
             "can reach this machine can read, send and delete messages. Add users (an "
             "authentication plugin, or MANTOU_USERS_FILE), or listen on 127.0.0.1."
         )
-    taken = [(endpoint.host, endpoint.port) for endpoint, _ in endpoints if endpoint.port]
+    taken = [(each.host, each.port) for each in (*settings.listeners, http) if each and each.port]
     for host, port in {address for address in taken if taken.count(address) > 1}:
         report.refuse(f"Two listeners are set to {host}:{port}. Give each a port of its own.")

@@ -11,6 +11,7 @@ from mantou.config.errors import ConfigError
 from mantou.config.options import Options
 from mantou.config.report import Place, Report, Verdict
 from mantou.config.settings import Settings
+from mantou.core.errors import StoreError
 from mantou.core.settings import BrokerSettings, Policy
 from mantou.security.settings import SecuritySettings
 
@@ -130,7 +131,10 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
     for name in given.keys() & {"max_frame_bytes", "max_connections"}:
         listeners = tuple(replace(listener, **{name: given[name]}) for listener in listeners)
     store = chosen.get("store", base.store)
-    is_shared = base.wait_for_store or store not in (None, "memory:")
+    is_shared = base.wait_for_store
+    if store not in (None, "memory:"):
+        _check_database(store, report)
+        is_shared = True
     settings = replace(
         base,
         broker=replace(
@@ -157,9 +161,18 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
     return settings
 
 
+def _check_database(url: str, report: Report) -> None:
+    from mantou.store.url import parse_url
+
+    try:
+        parse_url(url)
+    except StoreError as error:
+        report.refuse(str(error))
+
+
 def _security(security: SecuritySettings, chosen: Options, report: Report) -> SecuritySettings:
     if users := chosen.get("users_file"):
-        found = accounts.read_users(users, chosen.get("groups_file"))
+        found = accounts.read_users(users, chosen.get("groups_file"), report)
         security = replace(security, accounts=accounts.vetted(found, Place(users), report))
     elif "groups_file" in chosen:
         report.refuse("groups_file is set, but users_file is not. Set both.")

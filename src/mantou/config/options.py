@@ -83,7 +83,7 @@ BROKER: dict[str, Parser] = {
     "http_port": _or_none(units.port),
     "http_tls": units.flag,
     "http_client_certificates": units.flag,
-    "allowed_hosts": units.names,
+    "http_allowed_hosts": units.names,
     "tls_certificate": _path,
     "tls_key": _path,
     "tls_password": str,

@@ -41,7 +41,7 @@ def read_text(path: Path) -> str:
         text = data.decode("latin-1")
     if "\0" in text:
         raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_properties(path: Path) -> dict[str, str]:

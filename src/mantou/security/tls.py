@@ -55,6 +55,8 @@ def _load_identity(context: ssl.SSLContext, keys: Keys) -> None:
     data = _read(keys.certificate)
     try:
         if _is_pem(data):
+            # OpenSSL gives one error for a bad certificate and a bad key, so try it alone first.
+            _trust_pem(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), keys.certificate)
             if keys.key:
                 _read(keys.key)
             # With no password at all, OpenSSL would ask the terminal for one.
@@ -98,10 +100,10 @@ def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
             "Set trustStore on <sslContext>, or the setting tls_client_ca."
         )
     data = _read(keys.trusted)
+    if _is_pem(data):
+        _trust_pem(context, keys.trusted)
+        return
     try:
-        if _is_pem(data):
-            context.load_verify_locations(cafile=keys.trusted)
-            return
         from cryptography.hazmat.primitives.serialization import Encoding
 
         bundle = _open_pkcs12(keys.trusted, data, keys.trusted_password)
@@ -113,6 +115,16 @@ def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
         raise TlsError(f"{keys.trusted} holds no certificate to trust. Add one.") from None
 
 
+def _trust_pem(context: ssl.SSLContext, path: Path) -> None:
+    try:
+        context.load_verify_locations(cafile=path)
+    except ssl.SSLError:
+        raise TlsError(
+            f"{path} holds no certificate, or a damaged one. Each must be whole, with "
+            "-----BEGIN CERTIFICATE----- and its END on lines of their own, not indented."
+        ) from None
+
+
 def _open_pkcs12(path: Path, data: bytes, password: str | None) -> "PKCS12KeyAndCertificates":
     from cryptography.hazmat.primitives.serialization import pkcs12
 
@@ -120,7 +132,8 @@ def _open_pkcs12(path: Path, data: bytes, password: str | None) -> "PKCS12KeyAnd
         return pkcs12.load_pkcs12(data, password.encode() if password else None)
     except ValueError:
         raise TlsError(
-            f"{path} cannot be opened: the password is wrong, or it is neither PEM nor PKCS#12."
+            f"{path} cannot be opened: the password is wrong, or it is neither PKCS#12 nor PEM "
+            "saved as ASCII or UTF-8."
         ) from None
 
 

@@ -89,8 +89,11 @@ class Bean:
     def __str__(self) -> str:
         return f"<bean> {self.java_class}" if self.java_class else f"<{self.kind}>"
 
+    def has(self, name: str) -> bool:
+        return name in self._properties
+
     def place_of(self, name: str) -> Place:
-        return self._properties[name][-1].place if name in self._properties else self.place
+        return self._properties[name][-1].place if self.has(name) else self.place
 
     def text(self, name: str) -> str | None:
         """The value exactly as it is, so also the way to read a password."""

@@ -40,6 +40,7 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
         report.notice("There is no connector, so the default ones are opened.", broker.place)
     security, redelivery = plugins.read_plugins(broker)
     core = _core_settings(broker, chosen, connection_limits)
+    plugins.check_forwards(security, core.composites, broker)
     persistence = read_persistence(broker, core.name, chosen)
     http, console = jetty.read_console(roots, context, chosen)
 

@@ -89,7 +89,7 @@ def _properties_accounts(
             Place(login_config),
         )
     found = []
-    for account in accounts.read_users(users, groups if has_groups else None):
+    for account in accounts.read_users(users, groups if has_groups else None, context.report):
         password = account.password
         if options.get("decrypt", "").lower() == "true" and jasypt.is_encrypted(password):
             key = context.placeholders.environment.get("ACTIVEMQ_ENCRYPTION_PASSWORD")

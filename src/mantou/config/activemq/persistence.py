@@ -20,6 +20,11 @@ def read_persistence(broker: Bean, name: str, chosen: Options) -> Persistence:
     data = stated or Path(broker.context.placeholders.system["activemq.data"])
     kinds = ("kahaDB", "mKahaDB", "jdbcPersistenceAdapter", "memoryPersistenceAdapter")
     adapter = broker.one("persistenceAdapter", *kinds)
+    # The oldest files put a journal in front of the database.
+    factory = broker.one("persistenceFactory", "journalPersistenceAdapterFactory", "journaledJDBC")
+    if factory:
+        adapter = adapter or factory
+        factory.disregard()
     if not broker.flag("persistent", True) or (adapter and adapter.kind == kinds[3]):
         if adapter:
             adapter.disregard()
@@ -34,7 +39,7 @@ def read_persistence(broker: Bean, name: str, chosen: Options) -> Persistence:
     unstated = [data / "kahadb", usual / "kahadb", usual / name / "KahaDB"]
     if adapter is None:
         return Persistence(data, old_stores=unstated)
-    if adapter.kind == "jdbcPersistenceAdapter":
+    if adapter.kind == "jdbcPersistenceAdapter" or adapter is factory:
         return _jdbc(adapter, stated, data, is_replaced="store" in chosen)
     if adapter.kind == "mKahaDB":
         adapter.disregard().report.notice("All destinations share one store.", adapter.place)

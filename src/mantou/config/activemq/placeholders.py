@@ -13,6 +13,7 @@ _INNERMOST = re.compile(r"\$\{((?:(?!\$\{)[^}])*)\}")
 _EXPRESSION = re.compile(r"#\{([^}]*)\}")
 _LOOKUP = re.compile(r"""\s*(?:systemProperties|systemEnvironment)\[['"]([^'"]+)['"]\]\s*""")
 _MAX_STEPS = 1_000
+_MAX_LENGTH = 100_000
 
 
 class Unresolved(Exception):
@@ -39,6 +40,8 @@ class Placeholders:
             if found is None:
                 return _EXPRESSION.sub(self._evaluate, text)
             text = text[: found.start()] + self._look_up(found[1]) + text[found.end() :]
+            if len(text) > _MAX_LENGTH:
+                raise Unresolved(f"A value grows past {_MAX_LENGTH:,} characters. Shorten it.")
         raise Unresolved("A ${...} placeholder refers to itself. Break the circle.")
 
     def resource(self, location: str, beside: Path | None = None) -> Path:

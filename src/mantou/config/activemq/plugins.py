@@ -5,9 +5,10 @@ from dataclasses import replace
 from mantou.config import accounts
 from mantou.config.activemq import jaas, policies
 from mantou.config.activemq.beans import Bean
-from mantou.core.access import User
+from mantou.core.access import Right, User
 from mantou.core.address import Address, queue, topic
-from mantou.core.settings import RedeliveryPolicy
+from mantou.core.settings import CompositeDestination, RedeliveryPolicy
+from mantou.security.authorization import GroupAccess
 from mantou.security.settings import Account, Grant, Rights, SecuritySettings
 
 _SIMPLE, _JAAS = "simpleAuthenticationPlugin", "jaasAuthenticationPlugin"
@@ -34,6 +35,25 @@ def read_plugins(
     return security, redelivery
 
 
+def check_forwards(
+    security: SecuritySettings, composites: tuple[CompositeDestination, ...], broker: Bean
+) -> None:
+    """ActiveMQ asks for no right on a forward's target, so its files may not grant one."""
+    access = GroupAccess(security.rights, security.administrators)
+    users = [User(account.name, account.groups) for account in security.accounts or ()]
+    for composite in composites:
+        senders = [user for user in users if access.allows(user, Right.WRITE, composite.address)]
+        for target in (forward.address for forward in composite.forward_to):
+            if lacking := [
+                each for each in senders if not access.allows(each, Right.WRITE, target)
+            ]:
+                broker.report.warn(
+                    f"{lacking[0].name!r} may write to {composite.address} but not to {target}, "
+                    "which it forwards to, so those sends are refused. Grant write on both.",
+                    broker.place_of("destinationInterceptors"),
+                )
+
+
 def _jaas_logins(plugin: Bean) -> jaas.Logins:
     return jaas.read_logins(plugin.word("configuration", None), plugin.place, plugin.context)
 
@@ -45,6 +65,8 @@ def _simple_logins(plugin: Bean) -> jaas.Logins:
         account = Account(name, password or "", user.groups("groups"))
         if not name or name in found:
             plugin.report.refuse("Each user needs a username of their own.", user.place)
+        if password is None and user.has("password"):
+            continue  # its placeholder has been reported
         found |= {each.name: each for each in accounts.vetted([account], user.place, plugin.report)}
     group = plugin.groups("anonymousGroup") or frozenset({"anonymous"})
     anonymous = User(plugin.word("anonymousUser", "anonymous"), group)

@@ -15,16 +15,16 @@ _CLIENT_TOPIC_PREFETCH = 32_767
 
 def read_policies(broker: Bean, base: Policy) -> tuple[Policy, tuple[tuple[Address, Policy], ...]]:
     """Return the default policy and the entries. Each starts from `base`; none from another."""
-    sweeps = broker.get("schedulePeriodForDestinationPurge", units.integer, 0) > 0
+    broker.text("schedulePeriodForDestinationPurge")  # honoured, even where no entry needs it
     policy_map = broker.one("destinationPolicy", "policyMap")
     if policy_map is None:
         return base, ()
     entries: dict[Address, Policy] = {}
     for entry in policy_map.each("policyEntries", "policyEntry"):
-        _enter(entries, entry, _policy(entry, base, sweeps))
+        _enter(entries, entry, _policy(entry, base, broker))
     if default := policy_map.one("defaultEntry", "policyEntry"):
         named_destinations(default)
-        base = _policy(default, base, sweeps)
+        base = _policy(default, base, broker)
     return base, tuple(entries.items())
 
 
@@ -64,9 +64,9 @@ def _enter(entries: dict[Address, T], entry: Bean, value: T) -> None:
         entries[address] = value
 
 
-def _policy(entry: Bean, base: Policy, sweeps: bool) -> Policy:
-    # Either way a backlog goes to disk, so producers wait only for a full store.
-    entry.flag("producerFlowControl", True)
+def _policy(entry: Bean, base: Policy, broker: Bean) -> Policy:
+    sweeps = broker.get("schedulePeriodForDestinationPurge", units.integer, 0) > 0
+    memory_bytes = entry.get("memoryLimit", units.size, 0)
     for unhonoured in ("dispatchPolicy", "messageEvictionStrategy"):
         entry.each(unhonoured)
     topic_prefetch = entry.get("topicPrefetch", units.count, base.topic_prefetch)
@@ -82,14 +82,27 @@ def _policy(entry: Bean, base: Policy, sweeps: bool) -> Policy:
         browser_prefetch=entry.get("queueBrowserPrefetch", units.count, base.browser_prefetch),
         topic_prefetch=topic_prefetch,
         durable_prefetch=entry.get("durableTopicPrefetch", units.count, base.durable_prefetch),
-        # Not max_bytes: in ActiveMQ too, a persistent backlog may outgrow memoryLimit.
-        memory_bytes=entry.get("memoryLimit", units.size, 0) or base.memory_bytes,
+        memory_bytes=memory_bytes or base.memory_bytes,
+        max_bytes=(_holds_producers(entry, broker) and memory_bytes) or base.max_bytes,
         full_timeout_ms=full_timeout_ms(entry, base.full_timeout_ms),
         pending_limit=_pending_limit(entry, topic_prefetch, base.pending_limit),
         inactive_timeout_ms=_inactive_timeout_ms(entry, sweeps, base.inactive_timeout_ms),
         dead_letters=_dead_letters(entry),
     )
     return options.applied(_with_recovery(entry, policy), entry.own_settings(options.POLICY))
+
+
+def _holds_producers(entry: Bean, broker: Bean) -> bool:
+    """Whether memoryLimit bounds the backlog. It does only where ActiveMQ cannot page to disk."""
+    cursors = [
+        cursor.disregard().kind
+        for holder in ("pendingQueuePolicy", "pendingDurableSubscriberPolicy")
+        for cursor in entry.members(holder)
+    ]
+    in_memory = any(kind.startswith(("vm", "vM")) for kind in cursors)
+    return entry.flag("producerFlowControl", True) and (
+        in_memory or not broker.flag("persistent", True)
+    )
 
 
 def full_timeout_ms(bean: Bean, inherited: int | None) -> int | None:

@@ -34,8 +34,8 @@ HARMLESS: dict[str, str] = {
         persistJMSRedelivered expireMessagesPeriod blockedProducerWarningInterval minimumMessageSize
         reduceMemoryFootprint doOptimzeMessageStorage optimizeMessageStoreInFlightLimit
         gcWithNetworkConsumers networkBridgeFilterFactory messageGroupMapFactory
-        messageGroupMapFactoryType pendingQueuePolicy pendingSubscriberPolicy
-        pendingDurableSubscriberPolicy sendDuplicateFromStoreToDLQ includeBodyForAdvisory
+        messageGroupMapFactoryType pendingSubscriberPolicy
+        sendDuplicateFromStoreToDLQ includeBodyForAdvisory
         useTopicSubscriptionInflightStats advancedMessageStatisticsEnabled
         advancedNetworkStatisticsEnabled
     """,
@@ -80,6 +80,7 @@ HARMLESS: dict[str, str] = {
     "tempDestinationAuthorizationEntry": "groupClass",
     "sslContext": """
         keyStoreType trustStoreType keyStoreAlgorithm trustStoreAlgorithm secureRandomAlgorithm
+        provider
     """,
 }
 
@@ -92,6 +93,7 @@ HARMLESS_URI_OPTIONS = """
     initialDelayTime maxConnectionThreadPoolSize protocolDetectionTimeOut stackSize version
     tightEncodingEnabled cacheEnabled cacheSize tcpNoDelayEnabled stackTraceEnabled host
     sizePrefixDisabled maxInactivityDurationInitalDelay maxFrameSizeEnabled transformer
+    includePlatformDetails writeCheckTime connectionAttemptTimeout
 """
 
 _WARN, _STOP = Verdict.WARNING, Verdict.ERROR
@@ -100,6 +102,7 @@ _NO_ADVISORY = (_WARN, "That advisory is not sent. The metrics have the counts."
 _FEDERATION = (_STOP, f"{_STRANDED}, and connect those clients to this broker.")
 _JAVA_CODE = (_STOP, "It runs Java code, which may route or guard messages. Remove it to go on.")
 _AT_ONCE = (_WARN, "Delivery begins with the first consumer.")
+_AS_USERS = (_STOP, "Write each account as an <authenticationUser> in <users>.")
 _NO_MIRRORS = (_STOP, 'No copies would be made. Use <compositeQueue forwardOnly="false">.')
 
 # By element and property. A switch that is off, or an empty list, is harmless.
@@ -113,7 +116,6 @@ UNSUPPORTED: dict[str, dict[str, tuple[Verdict, str]]] = {
         "destinationFactory": _JAVA_CODE,
         "regionBroker": _JAVA_CODE,
         "services": _JAVA_CODE,
-        "persistenceFactory": (_STOP, "Write <persistenceAdapter> instead."),
         "useMirroredQueues": _NO_MIRRORS,
         "useTempMirroredQueues": _NO_MIRRORS,
         "rejectDurableConsumers": (_STOP, "Anyone could subscribe durably. Remove it to go on."),
@@ -151,6 +153,8 @@ UNSUPPORTED: dict[str, dict[str, tuple[Verdict, str]]] = {
     },
     "storeUsage": {"percentLimit": (_WARN, "Give limit as a size.")},
     "tempUsage": {"percentLimit": (_WARN, "Give limit as a size.")},
+    "queue": {"DLQ": (_WARN, "Only <deadLetterStrategy> makes a dead-letter queue.")},
+    "simpleAuthenticationPlugin": {"userPasswords": _AS_USERS, "userGroups": _AS_USERS},
     "sslContext": {
         "crlPath": (_STOP, "Revoked certificates would be let in. Trust only the valid ones.")
     },
@@ -188,6 +192,8 @@ KINDS: dict[str, dict[str, tuple[Verdict, str]]] = {
             _STOP,
             "Absent consumers would miss messages. Remove it, and turn selectorAware off.",
         ),
+        "destinationPathSeparatorPlugin": (_STOP, "Wildcards need dots. Rename, and remove it."),
+        "partitionBrokerPlugin": _FEDERATION,
         "jaasCertificateAuthenticationPlugin": _PASSWORDS_ONLY,
         "jaasDualAuthenticationPlugin": _PASSWORDS_ONLY,
     },

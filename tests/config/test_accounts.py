@@ -1,0 +1,178 @@
+"""Users, groups and the console's settings, from each kind of file that holds them."""
+
+import pytest
+
+from mantou.config.settings import HttpSettings
+from mantou.core.access import User
+from mantou.security.passwords import hash_password
+from mantou.security.settings import Account
+from tests.config.files import bean, plugins, refusal, rights, usable, users, write
+
+JAAS = plugins("<jaasAuthenticationPlugin/>")
+MODULE = "org.apache.activemq.jaas."
+IMPORT = '<import resource="jetty.xml"/>'
+REALM = bean("org.eclipse.jetty.security.HashLoginService", config="jetty-realm.properties")
+
+
+def with_login_config(tmp_path, modules, users_properties="ann=rye", **beside):
+    entry = f"activemq {{\n{modules}\n}};"
+    return write(tmp_path, JAAS, login_config=entry, users_properties=users_properties, **beside)
+
+
+def with_realm(tmp_path, realm, jetty=""):
+    jetty = f"<beans>{REALM}{jetty}</beans>"
+    return write(tmp_path, beans=IMPORT, jetty_xml=jetty, jetty_realm_properties=realm)
+
+
+def test_simple_users_may_have_hashes_and_an_anonymous_guest(tmp_path):
+    hashed = hash_password("rye")
+    plugin = users('anonymousAccessAllowed="true" anonymousGroup="guests"', ann=(hashed, "a, b"))
+
+    security = usable(write(tmp_path, plugins(plugin))).settings.security
+
+    assert security.accounts == (Account("ann", hashed, {"a", "b"}),)
+    assert security.anonymous == User("anonymous", {"guests"})
+
+
+def test_users_can_be_given_without_any_xml(tmp_path):
+    write(tmp_path, users_properties="ann=rye", groups_properties="bakers=ann")
+    variables = {
+        "MANTOU_USERS_FILE": f"{tmp_path}/conf/users.properties",
+        "MANTOU_GROUPS_FILE": f"{tmp_path}/conf/groups.properties",
+    }
+
+    assert usable(None, variables).settings.security.accounts == (
+        Account("ann", "rye", {"bakers"}),
+    )
+
+
+def test_a_path_in_a_setting_starts_at_the_file_that_holds_it(tmp_path):
+    file = write(tmp_path, '<?mantou users_file="users.properties"?>', users_properties="ann=rye")
+
+    assert usable(file).settings.security.accounts == (Account("ann", "rye"),)
+
+
+@pytest.mark.parametrize(
+    ("flag", "guest"), [("sufficient", User("guest", {"guests"})), ("required", None)]
+)
+def test_the_guest_module_admits_guests_only_where_jaas_would(tmp_path, flag, guest):
+    modules = f"{MODULE}PropertiesLoginModule {flag};\n{MODULE}GuestLoginModule sufficient;"
+
+    assert usable(with_login_config(tmp_path, modules)).settings.security.anonymous == guest
+
+
+def test_a_login_module_that_is_not_supported_stops_the_start(tmp_path):
+    error = refusal(with_login_config(tmp_path, f"{MODULE}LDAPLoginModule required;"))
+
+    assert "login.config:2: org.apache.activemq.jaas.LDAPLoginModule is not supported" in error
+
+
+def test_a_missing_users_file_stops_the_start(tmp_path):
+    assert "users.properties cannot be read" in refusal(write(tmp_path, JAAS))
+
+
+@pytest.mark.parametrize(
+    ("accounts", "groups", "warning"),
+    [
+        ("admin=admin", "", "'admin' has the password that ActiveMQ ships with"),
+        ("ann=hush ", "", "white space or quotes"),
+        ('ann="hush"', "", "white space or quotes"),
+        ("ann＝hush", "", "no password, so it is left out"),
+        ("ann=hush", "bakers=Ann", "'Ann', of the group 'bakers', is not in users.properties"),
+        ("", "", "nobody can log in"),
+    ],
+)
+def test_a_doubtful_account_is_warned_of_without_its_password(tmp_path, accounts, groups, warning):
+    file = write(tmp_path, JAAS, users_properties=accounts, groups_properties=groups)
+
+    (only,) = usable(file).warnings
+
+    assert warning in only and "hush" not in only
+
+
+@pytest.mark.parametrize(
+    ("password", "advice"),
+    [
+        ("$argon2id$v=19$m=1", "is damaged"),
+        ("ENC(AAAA)", "nothing decrypts it"),
+        ("${UNSET}", "has no value"),
+    ],
+)
+def test_a_password_that_could_never_match_stops_the_start(tmp_path, password, advice):
+    assert advice in refusal(write(tmp_path, plugins(users(ann=(password, "a")))))
+
+
+def test_a_password_from_activemq_encrypt_is_decrypted_with_the_key_in_the_environment(tmp_path):
+    modules = f"{MODULE}PropertiesLoginModule required decrypt=true;"
+    file = with_login_config(tmp_path, modules, "ann=ENC(gN5k1XbtZ93TaJUE8yua5wo5i3oHfZeX)")
+
+    found = usable(file, {"ACTIVEMQ_ENCRYPTION_PASSWORD": "yeast"}).settings.security.accounts
+
+    assert found == (Account("ann", "rye bread"),)
+    assert "the key is wrong" in refusal(file, {"ACTIVEMQ_ENCRYPTION_PASSWORD": "salt"})
+    assert "there is no key" in refusal(file)
+
+
+def test_the_consoles_realm_takes_hashes_and_warns_of_the_stock_account(tmp_path):
+    hashed = hash_password("rye")
+    loaded = usable(with_realm(tmp_path, f"ann: {hashed}, admin, user\nadmin: admin, admin"))
+
+    assert loaded.settings.security.console.accounts[0] == Account("ann", hashed, {"admin", "user"})
+    assert loaded.settings.security.accounts is None
+    assert ["'admin' has the password that" in line for line in loaded.warnings] == [True]
+
+
+def test_a_console_that_jetty_kept_to_some_addresses_stays_on_loopback(tmp_path):
+    jetty = bean("org.apache.activemq.web.WebConsolePort", "port", host="0.0.0.0", port="9")
+    jetty += bean("org.eclipse.jetty.server.handler.InetAccessHandler", "filter")
+
+    assert usable(with_realm(tmp_path, "ann: rye", jetty)).settings.http == HttpSettings(port=9)
+
+
+def test_a_missing_jetty_file_leaves_the_default_console_with_a_warning(tmp_path):
+    loaded = usable(write(tmp_path, beans=IMPORT))
+
+    assert loaded.settings.http == HttpSettings()
+    assert "jetty.xml is missing" in loaded.warnings[0]
+
+
+def test_the_console_of_the_newest_releases_is_read_from_its_properties(tmp_path):
+    file = write(
+        tmp_path,
+        beans=bean("org.apache.activemq.spring.jetty.JettyServerBean"),
+        jetty_spring_properties="jetty.http.host=localhost\njetty.http.port=9",
+        users_properties="ann=rye",
+        groups_properties="owners=ann",
+    )
+    (file.parent / "jetty").mkdir()
+    (file.parent / "jetty/jetty-security.xml").write_text(
+        '<!DOCTYPE Configure PUBLIC "-//Jetty//Configure//EN" "configure.dtd"><Configure>'
+        '<Call name="put"><Arg>/admin/*</Arg><Arg><Item>owners</Item></Arg></Call></Configure>'
+    )
+
+    settings = usable(file).settings
+
+    assert settings.http == HttpSettings(host="localhost", port=9)
+    assert settings.security.console.accounts == (Account("ann", "rye", {"owners"}),)
+    assert settings.security.console.admin_roles == {"owners"}
+
+
+GUESTS = users('anonymousAccessAllowed="true"', ann=("rye", "a"))
+
+
+@pytest.mark.parametrize(
+    ("host", "inside", "warns"),
+    [
+        ("0.0.0.0", "", True),
+        ("::", "", True),
+        ("0.0.0.0", plugins(GUESTS), True),
+        ("0.0.0.0", plugins(GUESTS, rights('queue=">" read="a"')), False),
+        ("0.0.0.0", plugins(users(ann=("rye", "a"))), False),
+        ("localhost", "", False),
+        ("::1", "", False),
+    ],
+)
+def test_listening_beyond_loopback_with_the_door_open_is_warned_of(tmp_path, host, inside, warns):
+    warnings = usable(write(tmp_path, inside), host=host).warnings
+
+    assert ["without authentication" in line for line in warnings] == [True] * warns

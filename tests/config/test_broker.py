@@ -1,0 +1,188 @@
+"""Connectors, policies and routes, in the forms that ActiveMQ's users write."""
+
+import pytest
+
+from mantou.config.settings import Listener
+from mantou.core.address import Address, Kind, queue, topic
+from mantou.core.settings import KB, MB, DeadLetterPolicy, RedeliveryPolicy, VirtualTopic
+from tests.config.files import connectors, plugins, policies, refusal, routes, usable, usage, write
+
+IN_MEMORY = "<pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>"
+
+
+def only_policy(tmp_path, attributes="", inside="", around=""):
+    entry = f'<policyEntry queue=">" {attributes}>{inside}</policyEntry>'
+    ((_, policy),) = usable(write(tmp_path, policies(entry) + around)).settings.broker.policies
+    return policy
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"),
+    [
+        ("tcp://127.0.0.1:1", {}),
+        ("nio://[::1]:1", {"host": "::1"}),
+        ("stomp+nio://127.0.0.1:1/", {"protocol": "stomp"}),
+        ("auto+nio://127.0.0.1:1", {"protocol": "auto"}),
+        ("auto://127.0.0.1:1?auto.protocols=stomp,mqtt", {"protocol": "stomp"}),
+        ("tcp://127.0.0.1:1?wireFormat.maxInactivityDuration=0", {"max_inactivity_ms": 0}),
+        ("tcp://127.0.0.1:1?transport.useInactivityMonitor=false", {"max_inactivity_ms": 0}),
+        ("tcp://127.0.0.1:1?backlog=9&transport.soTimeout=5&trace=true", {"backlog": 9}),
+        ("tcp://127.0.0.1:1?allowLinkStealing=true", {"allow_link_stealing": True}),
+        (
+            "stomp://127.0.0.1:1?wireFormat.maxDataLength=2048&transport.hbGracePeriodMultiplier=1.5",
+            {"protocol": "stomp", "max_frame_bytes": 2 * KB, "heart_beat_grace": 1.5},
+        ),
+    ],
+)
+def test_a_connector_becomes_a_listener(tmp_path, uri, expected):
+    listeners = usable(write(tmp_path, connectors(uri))).settings.listeners
+
+    assert listeners == (Listener(**{"protocol": "openwire", "port": 1} | expected),)
+
+
+@pytest.mark.parametrize("scheme", ["amqp", "amqp+ssl", "mqtt+nio", "ws", "wss"])
+def test_a_connector_of_another_protocol_is_skipped_with_a_warning(tmp_path, scheme):
+    loaded = usable(write(tmp_path, connectors(f"{scheme}://localhost:2", "tcp://localhost:1")))
+
+    assert [listener.port for listener in loaded.settings.listeners] == [1]
+    assert [f"{scheme}://localhost:2 is skipped" in line for line in loaded.warnings] == [True]
+
+
+def test_a_broker_that_is_left_with_no_connector_says_so(tmp_path):
+    loaded = usable(write(tmp_path, connectors("mqtt://localhost:2")))
+
+    assert loaded.settings.listeners == ()
+    assert "No OpenWire or STOMP port is opened" in loaded.warnings[-1]
+
+
+def test_a_policy_entry_sets_dispatch_and_prefetch(tmp_path):
+    policy = only_policy(
+        tmp_path,
+        'useConsumerPriority="false" allConsumersExclusiveByDefault="true" '
+        'alwaysRetroactive="true" queuePrefetch="1" queueBrowserPrefetch="2" topicPrefetch="30" '
+        'durableTopicPrefetch="4"',
+        '<pendingMessageLimitStrategy><prefetchRatePendingMessageLimitStrategy multiplier="2.5"/>'
+        "</pendingMessageLimitStrategy>",
+    )
+
+    assert policy.all_consumers_exclusive and policy.always_retroactive
+    assert not policy.use_consumer_priority
+    assert (policy.queue_prefetch, policy.browser_prefetch, policy.durable_prefetch) == (1, 2, 4)
+    assert (policy.topic_prefetch, policy.pending_limit) == (30, 75)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cursor", "max_bytes"),
+    [("", "", None), ("", IN_MEMORY, MB), ('producerFlowControl="false"', IN_MEMORY, None)],
+)
+def test_a_memory_limit_holds_producers_back_only_where_it_does_in_activemq(
+    tmp_path, attributes, cursor, max_bytes
+):
+    policy = only_policy(tmp_path, f'memoryLimit="1mb" {attributes}', cursor)
+
+    assert (policy.memory_bytes, policy.max_bytes) == (MB, max_bytes)
+
+
+@pytest.mark.parametrize(
+    ("for_broker", "for_entry", "timeout_ms"),
+    [
+        ("", "", None),
+        ('sendFailIfNoSpace="true"', "", 0),
+        ('sendFailIfNoSpace="true"', 'sendFailIfNoSpace="false"', None),
+        ('sendFailIfNoSpaceAfterTimeout="5"', "", 5),
+        ('sendFailIfNoSpace="true"', 'sendFailIfNoSpaceAfterTimeout="9"', 9),
+    ],
+)
+def test_producers_wait_for_space_as_long_as_the_file_says(
+    tmp_path, for_broker, for_entry, timeout_ms
+):
+    assert only_policy(tmp_path, for_entry, around=usage(for_broker)).full_timeout_ms == timeout_ms
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [
+        ("<discarding/>", {"discard": True}),
+        (
+            '<sharedDeadLetterStrategy processNonPersistent="true" expiration="5">'
+            '<deadLetterQueue><queue physicalName="lost"/></deadLetterQueue>'
+            "</sharedDeadLetterStrategy>",
+            {"shared": queue("lost"), "process_non_persistent": True, "expiration_ms": 5},
+        ),
+        ('<sharedDeadLetterStrategy deadLetterQueue="topic://lost"/>', {"shared": topic("lost")}),
+        (
+            '<individualDeadLetterStrategy topicSuffix=".x" '
+            'destinationPerDurableSubscriber="true"/>',
+            {"individual": True, "topic_suffix": ".x", "per_subscriber": True},
+        ),
+        (
+            '<bean class="org.apache.activemq.broker.region.policy.IndividualDeadLetterStrategy">'
+            '<property name="queuePrefix" value="x."/></bean>',
+            {"individual": True, "queue_prefix": "x."},
+        ),
+    ],
+)
+def test_each_dead_letter_strategy_is_read(tmp_path, strategy, expected):
+    policy = only_policy(tmp_path, inside=f"<deadLetterStrategy>{strategy}</deadLetterStrategy>")
+
+    assert policy.dead_letters == DeadLetterPolicy(**expected)
+
+
+def test_entries_are_not_merged_with_the_default_entry(tmp_path):
+    inside = """<destinationPolicy><policyMap>
+        <defaultEntry><policyEntry queuePrefetch="5"/></defaultEntry>
+        <policyEntries><policyEntry queue="a,b"/><policyEntry tempQueue="true"/></policyEntries>
+        </policyMap></destinationPolicy>"""
+
+    broker = usable(write(tmp_path, inside)).settings.broker
+
+    assert broker.default_policy.queue_prefetch == 5
+    assert {address: policy.queue_prefetch for address, policy in broker.policies} == {
+        queue("a"): None,
+        queue("b"): None,
+        Address(Kind.TEMP_QUEUE, ">"): None,
+    }
+
+
+def test_a_recovery_policy_becomes_retention(tmp_path):
+    inside = """<subscriptionRecoveryPolicy>
+        <timedSubscriptionRecoveryPolicy recoverDuration="9000"/></subscriptionRecoveryPolicy>"""
+
+    assert only_policy(tmp_path, inside=inside).retention_ms == 9_000
+
+
+def test_the_default_entry_of_the_redelivery_plugin_covers_every_destination(tmp_path):
+    plugin = """<redeliveryPlugin sendToDlqIfMaxRetriesExceeded="false">
+        <redeliveryPolicyMap><redeliveryPolicyMap><defaultEntry>
+        <redeliveryPolicy maximumRedeliveries="-1" initialRedeliveryDelay="5" redeliveryDelay="7"
+            useCollisionAvoidance="true"/>
+        </defaultEntry></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin>"""
+
+    found = dict(usable(write(tmp_path, plugins(plugin))).settings.broker.redelivery_policies)
+
+    expected = RedeliveryPolicy(
+        max_redeliveries=-1,
+        initial_delay_ms=5,
+        delay_ms=7,
+        jitter=0.15,
+        dead_letter_when_exhausted=False,
+    )
+    assert found[queue(">")] == found[topic(">")] == expected
+
+
+def test_the_built_in_virtual_topics_last_until_they_are_replaced_or_turned_off(tmp_path):
+    forward = '<forwardTo><queue physicalName="b"/></forwardTo>'
+    composite = routes(f'<compositeTopic name="a">{forward}</compositeTopic>')
+
+    assert usable(write(tmp_path)).settings.broker.virtual_topics == (VirtualTopic(),)
+    assert not usable(write(tmp_path, "", 'useVirtualTopics="0"')).settings.broker.virtual_topics
+    replaced = usable(write(tmp_path, composite))
+    assert not replaced.settings.broker.virtual_topics
+    assert any("replaces the built-in virtual topics" in line for line in replaced.notices)
+
+
+def test_a_forward_with_a_broken_selector_stops_the_start(tmp_path):
+    forward = '<forwardTo>\n<filteredDestination selector="a = " queue="b"/></forwardTo>'
+    file = write(tmp_path, routes(f'<compositeQueue name="a">{forward}</compositeQueue>'))
+
+    assert refusal(file).startswith(f"{file}:4: ")

@@ -1,0 +1,175 @@
+"""A file that cannot be used is refused with its line and what to do."""
+
+import pytest
+
+from mantou.config.errors import ConfigError
+from mantou.config.load import examine, load_settings
+from tests.config.files import (
+    bean,
+    connectors,
+    plugins,
+    policies,
+    refusal,
+    rights,
+    routes,
+    usable,
+    usage,
+    write,
+)
+
+TYPOS = {
+    "<destinationPolcy/>": "Did you mean destinationPolicy?",
+    policies('<policyEntry queue=">" memoryLimt="1mb"/>'): "Did you mean memoryLimit?",
+    policies('<policyEntri queue=">"/>'): "Did you mean policyEntry?",
+    policies('<policyEntry queue=">" usecache="true"/>'): "Did you mean useCache?",
+    plugins("<simpleAuthentificationPlugin/>"): "Did you mean simpleAuthenticationPlugin?",
+    connectors("stmop://localhost:1"): "Did you mean stomp?",
+    connectors("tcp://localhost:1?maximumConection=1"): "Did you mean maximumConnections?",
+    '<?mantou max_conections="1"?>': "Did you mean max_connections?",
+    '<?mantuo max_connections="1"?>': "Did you mean mantou?",
+}
+BAD_VALUES = {
+    usage(storeUsage="lots"): "limit is 'lots', but must be a size, such as",
+    usage(storeUsage="1,5 gb"): "must be a size",
+    usage(storeUsage="1.024 gb"): "must be a size",
+    policies('<policyEntry queue=">" queuePrefetch="-1"/>'): "not negative",
+    policies('<policyEntry queue=">" prioritizedMessages="si"/>'): "must be true or false",
+    policies('<policyEntry memoryLimit="1mb"/>'): 'needs queue="NAME" or topic="NAME"',
+    connectors("tcp://localhost"): "Write tcp://HOST:PORT",
+    connectors("tcp://localhost:70000"): "Write tcp://HOST:PORT",
+    connectors("ssl://localhost:1"): "needs a certificate",
+    connectors("tcp://localhost:1?needClientAuth=true"): "needClientAuth needs TLS",
+    routes('<compositeQueue name="a"/>'): "a destination in <forwardTo>",
+    '<?mantou retention="7"?>': "a time with its unit",
+    '<?mantou max_connections="0"?>': "above zero",
+    "<?mantou retention=7d?>": 'name="value"',
+    policies('<policyEntry topic=">"><?mantou data="x"?></policyEntry>'): "move it into <broker>",
+    '<destinations><?mantou retention="1d"?></destinations>': "out of place",
+    connectors("tcp://localhost:${prot}"): "${prot} has no value",
+    connectors("tcp://localhost:#{1 + 1}"): "needs Java",
+    '<persistenceAdapter><jdbcPersistenceAdapter dataSource="#db"/></persistenceAdapter>': (
+        "No bean has the id 'db'"
+    ),
+}
+UNSAFE_TO_IGNORE = {
+    '<networkConnectors><networkConnector uri="static:(tcp://b:1)"/></networkConnectors>': (
+        "would stay here"
+    ),
+    plugins('<bean class="com.example.Audit"/>'): "com.example.Audit is not known in <plugins>",
+    plugins("<jaasCertificateAuthenticationPlugin/>"): "Use passwords",
+    plugins("<forcePersistencyModeBrokerPlugin/>"): "delivery mode",
+    "<destinationInterceptors><mirroredQueue/></destinationInterceptors>": "No copies",
+    '<sslContext><sslContext crlPath="revoked.crl"/></sslContext>': "Revoked certificates",
+    "<persistenceAdapter><replicatedLevelDB/></persistenceAdapter>": "PostgreSQL or MySQL",
+}
+
+
+@pytest.mark.parametrize(("inside", "advice"), (TYPOS | BAD_VALUES | UNSAFE_TO_IGNORE).items())
+def test_a_mistake_stops_the_start_with_its_file_line_and_fix(tmp_path, inside, advice):
+    file = write(tmp_path, f"\n\n{inside}")
+
+    with pytest.raises(ConfigError) as raised:
+        load_settings(config=file, environment={})
+
+    assert str(raised.value).startswith(f"{file}:5: ")
+    assert advice in str(raised.value)
+
+
+def test_an_attribute_is_found_on_its_own_line_of_a_long_tag(tmp_path):
+    file = write(tmp_path, attributes='useJmx="true"\n\n  brokerNmae="a"')
+
+    assert refusal(file) == f"{file}:4: <broker> has no brokerNmae. Did you mean brokerName?"
+
+
+def test_all_mistakes_are_reported_at_once_in_reading_order(tmp_path):
+    file = write(tmp_path, f"{usage(storeUsage='x')}\n<plugin/>\n{connectors('tpc://a:1')}")
+
+    assert [error.split(":")[1] for error in examine(file, {}, {}).errors] == ["3", "4", "5"]
+
+
+def test_an_element_that_is_left_open_is_named_with_the_line_where_it_opens(tmp_path):
+    error = refusal(write(tmp_path, "<plugins>\n"))
+
+    assert ":5: This is not well-formed XML" in error
+    assert "Close <plugins>, which opens on line 3" in error
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        (b"", "mantou config init"),
+        (b"<beans/>", "has no <broker>"),
+        (b"<configuration><core/></configuration>", "not a file of ActiveMQ Classic's"),
+        (b"<beans><broker/><broker/></beans>", "second <broker>"),
+        (b'<broker brokerName="caf\xe9"/>', "not valid utf-8"),
+        (b'<?xml version="1.0" encoding="klingon"?><broker/>', "klingon is not known"),
+        (b'<?xml version="1.0" encoding="hex"?><broker/>', "hex is not known"),
+        (b"<a>" * 5_000, "nested over"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_configuration_is_refused_by_cause(tmp_path, data, advice):
+    (tmp_path / "a.xml").write_bytes(data)
+
+    assert advice in refusal(tmp_path / "a.xml")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    assert refusal(tmp_path / "a.xml").startswith(f"{tmp_path}/a.xml cannot be read")
+
+
+@pytest.mark.parametrize("entity", ['SYSTEM "{}"', '"ha ha ha"'])
+def test_entities_are_refused_and_never_read(tmp_path, entity):
+    private = tmp_path / "private.txt"
+    private.write_text("the recipe")
+    declaration = f"<!DOCTYPE broker [<!ENTITY e {entity.format(private.as_uri())}>]>"
+    (tmp_path / "a.xml").write_text(f"{declaration}<broker><brokerName>&e;</brokerName></broker>")
+
+    error = refusal(tmp_path / "a.xml")
+
+    assert ":1: A DOCTYPE is refused" in error and "recipe" not in error
+
+
+@pytest.mark.parametrize(
+    ("beans", "advice"),
+    [
+        ('<camelContext id="routes"/>', "would stay where they are"),
+        ('<bean class="com.example.Job" init-method="start"/>', "starts Java code"),
+        ('<import resource="routes.xml"/>', "routes.xml is missing"),
+    ],
+)
+def test_beans_that_would_have_done_something_stop_the_start(tmp_path, beans, advice):
+    assert advice in refusal(write(tmp_path, beans=beans))
+
+
+def test_rights_without_logins_stop_the_start(tmp_path):
+    assert "nobody logs in" in refusal(write(tmp_path, plugins(rights('queue=">" read="a"'))))
+
+
+@pytest.mark.parametrize(
+    ("inside", "beans", "warning"),
+    [
+        (plugins("<statisticsBrokerPlugin/>"), "", "statisticsBrokerPlugin> is not supported"),
+        (policies('<policyEntry queue="a" advisoryWhenFull="true"/>'), "", "is not sent"),
+        (policies('<policyEntry queue="orders*"/>'), "", "write orders.*"),
+        (policies(*['<policyEntry queue="a"/>'] * 2), "", "has two entries"),
+        (policies('<policyEntry queue="a" gcInactiveDestinations="true"/>'), "", "does nothing"),
+        ("", bean("com.example.Helper"), "com.example.Helper is not used"),
+    ],
+)
+def test_what_loses_nothing_is_warned_of_and_starts(tmp_path, inside, beans, warning):
+    (only,) = usable(write(tmp_path, inside, beans=beans)).warnings
+
+    assert warning in only
+
+
+def test_an_unsupported_feature_that_is_switched_off_is_harmless(tmp_path):
+    file = write(tmp_path, "<networkConnectors/>", 'useMirroredQueues="false"')
+
+    assert usable(file).warnings == []
+
+
+def test_text_from_the_file_cannot_steer_a_terminal_or_forge_a_log_line(tmp_path):
+    error = refusal(write(tmp_path, beans='<import resource="a&#10;b&#155;2J.xml"/>'))
+
+    assert error.isprintable() and "a\\nb" in error

@@ -1,11 +1,14 @@
 """Expiry, rejection, the broker's own redelivery, and the way back from a dead-letter queue."""
 
+import gc
+import tracemalloc
+
 import pytest
 
 from mantou.core import operations
 from mantou.core.address import queue, topic
 from mantou.core.dead_letters import CAUSE, DUPLICATES
-from mantou.core.settings import DeadLetterPolicy, Policy, RedeliveryPolicy
+from mantou.core.settings import MB, DeadLetterPolicy, Policy, RedeliveryPolicy
 from tests.core.harness import numbered
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -152,3 +155,32 @@ async def test_a_rejected_message_returns_after_each_delay_and_then_is_dead(star
         assert [d.redeliveries for d in receiver.deliveries] == [attempt]
     await receiver.reject(*receiver.take())
     assert await core.texts(DLQ) == ["bad"]
+
+
+async def test_a_property_cannot_turn_a_redelivery_into_a_schedule(start):
+    core = await start(redelivery_policies=((ORDERS, RedeliveryPolicy(initial_delay_ms=100)),))
+    schedule = {"scheduledJobId": "j", "AMQ_SCHEDULED_PERIOD": 100, "mantouRepeatsLeft": -1}
+    await core.connect().send(ORDERS, "bad", properties=schedule)
+    await reject_one(core, ORDERS)
+    await core.advance(1_000)
+
+    assert await core.texts(ORDERS) == ["bad"]
+
+
+@pytest.mark.parametrize(("address", "name"), [(ORDERS, None), (NEWS, "s")])
+async def test_a_backlog_that_expires_on_a_full_disk_stays_on_disk(core, address, name):
+    await core.drain(address, "me", name=name)
+    await core.connect().send(address, *["x" * MB] * 24, ttl_ms=500)
+    core.store.fill_disk()
+    tracemalloc.start()
+    await core.advance(2_500)
+    gc.collect()
+    held_bytes = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held_bytes < 12 * MB
+
+    core.store.mend()
+    await core.leap(60_000)
+    await core.advance(3_000)
+    assert core.broker.destinations.get(address).count == 0
+    assert core.broker.destinations.get(DLQ).count == 24

@@ -4,7 +4,7 @@ import pytest
 
 from mantou.core.address import queue, topic
 from mantou.core.errors import LimitExceeded, RolledBack
-from mantou.core.settings import Limits, Policy
+from mantou.core.settings import MB, Limits, Policy
 from tests.core.harness import numbered
 
 ORDERS, NEWS = queue("orders"), topic("news")
@@ -166,3 +166,57 @@ async def test_a_transaction_that_outgrows_a_limit_cannot_commit_a_part(start, l
 
     assert await core.texts(ORDERS) == []
     assert core.broker.memory.used_bytes == 0
+
+
+async def test_a_send_that_was_blocked_through_a_rollback_keeps_no_memory(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    producer = core.connect()
+    await producer.send(ORDERS, LARGE, LARGE)
+    answer = producer.post(ORDERS, LARGE, transaction=producer.client.begin("work"))
+    producer.client.rollback("work")
+    await core.advance(100)
+
+    assert answer.confirmed
+    assert core.broker.memory.used_bytes == 0
+    assert len(await core.drain(ORDERS)) == 2
+
+
+@pytest.mark.parametrize("consumes", [False, True])
+async def test_blocked_sends_cannot_pile_up_without_bound(start, consumes):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    connection = core.connect()
+    if consumes:
+        await connection.subscribe(queue("other"))
+    answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(4)]
+
+    # A connection that also consumes must still be read, so its send is refused instead.
+    assert connection.throttled is not consumes
+    assert isinstance(answers[-1].error, LimitExceeded) is consumes
+    connection.client.close()
+    assert core.broker.memory.used_bytes == 0
+
+
+async def test_many_small_backlogs_together_stay_within_the_memory_limit(start):
+    core = await start(limits=Limits(max_memory_bytes=400_000))
+    producer = core.connect()
+    for number in range(30):
+        await producer.send(queue(f"q{number}"), LARGE, "last", persistent=False)
+        assert core.broker.memory.used_bytes <= 100_000
+
+    assert await core.texts(queue("q0")) == [LARGE, "last"]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+async def test_a_producer_that_outruns_the_disk_is_not_read_until_it_catches_up(start, persistent):
+    core = await start(limits=Limits(max_memory_bytes=32 * MB))
+    producer = core.connect()
+    core.store.stall()
+    for _ in range(3):
+        assert not producer.throttled
+        producer.post(ORDERS, "x" * 6 * MB, persistent=persistent)
+        await core.settle()
+    assert producer.throttled
+
+    core.store.resume()
+    await core.settle()
+    assert not producer.throttled

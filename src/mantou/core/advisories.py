@@ -144,9 +144,11 @@ class Advisories:
             attachment=subject,
         )
         try:
-            return [broker.message_for(broker.destinations.open(address), content)]
+            message = broker.message_for(broker.destinations.open(address), content)
         except BrokerError:  # its topic's name would be too long
             return []
+        message.decoded = content  # Decoding would give the subject in one protocol's terms.
+        return [message]
 
     def _consumer(self, consumer: Consumer, address: Address, opened: bool) -> Advisory:
         spec = consumer.spec

@@ -15,6 +15,7 @@ from mantou.core.content import Content, Long, Value
 from mantou.core.destination import Destination
 from mantou.core.errors import BrokerError, StoreError, StoreLost
 from mantou.core.journal import RETRY_MS, Change, Source
+from mantou.core.log import MESSAGE_OVERHEAD_BYTES
 from mantou.core.message import PERSISTENT, Message, Place
 from mantou.core.patterns import PatternMap
 from mantou.core.reader import fetch, first_page
@@ -34,6 +35,8 @@ SUBSCRIBER_CLIENT_ID = "mantouClientId"
 SUBSCRIBER_NAME = "mantouSubscriptionName"
 _MAX_CAUSE_LENGTH = 4_000
 _REMEMBERED_EXPIRIES = 20_000
+_MAX_REFUSED_BYTES = 4 * MB
+_PUT_OFF_MS = 60_000
 
 
 class DeadLetters:
@@ -47,6 +50,7 @@ class DeadLetters:
             self._redelivery.add(address, policy)
         # A topic's message expires for each subscriber, and one dead letter is enough.
         self._expired: OrderedDict[int, None] = OrderedDict()
+        self._refused_bytes = 0  # of copies that wait for the store to have room
 
     def is_dead_letter_destination(self, address: Address) -> bool:
         return any(
@@ -112,7 +116,6 @@ class DeadLetters:
         cause: str | None,
         duplicate: bool,
     ) -> None:
-        broker = self._broker
         assert isinstance(source, Destination | Subscription)
         copies: list[Message] = []
         try:
@@ -123,17 +126,34 @@ class DeadLetters:
                     copies += self._copies_of_rejected(source, message, cause, duplicate)
         except BrokerError as error:
             logger.error("A dead letter could not be made, so the message stays: %s", error)
-            broker.clock.call_later(60_000, lambda: source.release(places, 0))
-            return
+            self._put_off(source, places)
+        else:
+            self._move(source, places, copies)
+
+    def _move(self, source: Source, places: list[Place], copies: list[Message]) -> None:
+        broker = self._broker
+        size = sum(len(copy.payload) + MESSAGE_OVERHEAD_BYTES for copy in copies)
+
+        def again() -> None:
+            self._refused_bytes -= size
+            self._move(source, places, copies)
 
         def finished(error: BrokerError | None) -> None:
-            if error is not None and not isinstance(error, StoreLost):
-                broker.clock.call_later(RETRY_MS, submit)
+            if error is None or isinstance(error, StoreLost):
+                return
+            if self._refused_bytes > _MAX_REFUSED_BYTES:
+                self._put_off(source, places)
+            else:
+                self._refused_bytes += size
+                broker.clock.call_later(RETRY_MS, again)
 
-        def submit() -> None:
-            broker.journal.submit(Change(finished, copies, ((source, places),)))
+        broker.journal.submit(Change(finished, copies, ((source, places),)))
 
-        submit()
+    def _put_off(self, source: Source, places: list[Place]) -> None:
+        """Leave the messages where they are, hidden for a while, and keep no copy in memory."""
+        for place in places:
+            self._expired.pop(place.seq, None)
+        self._broker.clock.call_later(_PUT_OFF_MS, lambda: source.release(places, 0))
 
     def _copies_of_expired(
         self, source: Destination | Subscription, message: Message
@@ -211,7 +231,7 @@ class DeadLetters:
             },
             redeliveries=content.redeliveries + 1,
         )
-        return self._broker.scheduler.job(again, self._broker.clock.now_ms() + delay_ms)
+        return self._broker.scheduler.redelivery(again, self._broker.clock.now_ms() + delay_ms)
 
 
 def subscriber_of(broker: "Broker", content: Content, topic: Address) -> Subscription | None:

@@ -44,17 +44,18 @@ class Expiry:
         self._arm(due_ms if log.owner is self._broker.scheduler.queue else None)
 
     def stop(self) -> None:
-        self._sweeping = True
         if self._timer is not None:
             self._timer.cancel()
 
     def _arm(self, due_ms: int | None) -> None:
+        if self._sweeping or self._broker.stopping:
+            return
         clock = self._broker.clock
         delay_ms = (
             _PERIOD_MS if due_ms is None else min(_PERIOD_MS, max(0, due_ms - clock.now_ms()))
         )
         wake_ms = clock.monotonic_ms() + delay_ms
-        if self._sweeping or (self._timer is not None and self._wake_ms <= wake_ms):
+        if self._timer is not None and self._wake_ms <= wake_ms:
             return
         if self._timer is not None:
             self._timer.cancel()

@@ -71,38 +71,43 @@ class Scheduler:
         _number(properties, PERIOD)
         due_ms = _first_due_ms(properties, self._broker.clock.now_ms())
         counted = {**properties, _REPEATS_LEFT: repeat, JOB_ID: content.message_id}
-        return self.job(replace(content, properties=counted), due_ms)
+        return self._job(replace(content, properties=counted), due_ms)
 
-    def job(self, content: Content, due_ms: int) -> Message:
-        job = self._broker.format.build(content)
-        job.due_ms = max(1, due_ms)
-        job.log = self.queue.log_for(job)
-        return job
+    def redelivery(self, content: Content, due_ms: int) -> Message:
+        """A job that fires once, whatever the message's own properties say."""
+        properties = {k: v for k, v in content.properties.items() if k != _REPEATS_LEFT}
+        return self._job(replace(content, properties=properties), due_ms)
 
     def fire(self, jobs: list[Message]) -> None:
         """Send jobs that the caller holds."""
         for job in jobs:
             self._fire(job)
 
+    def _job(self, content: Content, due_ms: int) -> Message:
+        job = self._broker.format.build(content)
+        job.due_ms = max(1, due_ms)
+        job.log = self.queue.log_for(job)
+        return job
+
     def _fire(self, job: Message) -> None:
-        broker = self._broker
+        broker, places = self._broker, [job.place]
 
         def finished(error: BrokerError | None) -> None:
             if error is not None:
                 logger.warning("A scheduled message could not be sent yet: %s", error)
-                broker.clock.call_later(_RETRY_MS, lambda: self.queue.release([job.place], 0))
+                broker.clock.call_later(_RETRY_MS, lambda: self.queue.release(places, 0))
 
         try:
             messages = [*self._copies(job), *self._next_job(job)]
         except BrokerError as error:
             finished(error)
         else:
-            broker.journal.submit(Change(finished, messages, ((self.queue, [job.place]),)))
+            broker.journal.submit(Change(finished, messages, ((self.queue, places),)))
 
     def _copies(self, job: Message) -> list[Message]:
         broker, content = self._broker, job.content
         if _REPEATS_LEFT not in content.properties:
-            return self._redelivery(content)
+            return self._send_back(content)
         now_ms = broker.clock.now_ms()
         properties = {k: v for k, v in content.properties.items() if k not in _SCHEDULE}
         # The time to live runs from now, and each firing is a message of its own.
@@ -120,7 +125,7 @@ class Scheduler:
         route = broker.router.resolve_leniently(content.destination)
         return broker.router.expand(broker.format.build(fired), route)
 
-    def _redelivery(self, content: Content) -> list[Message]:
+    def _send_back(self, content: Content) -> list[Message]:
         """Go back to the one queue or subscriber that rejected the message."""
         broker = self._broker
         if SUBSCRIBER_NAME not in content.properties or content.destination.is_queue:
@@ -134,6 +139,8 @@ class Scheduler:
     def _next_job(self, job: Message) -> list[Message]:
         content = job.content
         properties = content.properties
+        if _REPEATS_LEFT not in properties:
+            return []
         left = _number(properties, _REPEATS_LEFT, minimum=-1)
         now_ms = self._broker.clock.now_ms()
         if left:
@@ -147,7 +154,7 @@ class Scheduler:
             left = _number(properties, REPEAT, minimum=-1)
         else:
             return []
-        return [self.job(replace(content, properties={**properties, _REPEATS_LEFT: left}), due_ms)]
+        return [self._job(replace(content, properties={**properties, _REPEATS_LEFT: left}), due_ms)]
 
 
 def _first_due_ms(properties: dict[str, Value], now_ms: int) -> int:

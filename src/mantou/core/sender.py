@@ -96,6 +96,9 @@ class Sender:
         self, message: Message, done: Done, transaction: "Transaction | None"
     ) -> Shortage | None:
         broker, client = self._broker, self._client
+        if transaction is not None and transaction.doomed is not None:
+            done(None)  # It has been rolled back or will be, so there is nothing to keep.
+            return None
         producer = None
         try:
             if client.fault_tolerant and transaction is None:

@@ -164,6 +164,7 @@ class Branches:
 
     def abandon(self, branch: Branch) -> None:
         self._remove(branch)
+        branch.doom(UnknownTransaction(f"Transaction '{branch.xid}' has ended."))
         branch.rollback()
 
     def _deciding(self, branch: Branch, done: Done) -> Done:

@@ -1,0 +1,218 @@
+"""Topics, durable subscriptions, queues, acknowledgements and transactions, through a socket."""
+
+import pytest
+
+from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, numbered
+
+VERSIONS = pytest.mark.parametrize("version", ["1.0", "1.1", "1.2"])
+
+
+def test_a_plain_topic_reaches_only_those_who_are_there(stomp):
+    topic, sender = stomp.topic(), stomp.connect()
+    sender.send(topic, "1", PERSISTENT)
+    first = stomp.consumer(topic)
+    sender.send(topic, "2", PERSISTENT)
+    second = stomp.consumer(topic)
+    sender.send(topic, "3", PERSISTENT)
+    first.expect("2", "3")
+    first.disconnect()
+    sender.send(topic, "4", PERSISTENT)
+    first = stomp.consumer(topic)
+    sender.send(topic, "5", PERSISTENT)
+    first.expect("5")
+    second.expect("3", "4", "5")
+
+
+def test_subscriptions_of_one_connection_are_independent(stomp):
+    client = stomp.connect()
+    for id, destination in {
+        "a": stomp.topic("n"),
+        "b": stomp.topic("n"),
+        "q": stomp.queue("n"),
+    }.items():
+        client.subscribe(destination, id=id)
+    client.send(stomp.topic("n"), "both")
+    assert sorted(m.get("subscription") for m in client.expect("both", "both")) == ["a", "b"]
+    client.request("UNSUBSCRIBE", {"id": "a"})
+    client.send_all(stomp.topic("n"), "12")
+    assert [m.get("subscription") for m in client.expect(*"12")] == ["b", "b"]
+
+
+def test_a_durable_subscriber_catches_up_in_order_and_once(stomp):
+    topic, sender = stomp.topic(), stomp.connect()
+    sender.send(topic, "before anyone", PERSISTENT)
+    for who in "ab":
+        stomp.durable(topic, who=who).disconnect()
+    sender.send_all(topic, numbered(20), PERSISTENT)
+    first = stomp.durable(topic, who="a")
+    sender.send(topic, "live", PERSISTENT)
+    first.expect(*numbered(20), "live")
+    first.disconnect()
+    stomp.durable(topic, who="b").expect(*numbered(20), "live")
+    stomp.durable(topic, who="a").expect_no_more(topic)
+
+
+def test_a_durable_subscription_keeps_what_was_not_acknowledged(stomp):
+    client = stomp.durable(stomp.topic(), ack=INDIVIDUAL)
+    client.send_all(stomp.topic(), "abc", PERSISTENT)
+    client.ack(client.expect(*"abc")[1])
+    client.disconnect()
+    client = stomp.durable(stomp.topic(), ack=INDIVIDUAL)
+    client.expect(*"ac")
+    client.expect_no_more(stomp.topic())
+
+
+def test_unsubscribing_detaches_and_with_the_name_it_deletes(stomp):
+    topic, name = stomp.topic(), {"activemq.subscriptionName": "sub"}
+    client = stomp.durable(topic)
+    client.request("UNSUBSCRIBE", {"id": "d"})
+    client.send(topic, "kept", PERSISTENT)
+    client.subscribe(topic, name, id="d")
+    client.expect("kept")
+    client.refused("UNSUBSCRIBE", {"id": "d"} | name)  # It is still attached.
+    client.request("UNSUBSCRIBE", {"id": "d"})
+    client.send(topic, "discarded", PERSISTENT)
+    client.request("UNSUBSCRIBE", {"id": "d"} | name)
+    client.refused("UNSUBSCRIBE", {"id": "d"} | name)  # It is gone.
+    client.subscribe(topic, name, id="d")
+    client.expect_no_more(topic)
+
+
+def test_a_durable_subscription_needs_a_client_id(stomp):
+    headers = {"destination": stomp.topic(), "id": "d", "activemq.subscriptionName": "sub"}
+    assert "client-id" in stomp.connect().refused("SUBSCRIBE", headers)
+
+
+def test_a_client_id_in_use_is_refused_and_is_free_once_its_socket_closes(stomp):
+    first, second = stomp.durable(stomp.topic()), stomp.open()
+    second.post("CONNECT", {"accept-version": "1.2", "client-id": stomp.name("client")})
+    assert "already connected" in second.reply("ERROR").get("message")
+    second.expect_close()
+    first.expect_no_more(stomp.topic())
+    for _ in range(20):
+        first.close()
+        first = stomp.durable(stomp.topic())
+
+
+@pytest.mark.parametrize("mode", [PERSISTENT, {}], ids=["persistent", "non-persistent"])
+def test_a_queue_keeps_messages_until_they_are_consumed(stomp, mode):
+    sender = stomp.connect()
+    sender.send_all(stomp.queue(), numbered(20), mode)
+    sender.disconnect()
+    client = stomp.consumer(stomp.queue())
+    client.expect(*numbered(20))
+    client.disconnect()
+    stomp.consumer(stomp.queue()).expect_no_more(stomp.queue())
+
+
+def test_consumers_of_a_queue_take_turns(stomp):
+    first, second = (stomp.consumer(stomp.queue()) for _ in range(2))
+    stomp.connect().send_all(stomp.queue(), numbered(20))
+    first.expect(*numbered(20)[::2])
+    second.expect(*numbered(20)[1::2])
+
+
+@VERSIONS
+@pytest.mark.parametrize(("ack", "left"), [("client", "c"), (INDIVIDUAL, "ac")])
+def test_a_client_ack_is_cumulative_and_an_individual_one_is_not(stomp, version, ack, left):
+    client = stomp.consumer(stomp.queue(), ack=ack, accept=version)
+    client.send_all(stomp.queue(), "abc")
+    client.ack(client.expect(*"abc")[1])
+    client.disconnect()
+    stomp.consumer(stomp.queue()).expect(*left)
+
+
+@VERSIONS
+def test_nobody_can_acknowledge_anothers_message_or_one_twice(stomp, version):
+    owner = stomp.consumer(stomp.queue(), ack=INDIVIDUAL, accept=version)
+    owner.send(stomp.queue(), "mine")
+    [message] = owner.expect("mine")
+    other = stomp.consumer(stomp.queue(), ack=INDIVIDUAL, accept=version)
+    other.refused("ACK", other.ack_headers(message))
+    owner.ack(message)
+    owner.refused("ACK", owner.ack_headers(message))
+
+
+def test_a_dead_consumers_messages_return_in_order_marked_as_redelivered(stomp):
+    client = stomp.consumer(stomp.queue(), ack="client")
+    client.send_all(stomp.queue(), "ab", PERSISTENT)
+    first = client.expect(*"ab")
+    heir = stomp.consumer(stomp.queue(), ack="client")
+    client.close()
+    for before, after in zip(first, heir.expect(*"ab"), strict=True):
+        assert after.get("message-id") == before.get("message-id")
+        assert (before.get("redelivered"), after.get("redelivered")) == (None, "true")
+
+
+def test_prefetch_limits_what_is_unacknowledged(stomp):
+    stomp.connect().send_all(stomp.queue(), "abcde")
+    client = stomp.consumer(stomp.queue(), {"activemq.prefetchSize": 2}, INDIVIDUAL)
+    client.ack(client.expect(*"ab")[0])
+    client.expect("c")
+    stomp.consumer(stomp.queue()).expect(*"de")
+
+
+def test_only_a_committed_transaction_is_delivered(stomp):
+    client, sender = stomp.consumer(stomp.queue()), stomp.connect()
+    for name in ("yes", "no", "abandoned"):
+        sender.request("BEGIN", {"transaction": name})
+        sender.send_all(stomp.queue(), numbered(2, name), {"transaction": name} | PERSISTENT)
+    sender.refused("BEGIN", {"transaction": "yes"})
+    client.refused("COMMIT", {"transaction": "yes"})
+    client.expect_no_more(stomp.queue())
+    sender.request("ABORT", {"transaction": "no"})
+    sender.request("COMMIT", {"transaction": "yes"})
+    sender.refused("COMMIT", {"transaction": "no"})
+    sender.disconnect()
+    assert [m.get("transaction") for m in client.expect("yes0", "yes1")] == [None, None]
+    client.expect_no_more(stomp.queue())
+
+
+def test_a_transaction_with_a_refused_send_cannot_commit_its_other_half(stomp):
+    client, transaction = stomp.consumer(stomp.queue()), {"transaction": "t"}
+    client.request("BEGIN", transaction)
+    client.send(stomp.queue(), "half", transaction)
+    client.refused("SEND", {"destination": stomp.queue(), "expires": "soon"} | transaction)
+    assert "expires" in client.refused("COMMIT", transaction)
+    client.expect_no_more(stomp.queue())
+
+
+@VERSIONS
+def test_an_aborted_ack_leaves_the_message_with_its_consumer(stomp, version):
+    client = stomp.consumer(stomp.queue(), ack=INDIVIDUAL, accept=version)
+    client.send_all(stomp.queue(), "abc", PERSISTENT)
+    messages = client.expect(*"abc")
+    for message, end in zip(messages, ("COMMIT", "ABORT", "ABORT"), strict=True):
+        client.request("BEGIN", {"transaction": end})
+        client.ack(message, {"transaction": end})
+        client.request(end, {"transaction": end})
+    client.ack(messages[2])
+    client.ack(client.expect_no_more(stomp.queue()))
+    client.disconnect()
+    heir = stomp.consumer(stomp.queue())
+    heir.expect("b")
+    heir.expect_no_more(stomp.queue())
+
+
+def test_a_nack_makes_a_dead_letter_of_a_persistent_message(stomp):
+    client, tag = stomp.consumer(stomp.queue(), ack=INDIVIDUAL), {"tag": stomp.name()}
+    client.send(stomp.queue(), "light", tag)
+    client.send(stomp.queue(), "kept", tag | PERSISTENT)
+    for message in client.expect("light", "kept"):
+        client.nack(message)
+    client.expect_no_more(stomp.queue())
+    [letter] = stomp.dead_letters().expect("kept")
+    assert letter.get("original-destination") == stomp.queue()
+    assert "NACK" in letter.get("dlqDeliveryFailureCause")
+
+
+def test_a_nack_in_a_transaction_waits_for_the_commit(stomp):
+    client, letters = stomp.consumer(stomp.queue(), ack=INDIVIDUAL), stomp.dead_letters()
+    client.send_all(stomp.queue(), ["ABORT", "COMMIT"], {"tag": stomp.name()} | PERSISTENT)
+    for message in client.expect("ABORT", "COMMIT"):
+        client.request("BEGIN", {"transaction": "t"})
+        client.nack(message, {"transaction": "t"})
+        client.request(message.text, {"transaction": "t"})
+    letters.expect("COMMIT")
+    client.disconnect()
+    stomp.consumer(stomp.queue()).expect("ABORT")

@@ -6,7 +6,15 @@ and `check(data)`, which returns for any input unless it has found a bug.
 
 import importlib
 
-TARGETS = ("selectors",)
+TARGETS = (
+    "selectors",
+    "config",
+    "stomp",
+    "openwire",
+    "export",
+    "stomp_session",
+    "openwire_session",
+)
 
 
 def load(name):

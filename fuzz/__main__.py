@@ -29,6 +29,7 @@ def fuzz(name, seconds, folder):
     options = {
         "max_total_time": seconds,
         "max_len": _MAX_INPUT_BYTES,
+        "len_control": 0,
         "timeout": _HANG_SECONDS,
         "rss_limit_mb": _MAX_RESIDENT_MB,
         "dict": folder / "tokens",

@@ -8,6 +8,7 @@ import pytest
 import fuzz
 
 RUNS = 300
+SESSION_RUNS = 25  # Each is a broker's whole life.
 MAX_ALLOCATED_BYTES = 32 * 1024 * 1024
 EDGES = [b"", b"\0", b"\xff", b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff", b"\x80\0\0\0", b"9" * 20]
 
@@ -33,7 +34,7 @@ def test_damaged_input_meets_only_our_own_errors_and_no_large_allocation(name):
         target.check(seed)
     tracemalloc.start()
     try:
-        for _ in range(RUNS):
+        for _ in range(SESSION_RUNS if name.endswith("session") else RUNS):
             data = mutated(chance, seeds, target.TOKENS)
             tracemalloc.reset_peak()
             target.check(data)

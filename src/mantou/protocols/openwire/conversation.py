@@ -105,7 +105,7 @@ class Conversation:
                         "Connect with that ID to unsubscribe."
                     )
                 self.client.unsubscribe(command.subscription_name or "", done)
-            case commands.SessionInfo() | commands.FlushCommand() | commands.ConnectionControl():
+            case commands.SessionInfo() | commands.FlushCommand():
                 done(None)
             case _:
                 raise Unsupported(f"Mantou does not take {type(command).__name__} from a client.")

@@ -111,6 +111,8 @@ class OpenWireSession:
                 self._log_in(command, done)
             case commands.RemoveInfo(object_id=ConnectionId()):
                 self._log_out(command, done)
+            case commands.ConnectionControl():  # A failover client opens each reconnect with one.
+                done(None)
             case commands.BrokerInfo():
                 raise ProtocolError(NO_BRIDGES)
             case _ if self._conversation is not None:

@@ -31,6 +31,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def retention(age_ms: int | None, max_bytes: int | None) -> str:
+    """Empty if there is none."""
+    limits = [] if age_ms is None else [span(age_ms)]
+    return " or ".join(limits if max_bytes is None else [*limits, size(max_bytes)])
+
+
+def outcome(verb: str, done: int, skipped: int, where: str = "") -> str:
+    text = f"{verb} {counted(done, 'message')}{where}."
+    if skipped:
+        text += f" Left {skipped:,}, which a consumer holds or which had nowhere to go."
+    return text
+
+
 def moment(time_ms: int) -> str:
     try:
         return datetime.fromtimestamp(time_ms / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

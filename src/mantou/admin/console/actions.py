@@ -14,7 +14,7 @@ from mantou.admin.console import links
 from mantou.admin.console.rendering import redirect, render
 from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, form_fields, management, number, required
-from mantou.admin.formats import counted, size, span
+from mantou.admin.formats import counted, outcome, retention
 from mantou.admin.service import SCHEDULED, Management, Source
 from mantou.admin.views import Affected
 from mantou.core.address import Address, Kind, queue
@@ -132,10 +132,7 @@ async def _choice(admin: Management, source: Source, form: Form) -> tuple[int | 
 
 
 def _outcome(verb: str, affected: Affected, where: str = "") -> str:
-    text = f"{verb} {counted(affected.messages, 'message')}{where}."
-    if affected.skipped:
-        text += f" Left {affected.skipped:,}, which a consumer holds or which cannot go there."
-    return text
+    return outcome(verb, affected.messages, affected.skipped, where)
 
 
 async def _delete_messages(admin: Management, form: Form) -> Step:
@@ -240,18 +237,17 @@ async def _rewind(admin: Management, form: Form) -> Step:
         pending = (await admin.subscriptions.get(key)).pending
         return links.page_of(key), f"Rewound {key}: {counted(pending, 'message')} pending."
 
-    limits = [span(t.retention_ms) for t in topics[:1] if t.retention_ms is not None]
-    limits += [size(t.retention_bytes) for t in topics[:1] if t.retention_bytes is not None]
-    retention = (
-        f"Retention: {' or '.join(limits)}."
-        if limits
+    kept = "".join(retention(each.retention_ms, each.retention_bytes) for each in topics[:1])
+    reach = (
+        f"Retention: {kept}."
+        if kept
         else "The topic has no retention, so it keeps only what some subscriber still waits for."
     )
     hint = "Empty for the start. Or an age such as 2h, or a time such as 2025-03-01 09:00 (UTC)"
     return Step(
         title=f"Rewind {key}?",
         text=f"From the start, it gets up to {counted(count, 'message')}, those that it has "
-        f"acknowledged included. A time skips whatever is older. {retention}",
+        f"acknowledged included. A time skips whatever is older. {reach}",
         button="Rewind",
         run=run,
         back=links.page_of(key),

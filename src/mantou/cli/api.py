@@ -1,0 +1,189 @@
+"""What the commands that manage a running broker share: the way to its API, and their options."""
+
+import base64
+import functools
+import http.client
+import json
+import os
+import ssl
+import sys
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+import click
+
+from mantou.cli.terminal import escape
+
+DEFAULT_URL = "http://127.0.0.1:8161"
+
+_CONNECT_TIMEOUT_S = 10
+_READ_TIMEOUT_S = 60
+_PAGE = 1_000
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+class Unreachable(click.ClickException):
+    exit_code = 3
+
+
+class TimedOut(click.ClickException):
+    exit_code = 4
+
+
+class Api:
+    def __init__(
+        self, url: str, user: str | None, ca_file: str | None, certificate: str | None
+    ) -> None:
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError
+            self._host, self._port = parts.hostname, parts.port
+        except ValueError:
+            raise click.UsageError(
+                f"--api must be the console's address, such as {DEFAULT_URL}."
+            ) from None
+        self._where = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        # People paste the address that their browser shows.
+        self._root = parts.path.partition("/admin")[0].rstrip("/") + "/api/v1"
+        self._tls = _tls_context(ca_file, certificate) if parts.scheme == "https" else None
+        self._headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        if user := user or unquote(parts.username or ""):
+            password = unquote(parts.password) if parts.password else _password(user)
+            login = base64.b64encode(f"{user}:{password}".encode(errors="replace")).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+
+    def call(
+        self, method: str, *path: str, query: dict[str, Any] | None = None, **body: Any
+    ) -> Any:
+        """Each part of `path` is one segment, whatever it contains."""
+        if not all(path):
+            raise click.UsageError("A name cannot be empty.")
+        target = "/".join([self._root, *(quote(part, safe="", errors="replace") for part in path)])
+        if given := {name: value for name, value in (query or {}).items() if value}:
+            target += "?" + urlencode(given, errors="replace")
+        status, data = self._exchange(method, target, json.dumps(body) if body else None)
+        try:
+            answer = json.loads(data) if status != 204 else {}
+            if status < 300:
+                return answer
+            message = answer["error"]["message"]
+        except (ValueError, LookupError, TypeError):
+            raise Unreachable(
+                f"{self._where} answered HTTP {status}, but not as Mantou does. Check --api."
+            ) from None
+        if status == 401:
+            message += " Give --user, and the password in MANTOU_PASSWORD or when asked."
+        raise (Unreachable if status == 503 else click.ClickException)(escape(message))
+
+    def items(self, collection: str, limit: int | None, **query: Any) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        while limit is None or len(found) < limit:
+            size = min(_PAGE, limit - len(found)) if limit else _PAGE
+            page = self.call(
+                "GET", collection, query={**query, "offset": len(found), "limit": size}
+            )
+            found += page["items"]
+            if len(page["items"]) < size:
+                break
+        return found
+
+    def _exchange(self, method: str, target: str, body: str | None) -> tuple[int, bytes]:
+        connection = (
+            http.client.HTTPSConnection(self._host, self._port, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(self._host, self._port)
+        )
+        connection.timeout = _CONNECT_TIMEOUT_S
+        try:
+            connection.connect()
+            # A change may have a million messages to go through.
+            connection.sock.settimeout(_READ_TIMEOUT_S if method == "GET" else None)
+            connection.request(method, target, body, self._headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        except TimeoutError:
+            raise TimedOut(f"{self._where} did not answer in time.") from None
+        except ssl.SSLCertVerificationError as error:
+            raise Unreachable(
+                f"The certificate of {self._where} is not trusted: {error.verify_message}. "
+                "Name its issuer's with --ca-file."
+            ) from None
+        except (OSError, http.client.HTTPException, UnicodeError) as error:
+            raise Unreachable(
+                f"Cannot reach the API at {self._where}: {escape(str(error)[:200])}. Start the "
+                "broker with `mantou serve`, or give its console's address with --api."
+            ) from None
+        finally:
+            connection.close()
+
+
+def with_api(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say where the broker is. The command gets `api` and `as_json`."""
+
+    @click.option(
+        "--api",
+        "url",
+        metavar="URL",
+        default=DEFAULT_URL,
+        envvar="MANTOU_API_URL",
+        show_default=True,
+        show_envvar=True,
+        help="The console's address.",
+    )
+    @click.option(
+        "--user",
+        envvar="MANTOU_USER",
+        show_envvar=True,
+        help="Log in. The password is MANTOU_PASSWORD, or is asked for.",
+    )
+    @click.option("--ca-file", type=_FILE, help="Trust this PEM certificate for https.")
+    @click.option("--certificate", type=_FILE, help="A PEM client certificate, with its key.")
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON, as the API gives it.")
+    @functools.wraps(function)
+    def command(
+        url: str, user: str | None, ca_file: str | None, certificate: str | None, **rest: Any
+    ) -> None:
+        function(api=Api(url, user, ca_file, certificate), **rest)
+
+    return command
+
+
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise click.UsageError(f"{escape(question)} There is no terminal to ask on: add --yes.")
+    click.confirm(escape(question), abort=True, err=True)
+
+
+def bare_name(text: str, scheme: str) -> str:
+    """A destination's name, whether or not it was written with its scheme."""
+    if text.startswith(("queue://", "topic://")) and not text.startswith(scheme):
+        raise click.UsageError(f"{escape(text)} is no {scheme}, and this command takes one.")
+    return text.removeprefix(f"{scheme}://")
+
+
+def _password(user: str) -> str:
+    password = os.environ.get("MANTOU_PASSWORD")
+    if password is not None:
+        return password
+    if not sys.stdin.isatty():
+        raise click.UsageError(
+            "There is no terminal to ask for a password on: set MANTOU_PASSWORD."
+        )
+    return str(click.prompt(f"Password for {escape(user)}", hide_input=True, err=True))
+
+
+def _tls_context(ca_file: str | None, certificate: str | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+        if certificate:
+            context.load_cert_chain(certificate)
+    except OSError as error:
+        raise click.UsageError(f"--ca-file and --certificate take PEM files: {error}") from None
+    return context

@@ -1,0 +1,29 @@
+"""`mantou purge`: delete a queue's messages."""
+
+import click
+
+from mantou.admin.formats import counted, outcome
+from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.tables import show
+
+
+@click.command("purge")
+@click.argument("queue")
+@click.option("--selector", help="Delete only the messages that match.")
+@yes_option
+@with_api
+def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool) -> None:
+    """Delete every message in a queue, or those that match a selector.
+
+    \b
+    Example:
+      mantou purge orders --selector "region = 'test'"
+    """
+    if selector is not None and not selector.strip():  # as from a shell variable that is not set
+        raise click.UsageError("--selector is empty. Leave it out to delete every message.")
+    name = bare_name(queue, "queue")
+    pending = api.call("GET", "queues", name)["pending"]
+    amount = "up to " * bool(selector) + counted(pending, "message")
+    confirm(f"Delete {amount} from queue://{name}?", yes or not pending)
+    result = api.call("POST", "queues", name, "purge", selector=selector)
+    show(as_json, result, outcome("Deleted", result["messages"], result["skipped"]))

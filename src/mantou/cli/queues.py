@@ -1,0 +1,52 @@
+"""`mantou queues`: list, create, pause and delete the queues of a running broker."""
+
+import click
+
+from mantou.cli import tables
+from mantou.cli.api import Api, bare_name, with_api
+
+_COLUMNS = (
+    tables.words("NAME", "name"),
+    tables.count("PENDING", "pending"),
+    tables.size("SIZE", "pending_bytes"),
+    tables.age("OLDEST", "oldest_ms"),
+    tables.count("CONSUMERS", "consumers"),
+    tables.count("ENQUEUED", "enqueued"),
+    tables.count("DEQUEUED", "dequeued"),
+    tables.Column("", lambda row: "paused" if row["paused"] else "", is_figure=False),
+)
+
+
+@click.group("queues", cls=tables.ListingGroup)
+def command() -> None:
+    """List, create, pause and delete queues.
+
+    \b
+    Examples:
+      mantou queues --sort -pending --limit 10
+      mantou queues create orders
+    """
+
+
+tables.add_destination_commands(command, "queue", "pending", _COLUMNS)
+
+
+@command.command()
+@click.argument("name")
+@with_api
+def pause(api: Api, as_json: bool, name: str) -> None:
+    """Stop delivering a queue's messages. Sends still succeed."""
+    _switch(api, as_json, bare_name(name, "queue"), "pause")
+
+
+@command.command()
+@click.argument("name")
+@with_api
+def resume(api: Api, as_json: bool, name: str) -> None:
+    """Deliver a paused queue's messages again."""
+    _switch(api, as_json, bare_name(name, "queue"), "resume")
+
+
+def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:
+    api.call("POST", "queues", name, verb)
+    tables.show(as_json, api.call("GET", "queues", name), f"{verb.title()}d queue://{name}.")

@@ -1,0 +1,27 @@
+"""`mantou retry`: send dead letters back to where they came from."""
+
+import click
+
+from mantou.admin.formats import outcome
+from mantou.cli.api import Api, bare_name, with_api
+from mantou.cli.tables import show
+
+
+@click.command("retry")
+@click.argument("queue", default="ActiveMQ.DLQ")
+@click.option("--selector", help="Retry only the messages that match.")
+@with_api
+def command(api: Api, as_json: bool, queue: str, selector: str | None) -> None:
+    """Send the dead letters in QUEUE (ActiveMQ.DLQ by default) back to where they came from.
+
+    One that a durable subscriber rejected goes to that subscriber alone. The exit code is 1 if
+    some had to be left.
+
+    \b
+    Example:
+      mantou retry --selector "mantouClientId = 'crm'"
+    """
+    result = api.call("POST", "queues", bare_name(queue, "queue"), "retry", selector=selector)
+    show(as_json, result, outcome("Retried", result["messages"], result["skipped"]))
+    if result["skipped"]:
+        raise SystemExit(1)

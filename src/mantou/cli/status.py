@@ -1,0 +1,47 @@
+"""`mantou status`: a running broker's health and totals."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from mantou.admin.formats import counted, size, span
+from mantou.cli.api import Api, with_api
+from mantou.cli.terminal import escape, to_json
+
+
+@click.command("status")
+@with_api
+def command(api: Api, as_json: bool) -> None:
+    """Show a running broker's health and totals. The exit code is 1 unless it is ready."""
+    status = api.call("GET", "status")
+    if as_json:
+        click.echo(to_json(status, indent=2))
+    else:
+        for label, text in _lines(status):
+            click.echo(f"{click.style(f'{label:<10}', bold=True)} {escape(text)}")
+    if not status["ready"]:
+        raise SystemExit(1)
+
+
+def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    store, totals = status["store"], status["totals"]
+    up = f", up for {span(status['now_ms'] - totals['started_ms'])}" if totals else ""
+    yield "Broker", f"{status['name']}, Mantou {status['version']}, {status['role']}{up}"
+    yield "Ports", ", ".join(f"{name} {port}" for name, port in status["ports"].items())
+    yield "Store", store["description"]
+    if totals is None:
+        return
+    health = "healthy" if store["healthy"] else "failing"
+    yield "", f"{health}, {size(store['size_bytes'])} of {size(store['limit_bytes'])}"
+    yield "Holds", _counts(totals, "queue", "topic", "subscription")
+    yield "Clients", _counts(totals, "connection", "consumer", "producer")
+    yield "Backlog", f"{counted(totals['backlog'], 'message')}, {totals['scheduled']:,} scheduled"
+    for label, field in (("In", "enqueued"), ("Out", "dequeued")):
+        yield label, f"{totals[field + '_per_second']:,.1f} a second, {totals[field]:,} in all"
+    for index, concern in enumerate(status["attention"]):
+        yield "" if index else "Attention", concern["text"]
+
+
+def _counts(totals: dict[str, Any], *nouns: str) -> str:
+    return ", ".join(counted(totals[f"{noun}s"], noun) for noun in nouns)

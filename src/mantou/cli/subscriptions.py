@@ -1,0 +1,108 @@
+"""`mantou subscriptions`: list, create, delete and rewind durable subscriptions."""
+
+import click
+
+from mantou.admin.formats import counted, parse_time
+from mantou.cli import tables
+from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+
+_COLUMNS = (
+    tables.words("CLIENT ID", "client_id"),
+    tables.words("NAME", "name"),
+    tables.words("TOPIC", "topic"),
+    tables.Column("STATE", lambda row: "active" if row["active"] else "offline", is_figure=False),
+    tables.Column("PENDING", lambda row: f"{'<=' * _is_bound(row)}{row['pending']:,}"),
+    tables.size("SIZE", "pending_bytes"),
+    tables.age("OLDEST", "oldest_ms"),
+    tables.age("AWAY", "last_seen_ms"),
+    tables.words("SELECTOR", "selector"),
+)
+
+
+@click.group("subscriptions", cls=tables.ListingGroup)
+def command() -> None:
+    """List, create, delete and rewind durable subscriptions.
+
+    \b
+    Examples:
+      mantou subscriptions --sort -pending_bytes
+      mantou subscriptions create crm sync users
+      mantou subscriptions seek crm sync 24h
+    """
+
+
+@command.command("list")
+@click.option("--topic", help="Only those of this topic.")
+@click.option("--state", type=click.Choice(["active", "offline"]), help="Only those in this state.")
+@tables.list_options
+@with_api
+def list_(
+    api: Api, as_json: bool, limit: int | None, topic: str | None, **query: str | None
+) -> None:
+    """List durable subscriptions. This is the default."""
+    rows = api.items("subscriptions", limit, topic=topic and bare_name(topic, "topic"), **query)
+    tables.show_table(as_json, rows, _COLUMNS, "No durable subscriptions found.")
+
+
+@command.command()
+@click.argument("client_id")
+@click.argument("name")
+@click.argument("topic")
+@click.option("--selector", help="Keep only the messages that match.")
+@with_api
+def create(
+    api: Api, as_json: bool, client_id: str, name: str, topic: str, selector: str | None
+) -> None:
+    """Start keeping a topic's messages for a program that has yet to connect."""
+    topic = bare_name(topic, "topic")
+    made = api.call("PUT", "subscriptions", client_id, name, topic=topic, selector=selector)
+    tables.show(as_json, made, f"Created {client_id} / {name} on topic://{topic}.")
+
+
+@command.command()
+@click.argument("client_id")
+@click.argument("name")
+@yes_option
+@with_api
+def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> None:
+    """Delete an offline subscription and its backlog."""
+    found = api.call("GET", "subscriptions", client_id, name)
+    confirm(f"Delete {client_id} / {name} and {_pending(found)}?", yes or not found["pending"])
+    api.call("DELETE", "subscriptions", client_id, name)
+    tables.show(as_json, found, f"Deleted {client_id} / {name}.")
+
+
+@command.command()
+@click.argument("client_id")
+@click.argument("name")
+@click.argument("to")
+@yes_option
+@with_api
+def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool) -> None:
+    """Rewind a subscription, or skip its backlog. It may be connected.
+
+    TO is start, end, an age such as 90m or 24h, or a time such as 2025-03-01T09:00, which is in
+    UTC unless it names a zone. A rewind reaches as far back as the topic's retention.
+    """
+    found = api.call("GET", "subscriptions", client_id, name)
+    if found["pending"] and _skips(api, found, to):
+        amount = _pending(found) if to == "end" else f"those of {_pending(found)} that are older"
+        confirm(f"Skip {amount}?", yes)
+    moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to)
+    tables.show(as_json, moved, f"Moved {client_id} / {name}: it has {_pending(moved)}.")
+
+
+def _skips(api: Api, subscription: tables.Row, to: str) -> bool:
+    try:
+        to_ms = parse_time(to, api.call("GET", "status")["now_ms"])
+    except (ValueError, OverflowError):
+        return to == "end"  # The broker explains a position that it cannot read.
+    return bool(to_ms > (subscription["oldest_ms"] or 0))
+
+
+def _is_bound(row: tables.Row) -> bool:
+    return bool(row["upper_bound"] and row["pending"])
+
+
+def _pending(row: tables.Row) -> str:
+    return "up to " * _is_bound(row) + counted(row["pending"], "pending message")

@@ -1,0 +1,111 @@
+"""Print what the API lists, and the commands that queues and topics have in common."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import click
+from rich.cells import cell_len
+
+from mantou.admin import formats
+from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.terminal import escape, to_json
+
+Row = dict[str, Any]
+
+
+class Column(NamedTuple):
+    heading: str
+    text: Callable[[Row], str]
+    is_figure: bool = True
+
+
+def count(heading: str, field: str) -> Column:
+    return Column(heading, lambda row: f"{row[field]:,}")
+
+
+def size(heading: str, field: str) -> Column:
+    return Column(heading, lambda row: formats.size(row[field]))
+
+
+def age(heading: str, field: str) -> Column:
+    now_ms = time.time_ns() // 1_000_000
+    return Column(heading, lambda row: formats.span(now_ms - row[field]) if row[field] else "-")
+
+
+def words(heading: str, field: str) -> Column:
+    return Column(heading, lambda row: row[field] or "", is_figure=False)
+
+
+def show(as_json: bool, value: object, text: str) -> None:
+    click.echo(to_json(value, indent=2) if as_json else escape(text))
+
+
+def show_table(as_json: bool, rows: list[Row], columns: Sequence[Column], if_empty: str) -> None:
+    if as_json or not rows:
+        show(as_json, rows, if_empty)
+        return
+    cells = [[column.heading for column in columns]]
+    cells += ([escape(column.text(row)) for column in columns] for row in rows)
+    widths = [max(map(cell_len, texts)) for texts in zip(*cells, strict=True)]
+    lines = []
+    for texts in cells:
+        padded = []
+        for column, width, text in zip(columns, widths, texts, strict=True):
+            padding = " " * (width - cell_len(text))
+            padded.append(padding + text if column.is_figure else text + padding)
+        lines.append("  ".join(padded).rstrip())
+    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+
+
+class ListingGroup(click.Group):
+    """A group whose `list` command need not be named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+def list_options(function: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--limit", type=click.IntRange(min=1), help="Show no more than this many."),
+        click.option("--sort", metavar="FIELD", help="A JSON field; -FIELD for largest first."),
+        click.option("--search", metavar="TEXT", help="Only names that contain this."),
+    )
+    for option in options:
+        function = option(function)
+    return function
+
+
+def add_destination_commands(
+    group: click.Group, kind: str, count_field: str, columns: Sequence[Column]
+) -> None:
+    collection = f"{kind}s"
+
+    @group.command("list", help=f"List {collection}. This is the default.")
+    @list_options
+    @with_api
+    def list_(api: Api, as_json: bool, limit: int | None, **query: str | None) -> None:
+        rows = api.items(collection, limit, **query)
+        show_table(as_json, rows, columns, f"No {collection}{' match' * bool(query['search'])}.")
+
+    @group.command(help=f"Create a {kind}, unless it exists.")
+    @click.argument("name")
+    @with_api
+    def create(api: Api, as_json: bool, name: str) -> None:
+        made = api.call("PUT", collection, bare_name(name, kind))
+        show(as_json, made, f"Created {kind}://{made['name']}.")
+
+    @group.command(help=f"Delete a {kind} and its messages.")
+    @click.argument("name")
+    @yes_option
+    @with_api
+    def delete(api: Api, as_json: bool, name: str, yes: bool) -> None:
+        found = api.call("GET", collection, bare_name(name, kind))
+        address, messages = f"{kind}://{found['name']}", found[count_field]
+        confirm(
+            f"Delete {address} and {formats.counted(messages, 'message')}?", yes or not messages
+        )
+        api.call("DELETE", collection, found["name"])
+        show(as_json, found, f"Deleted {address}.")

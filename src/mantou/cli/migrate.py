@@ -1,0 +1,139 @@
+"""`mantou migrate`: move queues and durable subscriptions out of a running ActiveMQ."""
+
+import asyncio
+import ssl
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from mantou.cli.store import config_option, data_option, locate
+from mantou.cli.terminal import escape
+from mantou.cli.transferring import Bar, refusals, store_option
+from mantou.client.errors import InvalidUrl
+from mantou.client.url import Endpoint, parse
+from mantou.transfer.discovery import BROWSE_LIMIT, Durable
+from mantou.transfer.errors import RUN_AGAIN
+from mantou.transfer.migration import Outcome, migrate, rehearse
+from mantou.transfer.source import Origin
+from mantou.transfer.words import counted
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command("migrate")
+@click.option("--from", "url", required=True, metavar="URL", help="ActiveMQ's OpenWire address.")
+@click.option("--user", metavar="NAME", help="An ActiveMQ user who may read everything.")
+@click.option(
+    "--password",
+    envvar="MANTOU_FROM_PASSWORD",
+    show_envvar=True,
+    metavar="TEXT",
+    help="That user's password. On a terminal it is asked for.",
+)
+@click.option("--ca-file", type=_FILE, help="For ssl://: the certificates to trust, as PEM.")
+@click.option("--cert-file", type=_FILE, help="For ssl://: a client certificate and key, as PEM.")
+@data_option
+@config_option
+@store_option
+@click.option("--dry-run", is_flag=True, help="List what would move, and move nothing.")
+def command(
+    url: str,
+    user: str | None,
+    password: str | None,
+    ca_file: Path | None,
+    cert_file: Path | None,
+    data: Path | None,
+    config: Path | None,
+    store: str | None,
+    dry_run: bool,
+) -> None:
+    """Move queues, durable subscriptions and their messages from a running ActiveMQ into the
+    store that mantou serve would use. Stop ActiveMQ's clients, and Mantou, first.
+
+    A message leaves ActiveMQ only once it is stored here, so an interrupted run is simply run
+    again. The exit code is 1 if anything had to stay behind.
+
+    \b
+    Example:
+      mantou migrate --from tcp://old:61616 --config conf/activemq.xml
+    """
+    origin = _origin(url, user, password, ca_file, cert_file)
+    settings = locate(config, data, store)
+    with refusals(), Bar() as bar:
+        work = rehearse(origin, settings) if dry_run else migrate(origin, settings, bar.show)
+        try:
+            outcome = asyncio.run(work)
+        except KeyboardInterrupt:
+            raise click.ClickException(f"Interrupted. {RUN_AGAIN}") from None
+    for line in _report(outcome, dry_run):
+        click.echo(escape(line))
+    if outcome.left:
+        raise SystemExit(1)
+
+
+def _origin(
+    text: str, user: str | None, password: str | None, ca_file: Path | None, cert_file: Path | None
+) -> Origin:
+    try:
+        url = parse(text)
+    except InvalidUrl as error:
+        raise click.BadParameter(escape(str(error)), param_hint="--from") from None
+    if len(url.endpoints) > 1 or url.client_id:
+        raise click.BadParameter(
+            "Name the one broker that has the messages, with no client ID: tcp://HOST:PORT.",
+            param_hint="--from",
+        )
+    endpoint = url.endpoints[0]
+    user = url.user if user is None else user
+    password = url.password if password is None else password
+    if user and password is None and sys.stdin.isatty():
+        password = click.prompt("ActiveMQ's password", hide_input=True, err=True)
+    return Origin(endpoint, user, password, _tls(endpoint, ca_file, cert_file))
+
+
+def _tls(endpoint: Endpoint, ca_file: Path | None, cert_file: Path | None) -> ssl.SSLContext | None:
+    if not endpoint.tls:
+        if ca_file or cert_file:
+            raise click.UsageError("--ca-file and --cert-file need --from ssl://HOST:PORT.")
+        return None
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+        if cert_file:
+            context.load_cert_chain(cert_file)
+    except OSError as error:
+        raise click.UsageError(
+            f"--ca-file must hold certificates, and --cert-file one with its key, as PEM ({error})."
+        ) from None
+    context.check_hostname = endpoint.verify_host_name
+    return context
+
+
+def _report(outcome: Outcome, dry_run: bool) -> Iterator[str]:
+    for holder, count in outcome.messages.items():
+        if count is None:
+            yield f"{'?':>11}  {holder}"
+        elif dry_run or count:
+            more = "+" if dry_run and count >= BROWSE_LIMIT else ""
+            yield f"{f'{count:,}{more}':>11}  {holder}"
+    subscriptions = sum(isinstance(holder, Durable) for holder in outcome.messages)
+    holders = (
+        f"{counted(len(outcome.messages) - subscriptions, 'queue')} and "
+        f"{counted(subscriptions, 'durable subscription')}"
+    )
+    if dry_run:
+        yield f"Would move {holders}. Nothing was moved."
+    else:
+        total = sum(filter(None, outcome.messages.values()))
+        yield f"Moved {counted(total, 'message')} of {holders} into {outcome.store}."
+    if outcome.already_here:
+        yield f"An earlier run had stored {outcome.already_here:,} more; none is stored twice."
+    yield from outcome.notices
+    if outcome.left:
+        yield "These would stay in ActiveMQ:" if dry_run else "These are still in ActiveMQ:"
+        for what, why in outcome.left.items():
+            yield f"  {what}: {why}"
+        yield "Deal with them, and run this again."
+    elif not dry_run:
+        yield "Nothing is left in ActiveMQ. Stop it, and start mantou serve."

@@ -1,0 +1,1 @@
+"""Move messages in from ActiveMQ, and between any two of Mantou's stores."""

@@ -1,0 +1,172 @@
+"""The export file: JSON Lines between a header with its version and an end with its checksum."""
+
+import gzip
+import hashlib
+import io
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+from mantou.core.errors import BrokerError, ProtocolError
+from mantou.core.settings import KB, MB, Limits
+from mantou.core.storage import BranchMessageRecord
+from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.transfer.entries import Entry, StoredMessage, from_object, to_object
+from mantou.transfer.errors import TransferError
+from mantou.transfer.inventory import Inventory
+
+FORMAT = "mantou-export"
+VERSION = 1
+_MAX_HEADER_LENGTH = 4 * KB
+_GZIP_FIRST_BYTE = b"\x1f"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class ExportWriter:
+    def __init__(self, file: BinaryIO | gzip.GzipFile) -> None:
+        self._file = file
+        self._digest = hashlib.sha256()
+
+    def begin(self, created_ms: int) -> None:
+        self._write([{"format": FORMAT, "version": VERSION, "created_ms": created_ms}])
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        self._write(map(to_object, entries))
+
+    def end(self) -> None:
+        self._write([{"type": "end", "sha256": self._digest.hexdigest()}])
+
+    def _write(self, objects: Iterable[dict[str, Any]]) -> None:
+        for each in objects:
+            line = f"{_encode(each)}\n".encode()
+            self._digest.update(line)
+            self._file.write(line)
+
+
+class ExportReader:
+    """Yields a file's entries, and raises TransferError at the first fault.
+
+    Only a file that was read to its end is known to be whole. `totals` is complete by then.
+    """
+
+    def __init__(self, file: io.BufferedReader, name: str, limits: Limits) -> None:
+        self._file = file
+        self._name = name
+        self._format = OpenWireFormat(limits)
+        # Base64 adds a third, and a record can list a whole transaction's acknowledgements.
+        self._max_line_length = 2 * limits.max_frame_bytes + 64 * MB
+        self._digest = hashlib.sha256()
+        self._line_number = 0
+        self._inventory = Inventory()
+        self.totals = self._inventory.totals
+
+    def __iter__(self) -> Iterator[Entry]:
+        text = None
+        try:
+            text = _as_text(self._file)
+            self._read_header(text)
+            yield from self._read_entries(text)
+        except EOFError:
+            raise TransferError(
+                f"{self._name} is cut short: it stops at line {self._line_number:,}, before its "
+                "end line. Copy it again, or export again."
+            ) from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise self._damaged(f"its compression is broken ({error})") from None
+        except OSError as error:
+            raise TransferError(f"Cannot read {self._name}: {error.strerror or error}.") from None
+        except ValueError as error:
+            raise self._damaged(str(error)) from None
+        finally:
+            if text is not None and not text.closed:
+                text.detach()  # or it would close the caller's file
+
+    def _read_header(self, text: io.TextIOWrapper) -> None:
+        try:
+            line = self._next_line(text, _MAX_HEADER_LENGTH)
+            header = _parse(line)
+        except ValueError:
+            header = {}
+        version = header.get("version")
+        if header.get("format") != FORMAT or type(version) is not int or version < 1:
+            raise TransferError(
+                f"{self._name} is not an export of Mantou's: it does not begin with the line "
+                f'{{"format":"{FORMAT}","version":...}}. Give a file that mantou export wrote.'
+            )
+        if version > VERSION:
+            raise TransferError(
+                f"{self._name} is an export of version {version}, and this Mantou reads versions "
+                f"up to {VERSION}. Upgrade Mantou to import it."
+            )
+        self._count(line)
+
+    def _read_entries(self, text: io.TextIOWrapper) -> Iterator[Entry]:
+        while True:
+            line = self._next_line(text, self._max_line_length)
+            if not line:
+                raise EOFError
+            try:
+                fields = _parse(line)
+            except ValueError:
+                if not line.endswith("\n"):
+                    raise EOFError from None
+                raise
+            if fields.get("type") == "end":
+                break
+            self._count(line)
+            entry = from_object(fields)
+            self._inventory.add(entry)
+            if isinstance(entry, StoredMessage | BranchMessageRecord):
+                self._check_payload(entry.encoding, entry.payload)
+            yield entry
+        if fields.get("sha256") != self._digest.hexdigest():
+            raise ValueError("the checksum there does not match the lines before it")
+        self._inventory.finish()
+        if self._next_line(text, self._max_line_length):
+            raise ValueError("there is more after the end line")
+
+    def _next_line(self, text: io.TextIOWrapper, max_length: int) -> str:
+        """Return the next line that is not blank, or "" at the end of the file."""
+        while line := text.readline(max_length):
+            self._line_number += 1
+            if len(line) == max_length:
+                raise ValueError(
+                    f"it has over {max_length:,} characters (if a message is really so large, "
+                    "raise max_frame_bytes)"
+                )
+            if not line.isspace():
+                break
+        return line
+
+    def _count(self, line: str) -> None:
+        # What an editor or a transfer between systems does to the ends of lines is no damage.
+        self._digest.update(f"{line.strip()}\n".encode())
+
+    def _check_payload(self, encoding: int, payload: bytes) -> None:
+        try:
+            self._format.load(encoding, payload)
+        except (BrokerError, ProtocolError) as error:
+            raise ValueError(f"the payload is no message ({str(error).rstrip('.')})") from None
+
+    def _damaged(self, cause: str) -> TransferError:
+        return TransferError(
+            f"{self._name} is damaged at line {max(self._line_number, 1):,}: {cause}. "
+            "Copy it again, or export again."
+        )
+
+
+def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:
+    binary = gzip.GzipFile(fileobj=file) if file.peek(1)[:1] == _GZIP_FIRST_BYTE else file
+    # A byte that cannot be decoded then fails the checksum, or the line that it is in.
+    return io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4]), errors="replace")
+
+
+def _parse(line: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    return fields

@@ -1,0 +1,111 @@
+"""The export file is read whole and right, or refused with its fault."""
+
+import gzip
+import io
+import re
+from pathlib import Path
+
+import pytest
+
+from mantou.core.settings import Limits
+from mantou.core.storage import Record
+from mantou.transfer.entries import LAYOUTS, StoredMessage, to_object
+from mantou.transfer.errors import TransferError
+from mantou.transfer.exportfile import ExportReader
+from tests.transfer.sample import SAMPLE, sample_lines, sealed
+
+WHOLE = SAMPLE.read_bytes()
+
+
+def read(data):
+    return list(ExportReader(io.BufferedReader(io.BytesIO(data)), "The file", Limits()))
+
+
+def test_sample_has_every_kind_of_line_and_is_written_back_alike():
+    entries = read(WHOLE)
+    assert {type(entry) for entry in entries} == {*Record.__args__, StoredMessage}
+    assert list(map(to_object, entries)) == sample_lines()[1:]
+
+
+def test_fields_are_those_of_the_store_and_are_documented():
+    manual = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
+    for name, (cls, forms) in LAYOUTS.items():
+        assert tuple(forms) == cls._fields
+        [row] = re.findall(rf"^\| `{name}` \|.*", manual, re.MULTILINE)
+        assert [field for field in forms if f"`{field}`" not in row] == []
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        gzip.compress(WHOLE),
+        WHOLE.replace(b"\n", b"\r\n"),
+        WHOLE.replace(b"\n", b" \n\n"),
+        WHOLE.rstrip(),
+        WHOLE.decode().encode("utf-8-sig"),
+        WHOLE.decode().encode("utf-16"),
+    ],
+    ids=["gzip", "crlf", "blank lines", "no last newline", "bom", "utf-16"],
+)
+def test_file_as_other_systems_save_it_reads_the_same(saved):
+    assert read(saved) == read(WHOLE)
+
+
+@pytest.mark.parametrize("whole", [WHOLE.rstrip(), gzip.compress(WHOLE)], ids=["plain", "gzip"])
+def test_file_cut_anywhere_is_refused(whole):
+    for length in [*range(0, len(whole), 13), *range(len(whole) - 100, len(whole))]:
+        with pytest.raises(TransferError, match=r"is cut short|is not an export"):
+            read(whole[:length])
+
+
+def test_one_changed_bit_is_refused():
+    for at, byte in list(enumerate(WHOLE))[::5]:
+        with pytest.raises(TransferError):
+            read(WHOLE[:at] + bytes([byte ^ 2]) + WHOLE[at + 1 :])
+
+
+def test_missing_or_repeated_line_is_refused():
+    lines = WHOLE.splitlines(keepends=True)
+    for at in range(len(lines)):
+        for changed in lines[:at] + lines[at + 1 :], lines[: at + 1] + lines[at:]:
+            with pytest.raises(TransferError):
+                read(b"".join(changed))
+
+
+def test_newer_version_is_refused_by_number():
+    with pytest.raises(TransferError, match=r"version 2, .* up to 1\. Upgrade"):
+        read(b'{"format":"mantou-export","version":2}\nanything at all')
+
+
+@pytest.mark.parametrize("data", [b"", b"SQLite format 3\0", b"[" * 100_000, b'{"id":7}\n'])
+def test_other_file_is_called_no_export(data):
+    with pytest.raises(TransferError, match="is not an export"):
+        read(data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "fault"),
+    [
+        ("counter", {"value": 3}, "beyond the counter"),
+        ("counter", {"type": "queue"}, "the type 'queue' is unknown"),
+        ("destination", {"kind": "temp-queue"}, 'kind must be "queue" or "topic"'),
+        ("destination", {"colour": "red"}, "has no field 'colour'"),
+        ("destination", {"id": 0}, "needs an ID of its own"),
+        ("subscription", {"topic": "queue://a,b"}, "is not on a topic"),
+        ("subscription", {"no_local": 1}, "no_local must be true or false"),
+        ("log", {"owner_id": 999_999}, "belongs to nothing"),
+        ("log", {"last_ordinal": 99}, "should hold"),
+        ("position", {"unfinished": [{"seq": 1}]}, "unfinished must be a list of objects"),
+        ("branch_message", {"branch_id": 999_999}, "belongs to no branch"),
+        ("message", {"seq": 2**63}, "fits in 64 bits"),
+        ("message", {"log_id": 999_999}, "belongs to no log"),
+        ("message", {"payload": "no base64"}, "payload must be Base64"),
+        ("message", {"payload": "AAAA"}, "payload is no message"),
+        ("message", {"encoding": 99}, "encoding 99"),
+    ],
+)
+def test_wrong_content_under_a_right_checksum_is_refused_by_line(kind, change, fault):
+    lines = sample_lines()
+    next(line for line in lines if line.get("type") == kind).update(change)
+    with pytest.raises(TransferError, match=rf"damaged at line \d+: .*{fault}"):
+        read(sealed(lines))

@@ -1,0 +1,281 @@
+"""`mantou migrate` out of a real ActiveMQ, judged by what the Java client then gets from Mantou."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.activemq import ActiveMQ
+from tests.support.databases import shared
+from tests.support.java import compile_java, maven_jars
+from tests.support.process import Process, clean_environment, free_port
+from tests.transfer.tenant import mantou
+
+HERE = Path(__file__).parent
+ALL_MOVED = "Nothing is left in ActiveMQ."
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def old(tmp_path):
+    """Start an ActiveMQ for this test alone, since a migration empties it."""
+    brokers = []
+
+    def start(change=("", ""), **options):
+        brokers.append(ActiveMQ(tmp_path / "activemq", **options))
+        file = brokers[-1].folder / "activemq.xml"
+        file.write_text(file.read_text().replace(*change))
+        return brokers[-1].start()
+
+    yield start
+    for broker in brokers:
+        broker.close()
+
+
+def interrupted(moment, destination, *arguments, victim=0):
+    command = [sys.executable, HERE / "interrupted.py", victim, moment, destination, *arguments]
+    with Process(command, env=clean_environment(), cwd=HERE) as process:
+        process.code = process.wait(timeout=150)
+    return process
+
+
+def evens(messages):
+    return messages[::2]
+
+
+def test_subscribers_resume_exactly_where_they_were_though_the_migration_was_killed(
+    old, tenant, data, serve
+):
+    source = old()
+    subscribers = {
+        "behind": {"durable": ("crm", "behind")},
+        "halfway": {"durable": ("crm", "halfway")},
+        "current": {"durable": ("erp 馒头", "a:b,c")},
+        "picky": {"durable": ("shop", "picky"), "selector": "even = TRUE", "no_local": True},
+    }
+    for options in subscribers.values():
+        tenant.receive(source.url, "topic://news.eu", 0, **options)
+    wildcard = {"durable": ("audit", "everything")}
+    tenant.receive(source.url, "topic://news.>", 0, **wildcard)
+    news = tenant.send(source.url, "topic://news.eu", 2_400)
+    abroad = tenant.send(source.url, "topic://news.us", 8, "compressed")
+    orders = tenant.send(source.url, "orders", 3_500)
+    tenant.receive(source.url, "topic://news.eu", 1_300, **subscribers["halfway"])
+    tenant.receive(source.url, "topic://news.eu", 2_400, **subscribers["current"])
+    tenant.receive(source.url, "topic://news.eu", 100, **subscribers["picky"])
+    tenant.receive(source.url, "orders", 40)
+    source.restart()  # the subscriptions are now known from its store alone
+
+    flags = "--from", source.url, "--data", data
+    for moment, destination in [
+        ("stored", "orders"),
+        ("acknowledged", "orders"),
+        ("stored", "news.eu"),
+    ]:
+        assert interrupted(moment, destination, *flags).code == -signal.SIGKILL
+    report = mantou("migrate", *flags).stdout
+    assert "An earlier run had stored" in report
+    assert ALL_MOVED in report
+    assert "Moved 0 messages of 1 queue and 5 durable" in mantou("migrate", *flags).stdout
+    mantou("store", "check", "--data", data)
+
+    new = serve(data=data)
+    assert "did not finish" not in new.log
+    assert tenant.receive_all(new.url, "orders", 3_460) == orders[40:]
+    live = tenant.send(new.url, "topic://news.eu", 1)
+    for name, expected in {
+        "behind": news,
+        "halfway": news[1_300:],
+        "current": [],
+        "picky": evens(news)[100:],
+    }.items():
+        got = tenant.receive(new.url, "topic://news.eu", len(expected) + 1, **subscribers[name])
+        assert got == expected + live, name
+        assert not any(message.redelivered for message in got)
+    *got, last = tenant.receive(new.url, "topic://news.>", 2_409, **wildcard)
+    # ActiveMQ keeps no order between two topics.
+    assert [message for message in got if "topic://news.eu" in message.rest] == news
+    assert [message for message in got if "topic://news.us" in message.rest] == abroad
+    assert [last] == live
+
+
+def test_activemq_crashing_midway_loses_and_repeats_nothing_in_a_database(old, tenant, data, serve):
+    source = old()
+    subscriber = {"durable": ("crm", "sync")}
+    tenant.receive(source.url, "topic://users", 0, **subscriber)
+    users = tenant.send(source.url, "topic://users", 3_300)
+    store = "--store", shared("postgresql").create_database()
+    flags = "--from", source.url, "--data", data, *store
+
+    run = interrupted("acknowledged", "users", *flags, victim=source.pid)
+    assert run.code == 3
+    assert "run the same command again" in run.log
+    early = serve(*store, data=data)
+    assert "A migration into this store did not finish" in early.log
+    source.crash_and_restart()
+    assert "in use by another broker" in mantou("migrate", *flags, code=1).stderr
+    early.stop()
+    assert ALL_MOVED in mantou("migrate", *flags).stdout
+
+    new = serve(*store, data=data)
+    assert tenant.receive_all(new.url, "topic://users", 3_300, **subscriber) == users
+
+
+def test_what_cannot_be_moved_is_reported_and_unharmed(old, tenant, data, serve):
+    source = old(('name="openwire"', 'name="openwire" allowLinkStealing="true"'))
+    connected, clashing = {"durable": ("live", "sub")}, {"durable": ("crm", "clash")}
+    tenant.receive(source.url, "topic://news", 0, **clashing)
+    unsupported = {"durable": ("crm", "regex"), "selector": "REGEX('^inv', JMSType)"}
+    tenant.receive(source.url, "topic://news", 0, **unsupported)
+    tenant.receive(source.url, "topic://idle", 0, **connected, ending="stay")
+    tenant.receive(source.url, "busy.>", 0, ending="stay")
+    news = tenant.send(source.url, "topic://news", 3)
+    idle = tenant.send(source.url, "topic://idle", 2)
+    busy = tenant.send(source.url, "busy.orders", 2)
+    tenant.send(source.url, "later", 2, "delay=86400000")
+    tenant.send(source.url, "named.*", 1)
+    tenant.send(source.url, "xa.in", 1)
+    prepared = tenant.prepare(source.url, "xa.in", "xa.out")
+    transient = tenant.send(source.url, "transient", 3, "transient")
+    tried = tenant.send(source.url, "tried", 2)
+    tenant.receive(source.url, "tried", 1, ending="abandon")
+    new = serve(data=data)
+    tenant.receive(new.url, "topic://other", 0, **clashing)
+    other = tenant.send(new.url, "topic://other", 1)
+    new.stop()
+
+    flags = "--from", source.url, "--data", data
+    report = mantou("migrate", *flags, code=1).stdout
+    for line in [
+        "queue://busy.orders: It has a consumer",
+        "'sub' of client 'live' on topic://idle: Its client is connected",
+        "'clash' of client 'crm' on topic://news: Mantou's store has a subscription of that name",
+        "'regex' of client 'crm' on topic://news: ",
+        "queue://named.*: Its name is a wildcard",
+        "2 scheduled messages for queue://later",
+        "the prepared transaction XID:[7,globalId=0102,branchId=03]",
+        "ActiveMQ still has 2 other clients connected",
+    ]:
+        assert line in report
+    assert ALL_MOVED not in report
+    assert tenant.receive(source.url, "topic://news", 3, **clashing) == news
+    assert tenant.receive(source.url, "topic://news", 3, **unsupported) == news
+
+    tenant.leave()
+    tenant.commit_prepared(source.url)
+    report = mantou("migrate", *flags, code=1).stdout
+    assert "Moved 5 messages" in report
+    new.start()
+    assert tenant.receive_all(new.url, "busy.orders", 2) == busy
+    assert tenant.receive_all(new.url, "topic://idle", 2, **connected) == idle
+    assert tenant.receive_all(new.url, "xa.out", 1) == prepared
+    assert tenant.receive_all(new.url, "xa.in", 0) == []
+    assert tenant.receive_all(new.url, "topic://other", 1, **clashing) == other
+    assert tenant.receive_all(new.url, "transient", 3) == transient
+    got = tenant.receive_all(new.url, "tried", 2)
+    assert got == tried
+    assert [message.redelivered for message in got] == [True, False]
+
+
+LITTLE_MEMORY = """
+<destinationPolicy><policyMap><policyEntries>
+  <policyEntry queue=">" memoryLimit="64kb" producerFlowControl="false"/>
+  <policyEntry topic=">" memoryLimit="64kb" producerFlowControl="false"/>
+</policyEntries></policyMap></destinationPolicy>
+"""
+LOGIN = """
+<plugins><simpleAuthenticationPlugin><users>
+  <authenticationUser username="admin" password="s3cret" groups="admins"/>
+</users></simpleAuthenticationPlugin></plugins>
+"""
+
+
+def test_broker_with_a_login_no_advisories_and_little_memory_is_emptied(old, tenant, data, serve):
+    source = old(
+        (
+            'schedulerSupport="true"',
+            'advisorySupport="false" keepDurableSubsActive="false"',
+        ),
+        broker=LITTLE_MEMORY + LOGIN,
+    )
+    url = f"{source.url}?jms.userName=admin&jms.password=s3cret&jms.watchTopicAdvisories=false"
+    subscriber = {"durable": ("crm", "last"), "selector": "n >= 500"}
+    tenant.receive(url, "topic://news", 0, **subscriber)
+    news = tenant.send(url, "topic://news", 900)
+    orders = tenant.send(url, "orders", 500)
+    held = tenant.send(url, "held", 2)
+    tenant.receive(url, "held", 1, ending="stay")
+    flags = "--from", source.url, "--data", data, "--user", "admin"
+
+    refusal = mantou("migrate", *flags, env={"MANTOU_FROM_PASSWORD": "guess"}, code=1).stderr
+    assert "ActiveMQ refused" in refusal
+    assert "--user" in refusal
+    assert "guess" not in refusal
+    password = {"MANTOU_FROM_PASSWORD": "s3cret"}
+    rehearsal = mantou("migrate", *flags, "--dry-run", env=password).stdout
+    assert "1  queue://held" in rehearsal
+    assert "?  subscription 'last' of client 'crm' on topic://news" in rehearsal
+    assert not data.exists()
+
+    report = mantou("migrate", *flags, env=password, code=1).stdout
+    assert "Moved 900 messages" in report
+    assert "advisories turned off" in report
+    assert "queue://held: ActiveMQ does not deliver its messages" in report
+    tenant.leave()
+    assert ALL_MOVED in mantou("migrate", *flags, env=password).stdout
+
+    new = serve(data=data)
+    got = tenant.receive_all(new.url, "orders", 500)
+    assert got == orders
+    assert not any(message.redelivered for message in got)
+    assert tenant.receive_all(new.url, "held", 1) == held[1:]
+    assert tenant.receive(new.url, "topic://news", 400, **subscriber) == news[500:]
+
+
+@pytest.mark.parametrize("version", ["5.15.16", "6.1.7"])
+def test_older_and_newer_activemq_are_emptied(version, tenant, data, serve, tmp_path):
+    jars = maven_jars(
+        f"org.apache.activemq:activemq-broker:{version}",
+        f"org.apache.activemq:activemq-kahadb-store:{version}",
+        "org.slf4j:slf4j-nop:2.0.17",
+    )
+    url = f"tcp://127.0.0.1:{free_port()}"
+    program = compile_java(HERE / "java" / "PlainBroker.java", jars=jars)
+    subscriber = {"durable": ("crm", "sync"), "selector": "even", "no_local": True}
+    with program.start("PlainBroker", tmp_path / "activemq", url) as source:
+        source.expect("started")
+        tenant.receive(url, "topic://users", 0, **subscriber)
+        users = tenant.send(url, "topic://users", 20)
+        orders = tenant.send(url, "orders", 20)
+        tenant.send(url, "later", 1, "delay=86400000")
+        report = mantou("migrate", "--from", url, "--data", data, code=1).stdout
+    assert "Moved 30 messages" in report
+    assert "1 scheduled message for queue://later" in report
+
+    new = serve(data=data)
+    assert tenant.receive_all(new.url, "orders", 20) == orders
+    assert tenant.receive_all(new.url, "topic://users", 10, **subscriber) == evens(users)
+
+
+def test_unreachable_source_leaves_no_store_that_would_be_served(data):
+    url = f"tcp://127.0.0.1:{free_port()}"
+    assert "Cannot connect" in mantou("migrate", "--from", url, "--data", data, code=3).stderr
+    assert not data.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        (["--from", "old:61616"], "Write tcp://HOST:PORT"),
+        (["--from", "failover:(tcp://127.0.0.1:1,tcp://127.0.0.1:2)"], "the one broker"),
+        (["--from", "tcp://127.0.0.1:1", "--ca-file", __file__], "ssl://"),
+        (["--from", "ssl://127.0.0.1:1", "--ca-file", __file__], "as PEM"),
+    ],
+)
+def test_bad_flags_say_what_to_write(flags, advice, data):
+    assert advice in mantou("migrate", *flags, "--data", data, code=2).stderr

@@ -35,9 +35,8 @@ class WireBody(Body):
             return None
         data = self.raw or b""
         if data and self.compressed:
-            # Only a bytes message puts its length ahead of the compressed stream.
-            stream = data[INT32.size :] if kind is BodyKind.BYTES else data
-            data = _inflate(stream, self._limits.max_decompressed_bytes)
+            inflate = _inflate_bytes if kind is BodyKind.BYTES else _inflate
+            data = inflate(data, self._limits.max_decompressed_bytes)
         if kind is BodyKind.TEXT:
             return _decode_text(data) if data else None
         if kind is BodyKind.MAP:
@@ -88,6 +87,15 @@ def _decode_text(data: bytes) -> str | None:
         return decode_utf(data[INT32.size : INT32.size + length])
     except UnicodeDecodeError:
         raise MalformedMessage("A text body is not UTF-8.") from None
+
+
+def _inflate_bytes(data: bytes, max_bytes: int) -> bytes:
+    """The length comes first, and counts: Java 5.x also compresses the unused end of its buffer."""
+    length = int.from_bytes(data[: INT32.size])
+    inflated = _inflate(data[INT32.size :], max_bytes)
+    if len(inflated) < length:
+        raise MalformedMessage("A compressed body is shorter than it claims to be.")
+    return inflated[:length]
 
 
 def _inflate(data: bytes, max_bytes: int) -> bytes:

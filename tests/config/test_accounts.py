@@ -122,6 +122,12 @@ def test_the_consoles_realm_takes_hashes_and_warns_of_the_stock_account(tmp_path
     assert ["'admin' has the password that" in line for line in loaded.warnings] == [True]
 
 
+def test_a_password_in_jettys_disguise_is_read(tmp_path):
+    loaded = usable(with_realm(tmp_path, "ann: OBF:1v2j1uum1xtv1zej1zer1xtn1uvk1v1v, admin"))
+
+    assert loaded.settings.security.console.accounts[0].password == "password"
+
+
 def test_a_console_that_jetty_kept_to_some_addresses_stays_on_loopback(tmp_path):
     jetty = bean("org.apache.activemq.web.WebConsolePort", "port", host="0.0.0.0", port="9")
     jetty += bean("org.eclipse.jetty.server.handler.InetAccessHandler", "filter")

@@ -114,6 +114,29 @@ def test_a_file_that_is_no_configuration_is_refused_by_cause(tmp_path, data, adv
     assert advice in refusal(tmp_path / "a.xml")
 
 
+@pytest.mark.parametrize("path", ["file:a%00b", "~nobody-at-all/a", "a" * 300, "circle"])
+@pytest.mark.parametrize(
+    ("inside", "beans"),
+    [
+        ('<?mantou users_file="{}"?>', ""),
+        ('<sslContext><sslContext keyStore="{}"/></sslContext>', ""),
+        ("", '<import resource="{}"/>'),
+    ],
+)
+def test_a_path_that_the_system_rejects_is_an_error_like_any_other(tmp_path, inside, beans, path):
+    file = write(tmp_path, inside.format(path), beans=beans.format(path))
+    (file.parent / "circle").symlink_to("circle")
+
+    assert path.removeprefix("file:") in examine(file, {}, {}).errors[0]
+
+
+@pytest.mark.parametrize("escape", ["\\u0000", "\\ud800", "\\users"])
+def test_an_escape_that_is_no_character_is_refused(tmp_path, escape):
+    file = write(tmp_path, '<?mantou users_file="u.properties"?>', u_properties=f"ann={escape}")
+
+    assert "u.properties has a \\u that" in refusal(file)
+
+
 def test_a_missing_file_is_named(tmp_path):
     assert refusal(tmp_path / "a.xml").startswith(f"{tmp_path}/a.xml cannot be read")
 

@@ -249,8 +249,10 @@ def test_the_redelivery_plugin_tries_again_with_back_off_and_then_gives_up(stomp
 
 def test_idle_queues_and_absent_subscribers_are_cleared_away(broker, stomp):
     stomp.connect().send("/queue/idle.full", "bun")
-    for client in (stomp.consumer("/queue/idle.empty"), stomp.durable("/topic/away")):
-        assert "idle.empty" in names(broker, "queues")
+    leaving = stomp.consumer("/queue/idle.empty"), stomp.durable("/topic/away")
+    assert "idle.empty" in names(broker, "queues")
+    assert get(broker, "subscriptions?topic=away")["items"]
+    for client in leaving:
         client.disconnect()
 
     wait_until(lambda: "idle.empty" not in names(broker, "queues"), "the queue to go")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mantou.security.passwords import hash_password
-from tests.config.files import connectors, plugins, rights, routes, write
+from tests.config.files import SAMPLE, connectors, plugins, rights, routes, write
 from tests.security.certificates import PASSWORD
 from tests.security.doors import Http, Java, Refused, Stomp
 from tests.support.java import compile_java
@@ -249,6 +249,19 @@ def test_every_page_needs_a_login(http, path):
     with pytest.raises(Refused, match=r"^401"):
         http.request(None, "GET", path)
     assert http.request(ROOT, "GET", path)
+
+
+def test_jettys_users_alone_get_into_the_console_each_in_their_role(keys, serve):
+    variables = {"MANTOU_TLS_CERTIFICATE": f"{keys}/broker.p12", "MANTOU_TLS_PASSWORD": PASSWORD}
+    http = Http(keys, serve("--config", SAMPLE / "activemq.xml", env=variables).http_port)
+    owner, visitor = ("olga", "sourdough"), ("vic", "pretzel")
+
+    http.request(owner, "PUT", "/api/v1/queues/buns")
+
+    assert "buns" in http.request(visitor, "GET", "/admin/queues.jsp")
+    for login, status in ((visitor, "403"), (("nora", "bagel"), "401"), (ANN, "401")):
+        with pytest.raises(Refused, match=f"^{status}"):
+            http.request(login, "POST", "/api/v1/queues/buns/purge", {})
 
 
 def test_nothing_is_taken_before_the_login_or_behind_one_that_fails(stomp, http):

@@ -103,6 +103,7 @@ def test_only_a_trusted_client_certificate_gets_in(keys, trusted):
         (("broker.crt",), "no usable private key"),
         (("broker.crt", "client.key"), "KEY_VALUES_MISMATCH"),
         (("broker.crt", "broker.locked.key"), "its password"),
+        (("broker.crt", "broker.locked.key", "hush" * 500), "its password"),
         (("broker.key",), "holds no certificate"),
         (("broker.p12", None, "hush"), "the password is wrong"),
         (("trust.p12", None, PASSWORD), "holds no private key"),

@@ -65,6 +65,8 @@ def reveal(password: str, place: Place) -> str:
             else:
                 plain.append((sum(divmod(int(rest[:4], 36), 256)) - 254) // 2)
                 rest = rest[4:]
+        if 0 in plain:
+            raise ValueError
         return plain.decode()
     except ValueError:
         raise ConfigError(f"{place}: an OBF: password is damaged. Write it again.") from None

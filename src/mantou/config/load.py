@@ -11,6 +11,7 @@ from mantou.config.errors import ConfigError
 from mantou.config.options import Options
 from mantou.config.report import Place, Report, Verdict
 from mantou.config.settings import Settings
+from mantou.config.textfiles import is_within
 from mantou.core.errors import StoreError
 from mantou.core.settings import BrokerSettings, Policy
 from mantou.security.settings import SecuritySettings
@@ -80,7 +81,7 @@ def left_behind(settings: Settings) -> ConfigError | None:
         return None
     from mantou.store.storefile import FILE_NAME
 
-    if (settings.data / FILE_NAME).exists():
+    if os.path.lexists(settings.data / FILE_NAME):
         return None
     return predecessor.refusal(settings.old_store)
 
@@ -97,11 +98,13 @@ def examine(
         except ValueError as error:
             report.refuse(f"--{name.replace('_', '-')} is {value!r}, but must be {error}.")
     file = config or _default_file(environment)
+    settings = Settings()
     try:
         settings = _finish(_draft(file, given, environment, report), given, report)
     except ConfigError as error:
         report.refuse(str(error))
-        settings = Settings()
+    except OSError as error:  # from looking for a file
+        report.refuse(f"{error.filename} cannot be reached: {error.strerror}.")
     return Loaded(settings, report, file)
 
 
@@ -155,7 +158,7 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
         security=_security(base.security, chosen, report),
     )
     for folder in draft.old_stores:
-        if store is None and settings.data.resolve().is_relative_to(folder.resolve()):
+        if store is None and is_within(settings.data, folder):
             report.refuse(f"{folder} is ActiveMQ's, and is never changed. Give --data another.")
     endpoints.check_exposure(settings, report)
     return settings

@@ -4,6 +4,7 @@ Every field of `Limits` and every plain field of `Policy` is a setting by its ow
 drop its `_ms`, and then needs a unit.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -45,7 +46,7 @@ def _milliseconds(text: str) -> int:
 
 
 def _path(text: str) -> Path:
-    return Path(text.strip()).expanduser()
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _parsers(record: type[Limits] | type[Policy]) -> dict[str, Parser]:

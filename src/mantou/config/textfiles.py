@@ -1,11 +1,14 @@
 """Read the small text files of a configuration, however an editor saved them."""
 
 import codecs
+import os
+import re
 from pathlib import Path
 
 from mantou.config.errors import ConfigError
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
+_NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = {
@@ -28,6 +31,11 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    # Unlike Path.resolve, realpath does not raise for a circle of links.
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
 def marked_encoding(data: bytes) -> str | None:
     return next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
 
@@ -48,8 +56,11 @@ def read_properties(path: Path) -> dict[str, str]:
     import javaproperties
 
     try:
-        return javaproperties.loads(read_text(path))
+        properties: dict[str, str] = javaproperties.loads(read_text(path))
     except ValueError:
         raise ConfigError(
             f"{path} has a \\u that four hex digits do not follow. Write a backslash as \\\\."
         ) from None
+    if any(_NOT_TEXT.search(name + value) for name, value in properties.items()):
+        raise ConfigError(f"{path} has a \\u that stands for no character. Correct or remove it.")
+    return properties

@@ -65,11 +65,11 @@ def _load_identity(context: ssl.SSLContext, keys: Keys) -> None:
             _load_pkcs12_identity(
                 context, _open_pkcs12(keys.certificate, data, keys.password), keys
             )
-    except ssl.SSLError as error:
+    except (ssl.SSLError, ValueError) as error:
+        reason = getattr(error, "reason", None) or "no key, or a wrong password"
         raise TlsError(
             f"{keys.key or keys.certificate} gives no usable private key for the certificate "
-            f"({error.reason or 'no key, or a wrong password'}). Name the key that belongs to it, "
-            "and its password if it has one."
+            f"({reason}). Name the key that belongs to it, and its password if it has one."
         ) from None
 
 

@@ -30,6 +30,9 @@ def decrypt(value: str, key: str | None, algorithm: str = DEFAULT_ALGORITHM) -> 
         des = Cipher(TripleDES(derived[:8] * 3), modes.CBC(derived[8:])).decryptor()
         unpadder = PKCS7(64).unpadder()
         padded = des.update(data[8:]) + des.finalize()
-        return (unpadder.update(padded) + unpadder.finalize()).decode()
+        plain = unpadder.update(padded) + unpadder.finalize()
+        if 0 in plain:
+            raise ValueError
+        return plain.decode()
     except ValueError:
         raise ValueError("the key is wrong. Check ACTIVEMQ_ENCRYPTION_PASSWORD") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 from mantou.config.activemq.beans import Bean
 from mantou.config.activemq.datasource import database_url, derby_name
 from mantou.config.options import Options
+from mantou.config.textfiles import is_within
 
 
 @dataclass(slots=True)
@@ -49,10 +50,7 @@ def read_persistence(broker: Bean, name: str, chosen: Options) -> Persistence:
         return Persistence(data, old_stores=unstated)
     if stated is None:
         data = kahadb.parent
-    elif not kahadb.resolve().is_relative_to(data.resolve()) and not chosen.keys() & {
-        "data",
-        "store",
-    }:
+    elif not is_within(kahadb, data) and not chosen.keys() & {"data", "store"}:
         adapter.report.warn(
             f"Mantou's store is in {data}, not beside {kahadb}. To choose the disk, give --data. "
             "Brokers that stand by for each other on several machines must share a database.",

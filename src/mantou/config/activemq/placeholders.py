@@ -48,7 +48,7 @@ class Placeholders:
         """Java looks on its class path, which holds `conf`, or in the working folder."""
         location = location.strip()
         if location.startswith("file:"):
-            location = unquote(re.sub("^file:(//(?=/))?", "", location))
+            location = unquote(re.sub("^file:(//(?=/))?", "", location)).replace("\0", "%00")
         elif location.startswith("classpath"):
             location = location.partition(":")[2].lstrip("/")
         folders = (beside or self.conf, self.conf, Path(self.system["activemq.base"]), Path.cwd())

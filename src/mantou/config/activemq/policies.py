@@ -150,6 +150,11 @@ def _with_recovery(entry: Bean, policy: Policy) -> Policy:
     )
     if recovery is None:
         return policy
+    entry.report.warn(
+        f"{recovery} keeps persistent messages for new durable subscriptions only. "
+        "A plain retroactive consumer gets none of them: make it durable.",
+        recovery.place,
+    )
     if recovery.kind == timed:
         return replace(policy, retention_ms=recovery.get("recoverDuration", units.count, 60_000))
     recovery.flag("useSharedBuffer", True)

@@ -22,10 +22,10 @@ _MOVES_MESSAGES = ("camel", "listener", "bridge", "networkconnector")
 
 def read_tree(path: Path, context: Context, seen: set[Path]) -> list[Node]:
     """Return the roots of the file and of all that it imports, with their properties loaded."""
+    root = parse_file(path)
     if path.resolve() in seen:
         return []
     seen.add(path.resolve())
-    root = parse_file(path)
     if root.tag == "broker":
         root = Node("beans", root.place, {}, root.source_lines, [root])
     if root.tag != "beans":

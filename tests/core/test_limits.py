@@ -185,6 +185,7 @@ async def test_a_send_that_was_blocked_through_a_rollback_keeps_no_memory(start)
 async def test_blocked_sends_cannot_pile_up_without_bound(start, consumes):
     core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
     connection = core.connect()
+    await connection.send(ORDERS, LARGE)
     if consumes:
         await connection.subscribe(queue("other"))
     answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(4)]
@@ -220,3 +221,10 @@ async def test_a_producer_that_outruns_the_disk_is_not_read_until_it_catches_up(
     core.store.resume()
     await core.settle()
     assert not producer.throttled
+
+
+async def test_an_empty_destination_takes_one_message_of_any_size(start):
+    producer = (await start(**room_for_two(ORDERS))).connect()
+    await producer.send(ORDERS, LARGE * 3)
+    with pytest.raises(LimitExceeded, match="max_bytes"):
+        await producer.send(ORDERS, "small")

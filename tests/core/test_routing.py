@@ -1,7 +1,7 @@
 """Where a send goes: composites, virtual topics, retained messages and advisories."""
 
 from mantou.core.address import queue, topic
-from mantou.core.settings import CompositeDestination, Forward
+from mantou.core.settings import CompositeDestination, Forward, Limits, Policy
 
 NEWS = topic("news")
 
@@ -93,3 +93,30 @@ async def test_advisories_that_nobody_hears_make_no_topic_and_no_message(core):
 
     assert [destination.address for destination in core.broker.destinations] == [queue("q")]
     assert core.broker.counters.enqueued == 1
+
+
+async def test_a_retroactive_subscriber_gets_what_topics_retain_and_then_what_is_new(start):
+    core = await start(default_policy=Policy(retention_ms=60_000))
+    producer = core.connect()
+    for name, text in [("a", "1"), ("b", "2"), ("a", "unwanted"), ("a", "3")]:
+        await producer.send(topic(f"news.{name}"), text, type=text)
+    await producer.send(topic("news.a"), "stale", type="stale", ttl_ms=10)
+    await producer.send(topic("news.a"), "kept", type="", properties={"ActiveMQ.Retain": True})
+    await core.advance(10)
+    core.store.slowness = 2
+    receiver, _ = core.connect().open(
+        topic("news.*"), retroactive=True, prefetch=2, selector="JMSType <> 'unwanted'"
+    )
+    await producer.send(topic("news.b"), "new", type="", persistent=False)
+
+    assert [d.text for d in await receiver.drain()] == ["1", "2", "3", "kept", "new"]
+    assert await core.texts(topic("news.*")) == []
+    assert core.broker.memory.used_bytes == 0
+
+
+async def test_a_past_that_is_too_large_for_a_plain_subscriber_is_cut_at_its_old_end(start):
+    limits = Limits(max_slow_subscriber_bytes=50_000)
+    core = await start(default_policy=Policy(retention_ms=60_000), limits=limits)
+    await core.connect().send(NEWS, *(letter * 10_000 for letter in "abcdef"))
+
+    assert [text[0] for text in await core.texts(NEWS, retroactive=True)] == ["e", "f"]

@@ -7,6 +7,7 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Protocol
 
+from mantou.core import history
 from mantou.core.access import Right, User
 from mantou.core.address import Address
 from mantou.core.browser import Browser
@@ -335,6 +336,7 @@ class Client:
         for part in parts:
             if part.is_pattern:
                 destinations.watch(consumer, part)
+        history.recall(consumer)
 
     def _check_mine(self, destination: Destination, verb: str) -> None:
         if destination.creator not in (None, self):

@@ -85,6 +85,7 @@ class Consumer:
         self.prefetch = 0
         self.credit = 0
         self.started = False
+        self.awaits_past = False  # a retroactive subscriber, until `put_first`
         self.closed = False
         self.dispatched = 0
         self.dequeued = 0
@@ -111,6 +112,14 @@ class Consumer:
         """Keep a message that is meant for this consumer alone until it has credit."""
         self.waiting.append((message, redeliveries))
         self._count_waiting(len(message.payload) + MESSAGE_OVERHEAD_BYTES)
+
+    def put_first(self, past: list[Message]) -> None:
+        """Deliver these, and then what has come in the meantime."""
+        for message in past:
+            self.hold(message, 0)
+        self.waiting.rotate(len(past))
+        self.awaits_past = False
+        self.refresh()
 
     def offer(self, message: Message, pending_limit: int | None) -> None:
         """Take a plain topic's message, and deal with a subscriber that has fallen too far back."""
@@ -163,7 +172,7 @@ class Consumer:
     def refresh(self) -> None:
         """Work out the credit, and use it."""
         had_credit = self.credit > 0
-        if not self.started or self.client.congested:
+        if not self.started or self.client.congested or self.awaits_past:
             self.credit = 0
         elif self.prefetch:
             self.credit = self.prefetch + self._seen - len(self.in_flight)
@@ -350,7 +359,7 @@ class Consumer:
             return False
         if self.subscription is not None:
             return self.subscription.is_busy
-        return any(seat.is_busy for seat in self.seats)
+        return self.awaits_past or any(seat.is_busy for seat in self.seats)
 
     def _cancel_pull(self) -> None:
         if self._pull_timer is not None:

@@ -59,6 +59,13 @@ class Retained:
         if _asks(message):
             self._set(topic.address, None if _is_empty(message.content) else message)
 
+    def holds(self, message: Message) -> bool:
+        """Whether this is the message that its topic retains."""
+        if not message.flags & DIRECTED:
+            return False
+        retained = self._messages.get(message.log.owner.address)
+        return retained is not None and retained.content.message_id == message.content.message_id
+
     def forget(self, address: Address) -> None:
         if address in self._messages:
             self._set(address, None)

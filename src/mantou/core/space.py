@@ -57,7 +57,9 @@ def _is_full(owner: object, max_bytes: int, message: Message) -> bool:
     if not isinstance(owner, Destination):
         return False
     staged = sum(log.staged for log in owner.logs.values())
-    return owner.volume + (staged + 1) * len(message.payload) > max_bytes
+    taken = owner.volume + staged * len(message.payload)
+    # An empty one takes any message, since waiting could never make more room.
+    return taken > 0 and taken + len(message.payload) > max_bytes
 
 
 def _explain_full(destination: Destination, message: Message) -> Callable[[], str]:

@@ -174,3 +174,21 @@ def test_a_malformed_frame_ends_only_its_own_connection(stomp, data, words):
     assert words in client.reply("ERROR").get("message")
     client.expect_close()
     bystander.expect_no_more(stomp.queue())
+
+
+def test_an_idle_broker_sends_the_heart_beats_that_it_promised(stomp):
+    client = stomp.connect({"heart-beat": "0,10"})
+    assert client.connected.get("heart-beat") == "100,0"
+    assert [set(client.socket.recv(100)) for _ in range(3)] == [set(b"\n")] * 3
+
+
+def test_a_client_that_misses_its_heart_beats_is_told_and_loses_its_client_id(stomp):
+    silent = stomp.connect({"heart-beat": "100,0", "client-id": stomp.name()})
+    assert "no heartbeat for 200 ms" in silent.reply("ERROR").get("message")
+    silent.expect_close()
+    stomp.connect({"client-id": stomp.name()})
+
+
+def test_an_expiry_below_zero_means_never(stomp):
+    stomp.connect().send(stomp.queue(), "lasting", {"expires": "-1"})
+    assert stomp.consumer(stomp.queue()).expect("lasting")[0].get("expires") == "0"

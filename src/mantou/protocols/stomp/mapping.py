@@ -63,7 +63,7 @@ def to_content(frame: Frame, destinations: Destinations, limits: Limits, now_ms:
             case "priority" | "JMSPriority":
                 content.priority = min(max(integer(name, value), 0), 9)
             case "expires" | "JMSExpiration":
-                content.expiration_ms = integer(name, value, low=0)
+                content.expiration_ms = max(integer(name, value), 0)
             case "timestamp" | "JMSTimestamp":
                 content.timestamp_ms = integer(name, value)
             # Any other reply-to is the sender's own affair, and travels as a property.

@@ -1,7 +1,7 @@
 """One SUBSCRIBE: write its messages, and find the deliveries that an ACK or a NACK means."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from mantou.core.address import Address
@@ -43,9 +43,14 @@ def read_spec(frame: Frame, consumer_id: str, address: Address) -> ConsumerSpec:
             case "browser" | "activemq.browser" | "activemq.exclusive" | "activemq.retroactive":
                 options[name.removeprefix("activemq.")] = boolean(name, value)
             case _ if name.startswith("activemq.") and name != "activemq.dispatchAsync":
-                # ActiveMQ lets these pass, so programs send them and a refusal would stop those.
-                logger.warning("The SUBSCRIBE header %r has no effect in Mantou.", name[:80])
+                _warn_once(name[:80])
     return ConsumerSpec(id=consumer_id, address=address, **options)
+
+
+@lru_cache(64)
+def _warn_once(header: str) -> None:
+    """ActiveMQ lets unknown options pass, so programs send them and a refusal would stop those."""
+    logger.warning("The SUBSCRIBE header %r has no effect in Mantou.", header)
 
 
 class Subscription:

@@ -57,7 +57,7 @@ class Link:
             ),
         )
         self._agreement: negotiation.Agreement | None = None
-        self._version = NEWEST_VERSION
+        self.version = NEWEST_VERSION
         self._silent_beats = 0
         self._complaint: tuple[float, MantouError] | None = None
 
@@ -86,7 +86,7 @@ class Link:
         """Raises InvalidMessage or LimitExceeded, with nothing written."""
         assert self._channel is not None and self._agreement is not None
         try:
-            frame = encode(command, self._version)
+            frame = encode(command, self.version)
         except MalformedMessage as error:
             raise InvalidMessage(str(error)) from None
         if len(frame) > self._agreement.max_frame_bytes:
@@ -123,7 +123,7 @@ class Link:
             for frame in self._splitter.feed(data):
                 if self.loss:
                     return
-                self._handle(decode(frame, self._version))
+                self._handle(decode(frame, self.version))
         except ProtocolError as error:
             self.lost(str(error).rstrip(".") if self._agreement else "it does not speak OpenWire")
 
@@ -141,7 +141,7 @@ class Link:
     def _handle(self, command: Command | WireFormatInfo) -> None:
         if isinstance(command, WireFormatInfo):
             self._agreement = negotiation.agree(self._offer, command)
-            self._version = self._agreement.version
+            self.version = self._agreement.version
             self._splitter.max_frame_bytes = _MAX_FRAME_BYTES
             self.changed.notify()
         elif isinstance(command, commands.ConnectionError):

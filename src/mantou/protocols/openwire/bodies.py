@@ -90,7 +90,7 @@ def _decode_text(data: bytes) -> str | None:
 
 
 def _inflate_bytes(data: bytes, max_bytes: int) -> bytes:
-    """The length comes first, and counts: Java 5.x also compresses the unused end of its buffer."""
+    """The length comes first, and counts: Java also compresses the unused end of its buffer."""
     length = int.from_bytes(data[: INT32.size])
     inflated = _inflate(data[INT32.size :], max_bytes)
     if len(inflated) < length:

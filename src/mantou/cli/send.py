@@ -1,0 +1,164 @@
+"""`mantou send`: send arguments, or standard input."""
+
+import codecs
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import mantou
+from mantou.cli import messaging
+from mantou.cli.failures import EXIT_CODES, Failure
+from mantou.cli.messaging import DestinationName, Login, Seconds, counted
+from mantou.cli.records import from_record
+from mantou.core.address import Address
+
+
+def _read_properties(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    properties = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or not name.removesuffix(":"):
+            raise click.BadParameter(f"{pair!r} is not NAME=TEXT or NAME:=JSON.")
+        try:
+            properties[name.removesuffix(":")] = json.loads(value) if name[-1] == ":" else value
+        except json.JSONDecodeError:
+            raise click.BadParameter(f"{value!r} is not JSON. For text, write NAME=TEXT.") from None
+    return properties
+
+
+@click.command("send", epilog=EXIT_CODES)
+@click.argument("destination", type=DestinationName())
+@click.argument("bodies", metavar="[BODY]...", nargs=-1)
+@click.option("--whole", is_flag=True, help="Send all of standard input as one message.")
+@click.option("--bytes", "as_bytes", is_flag=True, help="Send bytes messages instead of text.")
+@click.option("--json", "as_json", is_flag=True, help="Read records as `receive --json` writes.")
+@click.option(
+    "--count", type=click.IntRange(min=1), default=1, metavar="N", help="Send each so many times."
+)
+@click.option(
+    "-p",
+    "--property",
+    "properties",
+    metavar="NAME=TEXT",
+    multiple=True,
+    callback=_read_properties,
+    help="Set a property. NAME:=JSON gives a number or a boolean.",
+)
+@click.option("--non-persistent", is_flag=True, help="Do not keep them across a restart.")
+@click.option("--ttl", type=Seconds(), help="Expire after this long.")
+@click.option("--delay", type=Seconds(), help="Deliver after this long.")
+@click.option(
+    "--priority",
+    type=click.IntRange(0, 9),
+    default=4,
+    show_default=True,
+    metavar="N",
+    help="9 is the most urgent.",
+)
+@click.option("--correlation-id", help="The JMSCorrelationID header.")
+@click.option("--reply-to", type=DestinationName(), help="Where answers should go.")
+@click.option("--type", help="The JMSType header.")
+@click.option("--group", help="A group's messages all go to one consumer.")
+@click.option("--timeout", type=Seconds(), help="Give up if the broker takes longer to answer.")
+@messaging.with_login
+def command(
+    login: Login,
+    destination: Address,
+    bodies: tuple[str, ...],
+    whole: bool,
+    as_bytes: bool,
+    as_json: bool,
+    count: int,
+    non_persistent: bool,
+    timeout: float | None,
+    **options: Any,
+) -> None:
+    """Send each BODY, or each line of standard input, to queue://NAME or topic://NAME.
+
+    Empty lines are skipped. It succeeds only once the broker has confirmed every message.
+
+    \b
+    Examples:
+      mantou send topic://users '{"id": 7}'
+      mantou send queue://orders --ttl 60 -p region=eu -p total:=12.5 < orders.txt
+      mantou send queue://scans --whole --bytes < page.png
+    """
+    if whole and bodies:
+        raise click.UsageError("--whole reads standard input, so it takes no BODY.")
+    if as_bytes and as_json:
+        raise click.UsageError("--json and --bytes do not go together: a record says what it is.")
+    options["persistent"] = not non_persistent
+    source = _Source(bodies, whole=whole, as_bytes=as_bytes, as_json=as_json)
+    typed = not bodies and sys.stdin.isatty()
+    total = len(bodies) * count or None
+    with (
+        login.connect(timeout) as connection,
+        messaging.progress("Sending to", destination, total, shown=not typed) as advance,
+    ):
+        if typed:
+            messaging.tell("Type the message." if whole else "Type a message on each line.")
+            messaging.tell("End with Ctrl-D.")
+        given = 0
+
+        def drafts() -> Iterator["mantou.Draft"]:
+            nonlocal given
+            for draft in source:
+                for _ in range(count):
+                    yield draft
+                    given += 1
+                    advance()
+
+        try:
+            sent = connection.destination(str(destination)).send_many(drafts(), **options)
+        except mantou.MantouError as error:
+            raise messaging.failure(error, f"Confirmed: {counted(error.confirmed)}.") from None
+        except ValueError as error:
+            raise Failure(f"{source.place}: {error}. Confirmed: {counted(given)}.") from None
+    messaging.tell(f"Sent {counted(sent)} to {destination}.")
+
+
+class _Source:
+    """Raises ValueError for the input at `place`."""
+
+    def __init__(
+        self, bodies: tuple[str, ...], *, whole: bool, as_bytes: bool, as_json: bool
+    ) -> None:
+        self.place = "Standard input"
+        self._bodies = bodies
+        self._whole = whole
+        self._as_bytes = as_bytes
+        self._as_json = as_json
+
+    def __iter__(self) -> Iterator["mantou.Draft"]:
+        for data in self._pieces():
+            if self._as_bytes:
+                yield mantou.Draft(data)
+                continue
+            try:
+                text = data.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise ValueError("it is not UTF-8. Convert it, or send it with --bytes") from None
+            if not self._as_json:
+                yield mantou.Draft(text)
+            elif text.strip():
+                yield from_record(text)
+
+    def _pieces(self) -> Iterator[bytes]:
+        if self._bodies:
+            for number, body in enumerate(self._bodies, 1):
+                self.place = f"Argument {number}"
+                yield os.fsencode(body)
+        elif self._whole:
+            yield sys.stdin.buffer.read()
+        else:
+            for number, line in enumerate(sys.stdin.buffer, 1):
+                self.place = f"Line {number}"
+                line = line.removesuffix(b"\n")
+                if not self._as_bytes:
+                    line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)
+                if line:
+                    yield line

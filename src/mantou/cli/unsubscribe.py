@@ -1,0 +1,31 @@
+"""`mantou unsubscribe`: delete a durable subscription, as its own client would."""
+
+import click
+
+from mantou.cli import messaging
+from mantou.cli.failures import EXIT_CODES
+from mantou.cli.messaging import DestinationName, Login, Seconds
+from mantou.core.address import Address
+
+
+@click.command("unsubscribe", epilog=EXIT_CODES)
+@click.argument("topic", type=DestinationName(), required=False)
+@click.option("--durable", metavar="NAME", required=True, help="The subscription's name.")
+@click.option("--timeout", type=Seconds(), help="Give up if the broker takes longer to answer.")
+@messaging.with_login
+def command(login: Login, topic: Address | None, durable: str, timeout: float | None) -> None:
+    """Delete a durable subscription, and every message that waits for it.
+
+    Its client must not be connected. The client ID and the name alone say which one it is: TOPIC
+    may be given, as for `receive`, but the broker does not compare it.
+
+    \b
+    Example:
+      mantou unsubscribe topic://users --client-id crm --durable sync
+    """
+    if topic is not None and topic.is_queue:
+        raise click.UsageError("A queue has no subscriptions. To empty it, use `mantou purge`.")
+    login.require_client_id()
+    with login.connect(timeout) as connection:
+        connection.unsubscribe(durable)
+    messaging.tell(f"Deleted the subscription {durable!r}.")

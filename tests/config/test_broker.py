@@ -149,7 +149,7 @@ def test_a_recovery_policy_becomes_retention_with_a_warning_of_the_difference(tm
         <timedSubscriptionRecoveryPolicy recoverDuration="9000"/></subscriptionRecoveryPolicy>"""
 
     assert only_policy(tmp_path, inside=inside).retention_ms == 9_000
-    assert "durable subscriptions only" in usable(tmp_path / "conf/activemq.xml").warnings[0]
+    assert "persistent messages only" in usable(tmp_path / "conf/activemq.xml").warnings[0]
 
 
 def test_the_default_entry_of_the_redelivery_plugin_covers_every_destination(tmp_path):

@@ -207,6 +207,7 @@ def test_retention_lets_a_new_subscriber_begin_in_the_past(stomp):
     stomp.connect().send("/topic/kept", "earlier", PERSISTENT)
 
     stomp.durable("/topic/kept").expect("earlier")
+    stomp.consumer("/topic/kept").expect("earlier")
 
 
 def reject_one(stomp, queue, headers=PERSISTENT):

@@ -67,7 +67,8 @@ def test_a_variable_beats_the_limits_that_activemqs_elements_set(tmp_path):
     settings = usable(write(tmp_path, inside), variables).settings
 
     assert settings.broker.limits.max_store_bytes == 2 * MB
-    assert settings.listeners[0].max_connections == 7
+    assert settings.broker.limits.max_connections == 7
+    assert settings.listeners[0].max_connections is None
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Limits)])

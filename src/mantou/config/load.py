@@ -131,8 +131,9 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
     if draft.keys is None and chosen.keys() & {"tls_key", "tls_client_ca"}:
         report.refuse("tls_key and tls_client_ca need a certificate. Set tls_certificate.")
     listeners = endpoints.choose_listeners(draft, report)
-    for name in given.keys() & {"max_frame_bytes", "max_connections"}:
-        listeners = tuple(replace(listener, **{name: given[name]}) for listener in listeners)
+    # A variable beats a connector's own limit, so the broker's applies.
+    unset: Options = dict.fromkeys(given.keys() & {"max_frame_bytes", "max_connections"})
+    listeners = tuple(replace(listener, **unset) for listener in listeners)
     store = chosen.get("store", base.store)
     is_shared = base.wait_for_store
     if store not in (None, "memory:"):

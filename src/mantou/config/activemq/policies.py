@@ -151,8 +151,7 @@ def _with_recovery(entry: Bean, policy: Policy) -> Policy:
     if recovery is None:
         return policy
     entry.report.warn(
-        f"{recovery} keeps persistent messages for new durable subscriptions only. "
-        "A plain retroactive consumer gets none of them: make it durable.",
+        f"{recovery} keeps persistent messages only. Send as persistent what is to be replayed.",
         recovery.place,
     )
     if recovery.kind == timed:

@@ -164,7 +164,7 @@ _FINE = (Verdict.HARMLESS, "")
 _NOT_TRACED = (_WARN, "Nothing is traced. The console and the metrics show the traffic.")
 _MISROUTES = (_STOP, "Messages would reach other consumers than they do now. Remove it to go on.")
 _EVICTS = (_STOP, "The oldest message would be dropped instead. Remove it to go on.")
-_NO_REPLAY = (_STOP, "Late subscribers would miss messages. Use retention, or ActiveMQ.Retain.")
+_NO_REPLAY = (_STOP, "Late subscribers would miss messages. Use timedSubscriptionRecoveryPolicy.")
 _PASSWORDS_ONLY = (_STOP, "Use passwords; a connector's needClientAuth asks for certificates too.")
 
 # By the property that holds it, each kind of element that is not honoured.

@@ -1,0 +1,134 @@
+"""Connections that say nothing, or too little, or too many at once."""
+
+import socket
+import time
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from mantou.core.address import queue
+from tests.faults.connections import NEVER, Gone, OpenWire, Stomp
+from tests.faults.gauges import cpu_ticks, descriptors, fetch
+from tests.support.process import PATIENCE_S, wait_until
+from tests.support.serve import MANTOU
+
+SETTINGS = {"login_timeout_ms": 1_500, "frame_timeout_ms": 1_000}
+
+
+def drip(connection, data):
+    """Write a byte at a time, often enough for any heartbeat, until the broker hangs up."""
+    for byte in data[: PATIENCE_S * 10]:
+        connection.write(bytes([byte]))
+        with suppress(TimeoutError):
+            connection.read(timeout=0.1)
+
+
+def long_frame(connection, stomp_command):
+    if isinstance(connection, OpenWire):
+        return (2_000).to_bytes(4) + bytes(2_000)
+    return connection.encode(stomp_command, {"padding": "x" * 2_000})
+
+
+def test_a_connection_that_never_logs_in_is_closed(broker, connect, protocol):
+    assert "login_timeout" in connect(protocol, broker, log_in=False).last_words() + broker.log
+
+
+def test_a_login_that_comes_a_byte_at_a_time_is_cut_off(broker, connect, protocol):
+    connection = connect(protocol, broker, log_in=False)
+    with pytest.raises(Gone):
+        drip(connection, long_frame(connection, "CONNECT"))
+
+
+def test_so_is_any_later_frame(broker, connect, protocol):
+    connection = connect(protocol, broker)
+    with pytest.raises(Gone, match="frame_timeout"):
+        drip(connection, long_frame(connection, "SEND"))
+
+
+def test_a_stream_that_is_always_in_mid_frame_but_gets_on_is_kept(broker, connect, name):
+    connection = connect(Stomp, broker)
+    frame = connection.encode("SEND", {"destination": f"/topic/{name}"})
+    connection.write(frame[:10])
+    for _ in range(25):
+        time.sleep(0.1)
+        connection.write(frame[10:] + frame[:10])
+    connection.write(frame[10:])
+
+    connection.close()
+
+
+def test_a_peer_that_has_vanished_gives_up_its_messages_and_its_client_id(
+    broker, connect, protocol, name
+):
+    connect(Stomp, broker).send(queue(name), b"held")
+    vanished = connect(protocol, broker, name, heartbeat_ms=1_000)
+    vanished.subscribe(queue(name))
+    vanished.receive()
+
+    heir = connect(protocol, broker)
+    heir.subscribe(queue(name))
+
+    assert heir.receive().redelivered
+    connect(protocol, broker, name)
+
+
+def test_without_heartbeats_the_kernel_is_asked_to_probe_the_peer(broker, connect, protocol):
+    connection = connect(protocol, broker)
+    ends = [f"0100007F:{port:04X}" for _, port in _ends(connection.socket)]
+
+    def timer():
+        with open("/proc/net/tcp") as table:  # noqa: PTH123
+            return next(row[5] for row in map(str.split, table) if row[1:3] == ends).split(":")
+
+    wait_until(lambda: timer()[0] == "02", "a keep-alive timer")
+    assert int(timer()[1], 16) / 100 <= 600, "The kernel's default of two hours is too long."
+
+
+def _ends(connected):
+    return connected.getpeername(), connected.getsockname()
+
+
+def test_a_peer_that_closes_only_its_own_half_is_answered_and_let_go(
+    broker, connect, protocol, name
+):
+    connection = connect(protocol, broker, name)
+    connection.send(queue(name), b"last", answer=NEVER)
+    connection.socket.shutdown(socket.SHUT_WR)
+    connection.last_words()
+
+    heir = connect(protocol, broker, name)
+    heir.subscribe(queue(name))
+    assert heir.receive().body == b"last"
+
+
+@pytest.mark.parametrize("door", ["stomp_port", "http_port"])
+def test_running_out_of_descriptors_is_survived(serve, connect, door):
+    broker = serve(
+        command=["prlimit", "--nofile=128", *MANTOU],
+        env={"MANTOU_MEMORY_BYTES": "100kb", "MANTOU_LOGIN_TIMEOUT": "10m"},
+    )
+    earlier = connect(OpenWire, broker)
+    before = descriptors(broker)
+
+    with ExitStack() as crowd:
+        for _ in range(200):
+            with suppress(ConnectionError):
+                crowd.enter_context(socket.create_connection(("127.0.0.1", getattr(broker, door))))
+        if door == "stomp_port":
+            broker.process.expect_log("open files")
+        # It must not spin on a connection that it cannot accept.
+        ticks = cpu_ticks(broker)
+        time.sleep(1)
+        assert cpu_ticks(broker) - ticks < 30
+        earlier.send(queue("orders"), b"persistent")
+        for _ in range(20):
+            earlier.send(queue("spills"), bytes(50_000), persistent=False)
+
+    wait_until(lambda: descriptors(broker) < before + 5, "the crowd to be gone")
+    later = connect(Stomp, broker)
+    later.subscribe(queue("orders"))
+    assert later.receive().body == b"persistent"
+    later.subscribe(queue("spills"))
+    assert [len(later.receive().body) for _ in range(20)] == 20 * [50_000]
+    fetch(broker, "/readyz")
+    assert "Traceback" not in broker.log

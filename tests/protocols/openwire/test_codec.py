@@ -10,7 +10,7 @@ from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.content import Body, BodyKind, Byte, Char, Content, Float, Long, Short
 from mantou.core.errors import MalformedMessage, ProtocolError
 from mantou.core.settings import Limits
-from mantou.protocols.openwire import codec, commands, ids, negotiation, primitives
+from mantou.protocols.openwire import codec, commands, ids, layouts, negotiation, primitives
 from mantou.protocols.openwire.exceptions import from_throwable, to_throwable
 from mantou.protocols.openwire.fields import Form, Throwable
 from mantou.protocols.openwire.mapping import from_content, to_content
@@ -32,7 +32,7 @@ TYPED = {
     "list": [1, "🥟", [None]],
     "map": {"🥟": {"b": "\0"}},
 }
-COMMANDS = [cls for cls in codec._CLASSES.values() if issubclass(cls, commands.Command)]
+COMMANDS = [cls for cls in layouts._CLASSES.values() if issubclass(cls, commands.Command)]
 
 
 def filled(cls, version, depth=0):
@@ -140,7 +140,7 @@ def test_a_damaged_frame_is_refused_or_can_be_written_again(cls, position, damag
 
 def test_endless_nesting_is_refused():
     message = commands.Message()
-    for _ in range(codec.MAX_NESTING):
+    for _ in range(layouts.MAX_NESTING):
         message = commands.Message(data_structure=message)
     with pytest.raises(ProtocolError, match="deep"):
         codec.decode(codec.encode(message, 12)[4:], 12)
@@ -229,6 +229,16 @@ def test_a_compressed_body_is_forwarded_untouched_and_inflated_within_a_bound():
     assert (from_content(content).content, from_content(content).compressed) == (raw, True)
     with pytest.raises(MalformedMessage, match="max_decompressed_bytes"):
         to_content(message, Limits(max_decompressed_bytes=999)).body.read()
+
+
+def test_a_compressed_bytes_body_ends_where_its_length_says():
+    def read(length):
+        raw = length.to_bytes(4) + zlib.compress(b"ab\0\0")
+        return to_content(commands.BytesMessage(content=raw, compressed=True), Limits()).body.read()
+
+    assert read(2) == b"ab"
+    with pytest.raises(MalformedMessage, match="shorter"):
+        read(5)
 
 
 def test_unreadable_properties_are_kept_as_they_came():

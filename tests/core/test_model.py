@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -115,9 +115,16 @@ class Machine(RuleBasedStateMachine):
             for fault in self.faults + [r.exc_info[1] for r in self.logged.buffer if r.exc_info]:
                 raise fault
 
-    @initialize(slowness=st.integers(0, 2))
-    def choose_a_disk(self, slowness):
+    @initialize(slowness=st.integers(0, 2), prefetch=prefetches)
+    def begin_with_consumers(self, slowness, prefetch):
+        """So that even a short history has something in flight."""
         self.core.store.slowness = slowness
+        self.subscribe_durably(
+            name="a", where=topic("t.*"), colour=None, prefetch=prefetch, redefine=False, pace=None
+        )
+        for address in (TOPICS[0], QUEUES[0]):
+            self.publish(who=0, burst=(address, [("red", 4, True, 0)], 4), pace=None)
+        self.consume_queue(where=queue("q.*"), colour=None, prefetch=prefetch, pace=None)
 
     @step(who=st.integers(0, 1), burst=bursts)
     async def publish(self, who, burst):
@@ -241,6 +248,8 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         try:
             if not self.faults:
+                if self.core.store.batches % 2:  # Half of all histories end in a crash.
+                    self.restart(crash=True, pace=None)
                 self.run(self.drain_everything())
         finally:
             logging.getLogger().removeHandler(self.logged)
@@ -435,7 +444,8 @@ def test_every_history_keeps_the_promises(monkeypatch):
     monkeypatch.setattr(reader, "PAGE_ROWS", 3)
     monkeypatch.setattr(reader, "FILTERED_PAGE_ROWS", 2)
     monkeypatch.setattr(progress, "_MARK_HEADROOM", 6)
-    effort = settings(
-        max_examples=LONG_RUN or 100, stateful_step_count=60, derandomize=not LONG_RUN
-    )
-    run_state_machine_as_test(Machine, settings=effort)
+    if LONG_RUN:
+        effort = settings(max_examples=LONG_RUN, derandomize=False)
+    else:  # Shrinking a failure takes minutes, so only the long run does it.
+        effort = settings(max_examples=100, phases=[Phase.generate])
+    run_state_machine_as_test(Machine, settings=settings(effort, stateful_step_count=60))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _MAX_PENDING_BYTES = 1 * MB
 _MAX_UNREAD_ANSWER_BYTES = 1 * MB
+# Of a frame that is still arriving, only what is beyond this counts as the broker's memory.
+_UNCOUNTED_FRAME_BYTES = 64 * KB
 _JOIN_BELOW_BYTES = 4 * MB
 _AVERAGE_JOINED_CHUNK_BYTES = 8 * KB
 # How long a peer has to read our last words, and to hang up.
@@ -43,6 +45,7 @@ class Connection(asyncio.Protocol):
         self.has_written = False
         self._chunks: list[bytes] = []
         self._pending_bytes = 0
+        self._frame_bytes = 0
         self._answering = False
         self._unread_answer_bytes = 0
         self._after_write: list[Callable[[], None]] = []
@@ -75,7 +78,11 @@ class Connection(asyncio.Protocol):
         if not self._ended:
             self.received_bytes += len(data)
             try:
+                if self._frame_bytes:
+                    self._uncount_frame()
                 self._session.receive(data)
+                if self._session.partial_bytes > _UNCOUNTED_FRAME_BYTES and not self._ended:
+                    self._count_frame()
             except Exception as error:
                 self._fail(error)
 
@@ -251,6 +258,15 @@ class Connection(asyncio.Protocol):
             else:
                 self._transport.pause_reading()
 
+    def _count_frame(self) -> None:
+        size = self._session.partial_bytes - _UNCOUNTED_FRAME_BYTES
+        self._acceptor.context.broker.memory.reserve(size, "a large frame")
+        self._frame_bytes = size
+
+    def _uncount_frame(self) -> None:
+        self._acceptor.context.broker.memory.reserved_bytes -= self._frame_bytes
+        self._frame_bytes = 0
+
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, ProtocolError | BrokerError):
             logger.error("Handling a frame from %s failed.", self.name, exc_info=error)
@@ -267,6 +283,7 @@ class Connection(asyncio.Protocol):
         if self._ended:
             return
         self._ended = True
+        self._uncount_frame()
         self._watchdog.stop()
         self._linger = self._acceptor.context.broker.clock.call_later(_LINGER_MS, self.abort)
         self._update_reading()

@@ -132,7 +132,7 @@ class Conversation:
 
     def _when_stored(self, command: Command, done: Done) -> None:
         if command.response_required:
-            self.client.flush(done)
+            self.client.flush_acks(done)
 
     def _add_consumer(self, info: commands.ConsumerInfo, done: Done) -> None:
         consumer_id = info.consumer_id
@@ -140,7 +140,7 @@ class Conversation:
         if info.network_subscription or info.additional_predicate is not None:
             raise Unsupported(NO_BRIDGES)
         if consumer_id in self._consumers:  # A reconnect restores it, and repeats the request.
-            self.client.flush(done)
+            self.client.flush_acks(done)
             return
         spec = ConsumerSpec(
             id=str(consumer_id),
@@ -212,6 +212,10 @@ class Conversation:
     def _change_destination(self, info: commands.DestinationInfo, done: Done) -> None:
         if info.operation_type == DestinationOperation.ADD:
             for part in info.destination.parts():
+                if part.is_temporary and not part.name.startswith(self.client.id_prefix):
+                    raise IllegalState(
+                        f"The name of {str(part)[:200]!r} must begin with this connection's ID."
+                    )
                 self.client.create_destination(part)
         elif info.operation_type == DestinationOperation.REMOVE:
             self.client.delete_destination(info.destination)

@@ -1,15 +1,12 @@
 """Write a consumer's messages. The usual one is its stored bytes, in a frame made beforehand."""
 
-from dataclasses import replace
 
 from mantou.core.address import Address
-from mantou.core.errors import ProtocolError
 from mantou.core.message import DELIVERED_BEFORE, Message
 from mantou.protocols.link import Link
 from mantou.protocols.openwire.codec import encode, encode_object
 from mantou.protocols.openwire.commands import MessageDispatch
 from mantou.protocols.openwire.ids import ConsumerId
-from mantou.protocols.openwire.mapping import from_content
 from mantou.protocols.openwire.primitives import INT32
 from mantou.protocols.openwire.stored import SAME_LAYOUT_SINCE, read_command
 
@@ -52,11 +49,7 @@ class Dispatcher:
         key = ("openwire", self._version, redeliveries)
         parts: tuple[bytes, bytes] | None = message.rendered.get(key)
         if parts is None:
-            try:
-                command = read_command(message.payload)
-            except ProtocolError:  # It is damaged, and its content is a stand-in.
-                command = from_content(message.content)
-                command.message_id = replace(command.message_id, broker_sequence_id=message.seq)
+            command = read_command(message.payload)
             count = min(max(command.redelivery_counter, 0) + redeliveries, _MAX_COUNT)
             command.redelivery_counter = count
             parts = encode_object(command, self._version), INT32.pack(count)

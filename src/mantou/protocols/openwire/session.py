@@ -187,8 +187,8 @@ class OpenWireSession:
         if self._conversation is None:
             return ProtocolError(
                 f"A frame claims {size:,} bytes, and the limit before a login is "
-                f"{self._max_frame_bytes:,}. Does the client speak OpenWire, with or without TLS "
-                "as this port does?"
+                f"{self._max_frame_bytes:,} (max_login_frame_bytes). Does the client speak "
+                "OpenWire, with or without TLS as this port does?"
             )
         return ProtocolError(
             f"A frame claims {size:,} bytes, and the limit is {self._max_frame_bytes:,}. "

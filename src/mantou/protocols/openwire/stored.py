@@ -4,13 +4,12 @@ So what a Java producer wrote reaches a Java consumer untouched, but for its seq
 A usual message is checked in place. Any other goes through the codec, and is written afresh.
 """
 
-import logging
 from struct import Struct
 from struct import error as StructError
 from typing import NamedTuple
 
 from mantou.core.address import Address
-from mantou.core.content import Body, BodyKind, Content
+from mantou.core.content import Content
 from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.log import Log
 from mantou.core.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT, Message, Place
@@ -20,8 +19,6 @@ from mantou.protocols.openwire import commands, mapping
 from mantou.protocols.openwire.codec import decode_object, encode_object
 from mantou.protocols.openwire.ids import ProducerId, TransactionId
 from mantou.protocols.openwire.primitives import INT32, INT64, UINT16
-
-logger = logging.getLogger("mantou.store")
 
 STORED_VERSION = 12
 # Messages have been laid out alike since this version.
@@ -53,23 +50,7 @@ class StoredMessage(Message):
     seq_offset: int  # 0 until it is known
 
     def decode(self) -> Content:
-        try:
-            command = read_command(self.payload)
-        except ProtocolError as error:
-            return self._stand_in(error)
-        return mapping.to_content(command, self.limits)
-
-    def _stand_in(self, error: ProtocolError) -> Content:
-        """Only a damaged store has such a row. Its bytes go on, so that its queue does too."""
-        address = self.log.owner.address
-        logger.error("Message %d of %r is damaged in the store. %s", self.seq, str(address), error)
-        return Content(
-            destination=address,
-            body=Body(BodyKind.BYTES, self.payload),
-            properties={"mantouDamaged": str(error)},
-            producer_id="ID:mantou-damaged:0:0",
-            producer_sequence=self.seq,
-        )
+        return mapping.to_content(read_command(self.payload), self.limits)
 
     def stamp(self, seq: int, now_ms: int) -> None:
         payload = self.payload

@@ -1,5 +1,7 @@
 """Local and XA transactions, as OpenWire names and ends them."""
 
+from functools import partial
+
 from mantou.core.client import Client
 from mantou.core.errors import BrokerError, Done, IllegalState
 from mantou.core.transaction import Transaction
@@ -36,7 +38,8 @@ def handle(client: Client, answers: Answers, info: TransactionInfo, done: Done) 
             done(None)
         else:
             # Sends that wait for room belong to the branch, so its end waits for them.
-            client.sender.after_sends(lambda: _decide(client, answers, xid, info, done), done)
+            decide = partial(_decide, client, answers, xid, info, done)
+            client.sender.after_sends(decide, done, client.broker.branches.get(xid))
     else:
         raise IllegalState("The command does not say which transaction it is about.")
 

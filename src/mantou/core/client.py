@@ -213,7 +213,7 @@ class Client:
             transaction.rollback()
             done(error)
 
-        self.sender.after_sends(lambda: transaction.commit(self, done), not_reached)
+        self.sender.after_sends(lambda: transaction.commit(self, done), not_reached, transaction)
 
     def rollback(self, key: Hashable) -> None:
         """Acknowledged messages are in flight again, with the consumers that had them."""
@@ -228,14 +228,14 @@ class Client:
 
     def flush(self, done: Done) -> None:
         """Call `done` once this client's sends, acks and rejections so far are all stored."""
+        self.sender.after_sends(lambda: self.flush_acks(done), done)
 
-        def flush_journal() -> None:
-            if self._burials:
-                self._after_burials.append(flush_journal)
-            else:
-                self.broker.journal.flush(done)
-
-        self.sender.after_sends(flush_journal, done)
+    def flush_acks(self, done: Done) -> None:
+        """The same, but without waiting for blocked sends, for which these may make room."""
+        if self._burials:
+            self._after_burials.append(lambda: self.flush_acks(done))
+        else:
+            self.broker.journal.flush(done)
 
     def begin_burial(self) -> None:
         self._burials += 1

@@ -6,8 +6,9 @@ rest in the spill. Keeping the two apart is what lets non-persistent messages pa
 
 from collections import OrderedDict
 from typing import TYPE_CHECKING
+from zlib import crc32
 
-from mantou.core.message import Message, Place
+from mantou.core.message import CHECKSUM_SHIFT, Message, Place
 from mantou.core.storage import Batch, LogRecord, MessageRow
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # What Python's objects add to a payload that is held in memory.
 MESSAGE_OVERHEAD_BYTES = 400
+_FLAGS = (1 << CHECKSUM_SHIFT) - 1
 _SPILL_CHUNK_BYTES = 2 * 1024 * 1024
 _SPILL_RETRY_MS = 500
 
@@ -156,7 +158,7 @@ class Log:
             place.volume,
             message.stored_ms,
             message.due_ms,
-            message.flags,
+            message.flags & _FLAGS | crc32(message.payload) << CHECKSUM_SHIFT,
             self.journal.format.encoding,
             message.payload,
         )

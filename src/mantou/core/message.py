@@ -17,6 +17,8 @@ PERSISTENT = 1
 GROUPED = 2
 DIRECTED = 4  # a property may ask the broker for something: a schedule, or to retain the message
 DELIVERED_BEFORE = 8  # its content counts redeliveries from before it came here
+# In a stored row, the bits from here up hold the payload's CRC-32. A row without one is trusted.
+CHECKSUM_SHIFT = 16
 
 
 class Place:

@@ -8,17 +8,20 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
+from zlib import crc32
 
+from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import StoreError
 from mantou.core.journal import RETRY_MS, Journal
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES, Log
-from mantou.core.message import Message, Place
+from mantou.core.message import CHECKSUM_SHIFT, Message, Place
 from mantou.core.storage import MessageRow
 
 logger = logging.getLogger("mantou.store")
 
 Filter = Callable[[Message], bool]
 
+DAMAGED = "mantouDamaged"
 PAGE_ROWS = 1024
 # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
 FILTERED_PAGE_ROWS = 128
@@ -269,4 +272,32 @@ async def fetch(log: Log, places: list[Place]) -> list[Message]:
 def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
     if rows and rows[0][0] <= log.floor_seq:  # trimmed during the read
         rows = [row for row in rows if row[0] > log.floor_seq]
-    return log.journal.format.restore(log, rows)
+    messages = log.journal.format.restore(log, rows)
+    for index, message in enumerate(messages):
+        if (checksum := message.flags >> CHECKSUM_SHIFT) and checksum != crc32(message.payload):
+            messages[index] = _stand_in(message)
+    return messages
+
+
+def _stand_in(damaged: Message) -> Message:
+    """Its bytes in a sound message, which a consumer can reject like any other."""
+    log = damaged.log
+    logger.error(
+        "Message %d of %r is damaged in the store. It is delivered as bytes, with the property %s.",
+        damaged.seq,
+        str(log.owner.address),
+        DAMAGED,
+    )
+    message = log.journal.format.build(
+        Content(
+            destination=log.owner.address,
+            body=Body(BodyKind.BYTES, damaged.payload),
+            properties={DAMAGED: True},
+            producer_id="ID:mantou-damaged:1:1",
+            producer_sequence=damaged.seq,
+            persistent=log.durable,
+        )
+    )
+    message.stamp(damaged.seq, damaged.stored_ms)
+    message.log, message.place, message.due_ms = log, damaged.place, damaged.due_ms
+    return message

@@ -60,6 +60,8 @@ class Sender:
         return route
 
     def send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
+        if transaction is not None:
+            transaction.has_sent = True
         user = self._client.user
         if self._broker.settings.populate_user_id and user is not None:
             message = self._broker.format.build(replace(message.content, user_id=user.name))
@@ -67,9 +69,14 @@ class Sender:
             step = partial(self._try_send, message, done, transaction)
             self._block(step, done, len(message.payload), transaction)
 
-    def after_sends(self, action: Callable[[], None], done: Done) -> None:
-        """Do something once the sends so far are staged, which is now unless some are blocked."""
-        if self._blocked:
+    def after_sends(
+        self, action: Callable[[], None], done: Done, ending: "Transaction | None" = None
+    ) -> None:
+        """Do something once the sends so far are staged, which is now unless some are blocked.
+
+        The end of a transaction that only acknowledges never waits: it may be what makes room.
+        """
+        if self._blocked and (ending is None or ending.has_sent):
             self._block(action, done, 0, None)
         else:
             action()

@@ -22,6 +22,7 @@ class Transaction:
         self.claims: dict[Consumer, dict[int, Place]] = {}
         self.recovered: list[tuple[Source, list[Place]]] = []  # claims from before a restart
         self.doomed: BrokerError | None = None
+        self.has_sent = False  # even if the send is still waiting for room
         self._operations = 0
         self._reserved_bytes = 0
 

@@ -85,6 +85,9 @@ class Branches:
     def __iter__(self) -> Iterator[Branch]:
         return iter(self._by_xid.values())
 
+    def get(self, xid: Xid) -> Branch | None:
+        return self._by_xid.get(xid)
+
     def add(self, branch: Branch) -> None:
         self._by_xid[branch.xid] = branch
 

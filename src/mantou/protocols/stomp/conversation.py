@@ -169,10 +169,8 @@ class Conversation:
         """Only a frame that asks for a receipt is worth a sync of its own."""
         if "receipt" not in frame.headers:
             done(None)
-        elif frame.command == "ACK":  # It must not wait for a send that waits for room.
-            self._broker.journal.flush(done)
         else:
-            self._client.flush(done)
+            self._client.flush_acks(done)
 
     def _after_writing(self, subscriptions: list[Subscription], then: Callable[[], None]) -> None:
         """Stop delivering, and let what ack:auto has under way reach the socket.

@@ -1,6 +1,7 @@
 """The command: measure, then write the table and the charts."""
 
 import resource
+import signal
 import time
 from pathlib import Path
 
@@ -58,6 +59,14 @@ def _names_among(known):
     help="How often each broker takes its turn. 0 only writes the report again.",
 )
 @click.option(
+    "--timeout",
+    "timeout_s",
+    type=click.IntRange(min=1),
+    default=300,
+    show_default=True,
+    help="Seconds after which a workload, or a step of one, counts as failed.",
+)
+@click.option(
     "--results",
     "folder",
     type=click.Path(file_okay=False, path_type=Path),
@@ -70,10 +79,12 @@ def _names_among(known):
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Also put the tables and charts into this Markdown page, between its markers.",
 )
-def main(brokers, chosen, rounds, folder, page):
+def main(brokers, chosen, rounds, timeout_s, folder, page):
     """Measure Mantou beside other brokers."""
     if page:
         report.check_page(page)
+    # So that a run that is told to end takes its brokers with it.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     plan = _plan(brokers, workloads.expand(chosen))
@@ -84,7 +95,7 @@ def main(brokers, chosen, rounds, folder, page):
             recorder.record("disk", {"workload": "sync", "ms": machine.bare_sync_ms(scratch)})
         # The order alternates, so that a machine that drifts favours nobody.
         for broker, names in reversed(plan) if number % 2 else plan:
-            complete &= _take_turn(recorder, broker, names)
+            complete &= _take_turn(recorder, broker, names, timeout_s)
     results = Results(folder)
     if not results.machines:
         raise click.ClickException(f"{folder} holds no results yet: run at least one round.")
@@ -105,11 +116,11 @@ def _plan(brokers, chosen):
     return plan
 
 
-def _take_turn(recorder, broker, names):
+def _take_turn(recorder, broker, names, timeout_s):
     complete = True
     start = time.monotonic()
     try:
-        for result in workloads.measure(broker, names):
+        for result in workloads.measure(broker, names, timeout_s):
             recorder.record(broker, result)
             complete &= "error" not in result
             figures = result.get("error") or ", ".join(

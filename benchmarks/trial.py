@@ -10,13 +10,12 @@ from benchmarks.brokers import BROKERS, start_timed
 from tests.support.cache import CACHE
 from tests.support.java import compile_java
 
-WORKLOAD_TIMEOUT_S = 240
-
 
 class Trial:
-    def __init__(self, broker, folder):
+    def __init__(self, broker, folder, timeout_s):
         self.broker = broker
         self.folder = folder
+        self._timeout_s = timeout_s
         self._clients = compile_java(Path(__file__).with_name("java"))
         self.start_ms = start_timed(broker)
 
@@ -29,7 +28,7 @@ class Trial:
         address = self.broker.stomp_port if main == "StompBench" else self.broker.url
         with self._clients.start(main, address, self.broker.pid, *arguments, jvm=()) as client:
             for _ in range(count):
-                yield json.loads(client.expect(r"^\{.*", WORKLOAD_TIMEOUT_S)[0])
+                yield json.loads(client.expect(r"^\{.*", self._timeout_s)[0])
 
     def step(self, name, size=0):
         (result,) = self.results("Growth", name, size)
@@ -57,8 +56,8 @@ def scratch_folder():
 
 
 @contextlib.contextmanager
-def fresh_trial(broker_name):
+def fresh_trial(broker_name, timeout_s):
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
         broker = BROKERS[broker_name](folder, stack)
         stack.callback(broker.close)
-        yield Trial(broker, folder)
+        yield Trial(broker, folder, timeout_s)

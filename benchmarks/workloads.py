@@ -1,5 +1,7 @@
 """The workloads by name, and how a broker is taken through a choice of them."""
 
+from functools import partial
+
 from benchmarks.growth import FACTORS, SERIES
 from benchmarks.trial import fresh_trial
 
@@ -38,21 +40,22 @@ def expand(names):
     return [workload for workload in ALL if workload in chosen]
 
 
-def measure(broker, workloads):
+def measure(broker, workloads, timeout_s):
     """Yield a result for each workload. One that fails has an "error", and the rest go on."""
     if broker == "rabbitmq":
         workloads = [name for name in workloads if name in ("start-up", *STOMP)]
-    yield from _suite(broker, "JmsBench", [name for name in workloads if name in JMS])
-    yield from _suite(broker, "StompBench", [name for name in workloads if name in STOMP])
+    new_trial = partial(fresh_trial, broker, timeout_s)
+    yield from _suite(new_trial, "JmsBench", [name for name in workloads if name in JMS])
+    yield from _suite(new_trial, "StompBench", [name for name in workloads if name in STOMP])
     for name in workloads:
         if name not in JMS + STOMP:
-            yield _alone(broker, name)
+            yield _alone(new_trial, name)
 
 
-def _suite(broker, client, workloads):
+def _suite(new_trial, client, workloads):
     """These share one broker and one client, so that both warm up as a running system does."""
     while workloads:
-        with fresh_trial(broker) as trial:
+        with new_trial() as trial:
             yield {"workload": "start-up", "ms": trial.start_ms}
             try:
                 for result in trial.results(client, *workloads, count=len(workloads)):
@@ -63,8 +66,8 @@ def _suite(broker, client, workloads):
                 workloads = workloads[1:]
 
 
-def _alone(broker, name):
-    with fresh_trial(broker) as trial:
+def _alone(new_trial, name):
+    with new_trial() as trial:
         try:
             if name in LATENCY:
                 figures = trial.step("latency", LATENCY[name])

@@ -41,7 +41,8 @@ class StompClient implements AutoCloseable {
     }
 
     void send(String destination, boolean persistent, boolean confirmed) throws IOException {
-        String frame = "SEND\ndestination:" + destination + "\npersistent:" + persistent;
+        // RabbitMQ would take persistent:false for a property of the queue.
+        String frame = "SEND\ndestination:" + destination + (persistent ? "\npersistent:true" : "");
         write(confirmed ? frame + "\nreceipt:r" : frame, JmsBench.BODY);
         if (confirmed) await("RECEIPT");
     }

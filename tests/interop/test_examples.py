@@ -1,4 +1,4 @@
-"""The programs in examples/ do what their README says, on an installed wheel too."""
+"""The programs in examples/ do what their README says, on an installed Mantou too."""
 
 import json
 import os
@@ -43,14 +43,25 @@ def test_python_subscriber_gets_what_java_published_before_a_crash(serve):
     assert run(*java_example("6.x"), "subscribe", broker.url) == []
 
 
-def test_wheel_in_a_clean_environment_serves_the_examples(serve, tmp_path):
+def wheel(folder):
+    run("uv", "build", "--wheel", "--out-dir", folder, ROOT, cwd=folder)
+    (file,) = folder.glob("*.whl")
+    return file
+
+
+def git_url(folder):
+    """What is committed, so this also shows a file that was never added."""
+    require(shutil.which("git") and (ROOT / ".git").exists(), "git, and a clone of the project")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_installation_in_a_clean_environment_serves_the_examples(serve, tmp_path, source):
     require(shutil.which("uv"), "uv: pip install uv")
     environment = tmp_path / "environment"
-    run("uv", "build", "--wheel", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("*.whl")
     run("uv", "venv", "--python", sys.executable, environment, cwd=tmp_path)
     python = environment / "bin/python"
-    run("uv", "pip", "install", "--python", python, wheel, cwd=tmp_path)
+    run("uv", "pip", "install", "--python", python, source(tmp_path), cwd=tmp_path)
     (installed,) = run(python, "-c", "import mantou; print(mantou.__file__)", cwd=tmp_path)
     assert installed.startswith(os.fspath(environment))
 

@@ -8,6 +8,9 @@ import struct
 
 import pytest
 
+from mantou.protocols.openwire.codec import encode
+from mantou.protocols.openwire.commands import ConnectionInfo
+from mantou.protocols.openwire.ids import ConnectionId
 from tests.interop.stomp_client import StompClient
 from tests.support.serve import MANTOU
 
@@ -15,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("mantou_only")
 
 # A WireFormatInfo for version 12 without options: the first frame of any OpenWire client.
 OPENWIRE_HELLO = b"\x01ActiveMQ" + struct.pack(">i?ii", 12, True, 4, 0)
+OPENWIRE_LOGIN = encode(ConnectionInfo(connection_id=ConnectionId("ID:bad-input")), 12)
 STOMP_HELLO = b"CONNECT\naccept-version:1.2\nhost:localhost\n\n\0"
 OVER_THE_LIMIT = 100 * 1024 * 1024 + 1
 
@@ -102,9 +106,19 @@ BAD_INPUT = {
     "truncated command": ("openwire", framed(OPENWIRE_HELLO) + framed(b"\x03\0\0"), r"\w"),
     "negative size": ("openwire", struct.pack(">i", -5) + b"\x01", r"\w"),
     # Only the size is sent, so the refusal cannot have waited for the body.
-    "oversized frame": ("openwire", struct.pack(">i", OVER_THE_LIMIT) + b"\x01", "frame_bytes"),
+    "oversized frame": (
+        "openwire",
+        framed(OPENWIRE_HELLO) + OPENWIRE_LOGIN + struct.pack(">i", OVER_THE_LIMIT) + b"\x1c",
+        "frame_bytes",
+    ),
+    "oversized login": ("openwire", struct.pack(">i", 1_000_000) + b"\x01", "before a login"),
     "HTTP": ("openwire", b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", r"\w"),
-    "header without a colon": ("stomp", STOMP_HELLO + b"SEND\nnonsense\n\n\0", "nonsense"),
+    "unknown STOMP command": ("stomp", STOMP_HELLO + b"NONSENSE\n\n\0", "NONSENSE"),
+    "body longer than it claims": (
+        "stomp",
+        STOMP_HELLO + b"SEND\ndestination:/queue/a\ncontent-length:1\n\nbuns\0",
+        "content-length",
+    ),
     "oversized body": (
         "stomp",
         STOMP_HELLO + b"SEND\ndestination:/queue/a\ncontent-length:%d\n\n" % OVER_THE_LIMIT,

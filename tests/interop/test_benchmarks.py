@@ -1,0 +1,44 @@
+"""The benchmark runs, gathers its parts, and writes its report. No figure is judged here."""
+
+import re
+import sys
+
+import pytest
+
+from tests.support.cache import ROOT
+from tests.support.java import client_jars
+from tests.support.process import Process
+
+pytestmark = pytest.mark.usefixtures("mantou_only")
+
+
+def benchmark(folder, *flags):
+    command = [sys.executable, "-m", "benchmarks", "--results", folder, *flags]
+    with Process(command, cwd=ROOT) as process:
+        return process.wait(timeout=170), process.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+def test_parts_gather_into_one_report_between_the_markers_of_a_page(tmp_path):
+    client_jars()
+    page = tmp_path / "page.md"
+    page.write_text("Before\n<!-- results -->\nstale\n<!-- end of results -->\nAfter\n")
+
+    for flags in (["-w", "start-up"], ["-w", "backlog-10000", "--update", page]):
+        code, log = benchmark(tmp_path / "results", "-b", "mantou", "-r", "1", *flags)
+        assert code == 0, log
+
+    text = page.read_text()
+    assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "stale" not in text
+    assert re.search(r"\| `start-up` \| \d", text)
+    assert re.search(r"\| Messages drained a second \| \d", text)
+
+
+def test_page_without_markers_is_refused_before_anything_is_measured(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Mine\n")
+    code, log = benchmark(tmp_path / "results", "-b", "mantou", "-w", "start-up", "--update", page)
+    assert code == 2
+    assert "<!-- results -->" in log
+    assert page.read_text() == "Mine\n"
+    assert not (tmp_path / "results").exists()

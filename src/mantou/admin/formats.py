@@ -31,6 +31,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def protocol(name: str) -> str:
+    return "OpenWire" if name.lower() == "openwire" else name.upper()
+
+
 def retention(age_ms: int | None, max_bytes: int | None) -> str:
     """Empty if there is none."""
     limits = [] if age_ms is None else [span(age_ms)]

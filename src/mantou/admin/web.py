@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from mantou.admin import activemq, api, console, metrics
+from mantou.admin.doorway import Doorway
 from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
 from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
@@ -29,31 +30,24 @@ class WebServer:
         self._node = node
         self._guard = Guard(http, authenticator)
         self._monitor = Monitor(node)
-        self._runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.2)
+        patience_ms = node.settings.broker.limits.login_timeout_ms
+        self._doorway = Doorway(self._application(), http, patience_ms)
 
     async def start(self) -> int:
         """Listen, and return the port. Raises OSError if the address cannot be had."""
-        http = self._http
-        await self._runner.setup()
-        try:
-            await web.TCPSite(self._runner, http.host, http.port, ssl_context=http.tls).start()
-        except OSError:
-            await self._runner.cleanup()
-            raise
+        port = await self._doorway.open()
         self._monitor.start()
         if self._guard.locked:
             log.warning(
                 "The console listens on %s and no user is configured, so it answers only "
                 "/healthz and /readyz. docs/security.md shows how to add a user.",
-                http.host,
+                self._http.host,
             )
-        port: int = self._runner.addresses[0][1]
         return port
 
     async def stop(self) -> None:
         self._monitor.stop()
-        if self._runner.server is not None:
-            await self._runner.cleanup()
+        await self._doorway.close()
 
     def _application(self) -> web.Application:
         app = web.Application(
@@ -72,6 +66,7 @@ class WebServer:
 
     @web.middleware
     async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._doorway.heard(request)
         if request.path in _PROBES:
             return await handler(request)
         try:
@@ -124,6 +119,7 @@ def _refusal(request: web.Request, status: int, code: str, message: str) -> web.
         response = text_reply(message + "\n", status=status)
     if status == 401:
         response.headers["WWW-Authenticate"] = 'Basic realm="Mantou", charset="UTF-8"'
+        response.force_close()
     return response
 
 

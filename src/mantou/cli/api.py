@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import click
 
+from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
 
 DEFAULT_URL = "http://127.0.0.1:8161"
@@ -21,14 +22,6 @@ _CONNECT_TIMEOUT_S = 10
 _READ_TIMEOUT_S = 60
 _PAGE = 1_000
 _FILE = click.Path(exists=True, dir_okay=False)
-
-
-class Unreachable(click.ClickException):
-    exit_code = 3
-
-
-class TimedOut(click.ClickException):
-    exit_code = 4
 
 
 class Api:
@@ -75,7 +68,7 @@ class Api:
             ) from None
         if status == 401:
             message += " Give --user, and the password in MANTOU_PASSWORD or when asked."
-        raise (Unreachable if status == 503 else click.ClickException)(escape(message))
+        raise (Unreachable if status == 503 else Failure)(message)
 
     def items(self, collection: str, limit: int | None, **query: Any) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
@@ -112,7 +105,7 @@ class Api:
             ) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             raise Unreachable(
-                f"Cannot reach the API at {self._where}: {escape(str(error)[:200])}. Start the "
+                f"Cannot reach the API at {self._where}: {str(error)[:200]}. Start the "
                 "broker with `mantou serve`, or give its console's address with --api."
             ) from None
         finally:

@@ -4,10 +4,11 @@ import click
 
 from mantou.admin.formats import counted, outcome
 from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
 
 
-@click.command("purge")
+@click.command("purge", epilog=EXIT_CODES)
 @click.argument("queue")
 @click.option("--selector", help="Delete only the messages that match.")
 @yes_option

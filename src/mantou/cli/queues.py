@@ -4,6 +4,7 @@ import click
 
 from mantou.cli import tables
 from mantou.cli.api import Api, bare_name, with_api
+from mantou.cli.failures import EXIT_CODES
 
 _COLUMNS = (
     tables.words("NAME", "name"),
@@ -17,7 +18,7 @@ _COLUMNS = (
 )
 
 
-@click.group("queues", cls=tables.ListingGroup)
+@click.group("queues", cls=tables.ListingGroup, epilog=EXIT_CODES)
 def command() -> None:
     """List, create, pause and delete queues.
 

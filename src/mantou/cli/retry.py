@@ -4,10 +4,11 @@ import click
 
 from mantou.admin.formats import outcome
 from mantou.cli.api import Api, bare_name, with_api
+from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
 
 
-@click.command("retry")
+@click.command("retry", epilog=EXIT_CODES)
 @click.argument("queue", default="ActiveMQ.DLQ")
 @click.option("--selector", help="Retry only the messages that match.")
 @with_api

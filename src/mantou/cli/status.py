@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from mantou.admin.formats import counted, size, span
+from mantou.admin.formats import counted, protocol, size, span
 from mantou.cli.api import Api, with_api
+from mantou.cli.failures import EXIT_CODES
 from mantou.cli.terminal import escape, to_json
 
 
-@click.command("status")
+@click.command("status", epilog=EXIT_CODES)
 @with_api
 def command(api: Api, as_json: bool) -> None:
     """Show a running broker's health and totals. The exit code is 1 unless it is ready."""
@@ -28,7 +29,10 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     store, totals = status["store"], status["totals"]
     up = f", up for {span(status['now_ms'] - totals['started_ms'])}" if totals else ""
     yield "Broker", f"{status['name']}, Mantou {status['version']}, {status['role']}{up}"
-    yield "Ports", ", ".join(f"{name} {port}" for name, port in status["ports"].items())
+    yield (
+        "Ports",
+        ", ".join(f"{protocol(name)} {port}" for name, port in sorted(status["ports"].items())),
+    )
     yield "Store", store["description"]
     if totals is None:
         return

@@ -5,6 +5,7 @@ import click
 from mantou.admin.formats import counted, parse_time
 from mantou.cli import tables
 from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.failures import EXIT_CODES
 
 _COLUMNS = (
     tables.words("CLIENT ID", "client_id"),
@@ -19,7 +20,7 @@ _COLUMNS = (
 )
 
 
-@click.group("subscriptions", cls=tables.ListingGroup)
+@click.group("subscriptions", cls=tables.ListingGroup, epilog=EXIT_CODES)
 def command() -> None:
     """List, create, delete and rewind durable subscriptions.
 

@@ -4,6 +4,7 @@ import click
 
 from mantou.admin import formats
 from mantou.cli import tables
+from mantou.cli.failures import EXIT_CODES
 
 _COLUMNS = (
     tables.words("NAME", "name"),
@@ -21,7 +22,7 @@ _COLUMNS = (
 )
 
 
-@click.group("topics", cls=tables.ListingGroup)
+@click.group("topics", cls=tables.ListingGroup, epilog=EXIT_CODES)
 def command() -> None:
     """List, create and delete topics.
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from mantou.admin import views
 from mantou.admin.api.binding import Operation
+from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import SCHEDULED, Management, SubscriptionKey
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.listing import Query
@@ -31,6 +32,11 @@ class Selection:
 
     selector: str | None = None
 
+    def __post_init__(self) -> None:
+        # It may come from a variable that was never set, and would touch every message.
+        if self.selector is not None and not self.selector.strip():
+            raise InvalidRequest("selector is empty. Leave it out to mean every message.")
+
 
 @dataclass
 class Target:
@@ -44,10 +50,8 @@ class Target:
 
 
 @dataclass
-class Transfer(Target):
+class Transfer(Selection, Target):
     """Where to put the messages that match a selector, or all of them if there is none."""
-
-    selector: str | None = None
 
 
 @dataclass

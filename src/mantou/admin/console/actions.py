@@ -68,7 +68,7 @@ async def _create_destination(admin: Management, form: Form) -> Step:
     noun = "topic" if form.get("JMSDestinationType") == "topic" else "queue"
 
     async def run() -> tuple[str, str]:
-        address = links.destination_in(form)
+        address = links.typed_destination_in(form)
         await admin.destinations.create(address)
         return links.page_of(address), f"Created {address}."
 
@@ -122,7 +122,7 @@ async def _set_paused(paused: bool, admin: Management, form: Form) -> Step:
 async def _choice(admin: Management, source: Source, form: Form) -> tuple[int | str, str]:
     """The messages that a form means (one by its sequence, or a selector's), and how many."""
     if "seq" in form:
-        return number(form, "seq", 0), "1 message"
+        return (seq := number(form, "seq", 0)), f"1 message (number {seq})"
     if "messageId" in form:
         return await admin.messages.find(source, form["messageId"]), "1 message"
     selector = form.get("selector", "")
@@ -190,7 +190,7 @@ async def _create_subscriber(admin: Management, form: Form) -> Step:
     async def run() -> tuple[str, str]:
         key = links.subscription_in(form)
         await admin.subscriptions.create(
-            key, required(form, "JMSDestination"), form.get("selector")
+            key, required(form, "JMSDestination").strip(), form.get("selector")
         )
         return links.page_of(key), f"Created {key}."
 
@@ -233,7 +233,7 @@ async def _rewind(admin: Management, form: Form) -> Step:
     count, topics = admin.subscriptions.replayable(key)
 
     async def run() -> tuple[str, str]:
-        await admin.subscriptions.seek(key, form.get("time") or "start")
+        await admin.subscriptions.seek(key, form.get("time", "").strip() or "start")
         pending = (await admin.subscriptions.get(key)).pending
         return links.page_of(key), f"Rewound {key}: {counted(pending, 'message')} pending."
 

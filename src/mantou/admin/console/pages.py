@@ -169,8 +169,11 @@ async def send(request: web.Request) -> web.Response:
 async def submit_message(request: web.Request) -> web.Response:
     admin, form = management(request), await form_fields(request)
     request.app[GUARD].check_form_token(admin.user, form.get("secret", ""))
+    admin.caller.require_operator()
     try:
         destination = links.destination_in(form)
+        if not admin.destinations.exists(destination):
+            destination = links.typed_destination_in(form)
         copies = number(form, "JMSMessageCount", 1, low=1, high=_MAX_COPIES)
         drafts = [draft := _draft(form)] * copies
         if counter := form.get("JMSMessageCountHeader"):
@@ -183,7 +186,7 @@ async def submit_message(request: web.Request) -> web.Response:
         status = status_and_code(error)[0]
         return render(request, "send.html", http_status=status, form=form, problem=str(error))
     # A composite or a virtual destination has no page of its own.
-    known = admin.destinations.exists(destination)
+    known = admin.destinations.exists(destination) and not destination.is_temporary
     return redirect(
         links.page_of(destination) if known else links.url("index.jsp"),
         f"Sent {formats.counted(copies, 'message')} to {destination}.",

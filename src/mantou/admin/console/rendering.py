@@ -111,6 +111,7 @@ def _environment() -> jinja2.Environment:
         span=formats.span,
         moment=formats.moment,
         counted=formats.counted,
+        protocol=formats.protocol,
         retention=formats.retention,
     )
     environment.globals.update(

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from mantou.admin import views
+from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
@@ -87,6 +88,8 @@ class Destinations:
             counters.dispatched = 0
 
     async def create(self, address: Address) -> None:
+        if address.is_temporary:
+            raise InvalidRequest("Only a connection can create a temporary destination.")
         self._caller.require(Right.ADMIN, address)
         self._caller.client.create_destination(address)
         await self._caller.broker.journal.commit()

@@ -20,13 +20,14 @@ from mantou.core.topic import Topic
 SAMPLE_MS = 5_000
 GROWTH_MINUTES = 3
 COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+_HISTORY_MS = 3_600_000
 _POLL_S = 0.5
 
 
 class Monitor:
     def __init__(self, node: Node) -> None:
         self.ages = Ages()
-        self.samples: deque[Sample] = deque(maxlen=3_600_000 // SAMPLE_MS + 1)
+        self.samples: deque[Sample] = deque(maxlen=_HISTORY_MS // SAMPLE_MS + 1)
         self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
         self.commit_seconds = 0.0
         self._node = node
@@ -94,6 +95,8 @@ class Monitor:
                 backlog=sum(waiting.values()),
             )
         )
+        while self.samples[-1].time_ms - self.samples[0].time_ms > _HISTORY_MS:
+            self.samples.popleft()
         if now[0] >= self._next_minute_ms:
             self._next_minute_ms = now[0] + 60_000
             self._minutes.append(waiting)

@@ -18,6 +18,7 @@ from mantou.admin.exchange import number, parse_json
 from mantou.admin.service import SCHEDULED, Management, Source, SubscriptionKey
 from mantou.admin.service.drafts import Draft
 from mantou.core.address import Address, Kind, queue, topic
+from mantou.core.content import Byte, Float, Long, Short
 from mantou.core.errors import Unsupported
 from mantou.core.settings import MB
 
@@ -28,7 +29,16 @@ OPERATIONS: dict[BeanKind, dict[str, Function]] = {}
 
 _BROWSE_ROWS = 400  # as in ActiveMQ
 _BROWSE_BYTES = 16 * MB
-_PROPERTY_TABLES = {str: "String", bool: "Boolean", int: "Long", float: "Double"}
+_JAVA_TYPES = {
+    str: "String",
+    bool: "Boolean",
+    Byte: "Byte",
+    Short: "Short",
+    int: "Int",
+    Long: "Long",
+    Float: "Float",
+    float: "Double",
+}
 
 
 def _operation(name: str, *kinds: BeanKind) -> Callable[[Function], Function]:
@@ -190,13 +200,9 @@ def _row(message: views.Message) -> dict[str, Any]:
         "JMSXUserID": message.user_id,
         "OriginalDestination": message.original_destination,
     }
-    for kind, table in _PROPERTY_TABLES.items():
-        chosen = {k: v for k, v in message.properties.items() if isinstance(v, kind)}
-        row[f"{table}Properties"] = {
-            name: value
-            for name, value in chosen.items()
-            if isinstance(value, bool) == (kind is bool)
-        }
+    for kind, java_type in _JAVA_TYPES.items():
+        properties = message.properties.items()
+        row[f"{java_type}Properties"] = {k: v for k, v in properties if type(v) is kind}
     if message.body_kind in ("text", "map"):
         row["Text" if message.body_kind == "text" else "ContentMap"] = message.body
     return row

@@ -1,0 +1,76 @@
+"""Accept HTTP connections, and give each only so long to make its first request."""
+
+import asyncio
+import logging
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from mantou.config.settings import HttpSettings
+
+log = logging.getLogger(__name__)
+
+# Longer than monitors poll and proxies idle, so that they never race with a close.
+_IDLE_S = 75
+
+
+class Doorway:
+    def __init__(self, app: web.Application, http: HttpSettings, patience_ms: int) -> None:
+        self._http = http
+        self._patience_s = patience_ms / 1000
+        self._runner = web.AppRunner(
+            app, access_log=None, logger=log, keepalive_timeout=_IDLE_S, shutdown_timeout=0.2
+        )
+        self._server: asyncio.Server | None = None
+        self._silent: dict[object, asyncio.TimerHandle] = {}
+
+    async def open(self) -> int:
+        """Listen, and return the port. Raises OSError if the address cannot be had."""
+        http = self._http
+        await self._runner.setup()
+        try:
+            self._server = await asyncio.get_running_loop().create_server(
+                self._accept,
+                http.host,
+                http.port,
+                ssl=http.tls,
+                ssl_handshake_timeout=self._patience_s if http.tls else None,
+            )
+        except OSError:
+            await self._runner.cleanup()
+            raise
+        port: int = self._server.sockets[0].getsockname()[1]
+        return port
+
+    def heard(self, request: web.Request) -> None:
+        if (timer := self._silent.pop(request.protocol, None)) is not None:
+            timer.cancel()
+
+    async def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
+            self._server = None
+            await self._runner.cleanup()
+
+    def _accept(self) -> web.RequestHandler:
+        assert self._runner.server is not None
+        connection = self._runner.server()
+
+        def give_up() -> None:
+            del self._silent[connection]
+            connection.force_close()
+
+        self._silent[connection] = asyncio.get_running_loop().call_later(self._patience_s, give_up)
+        return connection
+
+
+def _hide_malformed_request(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it could not parse, and that may hold a password."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg = "Refused a malformed HTTP request" + (" from %s." if record.args else ".")
+        record.exc_info = None
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True
+
+
+log.addFilter(_hide_malformed_request)

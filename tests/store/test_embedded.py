@@ -7,7 +7,7 @@ import pytest
 
 from mantou.core.errors import StoreError
 from mantou.core.storage import Batch, CounterRecord
-from mantou.store import folder
+from mantou.store import folder, sqlite
 from mantou.store.worker import Worker
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql
 from tests.store.rows import log, put, read, row, tidy
@@ -109,6 +109,19 @@ async def test_disk_space_goes_back_once_messages_are_consumed(stores, data, how
     assert (data / "mantou.db").stat().st_size < MB
     assert (data / "mantou.db-wal").stat().st_size < 6 * MB
     assert await read(store) == rows[-1:]
+
+
+@pytest.mark.parametrize("patience_s", [-1, 1_000], ids=["joined", "one by one"])
+@pytest.mark.parametrize("payloads", [[b""], [b"", b"\0", b"1,2", bytes(range(256))]])
+async def test_a_page_is_the_same_either_way_it_is_read(stores, monkeypatch, patience_s, payloads):
+    monkeypatch.setattr(sqlite, "_STEPPING_S", patience_s)
+    store = await stores()
+    rows = [row(n, payload=payloads[n % len(payloads)], due_ms=2**62 - n) for n in range(1, 99)]
+    await store.commit(put(log(), messages=rows))
+    assert await read(store) == rows
+    assert await store.fetch(range(99), spilled=False) == rows
+    due = await store.due(1, spilled=False, after=(0, 0), max_rows=99)
+    assert due == [(each[5], each[0], len(each[8])) for each in reversed(rows)]
 
 
 async def test_a_disk_that_hangs_does_not_stall_the_event_loop():

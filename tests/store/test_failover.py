@@ -71,6 +71,7 @@ def check_history(lines):
         elif kind == "received":
             deliveries[words[0], words[1]].append((int(words[2]), words[3] == "true"))
     assert len(confirmed) == 3
+    repeats = 0
     for consumer in CONSUMERS:
         for producer, numbers in confirmed.items():
             expected = 0
@@ -82,7 +83,9 @@ def check_history(lines):
                 else:
                     assert consumer != "witness", f"Stored twice: {where}"
                     assert redelivered, f"A repeat was not marked: {where}"
+                    repeats += 1
             assert expected == len(numbers), f"{consumer} missed the last of {producer}'s"
+    assert repeats, "The faults caused no repeat, so its mark was never checked."
 
 
 @pytest.mark.timeout(400)

@@ -14,7 +14,7 @@ from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
 
 MAX_INTEGER = 2**63 - 1
 _FETCH_ROWS = 500
-# From this many rows, it pays SQLite to hand them over in one piece.
+# From this many rows, it can pay SQLite to hand them over in one piece.
 _BULK_ROWS = 16
 _BULK_BYTES = 64 * 1024 * 1024
 

@@ -1,7 +1,8 @@
 """Run plans and changes on one SQLite connection. Every call here blocks.
 
 `sqlite3` gives up the GIL for each statement and each row, and behind a busy event loop it can wait
-milliseconds to get it back. So rows go in many to a statement, and come out joined into one.
+milliseconds to get it back. So rows go in many to a statement. They come out one by one, which is
+a quarter cheaper, until that turns slow, and then joined into one.
 """
 
 import json
@@ -9,6 +10,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, chain, pairwise
+from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 from mantou.store import schema
@@ -29,6 +31,10 @@ DIALECT = Dialect(
 PAGE_BYTES = 4096
 # Rows to a statement. Compiling a long statement is slow, so only these lengths are used.
 _RUNS = (512, 128, 32)
+# Taking rows one by one is slow if it takes longer than this, and is then left alone for a while.
+_STEPPING_S = 0.002
+_STEPPING_ROW_S = 0.000_005
+_JOIN_FOR_S = 0.25
 _VACUUM_STEP_PAGES = 256
 _VACUUM_FROM_BYTES = 1024 * 1024
 
@@ -45,6 +51,7 @@ class Connection:
         )
         self._cursor = self.raw.cursor()
         self._vacuuming = False
+        self._join_until = 0.0
         try:
             # Some builds overwrite what is deleted, which would write each message twice.
             for pragma in (*pragmas, "secure_delete = OFF", "temp_store = MEMORY"):
@@ -131,11 +138,25 @@ class Connection:
 
     def _answer(self, query: Query) -> list[Any]:
         if query.bulk and _joins_any_bytes():
+            if perf_counter() > self._join_until:
+                if (rows := self._answer_if_quick(query)) is not None:
+                    return rows
+                self._join_until = perf_counter() + _JOIN_FOR_S
             try:
                 return self._answer_in_one_row(query)
             except sqlite3.DataError:
                 pass  # more than SQLite holds in one value
         return self.rows(query.sql, query.parameters)
+
+    def _answer_if_quick(self, query: Query) -> list[Any] | None:
+        rows = []
+        deadline = perf_counter() + _STEPPING_S
+        for row in self._cursor.execute(query.sql, query.parameters):
+            deadline += _STEPPING_ROW_S
+            if perf_counter() > deadline:
+                return None
+            rows.append(row)
+        return rows
 
     def _answer_in_one_row(self, query: Query) -> list[Any]:
         [joined] = self.rows(_joined(query.sql, query.bulk), query.parameters)

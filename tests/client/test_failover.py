@@ -42,9 +42,12 @@ def test_without_failover_a_lost_connection_raises_everywhere(connect, proxy, na
             call()
 
 
-def test_the_first_broker_that_answers_is_used(connect, broker, name):
-    connection = connect(failover(f"tcp://127.0.0.1:{free_port()}", broker.url))
-    assert drain(connection.queue(name)) == []
+def test_the_next_broker_that_answers_is_used(connect, broker, proxy, name):
+    queue = connect(failover(f"tcp://127.0.0.1:{free_port()}", proxy.url, broker.url)).queue(name)
+    subscription = queue.subscribe()
+    assert proxy.accepted == 1
+    proxy.close()
+    assert rest(queue, subscription) == []
 
 
 def test_a_send_whose_confirmation_was_lost_is_stored_once(resilient, proxy, queue, pool):
@@ -131,6 +134,17 @@ def test_a_commit_whose_answer_was_lost_is_reported_as_in_doubt(resilient, proxy
     with pytest.raises(mantou.TransactionInDoubt):
         committing.result(PATIENCE_S)
     assert drain(queue) == ["committed"]
+
+
+def test_a_browse_cut_by_a_reconnect_raises(shared_mantou, proxy_to, name):
+    proxy = proxy_to(shared_mantou.openwire_port)
+    with mantou.connect(failover(proxy.url)) as connection:
+        connection.queue(name).send_many(numbers(600))
+        browsing = connection.queue(name).browse()
+        next(browsing)
+        reconnect(proxy, connection)
+        with pytest.raises(mantou.ConnectionLost):
+            list(browsing)
 
 
 def test_a_silent_broker_is_noticed(connect, proxy, name):

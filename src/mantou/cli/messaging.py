@@ -61,8 +61,8 @@ class Login:
                 self.url,
                 client_id=self.client_id,
                 user=self.user,
-                password=self._password(),
-                ssl_context=self._ssl_context(),
+                password=self.password(),
+                ssl_context=self.ssl_context(),
                 timeout=timeout,
             ) as connection:
                 yield connection
@@ -79,7 +79,7 @@ class Login:
         if not self.client_id and "jms.clientID=" not in self.url:
             raise click.UsageError("A durable subscription belongs to a client: add --client-id.")
 
-    def _password(self) -> str | None:
+    def password(self) -> str | None:
         """Never an argument, which other users could see."""
         if self.user is None:
             return None
@@ -88,7 +88,7 @@ class Login:
             password = click.prompt("Password", hide_input=True, err=True)
         return password
 
-    def _ssl_context(self) -> ssl.SSLContext | None:
+    def ssl_context(self) -> ssl.SSLContext | None:
         if self.key_file and not self.certificate:
             raise click.UsageError("--key-file needs --certificate.")
         if not (self.ca_file or self.certificate):
@@ -104,6 +104,18 @@ class Login:
         return context
 
 
+CREDENTIAL_OPTIONS = (
+    click.option(
+        "--user",
+        metavar="NAME",
+        envvar="MANTOU_USER",
+        show_envvar=True,
+        help="Log in. The password is MANTOU_PASSWORD, or is asked for.",
+    ),
+    click.option("--ca-file", type=_FILE, help="For ssl://: the certificates to trust, as PEM."),
+    click.option("--certificate", type=_FILE, help="For ssl://: a certificate to present, as PEM."),
+    click.option("--key-file", type=_FILE, help="Its key, if that is in a file of its own."),
+)
 _LOGIN_OPTIONS = (
     click.option(
         "--url",
@@ -115,16 +127,7 @@ _LOGIN_OPTIONS = (
         help="tcp://, ssl:// or failover:(...).",
     ),
     click.option("--client-id", metavar="ID", help="This program's name on the broker."),
-    click.option(
-        "--user",
-        metavar="NAME",
-        envvar="MANTOU_USER",
-        show_envvar=True,
-        help="Log in. The password is MANTOU_PASSWORD, or is asked for.",
-    ),
-    click.option("--ca-file", type=_FILE, help="For ssl://: the certificates to trust, as PEM."),
-    click.option("--certificate", type=_FILE, help="For ssl://: a certificate to present, as PEM."),
-    click.option("--key-file", type=_FILE, help="Its key, if that is in a file of its own."),
+    *CREDENTIAL_OPTIONS,
 )
 
 

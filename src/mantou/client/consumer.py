@@ -142,16 +142,18 @@ class Consumer:
         self._handling = False
 
     async def open(self) -> None:
+        def opened() -> None:
+            self._opened = True
+
         self.session.check()
         self.session.consumers[self._info.consumer_id.value] = self
         try:
-            await self.session.call(replace(self._info))
+            await self.session.call(replace(self._info), agreed=opened)
         except BaseException as error:
             if isinstance(error, errors.Refused | errors.InvalidMessage):
                 self.fail(error)
             self.remove()
             raise
-        self._opened = True
 
     async def receive(self, timeout: Duration | None) -> Delivery | None:
         """None at the timeout. Raises Closed once the subscription is."""

@@ -120,13 +120,24 @@ class Session:
         self._requests.pop(request.command.command_id, None)
 
     async def call(
-        self, command: Command, *, repeatable: bool = True, timeout_s: float | None = None
+        self,
+        command: Command,
+        *,
+        repeatable: bool = True,
+        timeout_s: float | None = None,
+        agreed: Callable[[], None] | None = None,
     ) -> None:
-        """Return once the broker has agreed."""
+        """Return once the broker has agreed.
+
+        A reconnect may come between the answer and the return. So what it would have to restore is
+        noted by `agreed`, which is called with the answer.
+        """
         answers: list[MantouError | None] = []
         signal = self.runtime.signal()
 
         def answered(error: MantouError | None) -> None:
+            if error is None and agreed is not None:
+                agreed()
             answers.append(error)
             signal.notify()
 
@@ -155,8 +166,7 @@ class Session:
 
     async def create_temporary_queue(self) -> Address:
         address = Address(Kind.TEMP_QUEUE, f"{self.id}:{next(self.numbers)}")
-        await self.call(self._creation(address))
-        self._temporaries.append(address)
+        await self.call(self._creation(address), agreed=lambda: self._temporaries.append(address))
         return address
 
     async def unsubscribe(self, name: str) -> None:

@@ -1,0 +1,225 @@
+"""The commands that send and receive, run as a shell would run them."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import mantou
+from mantou.cli import main
+from mantou.cli.terminal import escape, to_json
+from tests.client.steps import drain, numbers, rest, take
+from tests.support.process import PATIENCE_S, Process, clean_environment, free_port
+from tests.support.serve import MANTOU
+
+HOSTILE = "\x1b]0;title\x07\x9b2J\u202e\r\n馒头"
+
+
+@pytest.fixture(scope="module")
+def broker(shared_mantou):
+    return shared_mantou
+
+
+@pytest.fixture
+def run(broker):
+    def run_command(*arguments, stdin=b"", code=0, **streams):
+        done = subprocess.run(
+            [*MANTOU, *map(str, arguments)],
+            input=stdin,
+            env=clean_environment(MANTOU_URL=broker.url, TERM="xterm"),
+            timeout=PATIENCE_S,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
+        )
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run_command
+
+
+@pytest.fixture
+def invoke(broker):
+    """In this process, which is quicker, for commands that write no messages."""
+
+    def invoke_command(*arguments, stdin=b""):
+        arguments = [str(argument) for argument in arguments]
+        return CliRunner().invoke(main, arguments, input=stdin, env={"MANTOU_URL": broker.url})
+
+    return invoke_command
+
+
+def on_terminal(run, stream, *arguments, **options):
+    screen, device = pty.openpty()
+    run(*arguments, **{stream: device}, **options)
+    os.close(device)
+    shown = b""
+    with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as reader:
+        while data := reader.read(65_536):
+            shown += data
+    return shown.decode()
+
+
+def test_lines_go_in_one_pipe_and_come_out_of_another(run, queue):
+    assert run("send", queue, stdin="\ufeffone\r\n\n馒头\nthree".encode()).stdout == b""
+    assert run("browse", queue, "--count", 2).stdout.decode() == "one\n馒头\n"
+    done = run("receive", queue, "--count", 2)
+    assert (done.stdout.decode(), done.stderr) == ("one\n馒头\n", b"")
+    left = take(queue.subscribe())
+    assert (left.body, left.redeliveries) == ("three", 0)
+
+
+def test_send_sets_headers_and_typed_properties(invoke, queue):
+    flags = "-p region=7 -p total:=12.5 --priority 9 --ttl 600 --non-persistent --type Order"
+    more = "--correlation-id c --reply-to topic://answers --group g --count 2"
+    assert invoke("send", queue, "a", "b", *flags.split(), *more.split()).exit_code == 0
+    messages = list(queue.browse())
+    assert [message.body for message in messages] == ["a", "a", "b", "b"]
+    first = messages[0]
+    assert first.properties == {"region": "7", "total": 12.5}
+    assert (first.priority, first.persistent, first.type, first.group) == (9, False, "Order", "g")
+    assert (first.correlation_id, first.reply_to) == ("c", "topic://answers")
+    assert (first.expires - first.timestamp).total_seconds() == 600
+
+
+def test_a_whole_file_travels_as_bytes(run, invoke, queue):
+    data = bytes(range(256))
+    assert invoke("send", queue, "--whole", "--bytes", stdin=data).exit_code == 0
+    assert run("receive", queue, "--count", 1).stdout == data + b"\n"
+
+
+def test_json_records_carry_messages_from_one_queue_to_another(run, connection, queue, name):
+    options = {"properties": {"n": 1}, "priority": 2, "ttl": 600, "reply_to": "queue://back"}
+    bodies = [HOSTILE, b"\0\xff", {"key": b"\1", "x": float("inf")}, [1, "a"], None]
+    queue.send_many(bodies, **options)
+    lines = run("receive", queue, "--json", "--count", 5).stdout
+    assert json.loads(lines.splitlines()[0])["body"] == HOSTILE
+    copy = connection.queue(f"{name}.copy")
+    run("send", copy, "--json", stdin=lines)
+    copies = list(copy.browse())
+    assert [message.body for message in copies] == bodies
+    for message in copies:
+        assert (message.properties, message.priority) == ({"n": 1}, 2)
+        assert message.reply_to == "queue://back" and message.expires is not None
+
+
+@pytest.mark.parametrize(
+    ("flags", "line", "words"),
+    [
+        ((), b"caf\xe9", "not UTF-8"),
+        (("--json",), b"{", "not one whole JSON value"),
+        (("--json",), b'{"id": 7}', "drop --json"),
+        (("--json",), b'{"body": "x", "priority": "high"}', "'priority' cannot be"),
+        (("--json",), b'{"body": "x", "colour": 1}', "'colour' is not a field"),
+        (("--json",), b'{"body": 7}', "'body' cannot be 7"),
+    ],
+)
+def test_a_bad_line_is_named_and_the_lines_before_it_are_sent(invoke, queue, flags, line, words):
+    result = invoke("send", queue, *flags, stdin=b'{"body": "x"}\n' + line + b"\nnever\n")
+    assert result.exit_code == 1
+    assert re.search(f"Line 2: .*{words}.*Confirmed: 1 message", result.stderr)
+    assert len(drain(queue)) == 1
+
+
+def test_a_durable_subscription_is_made_resumed_and_deleted(run, invoke, connect, name):
+    topic = connect().topic(name)
+    which = (topic, "--client-id", name, "--durable", "sync")
+    run("receive", *which, "--selector", "n > 1", "--count", 0)
+    topic.send_many(mantou.Draft(str(n), properties={"n": n}) for n in range(4))
+    assert run("receive", *which, "--selector", "n > 1", "--count", 1).stdout == b"2\n"
+    assert invoke("unsubscribe", *which).exit_code == 0
+    assert invoke("unsubscribe", *which).exit_code == 1
+    assert rest(topic, connect(client_id=name).topic(name).subscribe(durable="sync")) == []
+
+
+def test_a_message_that_could_not_be_written_is_not_acknowledged(run, queue):
+    queue.send_many(numbers(3))
+    with Path("/dev/full").open("wb") as full:
+        assert b"No space left" in run("receive", queue, stdout=full, code=1).stderr
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert run("receive", queue, stdout=writer, code=1).stderr == b""
+    os.close(writer)
+    assert drain(queue) == numbers(3)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_receive_quietly(broker, queue, number):
+    def hear_interrupts():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
+
+    command = [*MANTOU, "receive", queue, "--url", broker.url]
+    with Process(command, preexec_fn=hear_interrupts) as process:
+        queue.send("hello")
+        process.expect("hello")
+        process.signal(number)
+        assert (process.wait(), process.stderr) == (128 + number, [])
+
+
+def test_a_timeout_fails_only_if_it_cuts_the_count_short(run, queue):
+    assert run("receive", queue, "--timeout", 0.1).stdout == b""
+    assert (
+        b"0 messages of 2" in run("receive", queue, "--timeout", 0.1, "--count", 2, code=4).stderr
+    )
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_control_characters_never_reach_a_terminal(run, queue, flags):
+    bodies = [HOSTILE, HOSTILE.encode() + b"\x9b", {HOSTILE: HOSTILE}]
+    queue.send_many(bodies, properties={HOSTILE: HOSTILE}, type=HOSTILE)
+    lines = on_terminal(run, "stdout", "receive", queue, "--count", 3, *flags).split("\r\n")
+    assert len(lines) == 4 and "馒头" in lines[0]
+    assert all(line.isprintable() for line in lines)
+
+
+def test_escaped_text_is_readable_and_escaped_json_is_the_same_value():
+    assert escape(HOSTILE) == r"\x1b]0;title\x07\x9b2J\u202e\r\n馒头"
+    assert escape("a\n\x7f", keep="\n") == "a\n\\x7f"
+    assert json.loads(to_json({"a": HOSTILE}, indent=2)) == {"a": HOSTILE}
+
+
+def test_progress_is_shown_on_a_terminal(run, queue):
+    shown = on_terminal(run, "stderr", "send", queue, "x", "--count", 300)
+    assert "300/300" in shown and f"Sent 300 messages to {queue}." in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("send orders x", 2, "queue://NAME"),
+        ("send queue://q x -p nameless", 2, "NAME=TEXT"),
+        ("send queue://q x --ttl nan", 2, "seconds"),
+        ("send queue://q x --url stomp://127.0.0.1:{closed}", 2, "speaks OpenWire"),
+        ("send queue://q x --url tcp://127.0.0.1:{closed}", 3, "Is the broker running?"),
+        ("send queue://q x --url failover:(tcp://127.0.0.1:{closed}) --timeout 0.1", 3, "Gave up"),
+        ("receive topic://t --durable sync", 2, "--client-id"),
+        ("receive queue://q --durable sync --client-id c", 2, "topic://"),
+        ("receive queue://q --selector ((", 1, "selector"),
+        ("browse topic://t", 2, "Only a queue"),
+    ],
+)
+def test_a_mistake_gets_a_hint_and_its_exit_code(invoke, arguments, code, words):
+    result = invoke(*arguments.format(closed=free_port()).split())
+    assert result.exit_code == code
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize("command", ["send", "receive", "browse", "unsubscribe", "demo"])
+def test_help_has_an_example(invoke, command):
+    assert re.search(rf"Examples?:\n +mantou {command}", invoke(command, "--help").stdout)
+
+
+def test_version_is_shown(invoke):
+    assert re.fullmatch(r"mantou, version \d+\.\d+\S*\n", invoke("--version").stdout)
+
+
+def test_the_demo_shows_that_only_the_durable_subscriber_catches_up(invoke):
+    result = invoke("demo")
+    assert result.exit_code == 0
+    assert re.search(r"C1 plain +C1 durable +C2 plain", result.stdout)
+    assert re.search(r"Received in all +2, 3, 5  +2, 3, 4, 5  +3, 4, 5\n", result.stdout)

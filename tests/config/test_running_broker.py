@@ -330,9 +330,9 @@ def test_system_usage_bounds_the_store_the_spill_file_and_memory(serve, stomp_on
     broker = serve("--config", write(tmp_path, limits), "--http-port", "off")
 
     for setting, headers in (
-        ("max_memory_bytes", {"transaction": "t"}),
         ("max_spill_bytes", {}),
         ("max_store_bytes", PERSISTENT),
+        ("max_memory_bytes", {"transaction": "t"}),
     ):
         client = stomp_on(broker.stomp_port).connect()
         client.request("BEGIN", {"transaction": "t"})

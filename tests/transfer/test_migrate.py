@@ -3,13 +3,15 @@
 import signal
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
-from tests.support.java import compile_java, maven_jars
+from tests.support.java import DEBIAN_JARS, QUICK_START, compile_java, maven_jars
 from tests.support.process import Process, clean_environment, free_port
+from tests.support.requirements import require
 from tests.transfer.tenant import mantou
 
 HERE = Path(__file__).parent
@@ -26,10 +28,11 @@ def old(tmp_path):
     """Start an ActiveMQ for this test alone, since a migration empties it."""
     brokers = []
 
-    def start(change=("", ""), **options):
+    def start(*changes, **options):
         brokers.append(ActiveMQ(tmp_path / "activemq", **options))
         file = brokers[-1].folder / "activemq.xml"
-        file.write_text(file.read_text().replace(*change))
+        for change in changes:
+            file.write_text(file.read_text().replace(*change))
         return brokers[-1].start()
 
     yield start
@@ -188,20 +191,56 @@ LITTLE_MEMORY = """
   <policyEntry topic=">" memoryLimit="64kb" producerFlowControl="false"/>
 </policyEntries></policyMap></destinationPolicy>
 """
+SMALL_PAGES = """
+<destinationPolicy><policyMap><policyEntries>
+  <policyEntry topic=">" maxPageSize="5"/>
+</policyEntries></policyMap></destinationPolicy>
+"""
+DATA_SOURCE = """
+<bean id="database" class="org.apache.commons.dbcp2.BasicDataSource">
+  <property name="driverClassName" value="org.postgresql.Driver"/>
+  <property name="url" value="jdbc:postgresql://{url.hostname}:{url.port}{url.path}"/>
+  <property name="username" value="{url.username}"/>
+  <property name="password" value="{url.password}"/>
+</bean>
+"""
 LOGIN = """
-<plugins><simpleAuthenticationPlugin><users>
-  <authenticationUser username="admin" password="s3cret" groups="admins"/>
-</users></simpleAuthenticationPlugin></plugins>
+<plugins>
+  <simpleAuthenticationPlugin><users>
+    <authenticationUser username="admin" password="s3cret" groups="admins"/>
+    <authenticationUser username="clerk" password="s3cret" groups="clerks"/>
+  </users></simpleAuthenticationPlugin>
+  <authorizationPlugin><map><authorizationMap><authorizationEntries>
+    <authorizationEntry queue=">" read="admins" write="admins" admin="admins"/>
+    <authorizationEntry topic=">" read="admins" write="admins" admin="admins"/>
+  </authorizationEntries></authorizationMap></map></authorizationPlugin>
+</plugins>
 """
 
 
-def test_broker_with_a_login_no_advisories_and_little_memory_is_emptied(old, tenant, data, serve):
+def make_keys(folder):
+    """Return the JVM's flags for a new key, and a file with its certificate."""
+    store, certificate = folder / "broker.p12", folder / "broker.pem"
+    keytool = "keytool", "-keystore", store, "-storepass", "changeit", "-alias", "broker"
+    for step in [
+        ("-genkeypair", "-keyalg", "EC", "-dname", "CN=old", "-ext", "san=ip:127.0.0.1"),
+        ("-exportcert", "-rfc", "-file", certificate),
+    ]:
+        Process([*keytool, *step]).succeed()
+    flags = f"-Djavax.net.ssl.keyStore={store}", "-Djavax.net.ssl.keyStorePassword=changeit"
+    return (*QUICK_START, *flags), certificate
+
+
+def test_broker_with_tls_a_login_no_advisories_and_little_memory_is_emptied(
+    old, tenant, data, serve, tmp_path
+):
+    jvm, certificate = make_keys(tmp_path)
+    secure = f"ssl://127.0.0.1:{free_port()}"
     source = old(
-        (
-            'schedulerSupport="true"',
-            'advisorySupport="false" keepDurableSubsActive="false"',
-        ),
+        ('schedulerSupport="true"', 'advisorySupport="false" keepDurableSubsActive="false"'),
+        ("<transportConnectors>", f'<transportConnectors><transportConnector uri="{secure}"/>'),
         broker=LITTLE_MEMORY + LOGIN,
+        jvm=jvm,
     )
     url = f"{source.url}?jms.userName=admin&jms.password=s3cret&jms.watchTopicAdvisories=false"
     subscriber = {"durable": ("crm", "last"), "selector": "n >= 500"}
@@ -210,13 +249,17 @@ def test_broker_with_a_login_no_advisories_and_little_memory_is_emptied(old, ten
     orders = tenant.send(url, "orders", 500)
     held = tenant.send(url, "held", 2)
     tenant.receive(url, "held", 1, ending="stay")
-    flags = "--from", source.url, "--data", data, "--user", "admin"
+    flags = "--from", secure, "--data", data, "--user", "admin"
+    assert "not trusted" in mantou("migrate", *flags, code=3).stderr
+    flags += "--ca-file", certificate
 
-    refusal = mantou("migrate", *flags, env={"MANTOU_FROM_PASSWORD": "guess"}, code=1).stderr
+    refusal = mantou("migrate", *flags, env={"MANTOU_PASSWORD": "guess"}, code=1).stderr
     assert "ActiveMQ refused" in refusal
     assert "--user" in refusal
     assert "guess" not in refusal
-    password = {"MANTOU_FROM_PASSWORD": "s3cret"}
+    password = {"MANTOU_PASSWORD": "s3cret"}
+    refusal = mantou("migrate", *flags, "--user", "clerk", env=password, code=1).stderr
+    assert "clerk is not authorized" in refusal
     rehearsal = mantou("migrate", *flags, "--dry-run", env=password).stdout
     assert "1  queue://held" in rehearsal
     assert "?  subscription 'last' of client 'crm' on topic://news" in rehearsal
@@ -235,6 +278,35 @@ def test_broker_with_a_login_no_advisories_and_little_memory_is_emptied(old, ten
     assert not any(message.redelivered for message in got)
     assert tenant.receive_all(new.url, "held", 1) == held[1:]
     assert tenant.receive(new.url, "topic://news", 400, **subscriber) == news[500:]
+
+
+def test_jdbc_store_is_searched_past_what_a_selector_rejects_and_mantou_moves_in_beside_it(
+    old, tenant, data, serve
+):
+    jars = [DEBIAN_JARS / f"{name}.jar" for name in ("postgresql", "commons-dbcp2")]
+    require(
+        all(jar.exists() for jar in jars),
+        "the JDBC driver and pool: apt-get install libpostgresql-jdbc-java libcommons-dbcp2-java",
+    )
+    database = shared("postgresql").create_database()
+    source = old(
+        broker=SMALL_PAGES,
+        store='<jdbcPersistenceAdapter dataSource="#database"/>',
+        beans=DATA_SOURCE.format(url=urlsplit(database)),
+        jars=jars,
+    )
+    plain = {"durable": ("crm", "plain"), "selector": "n < 3 OR n >= 395"}
+    wildcard = {"durable": ("crm", "wildcard"), "selector": "n = 399"}
+    tenant.receive(source.url, "topic://news.eu", 0, **plain)
+    tenant.receive(source.url, "topic://news.>", 0, **wildcard)
+    news = tenant.send(source.url, "topic://news.eu", 400)
+    source.restart()
+
+    flags = "--data", data, "--store", database
+    assert "Moved 9 messages" in mantou("migrate", "--from", source.url, *flags).stdout
+    new = serve(*flags)
+    assert tenant.receive(new.url, "topic://news.eu", 8, **plain) == news[:3] + news[395:]
+    assert tenant.receive(new.url, "topic://news.>", 1, **wildcard) == news[399:]
 
 
 @pytest.mark.parametrize("version", ["5.15.16", "6.1.7"])
@@ -274,7 +346,7 @@ def test_unreachable_source_leaves_no_store_that_would_be_served(data):
         (["--from", "old:61616"], "Write tcp://HOST:PORT"),
         (["--from", "failover:(tcp://127.0.0.1:1,tcp://127.0.0.1:2)"], "the one broker"),
         (["--from", "tcp://127.0.0.1:1", "--ca-file", __file__], "ssl://"),
-        (["--from", "ssl://127.0.0.1:1", "--ca-file", __file__], "as PEM"),
+        (["--from", "ssl://127.0.0.1:1", "--ca-file", __file__], "not usable PEM"),
     ],
 )
 def test_bad_flags_say_what_to_write(flags, advice, data):

@@ -1,39 +1,34 @@
 """`mantou migrate`: move queues and durable subscriptions out of a running ActiveMQ."""
 
 import asyncio
-import ssl
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
+from mantou.cli.failures import Failure
+from mantou.cli.messaging import CREDENTIAL_OPTIONS, Login
 from mantou.cli.store import config_option, data_option, locate
 from mantou.cli.terminal import escape
 from mantou.cli.transferring import Bar, refusals, store_option
 from mantou.client.errors import InvalidUrl
-from mantou.client.url import Endpoint, parse
+from mantou.client.url import parse
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable
 from mantou.transfer.errors import RUN_AGAIN
 from mantou.transfer.migration import Outcome, migrate, rehearse
 from mantou.transfer.source import Origin
 from mantou.transfer.words import counted
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+def _with_credentials(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(CREDENTIAL_OPTIONS):
+        function = option(function)
+    return function
 
 
 @click.command("migrate")
 @click.option("--from", "url", required=True, metavar="URL", help="ActiveMQ's OpenWire address.")
-@click.option("--user", metavar="NAME", help="An ActiveMQ user who may read everything.")
-@click.option(
-    "--password",
-    envvar="MANTOU_FROM_PASSWORD",
-    show_envvar=True,
-    metavar="TEXT",
-    help="That user's password. On a terminal it is asked for.",
-)
-@click.option("--ca-file", type=_FILE, help="For ssl://: the certificates to trust, as PEM.")
-@click.option("--cert-file", type=_FILE, help="For ssl://: a client certificate and key, as PEM.")
+@_with_credentials
 @data_option
 @config_option
 @store_option
@@ -41,16 +36,17 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def command(
     url: str,
     user: str | None,
-    password: str | None,
     ca_file: Path | None,
-    cert_file: Path | None,
+    certificate: Path | None,
+    key_file: Path | None,
     data: Path | None,
     config: Path | None,
     store: str | None,
     dry_run: bool,
 ) -> None:
     """Move queues, durable subscriptions and their messages from a running ActiveMQ into the
-    store that mantou serve would use. Stop ActiveMQ's clients, and Mantou, first.
+    store that mantou serve would use. Stop ActiveMQ's clients, and Mantou, first. The login is
+    ActiveMQ's, and must be allowed to read everything.
 
     A message leaves ActiveMQ only once it is stored here, so an interrupted run is simply run
     again. The exit code is 1 if anything had to stay behind.
@@ -59,25 +55,23 @@ def command(
     Example:
       mantou migrate --from tcp://old:61616 --config conf/activemq.xml
     """
-    origin = _origin(url, user, password, ca_file, cert_file)
+    origin = _origin(Login(url, None, user, ca_file, certificate, key_file))
     settings = locate(config, data, store)
     with refusals(), Bar() as bar:
         work = rehearse(origin, settings) if dry_run else migrate(origin, settings, bar.show)
         try:
             outcome = asyncio.run(work)
         except KeyboardInterrupt:
-            raise click.ClickException(f"Interrupted. {RUN_AGAIN}") from None
+            raise Failure(f"Interrupted. {RUN_AGAIN}") from None
     for line in _report(outcome, dry_run):
         click.echo(escape(line))
     if outcome.left:
         raise SystemExit(1)
 
 
-def _origin(
-    text: str, user: str | None, password: str | None, ca_file: Path | None, cert_file: Path | None
-) -> Origin:
+def _origin(login: Login) -> Origin:
     try:
-        url = parse(text)
+        url = parse(login.url)
     except InvalidUrl as error:
         raise click.BadParameter(escape(str(error)), param_hint="--from") from None
     if len(url.endpoints) > 1 or url.client_id:
@@ -86,28 +80,11 @@ def _origin(
             param_hint="--from",
         )
     endpoint = url.endpoints[0]
-    user = url.user if user is None else user
-    password = url.password if password is None else password
-    if user and password is None and sys.stdin.isatty():
-        password = click.prompt("ActiveMQ's password", hide_input=True, err=True)
-    return Origin(endpoint, user, password, _tls(endpoint, ca_file, cert_file))
-
-
-def _tls(endpoint: Endpoint, ca_file: Path | None, cert_file: Path | None) -> ssl.SSLContext | None:
-    if not endpoint.tls:
-        if ca_file or cert_file:
-            raise click.UsageError("--ca-file and --cert-file need --from ssl://HOST:PORT.")
-        return None
-    try:
-        context = ssl.create_default_context(cafile=ca_file)
-        if cert_file:
-            context.load_cert_chain(cert_file)
-    except OSError as error:
-        raise click.UsageError(
-            f"--ca-file must hold certificates, and --cert-file one with its key, as PEM ({error})."
-        ) from None
-    context.check_hostname = endpoint.verify_host_name
-    return context
+    if (login.ca_file or login.certificate) and not endpoint.tls:
+        raise click.UsageError("--ca-file and --certificate need --from ssl://HOST:PORT.")
+    if (tls := login.ssl_context()) is not None:
+        tls.check_hostname = endpoint.verify_host_name
+    return Origin(endpoint, login.user or url.user, url.password or login.password(), tls)
 
 
 def _report(outcome: Outcome, dry_run: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from mantou.cli.failures import Failure, Unreachable
 from mantou.cli.terminal import escape
 from mantou.core.errors import BrokerError
 from mantou.transfer.errors import SourceUnreachable, TransferError
@@ -15,10 +16,6 @@ from mantou.transfer.inventory import Totals
 from mantou.transfer.words import counted
 
 store_option = click.option("--store", metavar="URL", help="A postgresql:// or mysql:// store.")
-
-
-class _Unreachable(click.ClickException):
-    exit_code = 3
 
 
 class Bar:
@@ -62,8 +59,8 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (TransferError, BrokerError) as error:
-        kind = _Unreachable if isinstance(error, SourceUnreachable) else click.ClickException
-        raise kind(escape(str(error))) from None
+        kind = Unreachable if isinstance(error, SourceUnreachable) else Failure
+        raise kind(str(error)) from None
 
 
 def describe(totals: Totals) -> str:

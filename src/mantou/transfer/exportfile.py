@@ -121,7 +121,7 @@ class ExportReader:
                 self._check_payload(entry.encoding, entry.payload)
             yield entry
         if fields.get("sha256") != self._digest.hexdigest():
-            raise ValueError("the checksum there does not match the lines before it")
+            raise ValueError("the checksum there shows that an earlier line was changed")
         self._inventory.finish()
         if self._next_line(text, self._max_line_length):
             raise ValueError("there is more after the end line")

@@ -18,7 +18,7 @@ from mantou.core.errors import BrokerError, StoreError
 from mantou.transfer import discovery
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable, Survey
 from mantou.transfer.errors import RUN_AGAIN, TransferError
-from mantou.transfer.source import Feed, Origin, Source
+from mantou.transfer.source import SEARCH_ROWS, Feed, Origin, Source, names_several
 from mantou.transfer.target import Intake, Target, open_target
 from mantou.transfer.words import counted
 
@@ -83,6 +83,11 @@ class _Migration:
             self._outcome.left["new messages"] = "They keep arriving. Stop their producers."
         await self._target.finish(emptied=not self._outcome.left)
         await self._report_the_rest(survey)
+        if any(durable.selector for durable in survey.durables):
+            self._outcome.notices.append(
+                "If ActiveMQ has a JDBC store: a subscription is taken to be empty once its "
+                f"selector has rejected {SEARCH_ROWS:,} messages in a row. Each run looks further."
+            )
         return self._outcome
 
     async def rehearse(self) -> Outcome:
@@ -93,7 +98,7 @@ class _Migration:
                 counts = await discovery.browse(self._source, address, BROWSE_LIMIT)
                 self._outcome.messages[address] = counts.total()
         self._outcome.messages.update(dict.fromkeys(durables))
-        await self._look_for_leftovers(filter(_names_several, survey.queues))
+        await self._look_for_leftovers(filter(names_several, survey.queues))
         await self._report_the_rest(survey)
         return self._outcome
 
@@ -118,14 +123,15 @@ class _Migration:
         left = self._outcome.left = {}
         queues, durables = [], []
         for address in survey.queues:
-            if not _names_several(address):
+            # ActiveMQ makes queues of such names too. Consuming from one would empty others.
+            if not names_several(address):
                 with self._leaving_if_refused(address):
                     self._target.open_destination(address)
                     if survey.has_consumer(address):
                         left[str(address)] = "It has a consumer. Stop that program."
                     else:
                         queues.append(address)
-        for address in filterfalse(_names_several, survey.topics):
+        for address in filterfalse(names_several, survey.topics):
             with self._leaving_if_refused(address):
                 self._target.open_destination(address)
         for durable in survey.durables:
@@ -239,12 +245,7 @@ class _Migration:
                 self._outcome.left[str(holder)] = str(refusal)
 
 
-def _names_several(address: Address) -> bool:
-    """ActiveMQ makes destinations of such names too. Consuming from one would empty others."""
-    return address.is_pattern or "," in address.name
-
-
 def _why_not_delivered(address: Address) -> str:
-    if _names_several(address):
+    if names_several(address):
         return "Its name is a wildcard, which no queue's can be here. Move its messages to another."
     return "ActiveMQ does not deliver its messages. Resume it if paused, or stop its consumers."

@@ -20,7 +20,7 @@ from mantou.client.event_loop import EventLoop
 from mantou.client.link import Link
 from mantou.client.runtime import wait_until
 from mantou.client.url import Endpoint
-from mantou.core.address import Address
+from mantou.core.address import Address, topic
 from mantou.core.errors import AccessDenied, BrokerError
 from mantou.core.settings import MB
 from mantou.protocols.openwire import commands
@@ -38,11 +38,15 @@ UNLIMITED = 2**30
 # A little over the usual prefetch of 1,000, which a destination policy would replace.
 WINDOW = 1_024
 _BATCH_BYTES = 16 * MB
+_SEARCH_PAGES = 500
+# With ActiveMQ's default maxPageSize, a page of a JDBC store has 400 rows.
+SEARCH_ROWS = 400 * _SEARCH_PAGES
+_ANY_TOPIC = topic("ActiveMQ.Advisory.Connection")
 _SUBSCRIPTION_LIST_S = 15
 _GOODBYE_S = 5
 _NONE_DELIVERED = -1
 _NO_WAIT = -1
-_RIGHTS = " Give --user and MANTOU_FROM_PASSWORD for an account that may read everything."
+_RIGHTS = " Give --user and MANTOU_PASSWORD for an account that may read everything."
 
 
 class Delivery(NamedTuple):
@@ -120,10 +124,10 @@ class Source:
         finally:
             self._link.lost("it was closed")
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Command, *, gather: bool = False) -> None:
         self._check()
         command.command_id = next(self.numbers)
-        self._link.write(command)
+        self._link.write(command, gather=gather)
 
     async def request(
         self, command: Command, *, timeout_s: float | None = None
@@ -230,6 +234,8 @@ class Feed:
         """Return the next messages, in order, or none if the source has no more to give."""
         if not self._inbox and self._info.destination.is_queue:
             await self._pull()
+        elif not self._inbox and self._info.selector:
+            await self._search_on()
         batch: dict[object, Delivery] = {}
         size = 0
         while self._inbox and size < _BATCH_BYTES:
@@ -274,6 +280,26 @@ class Feed:
             commands.MessagePull(consumer_id=consumer_id, destination=queue, timeout=_NO_WAIT)
         )
         await source.request(control(prefetch=WINDOW))
+
+    async def _search_on(self) -> None:
+        """On a JDBC store, a subscription rests after a page in which its selector found nothing.
+
+        Setting the prefetch makes it read one more page. Nothing tells when it has read the last.
+        """
+        address = self._info.destination
+        control = commands.ConsumerControl(
+            consumer_id=self._info.consumer_id,
+            # ActiveMQ would make a topic of whatever is named here.
+            destination=_ANY_TOPIC if names_several(address) else address,
+            prefetch=WINDOW,
+        )
+        for _ in range(_SEARCH_PAGES - 1):
+            self._source.send(control, gather=True)
+        await self._source.request(control)
+
+
+def names_several(address: Address) -> bool:
+    return address.is_pattern or "," in address.name
 
 
 def _delivery(dispatch: commands.MessageDispatch) -> Delivery | None:

@@ -49,8 +49,13 @@ def from_record(line: str) -> "mantou.Draft":
     """Raises ValueError."""
     try:
         record = json.loads(line, object_hook=_from_plain)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"it is not one whole JSON value ({error})") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"it is not one whole JSON value ({error.msg} at character {error.pos + 1}). "
+            "Write one record a line, as `jq -c` does"
+        ) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     if not isinstance(record, dict) or "body" not in record:
         raise ValueError(
             'it is not a record such as {"body": "text"}. To send JSON as the body, drop --json'

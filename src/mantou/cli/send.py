@@ -89,6 +89,8 @@ def command(
     """
     if whole and bodies:
         raise click.UsageError("--whole reads standard input, so it takes no BODY.")
+    if not bodies and sys.stdin is None:
+        raise click.UsageError("Standard input is closed. Give a BODY.")
     if as_bytes and as_json:
         raise click.UsageError("--json and --bytes do not go together: a record says what it is.")
     options["persistent"] = not non_persistent

@@ -86,6 +86,18 @@ def test_check_finds_records_that_do_not_fit_together(data, sql, problem):
     assert problem in result.output
 
 
+def test_check_finds_one_flipped_bit_in_a_body(serve):
+    broker = serve()
+    Client(broker.stomp_port).connect().send("/queue/orders", "pay 100 yuan", PERSISTENT)
+    assert broker.stop() == 0
+    assert run("store", "check", "--data", broker.data).exit_code == 0
+    file = broker.data / "mantou.db"
+    file.write_bytes(file.read_bytes().replace(b"pay 100", b"pay 900"))
+    result = run("store", "check", "--data", broker.data)
+    assert result.exit_code == 1
+    assert "'queue://orders' has 1 message(s) with a wrong checksum" in result.output
+
+
 def test_neither_command_makes_a_store_where_there_is_none(tmp_path):
     for command in ["store", "check"], ["backup", tmp_path / "copy"]:
         result = run(*command, "--data", tmp_path / "typo")

@@ -1,6 +1,7 @@
 """Meeting a database as operators have it: its URL, its settings, and what is in it already."""
 
 import asyncio
+import os
 import random
 import sys
 
@@ -11,8 +12,9 @@ from mantou.core.errors import StoreError
 from mantou.core.storage import Batch, DestinationRecord, NoteRecord, PositionRecord
 from mantou.store import open_store
 from mantou.store.url import parse_url
+from tests.security.certificates import make_certificates
 from tests.store.rows import log, put, read, restart, row, tidy, until, with_lease
-from tests.support.databases import PASSWORD, USER, shared
+from tests.support.databases import PASSWORD, SERVERS, USER, shared
 from tests.support.process import free_port
 
 
@@ -70,6 +72,26 @@ async def test_a_mistake_in_the_url_stops_the_start(stores, server, database, mi
     with pytest.raises(StoreError, match="Cannot use the database") as error:
         await store.acquire(on_standby=lambda: pytest.fail("It stood by."))
     assert PASSWORD not in str(error.value)
+
+
+@pytest.mark.parametrize("scheme", SERVERS)
+async def test_a_server_is_reached_over_tls_only_if_its_certificate_is_trusted(stores, scheme):
+    server = SERVERS[scheme]()
+    keys = make_certificates(server.folder)
+    os.chown(keys / "broker.key", keys.stat().st_uid, -1)
+    (keys / "broker.key").chmod(0o600)
+    server.options += {
+        "postgresql": ["--ssl=on", "--ssl-cert-file=../broker.crt", "--ssl-key-file=../broker.key"],
+        "mysql": [f"--ssl-cert={keys}/broker.crt", f"--ssl-key={keys}/broker.key"],
+    }[scheme]
+    with server:
+        url = f"{server.create_database()}?sslmode=verify-full&sslrootcert={keys}"
+        with pytest.raises(StoreError, match="certificate verify failed"):
+            await stores(f"{url}/stranger.crt")
+        store = await stores(f"{url}/ca.crt")
+        await store.commit(put(log(), messages=[row(1)]))
+        assert await read(store) == [row(1)]
+        await store.release()
 
 
 async def test_jdbc_tuning_options_are_named_in_a_warning(stores, database, caplog):

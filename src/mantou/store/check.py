@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from zlib import crc32
 
 from mantou.core.address import Address, Kind
 from mantou.core.errors import StoreError
+from mantou.core.message import CHECKSUM_SHIFT
 from mantou.core.storage import (
     BranchMessageRecord,
     BranchRecord,
@@ -17,7 +19,7 @@ from mantou.core.storage import (
 )
 from mantou.store import queries, schema, storefile
 from mantou.store.election import unusable
-from mantou.store.queries import Plan, Query
+from mantou.store.queries import Plan
 from mantou.store.schema import Dialect
 from mantou.store.session import SessionError, driver_for
 from mantou.store.sqlite import DIALECT
@@ -25,6 +27,7 @@ from mantou.store.url import DatabaseUrl
 
 _MAX_FILE_PROBLEMS = 20
 _SCHEDULER_ID = 0
+_PAGE = (2_000, 8 * 1024 * 1024)  # rows, bytes
 
 
 @dataclass(slots=True)
@@ -107,7 +110,7 @@ def _check_rows(dialect: Dialect, findings: Findings) -> Plan[None]:
             owner = owners.get(record.owner_id, f"log {record.id}")
             if record.last_seq > reserved:
                 problems.append(f"{owner} has a message beyond the stored sequence")
-            yield from _count_messages(dialect, record, owner, findings)
+            yield from _check_messages(dialect, record, owner, findings)
         elif isinstance(record, BranchMessageRecord) and record.branch_id not in branches:
             problems.append(f"prepared message {record.id} belongs to no transaction")
 
@@ -122,12 +125,17 @@ def _owners(records: list[Record]) -> dict[int, str]:
     return owners
 
 
-def _count_messages(dialect: Dialect, log: LogRecord, owner: str, findings: Findings) -> Plan[None]:
-    [(count, size)] = yield Query(
-        f"SELECT count(*), sum({dialect.payload_size}) {dialect.messages_of()} AND seq > ?",
-        (log.id, log.floor_seq),
-    )
-    size = int(size or 0)
+def _check_messages(dialect: Dialect, log: LogRecord, owner: str, findings: Findings) -> Plan[None]:
+    count = size = altered = 0
+    after = log.floor_seq
+    while rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE)):
+        after = rows[-1][0]
+        count += len(rows)
+        for *_, flags, _, payload in rows:
+            size += len(payload)
+            altered += flags >> CHECKSUM_SHIFT not in (0, crc32(payload))
+    if altered:
+        findings.problems.append(f"{owner} has {altered:,} message(s) with a wrong checksum")
     findings.messages += count
     findings.message_bytes += size
     expected = log.last_ordinal - log.removed_count, log.last_volume - log.removed_volume

@@ -129,7 +129,7 @@ class _MysqlSession(Session):
     async def prepare(self) -> None:
         # The fence relies on strict mode, and durability on InnoDB not being substituted.
         await self.execute(
-            "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',"
+            "SET sql_mode = 'TRADITIONAL', time_zone = '+00:00',"
             " sql_select_limit = 18446744073709551615, sql_safe_updates = 0, completion_type = 0"
         )
         [(packet_bytes,)] = await self._select("SELECT @@max_allowed_packet")

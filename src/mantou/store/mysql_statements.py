@@ -65,12 +65,9 @@ class Statements:
             return template % tuple(values)
 
         marks = ["%s" if at in table.blobs else "%d" for at in range(len(table.columns))]
-        if table is MESSAGES:
-            template, tail = f"({','.join(marks)},%d)", ""
-        else:
-            updates = ", ".join(f"{name} = VALUES({name})" for name in table.columns[1:])
-            template, tail = f"({','.join(marks)})", f" ON DUPLICATE KEY UPDATE {updates}"
-        yield from self._lists(f"INSERT INTO {table.name} VALUES ", map(literal, rows), tail)
+        verb, size = ("INSERT", ",%d") if table is MESSAGES else ("REPLACE", "")
+        template = f"({','.join(marks)}{size})"
+        yield from self._lists(f"{verb} INTO {table.name} VALUES ", map(literal, rows), "")
 
         for key, field, value in large:
             self.tables_with_parts.add(table.name)

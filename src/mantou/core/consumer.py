@@ -111,7 +111,7 @@ class Consumer:
     def hold(self, message: Message, redeliveries: int) -> None:
         """Keep a message that is meant for this consumer alone until it has credit."""
         self.waiting.append((message, redeliveries))
-        self._count_waiting(len(message.payload) + MESSAGE_OVERHEAD_BYTES)
+        self._count_waiting(message, 1)
 
     def put_first(self, past: list[Message]) -> None:
         """Deliver these, and then what has come in the meantime."""
@@ -134,7 +134,7 @@ class Consumer:
         while self.waiting:
             too_many = pending_limit is not None and len(self.waiting) > pending_limit
             too_large = len(self.waiting) > 1 and (
-                self.waiting_bytes > max_bytes or broker.memory.is_exhausted
+                self.waiting_bytes > max_bytes or broker.memory.is_hogging(self.waiting_bytes)
             )
             if not (too_many or too_large):
                 return
@@ -275,8 +275,8 @@ class Consumer:
         delivered += len(self.kept)
         places = [*self.kept, *self.in_flight.values(), *(m.place for m, _ in self.waiting)]
         self.in_flight.clear()
-        self.waiting.clear()
-        self._count_waiting(-self.waiting_bytes)
+        while self.waiting:
+            self._next_waiting()
         repeat = not self.client.broker.stopping
         for source, run in self.by_source(places):
             source.release(run, min(len(run), max(0, delivered)), repeat=repeat)
@@ -320,12 +320,15 @@ class Consumer:
 
     def _next_waiting(self) -> tuple[Message, int]:
         entry = self.waiting.popleft()
-        self._count_waiting(-len(entry[0].payload) - MESSAGE_OVERHEAD_BYTES)
+        self._count_waiting(entry[0], -1)
         return entry
 
-    def _count_waiting(self, size: int) -> None:
-        self.waiting_bytes += size
-        self.client.broker.memory.reserved_bytes += size
+    def _count_waiting(self, message: Message, change: int) -> None:
+        memory, size = self.client.broker.memory, len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        memory.slow_consumers -= self.waiting_bytes > 0
+        self.waiting_bytes += change * size
+        memory.slow_consumers += self.waiting_bytes > 0
+        memory.count_waiting(message, size, change)
 
     def _is_from_queue(self, message: Message) -> bool:
         return message.log.owner.address.is_queue

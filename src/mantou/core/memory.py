@@ -8,8 +8,10 @@ from mantou.core.settings import KB, MB, Limits
 
 if TYPE_CHECKING:
     from mantou.core.log import Log
+    from mantou.core.message import Message
 
 _MAX_STAGED_BYTES = 16 * MB
+_REFERENCE_BYTES = 64
 _MAX_WINDOW_BYTES = 2 * MB
 _MIN_WINDOW_BYTES = 16 * KB
 
@@ -22,6 +24,9 @@ class Memory:
         self.staged_bytes = 0  # on their way to the store
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
         self.open_readers = 0
+        self.slow_consumers = 0
+        self._slow_bytes = 0
+        self._slow_messages: dict[Message, int] = {}  # and for how many consumers each waits
         self._caching: dict[Log, None] = {}
         self._relieving = False
         self._throttled: dict[Callable[[], None], None] = {}
@@ -54,6 +59,29 @@ class Memory:
                 f"of {self._limit_bytes:,} bytes. Try again later, or raise max_memory_bytes."
             )
         self.reserved_bytes += size
+
+    def check_copies(self, size: int, copies: int) -> None:
+        if size * copies > self._limit_bytes:
+            raise LimitExceeded(
+                f"This send would make {copies:,} copies of {size:,} bytes, and memory is limited "
+                f"to {self._limit_bytes:,}. Use a topic, which stores a message once, or raise "
+                "max_memory_bytes."
+            )
+
+    def count_waiting(self, message: "Message", size: int, change: int) -> None:
+        """A consumer begins (1) or ends (-1) waiting for a message, which they all share."""
+        before = self._slow_messages.pop(message, 0)
+        if after := before + change:
+            self._slow_messages[message] = after
+        cost = change * (_REFERENCE_BYTES + (0 if before and after else size))
+        self._slow_bytes += cost
+        self.reserved_bytes += cost
+
+    def is_hogging(self, waiting_bytes: int) -> bool:
+        """Slow consumers share half of the memory, and those furthest behind give way first."""
+        half = self._limit_bytes // 2
+        over_its_share = self._slow_bytes > half and waiting_bytes * self.slow_consumers > half
+        return over_its_share or self.is_exhausted
 
     def cached(self, log: "Log", size: int) -> None:
         self.cached_bytes += size

@@ -113,13 +113,16 @@ class Sender:
                 if producer is not None and client.reconnected and producer.has_seen(message):
                     self._answer_repeat(message, done)
                     return None
-            copies = broker.router.place(message, self.route(message.address))
+            route = self.route(message.address)
+            if len(route) > 1:
+                broker.memory.check_copies(len(message.payload), len(route))
+            copies = broker.router.place(message, route)
             if (shortage := find_shortage(broker, copies)) is not None:
                 if shortage.timeout_ms is not None and shortage.timeout_ms <= self._waited_ms:
                     raise shortage.error()
                 return shortage
             if transaction is not None:
-                transaction.add(message)
+                transaction.add(message, len(copies))
         except BrokerError as error:
             if transaction is not None:
                 transaction.doom(error)

@@ -47,8 +47,8 @@ class Transaction:
         self._operations += operations
         return True
 
-    def add(self, message: Message) -> None:
-        size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
+    def add(self, message: Message, copies: int) -> None:
+        size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * max(copies, 1)
         limit = self.broker.limits.max_transaction_bytes
         if self._reserved_bytes + size > limit:
             raise LimitExceeded(

@@ -62,10 +62,9 @@ def test_a_login_may_be_escaped():
     assert decode(b"STOMP\npasscode:a\\cb\n\n\0", "1.0")[0].headers == {"passcode": "a:b"}
 
 
-@pytest.mark.parametrize(("line", "words"), [(b"k:\xff", "'k' is not UTF-8"), (b"k", "name:value")])
-def test_a_bad_header_spoils_only_its_own_frame(line, words):
-    bad, good = decode(b"SEND\n" + line + b"\nreceipt:1\n\n\0SEND\n\n\0")
-    assert words in bad.fault
+def test_a_header_that_is_not_utf_8_spoils_only_its_own_frame():
+    bad, good = decode(b"SEND\nk:\xff\nreceipt:1\n\n\0SEND\n\n\0")
+    assert "'k' is not UTF-8" in bad.fault
     assert (bad.headers["receipt"], good.fault) == ("1", None)
 
 

@@ -165,6 +165,7 @@ def test_a_mistake_is_named_and_the_connection_stays_open(stomp, command, header
     ("data", "words"),
     [
         (b"FROBNICATE\n\n\0", "FROBNICATE"),
+        (b"SEND\nnonsense\n\n\0", "name:value"),
         (b"SEND\ncontent-length:999999999\n\n", "max_frame_bytes"),
     ],
 )

@@ -164,8 +164,9 @@ class Decoder:
         for line in lines:
             name, colon, value = line.partition(":")
             if not (colon and name):
-                frame.fault = f"Header line {len(headers) + 1} is not of the form name:value."
-                continue
+                raise ProtocolError(
+                    f"Header line {len(headers) + 1} is not of the form name:value."
+                )
             if version == "1.0":
                 value = value.strip(" \t")
             if escaped:

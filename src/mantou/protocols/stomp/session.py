@@ -1,7 +1,7 @@
 """One STOMP connection: its login, the order of its frames, receipts and errors.
 
 As in ActiveMQ, a refused frame gets an ERROR and the connection stays open. Only a failed login,
-an unknown command or a frame whose end cannot be found closes it.
+an unknown command or a malformed frame closes it.
 """
 
 import asyncio

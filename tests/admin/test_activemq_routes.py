@@ -40,7 +40,8 @@ def test_xml_pages_have_the_attributes_that_telegraf_reads(web, connect):
     web.send(f"/queues/{segment(HOSTILE)}%0A%01", "c")
     stats = {"size": "1", "consumerCount": "0", "enqueueCount": "1", "dequeueCount": "0"}
     assert feed(web, "queues") == [{"name": HOSTILE + "\n\ufffd", **stats}]
-    assert [(row["name"], row["enqueueCount"]) for row in feed(web, "topics")] == [("t ", "2")]
+    stats |= {"size": "0", "consumerCount": "2", "enqueueCount": "2"}
+    assert feed(web, "topics") == [{"name": "t ", **stats}]
     here, away = feed(web, "subscribers")
     assert (here["active"], here["dispatchedQueueSize"]) == ("yes", "2")
     assert away == {

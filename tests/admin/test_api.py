@@ -51,7 +51,11 @@ def test_lists_are_searched_sorted_and_paged(web):
     assert ([item["name"] for item in page["items"]], page["total"]) == (["c.eu"], 3)
 
 
-@pytest.mark.parametrize("name", [HOSTILE, "a/b", "..", "line\nbreak", "{x}", " ", "100%"])
+@pytest.mark.parametrize(
+    "name",
+    [HOSTILE, "a/b", "..", "line\nbreak", "{x}", " ", "100%", "饅" * 1024],
+    ids=lambda name: ascii(name[:12]),
+)
 def test_any_name_can_be_addressed(web, name):
     web.send(f"/queues/{segment(name)}", "body")
     assert web.names("/queues") == [name]
@@ -119,6 +123,13 @@ def test_messages_are_copied_moved_and_deleted_singly_and_by_selector(broker, we
     assert (web.bodies("/queues/q"), web.bodies("/queues/other")) == (["0", "5"], ["0", "1", "3"])
     assert web.api("POST", "/queues/q/purge")["messages"] == 2
     assert web.pending("/queues/q") == 0
+
+
+def test_deletions_are_logged_on_one_line_each(web, caplog):
+    caplog.set_level("INFO", "mantou.admin")
+    web.send("/queues/a%0Ab", "x", "y")
+    web.api("POST", "/queues/a%0Ab/purge")
+    assert r"User anonymous at 127.0.0.1 deleted 2 messages from 'queue://a\nb'." in caplog.messages
 
 
 def test_message_that_a_consumer_holds_is_not_moved(web, connect):

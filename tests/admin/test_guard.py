@@ -1,6 +1,7 @@
 """Who gets in, and what they may then do."""
 
 import asyncio
+import re
 import socket
 from pathlib import Path
 from types import SimpleNamespace
@@ -66,6 +67,12 @@ def test_foreign_host_name_reaches_only_the_probes(web):
         assert web.get(path, foreign).status == 403
         assert web.get(path, {"Host": "localhost:8161"}).status == 200
     assert web.get("/readyz", foreign).status == 200
+
+
+def test_refused_host_name_is_admitted_by_the_variable_that_the_refusal_names(web, serve):
+    ours = {"Host": "mq.example"}
+    variable = re.search(r"MANTOU_\w+", web.get("/metrics", ours).text)[0]
+    assert Web(serve(env={variable: "mq.example"}).http_url).get("/metrics", ours).status == 200
 
 
 def test_every_kind_of_reply_has_the_content_security_policy(web):

@@ -42,13 +42,14 @@ class Reply:
 
 
 class Web:
-    def __init__(self, url, login=None):
+    def __init__(self, url, login=None, timeout=60):
         self.url = url
+        self._timeout = timeout
         self._login = login and "Basic " + base64.b64encode(login.encode()).decode()
 
     def request(self, method, path, body=None, headers=None):
         headers = {**({"Authorization": self._login} if self._login else {}), **(headers or {})}
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=self._timeout)
         try:
             connection.request(method, path, body, headers)
             response = connection.getresponse()

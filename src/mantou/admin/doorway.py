@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 # Longer than monitors poll and proxies idle, so that they never race with a close.
 _IDLE_S = 75
+# Two names of the greatest length, in a script that takes nine bytes a letter in an address.
+_MAX_LINE_BYTES = 32 * 1024
 
 
 class Doorway:
@@ -19,7 +21,13 @@ class Doorway:
         self._http = http
         self._patience_s = patience_ms / 1000
         self._runner = web.AppRunner(
-            app, access_log=None, logger=log, keepalive_timeout=_IDLE_S, shutdown_timeout=0.2
+            app,
+            access_log=None,
+            logger=log,
+            keepalive_timeout=_IDLE_S,
+            shutdown_timeout=0.2,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
         )
         self._server: asyncio.Server | None = None
         self._silent: dict[object, asyncio.TimerHandle] = {}

@@ -48,7 +48,7 @@ class Guard:
         if not (name in self._names or is_loopback(name) or _ip_address(name)):
             raise AccessDenied(
                 f"This broker does not answer to the host name {host!r}. "
-                "Use its IP address, or add the name to MANTOU_ALLOWED_HOSTS."
+                "Use its IP address, or add the name to MANTOU_HTTP_ALLOWED_HOSTS."
             )
 
     async def identify(self, request: web.Request) -> User | None:

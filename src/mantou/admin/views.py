@@ -51,6 +51,7 @@ class Topic:
     stored: int
     stored_bytes: int
     subscriptions: int
+    offline_subscriptions: int
     in_flight: int
     consumers: int
     producers: int

@@ -70,8 +70,9 @@ class WebServer:
         if request.path in _PROBES:
             return await handler(request)
         try:
-            self._guard.check_host(request)
+            # The style sheet is public, so that even a refusal can be read.
             if not request.path.startswith(console.STATIC):
+                self._guard.check_host(request)
                 user = await self._guard.identify(request)
                 request[MANAGEMENT] = Management(
                     self._node, self._monitor, user, request.remote or ""

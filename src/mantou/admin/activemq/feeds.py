@@ -20,8 +20,9 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 async def _queues(admin: Management) -> AsyncIterator[str]:
     async for queue in admin.destinations.every_queue():
         link = f"queueBrowse/{quote(queue.name, safe='', errors='replace')}?view=rss&amp;feedType="
+        stats = _stats(queue.pending, queue.consumers, queue)
         yield (
-            f"<queue {_attributes(name=queue.name)}>\n{_stats(queue.pending, queue)}"
+            f"<queue {_attributes(name=queue.name)}>\n{stats}"
             f"  <feed><atom>{link}atom_1.0</atom><rss>{link}rss_2.0</rss></feed>\n</queue>\n"
         )
 
@@ -30,7 +31,9 @@ async def _topics(admin: Management) -> AsyncIterator[str]:
     async for topic in admin.destinations.every_topic():
         # ActiveMQ ends the name with a space, which is now part of every stored series.
         name = _attributes(name=topic.name + " ")
-        yield f"<topic {name}>\n{_stats(topic.stored, topic)}</topic>\n"
+        # As in ActiveMQ, a topic has no size, and its offline subscribers count as consumers.
+        stats = _stats(0, topic.consumers + topic.offline_subscriptions, topic)
+        yield f"<topic {name}>\n{stats}</topic>\n"
 
 
 async def _subscribers(admin: Management) -> AsyncIterator[str]:
@@ -59,9 +62,9 @@ def _subscriber(view: views.Subscription) -> str:
     return f"<subscriber {identity}>\n  <stats {stats}/>\n</subscriber>\n"
 
 
-def _stats(size: int, view: views.Queue | views.Topic) -> str:
+def _stats(size: int, consumers: int, view: views.Queue | views.Topic) -> str:
     return (
-        f'  <stats size="{size}" consumerCount="{view.consumers}" '
+        f'  <stats size="{size}" consumerCount="{consumers}" '
         f'enqueueCount="{view.enqueued}" dequeueCount="{view.dequeued}"/>\n'
     )
 

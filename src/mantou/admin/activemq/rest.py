@@ -32,7 +32,7 @@ _COOKIE = "JSESSIONID"
 _NO_PROPERTIES = frozenset(
     {"body", "destination", "type"}
     | {"JMSCorrelationID", "JMSDeliveryMode", "JMSPriority", "JMSReplyTo", "JMSTimeToLive"}
-    | {"JMSType"}
+    | {"JMSType", "JMSXGroupID", "JMSXGroupSeq"}
 )
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.$-]{1,200}")
 # A property must not be able to steer the browser or the proxy that reads the reply.
@@ -76,6 +76,8 @@ class MessageRoute:
             correlation_id=fields.get("JMSCorrelationID"),
             type=fields.get("JMSType"),
             reply_to=fields.get("JMSReplyTo"),
+            group_id=fields.get("JMSXGroupID"),
+            group_sequence=number(fields, "JMSXGroupSeq", 0, low=-1),
         )
         message_id = await admin.messages.send(_destination(request, fields), draft)
         response = text_reply("Message sent")

@@ -16,6 +16,7 @@ def add_routes(router: web.UrlDispatcher) -> None:
     router.add_get(STATIC + "{name}", static_file)
     for name, page in pages.PAGES.items():
         router.add_get(ROOT + name, page)
+    router.add_get(ROOT + "queueBrowse/{name:.+}", pages.queue_feed)
     router.add_post(ROOT + "sendMessage.action", pages.submit_message)
     for name, action in actions.ACTIONS.items():
         router.add_get(f"{ROOT}{name}.action", partial(actions.ask, action))

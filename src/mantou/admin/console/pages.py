@@ -61,6 +61,11 @@ async def queue_graph(request: web.Request) -> web.Response:
     return redirect(links.url("queues.jsp", sort="-pending"))
 
 
+async def queue_feed(request: web.Request) -> web.Response:
+    """ActiveMQ has RSS here, and the XML pages still link to it."""
+    return redirect(links.page_of(queue(request.match_info["name"])))
+
+
 async def browse(request: web.Request) -> web.Response:
     name = required(request.query, "JMSDestination")
     view = await management(request).destinations.queue(name)

@@ -1,6 +1,8 @@
 """Who is asking, and what they may see and do. The rights are those that every protocol checks."""
 
+import logging
 import time
+from functools import cached_property
 
 from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
@@ -10,6 +12,8 @@ from mantou.core.broker import Broker
 from mantou.core.client import Client
 from mantou.core.errors import AccessDenied, BrokerError
 from mantou.security.authorization import CONSOLE_USER
+
+logger = logging.getLogger("mantou.admin")
 
 
 class HttpPeer:
@@ -71,7 +75,7 @@ class Caller:
     def is_administrator(self) -> bool:
         return self.broker.access.is_administrator(self.user)
 
-    @property
+    @cached_property
     def sees_everything(self) -> bool:
         return self._is_onlooker or self.is_administrator
 
@@ -98,6 +102,10 @@ class Caller:
             raise AccessDenied(
                 f"User {self._name} may look but not manage. That takes the console's admin role."
             )
+
+    def log(self, change: str) -> None:
+        """Leave a trace of a change that removes or repeats messages."""
+        logger.info("User %s at %s %s.", self._name, self.host, change)
 
     @property
     def _name(self) -> str:

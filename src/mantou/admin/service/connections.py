@@ -1,6 +1,5 @@
 """List connections and their consumers, and close one. Most users see only their own."""
 
-import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
@@ -14,8 +13,6 @@ from mantou.core.address import Address
 from mantou.core.client import Client
 from mantou.core.consumer import Consumer
 from mantou.core.errors import IllegalState
-
-log = logging.getLogger(__name__)
 
 _COLUMNS: dict[str, Callable[[Client], Any]] = {
     "client_id": lambda each: (each.client_id or each.connection_id).casefold(),
@@ -48,9 +45,7 @@ class Connections:
     def close(self, connection_id: str) -> None:
         client = self._find(connection_id)
         self._caller.require_operator()
-        log.info(
-            "Closing the connection from %s, as %s asked.", client.peer.name, self._caller.host
-        )
+        self._caller.log(f"closed the connection from {client.peer.name}")
         client.close()
         client.peer.drop(IllegalState("An operator closed this connection."))
 

@@ -71,7 +71,8 @@ class Destinations:
         return snapshots.topic(find_topic(self._caller, name))
 
     def exists(self, address: Address) -> bool:
-        return self._caller.broker.destinations.get(address) is not None
+        found = self._caller.broker.destinations.get(address)
+        return found is not None and self._is_seen(found)
 
     def memory(self, address: Address) -> tuple[int, int]:
         """The bytes of non-persistent messages in memory, and the point at which they spill."""
@@ -98,6 +99,7 @@ class Destinations:
         caller = self._caller
         caller.require(Right.ADMIN, address)
         caller.broker.destinations.delete(self._find(address))
+        caller.log(f"deleted {str(address)!r}")
         await caller.broker.journal.commit()
 
     async def set_paused(self, name: str, paused: bool) -> None:

@@ -12,7 +12,7 @@ from mantou.admin.views import Page
 T = TypeVar("T")
 
 MAX_PAGE = 1_000
-_SLICE = 500
+_SLICE = 250
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from mantou.admin import views
 from mantou.admin.errors import InvalidRequest, NotFound
+from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.drafts import Draft
@@ -119,9 +120,12 @@ class Messages:
     async def delete(self, source: Source, which: Which, *, maximum: int = 0) -> Affected:
         """A `maximum` above zero leaves the later matches alone, here as in `move` and `copy`."""
         if isinstance(source, Address) and which in (None, "") and maximum <= 0:
-            queue = self._queue(source, Right.ADMIN)
-            return Affected(await operations.purge(queue), 0)
-        return await self._apply(source, which, operations.discard, maximum)
+            affected = Affected(await operations.purge(self._queue(source, Right.ADMIN)), 0)
+        else:
+            affected = await self._apply(source, which, operations.discard, maximum)
+        where = "the schedule" if source is SCHEDULED else repr(str(source))
+        self._caller.log(f"deleted {counted(affected.messages, 'message')} from {where}")
+        return affected
 
     async def move(
         self, source: Address, which: Which, target: Address, *, maximum: int = 0

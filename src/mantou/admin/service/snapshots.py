@@ -46,6 +46,7 @@ def topic(topic: Topic) -> views.Topic:
         stored=topic.count,
         stored_bytes=topic.volume,
         subscriptions=len(topic.subscriptions),
+        offline_subscriptions=len(topic.subscriptions) + len(topic.consumers) - len(consumers),
         in_flight=sum(len(each.in_flight) for each in consumers),
         consumers=len(consumers),
         producers=topic.producer_count,

@@ -27,7 +27,8 @@ def version() -> str:
 
 
 def is_ready(node: Node) -> bool:
-    return node.role == "active" and node.broker is not None and node.store.healthy
+    serving = node.role == "active" and node.broker is not None
+    return serving and node.store.healthy and node.store.is_held()
 
 
 async def report(caller: Caller, monitor: Monitor) -> views.Status:

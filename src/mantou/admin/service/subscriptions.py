@@ -58,6 +58,10 @@ class Subscriptions:
             for each in filter(self._is_seen, subscriptions):
                 yield await self._describe(each) if with_age else snapshots.subscription(each)
 
+    def exists(self, key: SubscriptionKey) -> bool:
+        found = self._caller.broker.subscriptions.get(*key)
+        return found is not None and self._is_seen(found)
+
     async def get(self, key: SubscriptionKey) -> views.Subscription:
         return await self._describe(find_subscription(self._caller, key))
 
@@ -87,7 +91,7 @@ class Subscriptions:
 
     async def delete(self, key: SubscriptionKey) -> None:
         broker = self._to_change(key).broker
-        broker.subscriptions.delete(*key)
+        self._caller.log(f"deleted the {broker.subscriptions.delete(*key)}")
         await broker.journal.commit()
 
     async def seek(self, key: SubscriptionKey, to: str) -> None:
@@ -109,6 +113,7 @@ class Subscriptions:
                     "unless it names a zone, as in 2025-03-01T09:00+09:00. To skip, write end."
                 )
         await operations.seek(subscription, to_ms=to_ms)
+        self._caller.log(f"moved the {subscription} to {to!r}")
 
     def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
         """How many messages a rewind to the start would leave pending, and from which topics."""

@@ -45,6 +45,10 @@ def _health(admin: Management, status: views.Status) -> str:
     return f"Getting Worried {{{' '.join(problems)}}}" if problems else "Good"
 
 
+async def _messages_in_queues(admin: Management, status: views.Status) -> int:
+    return sum([each.pending async for each in admin.destinations.every_queue()])
+
+
 async def _queues(admin: Management, status: views.Status) -> list[object]:
     names = [Address(Kind.QUEUE, each.name) async for each in admin.destinations.every_queue()]
     return [reference(beans.destination_keys(admin, address)) for address in names]
@@ -123,7 +127,7 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "CurrentConnectionsCount": _total("connections"),
         "TotalConsumerCount": _total("consumers"),
         "TotalProducerCount": _total("producers"),
-        "TotalMessageCount": _total("backlog"),
+        "TotalMessageCount": _messages_in_queues,
         "TotalEnqueueCount": _total("enqueued"),
         "TotalDequeueCount": _total("dequeued"),
         "MemoryLimit": _total("memory_limit_bytes"),
@@ -157,7 +161,9 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
     },
     "topic": {
         **_destination(Kind.TOPIC),
-        "QueueSize": _field("stored"),
+        # As in ActiveMQ, a topic has no size, and its offline subscribers count as consumers.
+        "QueueSize": lambda admin, view: 0,
+        "ConsumerCount": lambda admin, view: view.consumers + view.offline_subscriptions,
         "StoreMessageSize": _field("stored_bytes"),
         "DispatchCount": lambda admin, view: view.dequeued + view.in_flight,
     },

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from mantou.admin import views
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
-from mantou.admin.service import Management
+from mantou.admin.service import Management, SubscriptionKey
 from mantou.core.address import Address, Kind
 
 BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
@@ -66,12 +66,25 @@ async def _candidates(admin: Management, name: ObjectName) -> AsyncIterator[Bean
     if "endpoint" not in name.keys:
         async for bean in _destinations(admin, name):
             yield bean
-    if name.admits({"endpoint": "Consumer"}):
+    if (durable := await _named_durable(admin, name)) is not None:
+        yield durable
+    elif name.admits({"endpoint": "Consumer"}):
         async for each in admin.subscriptions.every():
             yield Bean("durable", durable_keys(admin, each.client_id, each.name, each.topic), each)
         async for consumer in admin.connections.every_consumer():
             if consumer.subscription is None:
                 yield Bean("consumer", consumer_keys(admin, consumer), consumer)
+
+
+async def _named_durable(admin: Management, name: ObjectName) -> Bean | None:
+    """Monitors follow a reference to every subscription, so each must not cost a search."""
+    client_id, consumer_id = name.keys.get("clientId", ""), name.keys.get("consumerId", "")
+    key = SubscriptionKey(client_id, consumer_id.removeprefix(f"Durable({client_id}_")[:-1])
+    if name.is_pattern or not admin.subscriptions.exists(key):
+        return None
+    view = await admin.subscriptions.get(key)
+    keys = durable_keys(admin, *key, view.topic)
+    return Bean("durable", keys, view) if name.matches(keys) else None
 
 
 async def _destinations(admin: Management, name: ObjectName) -> AsyncIterator[Bean]:

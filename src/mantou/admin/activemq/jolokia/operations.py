@@ -29,6 +29,14 @@ OPERATIONS: dict[BeanKind, dict[str, Function]] = {}
 
 _BROWSE_ROWS = 400  # as in ActiveMQ
 _BROWSE_BYTES = 16 * MB
+_SEND_HEADERS = (
+    "JMSCorrelationID",
+    "JMSDeliveryMode",
+    "JMSPriority",
+    "JMSReplyTo",
+    "JMSType",
+    "JMSXGroupID",
+)
 _JAVA_TYPES = {
     str: "String",
     bool: "Boolean",
@@ -67,7 +75,7 @@ async def _add_queue(admin: Management, view: object, name: str) -> None:
 
 @_operation("removeQueue", "broker")
 async def _remove_queue(admin: Management, view: object, name: str) -> None:
-    if admin.destinations.exists(queue(name)):
+    with suppress(NotFound):
         await admin.destinations.delete(queue(name))
 
 
@@ -78,7 +86,7 @@ async def _add_topic(admin: Management, view: object, name: str) -> None:
 
 @_operation("removeTopic", "broker")
 async def _remove_topic(admin: Management, view: object, name: str) -> None:
-    if admin.destinations.exists(topic(name)):
+    with suppress(NotFound):
         await admin.destinations.delete(topic(name))
 
 
@@ -133,7 +141,9 @@ async def _send_text(
     )
     if not isinstance(headers, dict):
         raise InvalidRequest("The headers must be a JSON object.")
-    properties = {name: value for name, value in headers.items() if not name.startswith("JMS")}
+    properties = {name: value for name, value in headers.items() if name not in _SEND_HEADERS}
+    if unknown := [name for name in properties if name.startswith("JMS")]:
+        raise Unsupported(f"{unknown[0]} cannot be set here. Use {', '.join(_SEND_HEADERS)}.")
     draft = Draft(
         body=second if has_headers else first,
         properties=properties,
@@ -199,6 +209,7 @@ def _row(message: views.Message) -> dict[str, Any]:
         "JMSXGroupSeq": message.group_sequence,
         "JMSXUserID": message.user_id,
         "OriginalDestination": message.original_destination,
+        "PropertiesText": "{" + ", ".join(f"{k}={v}" for k, v in message.properties.items()) + "}",
     }
     for kind, java_type in _JAVA_TYPES.items():
         properties = message.properties.items()

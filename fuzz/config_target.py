@@ -1,4 +1,4 @@
-"""A configuration is accepted, or refused in its report. Input is a digit, then one file's text."""
+"""A configuration is accepted, or refused in its report. A byte picks the file to replace."""
 
 import errno
 import os
@@ -16,6 +16,7 @@ from mantou.config.load import examine
 _SAMPLES = Path(__file__).parents[1] / "tests/config/conf"
 _FILES = {path.name: path.read_bytes() for path in sorted(_SAMPLES.iterdir()) if path.is_file()}
 _NAMES = list(_FILES)
+_PACKAGE = Path(options.__file__).resolve().parents[1]
 _SOURCES = Path(broker.__file__).parent.glob("*.py")
 _WORDS = {
     word for path in _SOURCES for word in re.findall(rb'"([a-z]\w{3,40})"', path.read_bytes())
@@ -66,7 +67,8 @@ def _kept_inside(folder, method):
 
     def guarded(path, *arguments, **keywords):
         real = Path(os.path.realpath(path))
-        if not (real.is_relative_to(folder) or real.suffix == ".py"):  # pytest imports this way
+        # Under pytest, a module that is loaded on demand is read this way too.
+        if not (real.is_relative_to(folder) or real.is_relative_to(_PACKAGE)):
             raise PermissionError(errno.EACCES, "Permission denied")
         return method(path, *arguments, **keywords)
 

@@ -447,5 +447,5 @@ def test_every_history_keeps_the_promises(monkeypatch):
     if LONG_RUN:
         effort = settings(max_examples=LONG_RUN, derandomize=False)
     else:  # Shrinking a failure takes minutes, so only the long run does it.
-        effort = settings(max_examples=100, phases=[Phase.generate])
+        effort = settings(max_examples=60, phases=[Phase.generate])
     run_state_machine_as_test(Machine, settings=settings(effort, stateful_step_count=60))

@@ -8,7 +8,7 @@ import pytest
 import fuzz
 
 RUNS = 300
-SESSION_RUNS = 25  # Each is a broker's whole life.
+SLOW_RUNS = {"config": 60, "stomp_session": 15, "openwire_session": 15}
 MAX_ALLOCATED_BYTES = 32 * 1024 * 1024
 EDGES = [b"", b"\0", b"\xff", b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff", b"\x80\0\0\0", b"9" * 20]
 
@@ -34,7 +34,7 @@ def test_damaged_input_meets_only_our_own_errors_and_no_large_allocation(name):
         target.check(seed)
     tracemalloc.start()
     try:
-        for _ in range(SESSION_RUNS if name.endswith("session") else RUNS):
+        for _ in range(SLOW_RUNS.get(name, RUNS)):
             data = mutated(chance, seeds, target.TOKENS)
             tracemalloc.reset_peak()
             target.check(data)

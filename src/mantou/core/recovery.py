@@ -119,7 +119,7 @@ class Recovery:
     def _restore_positions(self) -> None:
         for record in self._all(PositionRecord):
             owner, log = self._owners.get(record.owner_id), self._logs.get(record.log_id)
-            if log is not None and isinstance(owner, Queue):
+            if isinstance(owner, Queue) and log in owner.progress:
                 owner.progress[log].restore(record)
             elif log is not None and isinstance(owner, Subscription):
                 progress = owner.progress(log)

@@ -70,6 +70,6 @@ def mantou(*arguments, code=0, input=None, env=None):
         timeout=150,
     )
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
-    assert result.returncode == code, result.stdout + result.stderr
+    assert code in (None, result.returncode), result.stdout + result.stderr
     assert "Traceback" not in result.stderr
     return result

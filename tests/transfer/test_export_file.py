@@ -3,6 +3,8 @@
 import gzip
 import io
 import re
+import zlib
+from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
@@ -72,6 +74,15 @@ def test_missing_or_repeated_line_is_refused():
                 read(b"".join(changed))
 
 
+def test_message_that_was_damaged_in_its_store_does_not_hold_up_the_others():
+    lines = sample_lines()
+    last = lines[-1]
+    payload = b64decode(last["payload"])
+    assert last["flags"] >> 16 == zlib.crc32(payload)
+    last["payload"] = b64encode(bytes(len(payload))).decode()
+    assert read(sealed(lines))[-1].payload == bytes(len(payload))
+
+
 def test_newer_version_is_refused_by_number():
     with pytest.raises(TransferError, match=r"version 2, .* up to 1\. Upgrade"):
         read(b'{"format":"mantou-export","version":2}\nanything at all')
@@ -100,7 +111,7 @@ def test_other_file_is_called_no_export(data):
         ("message", {"seq": 2**63}, "fits in 64 bits"),
         ("message", {"log_id": 999_999}, "belongs to no log"),
         ("message", {"payload": "no base64"}, "payload must be Base64"),
-        ("message", {"payload": "AAAA"}, "payload is no message"),
+        ("message", {"payload": "AAAA", "flags": 1}, "payload is no message"),
         ("message", {"encoding": 99}, "encoding 99"),
     ],
 )

@@ -2,15 +2,17 @@
 
 import signal
 import sys
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
+from mantou import connect
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
 from tests.support.java import DEBIAN_JARS, QUICK_START, compile_java, maven_jars
-from tests.support.process import Process, clean_environment, free_port
+from tests.support.process import PATIENCE_S, Process, clean_environment, free_port
 from tests.support.requirements import require
 from tests.transfer.tenant import mantou
 
@@ -183,6 +185,33 @@ def test_what_cannot_be_moved_is_reported_and_unharmed(old, tenant, data, serve)
     got = tenant.receive_all(new.url, "tried", 2)
     assert got == tried
     assert [message.redelivered for message in got] == [True, False]
+
+
+def test_producer_that_keeps_sending_cannot_hold_the_migration_for_ever(old, data, serve):
+    source = old()
+    flags = "--from", source.url, "--data", data
+    sent, sending, stop = [], threading.Event(), threading.Event()
+
+    def keep_sending():
+        with connect(source.url) as connection:
+            while not stop.is_set():
+                sent.append(str(len(sent)))
+                connection.queue("live").send(sent[-1])
+                sending.set()
+
+    producer = threading.Thread(target=keep_sending)
+    producer.start()
+    try:
+        assert sending.wait(PATIENCE_S)
+        # It may also happen to find a pause between two sends.
+        run = mantou("migrate", *flags, code=None)
+        assert (ALL_MOVED, "They keep arriving")[run.returncode] in run.stdout
+    finally:
+        stop.set()
+        producer.join()
+    assert ALL_MOVED in mantou("migrate", *flags).stdout
+    with connect(serve(data=data).url) as connection:
+        assert [message.text() for message in connection.queue("live").browse()] == sent
 
 
 LITTLE_MEMORY = """

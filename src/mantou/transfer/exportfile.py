@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from mantou.core.errors import BrokerError, ProtocolError
+from mantou.core.message import CHECKSUM_SHIFT
 from mantou.core.settings import KB, MB, Limits
 from mantou.core.storage import BranchMessageRecord
 from mantou.protocols.openwire.stored import OpenWireFormat
@@ -117,7 +118,7 @@ class ExportReader:
             self._count(line)
             entry = from_object(fields)
             self._inventory.add(entry)
-            if isinstance(entry, StoredMessage | BranchMessageRecord):
+            if isinstance(entry, StoredMessage | BranchMessageRecord) and not _is_marked_bad(entry):
                 self._check_payload(entry.encoding, entry.payload)
             yield entry
         if fields.get("sha256") != self._digest.hexdigest():
@@ -154,6 +155,14 @@ class ExportReader:
             f"{self._name} is damaged at line {max(self._line_number, 1):,}: {cause}. "
             "Copy it again, or export again."
         )
+
+
+def _is_marked_bad(entry: Entry) -> bool:
+    """A message that was damaged in its store travels as it is: a broker sets it aside."""
+    return isinstance(entry, StoredMessage) and entry.flags >> CHECKSUM_SHIFT not in (
+        0,
+        zlib.crc32(entry.payload),
+    )
 
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:

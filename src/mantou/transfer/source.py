@@ -229,9 +229,13 @@ class Feed:
         self._source = source
         self._info = info
         self._inbox = inbox
+        self._began_ms = 0  # by the source's clock
+        self._caught_up = False
 
     async def take(self) -> list[Delivery]:
-        """Return the next messages, in order, or none if the source has no more to give."""
+        """Return the next messages, in order, or none once the backlog has been taken."""
+        if self._caught_up:
+            return []
         if not self._inbox and self._info.destination.is_queue:
             await self._pull()
         elif not self._inbox and self._info.selector:
@@ -245,6 +249,13 @@ class Feed:
                 break
             batch[key] = self._inbox.popleft()
             size += len(message.content or b"")
+        messages = [delivery.message for delivery in batch.values()]
+        if messages:
+            # A producer that is still sending would otherwise keep us here for ever.
+            self._began_ms = self._began_ms or messages[0].broker_out_time
+            self._caught_up = all(
+                self._began_ms < each.broker_in_time <= each.broker_out_time for each in messages
+            )
         return list(batch.values())
 
     async def acknowledge(self, batch: list[Delivery]) -> None:

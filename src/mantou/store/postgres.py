@@ -181,6 +181,9 @@ class _PostgresSession(Session):
 
 
 def _translate(error: Exception) -> SessionError:
+    if isinstance(error, asyncpg.InternalClientError):
+        # How the driver reports a server that said goodbye between two queries.
+        return Disconnected(f"the connection broke ({error})")
     text = getattr(error, "message", None) or str(error) or "it did not answer in time"
     if isinstance(error, asyncpg.PostgresError):
         state = getattr(error, "sqlstate", None) or "XX"

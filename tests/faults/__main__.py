@@ -16,12 +16,14 @@ _RUNS = [*_KILLS, "soak"]
 
 def _crash(name, data, kills, seed):
     with ExitStack() as stack:
-        store = None
+        store = server = None
         if name in SERVERS:
             server = stack.enter_context(SERVERS[name](synced=True))
-            store = server.create_database() + "?lease_ms=1500"
+            store = server.create_database()
         bar = stack.enter_context(click.progressbar(length=kills, file=sys.stderr))
-        report = crashes.run(data, kills=kills, seed=seed, store=store, after_kill=bar.update)
+        report = crashes.run(
+            data, kills=kills, seed=seed, store=store, server=server, after_kill=bar.update
+        )
     click.echo(report)
     return not report.violations
 

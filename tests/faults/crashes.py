@@ -8,17 +8,20 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tests.faults import workload
-from tests.faults.connections import Gone, OpenWire, Refused
+from tests.faults.connections import Gone, Refused
 from tests.faults.history import History, Outcome, Violation
 from tests.faults.nursery import ForkedBroker
 from tests.support.process import wait_until
 
 # Every ten kills hold this mix, in a random order.
 MOMENTS = 5 * ["under load"] + 2 * ["in recovery"] + 2 * ["in clean-up"] + ["in a stop"]
+WITH_DATABASE = "with its database"
 _MOST_STEPS = 400
+_PATIENCE_S = 300
 
 
 @dataclass
@@ -35,14 +38,16 @@ class Report:
         return "\n".join([*lines, f"{len(self.violations)} violations", *found])
 
 
-def run(data, *, kills, seed, store=None, sabotages=(), after_kill=lambda count: None):
+def run(data, *, kills, seed, store=None, server=None, sabotages=(), after_kill=lambda count: None):
+    """Given the `server` that the store is on, it crashes that too now and then."""
     with ForkedBroker(data, store) as broker:
-        return _Harness(broker, seed, list(sabotages)).run(kills, after_kill)
+        return _Harness(broker, server, seed, list(sabotages)).run(kills, after_kill)
 
 
 class _Harness:
-    def __init__(self, broker, seed, sabotages):
+    def __init__(self, broker, server, seed, sabotages):
         self._broker = broker
+        self._server = server
         self._sabotages = sabotages
         self._random = random.Random(seed)
         self._history = History(workload.SHARED)
@@ -53,11 +58,11 @@ class _Harness:
     def run(self, kills, after_kill):
         self._start()
         for consumer in self._consumers:
-            consumer.subscribe(self._broker)
+            self._insist(consumer.subscribe)
         self._kill()
-        moments = []
+        mix, moments = [*MOMENTS[1:], WITH_DATABASE] if self._server else MOMENTS, []
         while self._report.kills.total() < kills:
-            moments = moments or self._random.sample(MOMENTS, len(MOMENTS))
+            moments = moments or self._random.sample(mix, len(mix))
             self._report.kills[self._crash(moments.pop())] += 1
             after_kill(1)
         self._drain()
@@ -70,9 +75,11 @@ class _Harness:
             "in clean-up": [("die_in_clean_up", self._delay_s(0.000_05, 0.005))],
         }
         if self._broker.start(self._sabotages + fuses.get(moment, [])):
-            self._load(moment)
+            was_busy = self._load(moment)
             if moment == "in recovery":
                 moment = "just after recovery"
+            elif not was_busy and self._broker.wait() == -signal.SIGKILL:
+                moment = "without clients"
         status = self._broker.wait()
         if status == 0 and moment == "in a stop":
             return "just after a stop"
@@ -92,15 +99,22 @@ class _Harness:
         wait_until(
             lambda: len(self._history.acts) >= enough or not any(t.is_alive() for t in threads),
             "the clients to get on",
-            timeout=300,
+            timeout=_PATIENCE_S,
         )
+        was_busy = any(thread.is_alive() for thread in threads)
         if moment == "in a stop":
             self._ending = True
             self._broker.signal(signal.SIGTERM)
             time.sleep(self._delay_s(0.000_5, 0.02))
+        elif moment == WITH_DATABASE:
+            self._ending = True
+            self._server.kill()
         self._kill()
         for thread in threads:
             thread.join()
+        if moment == WITH_DATABASE:
+            self._server.start()
+        return was_busy
 
     def _act(self, actor):
         try:
@@ -115,11 +129,20 @@ class _Harness:
         self._start()
         for consumer in self._consumers:
             if isinstance(consumer, workload.Mover):
-                with OpenWire(self._broker) as connection:
-                    consumer.finish_prepared(connection.log_in())
+                self._insist(consumer.finish_prepared)
         for consumer in self._consumers:
-            consumer.drain(self._broker)
+            self._insist(consumer.drain)
         self._kill()
+
+    def _insist(self, errand):
+        """On an overloaded machine a broker can lose its lease, and then takes it again."""
+
+        def succeeds():
+            with suppress(Gone):
+                errand(self._broker)
+                return True
+
+        wait_until(succeeds, errand.__name__, timeout=_PATIENCE_S)
 
     def _conclude(self):
         report, acts = self._report, self._history.acts

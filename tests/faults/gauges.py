@@ -13,8 +13,10 @@ DRAINED_DATA_BYTES = 16 * MB
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def fetch(broker, path):
-    with _DIRECT.open(broker.http_url + path, timeout=PATIENCE_S) as response:
+def fetch(broker, path, method="GET"):
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(broker.http_url + path, headers=headers, method=method)
+    with _DIRECT.open(request, timeout=PATIENCE_S) as response:
         return response.read().decode()
 
 

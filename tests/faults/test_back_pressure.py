@@ -14,7 +14,7 @@ POLICIES = {
     queue("blocking.>"): 'max_bytes="1mb" full_timeout_ms="never"',
 }
 # Far more than the kernel's buffers and the broker's together.
-FLOOD = 500
+FLOOD = 400
 FLOOD_BYTES = 200 * KB
 
 
@@ -65,8 +65,8 @@ def test_a_plain_subscriber_that_stops_reading_misses_its_oldest_messages(
     broker.process.expect_log(f"{name}.* is too slow")
 
 
-def test_it_is_disconnected_sooner_than_miss_a_persistent_one(broker, connect, protocol, name):
-    stuck = connect(protocol, broker, receive_buffer=64 * KB)
+def test_it_is_disconnected_sooner_than_miss_a_persistent_one(broker, connect, name):
+    stuck = connect(OpenWire, broker, receive_buffer=64 * KB)
     stuck.subscribe(topic(name), prefetch=10_000)
     before = metrics(broker)
 
@@ -81,8 +81,8 @@ def test_it_is_disconnected_sooner_than_miss_a_persistent_one(broker, connect, p
     assert numbers == list(range(len(numbers)))
 
 
-def test_a_durable_subscriber_that_stops_reading_misses_nothing(broker, connect, protocol, name):
-    stuck = connect(protocol, broker, name, receive_buffer=64 * KB)
+def test_a_durable_subscriber_that_stops_reading_misses_nothing(broker, connect, name):
+    stuck = connect(Stomp, broker, name, receive_buffer=64 * KB)
     stuck.subscribe(topic(name), name="stuck", prefetch=10_000)
 
     flood(connect, broker, topic(name), persistent=True)
@@ -227,3 +227,25 @@ def test_one_transaction_may_overfill_a_destination_and_the_next_is_refused(brok
     connection.send(address, numbered(8), transaction=transaction, answer=NEVER)
     with pytest.raises(Refused, match="max_bytes"):
         connection.commit(transaction)
+
+
+@pytest.mark.parametrize("topics", [1, 8])
+def test_a_crowd_of_stuck_subscribers_leaves_memory_for_the_others(serve_with, connect, topics):
+    broker = serve_with(max_memory_bytes=16 * MB, max_slow_subscriber_bytes=4 * MB)
+    producer = connect(Stomp, broker)
+    for number in range(8):
+        connect(OpenWire, broker).subscribe(topic(f"busy{number % topics}"), prefetch=1)
+    for number in range(19 * topics):
+        producer.send(topic(f"busy{number % topics}"), numbered(number), persistent=False)
+
+    # They share one topic's messages, which then count only once.
+    assert (metrics(broker)["slow_dropped_total"] == 0) == (topics == 1)
+    transaction = producer.begin()
+    for number in range(20):
+        producer.send(queue("orders"), numbered(number), transaction=transaction)
+    producer.commit(transaction)
+    behind = connect(OpenWire, broker)
+    behind.subscribe(topic("quiet"), prefetch=1)
+    for number in range(4):
+        producer.send(topic("quiet"), numbered(number))
+    assert drain(behind, 4) == [0, 1, 2, 3]

@@ -86,10 +86,11 @@ def test_heartbeats_go_on_and_silence_is_still_noticed(serve, connect, clock):
 
 @pytest.mark.parametrize("scheme", SERVERS)
 def test_a_lease_is_neither_lost_nor_stuck(serve, connect, clock, tmp_path, scheme, monkeypatch):
-    for name, value in clock.environment.items():
-        monkeypatch.setenv(name, value)
     with SERVERS[scheme]() as server:
         flags = "--store", f"{server.create_database()}?lease_ms={LEASE_MS}"
+        for name, value in clock.environment.items():
+            monkeypatch.setenv(name, value)
+        server.restart()
         active = serve(*flags)
         standby = serve(*flags, data=tmp_path / "standby", wait="standby")
         witness = connect(Stomp, active)

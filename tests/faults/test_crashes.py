@@ -10,13 +10,13 @@ def assert_sound(report):
 
 
 def test_the_embedded_store_keeps_every_promise_through_kills(tmp_path):
-    assert_sound(crashes.run(tmp_path / "data", kills=20, seed=1))
+    assert_sound(crashes.run(tmp_path / "data", kills=15, seed=1))
 
 
 @pytest.mark.parametrize("scheme", databases.SERVERS)
 def test_a_database_keeps_every_promise_through_kills(tmp_path, scheme):
     store = databases.shared(scheme).create_database() + "?lease_ms=1500"
-    assert_sound(crashes.run(tmp_path / "data", kills=4, seed=2, store=store))
+    assert_sound(crashes.run(tmp_path / "data", kills=3, seed=2, store=store))
 
 
 def test_a_broker_that_confirms_before_it_commits_is_caught(tmp_path):

@@ -45,6 +45,23 @@ def test_so_is_any_later_frame(broker, connect, protocol):
         drip(connection, long_frame(connection, "SEND"))
 
 
+@pytest.mark.parametrize(
+    "opening",
+    [
+        b"",
+        b"GET /healthz HT",
+        b"POST /api/v1/queues/q/messages HTTP/1.1\r\nHost: localhost\r\n"
+        b"Content-Type: application/json\r\nContent-Length: 100\r\n\r\n{",
+    ],
+    ids=["nothing", "head", "body"],
+)
+def test_an_http_request_that_stalls_is_cut_off(broker, opening):
+    with socket.create_connection(("127.0.0.1", broker.http_port), PATIENCE_S) as connection:
+        connection.sendall(opening)
+        with suppress(ConnectionError):
+            assert connection.recv(1) == b""
+
+
 def test_a_stream_that_is_always_in_mid_frame_but_gets_on_is_kept(broker, connect, name):
     connection = connect(Stomp, broker)
     frame = connection.encode("SEND", {"destination": f"/topic/{name}"})
@@ -116,6 +133,8 @@ def test_running_out_of_descriptors_is_survived(serve, connect, door):
                 crowd.enter_context(socket.create_connection(("127.0.0.1", getattr(broker, door))))
         if door == "stomp_port":
             broker.process.expect_log("open files")
+        else:
+            connect(Stomp, broker).close()
         # It must not spin on a connection that it cannot accept.
         ticks = cpu_ticks(broker)
         time.sleep(1)

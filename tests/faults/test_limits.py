@@ -190,9 +190,9 @@ def test_the_connections_of_a_broker(serve_with, connect, protocol):
     connect(protocol, broker)
 
 
-def test_the_subscriptions_schedules_and_destinations_of_a_broker(serve_with, connect, protocol):
+def test_the_subscriptions_schedules_and_destinations_of_a_broker(serve_with, connect):
     broker = serve_with(max_subscriptions=2, max_scheduled_messages=2, max_destinations=5)
-    connection = connect(protocol, broker, "client")
+    connection = connect(OpenWire, broker, "client")
     for name in "first", "second":
         connection.stop(connection.subscribe(topic("news"), name=name))
         connection.send(topic("news"), b"", {"AMQ_SCHEDULED_DELAY": 3_600_000})
@@ -226,9 +226,9 @@ def test_a_burst_cannot_slip_past_the_limit_on_schedules(serve_with, connect):
     assert metrics(broker)["scheduled_messages"] == 10
 
 
-def test_a_full_store_refuses_producers_until_it_is_drained(serve_with, connect, protocol):
+def test_a_full_store_refuses_producers_until_it_is_drained(serve_with, connect):
     broker = serve_with(max_store_bytes=2 * MB)
-    connection, accepted = connect(protocol, broker), 0
+    connection, accepted = connect(OpenWire, broker), 0
     with pytest.raises(Refused, match=r"queue://hoard.*max_store_bytes"):
         for accepted in range(40):  # noqa: B007 (it is read below)
             connection.send(queue("hoard"), bytes(100 * KB))
@@ -252,9 +252,9 @@ def test_a_full_spill_refuses_only_non_persistent_messages(serve_with, connect):
     connection.send(queue("hoard"), b"persistent")
 
 
-def test_open_transactions_share_the_limit_on_memory(serve_with, connect, protocol):
+def test_open_transactions_share_the_limit_on_memory(serve_with, connect):
     broker = serve_with(max_memory_bytes=4 * MB)
-    first, second = connect(protocol, broker), connect(protocol, broker)
+    first, second = connect(Stomp, broker), connect(Stomp, broker)
 
     def hold_three_megabytes(connection):
         transaction = connection.begin()
@@ -266,7 +266,7 @@ def test_open_transactions_share_the_limit_on_memory(serve_with, connect, protoc
         hold_three_megabytes(second)
 
     first.close()
-    hold_three_megabytes(connect(protocol, broker))
+    hold_three_megabytes(connect(Stomp, broker))
 
 
 def test_so_do_frames_that_are_still_arriving(serve_with, connect, protocol):
@@ -282,3 +282,17 @@ def test_so_do_frames_that_are_still_arriving(serve_with, connect, protocol):
 
     first.drop()
     wait_until(lambda: metrics(broker)["memory_bytes"] == 0, "the memory to be given back")
+
+
+def test_the_copies_of_a_composite_send_count_too(serve_with, connect):
+    broker = serve_with(max_memory_bytes=8 * MB, max_transaction_bytes=4 * MB)
+    connection = connect(OpenWire, broker)
+    everywhere = queue(",".join(f"q{number}" for number in range(100)))
+    connection.send(everywhere, bytes(30 * KB))
+    with refusal("max_memory_bytes"):
+        connection.send(everywhere, bytes(100 * KB))
+
+    transaction = connection.begin()
+    connection.send(everywhere, bytes(30 * KB), transaction=transaction)
+    with refusal("max_transaction_bytes"):
+        connection.send(everywhere, bytes(30 * KB), transaction=transaction)

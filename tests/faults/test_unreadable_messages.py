@@ -144,6 +144,17 @@ def test_a_body_beyond_a_limit_is_forwarded_but_not_converted(
     assert peak_resident_bytes(broker) - before < 30 * MB
 
 
+def test_properties_that_cannot_be_decoded_are_shown_raw(broker, connect, name):
+    sender, reader = connect(OpenWire, broker), connect(Stomp, broker)
+    sender.request(sender.message(queue(name), content=GOOD, marshalled_properties=nested(6)))
+
+    reader.subscribe(queue(name))
+
+    delivery = reader.receive()
+    assert delivery.body == GOOD
+    assert "mantouUndecodedProperties" in delivery.headers
+
+
 def test_a_message_that_rotted_on_disk_says_so_and_holds_up_nothing(serve, connect, protocol):
     broker = serve()
     sender = connect(Stomp, broker)

@@ -180,11 +180,7 @@ class Mover(Consumer):
     """Consumes and sends in one transaction, which over OpenWire is often an XA one."""
 
     def visit(self, connection):
-        if isinstance(connection, OpenWire):
-            self.finish_prepared(connection)
-        else:
-            with OpenWire(connection.broker) as manager:
-                self.finish_prepared(manager.log_in())
+        self.finish_prepared(connection.broker)
         self.holder.attach(connection, 100)
         visit = next(self.history.visits)
         while self.random.random() > 0.05:
@@ -193,10 +189,11 @@ class Mover(Consumer):
                 taken.append(self.take(connection, self.holder, visit))
             self._move(connection, taken)
 
-    def finish_prepared(self, connection):
-        for prepared in connection.recover():
-            if prepared.global_transaction_id.startswith(f"{self.name} ".encode()):
-                connection.commit_prepared(prepared)
+    def finish_prepared(self, broker):
+        with OpenWire(broker) as manager:
+            for prepared in manager.log_in().recover():
+                if prepared.global_transaction_id.startswith(f"{self.name} ".encode()):
+                    manager.commit_prepared(prepared)
 
     def _move(self, connection, taken):
         xa = isinstance(connection, OpenWire) and self.random.random() < 0.6

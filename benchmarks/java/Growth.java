@@ -28,6 +28,7 @@ import org.apache.activemq.ActiveMQConnectionFactory;
  */
 public class Growth {
     static final String NAME = "growth";
+    static final int FANNED_OUT = 20;
     static final int PUBLISHES = 300;
     static final int PUBLISH_ROUNDS = 3;
     static final int REGIONS = 100;
@@ -62,8 +63,8 @@ public class Growth {
         // Listeners run on the connections' own threads, which halves the threads needed.
         JmsBench.url += "?jms.alwaysSessionAsync=false";
         int rounds = Math.max(1, Math.min(15, 1500 / subscribers));
-        return JmsBench.live(JmsBench.Kind.TOPIC, subscribers, 1, 100, true, rounds)
-                + units(100 * subscribers);
+        return JmsBench.live(JmsBench.Kind.TOPIC, subscribers, 1, FANNED_OUT, true, rounds)
+                + units(FANNED_OUT * subscribers);
     }
 
     static String subscribe(int subscriptions, boolean selective) throws Exception {

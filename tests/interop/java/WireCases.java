@@ -45,10 +45,10 @@ public class WireCases extends Fixture {
                     "property " + properties[i],
                     properties[i + 1],
                     message.getObjectProperty((String) properties[i]));
-        same(
-                "number of properties",
-                properties.length / 2,
-                Collections.list((Enumeration<?>) message.getPropertyNames()).size());
+        List<?> names = Collections.list((Enumeration<?>) message.getPropertyNames());
+        // The 6.x client lists this one by itself.
+        names.remove("JMSXDeliveryCount");
+        same("number of properties in " + names, properties.length / 2, names.size());
     }
 
     public void headersArriveUnchanged() throws Exception {

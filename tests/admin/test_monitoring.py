@@ -18,7 +18,8 @@ from tests.admin.web import HOSTILE, Web, segment
 from tests.core.harness import FakeClock, MoodyStore
 
 
-def test_metrics_give_each_subscription_its_backlog_and_age(web):
+def test_metrics_give_each_subscription_its_backlog_and_age(web, monkeypatch):
+    monkeypatch.setattr("mantou.admin.metrics.AGES_MS", 60_000)
     name = HOSTILE + '\\"\n'
     web.api("PUT", f"/subscriptions/{segment(name)}/sync", topic="users")
     web.send("/topics/users", "a", "b")
@@ -34,6 +35,19 @@ def test_metrics_give_each_subscription_its_backlog_and_age(web):
     assert metrics[("mantou_backlog_messages",)] == 3
     commits = metrics[("mantou_commit_duration_seconds_count",)]
     assert metrics["mantou_commit_duration_seconds_bucket", "+Inf"] == commits >= 4
+
+
+def test_scrape_that_is_out_of_time_leaves_out_only_the_ages_that_it_would_have_to_read(
+    web, monkeypatch
+):
+    monkeypatch.setattr("mantou.admin.metrics.AGES_MS", 0)
+    web.send("/queues/known", "a")
+    web.send("/queues/unknown", "b")
+    web.api("GET", "/queues/known")
+    metrics = web.metrics()
+    assert ("mantou_queue_oldest_age_seconds", "known") in metrics
+    assert ("mantou_queue_oldest_age_seconds", "unknown") not in metrics
+    assert metrics["mantou_queue_pending_messages", "unknown"] == 1
 
 
 def test_standby_shows_its_role_everywhere_and_then_takes_over(serve):

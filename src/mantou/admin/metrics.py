@@ -14,6 +14,9 @@ from mantou.admin.service import Management
 from mantou.admin.service.listing import slices
 from mantou.admin.service.monitor import COMMIT_BUCKETS_S, Monitor
 
+# A scrape reads ages from the store for this long, and leaves the rest to the next one.
+AGES_MS = 2_000
+
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
@@ -87,34 +90,37 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     yield _figures(_TOTALS, status.totals)
     yield _figures(_COUNTERS, broker.counters)
     yield _figures(_JOURNAL, broker.journal)
-    queues = admin.destinations.every_queue(with_age=True)
-    subscriptions = admin.subscriptions.every(with_age=True)
-    tables: dict[str, tuple[Sequence[_Family], list[tuple[str, Any]]]] = {
-        "queue": (_QUEUE, [(_labels(queue=q.name), q) async for q in queues]),
-        "topic": (
-            _TOPIC,
-            [(_labels(topic=t.name), t) async for t in admin.destinations.every_topic()],
-        ),
-        "subscription": (
-            _SUBSCRIPTION,
-            [
-                (_labels(client_id=s.client_id, subscription=s.name, topic=s.topic), s)
-                async for s in subscriptions
-            ],
-        ),
+    until_ms = broker.clock.monotonic_ms() + AGES_MS
+    subscriptions = [
+        (_labels(client_id=each.client_id, subscription=each.name, topic=each.topic), each)
+        async for each in admin.subscriptions.every(ages_until_ms=until_ms)
+    ]
+    queues = [
+        (_labels(queue=each.name), each)
+        async for each in admin.destinations.every_queue(ages_until_ms=until_ms)
+    ]
+    topics = [(_labels(topic=each.name), each) async for each in admin.destinations.every_topic()]
+    tables: dict[str, tuple[Sequence[_Family], Sequence[tuple[str, Any]]]] = {
+        "queue": (_QUEUE, queues),
+        "topic": (_TOPIC, topics),
+        "subscription": (_SUBSCRIPTION, subscriptions),
     }
     for prefix, (families, rows) in tables.items():
         for family in families:
             name, read = f"{prefix}_{family.name}", _reader(family.field, admin.now_ms())
             yield _heading(name, family.help)
             async for part in slices(rows):
-                yield "".join([f"mantou_{name}{labels} {read(row)}\n" for labels, row in part])
+                values = ((labels, read(row)) for labels, row in part)
+                yield "".join([f"mantou_{name}{k} {v}\n" for k, v in values if v is not None])
 
 
-def _reader(field: str, now_ms: int) -> Callable[[Any], float]:
-    if field == "oldest_ms":
-        return lambda row: max(0, now_ms - row.oldest_ms) / 1000 if row.oldest_ms else 0
-    return lambda row: int(getattr(row, field))
+def _reader(field: str, now_ms: int) -> Callable[[Any], float | None]:
+    def age(row: Any) -> float | None:
+        if row.oldest_ms is None:
+            return None if row.pending else 0  # An age that is not known must not read as 0.
+        return max(0, now_ms - int(row.oldest_ms)) / 1000
+
+    return age if field == "oldest_ms" else lambda row: int(getattr(row, field))
 
 
 def _figures(families: Iterable[_Family], source: object) -> str:

@@ -3,6 +3,7 @@
 It is read from the store once for each position, and subscribers at the same position share it.
 """
 
+import math
 from collections import OrderedDict
 
 from mantou.core import backlog
@@ -22,15 +23,18 @@ class Ages:
     def clear(self) -> None:
         self._known.clear()
 
-    async def oldest_ms(self, holder: Queue | Subscription) -> int | None:
-        """None if nothing waits, or if the store cannot say: the other figures still matter."""
+    async def oldest_ms(
+        self, holder: Queue | Subscription, read_until_ms: float = math.inf
+    ) -> int | None:
+        """None if nothing waits, or if the store cannot say in time: the other figures matter."""
         position = _position(holder)
         if not position:
             return None
         if position in self._known:
             self._known.move_to_end(position)
             return self._known[position]
-        if not holder.broker.store.healthy:
+        broker = holder.broker
+        if not broker.store.healthy or broker.clock.monotonic_ms() >= read_until_ms:
             return None
         try:
             oldest_ms = await backlog.oldest_stored_ms(holder)

@@ -54,10 +54,13 @@ class Destinations:
         page = await select(topics, query, keep=self._is_seen, text=_name, columns=_TOPIC_COLUMNS)
         return page.holding([snapshots.topic(each) for each in page.items])
 
-    async def every_queue(self, *, with_age: bool = False) -> AsyncIterator[views.Queue]:
+    async def every_queue(self, *, ages_until_ms: int = 0) -> AsyncIterator[views.Queue]:
         async for queues in slices(self._all_queues()):
             for each in filter(self._is_seen, queues):
-                yield await self._describe(each) if with_age else snapshots.queue(each)
+                oldest_ms = (
+                    await self._ages.oldest_ms(each, ages_until_ms) if ages_until_ms else None
+                )
+                yield snapshots.queue(each, oldest_ms)
 
     async def every_topic(self) -> AsyncIterator[views.Topic]:
         async for topics in slices(self._all_topics(advisories=False)):

@@ -52,11 +52,14 @@ class Subscriptions:
         return page.holding([await self._describe(each) for each in page.items])
 
     async def every(
-        self, *, topic: str = "", with_age: bool = False
+        self, *, topic: str = "", ages_until_ms: int = 0
     ) -> AsyncIterator[views.Subscription]:
         async for subscriptions in slices(self._on(topic)):
             for each in filter(self._is_seen, subscriptions):
-                yield await self._describe(each) if with_age else snapshots.subscription(each)
+                oldest_ms = (
+                    await self._ages.oldest_ms(each, ages_until_ms) if ages_until_ms else None
+                )
+                yield snapshots.subscription(each, oldest_ms)
 
     def exists(self, key: SubscriptionKey) -> bool:
         found = self._caller.broker.subscriptions.get(*key)

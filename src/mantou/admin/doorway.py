@@ -1,12 +1,14 @@
-"""Accept HTTP connections, and give each only so long to make its first request."""
+"""Accept HTTP connections, and give each only so long to make its request."""
 
 import asyncio
 import logging
+import os
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from mantou.config.settings import HttpSettings
+from mantou.core.settings import MB, Limits
 
 log = logging.getLogger(__name__)
 
@@ -14,12 +16,22 @@ log = logging.getLogger(__name__)
 _IDLE_S = 75
 # Two names of the greatest length, in a script that takes nine bytes a letter in an address.
 _MAX_LINE_BYTES = 32 * 1024
+_MAX_CONNECTIONS = 1_000
+
+
+class _TurnAway(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
 
 
 class Doorway:
-    def __init__(self, app: web.Application, http: HttpSettings, patience_ms: int) -> None:
+    def __init__(self, app: web.Application, http: HttpSettings, limits: Limits) -> None:
         self._http = http
-        self._patience_s = patience_ms / 1000
+        self._patience_s = limits.login_timeout_ms / 1000
+        self._body_patience_s = limits.frame_timeout_ms / 1000
+        # Most open files are left to the messaging ports.
+        open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        self._room = min(_MAX_CONNECTIONS, open_files // 4) if open_files > 0 else _MAX_CONNECTIONS
         self._runner = web.AppRunner(
             app,
             access_log=None,
@@ -53,6 +65,7 @@ class Doorway:
     def heard(self, request: web.Request) -> None:
         if (timer := self._silent.pop(request.protocol, None)) is not None:
             timer.cancel()
+        self._watch_body(request.protocol, request.content, -MB)
 
     async def close(self) -> None:
         if self._server is not None:
@@ -60,8 +73,23 @@ class Doorway:
             self._server = None
             await self._runner.cleanup()
 
-    def _accept(self) -> web.RequestHandler:
+    def _watch_body(
+        self, connection: web.RequestHandler, body: StreamReader, earlier_bytes: int
+    ) -> None:
+        if body.is_eof() or connection.transport is None:
+            return
+        if body.total_bytes - earlier_bytes < MB:
+            connection.force_close()
+        else:
+            loop = asyncio.get_running_loop()
+            loop.call_later(
+                self._body_patience_s, self._watch_body, connection, body, body.total_bytes
+            )
+
+    def _accept(self) -> asyncio.Protocol:
         assert self._runner.server is not None
+        if len(self._runner.server.connections) >= self._room:
+            return _TurnAway()
         connection = self._runner.server()
 
         def give_up() -> None:

@@ -30,8 +30,7 @@ class WebServer:
         self._node = node
         self._guard = Guard(http, authenticator)
         self._monitor = Monitor(node)
-        patience_ms = node.settings.broker.limits.login_timeout_ms
-        self._doorway = Doorway(self._application(), http, patience_ms)
+        self._doorway = Doorway(self._application(), http, node.settings.broker.limits)
 
     async def start(self) -> int:
         """Listen, and return the port. Raises OSError if the address cannot be had."""

@@ -113,6 +113,7 @@ def test_other_file_is_called_no_export(data):
         ("message", {"payload": "no base64"}, "payload must be Base64"),
         ("message", {"payload": "AAAA", "flags": 1}, "payload is no message"),
         ("message", {"encoding": 99}, "encoding 99"),
+        ("message", {"encoding": 99, "payload": "AAAA"}, "encoding 99"),
     ],
 )
 def test_wrong_content_under_a_right_checksum_is_refused_by_line(kind, change, fault):

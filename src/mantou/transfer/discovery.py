@@ -89,7 +89,7 @@ async def list_durables(origin: Origin) -> list[Durable]:
     if answer is None:
         raise TransferError(
             f"{origin} does not list its durable subscriptions, as ActiveMQ Classic does from "
-            "5.14 on. Upgrade an older one first: it keeps its store. For another Mantou, use "
+            "5.15 on. Upgrade an older one first: it keeps its store. For another Mantou, use "
             "mantou export and mantou import."
         )
     durables = [

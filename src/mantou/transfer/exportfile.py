@@ -159,10 +159,9 @@ class ExportReader:
 
 def _is_marked_bad(entry: Entry) -> bool:
     """A message that was damaged in its store travels as it is: a broker sets it aside."""
-    return isinstance(entry, StoredMessage) and entry.flags >> CHECKSUM_SHIFT not in (
-        0,
-        zlib.crc32(entry.payload),
-    )
+    if not isinstance(entry, StoredMessage) or entry.encoding != OpenWireFormat.encoding:
+        return False
+    return entry.flags >> CHECKSUM_SHIFT not in (0, zlib.crc32(entry.payload))
 
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:

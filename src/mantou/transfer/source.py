@@ -269,7 +269,8 @@ class Feed:
             )
 
         source.send(step(TransactionType.BEGIN))
-        await source.request(
+        # Asking for an answer would cost a sync for each message. If it fails, so does the commit.
+        source.send(
             commands.MessageAck(
                 destination=batch[-1].destination,
                 transaction_id=transaction_id,

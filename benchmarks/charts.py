@@ -90,7 +90,7 @@ def _growth(results):
     lines = {}
     for name, row in zip(measured, figure.subplots(len(measured), 3, squeeze=False), strict=True):
         series = SERIES[name]
-        for axes, (key, label) in zip(row, series.figures.items(), strict=True):
+        for axes, (key, label) in zip(row, series.figures.items(), strict=False):
             for broker in results.having(TITLES, workloads[name])[0]:
                 values = [results.median(broker, workload, key) for workload in workloads[name]]
                 (lines[TITLES[broker]],) = axes.plot(

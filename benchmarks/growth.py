@@ -12,7 +12,7 @@ class Series:
     axis: str
     base_size: int
     measure: Callable  # (trial, size) -> a figure for each key of `figures`
-    figures: dict[str, str]
+    figures: dict[str, str]  # the chart shows the first three
 
     @property
     def sizes(self):
@@ -54,6 +54,7 @@ _PUBLISH_COSTS = {
     "cpu_us": "Broker CPU a publish, µs",
     "wall_us": "Time a publish, µs",
     "stored_bytes": "Bytes stored a publish",
+    **_PEAK,
 }
 SERIES = {
     "fan-out": Series(

@@ -15,8 +15,9 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchmarks.results import source_version
 from tests.support.activemq import ActiveMQ
-from tests.support.cache import cached
+from tests.support.cache import ROOT, cached
 from tests.support.databases import PostgreSQL
 from tests.support.java import DEBIAN_JARS, compile_java, maven_file, maven_jars
 from tests.support.process import Process, accepts, free_port, wait_until
@@ -76,11 +77,31 @@ def _logs_in(port):
 
 
 def mantou(folder, stack):
+    return MantouProcess(folder, command=[_installed_mantou()])
+
+
+def pure_mantou(folder, stack):
     return MantouProcess(folder)
 
 
 def mantou_on_postgresql(folder, stack):
-    return MantouProcess(folder, "--store", _postgresql(stack))
+    return MantouProcess(folder, "--store", _postgresql(stack), command=[_installed_mantou()])
+
+
+def _installed_mantou():
+    """The checkout, installed as on a machine with a C compiler."""
+    require(shutil.which("uv") and shutil.which("cc"), "uv and a C compiler: apt-get install gcc")
+
+    def install(folder):
+        flags = ["--no-editable", "--no-dev", "--extra", "postgresql", "--compile-bytecode"]
+        subprocess.run(
+            ["uv", "sync", "--quiet", "--locked", "--reinstall-package", "mantou", *flags],
+            cwd=ROOT,
+            env=os.environ | {"UV_PROJECT_ENVIRONMENT": str(folder / "env"), "MANTOU_COMPILE": "1"},
+            check=True,
+        )
+
+    return cached("mantou", [source_version()], install) / "env/bin/mantou"
 
 
 def classic_5(folder, stack):
@@ -209,6 +230,7 @@ def rabbitmq(folder, stack):
 
 BROKERS = {
     "mantou": mantou,
+    "mantou-pure": pure_mantou,
     "activemq-5": classic_5,
     "activemq-6": classic_6,
     "artemis": artemis,
@@ -218,6 +240,7 @@ BROKERS = {
 }
 TITLES = {
     "mantou": "Mantou",
+    "mantou-pure": "Mantou, pure Python",
     "activemq-5": "ActiveMQ 5.17",
     "activemq-6": f"ActiveMQ {CLASSIC_VERSION}",
     "artemis": f"Artemis {ARTEMIS_VERSION}",

@@ -11,6 +11,7 @@ from benchmarks.workloads import JMS, LATENCY, STOMP
 
 COLOURS = {
     "mantou": "#d55e00",
+    "mantou-pure": "#f0b58c",
     "activemq-5": "#0072b2",
     "activemq-6": "#56b4e9",
     "artemis": "#009e73",

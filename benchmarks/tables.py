@@ -5,7 +5,7 @@ from benchmarks.growth import SERIES
 from benchmarks.workloads import JMS, LATENCY, STOMP
 
 CLASSIC = ("activemq-5", "activemq-6")
-EMBEDDED = ("mantou", *CLASSIC, "artemis", "rabbitmq")
+EMBEDDED = ("mantou", "mantou-pure", *CLASSIC, "artemis", "rabbitmq")
 ON_POSTGRESQL = ("mantou-postgresql", "activemq-postgresql")
 PERCENTILES = {"p50_ms": "p50", "p99_ms": "p99", "p999_ms": "p99.9"}
 # The ratios that the project aims for, against the faster ActiveMQ Classic.

@@ -25,7 +25,7 @@ def test_parts_gather_into_one_report_between_the_markers_of_a_page(tmp_path):
     page.write_text("Before\n<!-- results -->\nstale\n<!-- end of results -->\nAfter\n")
 
     for flags in (["-w", "start-up"], ["-w", "backlog-10000", "--update", page]):
-        code, log = benchmark(tmp_path / "results", "-b", "mantou", "-r", "1", *flags)
+        code, log = benchmark(tmp_path / "results", "-b", "mantou-pure", "-r", "1", *flags)
         assert code == 0, log
 
     text = page.read_text()
@@ -37,7 +37,9 @@ def test_parts_gather_into_one_report_between_the_markers_of_a_page(tmp_path):
 def test_page_without_markers_is_refused_before_anything_is_measured(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Mine\n")
-    code, log = benchmark(tmp_path / "results", "-b", "mantou", "-w", "start-up", "--update", page)
+    code, log = benchmark(
+        tmp_path / "results", "-b", "mantou-pure", "-w", "start-up", "--update", page
+    )
     assert code == 2
     assert "<!-- results -->" in log
     assert page.read_text() == "Mine\n"

@@ -56,8 +56,11 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_installation_in_a_clean_environment_serves_the_examples(serve, tmp_path, source):
+def test_installation_in_a_clean_environment_serves_the_examples(
+    serve, tmp_path, monkeypatch, source
+):
     require(shutil.which("uv"), "uv: pip install uv")
+    monkeypatch.setenv("CC", "no-compiler-here")  # .ci/run tests the compiled installation.
     environment = tmp_path / "environment"
     run("uv", "venv", "--python", sys.executable, environment, cwd=tmp_path)
     python = environment / "bin/python"

@@ -8,6 +8,7 @@ from mantou.core import backlog
 from mantou.core.errors import StoreError
 from mantou.core.log import Log
 from mantou.core.message import Message
+from mantou.core.settings import KB
 from mantou.core.subscription import Subscription
 from mantou.core.topic import Topic
 
@@ -20,7 +21,11 @@ _TICK_MS = 100
 _SLOW_TICK_MS = 1_000
 # Of each tick, how long offline subscriptions may be read, and how many may be looked at.
 _SWEEP_MS = 15
-_SWEEP_COUNT = 1_000
+_SWEEP_COUNT = 100
+# Trying selectors reads a backlog once for each subscription. So beyond a few subscriptions, the
+# backlog has to be larger by this much for each before that is worth the space it may free.
+_FEW_SUBSCRIPTIONS = 16
+_WORTH_SWEEPING_BYTES = 16 * KB
 _ADVISORY_TOPIC_TIMEOUT_MS = 60_000
 
 
@@ -149,8 +154,12 @@ class Cleaner:
 
 
 def _may_skip_something(subscription: Subscription) -> bool:
-    picky = subscription.selector is not None or any(log.has_due for log in subscription.logs())
-    return picky and subscription.pending()[0] > 0
+    if any(log.has_due for log in subscription.logs()):
+        return subscription.pending()[0] > 0
+    if subscription.selector is None:
+        return False
+    crowd = max((len(topic.subscriptions) for topic in subscription.topics), default=0)
+    return subscription.pending()[1] > max(0, crowd - _FEW_SUBSCRIPTIONS) * _WORTH_SWEEPING_BYTES
 
 
 async def _nothing() -> None:

@@ -1,6 +1,5 @@
 """Write a consumer's messages. The usual one is its stored bytes, in a frame made beforehand."""
 
-
 from mantou.core.address import Address
 from mantou.core.message import DELIVERED_BEFORE, Message
 from mantou.protocols.link import Link

@@ -17,10 +17,11 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 HOT_MODULES = {
-    "core": "consumer destination journal log memory message progress queue reader router sender "
-    "space subscription topic",
+    "core": "broker client consumer destination directory journal log memory message progress "
+    "queue reader retained router sender space subscription topic transaction xa",
     "protocols/openwire": "acks answers conversation dispatch session stored",
-    "server": "connection outbox",
+    "server": "clock connection outbox",
+    "store": "changes sqlite worker",
 }
 _FAILED = "Mantou could not be compiled, which takes a C compiler and Python's headers."
 _SETUP = """

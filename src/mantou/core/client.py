@@ -5,7 +5,7 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 """
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core import history
 from mantou.core.access import Right, User
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.xa import Branch
 
-_MAX_MEMBERS = 1_000
+_MAX_MEMBERS: Final = 1_000
 
 
 class Peer(Protocol):

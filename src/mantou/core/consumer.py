@@ -6,10 +6,8 @@ by it. Invariant: while anything is `waiting`, the consumer has no credit.
 
 import logging
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core.address import Address
 from mantou.core.clock import Timer
@@ -31,8 +29,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mantou.delivery")
 
 # For `close`: the client cannot say what its program saw, so everything counts as delivered.
-UNKNOWN = -2
-_PULL_POLL_MS = 2
+UNKNOWN: Final = -2
+_PULL_POLL_MS: Final = 2
+_REFILL_MS: Final = 2
+_LARGE_PREFETCH: Final = 32
 
 
 class Sink(Protocol):
@@ -101,6 +101,7 @@ class Consumer:
         self._seen = 0  # in flight, but past the client's prefetch buffer
         self._pulled_through = 0
         self._pull_timer: Timer | None = None
+        self._refill_is_due = False
 
     def deliver(self, message: Message, redeliveries: int) -> None:
         self.credit -= 1
@@ -207,13 +208,7 @@ class Consumer:
     def acknowledge(self, tags: list[int], transaction: "Transaction | None" = None) -> None:
         """Finish these deliveries. A tag that is not in flight is ignored, or dooms the commit."""
         if transaction is None:
-            places = self._take(tags)
-            self.dequeued += len(places)
-            if self.subscription is not None:
-                self.subscription.settle(places)
-            else:
-                for source, run in self.by_source(places):
-                    source.settle(run)
+            self._finish(tags)
         else:
             known = [tag for tag in dict.fromkeys(tags) if tag in self.in_flight]
             if any(not transaction.has_claimed(self, tag) for tag in set(tags).difference(known)):
@@ -226,6 +221,19 @@ class Consumer:
             if transaction.has_room_for(len(known)):
                 transaction.claim(self, dict(zip(known, self._take(known), strict=True)))
         self.refresh()
+
+    def acknowledge_in_stream(self, tags: list[int]) -> None:
+        """For a client that acknowledges each message as it goes.
+
+        A full window is refilled once half of it is free, or in a moment. That makes one write of
+        many, while the client still has enough to do.
+        """
+        self._finish(tags)
+        if self.credit > 0 or not _LARGE_PREFETCH <= self.prefetch < 2 * len(self.in_flight):
+            self.refresh()
+        elif not self._refill_is_due:
+            self._refill_is_due = True
+            self.client.broker.clock.call_later(_REFILL_MS, self._refill)
 
     def mark_seen(self, tag: int) -> None:
         """The program has everything up to here, unacknowledged, so the window moves on."""
@@ -247,7 +255,7 @@ class Consumer:
     def restore(self, claimed: dict[int, Place]) -> None:
         """Take back what a transaction acknowledged before it was rolled back."""
         if self.closed:
-            for source, run in self.by_source(claimed.values()):
+            for source, run in self.by_source(list(claimed.values())):
                 source.release(run, len(run))
             return
         # The client still has these, and redelivers them by itself.
@@ -283,12 +291,30 @@ class Consumer:
             delivered -= len(run)
         self.client.forget(self)
 
-    def by_source(self, places: Iterable[Place]) -> Iterator[tuple[Source, list[Place]]]:
+    def by_source(self, places: list[Place]) -> list[tuple[Source, list[Place]]]:
         if self.subscription is not None:
-            yield self.subscription, list(places)
-        elif self.browser is None:
-            for source, run in groupby(places, _owner):
-                yield source, list(run)
+            return [(self.subscription, places)]
+        runs: list[tuple[Source, list[Place]]] = []
+        if self.browser is None:
+            start = 0
+            for index, place in enumerate(places, 1):
+                if index == len(places) or places[index].log.owner is not place.log.owner:
+                    runs.append((place.log.owner, places[start:index]))
+                    start = index
+        return runs
+
+    def _finish(self, tags: list[int]) -> None:
+        places = self._take(tags)
+        self.dequeued += len(places)
+        if self.subscription is not None:
+            self.subscription.settle(places)
+        else:
+            for source, run in self.by_source(places):
+                source.settle(run)
+
+    def _refill(self) -> None:
+        self._refill_is_due = False
+        self.refresh()
 
     def _take(self, tags: list[int]) -> list[Place]:
         pop = self.in_flight.pop
@@ -368,7 +394,3 @@ class Consumer:
         if self._pull_timer is not None:
             self._pull_timer.cancel()
             self._pull_timer = None
-
-
-def _owner(place: Place) -> Source:
-    return place.log.owner

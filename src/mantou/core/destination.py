@@ -1,6 +1,6 @@
 """What queues and topics have in common: a name, a policy, logs and counters."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address
 from mantou.core.journal import Saveable
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
     from mantou.core.consumer import Consumer
 
-DEFAULT_PRIORITY = 4
+DEFAULT_PRIORITY: Final = 4
 
 
 class Destination:

@@ -11,7 +11,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 from mantou.core.clock import Clock, Timer
 from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
@@ -23,11 +23,11 @@ from mantou.core.storage import Batch, CounterRecord, Store
 logger = logging.getLogger("mantou.store")
 T = TypeVar("T")
 
-SEQUENCE_COUNTER = 1
-_SEQUENCE_BLOCK = 1 << 32
-_ACK_DELAY_MS = 20
-RETRY_MS = 500
-_READS_BETWEEN_COMMITS = 4
+SEQUENCE_COUNTER: Final = 1
+_SEQUENCE_BLOCK: Final = 1 << 32
+_ACK_DELAY_MS: Final = 20
+RETRY_MS: Final = 500
+_READS_BETWEEN_COMMITS: Final = 4
 
 
 class Saveable(Protocol):

@@ -5,7 +5,7 @@ rest in the spill. Keeping the two apart is what lets non-persistent messages pa
 """
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 from zlib import crc32
 
 from mantou.core.message import CHECKSUM_SHIFT, Message, Place
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from mantou.core.subscription import Subscription
 
 # What Python's objects add to a payload that is held in memory.
-MESSAGE_OVERHEAD_BYTES = 400
-_FLAGS = (1 << CHECKSUM_SHIFT) - 1
-_SPILL_CHUNK_BYTES = 2 * 1024 * 1024
-_SPILL_RETRY_MS = 500
+MESSAGE_OVERHEAD_BYTES: Final = 400
+_FLAGS: Final = (1 << CHECKSUM_SHIFT) - 1
+_SPILL_CHUNK_BYTES: Final = 2 * 1024 * 1024
+_SPILL_RETRY_MS: Final = 500
 
 
 class Log:

@@ -1,7 +1,7 @@
 """Keep the messages that the broker holds in memory within bounds."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.errors import LimitExceeded
 from mantou.core.settings import KB, MB, Limits
@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from mantou.core.log import Log
     from mantou.core.message import Message
 
-_MAX_STAGED_BYTES = 16 * MB
-_REFERENCE_BYTES = 64
-_MAX_WINDOW_BYTES = 2 * MB
-_MIN_WINDOW_BYTES = 16 * KB
+_MAX_STAGED_BYTES: Final = 16 * MB
+_REFERENCE_BYTES: Final = 64
+_MAX_WINDOW_BYTES: Final = 2 * MB
+_MIN_WINDOW_BYTES: Final = 16 * KB
 
 
 class Memory:

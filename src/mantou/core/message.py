@@ -3,7 +3,7 @@
 The payload is stored and forwarded as it is. `content` decodes it, and the plain path never asks.
 """
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from mantou.core.address import Address
 from mantou.core.content import Content
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from mantou.core.log import Log
 
 # Flags. They are stored, so a value never changes its meaning.
-PERSISTENT = 1
-GROUPED = 2
-DIRECTED = 4  # a property may ask the broker for something: a schedule, or to retain the message
-DELIVERED_BEFORE = 8  # its content counts redeliveries from before it came here
+PERSISTENT: Final = 1
+GROUPED: Final = 2
+DIRECTED: Final = 4  # a property may ask the broker to schedule or retain it
+DELIVERED_BEFORE: Final = 8  # its content counts redeliveries from before it came here
 # In a stored row, the bits from here up hold the payload's CRC-32. A row without one is trusted.
-CHECKSUM_SHIFT = 16
+CHECKSUM_SHIFT: Final = 16
 
 
 class Place:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.log import Log
 from mantou.core.message import Place
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from mantou.core.reader import Cursor
     from mantou.core.subscription import Subscription
 
-_ENTRY = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
-_MARK_HEADROOM = 2048
-_NO_MARK = 1 << 62
+_ENTRY: Final = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
+_MARK_HEADROOM: Final = 2048
+_NO_MARK: Final = 1 << 62
 
 
 def pack_places(entries: Iterable[tuple[Place, int]]) -> bytes:

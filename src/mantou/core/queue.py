@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from heapq import heappop, heappush, heapreplace
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
 # How much may be set aside for a busy group owner, so that other groups can pass.
-_MAX_SET_ASIDE_BYTES = 2 * MB
+_MAX_SET_ASIDE_BYTES: Final = 2 * MB
 
 
 class Pool:
@@ -338,6 +338,6 @@ def _pool_key(consumer: Consumer) -> str | None:
 
 
 def _by_log(places: list[Place]) -> Iterable[tuple[Log, list[Place]]]:
-    if len(places) == 1:
+    if places and all(place.log is places[0].log for place in places):
         return ((places[0].log, places),)
     return ((log, list(run)) for log, run in groupby(places, attrgetter("log")))

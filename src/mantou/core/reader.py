@@ -8,6 +8,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import Final
 from zlib import crc32
 
 from mantou.core.content import Body, BodyKind, Content
@@ -21,10 +22,11 @@ logger = logging.getLogger("mantou.store")
 
 Filter = Callable[[Message], bool]
 
-DAMAGED = "mantouDamaged"
-PAGE_ROWS = 1024
+DAMAGED: Final = "mantouDamaged"
+# Short enough that a consumer does not run dry while the next is read.
+PAGE_ROWS: Final = 256
 # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
-FILTERED_PAGE_ROWS = 128
+FILTERED_PAGE_ROWS: Final = 128
 
 
 class Cursor:

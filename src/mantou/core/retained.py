@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address, Kind
 from mantou.core.consumer import Consumer
@@ -18,9 +18,9 @@ from mantou.core.topic import Topic
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
-RETAIN = "ActiveMQ.Retain"
-_NOTE_PREFIX = "retained:"
-_MAX_BYTES = 64 * MB
+RETAIN: Final = "ActiveMQ.Retain"
+_NOTE_PREFIX: Final = "retained:"
+_MAX_BYTES: Final = 64 * MB
 
 
 class Retained:

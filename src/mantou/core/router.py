@@ -1,7 +1,7 @@
 """Work out where a message goes: composite names, virtual topics and configured forwards."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
 
-_MAX_MEMBERS = 1_000
+_MAX_MEMBERS: Final = 1_000
 
 Route = list[tuple[Destination, Filter | None]]
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from mantou.core.address import Address
 from mantou.core.errors import BrokerError, Done, LimitExceeded
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
     from mantou.core.transaction import Transaction
 
-_MAX_CACHED_ROUTES = 1_000
-_MAX_BLOCKED_BYTES = 16 * MB
-_MAX_BLOCKED_STEPS = 50_000
-_RETRY_MS = 100
+_MAX_CACHED_ROUTES: Final = 1_000
+_MAX_BLOCKED_BYTES: Final = 16 * MB
+_MAX_BLOCKED_STEPS: Final = 50_000
+_RETRY_MS: Final = 100
 
 
 class _Blocked(NamedTuple):
@@ -147,7 +147,9 @@ class Sender:
             if copy.log.durable or copy.log.staged or copy.flags & DIRECTED:
                 must_wait = True
         if must_wait:
-            self.submit(Change(done, copies, (), (*writes, *self._broker.retained.writes(copies))))
+            if copies and copies[0].flags & DIRECTED:
+                writes = (*writes, *self._broker.retained.writes(copies))
+            self.submit(Change(done, copies, (), writes))
             return
         for copy in copies:
             self._broker.journal.publish(copy)

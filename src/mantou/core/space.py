@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from mantou.core.destination import Destination
 from mantou.core.errors import LimitExceeded
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
 
 logger = logging.getLogger("mantou.space")
-_REPORT_EVERY_MS = 30_000
+_REPORT_EVERY_MS: Final = 30_000
 
 
 class Shortage(NamedTuple):

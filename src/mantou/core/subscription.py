@@ -5,7 +5,7 @@ new topic nor a new message costs anything for a subscriber that is away.
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.topic import Topic
 
-PRIVATE_PRIORITY = 10  # above every JMS priority
-NEVER = 1 << 62
+PRIVATE_PRIORITY: Final = 10  # above every JMS priority
+NEVER: Final = 1 << 62
 
 
 class Subscription:

@@ -73,7 +73,7 @@ class Transaction:
         return self.recovered + [
             run
             for consumer, deliveries in self.claims.items()
-            for run in consumer.by_source(deliveries.values())
+            for run in consumer.by_source(list(deliveries.values()))
         ]
 
     def commit(self, client: "Client", done: Done) -> None:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from mantou.core.errors import (
     AccessDenied,
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
 
 # The queue or subscription, the log, and the message's seq, ordinal, volume and size.
-ACKNOWLEDGED = struct.Struct("<6q")
-_MAX_ID_BYTES = 256
+ACKNOWLEDGED: Final = struct.Struct("<6q")
+_MAX_ID_BYTES: Final = 256
 
 
 class Xid(NamedTuple):

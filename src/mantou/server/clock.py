@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Final
 
 from mantou.core.clock import Timer
 
 # Event loops refuse or wrap far larger delays, and no process lives to see this one end.
-_LONGEST_DELAY_MS = 100 * 365 * 86_400_000
+_LONGEST_DELAY_MS: Final = 100 * 365 * 86_400_000
 
 
 class LoopClock:

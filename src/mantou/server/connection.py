@@ -8,7 +8,7 @@ import asyncio
 import select
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from mantou.core.client import Client
 from mantou.core.clock import Timer
@@ -20,15 +20,17 @@ from mantou.server.watchdog import Watchdog
 if TYPE_CHECKING:
     from mantou.server.listener import Acceptor
 
-_MAX_PENDING_BYTES = 1 * MB
-_MAX_UNREAD_ANSWER_BYTES = 1 * MB
+# With this much pending, nothing is gained by waiting for more.
+_FULL_WRITE_BYTES: Final = 64 * KB
+_MAX_PENDING_BYTES: Final = 1 * MB
+_MAX_UNREAD_ANSWER_BYTES: Final = 1 * MB
 # Of a frame that is still arriving, only what is beyond this counts as the broker's memory.
-_UNCOUNTED_FRAME_BYTES = 64 * KB
-_JOIN_BELOW_BYTES = 4 * MB
-_AVERAGE_JOINED_CHUNK_BYTES = 8 * KB
+_UNCOUNTED_FRAME_BYTES: Final = 64 * KB
+_JOIN_BELOW_BYTES: Final = 4 * MB
+_AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
 # How long a peer has to read our last words, and to hang up.
-_LINGER_MS = 5_000
-_LAST_WORDS_S = 2.0
+_LINGER_MS: Final = 5_000
+_LAST_WORDS_S: Final = 2.0
 
 
 class Connection(asyncio.Protocol):
@@ -46,7 +48,7 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes] = []
         self._pending_bytes = 0
         self._frame_bytes = 0
-        self._answering = False
+        self._urgent = False
         self._unread_answer_bytes = 0
         self._after_write: list[Callable[[], None]] = []
         self._socket_is_full = False
@@ -111,29 +113,29 @@ class Connection(asyncio.Protocol):
         if self._unread_answer_bytes:
             self._unread_answer_bytes = 0
             self._update_reading()
-        self._outbox.deliver(self)
+        self._outbox.write_in_turn(self)
 
     def write(self, *chunks: bytes) -> None:
         if self._shut:
             return
         size = self._pending_bytes
         if not size:
-            self._outbox.deliver(self)
+            self._outbox.write_in_turn(self)
         self._chunks += chunks
         for chunk in chunks:
             size += len(chunk)
         self._pending_bytes = size
-        if size > _MAX_PENDING_BYTES and not self._congested:
-            self._set_congested(True)
+        if size > _FULL_WRITE_BYTES:
+            self._hurry()
+            if size > _MAX_PENDING_BYTES and not self._congested:
+                self._set_congested(True)
 
     def reply(self, data: bytes) -> None:
         if self._shut:
             return
         self._chunks.append(data)
         self._pending_bytes += len(data)
-        if not self._answering:
-            self._answering = True
-            self._outbox.answer(self)
+        self._hurry()
         if self._socket_is_full:
             self._unread_answer_bytes += len(data) + 64
             self._update_reading()
@@ -142,10 +144,10 @@ class Connection(asyncio.Protocol):
         if not self._shut:
             self._after_write.append(callback)
             if not self._pending_bytes:
-                self._outbox.deliver(self)
+                self._outbox.write_in_turn(self)
 
     def flush(self) -> None:
-        self._answering = False
+        self._urgent = False
         if self._shut:
             return
         chunks, size = self._chunks, self._pending_bytes
@@ -231,6 +233,11 @@ class Connection(asyncio.Protocol):
         poll = select.poll()
         poll.register(self._transport.get_extra_info("socket").fileno(), select.POLLRDHUP)
         return bool(poll.poll(0))
+
+    def _hurry(self) -> None:
+        if not self._urgent:
+            self._urgent = True
+            self._outbox.write_now(self)
 
     def _after_flush(self) -> None:
         if self._transport.is_closing():

@@ -1,15 +1,19 @@
-"""Decide when connections are written to: answers first, then deliveries, a slice for each turn.
+"""Decide when connections are written to: what is urgent first, then a few others in each turn.
 
-The loop reads between two slices. So a producer goes on while a fan-out is under way, and
-subscribers further back in the line get several messages in one write.
+The loop reads between two turns. So a producer goes on while a fan-out is under way, and
+subscribers further back in the line get many messages in one write. A write costs both sides far
+more than a message does, so the fewer there are in a turn, the sooner a fan-out ends.
 """
 
 import asyncio
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Protocol
+from time import monotonic
+from typing import Final, Protocol
 
-_SLICE = 32
+_WRITES_PER_TURN: Final = 2
+# One more for each such while since the last turn, so that the line moves on a busy loop too.
+_EXTRA_WRITE_S: Final = 0.002
 
 
 class Writer(Protocol):
@@ -21,37 +25,41 @@ class Outbox:
     def __init__(self, may_write: Callable[[], bool]) -> None:
         self._may_write = may_write
         self._call_soon = asyncio.get_running_loop().call_soon
-        self._answering: list[Writer] = []
-        self._delivering: deque[Writer] = deque()
+        self._urgent: list[Writer] = []
+        self._line: OrderedDict[Writer, None] = OrderedDict()
         self._scheduled = False
+        self._scheduled_at = 0.0
 
-    def answer(self, writer: Writer) -> None:
-        self._answering.append(writer)
+    def write_now(self, writer: Writer) -> None:
+        self._urgent.append(writer)
         if not self._scheduled:
             self._schedule()
 
-    def deliver(self, writer: Writer) -> None:
-        self._delivering.append(writer)
+    def write_in_turn(self, writer: Writer) -> None:
+        self._line[writer] = None
         if not self._scheduled:
             self._schedule()
 
     def _schedule(self) -> None:
         self._scheduled = True
+        self._scheduled_at = monotonic()
         self._call_soon(self._turn)
 
     def _turn(self) -> None:
-        delivering = self._delivering
-        answering, self._answering = self._answering, []
+        line = self._line
+        urgent, self._urgent = self._urgent, []
         try:
             if not self._may_write():
                 # Another broker may be serving by now, and these connections are about to go.
-                delivering.clear()
+                line.clear()
                 return
-            for writer in answering:
+            count = _WRITES_PER_TURN + int((monotonic() - self._scheduled_at) / _EXTRA_WRITE_S)
+            for writer in urgent:
+                line.pop(writer, None)
                 writer.flush()
-            for _ in range(min(len(delivering), _SLICE)):
-                delivering.popleft().flush()
+            for _ in range(min(len(line), count)):
+                line.popitem(last=False)[0].flush()
         finally:
             self._scheduled = False
-            if delivering or self._answering:
+            if line or self._urgent:
                 self._schedule()

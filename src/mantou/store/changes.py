@@ -1,13 +1,13 @@
 """Sort a batch into the rows that each table gains and loses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from mantou.core.storage import Batch
 from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
 
 # A message's other columns and its index entries.
-ROW_OVERHEAD_BYTES = 100
+ROW_OVERHEAD_BYTES: Final = 100
 
 
 class Change(NamedTuple):

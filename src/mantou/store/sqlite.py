@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, chain, pairwise
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 from mantou.store import schema
 from mantou.store.changes import Change
@@ -20,7 +20,7 @@ from mantou.store.schema import MESSAGES, Dialect, Table
 
 T = TypeVar("T")
 
-DIALECT = Dialect(
+DIALECT: Final = Dialect(
     integer="INTEGER",
     blob="BLOB",
     payload_size="length(payload)",
@@ -28,15 +28,15 @@ DIALECT = Dialect(
     list_tables="SELECT name FROM sqlite_master WHERE type = 'table'",
     use_index="INDEXED BY {}",
 )
-PAGE_BYTES = 4096
+PAGE_BYTES: Final = 4096
 # Rows to a statement. Compiling a long statement is slow, so only these lengths are used.
-_RUNS = (512, 128, 32)
+_RUNS: Final = (512, 128, 32)
 # Taking rows one by one is slow if it takes longer than this, and is then left alone for a while.
-_STEPPING_S = 0.002
-_STEPPING_ROW_S = 0.000_005
-_JOIN_FOR_S = 0.25
-_VACUUM_STEP_PAGES = 256
-_VACUUM_FROM_BYTES = 1024 * 1024
+_STEPPING_S: Final = 0.002
+_STEPPING_ROW_S: Final = 0.000_005
+_JOIN_FOR_S: Final = 0.25
+_VACUUM_STEP_PAGES: Final = 256
+_VACUUM_FROM_BYTES: Final = 1024 * 1024
 
 
 class Space(NamedTuple):

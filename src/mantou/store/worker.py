@@ -11,14 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 T = TypeVar("T")
 
-_WAIT_S = 0.0015
-_SLOW_CALLS_TO_STOP_WAITING = 3
+_WAIT_S: Final = 0.0015
+_SLOW_CALLS_TO_STOP_WAITING: Final = 3
 # A busy loop makes calls look slow, so it tries waiting again once in this many.
-_RETRY_EVERY = 16
+_RETRY_EVERY: Final = 16
 
 
 class _Call:

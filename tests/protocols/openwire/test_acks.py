@@ -15,7 +15,7 @@ class Recorder:
     def __init__(self):
         self.runs = []
 
-    def acknowledge(self, tags):
+    def acknowledge_in_stream(self, tags):
         self.runs.append(tags)
 
 

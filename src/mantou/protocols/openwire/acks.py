@@ -5,22 +5,23 @@ all begin alike, so once one was decoded the rest are known by that beginning, a
 """
 
 from struct import Struct
+from typing import Final
 
 from mantou.core.consumer import Consumer
 from mantou.core.errors import IllegalState
 from mantou.core.transaction import Transaction
 from mantou.protocols.openwire.commands import AckType, MessageAck
 
-_FRAME_START = Struct(">iB")  # size and type
-_ENDING = Struct(">qiB")  # the last message's sequence, the count, and whether a cause follows
-_ENDING_SIZE = _ENDING.size
+_FRAME_START: Final = Struct(">iB")  # size and type
+_ENDING: Final = Struct(">qiB")  # the last sequence, the count, and whether a cause follows
+_ENDING_SIZE: Final = _ENDING.size
 # After the size, type and command ID comes the head: from "response required" to the ack's type.
-_HEAD_START = 9
-_ACK = MessageAck.TYPE
-_HAS_CAUSE_SINCE = 7
+_HEAD_START: Final = 9
+_ACK: Final = MessageAck.TYPE
+_HAS_CAUSE_SINCE: Final = 7
 # How the Java client explains a poison ack for a message that it has already seen.
-_DUPLICATE = "Suppressing duplicate delivery"
-_MAX_CAUSE_LENGTH = 4_000
+_DUPLICATE: Final = "Suppressing duplicate delivery"
+_MAX_CAUSE_LENGTH: Final = 4_000
 
 
 class PlainAcks:
@@ -75,7 +76,7 @@ class PlainAcks:
             if kind != _ACK or end > available or not data.startswith(head, position + _HEAD_START):
                 break
         if tags:
-            consumer.acknowledge(tags)
+            consumer.acknowledge_in_stream(tags)
         return position
 
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 from struct import Struct
+from typing import Final
 
 from mantou.core.errors import BrokerError, Done
 from mantou.protocols.link import Link, logger
@@ -11,9 +12,9 @@ from mantou.protocols.openwire.commands import Command, ExceptionResponse, Respo
 from mantou.protocols.openwire.exceptions import to_throwable
 from mantou.protocols.openwire.fields import NEWEST_VERSION
 
-_RESPONSE = Struct(">iB5xi")
-_RESPONSE_SIZE = _RESPONSE.size - 4
-_MAX_LOGGED_LENGTH = 2_000
+_RESPONSE: Final = Struct(">iB5xi")
+_RESPONSE_SIZE: Final = _RESPONSE.size - 4
+_MAX_LOGGED_LENGTH: Final = 2_000
 
 
 class Answers:

@@ -6,6 +6,7 @@ ID that belongs to another connection finds nothing.
 
 from functools import partial
 from struct import Struct
+from typing import Final
 
 from mantou.core.client import Client
 from mantou.core.consumer import Consumer, ConsumerSpec
@@ -26,12 +27,13 @@ from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.protocols.openwire.ids import ConsumerId, ProducerId, SessionId
 from mantou.protocols.openwire.stored import MessageReader
 
-NO_BRIDGES = "Mantou does not support networks of brokers. Remove the networkConnector to it."
+NO_BRIDGES: Final = "Mantou does not support networks of brokers. Remove the networkConnector."
 
-_COMMAND_ID = Struct(">xi")
+_COMMAND_ID: Final = Struct(">xi")
 # What the Java client adds to a message's size when it counts it against its window.
-_WINDOW_OVERHEAD_BYTES = 1_024
-_PULL_NO_WAIT, _PULL_FOR_EVER = -1, 0
+_WINDOW_OVERHEAD_BYTES: Final = 1_024
+_PULL_NO_WAIT: Final = -1
+_PULL_FOR_EVER: Final = 0
 
 
 class Conversation:

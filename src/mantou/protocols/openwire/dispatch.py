@@ -1,5 +1,7 @@
 """Write a consumer's messages. The usual one is its stored bytes, in a frame made beforehand."""
 
+from typing import Final
+
 from mantou.core.address import Address
 from mantou.core.message import DELIVERED_BEFORE, Message
 from mantou.protocols.link import Link
@@ -9,8 +11,8 @@ from mantou.protocols.openwire.ids import ConsumerId
 from mantou.protocols.openwire.primitives import INT32
 from mantou.protocols.openwire.stored import SAME_LAYOUT_SINCE, read_command
 
-_NOT_REDELIVERED = INT32.pack(0)
-_MAX_COUNT = 2**31 - 1
+_NOT_REDELIVERED: Final = INT32.pack(0)
+_MAX_COUNT: Final = 2**31 - 1
 
 
 class Dispatcher:

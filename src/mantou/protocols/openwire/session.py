@@ -3,6 +3,7 @@
 import asyncio
 from functools import lru_cache, partial
 from struct import Struct
+from typing import Final
 
 from mantou.core.client import Client
 from mantou.core.errors import AccessDenied, BrokerError, Done, IllegalState, ProtocolError
@@ -15,10 +16,11 @@ from mantou.protocols.openwire.conversation import NO_BRIDGES, Conversation
 from mantou.protocols.openwire.fields import NEWEST_VERSION
 from mantou.protocols.openwire.ids import BrokerId, ConnectionId, XATransactionId
 
-_FRAME_START = Struct(">iB")  # size and type
-_FIRST_MESSAGE, _LAST_MESSAGE = commands.Message.TYPE, commands.BlobMessage.TYPE
-_ACK = commands.MessageAck.TYPE
-_KEEP_ALIVE = encode(commands.KeepAliveInfo(), NEWEST_VERSION)
+_FRAME_START: Final = Struct(">iB")  # size and type
+_FIRST_MESSAGE: Final = commands.Message.TYPE
+_LAST_MESSAGE: Final = commands.BlobMessage.TYPE
+_ACK: Final = commands.MessageAck.TYPE
+_KEEP_ALIVE: Final = encode(commands.KeepAliveInfo(), NEWEST_VERSION)
 
 
 class OpenWireSession:

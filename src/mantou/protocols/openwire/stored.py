@@ -6,7 +6,7 @@ A usual message is checked in place. Any other goes through the codec, and is wr
 
 from struct import Struct
 from struct import error as StructError
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from mantou.core.address import Address
 from mantou.core.content import Content
@@ -20,27 +20,27 @@ from mantou.protocols.openwire.codec import decode_object, encode_object
 from mantou.protocols.openwire.ids import ProducerId, TransactionId
 from mantou.protocols.openwire.primitives import INT32, INT64, UINT16
 
-STORED_VERSION = 12
+STORED_VERSION: Final = 12
 # Messages have been laid out alike since this version.
-SAME_LAYOUT_SINCE = 10
+SAME_LAYOUT_SINCE: Final = 10
 
 # A message opens with its type, command ID and "response required". Its head follows: the
 # fields up to the producer's sequence, which are the same for many messages in a row.
-_HEAD_START = 6
+_HEAD_START: Final = 6
 # The producer's sequence, the broker's, and whether there is an original transaction or a group.
-_SEQUENCES = Struct(">q8xH4x")
-_DELIVERY = Struct(">?qb")  # persistent, expiration, priority
-_LENGTH = Struct(">I")
-_PROPERTIES = Struct(">Ii")  # their length in bytes, and their count
+_SEQUENCES: Final = Struct(">q8xH4x")
+_DELIVERY: Final = Struct(">?qb")  # persistent, expiration, priority
+_LENGTH: Final = Struct(">I")
+_PROPERTIES: Final = Struct(">Ii")  # their length in bytes, and their count
 # What follows the properties, if nothing but perhaps `compressed` is set.
-_PLAIN_ENDINGS = (bytes(37), b"\0\0\1" + bytes(34))
-_TIMES = Struct(">qqB")  # in, out, and "first of its group": a message's last three fields
-_TIMES_SIZE = _TIMES.size
-_ADDRESS_TYPES = range(100, 104)
-_BLOB = commands.BlobMessage.TYPE
-_MAX_HEADS = 256
-_MAX_HEAD_LENGTHS = 8
-_COPY_FREELY_BYTES = 4_096
+_PLAIN_ENDINGS: Final = (bytes(37), b"\0\0\1" + bytes(34))
+_TIMES: Final = Struct(">qqB")  # in, out, and "first of its group": a message's last three fields
+_TIMES_SIZE: Final = _TIMES.size
+_ADDRESS_TYPES: Final = range(100, 104)
+_BLOB: Final = commands.BlobMessage.TYPE
+_MAX_HEADS: Final = 256
+_MAX_HEAD_LENGTHS: Final = 8
+_COPY_FREELY_BYTES: Final = 4_096
 
 
 class StoredMessage(Message):

@@ -18,6 +18,20 @@ async def test_consumers_take_turns_within_their_prefetch(core):
     assert (first.texts(), second.texts()) == (["a", "c"], ["b", "d", "e"])
 
 
+async def test_a_stream_of_acks_refills_a_large_window_at_half_or_in_a_moment(core):
+    await core.connect().send(ORDERS, *numbered(100))
+    receiver = await core.connect().subscribe(ORDERS, prefetch=40)
+    tags = [delivery.tag for delivery in receiver.take()]
+
+    receiver.consumer.acknowledge_in_stream(tags[:19])
+    assert receiver.take() == []
+    receiver.consumer.acknowledge_in_stream(tags[19:20])
+    assert len(receiver.take()) == 20
+    receiver.consumer.acknowledge_in_stream(tags[20:21])
+    await core.advance(2)
+    assert len(receiver.take()) == 1
+
+
 async def test_only_what_the_program_saw_counts_as_redelivered(core):
     await core.connect().send(ORDERS, *"abc")
     receiver = await core.connect().subscribe(ORDERS)

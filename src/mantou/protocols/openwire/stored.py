@@ -190,18 +190,21 @@ class OpenWireFormat:
 
     def load(self, encoding: int, payload: bytes) -> Message:
         """Raises MalformedMessage if the payload is no message."""
-        _check_encoding(encoding)
+        if encoding != STORED_VERSION:
+            raise StoreError(
+                f"A stored message has the encoding {encoding}, which this Mantou does not know. "
+                "Upgrade Mantou."
+            )
         try:
             return _from_command(read_command(payload), self._limits)
         except ProtocolError as error:
             raise MalformedMessage(f"A stored message cannot be read. {error}") from None
 
     def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
+        # A store's format fixes the encoding, and the checksum covers a damaged row.
         limits = self._limits
         messages: list[Message] = []
-        for seq, _, ordinal, volume, stored_ms, due_ms, flags, encoding, payload in rows:
-            if encoding != STORED_VERSION:
-                _check_encoding(encoding)
+        for seq, _, ordinal, volume, stored_ms, due_ms, flags, _, payload in rows:
             message = StoredMessage()
             message.payload = payload
             message.limits = limits
@@ -267,11 +270,3 @@ def _after_ascii(frame: bytes, at: int) -> int:
     if not frame[at + 3 : end].isascii():
         raise IndexError
     return end
-
-
-def _check_encoding(encoding: int) -> None:
-    if encoding != STORED_VERSION:
-        raise StoreError(
-            f"A stored message has the encoding {encoding}, which this Mantou does not know. "
-            "Upgrade Mantou."
-        )

@@ -57,7 +57,14 @@ class Conversation:
         transaction = self._transaction_of(frame)
         content = to_content(frame, self._destinations, broker.limits, broker.clock.now_ms())
         content.producer_id, content.producer_sequence = self._producer_id, next(self._sequences)
-        self._client.send(broker.format.build(content), done, transaction)
+        message = broker.format.build(content)
+        message.decoded = content  # Those who get it at once need not decode it again.
+
+        def sent(error: BrokerError | None) -> None:
+            message.decoded = None  # In a backlog it would be memory that nobody counts.
+            done(error)
+
+        self._client.send(message, sent, transaction)
 
     def subscribe(self, frame: Frame, done: Done) -> None:
         client = self._client

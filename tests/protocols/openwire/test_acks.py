@@ -11,14 +11,6 @@ from mantou.protocols.openwire.commands import AckType, KeepAliveInfo, MessageAc
 from mantou.protocols.openwire.ids import ConsumerId, LocalTransactionId, MessageId, ProducerId
 
 
-class Recorder:
-    def __init__(self):
-        self.runs = []
-
-    def acknowledge_in_stream(self, tags):
-        self.runs.append(tags)
-
-
 def ack(tag, consumer=1, **changes):
     message_id = MessageId(ProducerId("ID:" + "p" * tag, 1, 1), 1, tag)
     usual = MessageAck(
@@ -34,9 +26,9 @@ def ack(tag, consumer=1, **changes):
 
 
 def knowing(*examples):
-    acks, consumers = PlainAcks(), [Recorder() for _ in examples]
+    acks, consumers = PlainAcks(), [[] for _ in examples]
     for example, consumer in zip(examples, consumers, strict=True):
-        acks.learn(example, encode(example, 12)[4:], 12, consumer)
+        acks.learn(example, encode(example, 12)[4:], 12, consumer.append)
     return acks, *consumers
 
 
@@ -56,7 +48,7 @@ def test_a_run_ends_at_another_consumers_ack(destination):
     acks, first, second = knowing(sent(1, 1), sent(1, 2))
     rest = take(acks, frames(sent(2, 1), sent(3, 1), sent(4, 2), sent(5, 1)))
     assert take(acks, take(acks, rest)) == b""
-    assert (first.runs, second.runs) == ([[2, 3], [5]], [[4]])
+    assert (first, second) == ([[2, 3], [5]], [[4]])
 
 
 @pytest.mark.parametrize(
@@ -75,7 +67,7 @@ def test_anything_unusual_is_left_for_the_codec(other):
     acks, consumer = knowing(ack(1))
     rest = frames(other, ack(4))
     assert take(acks, frames(ack(2)) + rest) == take(acks, rest) == rest
-    assert consumer.runs == [[2]]
+    assert consumer == [[2]]
 
 
 def test_an_incomplete_ack_is_left_wherever_it_was_cut():
@@ -83,11 +75,12 @@ def test_an_incomplete_ack_is_left_wherever_it_was_cut():
     for cut in range(len(last)):
         acks, consumer = knowing(ack(1))
         assert take(acks, frames(ack(2)) + last[:cut]) == last[:cut]
-        assert consumer.runs == [[2]]
+        assert consumer == [[2]]
 
 
 def test_a_closed_consumer_is_forgotten():
     acks, consumer = knowing(ack(1))
     take(acks, frames(ack(2)))
-    acks.forget(consumer)
+    acks.forget(ack(1).consumer_id)
     assert take(acks, frames(ack(3))) == frames(ack(3))
+    assert consumer == [[2]]

@@ -10,7 +10,7 @@ from mantou.core.address import queue, topic
 from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.message import DIRECTED, PERSISTENT
 from mantou.core.settings import Limits
-from mantou.protocols.openwire import commands, stored
+from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode_object
 from mantou.protocols.openwire.ids import MessageId, ProducerId
 from mantou.protocols.openwire.primitives import encode_map
@@ -80,12 +80,12 @@ def test_so_does_a_damaged_one(command, where, byte, cut):
     assert read(primed(), frame) == read(MessageReader(Limits()), frame)
 
 
-def test_a_usual_message_never_meets_the_codec(monkeypatch):
-    reader = primed()
-    monkeypatch.delattr(stored, "decode_object")
+def test_a_usual_message_is_kept_as_it_came():
     properties = encode_map({"AMQ_SCHEDULED_DELAY": 5})
     command = replace(USUAL, correlation_id="1", reply_to=queue("r"), type="order")
-    message = reader.read(encode_object(replace(command, marshalled_properties=properties), 12), 12)
+    frame = encode_object(replace(command, marshalled_properties=properties), 12)
+    message = primed().read(frame, 12)
+    assert message.payload is frame
     assert message.flags == PERSISTENT | DIRECTED
 
 

@@ -4,6 +4,7 @@ The usual ack, of one message outside a transaction, is the commonest frame of a
 all begin alike, so once one was decoded the rest are known by that beginning, and taken in runs.
 """
 
+from collections.abc import Callable
 from struct import Struct
 from typing import Final
 
@@ -11,6 +12,7 @@ from mantou.core.consumer import Consumer
 from mantou.core.errors import IllegalState
 from mantou.core.transaction import Transaction
 from mantou.protocols.openwire.commands import AckType, MessageAck
+from mantou.protocols.openwire.ids import ConsumerId
 
 _FRAME_START: Final = Struct(">iB")  # size and type
 _ENDING: Final = Struct(">qiB")  # the last sequence, the count, and whether a cause follows
@@ -24,16 +26,19 @@ _DUPLICATE: Final = "Suppressing duplicate delivery"
 _MAX_CAUSE_LENGTH: Final = 4_000
 
 
+Acknowledge = Callable[[list[int]], None]
+
+
 class PlainAcks:
-    __slots__ = ("_consumer", "_consumers", "_head", "_heads")
+    __slots__ = ("_acknowledge", "_by_head", "_head", "_heads")
 
     def __init__(self) -> None:
-        self._consumers: dict[bytes, Consumer] = {}
-        self._heads: dict[Consumer, bytes] = {}
+        self._by_head: dict[bytes, Acknowledge] = {}
+        self._heads: dict[ConsumerId, bytes] = {}
         self._head = b""
-        self._consumer: Consumer | None = None
+        self._acknowledge: Acknowledge | None = None
 
-    def learn(self, ack: MessageAck, frame: bytes, version: int, consumer: Consumer) -> None:
+    def learn(self, ack: MessageAck, frame: bytes, version: int, acknowledge: Acknowledge) -> None:
         """Know the likes of this ack from now on, if it is a usual one."""
         if (
             version >= _HAS_CAUSE_SINCE
@@ -41,25 +46,25 @@ class PlainAcks:
             and ack.transaction_id is None
             and not ack.response_required
         ):
-            self.forget(consumer)
+            self.forget(ack.consumer_id)
             head = _head_at(frame, _HEAD_START - 4)
-            self._heads[consumer] = head
-            self._consumers[head] = consumer
+            self._heads[ack.consumer_id] = head
+            self._by_head[head] = acknowledge
 
-    def forget(self, consumer: Consumer) -> None:
-        self._consumers.pop(self._heads.pop(consumer, b""), None)
-        self._consumer = None
+    def forget(self, consumer_id: ConsumerId) -> None:
+        self._by_head.pop(self._heads.pop(consumer_id, b""), None)
+        self._acknowledge = None
 
     def take_run(self, data: bytes, position: int, end: int) -> int:
         """Apply the usual acks of one consumer that start with the whole frame `position:end`.
 
         Return where they stop, which is `position` if that frame is no such ack.
         """
-        consumer, head = self._consumer, self._head
-        if consumer is None or not data.startswith(head, position + _HEAD_START):
+        acknowledge, head = self._acknowledge, self._head
+        if acknowledge is None or not data.startswith(head, position + _HEAD_START):
             head = self._head = _head_at(data, position + _HEAD_START)
-            consumer = self._consumer = self._consumers.get(head)
-            if consumer is None:
+            acknowledge = self._acknowledge = self._by_head.get(head)
+            if acknowledge is None:
                 return position
         tags = []
         available, shortest = len(data), _HEAD_START + len(head) + _ENDING_SIZE
@@ -76,7 +81,7 @@ class PlainAcks:
             if kind != _ACK or end > available or not data.startswith(head, position + _HEAD_START):
                 break
         if tags:
-            consumer.acknowledge_in_stream(tags)
+            acknowledge(tags)
         return position
 
 

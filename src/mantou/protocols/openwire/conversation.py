@@ -124,7 +124,7 @@ class Conversation:
             transaction = transactions.find(self.client, ack.transaction_id)
         if consumer is not None:
             acks.apply(ack, consumer, transaction)
-            self.plain_acks.learn(ack, frame, self._version, consumer)
+            self.plain_acks.learn(ack, frame, self._version, consumer.acknowledge_in_stream)
         elif transaction is not None:
             transaction.doom(RolledBack("It acknowledged a message of a consumer that is closed."))
         if transaction is None:
@@ -198,7 +198,7 @@ class Conversation:
         for member in members:
             if isinstance(member, ConsumerId) and member in self._consumers:
                 consumer = self._consumers.pop(member)
-                self.plain_acks.forget(consumer)
+                self.plain_acks.forget(member)
                 consumer.close(info.last_delivered_sequence_id)
             elif isinstance(member, ProducerId) and member in self._producers:
                 self._producers.remove(member)

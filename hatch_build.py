@@ -19,7 +19,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 HOT_MODULES = {
     "core": "broker client consumer destination directory journal log memory message progress "
     "queue reader retained router sender space subscription topic transaction xa",
-    "protocols/openwire": "acks answers conversation dispatch session stored",
+    "protocols/openwire": "acks answers conversation dispatch session stored usual",
+    "protocols/stomp": "codec conversation destinations headers mapping session subscription",
     "server": "clock connection outbox",
     "store": "changes sqlite worker",
 }
@@ -36,7 +37,8 @@ setup(packages=[], ext_modules=extensions)
 
 class CompileHook(BuildHookInterface[Any]):
     def dependencies(self) -> list[str]:
-        return ["mypy>=1.18", "setuptools"] if _is_wanted() else []
+        # The compiler that the tests have run on.
+        return ["mypy==2.5.0", "setuptools"] if _is_wanted() else []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="mantou-build-"))

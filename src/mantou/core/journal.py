@@ -28,6 +28,8 @@ _SEQUENCE_BLOCK: Final = 1 << 32
 _ACK_DELAY_MS: Final = 20
 RETRY_MS: Final = 500
 _READS_BETWEEN_COMMITS: Final = 4
+# While there are commits, clean-up rests this many times as long as it has worked.
+_TIDY_REST_FACTOR: Final = 4
 
 
 class Saveable(Protocol):
@@ -99,6 +101,8 @@ class Journal:
         self._urgent = False
         self._soon_is_due = False
         self._untidy = True
+        self._tidy_is_resting = False
+        self._commits_when_tidied = 0
         self._failing = False
         self._reported = False
         self._timer: Timer | None = None
@@ -178,8 +182,9 @@ class Journal:
 
     def tidy(self) -> None:
         """Let the store clean up, between commits, until it has nothing more to do."""
-        self._untidy = True
-        self._wake()
+        if not self._tidy_is_resting:
+            self._untidy = True
+            self._wake()
 
     def schedule(self, job: Callable[[], Awaitable[None]]) -> None:
         """Run a job that reads the store, between two commits."""
@@ -261,6 +266,7 @@ class Journal:
         self._wake()
 
     async def _tidy(self) -> None:
+        started_ms = self.clock.monotonic_ms()
         try:
             self._untidy = await self.store.tidy()
         except StoreLost:
@@ -268,6 +274,15 @@ class Journal:
         except StoreError as error:
             self._untidy = False
             logger.warning("Clean-up of the store failed, and will be tried again: %s", error)
+        rest_ms = _TIDY_REST_FACTOR * (self.clock.monotonic_ms() - started_ms)
+        if self._untidy and rest_ms and self.commits != self._commits_when_tidied:
+            self._untidy, self._tidy_is_resting = False, True
+            self.clock.call_later(rest_ms, self._resume_tidying)
+        self._commits_when_tidied = self.commits
+
+    def _resume_tidying(self) -> None:
+        self._tidy_is_resting = False
+        self.tidy()
 
     async def _commit(self) -> None:
         self.is_draining = bool(self._retries)

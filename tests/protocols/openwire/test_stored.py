@@ -7,15 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mantou.core.address import queue, topic
+from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.message import DIRECTED, PERSISTENT
 from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode_object
 from mantou.protocols.openwire.ids import MessageId, ProducerId
+from mantou.protocols.openwire.mapping import from_content
 from mantou.protocols.openwire.primitives import encode_map
 from mantou.protocols.openwire.stored import MessageReader, OpenWireFormat, read_command
 
+FORMAT = OpenWireFormat(Limits())
 PRODUCER = ProducerId("ID:client-1", 1, 1)
 USUAL = commands.TextMessage(
     producer_id=PRODUCER,
@@ -80,6 +83,29 @@ def test_so_does_a_damaged_one(command, where, byte, cut):
     assert read(primed(), frame) == read(MessageReader(Limits()), frame)
 
 
+@given(
+    st.builds(
+        Content,
+        destination=st.sampled_from([queue("orders"), topic("馒头")]),
+        producer_id=st.sampled_from(["ID:client-1:-1:1", "no numbers"]),
+        producer_sequence=st.integers(0, 2**63 - 1),
+        body=st.sampled_from([Body(), Body(BodyKind.TEXT, "🥟"), Body(BodyKind.BYTES, b"")]),
+        properties=st.sampled_from([{}, {"a": 1}, {"AMQ_SCHEDULED_DELAY": 5}]),
+        persistent=st.booleans(),
+        priority=st.integers(0, 9),
+        timestamp_ms=st.integers(0, 2**63 - 1),
+        expiration_ms=st.integers(0, 2**63 - 1),
+        correlation_id=st.none() | st.just("1"),
+    )
+)
+def test_a_built_message_is_what_the_codec_would_write(content):
+    built, loaded = FORMAT.build(content), FORMAT.load(12, encode_object(from_content(content), 12))
+    built.stamp(5, 6)
+    loaded.stamp(5, 6)
+    for field in ("payload", "flags", "due_ms", "address", "priority", "producer_id"):
+        assert getattr(built, field) == getattr(loaded, field)
+
+
 def test_a_usual_message_is_kept_as_it_came():
     properties = encode_map({"AMQ_SCHEDULED_DELAY": 5})
     command = replace(USUAL, correlation_id="1", reply_to=queue("r"), type="order")
@@ -105,8 +131,7 @@ def test_a_message_of_an_older_version_is_kept_in_the_present_one():
 
 
 def test_a_payload_that_cannot_be_loaded_is_refused():
-    format = OpenWireFormat(Limits())
     with pytest.raises(MalformedMessage):
-        format.load(format.encoding, encode_object(commands.KeepAliveInfo(), 12))
+        FORMAT.load(FORMAT.encoding, encode_object(commands.KeepAliveInfo(), 12))
     with pytest.raises(StoreError, match="Upgrade Mantou"):
-        format.load(format.encoding + 1, encode_object(USUAL, 12))
+        FORMAT.load(FORMAT.encoding + 1, encode_object(USUAL, 12))

@@ -19,7 +19,7 @@ from mantou.protocols.openwire.primitives import (
 
 UNDECODED_PROPERTIES = "mantouUndecodedProperties"
 # Java's own bound. Properties are written again after Limits has let them in.
-_MAX_WRITTEN_DEPTH = 127
+MAX_WRITTEN_DEPTH = 127
 # No character takes more than six bytes.
 _SURELY_SHORT = MAX_SHORT_STRING_BYTES // 6
 
@@ -71,7 +71,7 @@ def read_properties(raw: bytes | None, limits: Limits) -> dict[str, Value]:
     if not raw:
         return {}
     try:
-        return decode_map(raw, min(limits.max_property_depth, _MAX_WRITTEN_DEPTH))
+        return decode_map(raw, min(limits.max_property_depth, MAX_WRITTEN_DEPTH))
     except MalformedMessage:
         return {UNDECODED_PROPERTIES: raw}
 
@@ -101,7 +101,7 @@ def from_content(content: Content) -> Message:
         timestamp=content.timestamp_ms,
         type=content.type,
         content=raw,
-        marshalled_properties=encode_map(properties, _MAX_WRITTEN_DEPTH) if properties else None,
+        marshalled_properties=encode_map(properties, MAX_WRITTEN_DEPTH) if properties else None,
         data_structure=_data_structure(content.attachment),
         compressed=compressed,
         redelivery_counter=content.redeliveries,

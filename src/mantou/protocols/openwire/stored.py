@@ -15,7 +15,7 @@ from mantou.core.log import Log
 from mantou.core.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT, Message, Place
 from mantou.core.settings import Limits
 from mantou.core.storage import MessageRow
-from mantou.protocols.openwire import commands, mapping
+from mantou.protocols.openwire import commands, mapping, usual
 from mantou.protocols.openwire.codec import decode_object, encode_object
 from mantou.protocols.openwire.ids import ProducerId, TransactionId
 from mantou.protocols.openwire.primitives import INT32, INT64, UINT16
@@ -186,7 +186,21 @@ class OpenWireFormat:
         self._limits = limits
 
     def build(self, content: Content) -> Message:
-        return _from_command(mapping.from_content(content), self._limits)
+        written = usual.write(content)
+        if written is None:
+            return _from_command(mapping.from_content(content), self._limits)
+        message = StoredMessage()
+        message.payload, head_end, properties = written
+        message.limits = self._limits
+        message.seq_offset = head_end + 8
+        message.flags = PERSISTENT * content.persistent | _directives(properties)
+        message.due_ms = max(content.expiration_ms, 0)
+        message.decoded = message.rendered = None
+        message.address = content.destination
+        message.priority = min(max(content.priority, 0), 9)
+        message.producer_id = content.producer_id
+        message.producer_sequence = content.producer_sequence
+        return message
 
     def load(self, encoding: int, payload: bytes) -> Message:
         """Raises MalformedMessage if the payload is no message."""

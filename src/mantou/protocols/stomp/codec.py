@@ -7,21 +7,22 @@ and a limit is enforced as soon as the bytes so far break it.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from mantou.core.errors import ProtocolError
 from mantou.core.settings import Limits
 
-VERSIONS = ("1.0", "1.1", "1.2")
-END_OF_FRAME = b"\0\n"
-HEART_BEAT = b"\n"
+VERSIONS: Final = ("1.0", "1.1", "1.2")
+END_OF_FRAME: Final = b"\0\n"
+HEART_BEAT: Final = b"\n"
 
-_MAX_COMMAND_BYTES = 64
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
-_BETWEEN_FRAMES = re.compile(rb"[\r\n\0 ]*")
-_UNESCAPED = {"\\n": "\n", "\\c": ":", "\\\\": "\\", "\\r": "\r"}
-_ESCAPES_1_1 = re.compile(r"\\[nc\\]")
-_ESCAPES_1_2 = re.compile(r"\\[ncr\\]")
-_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+_MAX_COMMAND_BYTES: Final = 64
+_END_OF_HEAD: Final = re.compile(rb"\n\r?\n")
+_BETWEEN_FRAMES: Final = re.compile(rb"[\r\n\0 ]*")
+_UNESCAPED: Final = {"\\n": "\n", "\\c": ":", "\\\\": "\\", "\\r": "\r"}
+_ESCAPES_1_1: Final = re.compile(r"\\[nc\\]")
+_ESCAPES_1_2: Final = re.compile(r"\\[ncr\\]")
+_NOT_UTF_8: Final = re.compile(r"[\udc80-\udcff]")
 
 
 @dataclass(slots=True)

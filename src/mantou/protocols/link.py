@@ -13,6 +13,8 @@ from mantou.core.errors import BrokerError
 
 logger = logging.getLogger("mantou.connection")
 
+_MAX_LOGGED_LENGTH = 2_000
+
 
 class Link(Peer, Protocol):
     """One socket. Writes are gathered, and leave in the order in which they were made."""
@@ -81,6 +83,20 @@ class Context:
     max_inactivity_ms: int = 30_000
     default_heart_beat: tuple[int, int] = (0, 0)
     heart_beat_grace: float = 2.0
+
+
+class RefusalLog:
+    """Logs one connection's refusals ever more rarely, so that none floods the log."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._count = 0
+
+    def note(self, error: BrokerError) -> None:
+        self._count += 1
+        if self._count.bit_count() == 1:
+            text = str(error)[:_MAX_LOGGED_LENGTH]
+            logger.warning("Refused %s (%d so far): %r", self._subject, self._count, text)
 
 
 def log_in(

@@ -5,7 +5,7 @@ from struct import Struct
 from typing import Final
 
 from mantou.core.errors import BrokerError, Done
-from mantou.protocols.link import Link, logger
+from mantou.protocols.link import Link, RefusalLog
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode
 from mantou.protocols.openwire.commands import Command, ExceptionResponse, Response
@@ -14,13 +14,14 @@ from mantou.protocols.openwire.fields import NEWEST_VERSION
 
 _RESPONSE: Final = Struct(">iB5xi")
 _RESPONSE_SIZE: Final = _RESPONSE.size - 4
-_MAX_LOGGED_LENGTH: Final = 2_000
 
 
 class Answers:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._refusals = 0
+        self._refusals = RefusalLog(
+            f"a command from {link.name}, which was not waiting for an answer"
+        )
         self.version = NEWEST_VERSION
         self.jakarta = False
 
@@ -42,14 +43,7 @@ class Answers:
     def report(self, error: BrokerError | None) -> None:
         if error is None:
             return
-        self._refusals += 1
-        if self._refusals.bit_count() == 1:  # Ever more rarely, so that none floods the log.
-            logger.warning(
-                "Refused a command from %s, which was not waiting for an answer (%d so far): %r",
-                self._link.name,
-                self._refusals,
-                str(error)[:_MAX_LOGGED_LENGTH],
-            )
+        self._refusals.note(error)
         self.tell(error)
 
     def tell(self, error: BrokerError) -> None:

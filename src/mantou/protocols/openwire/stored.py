@@ -163,15 +163,8 @@ class MessageReader:
             return None
         self.body_bytes = size
         self.property_count = count
-        message = StoredMessage()
-        message.payload = frame
-        message.limits = self._limits
-        message.seq_offset = start + 8
-        message.flags = flags
-        message.due_ms = expiration if expiration > 0 else 0
-        message.decoded = message.rendered = None
+        message = _unsent(frame, start, flags, expiration, priority, self._limits)
         message.address = head.address
-        message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
         message.producer_id = head.producer_id
         message.producer_sequence = producer_sequence
         return message
@@ -189,15 +182,12 @@ class OpenWireFormat:
         written = usual.write(content)
         if written is None:
             return _from_command(mapping.from_content(content), self._limits)
-        message = StoredMessage()
-        message.payload, head_end, properties = written
-        message.limits = self._limits
-        message.seq_offset = head_end + 8
-        message.flags = PERSISTENT * content.persistent | _directives(properties)
-        message.due_ms = max(content.expiration_ms, 0)
-        message.decoded = message.rendered = None
+        payload, head_end, properties = written
+        flags = PERSISTENT * content.persistent | _directives(properties)
+        message = _unsent(
+            payload, head_end, flags, content.expiration_ms, content.priority, self._limits
+        )
         message.address = content.destination
-        message.priority = min(max(content.priority, 0), 9)
         message.producer_id = content.producer_id
         message.producer_sequence = content.producer_sequence
         return message
@@ -241,21 +231,33 @@ def read_command(payload: bytes) -> commands.Message:
     return command
 
 
-def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
+def _unsent(
+    payload: bytes, head_end: int, flags: int, expiration_ms: int, priority: int, limits: Limits
+) -> StoredMessage:
+    """The caller adds the address and the producer."""
     message = StoredMessage()
-    message.payload = encode_object(command, STORED_VERSION)
+    message.payload = payload
     message.limits = limits
-    message.seq_offset = _head_end(command) + 8
-    message.flags = (
+    message.seq_offset = head_end + 8
+    message.flags = flags
+    message.due_ms = expiration_ms if expiration_ms > 0 else 0
+    message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
+    message.decoded = message.rendered = None
+    return message
+
+
+def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
+    payload = encode_object(command, STORED_VERSION)
+    flags = (
         PERSISTENT * command.persistent
         | GROUPED * (command.group_id is not None)
         | DELIVERED_BEFORE * (command.redelivery_counter > 0)
         | _directives(command.marshalled_properties or b"")
     )
-    message.due_ms = max(command.expiration, 0)
-    message.decoded = message.rendered = None
+    message = _unsent(
+        payload, _head_end(command), flags, command.expiration, command.priority, limits
+    )
     message.address = command.destination
-    message.priority = min(max(command.priority, 0), 9)
     message.producer_id = str(command.message_id.producer_id)
     message.producer_sequence = command.message_id.producer_sequence_id
     return message

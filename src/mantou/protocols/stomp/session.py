@@ -11,7 +11,7 @@ from functools import partial
 
 from mantou.core.client import Client
 from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage, ProtocolError
-from mantou.protocols.link import Context, Link, log_in, logger
+from mantou.protocols.link import Context, Link, RefusalLog, log_in
 from mantou.protocols.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
 from mantou.protocols.stomp.conversation import Conversation
 from mantou.protocols.stomp.headers import best_version, heart_beat
@@ -42,7 +42,7 @@ class StompSession:
         self._login: asyncio.Task[None] | None = None
         self._paused = False
         self._ended = False
-        self._refusals = 0
+        self._refusals = RefusalLog(f"a STOMP frame from {link.name}")
 
     @property
     def partial_bytes(self) -> int:
@@ -159,14 +159,7 @@ class StompSession:
 
     def _answer(self, receipt: str | None, error: BrokerError | None) -> None:
         if error is not None:
-            self._refusals += 1
-            if self._refusals.bit_count() == 1:  # Ever more rarely, so that none floods the log.
-                logger.warning(
-                    "Refused a STOMP frame from %s (%d so far): %r",
-                    self._link.name,
-                    self._refusals,
-                    str(error)[:_MAX_ERROR_LENGTH],
-                )
+            self._refusals.note(error)
             self._send_error(error, receipt)
         elif receipt is not None:
             self._link.reply(encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version))

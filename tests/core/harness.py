@@ -11,7 +11,7 @@ from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import StoreError
 from mantou.core.settings import BrokerSettings
 from mantou.protocols.openwire.stored import OpenWireFormat
-from mantou.store.embedded import ThrowawayStore
+from mantou.store.local import ThrowawayStore
 from mantou.store.queries import Query
 from mantou.store.schema import MESSAGES
 
@@ -119,11 +119,11 @@ class MoodyStore(ThrowawayStore):
         self.batches += 1
         await turns(self.slowness)
 
-    async def _select(self, spilled, plan):
+    async def _select(self, *arguments):
         await turns(self.slowness)
         if self.reads_fail:
             raise StoreError("The disk cannot be read.")
-        rows = await super()._select(spilled, plan)
+        rows = await super()._select(*arguments)
         await turns(self.slowness)
         return rows
 

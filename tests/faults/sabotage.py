@@ -4,6 +4,7 @@ python -m tests.faults.sabotage confirm_before_commit serve ...
 """
 
 import asyncio
+import os
 import signal
 import sys
 
@@ -36,11 +37,12 @@ def commit_without_sync():
     open_file = StoreFile.open
 
     def open_unsynced(file):
-        connection = open_file(file)
-        connection.rows("PRAGMA synchronous = NORMAL")
-        return connection
+        committer = open_file(file)
+        committer.connection.rows("PRAGMA synchronous = NORMAL")
+        return committer
 
     StoreFile.open = open_unsynced
+    os.fdatasync = lambda descriptor: None
 
 
 def die_in_recovery(delay_s):

@@ -17,6 +17,7 @@ from tests.support.requirements import require
 from tests.support.serve import MANTOU
 
 ORDERS, NEWS = queue("orders"), topic("news")
+LOGS = "mantou.db-commits", "mantou.db-wal"
 
 
 class Promise(NamedTuple):
@@ -48,6 +49,8 @@ class Script:
             self._note("send", client.send(address, body), body)
         self._note("durable ack", client.ack(client.receive()))
         self._burst()
+        body = next(self._bodies)  # too large for the commit log
+        self._note("large send", client.send(queue("large"), bytes(99_000) + body), body, body)
         consumer = client.subscribe(ORDERS)
         self._note("ack", client.ack(client.receive()))
         self._transact()
@@ -95,7 +98,7 @@ class Script:
 
 @pytest.fixture
 def traced(serve, tmp_path):
-    """Run the scripts on a traced broker. Return the trace, the promises and the log's path."""
+    """Run the scripts on a traced broker. Return the trace, the promises and the data folder."""
     require(shutil.which("strace"), "strace: apt-get install strace")
 
     def run(command):
@@ -105,21 +108,25 @@ def traced(serve, tmp_path):
             *Script(OpenWire(broker), first_number=1_000).run(),
             *Script(Stomp(broker), first_number=2_000).run(),
         ]
-        (log,) = broker.data.resolve().glob("mantou.db-wal")
         broker.stop()
         end = re.compile(rf"^{broker.pid} +\+\+\+ exited", re.MULTILINE)
         wait_until(lambda: end.search(output.read_text()), "the end of the trace")
-        return syscalls.Trace(output.read_text()), promises, log
+        return syscalls.Trace(output.read_text()), promises, broker.data.resolve()
 
     return run
 
 
-def broken(trace, promises, log):
+def is_synced(trace, data, stored, **between):
+    return any(trace.is_synced(str(data / log), stored, **between) for log in LOGS)
+
+
+def broken(trace, promises, data):
     return {
         promise.what
         for promise in promises
-        if not trace.is_synced(
-            str(log),
+        if not is_synced(
+            trace,
+            data,
             promise.stored,
             after=trace.received(promise.request),
             before=trace.sent(promise.answer),
@@ -128,20 +135,22 @@ def broken(trace, promises, log):
 
 
 def test_no_confirmation_leaves_before_the_sync_that_covers_it(traced):
-    trace, promises, log = traced(MANTOU)
+    trace, promises, data = traced(MANTOU)
 
-    assert broken(trace, promises, log) == set()
+    assert broken(trace, promises, data) == set()
     # A new file or folder is durable only once the folder that lists it is synced.
     first_answer = trace.sent(promises[0].answer)
-    for folder in log.parent, log.parent.parent:
+    for folder in data, data.parent:
         assert trace.syncs(str(folder))[0].ended < first_answer.began
     # Nor does a consumer see a message that a power loss could take back.
     for promise in promises:
         if promise.what == "send":
             request, delivery = trace.received(promise.request), trace.sent(promise.stored)
-            assert trace.is_synced(str(log), promise.stored, after=request, before=delivery)
+            assert is_synced(trace, data, promise.stored, after=request, before=delivery)
 
 
 @pytest.mark.parametrize("fault", ["confirm_before_commit", "commit_without_sync"])
 def test_the_trace_gives_away_a_broker_that_does_otherwise(traced, fault):
-    assert broken(*traced(sabotage.command(fault))) >= {"send", "burst", "commit", "prepare"}
+    assert broken(*traced(sabotage.command(fault))) >= {
+        *("send", "large send", "burst", "commit", "prepare")
+    }

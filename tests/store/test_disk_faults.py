@@ -132,12 +132,37 @@ def test_a_file_size_limit_is_met_like_a_full_disk(serve):
     resumes_with_nothing_left_over(broker, QUEUE)
 
 
-@pytest.mark.parametrize("call", ["sync", "write"])
-def test_nothing_is_confirmed_while_the_disk_reports_errors(serve, tmp_path, call):
+@pytest.fixture
+def on_failing_disk(serve, tmp_path):
     require(shutil.which("cc"), "a C compiler: apt-get install gcc libc6-dev")
     library, source = tmp_path / "failing_disk.so", Path(__file__).with_name("failing_disk.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    broker = serve(env={"LD_PRELOAD": os.fspath(library), "DISK_FAULTS": os.fspath(tmp_path)})
+    return serve(env={"LD_PRELOAD": os.fspath(library), "DISK_FAULTS": os.fspath(tmp_path)})
+
+
+def test_heartbeats_and_non_persistent_messages_pass_a_quick_disk_that_suddenly_hangs(
+    on_failing_disk, tmp_path
+):
+    port = on_failing_disk.stomp_port
+    listener = Client(port).connect({"heart-beat": "0,100"})
+    listener.subscribe("/queue/ticks")
+    ticker, producer = Client(port).connect(), Client(port).connect()
+    for _ in range(200):
+        producer.send(QUEUE, "quick", PERSISTENT)
+
+    (tmp_path / "hang").touch()
+    producer.post("SEND", {"destination": QUEUE, "receipt": "r", **PERSISTENT}, "held up")
+    wait_until((tmp_path / "hanging").exists, "a sync to hang")
+    ticker.send("/queue/ticks", "tick")
+    listener.expect("tick")
+    assert listener.socket.recv(1) == b"\n"
+    (tmp_path / "hang").unlink()
+    assert producer.read().command == "RECEIPT"
+
+
+@pytest.mark.parametrize("call", ["sync", "write"])
+def test_nothing_is_confirmed_while_the_disk_reports_errors(on_failing_disk, tmp_path, call):
+    broker = on_failing_disk
     assert try_send(broker, QUEUE, "before") is None
 
     (tmp_path / call).touch()

@@ -16,7 +16,7 @@ def open_store(url: str | None, data: Path, *, start_empty: bool = False) -> Sto
 
         return EmbeddedStore(data)
     if url == "memory:":
-        from mantou.store.embedded import ThrowawayStore
+        from mantou.store.local import ThrowawayStore
 
         return ThrowawayStore()
 

@@ -3,10 +3,13 @@
 import os
 import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from mantou.core.errors import StoreError
 from mantou.store import folder, storefile
+from mantou.store.committer import fold
+from mantou.store.sqlite import Connection
 
 
 def back_up(data: Path, target: Path) -> Path:
@@ -39,7 +42,7 @@ def back_up(data: Path, target: Path) -> Path:
 
 def _copy(source: Path, draft: Path) -> None:
     failure = None
-    with storefile.snapshot(source) as connection:
+    with storefile.snapshot(source) as (connection, commits):
         storefile.read_version(connection, source)
         try:
             # One read transaction, which leaves out free pages and what was deleted from them.
@@ -50,3 +53,5 @@ def _copy(source: Path, draft: Path) -> None:
             failure = error  # the target's, not the store's
     if failure is not None:
         raise failure
+    with closing(Connection(str(draft), "journal_mode = MEMORY", "synchronous = OFF")) as copy:
+        fold(copy, storefile.read_recent(copy, source, commits), salt=0)

@@ -15,6 +15,7 @@ from mantou.store.spill import Spill
 from mantou.store.worker import Worker
 
 T = TypeVar("T")
+Range = tuple[int, int, int]  # of a log: its id, after_seq and through_seq
 
 
 class SqlStore(ABC):
@@ -24,8 +25,11 @@ class SqlStore(ABC):
         self._spill = Spill(spill_folder)
 
     @abstractmethod
-    async def run(self, plan: Callable[[], Plan[T]]) -> T:
-        """Run a plan on the durable tables. It may be made and run more than once."""
+    async def run(self, plan: Callable[[], Plan[T]], within: Range | None = None) -> T:
+        """Run a plan on the durable tables. It may be made and run more than once.
+
+        `within` says that it reads nothing but those messages.
+        """
 
     @property
     def spill_bytes(self) -> int:
@@ -45,7 +49,11 @@ class SqlStore(ABC):
         max_bytes: int,
     ) -> list[MessageRow]:
         bounds = (log_id, after_seq, through_seq, max_rows, max_bytes)
-        return await self._select(spilled, lambda dialect: queries.read(dialect, *bounds))
+        return await self._select(
+            spilled,
+            lambda dialect: queries.read(dialect, *bounds),
+            (log_id, after_seq, through_seq),
+        )
 
     async def fetch(self, seqs: Sequence[int], *, spilled: bool) -> list[MessageRow]:
         return await self._select(spilled, lambda _: queries.fetch(seqs))
@@ -56,10 +64,12 @@ class SqlStore(ABC):
         bounds = (log_id, after, max_rows)
         return await self._select(spilled, lambda dialect: queries.due(dialect, *bounds))
 
-    async def _select(self, spilled: bool, plan: Callable[[Dialect], Plan[list[T]]]) -> list[T]:
+    async def _select(
+        self, spilled: bool, plan: Callable[[Dialect], Plan[list[T]]], within: Range | None = None
+    ) -> list[T]:
         if spilled:
             return await self._on_spill(lambda: self._spill.run(plan(sqlite.DIALECT)))
-        return await self.run(lambda: plan(self._dialect))
+        return await self.run(lambda: plan(self._dialect), within)
 
     async def _on_spill(self, action: Callable[[], T]) -> T:
         try:

@@ -1,6 +1,7 @@
 """Read a whole store at one moment, and say what is wrong with it. A broker may be running."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from zlib import crc32
@@ -20,7 +21,8 @@ from mantou.core.storage import (
 from mantou.store import queries, schema, storefile
 from mantou.store.election import unusable
 from mantou.store.queries import Plan
-from mantou.store.schema import Dialect
+from mantou.store.recent import Recent
+from mantou.store.schema import Dialect, Row
 from mantou.store.session import SessionError, driver_for
 from mantou.store.sqlite import DIALECT
 from mantou.store.url import DatabaseUrl
@@ -46,14 +48,15 @@ def check_folder(data: Path) -> Findings:
     findings = Findings(str(data.absolute() / storefile.FILE_NAME))
     try:
         path = storefile.existing_file(data)
-        with storefile.snapshot(path) as connection:
+        with storefile.snapshot(path) as (connection, commits):
             connection.rows("BEGIN")
             findings.format = storefile.read_version(connection, path)
             verdicts = connection.rows(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})")
             lines = [line for (verdict,) in verdicts for line in verdict.splitlines()]
             findings.problems += [line for line in lines if line != "ok" and line[:3] != "***"]
             if not findings.problems:
-                connection.run(_check_rows(DIALECT, findings))
+                recent = storefile.read_recent(connection, path, commits)
+                connection.run(_check_rows(DIALECT, recent, findings))
     except storefile.Damaged as damage:
         findings.problems.append(damage.cause)
     return findings
@@ -70,7 +73,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
             if not findings.format:
                 raise StoreError(f"The database {url} holds no store of Mantou's.")
             schema.refuse_newer(findings.format, findings.store)
-            await session.run(_check_rows(driver.dialect, findings))
+            await session.run(_check_rows(driver.dialect, Recent(), findings))
         finally:
             session.close()
     except SessionError as error:
@@ -78,7 +81,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
     return findings
 
 
-def _check_rows(dialect: Dialect, findings: Findings) -> Plan[None]:
+def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[None]:
     if findings.format < schema.current_version():
         raise StoreError(
             f"The store {findings.store} has the older format {findings.format}. Check it with "
@@ -92,7 +95,7 @@ def _check_rows(dialect: Dialect, findings: Findings) -> Plan[None]:
     if problems:
         return
     try:
-        records = yield from queries.load(dialect)
+        records = yield from queries.load(dialect, recent)
         owners = _owners(records)
     except (ValueError, AttributeError, TypeError) as error:
         problems.append(f"a record cannot be read ({error})")
@@ -110,7 +113,7 @@ def _check_rows(dialect: Dialect, findings: Findings) -> Plan[None]:
             owner = owners.get(record.owner_id, f"log {record.id}")
             if record.last_seq > reserved:
                 problems.append(f"{owner} has a message beyond the stored sequence")
-            yield from _check_messages(dialect, record, owner, findings)
+            yield from _check_messages(dialect, recent, record, owner, findings)
         elif isinstance(record, BranchMessageRecord) and record.branch_id not in branches:
             problems.append(f"prepared message {record.id} belongs to no transaction")
 
@@ -125,15 +128,21 @@ def _owners(records: list[Record]) -> dict[int, str]:
     return owners
 
 
-def _check_messages(dialect: Dialect, log: LogRecord, owner: str, findings: Findings) -> Plan[None]:
+def _check_messages(
+    dialect: Dialect, recent: Recent, log: LogRecord, owner: str, findings: Findings
+) -> Plan[None]:
     count = size = altered = 0
     after = log.floor_seq
-    while rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE)):
+    rows: Sequence[Row] = [row for row in recent.messages.values() if row[1] == log.id]
+    while True:
+        for seq, *_, flags, _, payload in rows:
+            if seq > log.floor_seq and seq not in recent.deleted:
+                count += 1
+                size += len(payload)
+                altered += flags >> CHECKSUM_SHIFT not in (0, crc32(payload))
+        if not (rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE))):
+            break
         after = rows[-1][0]
-        count += len(rows)
-        for *_, flags, _, payload in rows:
-            size += len(payload)
-            altered += flags >> CHECKSUM_SHIFT not in (0, crc32(payload))
     if altered:
         findings.problems.append(f"{owner} has {altered:,} message(s) with a wrong checksum")
     findings.messages += count

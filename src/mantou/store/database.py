@@ -18,7 +18,7 @@ from typing import TypeVar
 from mantou.core.errors import StoreError, StoreLost
 from mantou.core.storage import Batch, Record
 from mantou.store import queries, schema
-from mantou.store.base import SqlStore
+from mantou.store.base import Range, SqlStore
 from mantou.store.changes import Change, changes_of, message_change, stored_bytes
 from mantou.store.election import Election, cause
 from mantou.store.garbage import Garbage
@@ -103,7 +103,7 @@ class DatabaseStore(SqlStore):
         self._usage = Usage(records)
         return records
 
-    async def run(self, plan: Callable[[], Plan[T]]) -> T:
+    async def run(self, plan: Callable[[], Plan[T]], within: Range | None = None) -> T:
         result = await self._persist(lambda session: session.run(plan()), PATIENCE_S)
         self._held()  # or another broker may have changed the rows already
         return result

@@ -1,153 +1,38 @@
-"""The embedded store: one SQLite file in the data folder, written by one thread."""
+"""The embedded store: one SQLite file in the data folder, and a commit log in front of it."""
 
 import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
+from time import perf_counter
 from typing import TypeVar
 
 from mantou.core.errors import StoreError, StoreLost
-from mantou.core.storage import Batch
 from mantou.store import folder, storefile
-from mantou.store.base import SqlStore
-from mantou.store.changes import Change, changes_of, message_change, stored_bytes
+from mantou.store.base import Range
+from mantou.store.changes import Change
+from mantou.store.commitlog import SyncFailed
+from mantou.store.committer import Committer
 from mantou.store.folder import DiskFull, FolderLock, Room
-from mantou.store.garbage import Garbage
+from mantou.store.local import FAILURES, LocalStore
+from mantou.store.pace import Pace
 from mantou.store.queries import Plan
-from mantou.store.sqlite import DIALECT, Connection
+from mantou.store.sqlite import Connection
 from mantou.store.storefile import Damaged, StoreFile
-from mantou.store.worker import InlineWorker, Worker
+from mantou.store.worker import Worker
 
 log = logging.getLogger("mantou.store")
 
 T = TypeVar("T")
 
 _LOCK_POLL_S = 0.1
-_MEASURE_EVERY_BYTES = 256 * 1024
-_FAILURES = (sqlite3.Error, OSError, OverflowError, ValueError, MemoryError)
 
 
-class _SqliteStore(SqlStore):
-    """Methods that are not coroutines, and take a connection, run on the worker's thread."""
+class EmbeddedStore(LocalStore):
+    _committer: Committer  # while there is a connection
 
-    description: str
-
-    def __init__(self, worker: Worker, spill_folder: Path | None) -> None:
-        super().__init__(DIALECT, worker, spill_folder)
-        self.size_bytes = 0
-        self._connection: Connection | None = None
-        self._garbage = Garbage(DIALECT, survey=True)
-        self._held = False
-        self._lost = asyncio.Event()
-        self._failed = False
-        self._unmeasured_bytes = 0
-
-    @property
-    def healthy(self) -> bool:
-        return self._held and not self._failed
-
-    def is_held(self) -> bool:
-        return self._held
-
-    async def wait_lost(self) -> None:
-        if self._held:
-            await self._lost.wait()
-
-    async def run(self, plan: Callable[[], Plan[T]]) -> T:
-        return await self._call(lambda connection: connection.run(plan()))
-
-    async def commit(self, batch: Batch) -> None:
-        if batch.touches_spill:
-            await self._on_spill(lambda: self._spill.write(batch))
-        if batch.is_durable:
-            await self._call(lambda connection: self._commit(connection, batch))
-
-    async def tidy(self) -> bool:
-        more = await self._call(self._tidy)
-        return (self._spill.in_use and await self._on_spill(self._spill.tidy)) or more
-
-    def _hold(self) -> None:
-        self._garbage = Garbage(DIALECT, survey=True)
-        self._lost = asyncio.Event()
-        self._held = True
-        self._failed = False
-
-    def _let_go(self) -> None:
-        self._held = False
-        self._lost.set()
-
-    async def _call(self, action: Callable[[Connection], T]) -> T:
-        connection = self._connection
-        if not self._held or connection is None:
-            raise StoreLost(f"This broker no longer holds the store {self.description}.")
-        try:
-            result = await self._worker.run(lambda: action(connection))
-        except _FAILURES as error:
-            self._failed = True
-            refusal = self._explain(error)
-            if isinstance(refusal, StoreLost):
-                self._let_go()
-            raise refusal from error
-        self._failed = False
-        return result
-
-    def _explain(self, error: Exception) -> StoreError:
-        return StoreError(f"The store {self.description} failed: {error}.")
-
-    def _commit(self, connection: Connection, batch: Batch) -> None:
-        if self._unmeasured_bytes > _MEASURE_EVERY_BYTES:
-            # Before the write: nothing may fail once it is committed.
-            self.size_bytes = connection.space().used_bytes
-            self._unmeasured_bytes = 0
-        added = stored_bytes(batch.messages)
-        self._write(connection, changes_of(batch), added)
-        self.size_bytes += added
-        self._unmeasured_bytes += added + 1_000 * len(batch.deleted)
-        if batch.records:
-            self._garbage.note(batch.records)
-
-    def _write(self, connection: Connection, changes: Sequence[Change], added_bytes: int) -> None:
-        connection.write(changes)
-
-    def _tidy(self, connection: Connection) -> bool:
-        if found := connection.run(self._garbage.find()):
-            self._write(connection, [message_change([], list(chain(*found.values())))], 0)
-            self._garbage.deleted(found)
-        self.size_bytes = connection.space().used_bytes
-        return self._garbage.is_waiting or self._shrink(connection)
-
-    def _shrink(self, connection: Connection) -> bool:
-        return connection.shrink(connection.space())
-
-
-class ThrowawayStore(_SqliteStore):
-    """Never synced, and gone with this object. It survives `release`, so a test can restart."""
-
-    description = "memory (nothing is kept)"
-
-    def __init__(self) -> None:
-        super().__init__(InlineWorker(), None)
-
-    def __del__(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-
-    async def acquire(self, *, on_standby: Callable[[], None] | None) -> None:
-        if self._connection is None:
-            self._connection = Connection.unsynced(":memory:")
-            self._connection.upgrade(0)
-        self._spill.close()
-        self._hold()
-
-    async def release(self) -> None:
-        self._let_go()
-        self._spill.close()
-
-
-class EmbeddedStore(_SqliteStore):
     def __init__(self, data: Path) -> None:
         self._folder = data.absolute()
         super().__init__(Worker(), self._folder)
@@ -158,6 +43,8 @@ class EmbeddedStore(_SqliteStore):
         self.description = str(self._file.path)
         self._full = False
         self._shrunk = False
+        self._is_tidying = False
+        self._pace = Pace()
 
     @property
     def healthy(self) -> bool:
@@ -176,7 +63,7 @@ class EmbeddedStore(_SqliteStore):
                     await asyncio.sleep(_LOCK_POLL_S)
         except BaseException as error:
             await self.release()
-            if isinstance(error, _FAILURES):
+            if isinstance(error, FAILURES):
                 raise self._explain_opening(error) from error
             raise
         self._hold()
@@ -194,7 +81,8 @@ class EmbeddedStore(_SqliteStore):
         folder.make_folder(self._folder)
         if not self._lock.take():
             return False
-        self._connection = self._file.open()
+        self._committer = self._file.open()
+        self._connection = self._committer.connection
         self.size_bytes = self._connection.space().used_bytes
         self._full = self._file.room.spare_bytes() <= 0
         return True
@@ -204,15 +92,54 @@ class EmbeddedStore(_SqliteStore):
         with suppress(sqlite3.Error):
             self._spill.close()
         if connection is not None:
-            with suppress(sqlite3.Error):
-                connection.close()
+            # If it fails, the next start finds the commit log as after a crash.
+            with suppress(*FAILURES):
+                self._committer.write((), last=True)
+            with suppress(*FAILURES):
+                self._committer.close()
         self._lock.release()
+
+    async def _append(self, changes: list[Change], added_bytes: int, *, may_block: bool) -> bool:
+        if not self._held or (added_bytes and self._full):
+            return False
+        try:
+            entry = self._committer.entry_for(changes, added_bytes)
+            if entry is None:
+                return False
+            if may_block and self._pace.is_brisk(perf_counter()):
+                appended = self._log(entry, changes, added_bytes)
+            else:
+                appended = await self._worker.run(lambda: self._log(entry, changes, added_bytes))
+        except (*FAILURES, SyncFailed) as error:
+            raise self._fail(error) from error
+        self._failed = False
+        return appended
+
+    def _log(self, entry: bytes, changes: list[Change], added_bytes: int) -> bool:
+        if added_bytes and not self._file.room.admits(added_bytes):
+            return False
+        started = perf_counter()
+        appended = self._committer.append(entry, changes)
+        self._pace.note(started, perf_counter())
+        return appended
+
+    def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
+        recent = self._committer.recent
+        if recent.alters(*within) if within else not recent.is_empty:
+            self._write(connection, (), 0)
+        return connection.run(plan)
+
+    def _tidy(self, connection: Connection) -> bool:
+        if not (self._is_tidying or self._committer.recent.is_empty):
+            self._write(connection, (), 0)
+        self._is_tidying = super()._tidy(connection)
+        return self._is_tidying
 
     def _write(self, connection: Connection, changes: Sequence[Change], added_bytes: int) -> None:
         try:
             if added_bytes:
                 self._file.room.admit(added_bytes)
-            self._file.write(connection, changes, adds=added_bytes > 0)
+            self._file.write(self._committer, changes, adds=added_bytes > 0)
         except (DiskFull, sqlite3.Error) as error:
             if not self._full and (isinstance(error, DiskFull) or storefile.is_out_of_room(error)):
                 self._full = True
@@ -246,6 +173,8 @@ class EmbeddedStore(_SqliteStore):
         if storefile.is_damage(error):
             return Damaged(self._file.path, error)
         name = storefile.error_name(error)
+        if isinstance(error, SyncFailed):
+            return self._lost_to(error)
         if storefile.is_out_of_room(error):
             if name != "SQLITE_IOERR_WRITE":
                 return DiskFull(self._folder)
@@ -254,12 +183,15 @@ class EmbeddedStore(_SqliteStore):
                 "or a quota or file size limit was reached. The broker resumes when it can write."
             )
         if name.startswith("SQLITE_IOERR") and "READ" not in name:
-            # After a failed sync, nobody knows what is on the disk until the file is reopened.
-            return StoreLost(
-                f"The disk failed to sync or update {self.description} ({name}), so the last "
-                "write was not confirmed. Check the disk and the system log."
-            )
+            return self._lost_to(name)
         return super()._explain(error)
+
+    def _lost_to(self, cause: object) -> StoreLost:
+        """After a failed sync, nobody knows what is on the disk until the store is reopened."""
+        return StoreLost(
+            f"The disk failed to sync or update {self.description} ({cause}), so the last "
+            "write was not confirmed. Check the disk and the system log."
+        )
 
     def _explain_opening(self, error: Exception) -> StoreError:
         unwritable = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")

@@ -12,7 +12,7 @@ from pathlib import Path
 from mantou.core.errors import StoreError
 
 MB = 1024 * 1024
-# More than a checkpoint of the write-ahead log can add to the store's file.
+# More than the two logs can add to the store's file.
 RESERVE_BYTES = 8 * MB
 # New messages stop this far short of a full disk.
 MARGIN_BYTES = 8 * MB
@@ -128,15 +128,20 @@ class Room:
         self._allowed_bytes = 0
 
     def admit(self, size: int) -> None:
+        if not self.admits(size):
+            raise DiskFull(self._folder)
+
+    def admits(self, size: int) -> bool:
         # A message is in the write-ahead log and in the store's file at once.
         needed = 2 * size
         if needed > self._allowed_bytes:
             self._allowed_bytes = 0
             spare = self.spare_bytes()
             if needed > spare:
-                raise DiskFull(self._folder)
+                return False
             self._allowed_bytes = min(spare, needed + _MEASURE_EVERY_BYTES)
         self._allowed_bytes -= needed
+        return True
 
     def spare_bytes(self) -> int:
         return min(self._spare_on_disk(), _max_file_bytes() - self._used_bytes() - MARGIN_BYTES)

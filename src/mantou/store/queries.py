@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from mantou.core.storage import LogRecord, MessageRow, Record
+from mantou.store.recent import Recent
 from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
 
 MAX_INTEGER = 2**63 - 1
@@ -47,16 +48,18 @@ def version(dialect: Dialect) -> Plan[int]:
     return int(found or 0)
 
 
-def load(dialect: Dialect) -> Plan[list[Record]]:
+def load(dialect: Dialect, recent: Recent | None = None) -> Plan[list[Record]]:
     newest_rows = yield Query(
         "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
         f" (SELECT seq {dialect.messages_of('l.id')} ORDER BY log_id DESC, seq DESC LIMIT 1)"
     )
     newest = {row[0]: row[1:] for row in newest_rows}
+    if recent is not None:
+        newest |= {row[1]: (row[0], row[2], row[3]) for row in recent.messages.values()}
     records: list[Record] = []
     for kind, table in RECORD_TABLES.items():
         rows = yield Query(f"SELECT {table.column_list} FROM {table.name} ORDER BY id", (), table)
-        for row in rows:
+        for row in rows if recent is None else recent.over(table, rows):
             record = kind._make(table.decode(row))
             if isinstance(record, LogRecord) and record.id in newest:
                 seq, ordinal, volume = newest[record.id]
@@ -73,11 +76,18 @@ def first_seqs(
     dialect: Dialect, log_id: int, after_seq: int, through_seq: int, max_rows: int, max_bytes: int
 ) -> Plan[list[int]]:
     """Return the start of a range: what fits in both limits, and one message at least."""
-    sizes = yield Query(
+    return _fitting((yield _sizes(dialect, log_id, after_seq, through_seq, max_rows)), max_bytes)
+
+
+def _sizes(dialect: Dialect, log_id: int, after_seq: int, through_seq: int, max_rows: int) -> Query:
+    return Query(
         f"SELECT seq, {dialect.payload_size} AS size {dialect.messages_of()} {_IN_RANGE} LIMIT ?",
         (log_id, after_seq, min(through_seq, MAX_INTEGER), max(1, min(max_rows, MAX_INTEGER))),
         bulk=("seq", "size"),
     )
+
+
+def _fitting(sizes: list[tuple[int, int]], max_bytes: int) -> list[int]:
     fitting = bisect_right(list(accumulate([size for _, size in sizes])), max_bytes)
     return [seq for seq, _ in sizes[: max(fitting, 1)]]
 
@@ -86,11 +96,16 @@ def read(
     dialect: Dialect, log_id: int, after_seq: int, through_seq: int, max_rows: int, max_bytes: int
 ) -> Plan[list[MessageRow]]:
     max_bytes = min(max_bytes, _BULK_BYTES)
-    seqs = yield from first_seqs(dialect, log_id, after_seq, through_seq, max_rows, max_bytes)
-    if not seqs:
+    sizes = _sizes(dialect, log_id, after_seq, through_seq, max_rows)
+    summary = f"SELECT count(*), max(seq), sum(size) FROM ({sizes.sql}) page"
+    [(count, last_seq, total_bytes)] = yield Query(summary, sizes.parameters)
+    if not count:
         return []
-    bulk = MESSAGES.columns if len(seqs) >= _BULK_ROWS else ()
-    bounds = (log_id, seqs[0] - 1, seqs[-1])
+    if total_bytes > max_bytes:
+        seqs = _fitting((yield sizes), max_bytes)
+        count, last_seq = len(seqs), seqs[-1] if seqs else last_seq
+    bulk = MESSAGES.columns if count >= _BULK_ROWS else ()
+    bounds = (log_id, after_seq, last_seq)
     return (yield Query(f"{_SELECT} {dialect.messages_of()} {_IN_RANGE}", bounds, MESSAGES, bulk))
 
 

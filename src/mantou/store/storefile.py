@@ -11,9 +11,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from mantou.core.errors import StoreError
-from mantou.store import queries, schema
+from mantou.store import commitlog, queries, schema
 from mantou.store.changes import Change
+from mantou.store.committer import CREATE_SALT, SALT, Committer, stored_salt
 from mantou.store.folder import NO_ROOM, DiskFull, Room, sync
+from mantou.store.recent import Recent
 from mantou.store.sqlite import DIALECT, PAGE_BYTES, Connection
 
 log = logging.getLogger("mantou.store")
@@ -51,6 +53,23 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
+def commit_log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-commits")
+
+
+def read_recent(connection: Connection, path: Path, commits: bytes) -> Recent:
+    """What a commit log adds to the tables. It must have been read before they were.
+
+    If a broker has emptied it since, the tables hold all that it did, and name another salt.
+    """
+    if not connection.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [SALT.name]):
+        raise Damaged(path, f"the table {SALT.name} is missing")
+    try:
+        return Recent(commitlog.decode(commits, stored_salt(connection)))
+    except commitlog.BrokenEntry as error:
+        raise Damaged(path, error) from None
+
+
 def _refuse_lone_log(path: Path) -> None:
     if os.path.lexists(log_of(path)):
         raise Damaged(path, "the file is missing, but its write-ahead log is there")
@@ -68,16 +87,17 @@ def existing_file(folder: Path) -> Path:
 
 
 @contextmanager
-def snapshot(path: Path) -> Iterator[Connection]:
-    """Read a store whose lock we do not hold. Its failures become StoreError."""
+def snapshot(path: Path) -> Iterator[tuple[Connection, bytes]]:
+    """Read a store whose lock we do not hold, and its commit log. Failures become StoreError."""
     try:
+        commits = commitlog.contents(commit_log_of(path))
         # A running broker has a log. Without one SQLite takes no locks, so watch for a start.
         modified_ns = None if log_of(path).exists() else path.stat().st_mtime_ns
         try:
             with closing(open_read_only(path)) as connection:
                 # Python handles Ctrl-C only while it runs some code.
                 connection.raw.set_progress_handler(lambda: False, 100_000)
-                yield connection
+                yield connection, commits
         finally:
             if modified_ns not in (None, path.stat().st_mtime_ns):
                 raise StoreError(f"A broker started on {path} while it was read. Try again.")
@@ -116,7 +136,7 @@ class StoreFile:
         self.path = folder / FILE_NAME
         self.room = room
 
-    def open(self) -> Connection:
+    def open(self) -> Committer:
         if not self.path.exists():
             self._create()
         try:
@@ -127,25 +147,25 @@ class StoreFile:
         self.room.give_up_reserve()
         return self._open()
 
-    def write(self, connection: Connection, changes: Sequence[Change], *, adds: bool) -> None:
+    def write(self, committer: Committer, changes: Sequence[Change], *, adds: bool) -> None:
         """Commit. What `adds` no messages is let through on a full disk, by using the reserve."""
         try:
-            connection.write(changes)
+            committer.write(changes)
         except sqlite3.Error as error:
             if not is_out_of_room(error):
                 raise
-            self.make_room(connection)
+            self.make_room(committer.connection)
             if adds:
                 raise
-            connection.write(changes)
+            committer.write(changes)
 
     def make_room(self, connection: Connection) -> None:
         """Empty the write-ahead log. Deletes then reuse its space, and need none from the disk."""
         self.room.give_up_reserve()
         checkpoint(connection)
 
-    def _open(self) -> Connection:
-        version = self._inspect()
+    def _open(self) -> Committer:
+        version, recent = self._inspect()
         connection = Connection(
             str(self.path),
             "journal_mode = WAL",
@@ -155,15 +175,19 @@ class StoreFile:
             f"journal_size_limit = {_LOG_BYTES}",
             "cache_size = -8192",
         )
+        committer = Committer(connection, commit_log_of(self.path), recent)
         try:
+            if not recent.is_empty:  # It is in the old format.
+                committer.write((), last=True)
             connection.upgrade(version)
             # After a crash or a failed sync, the log's end may be only in the system's cache.
             checkpoint(connection)
-            self._allocate_log()
+            self._allocate_logs(committer.log)
+            committer.write(())
         except BaseException:
-            connection.close()
+            committer.close()
             raise
-        return connection
+        return committer
 
     def _create(self) -> None:
         _refuse_lone_log(self.path)
@@ -173,12 +197,13 @@ class StoreFile:
         draft.touch(mode=0o600)
         with closing(Connection.unsynced(str(draft))) as connection:
             connection.upgrade(0)
+            connection.rows(CREATE_SALT)
             connection.rows("PRAGMA journal_mode = WAL")
         sync(draft)
         draft.rename(self.path)
         sync(self.path.parent)
 
-    def _inspect(self) -> int:
+    def _inspect(self) -> tuple[int, Recent]:
         """Check what can be checked in a time that does not depend on the backlog."""
         with closing(open_read_only(self.path)) as connection:
             version = read_version(connection, self.path)
@@ -193,16 +218,26 @@ class StoreFile:
                         raise Damaged(self.path, " ".join(verdict.splitlines()[:2]))
             for order in ("seq", "seq DESC", "log_id", "log_id DESC"):
                 connection.rows(f"SELECT flags FROM mantou_messages ORDER BY {order} LIMIT 1")
-        return version
+            commits = commitlog.contents(commit_log_of(self.path))
+            recent = read_recent(connection, self.path, commits)
+            if not commits and stored_salt(connection):
+                log.warning(
+                    "%s is missing, and the last broker did not stop cleanly. What it confirmed "
+                    "in its last second is lost. Copy a store with `mantou backup`.",
+                    commit_log_of(self.path),
+                )
+        return version, recent
 
-    def _allocate_log(self) -> None:
-        """Write the log out to its full length, so that no commit has to sync a change of size.
+    def _allocate_logs(self, commits: commitlog.CommitLog) -> None:
+        """Write both out to their full length, so that no commit has to sync a change of size.
 
-        SQLite ignores what follows the last valid frame, and keeps no lock on this file.
+        SQLite ignores what follows the last valid frame, and keeps no lock on its log.
         """
-        if self.room.spare_bytes() < _LOG_BYTES:
+        if self.room.spare_bytes() < _LOG_BYTES + commitlog.LOG_BYTES:
             log.warning("%s", DiskFull(self.path.parent))
             return
+        commits.open()
+        sync(self.path.parent)
         with suppress(FileNotFoundError), log_of(self.path).open("r+b", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)
             # Page by page: a larger write is cached in larger units, which are slower to sync.

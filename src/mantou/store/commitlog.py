@@ -1,0 +1,174 @@
+"""The commit log, which makes a small batch durable for the price of one write and one sync.
+
+It is a file of fixed size, filled from its start. The store's tables name a *salt*, and the entries
+that carry it come after what the tables hold. So the transaction that folds those entries into the
+tables also empties the log, by naming a new salt. Every call here blocks.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from struct import Struct
+from typing import Any, Final
+from zlib import crc32
+
+from mantou.store.changes import Change
+from mantou.store.schema import MESSAGES, RECORD_TABLES, Table
+
+LOG_BYTES: Final = 1024 * 1024
+_PAGE: Final = bytes(4096)
+_ENTRY: Final = Struct("<qII")  # the salt, and the length and CRC-32 of the changes
+_CHANGE: Final = Struct("<BII")  # the table's place in _TABLES, and its new and deleted rows
+_ENTRY_SIZE: Final = _ENTRY.size
+_TABLES: Final = (MESSAGES, *RECORD_TABLES.values())
+# Each table's place, and a row's numbers. Bytes are counted there, and follow the numbers.
+_LAYOUTS: Final = {
+    table: (place, Struct(f"<{len(table.columns)}q")) for place, table in enumerate(_TABLES)
+}
+
+
+class SyncFailed(Exception):
+    """Nobody knows whether the entry is on the disk."""
+
+
+class BrokenEntry(Exception):
+    """A damaged entry that a sound one follows. A crash can tear only the last."""
+
+
+def encode(changes: Sequence[Change]) -> bytes:
+    """Raises struct.error for a number that does not fit."""
+    parts: list[bytes] = []
+    for table, rows, deleted in changes:
+        place, layout = _LAYOUTS[table]
+        parts.append(_CHANGE.pack(place, len(rows), len(deleted)))
+        for row in rows:
+            numbers = list(row)
+            for at in table.blobs:
+                numbers[at] = len(row[at])
+            parts.append(layout.pack(*numbers))
+            for at in table.blobs:
+                parts.append(row[at])
+        if deleted:
+            parts.append(Struct(f"<{len(deleted)}q").pack(*deleted))
+    return b"".join(parts)
+
+
+def contents(path: Path) -> bytes:
+    """Read a log as far as it stands still. A broker can overtake one read, leaving a gap in it."""
+    try:
+        first, second = path.read_bytes(), path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    if first == second:
+        return first
+    differences = (at for at in range(min(len(first), len(second))) if first[at] != second[at])
+    return first[: next(differences, len(first))]
+
+
+def decode(log: bytes, salt: int) -> list[Change]:
+    """Return the changes of every entry, in order. Raises BrokenEntry."""
+    changes: list[Change] = []
+    position = 0
+    while (entry := _entry_at(log, position, salt)) is not None:
+        changes += _decode_entry(entry)
+        position += _ENTRY_SIZE + len(entry)
+    mark, later = _ENTRY.pack(salt, 0, 0)[:8], position
+    while salt and (later := log.find(mark, later + 1)) >= 0:
+        if _entry_at(log, later, salt) is not None:
+            raise BrokenEntry(f"its commit log is unreadable from byte {position:,} to {later:,}")
+    return changes
+
+
+def _entry_at(log: bytes, position: int, salt: int) -> bytes | None:
+    start = position + _ENTRY_SIZE
+    if not salt or start > len(log):
+        return None
+    its_salt, length, checksum = _ENTRY.unpack_from(log, position)
+    entry = log[start : start + length]
+    return entry if its_salt == salt and entry and crc32(entry) == checksum else None
+
+
+def _decode_entry(entry: bytes) -> list[Change]:
+    changes = []
+    position = 0
+    while position < len(entry):
+        place, row_count, deleted_count = _CHANGE.unpack_from(entry, position)
+        table: Table = _TABLES[place]
+        layout = _LAYOUTS[table][1]
+        position += _CHANGE.size
+        rows = []
+        for _ in range(row_count):
+            row: list[Any] = list(layout.unpack_from(entry, position))
+            position += layout.size
+            for at in table.blobs:
+                start, position = position, position + row[at]
+                row[at] = entry[start:position]
+            rows.append(tuple(row))
+        keys = Struct(f"<{deleted_count}q")
+        changes.append(Change(table, rows, keys.unpack_from(entry, position)))
+        position += keys.size
+    return changes
+
+
+class CommitLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.free_bytes = 0  # for the next entry's changes; none while the log is not in use
+        self._descriptor = -1
+        self._salt = 0
+        self._position = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor >= 0
+
+    def open(self) -> None:
+        if sys.platform == "win32":
+            return  # It has no `pwrite`, so there every batch goes to the tables.
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if (size := os.fstat(descriptor).st_size) < LOG_BYTES:
+                # Page by page: a larger write is cached in larger units, which are slower to sync.
+                for position in range(size, LOG_BYTES, len(_PAGE)):
+                    os.pwrite(descriptor, _PAGE, position)
+                os.fsync(descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self._descriptor = descriptor
+
+    def restart(self, salt: int) -> None:
+        """The tables hold every entry so far, and name this salt."""
+        self._salt, self._position = salt, 0
+        self.free_bytes = LOG_BYTES - _ENTRY_SIZE if salt else 0
+
+    def append(self, entry: bytes) -> bool:
+        """Return once it is synced. False: it was not written, and the log is as it was."""
+        data = _ENTRY.pack(self._salt, len(entry), crc32(entry)) + entry
+        try:
+            if os.pwrite(self._descriptor, data, self._position) < len(data):
+                return False
+        except OSError:
+            return False
+        try:
+            _sync(self._descriptor)
+        except OSError as error:
+            raise SyncFailed(error.strerror) from error
+        self._position += len(data)
+        self.free_bytes -= len(data)
+        return True
+
+    def close(self) -> None:
+        descriptor, self._descriptor, self.free_bytes = self._descriptor, -1, 0
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # a plain sync stops at the drive's cache
+    else:
+        os.fdatasync(descriptor)

@@ -1,0 +1,200 @@
+"""The log in front of the embedded store's tables. A copy of a folder in use stands for a crash."""
+
+import asyncio
+import json
+import random
+import shutil
+
+import pytest
+
+from mantou.core.address import Kind
+from mantou.core.errors import StoreError
+from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogRecord, NoteRecord
+from mantou.store import commitlog
+from mantou.store.backup import back_up
+from mantou.store.changes import Change
+from mantou.store.pace import Pace
+from mantou.store.schema import MESSAGES, RECORD_TABLES
+from tests.store.brokers import mantou
+from tests.store.damage import contents, run_sql
+from tests.store.rows import log, put, read, row, seqs, tidy
+
+LOG = "mantou.db-commits"
+
+
+@pytest.fixture
+def crashed(tmp_path):
+    copies = (tmp_path / f"crash-{number}" for number in range(10_000))
+    return lambda: shutil.copytree(
+        tmp_path / "data", next(copies), ignore=shutil.ignore_patterns("*.reserve", "*-shm")
+    )
+
+
+def in_tables(data):
+    return [seq for (seq,) in run_sql(data / "mantou.db", "SELECT seq FROM mantou_messages")]
+
+
+def flip(data, text):
+    path = data / LOG
+    path.write_bytes(path.read_bytes().replace(text, text.upper()))
+
+
+async def three_commits(stores):
+    store = await stores()
+    for seq in 1, 2, 3:
+        await store.commit(put(log(), messages=[row(seq)]))
+    return store
+
+
+async def test_what_is_only_in_the_log_survives_a_crash_and_a_second_one(stores, crashed):
+    await three_commits(stores)
+    assert in_tables(crashed()) == []
+    data = crashed()
+    assert await seqs(await stores(data=data)) == [1, 2, 3]
+    assert await seqs(await stores(data=shutil.copytree(data, data / "again"))) == [1, 2, 3]
+
+
+async def test_a_torn_last_entry_is_dropped(stores, crashed):
+    await three_commits(stores)
+    flip(data := crashed(), b"bun 3")
+    assert await seqs(await stores(data=data)) == [1, 2]
+
+
+async def test_a_damaged_entry_before_a_sound_one_is_refused_and_left_untouched(stores, crashed):
+    await three_commits(stores)
+    flip(data := crashed(), b"bun 2")
+    before = contents(data)
+    with pytest.raises(StoreError, match=r"is damaged \(its commit log is unreadable"):
+        await stores(data=data)
+    check = mantou("store", "check", "--data", data)
+    assert (check.returncode, "commit log is unreadable" in check.stdout) == (1, True)
+    assert all(contents(data)[name] == before[name] for name in before)
+
+
+async def test_entries_that_were_folded_are_not_taken_again(stores, crashed):
+    store = await three_commits(stores)
+    await tidy(store)
+    await store.commit(Batch(deleted=[2, 3]))
+    await tidy(store)
+    assert await seqs(await stores(data=crashed())) == [1]
+
+
+async def test_a_backup_restored_beside_a_later_log_ignores_it(stores, crashed, tmp_path):
+    store = await three_commits(stores)
+    backup = back_up(tmp_path / "data", tmp_path / "backup")
+    await store.commit(Batch(messages=[row(4)], deleted=[1]))
+    data = crashed()
+    (data / "mantou.db-wal").unlink()
+    shutil.copy(backup, data)
+    assert await seqs(await stores(data=data)) == [1, 2, 3]
+
+
+async def test_the_file_alone_is_whole_after_a_clean_stop(stores, tmp_path, caplog):
+    await (await three_commits(stores)).release()
+    (tmp_path / "data" / LOG).unlink()
+    assert await seqs(await stores()) == [1, 2, 3]
+    assert not caplog.text
+
+
+async def test_a_log_that_went_missing_after_a_crash_is_reported(stores, crashed, caplog):
+    await three_commits(stores)
+    ((data := crashed()) / LOG).unlink()
+    await stores(data=data)
+    assert f"{LOG} is missing" in caplog.text
+
+
+async def test_check_counts_the_tables_and_the_log_as_one(stores, crashed):
+    store = await stores()
+    queue = DestinationRecord(log().owner_id, Kind.QUEUE, "orders", 0)
+    rows = [row(seq, payload=bytes(10)) for seq in range(1, 6)]
+    await store.commit(put(CounterRecord(1, 9), queue, log(), messages=rows[:3]))
+    await tidy(store)
+    batch = put(log()._replace(removed_count=1, removed_volume=10), messages=rows[3:])
+    batch.deleted.append(2)
+    await store.commit(batch)
+    found = json.loads(mantou("store", "check", "--json", "--data", crashed()).stdout)
+    assert (found["problems"], found["messages"], found["message_bytes"]) == ([], 4, 40)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_it_holds_what_a_store_without_a_log_does_at_any_crash(stores, crashed, seed):
+    chance = random.Random(seed)
+    store, plain = await stores(), await stores("memory:")
+    floors, seq = {1: 0, 2: 0, 3: 0}, 0
+    for step in range(400):
+        batch = Batch()
+        for _ in range(chance.randrange(4)):
+            seq += 1
+            size = chance.choice([0, 10, 5_000, 20_000, 20_000] * 20 + [70_000])
+            batch.messages.append(row(seq, chance.randint(1, 3), chance.randbytes(size)))
+        batch.deleted += {max(1, seq - chance.randrange(99)) for _ in range(chance.randrange(3))}
+        note = NoteRecord(chance.randrange(3), "é", chance.randbytes(3))
+        batch.records[NoteRecord, note.id] = chance.choice([note, None])
+        log_id = chance.randint(1, 3)
+        if chance.random() < 0.05:
+            floors[log_id] = chance.randint(floors[log_id], seq)
+        for each in floors if step == 0 else [log_id]:
+            batch.records[LogRecord, each] = log(each, floors[each])._replace(
+                last_seq=seq, last_ordinal=seq, last_volume=seq * 10
+            )
+        await asyncio.gather(store.commit(batch), plain.commit(batch))
+        if chance.random() < 0.02:
+            await store.tidy()
+        if chance.random() < 0.04:
+            after = chance.randint(floors[log_id], seq)
+            bounds = {"after_seq": after, "through_seq": chance.randint(after, seq)}
+            assert await read(store, log_id, **bounds) == await read(plain, log_id, **bounds)
+        if step % 100 == 99:
+            revived = await stores(data=crashed())
+            for each, floor in floors.items():
+                expected = await read(plain, each, after_seq=floor)
+                assert await read(revived, each, after_seq=floor) == expected
+            notes = [[r for r in await s.load() if type(r) is NoteRecord] for s in (revived, plain)]
+            assert notes[0] == notes[1]
+
+
+async def test_a_full_log_is_folded_and_used_again(stores, crashed, tmp_path):
+    store = await stores()
+    for seq in range(1, 121):
+        await store.commit(put(log(), messages=[row(seq, payload=bytes(20_000))]))
+    assert (tmp_path / "data" / LOG).stat().st_size == commitlog.LOG_BYTES
+    assert 100 < len(in_tables(crashed())) < 120
+    assert await seqs(await stores(data=crashed())) == list(range(1, 121))
+
+
+def test_a_log_of_format_1_is_read():
+    def numbers(*values):
+        return b"".join(value.to_bytes(8, "little") for value in values)
+
+    messages = b"\0\1\0\0\0\1\0\0\0" + numbers(*range(1, 9), 3) + b"bun" + numbers(40)
+    notes = b"\x09\1\0\0\0\0\0\0\0" + numbers(5, 1, 2) + b"nvv"
+    entry = numbers(77) + bytes.fromhex("80000000 62d082a0") + messages + notes
+    assert commitlog.decode(entry + bytes(99), salt=77) == [
+        Change(MESSAGES, [(*range(1, 9), b"bun")], (40,)),
+        Change(RECORD_TABLES[NoteRecord], [(5, b"n", b"vv")], ()),
+    ]
+    assert [table.name.removeprefix("mantou_") for table in RECORD_TABLES.values()] == [
+        *("counters", "destinations", "logs", "subscriptions", "positions", "producers"),
+        *("branches", "branch_messages", "notes"),
+    ]
+
+
+def syncs(pace, start, count, each_s):
+    for number in range(count):
+        pace.note(start + number * each_s, start + (number + 1) * each_s)
+    return start + count * each_s
+
+
+def test_the_loop_waits_only_for_a_disk_that_has_just_been_quick_many_times():
+    pace = Pace()
+    assert not pace.is_brisk(now := syncs(pace, 1, 30, 0.0002))
+    assert pace.is_brisk(now := syncs(pace, now, 30, 0.0002))
+    assert not pace.is_brisk(now + 0.021)
+    assert not pace.is_brisk(syncs(pace, now, 30, 0.002))
+
+
+def test_one_stall_keeps_syncs_off_the_loop_for_a_hundred_times_as_long():
+    pace = Pace()
+    stalled = syncs(pace, syncs(pace, 1, 99, 0.0002), 1, 0.5)
+    assert not pace.is_brisk(syncs(pace, stalled + 49, 99, 0.0002))
+    assert pace.is_brisk(syncs(pace, stalled + 50, 1, 0.0002))

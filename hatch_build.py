@@ -19,10 +19,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 HOT_MODULES = {
     "core": "broker client consumer destination directory journal log memory message progress "
     "queue reader retained router sender space subscription topic transaction xa",
-    "protocols/openwire": "acks answers conversation dispatch session stored usual",
+    "protocols/openwire": "acks answers conversation dispatch head session stored usual",
     "protocols/stomp": "codec conversation destinations headers mapping session subscription",
     "server": "clock connection outbox",
-    "store": "changes sqlite worker",
+    "store": "changes commitlog committer pace recent sqlite worker",
 }
 _FAILED = "Mantou could not be compiled, which takes a C compiler and Python's headers."
 _SETUP = """

@@ -18,6 +18,7 @@ class Kind(IntEnum):
 
 
 _KINDS_BY_SCHEME = {kind.scheme: kind for kind in Kind}
+_QUEUE_KINDS = (Kind.QUEUE, Kind.TEMP_QUEUE)
 
 
 class Address(NamedTuple):
@@ -43,7 +44,7 @@ class Address(NamedTuple):
 
     @property
     def is_queue(self) -> bool:
-        return self.kind in (Kind.QUEUE, Kind.TEMP_QUEUE)
+        return self.kind in _QUEUE_KINDS
 
     @property
     def is_temporary(self) -> bool:

@@ -48,6 +48,8 @@ class BodyKind(Enum):
     STREAM = "stream"
     OBJECT = "object"
 
+    __hash__ = object.__hash__  # An enum's own is written in Python, and is asked for each message.
+
 
 class Body:
     """A message's body. A protocol may subclass it to decode lazily and to forward it untouched."""

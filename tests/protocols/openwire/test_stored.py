@@ -13,8 +13,14 @@ from mantou.core.message import DIRECTED, PERSISTENT
 from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode_object
-from mantou.protocols.openwire.ids import MessageId, ProducerId
-from mantou.protocols.openwire.mapping import from_content
+from mantou.protocols.openwire.ids import (
+    ConnectionId,
+    LocalTransactionId,
+    MessageId,
+    ProducerId,
+    XATransactionId,
+)
+from mantou.protocols.openwire.mapping import from_content, to_content
 from mantou.protocols.openwire.primitives import encode_map
 from mantou.protocols.openwire.stored import MessageReader, OpenWireFormat, read_command
 
@@ -32,6 +38,10 @@ messages = st.builds(
     replace,
     st.just(USUAL),
     destination=st.sampled_from([queue("orders"), topic("news")]),
+    producer_id=st.sampled_from([PRODUCER, PRODUCER, None]),
+    transaction_id=st.sampled_from(
+        [None, None, LocalTransactionId(ConnectionId("c"), 1), XATransactionId(1, bytes(300), b"")]
+    ),
     correlation_id=texts,
     type=texts,
     group_id=st.none() | st.just("group"),
@@ -104,6 +114,36 @@ def test_a_built_message_is_what_the_codec_would_write(content):
     loaded.stamp(5, 6)
     for field in ("payload", "flags", "due_ms", "address", "priority", "producer_id"):
         assert getattr(built, field) == getattr(loaded, field)
+
+
+@given(
+    messages,
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "original_destination": st.just(topic("first")),
+            "message_id": st.just(MessageId(PRODUCER, 8, text_view="馒头")),
+            "timestamp": st.integers(-(2**63), 2**63 - 1),
+        },
+    ),
+    st.sampled_from(
+        [{"group_id": None, "user_id": None, "reply_to": None, "compressed": False}] * 3 + [{}]
+    ),
+    st.sampled_from(
+        [{}] * 4
+        + [{"group_sequence": 2}, {"redelivery_counter": 1}, {"group_first_for_consumer": True}]
+    ),
+)
+def test_a_stored_message_has_the_content_that_the_codec_finds(command, some, usual, rare):
+    def plain(content):
+        body = content.body
+        return replace(content, body=(body.kind, body.raw, body.compressed))
+
+    command = replace(command, **some, **usual, **rare)
+    message = FORMAT.load(12, encode_object(command, 12))
+    message.stamp(5, 6)
+    assert read_command(message.payload).message_id.broker_sequence_id == 5
+    assert plain(message.decode()) == plain(to_content(command, Limits()))
 
 
 def test_a_usual_message_is_kept_as_it_came():

@@ -58,6 +58,26 @@ def test_each_version_has_its_own_escapes(version, value):
     assert decode(b"SEND\nk: a\\cb\\r\\t \n\n\0", version)[0].headers == {"k": value}
 
 
+@given(
+    st.lists(
+        st.sampled_from(
+            [b"SEND\n", b"ACK\n", b"\n", b"\n", b"\0", b"\r", b"k:v\n", b"content-length:1\n", b"x"]
+            + [b"SEND\n\nbun\0", b"ACK\nid:1\n\n\0\n", b"SEND\ncontent-length:2\n\n\0\0\0"] * 3
+        ),
+        max_size=12,
+    ).map(b"".join),
+    st.integers(2, 200),
+)
+def test_whole_frames_read_as_they_do_a_byte_at_a_time(data, step):
+    def outcome(step):
+        try:
+            return decode(data, step=step)
+        except ProtocolError as error:
+            return str(error)
+
+    assert outcome(step) == outcome(BYTEWISE)
+
+
 def test_a_login_may_be_escaped():
     assert decode(b"STOMP\npasscode:a\\cb\n\n\0", "1.0")[0].headers == {"passcode": "a:b"}
 

@@ -15,8 +15,11 @@ from mantou.protocols.openwire.commands import AckType, MessageAck
 from mantou.protocols.openwire.ids import ConsumerId
 
 _FRAME_START: Final = Struct(">iB")  # size and type
-_ENDING: Final = Struct(">qiB")  # the last sequence, the count, and whether a cause follows
-_ENDING_SIZE: Final = _ENDING.size
+_START_SIZE: Final = 5
+# A usual ack ends with the message's sequence, a count of one, and no cause.
+_unpack_tag: Final = Struct(">q").unpack_from
+_ONE: Final = b"\0\0\0\1\0"
+_ENDING_SIZE: Final = 13
 # After the size, type and command ID comes the head: from "response required" to the ack's type.
 _HEAD_START: Final = 9
 _ACK: Final = MessageAck.TYPE
@@ -66,19 +69,21 @@ class PlainAcks:
             acknowledge = self._acknowledge = self._by_head.get(head)
             if acknowledge is None:
                 return position
-        tags = []
-        available, shortest = len(data), _HEAD_START + len(head) + _ENDING_SIZE
-        while end - position > shortest:
-            tag, count, has_cause = _ENDING.unpack_from(data, end - _ENDING_SIZE)
-            if count != 1 or has_cause:
-                break
-            tags.append(tag)
+        tags: list[int] = []
+        available, head_end = len(data), _HEAD_START + len(head)
+        start = data[position : position + _START_SIZE]
+        length = end - position
+        while length > head_end + _ENDING_SIZE and data[end - len(_ONE) : end] == _ONE:
+            tags.append(_unpack_tag(data, end - _ENDING_SIZE)[0])
             position = end
-            if position + shortest >= available:
+            if data[position + _HEAD_START : position + head_end] != head:
                 break
-            size, kind = _FRAME_START.unpack_from(data, position)
-            end = position + 4 + size
-            if kind != _ACK or end > available or not data.startswith(head, position + _HEAD_START):
+            if data[position : position + _START_SIZE] != start:  # It is of another length.
+                start = data[position : position + _START_SIZE]
+                size, kind = _FRAME_START.unpack(start)
+                length = 4 + size if kind == _ACK else 0
+            end = position + length
+            if end > available:
                 break
         if tags:
             acknowledge(tags)

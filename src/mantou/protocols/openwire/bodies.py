@@ -16,6 +16,9 @@ from mantou.protocols.openwire.primitives import (
     encode_utf,
 )
 
+# Looking a member up takes longer than much of what is done with it.
+_NONE, _TEXT = BodyKind.NONE, BodyKind.TEXT
+
 
 class WireBody(Body):
     """A body as it arrived. It is forwarded untouched, and decoded anew each time it is read,
@@ -31,13 +34,13 @@ class WireBody(Body):
 
     def read(self) -> Value:
         kind = self.kind
-        if kind is BodyKind.NONE:
+        if kind is _NONE:
             return None
         data = self.raw or b""
         if data and self.compressed:
             inflate = _inflate_bytes if kind is BodyKind.BYTES else _inflate
             data = inflate(data, self._limits.max_decompressed_bytes)
-        if kind is BodyKind.TEXT:
+        if kind is _TEXT:
             return _decode_text(data) if data else None
         if kind is BodyKind.MAP:
             return decode_map(data, self._limits.max_property_depth) if data else {}
@@ -63,9 +66,9 @@ def encode_body(body: Body) -> tuple[bytes | None, bool]:
     if isinstance(body, WireBody):
         return body.raw, body.compressed
     kind, value = body.kind, body.read()
-    if value is None or kind is BodyKind.NONE:
+    if value is None or kind is _NONE:
         return None, False
-    if kind is BodyKind.TEXT and isinstance(value, str):
+    if kind is _TEXT and isinstance(value, str):
         data = encode_utf(value)
         return INT32.pack(len(data)) + data, False
     if kind in (BodyKind.BYTES, BodyKind.OBJECT) and isinstance(value, bytes):
@@ -78,13 +81,13 @@ def encode_body(body: Body) -> tuple[bytes | None, bool]:
 
 
 def _decode_text(data: bytes) -> str | None:
-    length = int.from_bytes(data[: INT32.size], signed=True)
-    if len(data) < INT32.size + max(length, 0):
+    length = int.from_bytes(data[:4], signed=True)
+    if len(data) < 4 or len(data) - 4 < length:
         raise MalformedMessage("A text body is shorter than it claims to be.")
     if length < 0:
         return None
     try:
-        return decode_utf(data[INT32.size : INT32.size + length])
+        return decode_utf(data[4 : 4 + length])
     except UnicodeDecodeError:
         raise MalformedMessage("A text body is not UTF-8.") from None
 

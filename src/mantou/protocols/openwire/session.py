@@ -16,7 +16,7 @@ from mantou.protocols.openwire.conversation import NO_BRIDGES, Conversation
 from mantou.protocols.openwire.fields import NEWEST_VERSION
 from mantou.protocols.openwire.ids import BrokerId, ConnectionId, XATransactionId
 
-_FRAME_START: Final = Struct(">iB")  # size and type
+_read_start: Final = Struct(">iB").unpack_from  # size and type
 _FIRST_MESSAGE: Final = commands.Message.TYPE
 _LAST_MESSAGE: Final = commands.BlobMessage.TYPE
 _ACK: Final = commands.MessageAck.TYPE
@@ -51,7 +51,9 @@ class OpenWireSession:
             data, self._buffer = bytes(self._buffer), bytearray()
         position, available = 0, len(data)
         while available - position > 4 and not self._stopped:
-            size, kind = _FRAME_START.unpack_from(data, position)
+            size: int
+            kind: int
+            size, kind = _read_start(data, position)
             if not 0 < size <= self._max_frame_bytes:
                 raise self._wrong_size(size)
             end = position + 4 + size

@@ -6,9 +6,8 @@ A usual message is checked in place. Any other goes through the codec, and is wr
 
 from struct import Struct
 from struct import error as StructError
-from typing import Final, NamedTuple
+from typing import Final
 
-from mantou.core.address import Address
 from mantou.core.content import Content
 from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.log import Log
@@ -17,25 +16,29 @@ from mantou.core.settings import Limits
 from mantou.core.storage import MessageRow
 from mantou.protocols.openwire import commands, mapping, usual
 from mantou.protocols.openwire.codec import decode_object, encode_object
-from mantou.protocols.openwire.ids import ProducerId, TransactionId
-from mantou.protocols.openwire.primitives import INT32, INT64, UINT16
+from mantou.protocols.openwire.head import (
+    COMPRESSED_ENDING,
+    HEAD_START,
+    PLAIN_ENDING,
+    STORED_VERSION,
+    TIMES,
+    after_bytes,
+    after_string,
+    head_end,
+)
+from mantou.protocols.openwire.primitives import INT32, INT64
 
-STORED_VERSION: Final = 12
 # Messages have been laid out alike since this version.
 SAME_LAYOUT_SINCE: Final = 10
 
-# A message opens with its type, command ID and "response required". Its head follows: the
-# fields up to the producer's sequence, which are the same for many messages in a row.
-_HEAD_START: Final = 6
 # The producer's sequence, the broker's, and whether there is an original transaction or a group.
 _SEQUENCES: Final = Struct(">q8xH4x")
 _DELIVERY: Final = Struct(">?qb")  # persistent, expiration, priority
-_LENGTH: Final = Struct(">I")
 _PROPERTIES: Final = Struct(">Ii")  # their length in bytes, and their count
-# What follows the properties, if nothing but perhaps `compressed` is set.
-_PLAIN_ENDINGS: Final = (bytes(37), b"\0\0\1" + bytes(34))
-_TIMES: Final = Struct(">qqB")  # in, out, and "first of its group": a message's last three fields
-_TIMES_SIZE: Final = _TIMES.size
+_PLAIN_ENDINGS: Final = (PLAIN_ENDING, COMPRESSED_ENDING)
+_TIMES_SIZE: Final = TIMES.size
+_pack_times: Final = TIMES.pack
+_pack_seq: Final = INT64.pack
 _ADDRESS_TYPES: Final = range(100, 104)
 _BLOB: Final = commands.BlobMessage.TYPE
 _MAX_HEADS: Final = 256
@@ -50,28 +53,33 @@ class StoredMessage(Message):
     seq_offset: int  # 0 until it is known
 
     def decode(self) -> Content:
-        return mapping.to_content(read_command(self.payload), self.limits)
+        content = usual.read(self.payload, self.limits)
+        return content or mapping.to_content(read_command(self.payload), self.limits)
 
     def stamp(self, seq: int, now_ms: int) -> None:
         payload = self.payload
-        offset = self.seq_offset or _head_end(read_command(payload)) + 8
-        rest = payload if len(payload) < _COPY_FREELY_BYTES else memoryview(payload)
+        offset = self.seq_offset or head_end(payload) + 8
         if payload[0] == _BLOB:  # It has further fields after the times, which stay as they are.
             times, end = b"", len(payload)
         else:
-            times, end = _TIMES.pack(now_ms, now_ms, payload[-1]), -_TIMES_SIZE
-        self.payload = b"".join((payload[:offset], INT64.pack(seq), rest[offset + 8 : end], times))
+            times, end = _pack_times(now_ms, now_ms, payload[-1]), len(payload) - _TIMES_SIZE
+        start = offset + 8
+        middle = payload[start:end] if end < _COPY_FREELY_BYTES else memoryview(payload)[start:end]
+        self.payload = b"".join((payload[:offset], _pack_seq(seq), middle, times))
         self.seq = seq
         self.stored_ms = now_ms
         self.rendered = None
 
 
-class Head(NamedTuple):
-    data: bytes
-    address: Address
-    producer_id: str
-    producer: ProducerId | None
-    transaction_id: TransactionId | None
+class Head:
+    __slots__ = ("address", "data", "producer", "producer_id", "transaction_id")
+
+    def __init__(self, command: commands.Message, message: StoredMessage) -> None:
+        self.data = message.payload[HEAD_START : message.seq_offset - 8]
+        self.address = message.address
+        self.producer_id = message.producer_id
+        self.producer = command.producer_id
+        self.transaction_id = command.transaction_id
 
 
 class MessageReader:
@@ -105,10 +113,8 @@ class MessageReader:
         return message
 
     def _remember(self, command: commands.Message, message: StoredMessage) -> None:
-        data = message.payload[_HEAD_START : message.seq_offset - 8]
-        self.head = Head(
-            data, message.address, message.producer_id, command.producer_id, command.transaction_id
-        )
+        self.head = Head(command, message)
+        data = self.head.data
         if (
             len(self._heads) > _MAX_HEAD_LENGTHS
             or sum(map(len, self._heads.values())) >= _MAX_HEADS
@@ -121,18 +127,18 @@ class MessageReader:
 
     def _find_head(self, frame: bytes) -> Head | None:
         for length, heads in self._heads.items():
-            if (head := heads.get(frame[_HEAD_START : _HEAD_START + length])) is not None:
+            if (head := heads.get(frame[HEAD_START : HEAD_START + length])) is not None:
                 self.head = head
                 return head
         return None
 
     def _read_in_place(self, frame: bytes) -> StoredMessage | None:
         head: Head | None = self.head
-        if not frame.startswith(self.head.data, _HEAD_START):
+        if frame[HEAD_START : HEAD_START + len(self.head.data)] != self.head.data:
             head = self._find_head(frame)
         if head is None:
             return None
-        start = _HEAD_START + len(head.data)
+        start = HEAD_START + len(head.data)
         producer_sequence, unusual = _SEQUENCES.unpack_from(frame, start)
         if unusual:
             return None
@@ -147,11 +153,8 @@ class MessageReader:
         else:
             return None
         at = _after_ascii(frame, at) if frame[at] else at + 1  # type
-        size = 0
-        if frame[at]:
-            size = _LENGTH.unpack_from(frame, at + 1)[0]
-            at += 4 + size
-        at += 1
+        body_at, at = at, after_bytes(frame, at)
+        size = max(0, at - body_at - 5)
         flags, count = int(persistent), 0
         if frame[at]:
             length, count = _PROPERTIES.unpack_from(frame, at + 1)
@@ -182,10 +185,10 @@ class OpenWireFormat:
         written = usual.write(content)
         if written is None:
             return _from_command(mapping.from_content(content), self._limits)
-        payload, head_end, properties = written
+        payload, end, properties = written
         flags = PERSISTENT * content.persistent | _directives(properties)
         message = _unsent(
-            payload, head_end, flags, content.expiration_ms, content.priority, self._limits
+            payload, end, flags, content.expiration_ms, content.priority, self._limits
         )
         message.address = content.destination
         message.producer_id = content.producer_id
@@ -232,13 +235,13 @@ def read_command(payload: bytes) -> commands.Message:
 
 
 def _unsent(
-    payload: bytes, head_end: int, flags: int, expiration_ms: int, priority: int, limits: Limits
+    payload: bytes, end_of_head: int, flags: int, expiration_ms: int, priority: int, limits: Limits
 ) -> StoredMessage:
     """The caller adds the address and the producer."""
     message = StoredMessage()
     message.payload = payload
     message.limits = limits
-    message.seq_offset = head_end + 8
+    message.seq_offset = end_of_head + 8
     message.flags = flags
     message.due_ms = expiration_ms if expiration_ms > 0 else 0
     message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
@@ -255,25 +258,12 @@ def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
         | _directives(command.marshalled_properties or b"")
     )
     message = _unsent(
-        payload, _head_end(command), flags, command.expiration, command.priority, limits
+        payload, head_end(payload), flags, command.expiration, command.priority, limits
     )
     message.address = command.destination
     message.producer_id = str(command.message_id.producer_id)
     message.producer_sequence = command.message_id.producer_sequence_id
     return message
-
-
-def _head_end(command: commands.Message) -> int:
-    """Where the producer's sequence lies. It and the broker's are the end of the message ID."""
-    fields = (
-        command.producer_id,
-        command.destination,
-        command.transaction_id,
-        command.original_destination,
-        command.message_id,
-    )
-    sizes = (len(encode_object(field, STORED_VERSION)) for field in fields if field is not None)
-    return _HEAD_START + len(fields) + sum(sizes) - 16
 
 
 def _directives(properties: bytes) -> int:
@@ -282,7 +272,7 @@ def _directives(properties: bytes) -> int:
 
 def _after_ascii(frame: bytes, at: int) -> int:
     """Pass a string. Other text may not be valid, so it ends the reading in place."""
-    end: int = at + 3 + UINT16.unpack_from(frame, at + 1)[0]
+    end = after_string(frame, at)
     if not frame[at + 3 : end].isascii():
         raise IndexError
     return end

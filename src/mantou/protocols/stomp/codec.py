@@ -17,21 +17,36 @@ END_OF_FRAME: Final = b"\0\n"
 HEART_BEAT: Final = b"\n"
 
 _MAX_COMMAND_BYTES: Final = 64
+_COMMONEST: Final = (b"SEND\n", b"ACK\n")
+_MAX_PIECES: Final = 16_384
 _END_OF_HEAD: Final = re.compile(rb"\n\r?\n")
 _BETWEEN_FRAMES: Final = re.compile(rb"[\r\n\0 ]*")
+# The commonest names, which need no look for what to escape.
+_PLAIN_NAMES: Final = frozenset(
+    {"destination", "message-id", "timestamp", "expires", "priority", "persistent", "receipt-id"}
+)
 _UNESCAPED: Final = {"\\n": "\n", "\\c": ":", "\\\\": "\\", "\\r": "\r"}
 _ESCAPES_1_1: Final = re.compile(r"\\[nc\\]")
 _ESCAPES_1_2: Final = re.compile(r"\\[ncr\\]")
 _NOT_UTF_8: Final = re.compile(r"[\udc80-\udcff]")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Frame:
     command: str
     headers: dict[str, str]
-    body: bytes = b""
+    body: bytes
     # Why the frame must be refused, although its end was found and the stream can go on.
-    fault: str | None = None
+    fault: str | None
+
+    # Written out, since a generated one is not compiled.
+    def __init__(
+        self, command: str, headers: dict[str, str], body: bytes = b"", fault: str | None = None
+    ) -> None:
+        self.command = command
+        self.headers = headers
+        self.body = body
+        self.fault = fault
 
 
 class Decoder:
@@ -45,21 +60,31 @@ class Decoder:
         self.logged_in = False
         self._limits = limits
         self._buffer = bytearray()
+        # What lay before the buffer, cut at each NUL, and last first.
+        self._pieces: list[bytes] = []
+        self._may_cut = False
         self._frame: Frame | None = None  # It has its headers, and waits for its body.
         self._body_start = 0
         self._body_end: int | None = None
         self._scanned = 0
         self._line_start = 0
         self._lines = 0
+        # A head this short breaks no limit.
+        self._short_bytes = min(limits.max_header_bytes, limits.max_headers)
 
     @property
     def pending_bytes(self) -> int:
-        return len(self._buffer)
+        return len(self._buffer) + sum([len(piece) + 1 for piece in self._pieces])
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
+        self._may_cut = True
 
     def next_frame(self) -> Frame | None:
+        if self._may_cut and self.logged_in and not (self._scanned or self._pieces):
+            self._cut_pieces()
+        if self._pieces and (whole := self._take_piece()) is not None:
+            return whole
         frame = self._frame or self._read_head()
         if frame is None:
             return None
@@ -80,6 +105,33 @@ class Decoder:
         self._frame = None
         self._scanned = self._line_start = self._lines = 0
         return frame
+
+    def _take_piece(self) -> Frame | None:
+        """The usual case, made short: a whole frame with a short head, and no CR or inner NUL."""
+        head, blank_line, body = self._pieces[-1].lstrip(b"\n").partition(b"\n\n")
+        if (
+            blank_line
+            and head.startswith(_COMMONEST)
+            and len(head) < self._short_bytes
+            and len(head) + 2 + len(body) <= self._limits.max_frame_bytes
+            and b"\r" not in head
+        ):
+            frame = self._parse_head(head)
+            length = frame.headers.get("content-length")
+            if length is None or length == str(len(body)):
+                self._pieces.pop()
+                frame.body = body
+                return frame
+        self._buffer[:0] = b"\0".join([*reversed(self._pieces), b""])
+        self._pieces = []
+        return None
+
+    def _cut_pieces(self) -> None:
+        """Only once for each `feed`, since the pieces may have to be put back."""
+        self._may_cut = False
+        self._pieces = bytes(self._buffer).split(b"\0", _MAX_PIECES)
+        self._buffer = bytearray(self._pieces.pop())
+        self._pieces.reverse()
 
     def _read_head(self) -> Frame | None:
         buffer = self._buffer
@@ -154,9 +206,9 @@ class Decoder:
             longest = max((line.removesuffix(b"\r") for line in head.split(b"\n")), key=len)
             if len(longest) > self._limits.max_header_bytes:
                 raise self._header_too_long(longest)
-        text = head.decode(errors="surrogateescape")
-        command, *lines = text.split("\n")
-        frame = Frame(command.strip(), {})
+        text = head.decode("utf-8", "surrogateescape")
+        lines = text.split("\n")
+        frame = Frame(lines.pop(0).strip(), {})
         headers, version = frame.headers, self.version
         # The standard escapes nothing in a login, but common clients do, and ActiveMQ lets them.
         escaped = "\\" in text and (version != "1.0" or frame.command in ("CONNECT", "STOMP"))
@@ -193,17 +245,20 @@ def encode_headers(headers: Mapping[str, str], version: str) -> bytes:
     STOMP has no escape for NUL, at which most clients end a frame, so it becomes U+FFFD.
     1.0 has no escapes at all: there, only what would break a line is written as in 1.2.
     """
-    lines = []
+    lines: list[str] = []
     for name, value in headers.items():
-        if version == "1.0":
-            line = name.replace(":", "\\c") + ":" + value
-        else:
-            name = name.replace("\\", "\\\\").replace(":", "\\c")
-            line = name + ":" + value.replace("\\", "\\\\").replace(":", "\\c")
-        lines.append(line.replace("\n", "\\n"))
-    lines.append("")
-    text = "\n".join(lines).replace("\0", "\ufffd")
-    return (text if version == "1.1" else text.replace("\r", "\\r")).encode(errors="replace")
+        if name not in _PLAIN_NAMES:
+            name = name.replace(":", "\\c") if version == "1.0" else _escape(name)
+            name = name.replace("\n", "\\n")
+        if not value.isalnum():
+            value = (value if version == "1.0" else _escape(value)).replace("\n", "\\n")
+        lines += (name, ":", value, "\n")
+    text = "".join(lines).replace("\0", "\ufffd")
+    return (text if version == "1.1" else text.replace("\r", "\\r")).encode("utf-8", "replace")
+
+
+def _escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace(":", "\\c")
 
 
 def encode(command: str, headers: Mapping[str, str], version: str, body: bytes = b"") -> bytes:

@@ -1,21 +1,24 @@
 """Destinations as one STOMP connection names them."""
 
 from collections.abc import Callable
+from typing import Final
 
 from mantou.core.address import Address, Kind
 from mantou.protocols.stomp.headers import bad_value
 
-_PREFIXES = {
+_PREFIXES: Final = {
     Kind.QUEUE: "/queue/",
     Kind.TOPIC: "/topic/",
     Kind.TEMP_QUEUE: "/remote-temp-queue/",
     Kind.TEMP_TOPIC: "/remote-temp-topic/",
 }
-_OWN_PREFIXES = {Kind.TEMP_QUEUE: "/temp-queue/", Kind.TEMP_TOPIC: "/temp-topic/"}
+_OWN_PREFIXES: Final = {Kind.TEMP_QUEUE: "/temp-queue/", Kind.TEMP_TOPIC: "/temp-topic/"}
 
 
 def public_name(address: Address) -> str:
     """The name by which any connection reaches the destination."""
+    if "," not in address.name:
+        return _PREFIXES[address.kind] + address.name
     return ",".join(_PREFIXES[part.kind] + part.name for part in address.parts())
 
 
@@ -30,8 +33,15 @@ class Destinations:
         self._create_temporary = create_temporary
         self._own_addresses: dict[str, Address] = {}
         self.own_names: dict[Address, str] = {}
+        self._last: tuple[str, Address] | None = None
 
     def parse(self, text: str, header: str = "destination") -> Address:
+        last = self._last
+        if last is None or last[0] != text:
+            last = self._last = text, self._parse(text, header)
+        return last[1]
+
+    def _parse(self, text: str, header: str) -> Address:
         # Options such as ?consumer.exclusive=true speak to the Java client, and are not the name.
         text = text.partition("?")[0]
         if "," not in text:

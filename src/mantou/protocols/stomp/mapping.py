@@ -1,6 +1,7 @@
 """Convert between STOMP frames and the core's `Content`, in ActiveMQ's dialect."""
 
 from collections.abc import Mapping
+from typing import Final
 
 from mantou.core.address import Address
 from mantou.core.content import Body, BodyKind, Content, Long, Value
@@ -11,8 +12,12 @@ from mantou.protocols.stomp.codec import END_OF_FRAME, Frame, encode_headers
 from mantou.protocols.stomp.destinations import Destinations, has_prefix, public_name
 from mantou.protocols.stomp.headers import bad_value, boolean, integer, required
 
+# Looking a member up takes longer than much of what is done with it.
+_TEXT: Final = BodyKind.TEXT
+_BYTES: Final = BodyKind.BYTES
+
 # A sender cannot set these: they describe the frame, or only the broker may say them.
-_NOT_KEPT = frozenset(
+_NOT_KEPT: Final = frozenset(
     {
         *("destination", "content-length", "receipt", "transaction"),
         *("message-id", "subscription", "redelivered", "JMSRedelivered"),
@@ -20,11 +25,11 @@ _NOT_KEPT = frozenset(
     }
 )
 # A property of one of these names would mislead the subscriber about the frame itself.
-_NOT_SHOWN = frozenset(
+_NOT_SHOWN: Final = frozenset(
     {"destination", "content-length", "message-id", "subscription", "ack", "redelivered", ""}
 )
 
-_TRANSFORMATIONS = (
+_TRANSFORMATIONS: Final = (
     *("jms-byte", "jms-json", "jms-xml", "jms-map-json", "jms-map-xml"),
     *("jms-advisory-json", "jms-advisory-xml"),
 )
@@ -106,10 +111,10 @@ def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Bo
         raise bad_value("amq-msg-type", stated, "text or bytes")
     if kind == "text":
         try:
-            return Body(BodyKind.TEXT, frame.body.decode())
+            return Body(_TEXT, frame.body.decode())
         except UnicodeDecodeError:
             pass  # As text it would lose the bytes that are not UTF-8.
-    return Body(BodyKind.BYTES, frame.body)
+    return Body(_BYTES, frame.body)
 
 
 def render(
@@ -130,11 +135,8 @@ def render(
 
 
 def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, str]:
-    def name_of(address: Address) -> str:
-        return own_names.get(address) or public_name(address)
-
     headers = {
-        "destination": name_of(content.destination),
+        "destination": _name_of(content.destination, own_names),
         "message-id": content.message_id,
         "timestamp": str(content.timestamp_ms),
         "expires": str(content.expiration_ms),
@@ -147,9 +149,9 @@ def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, st
     if content.type is not None:
         headers["type"] = content.type
     if content.reply_to is not None:
-        headers["reply-to"] = name_of(content.reply_to)
+        headers["reply-to"] = _name_of(content.reply_to, own_names)
     if content.original_destination is not None:
-        headers["original-destination"] = name_of(content.original_destination)
+        headers["original-destination"] = _name_of(content.original_destination, own_names)
     if content.group_id is not None:
         headers["JMSXGroupID"] = content.group_id
     if content.group_sequence:
@@ -162,10 +164,16 @@ def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, st
     return headers
 
 
+def _name_of(address: Address, own_names: Mapping[Address, str]) -> str:
+    return own_names[address] if own_names and address in own_names else public_name(address)
+
+
 def _render_body(content: Content, headers: dict[str, str], as_xml: bool) -> bytes:
     """Return the body, and add the headers that describe it."""
     kind, value = content.body.kind, content.body.read()
-    if kind in (BodyKind.BYTES, BodyKind.OBJECT):
+    if kind is _TEXT:
+        return _render_text(value, headers)
+    if kind is _BYTES or kind is BodyKind.OBJECT:
         data = value if isinstance(value, bytes) else b""
         headers["content-length"] = str(len(data))
         if kind is BodyKind.OBJECT:
@@ -180,7 +188,11 @@ def _render_body(content: Content, headers: dict[str, str], as_xml: bool) -> byt
     elif kind is BodyKind.NONE and (subject := advisories.describe(content.attachment)):
         value = advisories.to_xml(*subject) if as_xml else advisories.to_json(*subject)
         headers["transformation"] = f"jms-advisory-{notation}"
-    data = value.encode(errors="replace") if isinstance(value, str) else b""
+    return _render_text(value, headers)
+
+
+def _render_text(value: Value, headers: dict[str, str]) -> bytes:
+    data = value.encode("utf-8", "replace") if isinstance(value, str) else b""
     if 0 in data:
         headers["content-length"] = str(len(data))
         headers["amq-msg-type"] = "text"

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Final
 
 from mantou.core.client import Client
 from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage, ProtocolError
@@ -19,7 +20,7 @@ from mantou.protocols.stomp.headers import best_version, heart_beat
 _SHORTEST_HEART_BEAT_MS = 100
 _MAX_ERROR_LENGTH = 2_000
 
-_HANDLERS: dict[str, Callable[[Conversation, Frame, Done], None]] = {
+_HANDLERS: Final[dict[str, Callable[[Conversation, Frame, Done], None]]] = {
     "SEND": Conversation.send,
     "ACK": Conversation.acknowledge,
     "NACK": Conversation.reject,

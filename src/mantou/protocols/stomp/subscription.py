@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, ConsumerSpec
+from mantou.core.content import Content
 from mantou.core.message import Message
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.transaction import Transaction
@@ -19,11 +20,17 @@ DURABLE_NAME = "activemq.subscriptionName"
 _ACK_MODES = ("auto", "client", "client-individual")
 
 
-class _Rendered(NamedTuple):
-    data: bytes
-    message_id: str
-    redelivered: bool
-    temporaries: list[Address]  # Their creator knows them by other names.
+class _Rendered:
+    """A message as every subscriber of one version gets it."""
+
+    __slots__ = ("data", "message_id", "named", "redelivered")
+
+    def __init__(self, content: Content, version: str, as_xml: bool) -> None:
+        self.data = mapping.render(content, version, as_xml=as_xml, own_names={})
+        self.message_id = content.message_id
+        self.redelivered = content.redeliveries > 0
+        # The creator of a temporary destination knows it by another name.
+        self.named = (content.destination, content.reply_to, content.original_destination)
 
 
 def read_spec(frame: Frame, consumer_id: str, address: Address) -> ConsumerSpec:
@@ -80,13 +87,14 @@ class Subscription:
         self._ids_by_tag: dict[int, str] = {}
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        data, message_id, redelivered, temporaries = self._rendered(message)
-        if temporaries and any(address in self._own_names for address in temporaries):
+        rendered = self._rendered(message)
+        data, message_id = rendered.data, rendered.message_id
+        if self._own_names and any(address in self._own_names for address in rendered.named):
             data = mapping.render(
                 message.content, self._version, as_xml=self._as_xml, own_names=self._own_names
             )
         start, tag = self._start, message.seq
-        if redelivered or redeliveries:
+        if rendered.redelivered or redeliveries:
             start += b"redelivered:true\n"
         if self.mode == "auto":
             self._link.write(start, data)
@@ -120,7 +128,10 @@ class Subscription:
         tags = [tag]
         if self.mode == "client":
             tags = [t for t in self.consumer.tags_through(None, tag) if t not in self.rejecting]
-        self.consumer.acknowledge(tags, transaction)
+        if transaction is None:
+            self.consumer.acknowledge_in_stream(tags)
+        else:
+            self.consumer.acknowledge(tags, transaction)
         return tags
 
     def reject(self, tag: int) -> None:
@@ -153,17 +164,11 @@ class Subscription:
         self.consumer.acknowledge(tags)
 
     def _rendered(self, message: Message) -> _Rendered:
-        rendered: _Rendered | None = (message.rendered or {}).get(self._cache_key)
-        if rendered is not None:
-            return rendered
+        if message.rendered is not None and self._cache_key in message.rendered:
+            cached: _Rendered = message.rendered[self._cache_key]
+            return cached
         content = message.decoded or message.decode()
-        named = (content.destination, content.reply_to, content.original_destination)
-        rendered = _Rendered(
-            mapping.render(content, self._version, as_xml=self._as_xml, own_names={}),
-            content.message_id,
-            content.redeliveries > 0,
-            [address for address in named if address is not None and address.is_temporary],
-        )
+        rendered = _Rendered(content, self._version, self._as_xml)
         # A queue's message has one reader, and a copy would only fill memory.
         if not content.destination.is_queue:
             message.rendered = message.rendered or {}

@@ -30,6 +30,8 @@ _ACK_DELAY_MS: Final = 20
 _ACK_RIDE_MS: Final = 12
 RETRY_MS: Final = 500
 _READS_BETWEEN_COMMITS: Final = 4
+_FEW_SENDS_BYTES: Final = 64 * 1024
+_MAX_READ_REST_MS: Final = 20
 # While there are commits, clean-up rests this many times as long as it has worked.
 _TIDY_REST_FACTOR: Final = 4
 # For this long after a message that needed no disk, others like it are expected.
@@ -108,7 +110,7 @@ class Journal:
         self._urgent = False
         self._soon_is_due = False
         self._untidy = True
-        self._tidy_is_resting = False
+        self._tidy_is_resting = self._reads_are_resting = False
         self._commits_when_tidied = 0
         self._failing = False
         self._reported = False
@@ -234,16 +236,15 @@ class Journal:
             while True:
                 if self._urgent:
                     await self._commit()
-                    if not (self._urgent or self._jobs or self._untidy):
+                    if not (self._urgent or self._has_other_work):
                         continue
                     await asyncio.sleep(0)
-                elif not (self._jobs or self._untidy):
+                elif not self._has_other_work:
                     self._idle = loop.create_future()
                     await self._idle
                     continue
-                for _ in range(min(len(self._jobs), _READS_BETWEEN_COMMITS)):
-                    await self._jobs.popleft()()
-                    await asyncio.sleep(0)
+                if self._jobs and not self._reads_are_resting:
+                    await self._read()
                 if self._untidy:
                     await self._tidy()
                     await asyncio.sleep(0)
@@ -255,6 +256,10 @@ class Journal:
             self._lost = self._lost or StoreLost("The broker has stopped.")
             if self._timer is not None:
                 self._timer.cancel()
+
+    @property
+    def _has_other_work(self) -> bool:
+        return self._untidy or (len(self._jobs) > 0 and not self._reads_are_resting)
 
     def _wake(self) -> None:
         idle = self._idle
@@ -272,6 +277,21 @@ class Journal:
     def _on_timer(self) -> None:
         self._timer = None
         self._soon_is_due = self._urgent = True
+        self._wake()
+
+    async def _read(self) -> None:
+        """Reads that held up producers who send one by one then rest as long, to let them by."""
+        started_ms = self.clock.monotonic_ms()
+        for _ in range(min(len(self._jobs), _READS_BETWEEN_COMMITS)):
+            await self._jobs.popleft()()
+            await asyncio.sleep(0)
+        taken_ms = self.clock.monotonic_ms() - started_ms
+        if taken_ms > 1 and 0 < self.memory.staged_bytes < _FEW_SENDS_BYTES:
+            self._reads_are_resting = True
+            self.clock.call_later(min(taken_ms, _MAX_READ_REST_MS), self._resume_reading)
+
+    def _resume_reading(self) -> None:
+        self._reads_are_resting = False
         self._wake()
 
     async def _tidy(self) -> None:

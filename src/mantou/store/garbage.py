@@ -10,7 +10,7 @@ from mantou.core.storage import LogRecord, Record, RecordKey
 from mantou.store.queries import MAX_INTEGER, Plan, Query, first_seqs
 from mantou.store.schema import Dialect
 
-_STEP_ROWS = 512
+_STEP_ROWS = 256
 _STEP_BYTES = 2 * 1024 * 1024
 _STEP_LOGS = 16
 

@@ -15,10 +15,11 @@ from benchmarks.trial import scratch_folder
 
 # What is measured when nothing is chosen.
 FULL_PLAN = {
-    "mantou": ["start-up", "jms", "stomp", "latency", "growth"],
+    "floor": ["lone-sends"],
+    "mantou": ["start-up", "lone-sends", "jms", "stomp", "latency", "growth"],
     "mantou-pure": ["start-up", "jms"],
-    "activemq-5": ["start-up", "jms", "stomp", "latency"],
-    "activemq-6": ["start-up", "jms", "stomp", "latency"],
+    "activemq-5": ["start-up", "lone-sends", "jms", "stomp", "latency"],
+    "activemq-6": ["start-up", "lone-sends", "jms", "stomp", "latency"],
     "artemis": ["jms", "stomp"],
     "rabbitmq": ["stomp"],
     "mantou-postgresql": ["database"],

@@ -10,6 +10,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import tarfile
 import time
 from pathlib import Path
@@ -102,6 +103,13 @@ def _installed_mantou():
         )
 
     return cached("mantou", [source_version()], install) / "env/bin/mantou"
+
+
+def floor(folder, stack):
+    peer = Peer(folder)
+    script = Path(__file__).with_name("peers") / "floor.py"
+    peer.command = [sys.executable, script, peer.openwire_port, peer.stomp_port]
+    return peer
 
 
 def classic_5(folder, stack):
@@ -235,6 +243,7 @@ BROKERS = {
     "activemq-6": classic_6,
     "artemis": artemis,
     "rabbitmq": rabbitmq,
+    "floor": floor,
     "mantou-postgresql": mantou_on_postgresql,
     "activemq-postgresql": classic_5_on_postgresql,
 }
@@ -245,6 +254,7 @@ TITLES = {
     "activemq-6": f"ActiveMQ {CLASSIC_VERSION}",
     "artemis": f"Artemis {ARTEMIS_VERSION}",
     "rabbitmq": "RabbitMQ",
+    "floor": "A server that only syncs",
     "mantou-postgresql": "Mantou on PostgreSQL",
     "activemq-postgresql": "ActiveMQ 5.17 on PostgreSQL",
 }

@@ -47,6 +47,7 @@ def markdown(results, charts):
         ),
         ("Broker CPU, ms a round", _cpu(results), None),
         ("The floor, ms a round", _floor(results), None),
+        ("100 confirmed sends, beside a server that only syncs", _lone_sends(results), None),
         ("Latency, ms", _latency(results), "latency"),
         ("Growth", _growth(results), "growth"),
     ]
@@ -161,6 +162,19 @@ def _floor(results):
     ]
     header = ["Workload", "Mantou", "Syncs that cannot overlap", "The client's own CPU"]
     return rows and f"A bare write and sync takes {number(sync_ms)} ms.\n\n{_table(header, rows)}"
+
+
+def _lone_sends(results):
+    brokers = results.having(["floor", *EMBEDDED], ["lone-sends"])[0]
+    figures = {each: results.median(each, "lone-sends") for each in brokers}
+    classic = [each for each in CLASSIC if each in figures]
+    rows = []
+    for each in brokers:
+        ratio = _ratio(figures, each, classic)
+        cpu = number(results.median(each, "lone-sends", "broker_cpu_ms"))
+        time = _time(results, each, "lone-sends")
+        rows.append([TITLES[each], time, cpu, f"{ratio:.2f}×" if ratio else ""])
+    return _table(["Broker", "ms", "Broker CPU, ms", "Ratio to Classic"], rows)
 
 
 def _latency(results):

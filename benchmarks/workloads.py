@@ -31,7 +31,7 @@ GROUPS = {
     },
     **{name: [f"{name}-{size}" for size in series.sizes] for name, series in SERIES.items()},
 }
-ALL = ["start-up", *JMS, *STOMP, *LATENCY, *GROWTH]
+ALL = ["start-up", "lone-sends", *JMS, *STOMP, *LATENCY, *GROWTH]
 
 
 def expand(names):
@@ -44,6 +44,8 @@ def measure(broker, workloads, timeout_s):
     """Yield a result for each workload. One that fails has an "error", and the rest go on."""
     if broker == "rabbitmq":
         workloads = [name for name in workloads if name in ("start-up", *STOMP)]
+    elif broker == "floor":
+        workloads = [name for name in workloads if name == "lone-sends"]
     new_trial = partial(fresh_trial, broker, timeout_s)
     yield from _suite(new_trial, "JmsBench", [name for name in workloads if name in JMS])
     yield from _suite(new_trial, "StompBench", [name for name in workloads if name in STOMP])
@@ -71,6 +73,8 @@ def _alone(new_trial, name):
         try:
             if name in LATENCY:
                 figures = trial.step("latency", LATENCY[name])
+            elif name == "lone-sends":
+                figures = trial.step(name)
             elif name in GROWTH:
                 series, size = GROWTH[name]
                 figures = series.measure(trial, size)

@@ -48,6 +48,7 @@ public class Growth {
         steps.put("drain", () -> drain(NAME, size));
         steps.put("destinations", () -> destinations(size));
         steps.put("bodies", () -> bodies(size));
+        steps.put("lone-sends", Growth::loneSends);
         steps.put("latency", () -> Latency.measure(size));
         steps.replaceAll(
                 (name, step) ->
@@ -57,6 +58,13 @@ public class Growth {
                             return result;
                         });
         JmsBench.runChosen(steps, Arrays.copyOf(args, 3));
+    }
+
+    /** The sends of queue-1, with nobody to deliver to. */
+    static String loneSends() throws Exception {
+        Session session = JmsBench.open(connections, null);
+        MessageProducer producer = session.createProducer(session.createQueue(NAME));
+        return JmsBench.measure(30, () -> {}, () -> JmsBench.send(session, producer, 100));
     }
 
     static String fanOut(int subscribers) throws Exception {

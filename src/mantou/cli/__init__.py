@@ -1,5 +1,6 @@
 """The `mantou` command. A subcommand is imported only when it runs, so that each starts quickly."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -36,7 +37,11 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = "import_" if cmd_name == "import" else cmd_name
-        command: click.Command = import_module(f"mantou.cli.{module}").command
+        gc.disable()  # Imports make no garbage, and looking for some would add a tenth to them.
+        try:
+            command: click.Command = import_module(f"mantou.cli.{module}").command
+        finally:
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -23,7 +23,6 @@ logger = logging.getLogger("mantou.store")
 Filter = Callable[[Message], bool]
 
 DAMAGED: Final = "mantouDamaged"
-# Short enough that a consumer does not run dry while the next is read.
 PAGE_ROWS: Final = 256
 # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
 FILTERED_PAGE_ROWS: Final = 128
@@ -40,6 +39,7 @@ class Cursor:
         "log",
         "queued",
         "reader",
+        "reads_ahead",
         "ready",
     )
 
@@ -49,6 +49,7 @@ class Cursor:
         self.ready: OrderedDict[int, Message] = OrderedDict()
         self.live = not revisit and start.seq >= start.log.tail.seq
         self.queued = False
+        self.reads_ahead = False  # the next page is wanted as soon as this one is begun
         self._scanned = start  # only while not live
         self._revisit = revisit  # messages below the start, to be read first
         self._room_bytes = 0
@@ -91,7 +92,7 @@ class Cursor:
 
     def reset(self, position: Place) -> None:
         self.ready.clear()
-        self.live = self._loading = False
+        self.live = self._loading = self.reads_ahead = False
         self._scanned = position
         self._epoch += 1
         self.reader.reorder(self)
@@ -103,6 +104,7 @@ class Cursor:
     def refill(self) -> bool:
         """Move on without waiting if that is possible. If not, start a read and return False."""
         log = self.log
+        self.reads_ahead = False
         if self._loading:
             return False
         if not self._revisit:
@@ -142,7 +144,10 @@ class Cursor:
         max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
         messages, reached = await read_page(self.log, self._scanned.seq, max_rows, window_bytes)
         if epoch == self._epoch:
+            size = reached.volume - messages[0].place.before().volume if messages else window_bytes
             self._admit(messages, reached)
+            has_room = 2 * (size + len(messages) * MESSAGE_OVERHEAD_BYTES) < window_bytes
+            self.reads_ahead = has_room and not self.live and self.reader.filter is None
 
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
         wanted = first_page(self._revisit, window_bytes)
@@ -216,6 +221,8 @@ class Reader:
             elif len(heap) > 1 and (seq := cursor.lowest_seq()) > bound:
                 heapreplace(heap, (rank, seq, log_id, cursor))
             elif cursor.ready:
+                if cursor.reads_ahead and len(cursor.ready) < PAGE_ROWS:
+                    cursor.refill()
                 return cursor
             elif not cursor.refill():
                 break

@@ -63,6 +63,8 @@ class Subscription:
         self.name = record.name
         self.address = address
         self.selector = selector
+        if selector is not None:
+            selector.rest()
         self.no_local = bool(record.no_local)
         self.owner = record.owner  # a user's name, or ""
         # Stored as 0 while connected, so that a crash does not make it look long gone.
@@ -191,6 +193,8 @@ class Subscription:
             del topic.connected[self]
         self.reader.close()
         self.reader = None
+        if self.selector is not None:
+            self.selector.rest()
 
     def append(self, message: Message) -> None:
         """Show a message of the private log."""

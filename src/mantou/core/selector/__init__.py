@@ -4,6 +4,7 @@ A selector is parsed once into closures. Evaluating it never raises: whatever ca
 computed is SQL's "unknown", and only "true" selects a message.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from mantou.core.content import Content
@@ -20,7 +21,7 @@ _DELIVERY_FIELDS = frozenset({"JMSRedelivered", "JMSXDeliveryCount"})
 class Selector:
     """A compiled selector. A blank one selects everything."""
 
-    __slots__ = ("_evaluate", "counts_deliveries", "expression", "text")
+    __slots__ = ("_evaluate", "_limits", "counts_deliveries", "expression", "text")
 
     def __init__(self, text: str, limits: Limits) -> None:
         self.text = text
@@ -31,8 +32,9 @@ class Selector:
                 f"The selector has {len(self.expression):,} characters, and the limit is "
                 f"{limits.max_selector_length:,}. Shorten it, or raise max_selector_length."
             )
-        parser = Parser(self.expression, limits, convert_strings=self.expression != text)
-        self._evaluate = parser.parse()
+        self._limits = limits
+        parser = self._parser()
+        self._evaluate: Callable[[Content], object] | None = parser.parse()
         # Whether the answer for one message can change from one delivery to the next.
         self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
 
@@ -41,9 +43,18 @@ class Selector:
         if redeliveries is not None and self.counts_deliveries:
             content = replace(content, redeliveries=redeliveries)
         try:
+            if self._evaluate is None:
+                self._evaluate = self._parser().parse()
             return self._evaluate(content) is True
-        except RecursionError:  # Only where max_selector_depth was raised very far.
+        except (RecursionError, InvalidSelector):  # Only if max_selector_depth is very high.
             return False
+
+    def rest(self) -> None:
+        """Free the closures, which take kilobytes, until they are next needed."""
+        self._evaluate = None
+
+    def _parser(self) -> Parser:
+        return Parser(self.expression, self._limits, convert_strings=self.expression != self.text)
 
     def __repr__(self) -> str:
         return f"Selector({self.text!r})"

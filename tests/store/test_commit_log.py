@@ -153,6 +153,21 @@ async def test_it_holds_what_a_store_without_a_log_does_at_any_crash(stores, cra
             assert notes[0] == notes[1]
 
 
+async def test_after_a_fold_has_failed_the_next_batch_goes_to_the_tables(stores, crashed):
+    store = await three_commits(stores)
+    with pytest.raises(StoreError):
+        await store.commit(Batch(messages=[row(3)]))
+    await store.commit(Batch(messages=[row(4)]))
+    assert in_tables(crashed()) == [1, 2, 3, 4]
+
+
+async def test_deleting_an_absent_message_does_not_take_a_later_one(stores):
+    store = await stores()
+    await store.commit(Batch(deleted=[1]))
+    await store.commit(put(log(), messages=[row(1)]))
+    assert await seqs(store) == [1]
+
+
 async def test_a_full_log_is_folded_and_used_again(stores, crashed, tmp_path):
     store = await stores()
     for seq in range(1, 121):

@@ -139,7 +139,7 @@ class CommitLog:
         self._descriptor = descriptor
 
     def restart(self, salt: int) -> None:
-        """The tables hold every entry so far, and name this salt."""
+        """The tables hold every entry so far, and name this salt. With 0, take no entries."""
         self._salt, self._position = salt, 0
         self.free_bytes = LOG_BYTES - _ENTRY_SIZE if salt else 0
 

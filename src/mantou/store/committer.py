@@ -67,6 +67,8 @@ class Committer:
         """Store these in the tables, in one transaction with all that is recent."""
         salt = 1 + secrets.randbits(62) if self.log.is_open and not last else 0
         [(newest_seq,)] = self.connection.rows("SELECT coalesce(max(seq), 0) FROM mantou_messages")
+        # A fold that fails may yet come to light after a crash, and would hide later entries.
+        self.log.restart(0)
         fold(self.connection, self.recent, salt, changes)
         self.recent = Recent()
         self.log.restart(salt)

@@ -65,6 +65,7 @@ class Recent:
         messages = self.messages
         for row in rows:
             messages[row[0]] = row
+            self.deleted.discard(row[0])
             self._first_seqs.setdefault(row[1], row[0])
         for seq in deleted:
             if messages.pop(seq, None) is None:

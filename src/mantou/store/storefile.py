@@ -229,7 +229,7 @@ class StoreFile:
         return version, recent
 
     def _allocate_logs(self, commits: commitlog.CommitLog) -> None:
-        """Write both out to their full length, so that no commit has to sync a change of size.
+        """Give both their full length, so that no commit has to sync a change of size.
 
         SQLite ignores what follows the last valid frame, and keeps no lock on its log.
         """
@@ -239,6 +239,10 @@ class StoreFile:
         commits.open()
         sync(self.path.parent)
         with suppress(FileNotFoundError), log_of(self.path).open("r+b", buffering=0) as file:
+            if hasattr(os, "posix_fallocate"):
+                # Few commits come here, so holding the space is enough, and far quicker.
+                with suppress(OSError):  # not every file system can
+                    os.posix_fallocate(file.fileno(), 0, _LOG_BYTES)
             size = file.seek(0, os.SEEK_END)
             # Page by page: a larger write is cached in larger units, which are slower to sync.
             for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):

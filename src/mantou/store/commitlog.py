@@ -114,7 +114,6 @@ def _decode_entry(entry: bytes) -> list[Change]:
 class CommitLog:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.free_bytes = 0  # for the next entry's changes; none while the log is not in use
         self._descriptor = -1
         self._salt = 0
         self._position = 0
@@ -122,6 +121,11 @@ class CommitLog:
     @property
     def is_open(self) -> bool:
         return self._descriptor >= 0
+
+    @property
+    def free_bytes(self) -> int:
+        """For the next entry's changes. There are none while the log is not in use."""
+        return LOG_BYTES - _ENTRY_SIZE - self._position if self._salt else 0
 
     def open(self) -> None:
         if sys.platform == "win32":
@@ -141,7 +145,6 @@ class CommitLog:
     def restart(self, salt: int) -> None:
         """The tables hold every entry so far, and name this salt. With 0, take no entries."""
         self._salt, self._position = salt, 0
-        self.free_bytes = LOG_BYTES - _ENTRY_SIZE if salt else 0
 
     def append(self, entry: bytes) -> bool:
         """Return once it is synced. False: it was not written, and the log is as it was."""
@@ -156,11 +159,10 @@ class CommitLog:
         except OSError as error:
             raise SyncFailed(error.strerror) from error
         self._position += len(data)
-        self.free_bytes -= len(data)
         return True
 
     def close(self) -> None:
-        descriptor, self._descriptor, self.free_bytes = self._descriptor, -1, 0
+        descriptor, self._descriptor, self._salt = self._descriptor, -1, 0
         if descriptor >= 0:
             os.close(descriptor)
 

@@ -62,7 +62,7 @@ def read_recent(connection: Connection, path: Path, commits: bytes) -> Recent:
 
     If a broker has emptied it since, the tables hold all that it did, and name another salt.
     """
-    if not connection.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [SALT.name]):
+    if SALT.name not in connection.run(queries.table_names(DIALECT)):
         raise Damaged(path, f"the table {SALT.name} is missing")
     try:
         return Recent(commitlog.decode(commits, stored_salt(connection)))

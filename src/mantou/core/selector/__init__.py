@@ -4,11 +4,11 @@ A selector is parsed once into closures. Evaluating it never raises: whatever ca
 computed is SQL's "unknown", and only "true" selects a message.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from mantou.core.content import Content
 from mantou.core.errors import InvalidSelector
+from mantou.core.selector.fields import Evaluate
 from mantou.core.selector.parser import Parser
 from mantou.core.settings import Limits
 
@@ -34,7 +34,7 @@ class Selector:
             )
         self._limits = limits
         parser = self._parser()
-        self._evaluate: Callable[[Content], object] | None = parser.parse()
+        self._evaluate: Evaluate | None = parser.parse()
         # Whether the answer for one message can change from one delivery to the next.
         self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
 

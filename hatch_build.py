@@ -22,7 +22,7 @@ HOT_MODULES = {
     "protocols/openwire": "acks answers conversation dispatch head session stored usual",
     "protocols/stomp": "codec conversation destinations headers mapping session subscription",
     "server": "clock connection outbox",
-    "store": "changes commitlog committer pace recent sqlite worker",
+    "store": "changes commitlog committer recent sqlite worker",
 }
 _FAILED = "Mantou could not be compiled, which takes a C compiler and Python's headers."
 _SETUP = """

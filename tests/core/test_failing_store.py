@@ -64,19 +64,6 @@ async def test_non_persistent_messages_pass_a_stalled_disk(core):
     assert [receiver.texts() for receiver in receivers] == [["quick"]] * 2
 
 
-async def test_a_commit_may_block_only_while_no_non_persistent_messages_pass(core):
-    allowed = []
-    core.store.refuses = lambda batch: allowed.append(batch.may_block)
-    producer = core.connect()
-    await producer.send(ORDERS, "quick", persistent=False)
-    await core.advance(1_000)
-    await producer.send(ORDERS, "a")
-    await core.advance(1)
-    await producer.send(ORDERS, "b")
-
-    assert allowed[-2:] == [False, True]
-
-
 async def test_an_ack_that_nobody_waits_for_is_stored_within_20_ms(core):
     await core.connect().send(ORDERS, "a")
     receiver = await core.connect().subscribe(ORDERS)

@@ -13,7 +13,6 @@ from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogReco
 from mantou.store import commitlog
 from mantou.store.backup import back_up
 from mantou.store.changes import Change
-from mantou.store.pace import Pace
 from mantou.store.schema import MESSAGES, RECORD_TABLES
 from tests.store.brokers import mantou
 from tests.store.damage import contents, run_sql
@@ -192,24 +191,3 @@ def test_a_log_of_format_1_is_read():
         *("counters", "destinations", "logs", "subscriptions", "positions", "producers"),
         *("branches", "branch_messages", "notes"),
     ]
-
-
-def syncs(pace, start, count, each_s):
-    for number in range(count):
-        pace.note(start + number * each_s, start + (number + 1) * each_s)
-    return start + count * each_s
-
-
-def test_the_loop_waits_only_for_a_disk_that_has_just_been_quick_many_times():
-    pace = Pace()
-    assert not pace.is_brisk(now := syncs(pace, 1, 30, 0.0002))
-    assert pace.is_brisk(now := syncs(pace, now, 30, 0.0002))
-    assert not pace.is_brisk(now + 0.021)
-    assert not pace.is_brisk(syncs(pace, now, 30, 0.002))
-
-
-def test_one_stall_keeps_syncs_off_the_loop_for_a_hundred_times_as_long():
-    pace = Pace()
-    stalled = syncs(pace, syncs(pace, 1, 99, 0.0002), 1, 0.5)
-    assert not pace.is_brisk(syncs(pace, stalled + 49, 99, 0.0002))
-    assert pace.is_brisk(syncs(pace, stalled + 50, 1, 0.0002))

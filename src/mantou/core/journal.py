@@ -34,8 +34,6 @@ _FEW_SENDS_BYTES: Final = 64 * 1024
 _MAX_READ_REST_MS: Final = 20
 # While there are commits, clean-up rests this many times as long as it has worked.
 _TIDY_REST_FACTOR: Final = 4
-# For this long after a message that needed no disk, others like it are expected.
-_PASSING_MS: Final = 1_000
 
 
 class Saveable(Protocol):
@@ -98,8 +96,6 @@ class Journal:
         self.on_commit: Callable[[float], None] | None = None  # gets the duration, in seconds
         self.untrimmed: dict[Log, None] = {}  # logs in which a reader may have moved on
         self.is_draining = False  # the present batch must add no message to the disk
-        self.impatient_peers = 0  # those that expect frequent heartbeats
-        self._passed_ms = 0
         self._armed_ms = 0
         self._reserved = 0
         self._changes: list[Change] = []
@@ -223,8 +219,7 @@ class Journal:
         """Number a transient message and show it at once."""
         self.sequence = seq = self.sequence + 1
         log = message.log
-        self._passed_ms = now_ms = self.clock.now_ms()
-        message.stamp(seq, now_ms)
+        message.stamp(seq, self.clock.now_ms())
         tail, size = log.tail, len(message.payload)
         message.place = Place(log, seq, tail.ordinal + 1, tail.volume + size, size)
         log.owner.append(message)
@@ -349,7 +344,6 @@ class Journal:
         items, self._next = self._next, {}
         flush, self._soon_is_due = self._soon_is_due, False
         now_ms = self.clock.now_ms()
-        batch.may_block = not self.impatient_peers and abs(now_ms - self._passed_ms) > _PASSING_MS
         if self._timer is not None and not self._failing and now_ms - self._armed_ms > _ACK_RIDE_MS:
             self._timer.cancel()
             self._timer, flush = None, True

@@ -140,8 +140,6 @@ class Batch:
     spilled: list[MessageRow] = field(default_factory=list)
     spill_deleted: list[int] = field(default_factory=list)
     spill_floors: dict[int, int] = field(default_factory=dict)  # log_id -> garbage up to this seq
-    # Nothing urgent depends on the event loop, so a store whose disk is quick may sync on it.
-    may_block: bool = False
 
     @property
     def is_durable(self) -> bool:

@@ -31,8 +31,6 @@ _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
 # How long a peer has to read our last words, and to hang up.
 _LINGER_MS: Final = 5_000
 _LAST_WORDS_S: Final = 2.0
-# A peer that wants heartbeats more often than this would soon miss one if the loop stood still.
-_PATIENT_MS: Final = 15_000
 
 
 class Connection(asyncio.Protocol):
@@ -55,7 +53,6 @@ class Connection(asyncio.Protocol):
         self._after_write: list[Callable[[], None]] = []
         self._socket_is_full = False
         self._congested = False
-        self._impatient = False
         self._held = False
         self._throttled = False
         self.is_reading = True
@@ -177,7 +174,6 @@ class Connection(asyncio.Protocol):
         self, *, read_timeout_ms: int, write_interval_ms: int, beat: bytes, grace_ms: int = 0
     ) -> None:
         self._watchdog.keep_alive(read_timeout_ms, write_interval_ms, beat, grace_ms)
-        self._set_impatient(0 < write_interval_ms < _PATIENT_MS)
 
     def excuse_login(self) -> None:
         self._watchdog.excuse_login()
@@ -259,10 +255,6 @@ class Connection(asyncio.Protocol):
         if self._client is not None and not self._client.closed:
             self._client.set_congested(congested)
 
-    def _set_impatient(self, impatient: bool) -> None:
-        self._acceptor.context.broker.journal.impatient_peers += impatient - self._impatient
-        self._impatient = impatient
-
     def _update_reading(self) -> None:
         swamped = self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES
         wanted = self._ended or not (self._held or self._throttled or swamped)
@@ -300,7 +292,6 @@ class Connection(asyncio.Protocol):
         self._ended = True
         self._uncount_frame()
         self._watchdog.stop()
-        self._set_impatient(False)
         self._linger = self._acceptor.context.broker.clock.call_later(_LINGER_MS, self.abort)
         self._update_reading()
         self._session.closed()

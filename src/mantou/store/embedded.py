@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter
 from typing import TypeVar
 
 from mantou.core.errors import StoreError, StoreLost
@@ -17,7 +16,6 @@ from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
 from mantou.store.folder import DiskFull, FolderLock, Room
 from mantou.store.local import FAILURES, LocalStore
-from mantou.store.pace import Pace
 from mantou.store.queries import Plan
 from mantou.store.sqlite import Connection
 from mantou.store.storefile import Damaged, StoreFile
@@ -44,7 +42,6 @@ class EmbeddedStore(LocalStore):
         self._full = False
         self._shrunk = False
         self._is_tidying = False
-        self._pace = Pace()
 
     @property
     def healthy(self) -> bool:
@@ -99,17 +96,14 @@ class EmbeddedStore(LocalStore):
                 self._committer.close()
         self._lock.release()
 
-    async def _append(self, changes: list[Change], added_bytes: int, *, may_block: bool) -> bool:
+    async def _append(self, changes: list[Change], added_bytes: int) -> bool:
         if not self._held or (added_bytes and self._full):
             return False
         try:
             entry = self._committer.entry_for(changes, added_bytes)
             if entry is None:
                 return False
-            if may_block and self._pace.is_brisk(perf_counter()):
-                appended = self._log(entry, changes, added_bytes)
-            else:
-                appended = await self._worker.run(lambda: self._log(entry, changes, added_bytes))
+            appended = await self._worker.run(lambda: self._log(entry, changes, added_bytes))
         except (*FAILURES, SyncFailed) as error:
             raise self._fail(error) from error
         self._failed = False
@@ -118,10 +112,7 @@ class EmbeddedStore(LocalStore):
     def _log(self, entry: bytes, changes: list[Change], added_bytes: int) -> bool:
         if added_bytes and not self._file.room.admits(added_bytes):
             return False
-        started = perf_counter()
-        appended = self._committer.append(entry, changes)
-        self._pace.note(started, perf_counter())
-        return appended
+        return self._committer.append(entry, changes)
 
     def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
         recent = self._committer.recent

@@ -56,7 +56,7 @@ class LocalStore(SqlStore):
             await self._on_spill(lambda: self._spill.write(batch))
         if batch.is_durable:
             changes, added_bytes = changes_of(batch), stored_bytes(batch.messages)
-            if await self._append(changes, added_bytes, may_block=batch.may_block):
+            if await self._append(changes, added_bytes):
                 self.size_bytes += added_bytes
             else:
                 await self._call(lambda connection: self._commit(connection, changes, added_bytes))
@@ -98,7 +98,7 @@ class LocalStore(SqlStore):
     def _explain(self, error: Exception) -> StoreError:
         return StoreError(f"The store {self.description} failed: {error}.")
 
-    async def _append(self, changes: list[Change], added_bytes: int, *, may_block: bool) -> bool:
+    async def _append(self, changes: list[Change], added_bytes: int) -> bool:
         """Store the changes without touching the tables, if there is such a way."""
         return False
 

@@ -2,17 +2,35 @@
 
 import gzip
 import json
+import tarfile
+from contextlib import closing
+from typing import get_args, get_type_hints
 
 import pytest
 
+from mantou.core import storage
 from mantou.core.address import queue, topic
 from mantou.protocols.openwire import commands, ids
-from mantou.store.schema import current_version
+from mantou.store import schema, sqlite
+from mantou.store.backup import back_up
+from mantou.store.folder import Room
+from mantou.store.storefile import StoreFile
 from tests.faults.connections import OpenWire, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
+from tests.store.damage import run_sql
 from tests.support.process import Process, clean_environment
 from tests.support.serve import MANTOU
+
+VERSIONS = range(1, schema.current_version() + 1)
+
+
+def unpack_killed(packed, data):
+    data.mkdir()
+    with tarfile.open(packed) as archive:
+        for member in archive:
+            (data / member.name).write_bytes(archive.extractfile(member).read())
+    return data
 
 
 def contents(connection, address, **options):
@@ -80,18 +98,104 @@ def check_promises(broker, client):
     assert bodies(client, queue("once")) == [b"sent twice"]
 
 
-@pytest.mark.parametrize("version", [*range(1, current_version() + 1), "made just now"])
-def test_a_store_of_any_format_gives_back_all_that_it_holds(serve, connect, tmp_path, version):
+def check_everything(broker, client):
+    check_queues(broker, client)
+    check_topics(client)
+    check_promises(broker, client)
+    Process([*MANTOU, "store", "check", "--data", broker.data], env=clean_environment()).succeed()
+
+
+@pytest.mark.parametrize("version", [*VERSIONS, "made just now"])
+def test_a_stopped_store_of_any_format_gives_back_all_that_it_holds(
+    serve, connect, tmp_path, version
+):
     packed = generate.FOLDER / f"{version}.db.gz"
     if version == "made just now":  # so that the generator still works when it is next needed
-        generate.generate(packed := tmp_path / "fresh.db.gz")
+        generate.stopped(packed := tmp_path / "fresh.db.gz")
     (data := tmp_path / "data").mkdir()
     (data / "mantou.db").write_bytes(gzip.decompress(packed.read_bytes()))
 
     broker = serve(data=data)
 
-    client = connect(OpenWire, broker, "客户")
-    check_queues(broker, client)
-    check_topics(client)
-    check_promises(broker, client)
-    Process([*MANTOU, "store", "check", "--data", data], env=clean_environment()).succeed()
+    check_everything(broker, connect(OpenWire, broker, "客户"))
+
+
+@pytest.mark.parametrize("version", [*VERSIONS, "made just now"])
+def test_a_killed_store_of_any_format_gives_back_all_that_it_holds(
+    serve, connect, tmp_path, version
+):
+    packed = generate.FOLDER / f"{version}.killed.tar.gz"
+    if version == "made just now":
+        generate.killed(packed := tmp_path / "fresh.tar.gz")
+
+    broker = serve(data=unpack_killed(packed, tmp_path / "data"))
+
+    late = connect(OpenWire, broker, "late")
+    assert bodies(late, queue("late")) == [b"sent late"]
+    late.subscribe(topic("late"), name="late")
+    assert late.receive().body == b"published late"
+    check_everything(broker, connect(OpenWire, broker, "客户"))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_killed_store_needs_both_of_its_logs(tmp_path, version):
+    data = unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", tmp_path / "data")
+    pending = generate.pending_changes(data)
+    untouched = set(schema.tables_of(version)) - {change.table for change in pending}
+    assert {table.name for table in untouched} == {"mantou_counters"}  # written at the start
+    assert any(change.deleted for change in pending)
+    (data / "mantou.db-wal").unlink()
+    assert run_sql(data / "mantou.db", "SELECT seq FROM mantou_messages") == []
+
+
+@pytest.mark.parametrize("by_way_of_a_backup", [False, True])
+def test_a_later_format_reads_a_pending_commit_log_by_its_own_layout(
+    tmp_path, monkeypatch, by_way_of_a_backup
+):
+    def open_killed(name):
+        data = unpack_killed(generate.FOLDER / "1.killed.tar.gz", tmp_path / name)
+        if by_way_of_a_backup:
+            data = back_up(data, data / "backup").parent
+        StoreFile(data, Room(data, lambda: 0, reserve=False)).open().close()
+        return [run_sql(data / "mantou.db", f"SELECT * FROM {table.name}") for table in today]
+
+    today = schema.FORMATS[-1].tables
+    expected = [[(*row, 7) for row in rows] for rows in open_killed("today")]
+    # Every table gains a column, and the records change places.
+    messages, *records = (
+        schema.Table(table.name.removeprefix("mantou_"), table.types | {"extra": int})
+        for table in today
+    )
+    step = [f"ALTER TABLE {table.name} ADD extra INTEGER DEFAULT 7" for table in today]
+    later = schema.Format((messages, *reversed(records)), lambda _: step)
+    monkeypatch.setattr(schema, "FORMATS", [*schema.FORMATS, later])
+
+    assert open_killed("later") == expected
+
+
+@pytest.mark.parametrize("database", generate.DIALECTS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_sql_of_a_format_never_changes(version, database):
+    recorded = (generate.FOLDER / f"{version}.{database}.sql").read_text()
+    assert generate.sql(version, database) == recorded
+
+
+def test_the_newest_format_has_a_table_for_each_record_with_just_its_fields():
+    """If this fails, add a format to schema.FORMATS. Never edit one that was released."""
+    assert set(schema.RECORD_TABLES) == set(get_args(storage.Record))
+    assert {schema.MESSAGES, *schema.RECORD_TABLES.values()} == set(schema.FORMATS[-1].tables)
+    assert tuple(schema.MESSAGES.types.values()) == get_args(storage.MessageRow)
+    for record, table in schema.RECORD_TABLES.items():
+        assert list(get_type_hints(record).items()) == list(table.types.items())
+
+
+def test_the_steps_make_the_tables_that_each_format_names():
+    with closing(sqlite.Connection(":memory:")) as connection:
+        for each in schema.FORMATS:
+            connection.transact([(sql, ()) for sql in each.step(sqlite.DIALECT)])
+            for table in each.tables:
+                columns = connection.rows(f"PRAGMA table_info({table.name})")
+                assert [(name, kind) for _, name, kind, *_ in columns] == [
+                    (name, "INTEGER" if kind is int else "BLOB")
+                    for name, kind in table.types.items()
+                ]

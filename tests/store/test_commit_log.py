@@ -13,7 +13,7 @@ from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogReco
 from mantou.store import commitlog
 from mantou.store.backup import back_up
 from mantou.store.changes import Change
-from mantou.store.schema import MESSAGES, RECORD_TABLES
+from mantou.store.schema import tables_of
 from tests.store.brokers import mantou
 from tests.store.damage import contents, run_sql
 from tests.store.rows import log, put, read, row, seqs, tidy
@@ -183,11 +183,13 @@ def test_a_log_of_format_1_is_read():
     messages = b"\0\1\0\0\0\1\0\0\0" + numbers(*range(1, 9), 3) + b"bun" + numbers(40)
     notes = b"\x09\1\0\0\0\0\0\0\0" + numbers(5, 1, 2) + b"nvv"
     entry = numbers(77) + bytes.fromhex("80000000 62d082a0") + messages + notes
-    assert commitlog.decode(entry + bytes(99), salt=77) == [
-        Change(MESSAGES, [(*range(1, 9), b"bun")], (40,)),
-        Change(RECORD_TABLES[NoteRecord], [(5, b"n", b"vv")], ()),
+    tables = tables_of(1)
+    assert commitlog.decode(entry + bytes(99), salt=77, version=1) == [
+        Change(tables[0], [(*range(1, 9), b"bun")], (40,)),
+        Change(tables[9], [(5, b"n", b"vv")], ()),
     ]
-    assert [table.name.removeprefix("mantou_") for table in RECORD_TABLES.values()] == [
+    assert [table.name.removeprefix("mantou_") for table in tables] == [
+        "messages",
         *("counters", "destinations", "logs", "subscriptions", "positions", "producers"),
         *("branches", "branch_messages", "notes"),
     ]

@@ -240,10 +240,12 @@ async def test_an_older_store_is_migrated_and_a_newer_one_refused(store, stores,
     await store.commit(put(CounterRecord(1, 21)))
     await store.release()
     with monkeypatch.context() as later_release:
-        steps = [*schema.MIGRATIONS, lambda _: ["UPDATE mantou_counters SET value = value * 2"]]
-        later_release.setattr(schema, "MIGRATIONS", steps)
+        doubling = ["UPDATE mantou_counters SET value = value * 2"]
+        later = schema.Format(schema.FORMATS[-1].tables, lambda _: doubling)
+        later_release.setattr(schema, "FORMATS", [*schema.FORMATS, later])
         assert await restart(store) == [CounterRecord(1, 42)]
         assert await restart(store) == [CounterRecord(1, 42)]
         await store.release()
-    with pytest.raises(StoreError, match=r"has format 2.*Upgrade Mantou"):
+    newer = schema.current_version() + 1
+    with pytest.raises(StoreError, match=rf"has format {newer}.*Upgrade Mantou"):
         await stores(url)

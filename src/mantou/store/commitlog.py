@@ -3,6 +3,8 @@
 It is a file of fixed size, filled from its start. The store's tables name a *salt*, and the entries
 that carry it come after what the tables hold. So the transaction that folds those entries into the
 tables also empties the log, by naming a new salt. Every call here blocks.
+
+Entries have the layout of the store's format, so the log is emptied before that is upgraded.
 """
 
 import os
@@ -14,17 +16,22 @@ from typing import Any, Final
 from zlib import crc32
 
 from mantou.store.changes import Change
-from mantou.store.schema import MESSAGES, RECORD_TABLES, Table
+from mantou.store.schema import Table, current_version, tables_of
 
 LOG_BYTES: Final = 1024 * 1024
 _PAGE: Final = bytes(4096)
 _ENTRY: Final = Struct("<qII")  # the salt, and the length and CRC-32 of the changes
-_CHANGE: Final = Struct("<BII")  # the table's place in _TABLES, and its new and deleted rows
+_CHANGE: Final = Struct("<BII")  # the table's place in its format, and its new and deleted rows
 _ENTRY_SIZE: Final = _ENTRY.size
-_TABLES: Final = (MESSAGES, *RECORD_TABLES.values())
-# Each table's place, and a row's numbers. Bytes are counted there, and follow the numbers.
+
+
+def _row_layout(table: Table) -> Struct:
+    """A row's numbers. Bytes are counted there, and follow the numbers."""
+    return Struct(f"<{len(table.columns)}q")
+
+
 _LAYOUTS: Final = {
-    table: (place, Struct(f"<{len(table.columns)}q")) for place, table in enumerate(_TABLES)
+    table: (place, _row_layout(table)) for place, table in enumerate(tables_of(current_version()))
 }
 
 
@@ -66,12 +73,12 @@ def contents(path: Path) -> bytes:
     return first[: next(differences, len(first))]
 
 
-def decode(log: bytes, salt: int) -> list[Change]:
-    """Return the changes of every entry, in order. Raises BrokenEntry."""
+def decode(log: bytes, salt: int, version: int) -> list[Change]:
+    """Return every entry's changes, in order, to the tables of that format. Raises BrokenEntry."""
     changes: list[Change] = []
     position = 0
     while (entry := _entry_at(log, position, salt)) is not None:
-        changes += _decode_entry(entry)
+        changes += _decode_entry(entry, tables_of(version))
         position += _ENTRY_SIZE + len(entry)
     mark, later = _ENTRY.pack(salt, 0, 0)[:8], position
     while salt and (later := log.find(mark, later + 1)) >= 0:
@@ -89,13 +96,13 @@ def _entry_at(log: bytes, position: int, salt: int) -> bytes | None:
     return entry if its_salt == salt and entry and crc32(entry) == checksum else None
 
 
-def _decode_entry(entry: bytes) -> list[Change]:
+def _decode_entry(entry: bytes, tables: Sequence[Table]) -> list[Change]:
     changes = []
     position = 0
     while position < len(entry):
         place, row_count, deleted_count = _CHANGE.unpack_from(entry, position)
-        table: Table = _TABLES[place]
-        layout = _LAYOUTS[table][1]
+        table = tables[place]
+        layout = _row_layout(table)
         position += _CHANGE.size
         rows = []
         for _ in range(row_count):

@@ -11,10 +11,10 @@ from mantou.store.schema import MESSAGES, Dialect, Row, Table
 _MAX_PACKET_BYTES = 16 * 1024 * 1024
 
 
-def create_messages(dialect: Dialect) -> list[str]:
+def create_messages(dialect: Dialect, messages: Table) -> list[str]:
     return [
         dialect.create(
-            MESSAGES,
+            messages,
             # MySQL reads a whole value to find its length.
             "payload_size BIGINT NOT NULL",
             "INDEX mantou_messages_log (log_id, seq)",

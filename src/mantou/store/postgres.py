@@ -49,9 +49,9 @@ _SETTINGS = """
 """
 
 
-def _create_messages(dialect: Dialect) -> list[str]:
+def _create_messages(dialect: Dialect, messages: Table) -> list[str]:
     return [
-        *schema.messages_with_partial_index(dialect),
+        *schema.messages_with_partial_index(dialect, messages),
         # Compression costs far more time than the write that it saves.
         "ALTER TABLE mantou_messages ALTER payload SET STORAGE EXTERNAL",
         "ALTER TABLE mantou_messages SET (toast_tuple_target = 8160,"

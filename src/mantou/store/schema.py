@@ -2,11 +2,14 @@
 
 A column is a 64-bit integer or bytes. Text is stored as UTF-8 bytes, so that no collation or
 character set can change it, and NUL and lone surrogates survive.
+
+A released format never changes: its tables, and their order, are also its commit log's layout.
+A new column or table is a new entry in `FORMATS`, with fixtures in tests/faults/formats.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, TypeAlias
 
 from mantou.core import storage
 from mantou.core.errors import StoreError
@@ -20,6 +23,7 @@ class Table:
 
     def __init__(self, name: str, types: dict[str, type]) -> None:
         self.name = f"mantou_{name}"
+        self.types = types
         self.columns = tuple(types)
         self.key = self.columns[0]
         self.column_list = ", ".join(types)
@@ -41,25 +45,6 @@ class Table:
         return values
 
 
-_MESSAGE_NUMBERS = "seq log_id ordinal volume stored_ms due_ms flags encoding"
-MESSAGES = Table("messages", {**dict.fromkeys(_MESSAGE_NUMBERS.split(), int), "payload": bytes})
-
-_RECORD_NAMES: dict[type[Record], str] = {
-    storage.CounterRecord: "counters",
-    storage.DestinationRecord: "destinations",
-    storage.LogRecord: "logs",
-    storage.SubscriptionRecord: "subscriptions",
-    storage.PositionRecord: "positions",
-    storage.ProducerRecord: "producers",
-    storage.BranchRecord: "branches",
-    storage.BranchMessageRecord: "branch_messages",
-    storage.NoteRecord: "notes",
-}
-RECORD_TABLES = {kind: Table(name, get_type_hints(kind)) for kind, name in _RECORD_NAMES.items()}
-# One row for each format that the store has reached.
-FORMAT = Table("format", {"version": int})
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dialect:
     """The words in which the databases differ."""
@@ -69,8 +54,8 @@ class Dialect:
     table_options: str = ""
     # A message's payload size, found without reading the payload.
     payload_size: str
-    # Creates the messages table and its indexes.
-    create_messages: Callable[["Dialect"], list[str]]
+    # Creates the messages table and its indexes, as format 1 has them.
+    create_messages: Callable[["Dialect", Table], list[str]]
     # Selects the names of the tables that an unqualified name can reach.
     list_tables: str
     # The next two make a query use the index meant for it. A table that swings between empty and
@@ -95,34 +80,96 @@ class Dialect:
         return f"CREATE TABLE IF NOT EXISTS {table.name} ({body}) {self.table_options}"
 
 
-def messages_with_partial_index(dialect: Dialect) -> list[str]:
+def messages_with_partial_index(dialect: Dialect, messages: Table) -> list[str]:
     return [
-        dialect.create(MESSAGES),
+        dialect.create(messages),
         "CREATE INDEX IF NOT EXISTS mantou_messages_log ON mantou_messages (log_id, seq)",
         "CREATE INDEX IF NOT EXISTS mantou_messages_due ON mantou_messages (log_id, due_ms, seq)"
         " WHERE due_ms > 0",
     ]
 
 
-def _first_format(dialect: Dialect) -> list[str]:
-    tables = [FORMAT, *RECORD_TABLES.values()]
-    return [*map(dialect.create, tables), *dialect.create_messages(dialect)]
+@dataclass(frozen=True, slots=True)
+class Format:
+    # The messages, and then the records. The commit log knows a table by its place here.
+    tables: tuple[Table, ...]
+    # Brings a store of the format before to this one. MySQL cannot roll a schema change back, so
+    # it must be safe to repeat after a crash.
+    step: Callable[[Dialect], list[str]]
+
+    def table(self, name: str) -> Table:
+        return next(table for table in self.tables if table.name == f"mantou_{name}")
 
 
-# Step n takes a store from version n to n + 1. MySQL cannot roll a schema change back, so a step
-# must be safe to repeat after a crash. A released step never changes.
-MIGRATIONS: list[Callable[[Dialect], list[str]]] = [_first_format]
+def _table(name: str, columns: str) -> Table:
+    """A column is an integer, unless its name ends in `:text` or `:bytes`."""
+    types = {"": int, "text": str, "bytes": bytes}
+    parts = (column.partition(":") for column in columns.split())
+    return Table(name, {column: types[kind] for column, _, kind in parts})
+
+
+# One row for each format that the store has reached.
+FORMAT = _table("format", "version")
+
+_TABLES_1 = (
+    _table("messages", "seq log_id ordinal volume stored_ms due_ms flags encoding payload:bytes"),
+    _table("counters", "id value"),
+    _table("destinations", "id kind name:text paused"),
+    _table(
+        "logs",
+        "id owner_id priority last_seq last_ordinal last_volume floor_seq removed_count"
+        " removed_volume next_due_ms",
+    ),
+    _table(
+        "subscriptions",
+        "id client_id:text name:text topic:text selector:text no_local owner:text last_seen_ms"
+        " replay_id replay_through_seq",
+    ),
+    _table("positions", "id owner_id log_id seq ordinal volume dispatch_mark unfinished:bytes"),
+    _table("producers", "id name:text last_sequence refused:bytes"),
+    _table(
+        "branches", "id format_id global_id:bytes qualifier:bytes owner:text acknowledged:bytes"
+    ),
+    _table("branch_messages", "id branch_id encoding payload:bytes"),
+    _table("notes", "id name:text value:bytes"),
+)
+
+
+def _step_1(dialect: Dialect) -> list[str]:
+    messages, *records = _TABLES_1
+    return [*map(dialect.create, [FORMAT, *records]), *dialect.create_messages(dialect, messages)]
+
+
+FORMATS = [Format(_TABLES_1, _step_1)]
+
+MESSAGES = FORMATS[-1].table("messages")
+_RECORD_NAMES: dict[type[Record], str] = {
+    storage.CounterRecord: "counters",
+    storage.DestinationRecord: "destinations",
+    storage.LogRecord: "logs",
+    storage.SubscriptionRecord: "subscriptions",
+    storage.PositionRecord: "positions",
+    storage.ProducerRecord: "producers",
+    storage.BranchRecord: "branches",
+    storage.BranchMessageRecord: "branch_messages",
+    storage.NoteRecord: "notes",
+}
+RECORD_TABLES = {kind: FORMATS[-1].table(name) for kind, name in _RECORD_NAMES.items()}
 
 
 def current_version() -> int:
-    return len(MIGRATIONS)
+    return len(FORMATS)
+
+
+def tables_of(version: int) -> tuple[Table, ...]:
+    return FORMATS[version - 1].tables
 
 
 def upgrade(dialect: Dialect, version: int) -> list[str]:
     """Return the statements that bring a store of `version` (0: none yet) up to date."""
     statements = []
-    for reached, step in enumerate(MIGRATIONS[version:], version + 1):
-        statements += step(dialect)
+    for reached, later in enumerate(FORMATS[version:], version + 1):
+        statements += later.step(dialect)
         statements.append(f"INSERT INTO mantou_format (version) VALUES ({reached})")
     return statements
 

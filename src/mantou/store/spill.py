@@ -16,6 +16,7 @@ from mantou.store.changes import message_change, stored_bytes
 from mantou.store.folder import Room
 from mantou.store.garbage import Garbage
 from mantou.store.queries import Plan
+from mantou.store.schema import MESSAGES
 from mantou.store.sqlite import DIALECT, Connection
 
 T = TypeVar("T")
@@ -82,6 +83,6 @@ class Spill:
         finally:
             with suppress(OSError):
                 path.unlink()
-        connection.transact([(sql, ()) for sql in DIALECT.create_messages(DIALECT)])
+        connection.transact([(sql, ()) for sql in DIALECT.create_messages(DIALECT, MESSAGES)])
         self._open = connection, Room(path.parent, lambda: self.size_bytes, reserve=False), path
         return self._open

@@ -64,8 +64,9 @@ def read_recent(connection: Connection, path: Path, commits: bytes) -> Recent:
     """
     if SALT.name not in connection.run(queries.table_names(DIALECT)):
         raise Damaged(path, f"the table {SALT.name} is missing")
+    version = read_version(connection, path)
     try:
-        return Recent(commitlog.decode(commits, stored_salt(connection)))
+        return Recent(commitlog.decode(commits, stored_salt(connection), version))
     except commitlog.BrokenEntry as error:
         raise Damaged(path, error) from None
 
@@ -208,11 +209,10 @@ class StoreFile:
         with closing(open_read_only(self.path)) as connection:
             version = read_version(connection, self.path)
             tables = connection.run(queries.table_names(DIALECT))
-            for table in (schema.MESSAGES, *schema.RECORD_TABLES.values()):
+            for table in schema.tables_of(version):
                 if table.name not in tables:
-                    if version == schema.current_version():
-                        raise Damaged(self.path, f"the table {table.name} is missing")
-                elif table is not schema.MESSAGES:
+                    raise Damaged(self.path, f"the table {table.name} is missing")
+                if table.name != schema.MESSAGES.name:
                     [(verdict,), *_] = connection.rows(f"PRAGMA quick_check({table.name})")
                     if verdict != "ok":
                         raise Damaged(self.path, " ".join(verdict.splitlines()[:2]))

@@ -1,28 +1,42 @@
-"""Make a small store of today's format that holds one of everything.
+"""Record today's format: its SQL, and two small stores that hold one of everything.
 
     python -m tests.faults.formats.generate
 
-Run it once for each new format. The file of a released format never changes, and
+Run it once for each new format. The files of a released format never change, and
 test_stored_formats.py says what every one of them must give back.
 """
 
 import gzip
 import json
 import sys
+import tarfile
 import tempfile
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 from mantou.core.address import queue, topic
 from mantou.core.content import Long
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.primitives import encode_map
-from mantou.store.schema import current_version
+from mantou.store import commitlog, schema, sqlite, storefile
+from mantou.store.committer import SALT, stored_salt
+from mantou.store.election import FENCE
+from mantou.store.lease import LEASE
+from mantou.store.mysql import MysqlDriver
+from mantou.store.postgres import PostgresDriver
 from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.gauges import fetch
+from tests.support.process import wait_until
 from tests.support.serve import MantouProcess
 
 FOLDER = Path(__file__).parent
+# Each with the tables that it makes outside the steps.
+DIALECTS = {
+    "sqlite": (sqlite.DIALECT, [SALT]),
+    "postgresql": (PostgresDriver.dialect, [LEASE, FENCE]),
+    "mysql": (MysqlDriver.dialect, [LEASE, FENCE]),
+}
 CENTURY_MS = 100 * 365 * 86_400_000
 YEAR_2200_MS = 7_258_118_400_000
 FAILOVER_ID = "ID:failover"
@@ -69,8 +83,6 @@ def _fill_queues(broker):
         fetch(broker, "/api/v1/queues/paused/pause", method="POST")
         java.request(commands.DestinationInfo(destination=queue("empty")))
         java.send(queue("later"), b"scheduled", {"AMQ_SCHEDULED_DELAY": Long(CENTURY_MS)})
-    with failover_client(broker, again=False) as java:
-        java.send(queue("once"), b"sent twice")
 
 
 def _fill_topics(broker):
@@ -80,7 +92,6 @@ def _fill_topics(broker):
         consumer = java.subscribe(topic("news.food"), name="gaps")
         for number in range(4):
             java.send(topic("news.food"), b"news %d" % number, {"number": number})
-        java.send(topic("news.tea"), b"retained", {"ActiveMQ.Retain": True})
         _, second, third, _ = (java.receive() for _ in range(4))
         java.ack(second)
         java.reject(third)
@@ -91,27 +102,72 @@ def _fill_topics(broker):
         fetch(broker, f"/api/v1/queues/ActiveMQ.DLQ/messages/{seq}/retry", method="POST")
 
 
-def _prepare_branch(broker):
+def _make_promises(broker):
+    with failover_client(broker, again=False) as java:
+        java.send(queue("once"), b"sent twice")
     with OpenWire(broker).log_in() as java:
-        java.send(queue("inbox"), b"claimed")
+        java.send(topic("news.tea"), b"retained", {"ActiveMQ.Retain": True})
         java.subscribe(queue("inbox"))
+        java.send(queue("inbox"), b"claimed")
         branch = java.begin(xid("prepared"))
         java.ack(java.receive(), transaction=branch)
         java.send(queue("outbox"), b"held back", transaction=branch)
         java.prepare(branch)
 
 
-def generate(target):
+def _work_until_the_kill(broker):
+    """After the fold, nothing here reads from the store, which would fold the log again."""
+    with OpenWire(broker).log_in("late") as java:
+        java.send(queue("late"), b"acknowledged late")
+        consumer = java.subscribe(queue("late"))
+        delivery = java.receive()
+        wait_until(lambda: not pending_changes(broker.data), "the commit log to be folded")
+        java.ack(delivery)
+        java.stop(consumer)
+        java.send(queue("late"), b"sent late")
+        java.stop(java.subscribe(topic("late"), name="late"))
+        java.send(topic("late"), b"published late")
+        _make_promises(broker)
+        broker.kill()
+
+
+def pending_changes(data):
+    """What only the commit log holds."""
+    path = data / storefile.FILE_NAME
+    with closing(storefile.open_read_only(path)) as connection:
+        salt, version = stored_salt(connection), storefile.read_version(connection, path)
+    return commitlog.decode(storefile.commit_log_of(path).read_bytes(), salt, version)
+
+
+def stopped(target):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data) as broker:
-        for fill in _fill_queues, _fill_topics, _prepare_branch:
+        for fill in _fill_queues, _fill_topics, _make_promises:
             fill(broker)
         assert broker.stop() == 0, broker.log
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
+def killed(target, **options):
+    with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
+        for fill in _fill_queues, _fill_topics, _work_until_the_kill:
+            fill(broker)
+        with tarfile.open(target, "w:gz") as archive:
+            for file in sorted(broker.data.glob("mantou.db*")):
+                archive.add(file, file.name)
+
+
+def sql(version, database):
+    dialect, others = DIALECTS[database]
+    statements = [*schema.FORMATS[version - 1].step(dialect), *map(dialect.create, others)]
+    return "".join(f"{statement.strip()};\n" for statement in statements)
+
+
 if __name__ == "__main__":
-    path = FOLDER / f"{current_version()}.db.gz"
-    if path.exists():
-        sys.exit(f"{path} exists. Only if its format was never released, delete it and try again.")
-    generate(path)
-    print(f"Wrote {path}.")
+    version = schema.current_version()
+    if made := sorted(file.name for file in FOLDER.glob(f"{version}.*")):
+        sys.exit(f"{', '.join(made)} exist. Delete them only if their format was never released.")
+    stopped(FOLDER / f"{version}.db.gz")
+    killed(FOLDER / f"{version}.killed.tar.gz")
+    for database in DIALECTS:
+        (FOLDER / f"{version}.{database}.sql").write_text(sql(version, database))
+    print(f"Wrote {FOLDER}/{version}.*")

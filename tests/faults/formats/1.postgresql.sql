@@ -1,0 +1,17 @@
+CREATE TABLE IF NOT EXISTS mantou_format (version BIGINT NOT NULL PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS mantou_counters (id BIGINT NOT NULL PRIMARY KEY, value BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_destinations (id BIGINT NOT NULL PRIMARY KEY, kind BIGINT NOT NULL, name BYTEA NOT NULL, paused BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_logs (id BIGINT NOT NULL PRIMARY KEY, owner_id BIGINT NOT NULL, priority BIGINT NOT NULL, last_seq BIGINT NOT NULL, last_ordinal BIGINT NOT NULL, last_volume BIGINT NOT NULL, floor_seq BIGINT NOT NULL, removed_count BIGINT NOT NULL, removed_volume BIGINT NOT NULL, next_due_ms BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_subscriptions (id BIGINT NOT NULL PRIMARY KEY, client_id BYTEA NOT NULL, name BYTEA NOT NULL, topic BYTEA NOT NULL, selector BYTEA NOT NULL, no_local BIGINT NOT NULL, owner BYTEA NOT NULL, last_seen_ms BIGINT NOT NULL, replay_id BIGINT NOT NULL, replay_through_seq BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_positions (id BIGINT NOT NULL PRIMARY KEY, owner_id BIGINT NOT NULL, log_id BIGINT NOT NULL, seq BIGINT NOT NULL, ordinal BIGINT NOT NULL, volume BIGINT NOT NULL, dispatch_mark BIGINT NOT NULL, unfinished BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_producers (id BIGINT NOT NULL PRIMARY KEY, name BYTEA NOT NULL, last_sequence BIGINT NOT NULL, refused BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_branches (id BIGINT NOT NULL PRIMARY KEY, format_id BIGINT NOT NULL, global_id BYTEA NOT NULL, qualifier BYTEA NOT NULL, owner BYTEA NOT NULL, acknowledged BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_branch_messages (id BIGINT NOT NULL PRIMARY KEY, branch_id BIGINT NOT NULL, encoding BIGINT NOT NULL, payload BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_notes (id BIGINT NOT NULL PRIMARY KEY, name BYTEA NOT NULL, value BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_messages (seq BIGINT NOT NULL PRIMARY KEY, log_id BIGINT NOT NULL, ordinal BIGINT NOT NULL, volume BIGINT NOT NULL, stored_ms BIGINT NOT NULL, due_ms BIGINT NOT NULL, flags BIGINT NOT NULL, encoding BIGINT NOT NULL, payload BYTEA NOT NULL);
+CREATE INDEX IF NOT EXISTS mantou_messages_log ON mantou_messages (log_id, seq);
+CREATE INDEX IF NOT EXISTS mantou_messages_due ON mantou_messages (log_id, due_ms, seq) WHERE due_ms > 0;
+ALTER TABLE mantou_messages ALTER payload SET STORAGE EXTERNAL;
+ALTER TABLE mantou_messages SET (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
+CREATE TABLE IF NOT EXISTS mantou_lease (id BIGINT NOT NULL PRIMARY KEY, epoch BIGINT NOT NULL, renewals BIGINT NOT NULL, term_ms BIGINT NOT NULL, expires_ms BIGINT NOT NULL, holder BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS mantou_fence (id BIGINT NOT NULL PRIMARY KEY, epoch BIGINT NOT NULL, batch BIGINT NOT NULL);

@@ -1,0 +1,14 @@
+CREATE TABLE IF NOT EXISTS mantou_format (version INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS mantou_counters (id INTEGER PRIMARY KEY, value INTEGER);
+CREATE TABLE IF NOT EXISTS mantou_destinations (id INTEGER PRIMARY KEY, kind INTEGER, name BLOB, paused INTEGER);
+CREATE TABLE IF NOT EXISTS mantou_logs (id INTEGER PRIMARY KEY, owner_id INTEGER, priority INTEGER, last_seq INTEGER, last_ordinal INTEGER, last_volume INTEGER, floor_seq INTEGER, removed_count INTEGER, removed_volume INTEGER, next_due_ms INTEGER);
+CREATE TABLE IF NOT EXISTS mantou_subscriptions (id INTEGER PRIMARY KEY, client_id BLOB, name BLOB, topic BLOB, selector BLOB, no_local INTEGER, owner BLOB, last_seen_ms INTEGER, replay_id INTEGER, replay_through_seq INTEGER);
+CREATE TABLE IF NOT EXISTS mantou_positions (id INTEGER PRIMARY KEY, owner_id INTEGER, log_id INTEGER, seq INTEGER, ordinal INTEGER, volume INTEGER, dispatch_mark INTEGER, unfinished BLOB);
+CREATE TABLE IF NOT EXISTS mantou_producers (id INTEGER PRIMARY KEY, name BLOB, last_sequence INTEGER, refused BLOB);
+CREATE TABLE IF NOT EXISTS mantou_branches (id INTEGER PRIMARY KEY, format_id INTEGER, global_id BLOB, qualifier BLOB, owner BLOB, acknowledged BLOB);
+CREATE TABLE IF NOT EXISTS mantou_branch_messages (id INTEGER PRIMARY KEY, branch_id INTEGER, encoding INTEGER, payload BLOB);
+CREATE TABLE IF NOT EXISTS mantou_notes (id INTEGER PRIMARY KEY, name BLOB, value BLOB);
+CREATE TABLE IF NOT EXISTS mantou_messages (seq INTEGER PRIMARY KEY, log_id INTEGER, ordinal INTEGER, volume INTEGER, stored_ms INTEGER, due_ms INTEGER, flags INTEGER, encoding INTEGER, payload BLOB);
+CREATE INDEX IF NOT EXISTS mantou_messages_log ON mantou_messages (log_id, seq);
+CREATE INDEX IF NOT EXISTS mantou_messages_due ON mantou_messages (log_id, due_ms, seq) WHERE due_ms > 0;
+CREATE TABLE IF NOT EXISTS mantou_commit_log (id INTEGER PRIMARY KEY, salt INTEGER);

@@ -93,6 +93,8 @@ class FakeLink:
             self.is_closed = True
             asyncio.get_running_loop().call_soon(self._closed)
 
+    close_later = close
+
     def _closed(self):
         self.session.closed()
         if self._client is not None:

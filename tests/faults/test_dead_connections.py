@@ -7,7 +7,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from mantou.core.address import queue
-from tests.faults.connections import NEVER, Gone, OpenWire, Stomp
+from mantou.core.settings import KB, MB
+from tests.faults.connections import LATER, NEVER, Gone, OpenWire, Stomp
 from tests.faults.gauges import cpu_ticks, descriptors, fetch
 from tests.support.process import PATIENCE_S, wait_until
 from tests.support.serve import MANTOU
@@ -151,3 +152,56 @@ def test_running_out_of_descriptors_is_survived(serve, connect, door):
     assert [len(later.receive().body) for _ in range(20)] == 20 * [50_000]
     fetch(broker, "/readyz")
     assert "Traceback" not in broker.log
+
+
+def stuck_with_a_full_socket(broker, connect, name, **options):
+    """A STOMP subscriber with ack:auto, for which more is written than its socket takes."""
+    connect(Stomp, broker).send(queue(name), bytes(8 * MB), persistent=False)
+    stuck = connect(Stomp, broker, name, receive_buffer=4 * KB, **options)
+    stuck.request("SUBSCRIBE", {"destination": f"/queue/{name}", "id": "s"})
+    stuck.socket.recv(1, socket.MSG_PEEK)
+    return stuck
+
+
+@pytest.mark.parametrize(
+    ("command", "heartbeat_ms"), [("DISCONNECT", 500), ("DISCONNECT", 0), ("UNSUBSCRIBE", 500)]
+)
+def test_a_client_that_freezes_in_mid_close_gives_up_its_messages_and_its_client_id(
+    broker, connect, name, command, heartbeat_ms
+):
+    frozen = stuck_with_a_full_socket(broker, connect, name, heartbeat_ms=heartbeat_ms)
+    frozen.request(command, {"id": "s"}, answer=LATER)
+
+    heir = connect(Stomp, broker)
+    heir.subscribe(queue(name))
+
+    assert heir.receive().redelivered
+    connect(Stomp, broker, name)
+
+
+def test_one_that_is_only_slow_to_close_is_kept(broker, connect, name):
+    slow = stuck_with_a_full_socket(broker, connect, name, heartbeat_ms=500)
+    goodbye = slow.request("DISCONNECT", {}, answer=LATER)
+    for _ in range(15):
+        slow.beat()
+        time.sleep(0.1)
+
+    slow.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MB)
+    while goodbye not in slow.answers:
+        slow.beat()
+        slow.read()
+    assert slow.answers[goodbye] is None
+
+
+def test_a_client_that_freezes_with_its_answers_unread_gives_up_its_client_id(
+    broker, connect, name
+):
+    deaf = connect(Stomp, broker, name, heartbeat_ms=500, receive_buffer=4 * KB)
+    frame = deaf.encode("SEND", {"destination": "/topic/nobody", "receipt": "r" * 60 * KB})
+    deaf.socket.settimeout(0.3)
+    with suppress(TimeoutError):
+        for _ in range(2_000):
+            deaf.socket.sendall(frame)
+
+    broker.process.expect_log(f"{deaf.socket.getsockname()[1]}: .*and read nothing")
+    connect(Stomp, broker, name)

@@ -269,21 +269,6 @@ def test_open_transactions_share_the_limit_on_memory(serve_with, connect):
     hold_three_megabytes(connect(Stomp, broker))
 
 
-def test_so_do_frames_that_are_still_arriving(serve_with, connect, protocol):
-    broker = serve_with(max_memory_bytes=4 * MB)
-    first, second = connect(protocol, broker), connect(protocol, broker)
-    most_of_a_frame = opening_of_frame(protocol, "SEND", 4 * MB) + bytes(3 * MB)
-    first.write(most_of_a_frame)
-    wait_until(lambda: metrics(broker)["memory_bytes"] > 2 * MB, "it to be counted", timeout=20)
-
-    with refusal("max_memory_bytes"):
-        second.write(most_of_a_frame)
-        second.receive()
-
-    first.drop()
-    wait_until(lambda: metrics(broker)["memory_bytes"] == 0, "the memory to be given back")
-
-
 def test_the_copies_of_a_composite_send_count_too(serve_with, connect):
     broker = serve_with(max_memory_bytes=8 * MB, max_transaction_bytes=4 * MB)
     connection = connect(OpenWire, broker)

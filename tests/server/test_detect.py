@@ -26,5 +26,6 @@ def test_one_port_takes_both_protocols_and_names_any_other(broker):
     assert answer_to(broker, greeting)[4:13] == b"\1ActiveMQ"
     assert answer_to(broker, b"CONNECT\n\n\0").startswith(b"CONNECTED\n")
     assert answer_to(broker, b"AMQP\0\1\0\0") == b""
+    assert b"takes OpenWire and STOMP, not HTTP" in answer_to(broker, b"GET / HTTP/1.1\r\n\r\n")
     broker.stop()
     assert "the peer speaks AMQP" in broker.log

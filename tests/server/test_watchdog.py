@@ -3,6 +3,7 @@ from itertools import pairwise
 import pytest
 
 from mantou.core.settings import MB, Limits
+from mantou.server.buffers import Buffered
 from mantou.server.watchdog import Watchdog
 from tests.core.harness import FakeClock
 
@@ -13,6 +14,8 @@ class Peer:
         self.received_bytes = self.partial_bytes = 0
         self.has_written = False
         self.is_reading = True
+        self.keeps_us_waiting = self.is_unused = False
+        self.unread_bytes = self.unsent_bytes = 0
         self.writes_ms = []
         self.dropped = None
         self.watchdog = Watchdog(
@@ -22,6 +25,12 @@ class Peer:
     def reply(self, data):
         self.has_written = True
         self.writes_ms.append(self.clock.elapsed_ms)
+
+    def buffered(self):
+        return Buffered(self.unread_bytes, self.unsent_bytes)
+
+    def lies_unused(self):
+        self.is_unused = True
 
     def drop(self, error):
         self.dropped = str(error)
@@ -59,11 +68,47 @@ def test_silence_counts_from_the_end_of_the_grace(peer):
     assert "no heartbeat for 400 ms" in peer.dropped
 
 
-def test_silence_does_not_count_while_we_do_not_read(peer):
+def test_a_late_login_is_allowed_only_to_a_peer_that_reads_its_answers():
+    peer = Peer()
+    peer.watchdog.allow_late_login()
+    peer.wait(999)
+    assert not peer.is_unused
+    peer.wait(100_000)
+    assert peer.is_unused and peer.dropped is None
+    peer.is_reading, peer.keeps_us_waiting = False, True
+    peer.wait(250)
+    assert "login_timeout" in peer.dropped
+
+
+def test_heartbeats_that_we_do_not_read_count_and_so_does_their_absence(peer):
     peer.watchdog.keep_alive(400, 0, b"", 0)
     peer.is_reading = False
+    for _ in range(20):
+        peer.unread_bytes += 1
+        peer.wait(300)
+    assert peer.dropped is None
+    peer.wait(200)
+    assert "no heartbeat for 400 ms" in peer.dropped
+
+
+def test_silence_does_not_count_while_we_leave_no_room_for_a_heartbeat(peer):
+    peer.watchdog.keep_alive(400, 0, b"", 0)
+    peer.is_reading, peer.unread_bytes = False, MB
     peer.wait(10_000)
     assert peer.dropped is None
+
+
+def test_a_peer_for_which_we_wait_lives_for_as_long_as_it_reads(peer):
+    peer.watchdog.keep_alive(400, 0, b"", 0)
+    peer.is_reading, peer.keeps_us_waiting = False, True
+    peer.unread_bytes = peer.unsent_bytes = MB
+    for _ in range(20):
+        peer.unsent_bytes -= 1
+        peer.wait(300)
+    assert peer.dropped is None
+    peer.unsent_bytes += 1  # our own heartbeat
+    peer.wait(200)
+    assert "read nothing" in peer.dropped
 
 
 @pytest.mark.parametrize("write_at_ms", [1, 249, 250, 251, 499, 700])

@@ -1,14 +1,14 @@
-"""Accept HTTP connections, and give each only so long to make its request."""
+"""Accept HTTP connections, and give each only so long to begin its request."""
 
 import asyncio
 import logging
 import os
 
-from aiohttp import StreamReader, web
+from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from mantou.config.settings import HttpSettings
-from mantou.core.settings import MB, Limits
+from mantou.core.settings import Limits
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,6 @@ class Doorway:
     def __init__(self, app: web.Application, http: HttpSettings, limits: Limits) -> None:
         self._http = http
         self._patience_s = limits.login_timeout_ms / 1000
-        self._body_patience_s = limits.frame_timeout_ms / 1000
         # Most open files are left to the messaging ports.
         open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
         self._room = min(_MAX_CONNECTIONS, open_files // 4) if open_files > 0 else _MAX_CONNECTIONS
@@ -65,26 +64,12 @@ class Doorway:
     def heard(self, request: web.Request) -> None:
         if (timer := self._silent.pop(request.protocol, None)) is not None:
             timer.cancel()
-        self._watch_body(request.protocol, request.content, -MB)
 
     async def close(self) -> None:
         if self._server is not None:
             self._server.close()
             self._server = None
             await self._runner.cleanup()
-
-    def _watch_body(
-        self, connection: web.RequestHandler, body: StreamReader, earlier_bytes: int
-    ) -> None:
-        if body.is_eof() or connection.transport is None:
-            return
-        if body.total_bytes - earlier_bytes < MB:
-            connection.force_close()
-        else:
-            loop = asyncio.get_running_loop()
-            loop.call_later(
-                self._body_patience_s, self._watch_body, connection, body, body.total_bytes
-            )
 
     def _accept(self) -> asyncio.Protocol:
         assert self._runner.server is not None

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.guard import Guard
+from mantou.admin.intake import posted_fields
 from mantou.admin.service import Management
 from mantou.admin.service.listing import MAX_PAGE, Query
 
@@ -56,11 +57,7 @@ def list_query(values: Mapping[str, str]) -> Query:
 
 async def form_fields(request: web.Request) -> dict[str, str]:
     """The query string and the posted form together. The form wins."""
-    try:
-        posted = await request.post()
-    except (ValueError, LookupError) as error:
-        raise InvalidRequest(f"The form cannot be read: {error}") from None
-    return {**request.query, **{k: v for k, v in posted.items() if isinstance(v, str)}}
+    return {**request.query, **await posted_fields(request)}
 
 
 def parse_json(text: str | bytes, what: str) -> Any:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mantou.config.settings import Settings
     from mantou.core.broker import Broker
     from mantou.core.storage import Store
+    from mantou.protocols.inflow import Inflow
 
 
 class Node(Protocol):
@@ -16,6 +17,10 @@ class Node(Protocol):
     @property
     def broker(self) -> Broker | None:
         """None unless this node is serving clients."""
+
+    @property
+    def inflow(self) -> Inflow | None:
+        """That broker's."""
 
     @property
     def role(self) -> str:

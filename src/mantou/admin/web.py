@@ -11,6 +11,7 @@ from mantou.admin.doorway import Doorway
 from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
 from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
+from mantou.admin.intake import taken_in
 from mantou.admin.node import Node
 from mantou.admin.service import Management, is_ready
 from mantou.admin.service.monitor import Monitor
@@ -49,10 +50,7 @@ class WebServer:
         await self._doorway.close()
 
     def _application(self) -> web.Application:
-        app = web.Application(
-            middlewares=[self._admit],
-            client_max_size=self._node.settings.broker.limits.max_frame_bytes,
-        )
+        app = web.Application(middlewares=[self._admit])
         app[GUARD] = self._guard
         app.on_response_prepare.append(_add_headers)
         app.router.add_get("/healthz", self._health)
@@ -79,7 +77,8 @@ class WebServer:
             # Jolokia reads by POST too, so it guards its operations itself.
             if request.method not in ("GET", "HEAD") and not activemq.is_jolokia(request):
                 refuse_cross_site(request)
-            async with self._monitor.while_broker_lasts():
+            limits, inflow = self._node.settings.broker.limits, self._node.inflow
+            async with self._monitor.while_broker_lasts(), taken_in(request, limits, inflow):
                 return await handler(request)
         except BrokerError as error:
             return _refusal(request, *status_and_code(error), str(error))

@@ -43,7 +43,7 @@ class Link(Peer, Protocol):
         """
 
     def excuse_login(self) -> None:
-        """Let the peer take as long as it likes to log in."""
+        """Let the peer take as long as it likes to log in, unless its place is needed."""
 
     def adopt(self, client: Client) -> None:
         """The login is complete. The link reports congestion to the client, and closes it last."""
@@ -53,6 +53,9 @@ class Link(Peer, Protocol):
 
     def close(self) -> None:
         """Read no more, send what is pending, and hang up."""
+
+    def close_later(self) -> None:
+        """The same, but give the peer a moment in which to hang up first."""
 
 
 class Session(Protocol):
@@ -66,7 +69,10 @@ class Session(Protocol):
         """Raises ProtocolError if the connection cannot go on."""
 
     def farewell(self, error: Exception) -> None:
-        """The link is about to close because of this. Tell the peer, if the protocol can."""
+        """The connection ends because of this. Tell the peer if possible, and close the link.
+
+        That may wait for answers that are still owed, while the link closes the client.
+        """
 
     def closed(self) -> None:
         """The link has closed, and closes the client next."""

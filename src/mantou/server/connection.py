@@ -14,7 +14,9 @@ from mantou.core.client import Client
 from mantou.core.clock import Timer
 from mantou.core.errors import BrokerError, ProtocolError
 from mantou.core.settings import KB, MB
+from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival
 from mantou.protocols.link import Session, logger
+from mantou.server.buffers import Buffered, measure
 from mantou.server.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -24,13 +26,12 @@ if TYPE_CHECKING:
 _FULL_WRITE_BYTES: Final = 64 * KB
 _MAX_PENDING_BYTES: Final = 1 * MB
 _MAX_UNREAD_ANSWER_BYTES: Final = 1 * MB
-# Of a frame that is still arriving, only what is beyond this counts as the broker's memory.
-_UNCOUNTED_FRAME_BYTES: Final = 64 * KB
 _JOIN_BELOW_BYTES: Final = 4 * MB
 _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
 # How long a peer has to read our last words, and to hang up.
 _LINGER_MS: Final = 5_000
 _LAST_WORDS_S: Final = 2.0
+_CLOSE_LATER_MS: Final = 2_000
 
 
 class Connection(asyncio.Protocol):
@@ -41,13 +42,15 @@ class Connection(asyncio.Protocol):
     def __init__(self, acceptor: "Acceptor") -> None:
         self._acceptor = acceptor
         self._outbox = acceptor.outbox
+        self._inflow = acceptor.inflow
         self._client: Client | None = None
         self.name = self.host = ""
         self.received_bytes = 0
         self.has_written = False
         self._chunks: list[bytes] = []
         self._pending_bytes = 0
-        self._frame_bytes = 0
+        self._arrival: Arrival | None = None  # of a large frame
+        self._arrival_start = 0
         self._urgent = False
         self._unread_answer_bytes = 0
         self._after_write: list[Callable[[], None]] = []
@@ -65,6 +68,13 @@ class Connection(asyncio.Protocol):
     def partial_bytes(self) -> int:
         return self._session.partial_bytes
 
+    @property
+    def keeps_us_waiting(self) -> bool:
+        return self._is_swamped() or (self._held and self._socket_is_full)
+
+    def buffered(self) -> Buffered | None:
+        return measure(self._transport)
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.host, port, *_ = transport.get_extra_info("peername") or ("unknown", 0)
@@ -80,10 +90,10 @@ class Connection(asyncio.Protocol):
         if not self._ended:
             self.received_bytes += len(data)
             try:
-                if self._frame_bytes:
-                    self._uncount_frame()
+                if self._arrival is not None:  # or a frame that ends here would count twice
+                    self._inflow.count(self._arrival, 0)
                 self._session.receive(data)
-                if self._session.partial_bytes > _UNCOUNTED_FRAME_BYTES and not self._ended:
+                if self._arrival is not None or self._session.partial_bytes > UNCOUNTED_BYTES:
                     self._count_frame()
             except Exception as error:
                 self._fail(error)
@@ -176,12 +186,19 @@ class Connection(asyncio.Protocol):
         self._watchdog.keep_alive(read_timeout_ms, write_interval_ms, beat, grace_ms)
 
     def excuse_login(self) -> None:
-        self._watchdog.excuse_login()
+        if self._acceptor.context.authenticator.required:
+            self._watchdog.allow_late_login()
+        else:
+            self._watchdog.excuse_login()
+
+    def lies_unused(self) -> None:
+        self._acceptor.set_unused(self, True)
 
     def adopt(self, client: Client) -> None:
         self._client = client
         self._congested = False
         self._watchdog.excuse_login()
+        self._acceptor.set_unused(self, False)
 
     def guarded(self, action: Callable[[], None]) -> None:
         if not self._ended:
@@ -194,7 +211,7 @@ class Connection(asyncio.Protocol):
         if not self._ended:
             logger.warning("Closed the connection from %s: %r", self.name, str(error))
             self._session.farewell(error)
-            self.close()
+            self._end()
 
     def close(self) -> None:
         """Shut only our side, since closing on unread input would destroy our last words."""
@@ -206,6 +223,10 @@ class Connection(asyncio.Protocol):
                 self._transport.write_eof()
         else:
             self._transport.close()
+
+    def close_later(self) -> None:
+        self._end()
+        self._acceptor.context.broker.clock.call_later(_CLOSE_LATER_MS, self.close)
 
     def hang_up(self) -> None:
         self._shut_down()
@@ -255,9 +276,16 @@ class Connection(asyncio.Protocol):
         if self._client is not None and not self._client.closed:
             self._client.set_congested(congested)
 
+    def _is_swamped(self) -> bool:
+        return self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES
+
     def _update_reading(self) -> None:
-        swamped = self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES
-        wanted = self._ended or not (self._held or self._throttled or swamped)
+        wanted = self._ended or not (self._held or self._throttled or self._is_swamped())
+        if self._arrival is not None:
+            if wanted:
+                wanted = self._inflow.may_go_on(self._arrival)
+            else:
+                self._inflow.step_aside(self._arrival)
         if wanted != self.is_reading and not self._transport.is_closing():
             self.is_reading = wanted
             if wanted:
@@ -266,13 +294,20 @@ class Connection(asyncio.Protocol):
                 self._transport.pause_reading()
 
     def _count_frame(self) -> None:
-        size = self._session.partial_bytes - _UNCOUNTED_FRAME_BYTES
-        self._acceptor.context.broker.memory.reserve(size, "a large frame")
-        self._frame_bytes = size
+        size = 0 if self._ended else self._session.partial_bytes
+        start = self.received_bytes - size
+        if start != self._arrival_start:  # The next frame goes to the back of the line.
+            self._end_arrival()
+        if size > UNCOUNTED_BYTES:
+            arrival = self._arrival = self._arrival or Arrival(self._update_reading)
+            self._arrival_start = start
+            self._inflow.count(arrival, size)
+        self._update_reading()
 
-    def _uncount_frame(self) -> None:
-        self._acceptor.context.broker.memory.reserved_bytes -= self._frame_bytes
-        self._frame_bytes = 0
+    def _end_arrival(self) -> None:
+        arrival, self._arrival = self._arrival, None
+        if arrival is not None:
+            self._inflow.end(arrival)
 
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, ProtocolError | BrokerError):
@@ -290,7 +325,8 @@ class Connection(asyncio.Protocol):
         if self._ended:
             return
         self._ended = True
-        self._uncount_frame()
+        self._end_arrival()
+        self._acceptor.set_unused(self, False)
         self._watchdog.stop()
         self._linger = self._acceptor.context.broker.clock.call_later(_LINGER_MS, self.abort)
         self._update_reading()

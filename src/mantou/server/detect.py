@@ -1,11 +1,10 @@
 """A port for either protocol: the first bytes tell which one the peer speaks."""
 
 from mantou.core.errors import ProtocolError
+from mantou.protocols import http
 from mantou.protocols.link import Context, Link, Session
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
-
-_ENOUGH_BYTES = 5
 
 
 class DetectingSession:
@@ -22,7 +21,7 @@ class DetectingSession:
     def receive(self, data: bytes) -> None:
         if self._session is None:
             data = self._opening = self._opening + data
-            if len(data) < _ENOUGH_BYTES:
+            if len(data) < http.LONGEST_OPENING_BYTES:
                 return
             self._session, self._opening = self._detect(data), b""
         self._session.receive(data)
@@ -30,6 +29,10 @@ class DetectingSession:
     def farewell(self, error: Exception) -> None:
         if self._session is not None:
             self._session.farewell(error)
+            return
+        if isinstance(error, http.HttpRequest):
+            self._link.reply(error.response())
+        self._link.close()
 
     def closed(self) -> None:
         if self._session is not None:
@@ -40,5 +43,7 @@ class DetectingSession:
             return StompSession(self._link, self._context)
         if opening[0] == 0:  # The size of OpenWire's first frame, which is small.
             return OpenWireSession(self._link, self._context)
+        if http.is_request(opening):
+            raise http.HttpRequest("OpenWire and STOMP")
         name = {ord("A"): "AMQP", 0x10: "MQTT", 0x16: "TLS"}.get(opening[0], "something else")
         raise ProtocolError(f"This port takes OpenWire and STOMP, and the peer speaks {name}.")

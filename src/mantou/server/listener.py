@@ -11,12 +11,14 @@ from mantou.config.settings import Listener
 from mantou.core.access import Authenticator
 from mantou.core.broker import Broker
 from mantou.core.errors import LimitExceeded
+from mantou.protocols.inflow import Inflow
 from mantou.protocols.link import Context, Link, Session
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
 from mantou.server.connection import Connection
 from mantou.server.detect import DetectingSession
 from mantou.server.outbox import Outbox
+from mantou.server.unused import UnusedConnections
 
 _SESSIONS: dict[str, Callable[[Link, Context], Session]] = {
     "openwire": OpenWireSession,
@@ -51,7 +53,9 @@ class Ports:
         self.broker = broker
         self.authenticator = authenticator
         self.outbox = Outbox(broker.store.is_held)
+        self.inflow = Inflow(broker)
         self.connections: set[Connection] = set()
+        self.unused: UnusedConnections[Connection] = UnusedConnections()
         self.descriptor_room = _descriptor_limit() - _SPARE_DESCRIPTORS
         self.is_open = True
         self._servers: list[asyncio.Server] = []
@@ -119,7 +123,9 @@ class Acceptor:
         self._ports = ports
         self._listener = listener
         self._count = 0
+        self._unused: UnusedConnections[Connection] = UnusedConnections()
         self.outbox = ports.outbox
+        self.inflow = ports.inflow
         self.context = Context(
             broker=ports.broker,
             authenticator=ports.authenticator,
@@ -143,19 +149,27 @@ class Acceptor:
             if own_limit is None
             else (self._count, own_limit, "this connector's maximumConnections")
         )
+        unused = ports.unused if own_limit is None else self._unused
         if total - ports.descriptor_room > count - limit:
             count, limit, remedy = total, ports.descriptor_room, "the limit on open files"
+            unused = ports.unused
         if not ports.is_open:
             connection.abort()
         elif count > limit:
-            connection.drop(
-                LimitExceeded(
-                    f"The broker has its limit of {limit:,} connections. Close some, or raise "
-                    f"{remedy}."
+            text = f"The broker has its limit of {limit:,} connections."
+            if (displaced := unused.first_to_go()) is not None:
+                displaced.drop(
+                    LimitExceeded(f"{text} This one had not logged in, and made way for another.")
                 )
-            )
+                displaced.abort()
+                return
+            connection.drop(LimitExceeded(f"{text} Close some, or raise {remedy}."))
             if count > limit + _LINGERING_REFUSALS:
                 connection.abort()
+
+    def set_unused(self, connection: Connection, is_unused: bool) -> None:
+        for unused in (self._unused, self._ports.unused):
+            (unused.add if is_unused else unused.discard)(connection.host, connection)
 
     def forget(self, connection: Connection) -> None:
         self._count -= 1

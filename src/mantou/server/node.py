@@ -13,6 +13,7 @@ from mantou.config.settings import Settings
 from mantou.core.broker import Broker
 from mantou.core.clock import Clock
 from mantou.core.errors import StoreError
+from mantou.protocols.inflow import Inflow
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.server.clock import LoopClock
 from mantou.server.listener import ListenError, Ports
@@ -32,6 +33,7 @@ class Server:
         self.settings = settings
         self.store = open_store(settings.store, settings.data, start_empty=settings.start_empty)
         self.broker: Broker | None = None
+        self.inflow: Inflow | None = None
         self.role = "starting"
         # With the ports that they really got, which they keep from one takeover to the next.
         self.listeners = list(settings.listeners)
@@ -115,7 +117,7 @@ class Server:
         try:
             await broker.start()
             await self._listen(ports)
-            self.broker = broker
+            self.broker, self.inflow = broker, ports.inflow
             self._become("active")
             await _first(broker.wait_failed(), self._wait_lost(), self._stop.wait())
         except (ListenError, asyncio.CancelledError):
@@ -124,7 +126,7 @@ class Server:
             flush = False
             raise
         finally:
-            self.broker = None
+            self.broker = self.inflow = None
             await _shut_down(broker, ports, flush=flush)
 
     async def _listen(self, ports: Ports) -> None:

@@ -2,16 +2,21 @@
 
 It counts its own ticks and never reads a clock. So traffic costs it nothing, and neither a jump
 of the wall clock nor a pause of the broker itself is held against the peer.
+
+While the broker does not read, heartbeats gather in the socket's buffer, and are counted there.
 """
 
 from typing import Protocol
 
 from mantou.core.clock import Clock, Timer
 from mantou.core.errors import BrokerError, LimitExceeded
-from mantou.core.settings import MB, Limits
+from mantou.core.settings import KB, MB, Limits
+from mantou.server.buffers import Buffered
 
 _TICKS_PER_LIMIT = 4
 _SHORTEST_TICK_MS = 10
+# With this much unread, the peer may have no room for a heartbeat.
+_CROWDED_BYTES = 16 * KB
 
 
 class Watched(Protocol):
@@ -22,7 +27,16 @@ class Watched(Protocol):
     def is_reading(self) -> bool: ...
 
     @property
+    def keeps_us_waiting(self) -> bool:
+        """Whether we will not read until the peer has."""
+
+    @property
     def partial_bytes(self) -> int: ...
+
+    def buffered(self) -> Buffered | None: ...
+
+    def lies_unused(self) -> None:
+        """It was allowed a late login, and is late now."""
 
     def reply(self, data: bytes) -> None: ...
 
@@ -37,11 +51,13 @@ class Watchdog:
         self._timer: Timer | None = None
         self._tick_ms = 0
         self._awaits_login = True
+        self._may_log_in_late = False
         self._login_ms = 0
         self._read_timeout_ms = 0
         self._grace_ms = 0
         self._silent_ms = 0
-        self._received_bytes = 0
+        self._arrived_bytes = 0
+        self._unsent_bytes = 0
         self._write_interval_ms = 0
         self._unwritten_ms = 0
         self._beat = b""
@@ -64,6 +80,9 @@ class Watchdog:
     def excuse_login(self) -> None:
         self._awaits_login = False
 
+    def allow_late_login(self) -> None:
+        self._may_log_in_late = True
+
     def stop(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -81,11 +100,9 @@ class Watchdog:
         self._timer = self._clock.call_later(self._tick_ms, self._tick)
 
     def _tick(self) -> None:
-        watched = self._watched
         self._beat_if_due()
-        # While we do not read, the peer's silence says nothing about the peer.
-        if watched.is_reading and (fault := self._find_fault()):
-            watched.drop(LimitExceeded(fault))
+        if fault := self._check_login() or self._check_silence() or self._check_frame():
+            self._watched.drop(LimitExceeded(fault))
         else:
             self._arm()
 
@@ -96,18 +113,46 @@ class Watchdog:
         if 0 < self._write_interval_ms <= self._unwritten_ms + 2 * self._tick_ms:
             self._watched.reply(self._beat)
 
-    def _find_fault(self) -> str | None:
-        limits, received = self._limits, self._watched.received_bytes
-        if self._awaits_login:
-            self._login_ms += self._tick_ms
-            if 0 < limits.login_timeout_ms <= self._login_ms:
-                return f"It did not log in within {limits.login_timeout_ms:,} ms (login_timeout)."
-        is_silent = received == self._received_bytes and self._grace_ms <= 0
+    def _check_login(self) -> str | None:
+        watched, timeout_ms = self._watched, self._limits.login_timeout_ms
+        if not self._awaits_login or not (watched.is_reading or watched.keeps_us_waiting):
+            return None
+        self._login_ms += self._tick_ms
+        if 0 < timeout_ms <= self._login_ms:
+            if not (self._may_log_in_late and watched.is_reading):
+                return f"It did not log in within {timeout_ms:,} ms (login_timeout)."
+            watched.lies_unused()
+        return None
+
+    def _check_silence(self) -> str | None:
+        if not self._read_timeout_ms:
+            return None
+        is_silent = self._is_silent() and self._grace_ms <= 0
         self._silent_ms = self._silent_ms + self._tick_ms if is_silent else 0
         self._grace_ms -= self._tick_ms
-        self._received_bytes = received
-        if 0 < self._read_timeout_ms <= self._silent_ms:
-            return f"It sent no heartbeat for {self._read_timeout_ms:,} ms."
+        if self._silent_ms < self._read_timeout_ms:
+            return None
+        also = ", and read nothing," if self._watched.keeps_us_waiting else ""
+        return f"It sent no heartbeat{also} for {self._read_timeout_ms:,} ms."
+
+    def _is_silent(self) -> bool:
+        """Whether it has given no sign of life since the last tick, though it could have."""
+        watched = self._watched
+        buffered = Buffered(0, 0) if watched.is_reading else watched.buffered()
+        if buffered is None:
+            return False
+        arrived_bytes = watched.received_bytes + buffered.unread_bytes
+        has_sent = arrived_bytes != self._arrived_bytes
+        has_read = buffered.unsent_bytes < self._unsent_bytes
+        self._arrived_bytes, self._unsent_bytes = arrived_bytes, buffered.unsent_bytes
+        if watched.keeps_us_waiting:
+            return not (has_sent or has_read)
+        return not has_sent and buffered.unread_bytes < _CROWDED_BYTES
+
+    def _check_frame(self) -> str | None:
+        if not self._watched.is_reading:
+            return None
+        limits, received = self._limits, self._watched.received_bytes
         start = received - self._watched.partial_bytes
         if start in (received, self._frame_start) and received - self._frame_mark < MB:
             self._frame_ms = self._frame_ms + self._tick_ms if start < received else 0

@@ -2,6 +2,8 @@
 
 import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -139,3 +141,25 @@ def test_an_advisory_arrives_as_json(stomp):
     came, went = (json.loads(message.body) for message in watcher.messages(2))
     assert came["ConsumerInfo"]["prefetchSize"] == 7
     assert came["ConsumerInfo"]["consumerId"].items() <= went["RemoveInfo"]["objectId"].items()
+
+
+@pytest.mark.parametrize("length", [{}, {"content-length": 27}])
+def test_a_plain_json_map_keeps_its_shape(stomp, length):
+    as_json, text = {"transformation": "jms-map-json"}, '{"city": "Lyon", "n": 1.50}'
+    client = stomp.consumer(stomp.queue(), as_json)
+    client.send(stomp.queue(), text, as_json | length)
+    assert client.expect(text)[0].get("transformation") == "jms-map-json"
+
+
+def test_a_prefetch_of_0_is_refused_by_name(stomp):
+    headers = {"destination": stomp.queue(), "id": "s", "activemq.prefetchSize": 0}
+    assert "activemq.prefetchSize:0" in stomp.connect().refused("SUBSCRIBE", headers)
+
+
+@pytest.mark.parametrize("path", ["/", "/" + "long" * 100], ids=["short", "long"])
+def test_an_http_request_is_told_in_http_that_this_is_the_wrong_port(stomp, path):
+    with closing(HTTPConnection("127.0.0.1", stomp.port, timeout=30)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        assert response.status == 400
+        assert b"takes STOMP, not HTTP" in response.read()

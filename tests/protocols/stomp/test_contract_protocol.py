@@ -15,7 +15,8 @@ from tests.protocols.stomp.wire import PERSISTENT, encode
 def test_the_highest_shared_version_is_chosen(stomp, command, offer, version):
     connected = stomp.open().connect(accept=offer, command=command).connected
     assert (connected.get("version"), connected.get("heart-beat")) == (version, "0,0")
-    assert connected.get("session") and connected.get("server")
+    assert connected.get("session")
+    assert connected.get("server").startswith("ActiveMQ/") and "Mantou" in connected.get("server")
 
 
 @pytest.mark.parametrize(

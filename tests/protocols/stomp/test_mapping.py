@@ -132,11 +132,16 @@ def test_a_map_has_activemqs_json_shape_both_ways(value, text):
     assert sent({"transformation": "jms-map-json"}, text.encode()).body.read() == value
 
 
-@pytest.mark.parametrize(
-    "text", ['{"n": 5}', '{"map": [{"entry": [{"int": "5", "string": "n"}]}]}']
-)
-def test_a_plain_object_and_the_wrapped_shape_are_maps_too(text):
-    assert sent({"transformation": "jms-map-json"}, text.encode()).body.read() == {"n": 5}
+def test_the_wrapped_shape_is_a_map_too():
+    text = b'{"map": [{"entry": [{"int": "5", "string": "n"}]}]}'
+    assert sent({"transformation": "jms-map-json"}, text).body.read() == {"n": 5}
+
+
+@pytest.mark.parametrize("text", ['{"n": 1.50}', '{"map": {"a": "b"}}', '{"n":' + "9" * 30 + "}"])
+def test_a_plain_json_object_travels_as_the_text_that_it_is(text):
+    content = sent({"transformation": "jms-map-json"}, text.encode())
+    assert (content.body.kind, content.body.read()) == (BodyKind.TEXT, text)
+    assert content.properties == {"transformation": "jms-map-json"}
 
 
 WORDS = st.text('a <&\r\n"馒😀', max_size=4)
@@ -168,8 +173,11 @@ def test_a_map_keeps_its_values_and_their_types_through_json_and_xml(value):
     [
         ("json", "[1]", "not a JSON object"),
         ("json", '{"map":{"entry":{"string":"n","byte":300}}}', "does not fit"),
-        ("json", '{"n":' + "9" * 30 + "}", "does not fit"),
-        ("json", '{"a":' * 33 + "1" + "}" * 33, "max_property_depth"),
+        (
+            "json",
+            "{" + '"map":{"entry":{"string":"a",' * 33 + '"int":1' + "}}" * 33 + "}",
+            "max_property_depth",
+        ),
         ("json", "[" * 100_000, "recursion"),
         ("xml", "<map><int>1</int></map>", "entries"),
         ("xml", "<list>" * 1_000, "max_property_depth"),

@@ -13,6 +13,7 @@ from aiohttp import web
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import form_fields, management, number, text_reply
 from mantou.admin.guard import refuse_cross_site
+from mantou.admin.intake import BODY
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.messages import raw_body
@@ -55,7 +56,6 @@ class MessageRoute:
 
     async def post(self, request: web.Request) -> web.Response:
         admin = management(request)
-        data = b"" if request.content_type == "multipart/form-data" else await request.read()
         fields = await form_fields(request)
         if fields.get("action") == "unsubscribe" and "clientId" in fields:
             for key in [
@@ -64,7 +64,7 @@ class MessageRoute:
                 self._readers.pop(key).close()
             return text_reply("")
         draft = Draft(
-            body=fields["body"] if "body" in fields else _text(request, data),
+            body=fields["body"] if "body" in fields else _text(request),
             properties={
                 name: value
                 for name, value in (fields if "body" in fields else request.query).items()
@@ -146,11 +146,11 @@ def _destination(request: web.Request, fields: Mapping[str, str]) -> Address:
     return Address(kind, name.replace("/", "."))
 
 
-def _text(request: web.Request, data: bytes) -> str:
+def _text(request: web.Request) -> str:
     if request.content_type == "multipart/form-data":
         raise InvalidRequest("Put the message's text in a field named body.")
     try:
-        return data.decode(request.charset or "utf-8")
+        return request[BODY].decode(request.charset or "utf-8")
     except (UnicodeError, LookupError):
         raise InvalidRequest(
             "The body is not text in the charset of its Content-Type, or in UTF-8. Send bytes "

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import json_reply, list_query, management, number, parse_json
+from mantou.admin.intake import BODY
 from mantou.admin.service.listing import Query
 
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "an object"}
@@ -46,10 +47,10 @@ class Operation:
         given = {**request.query, **request.match_info}
         arguments: dict[str, Any] = {}
         if "body" not in self.parameters and request.body_exists:
-            _refuse_unknown(await _json_body(request), (), "field")
+            _refuse_unknown(_json_body(request), (), "field")
         for name, hint in self.parameters.items():
             if name == "body":
-                arguments[name] = _build(hint, await _json_body(request))
+                arguments[name] = _build(hint, _json_body(request))
             elif hint is Query:
                 arguments[name] = list_query(given)
             elif name in given:
@@ -61,8 +62,8 @@ class Operation:
         return web.Response(status=204) if result is None else json_reply(result)
 
 
-async def _json_body(request: web.Request) -> dict[str, Any]:
-    data = await request.read()
+def _json_body(request: web.Request) -> dict[str, Any]:
+    data = request[BODY]
     if not data:
         return {}
     if request.content_type != "application/json":

@@ -81,6 +81,7 @@ class OpenWireSession:
     def farewell(self, error: Exception) -> None:
         self._stopped = True
         self._answers.tell(error if isinstance(error, BrokerError) else BrokerError(str(error)))
+        self._link.close()
 
     def closed(self) -> None:
         self._stopped = True
@@ -134,9 +135,8 @@ class OpenWireSession:
             beat=_KEEP_ALIVE,
             grace_ms=agreement.initial_delay_ms,
         )
-        if not self._context.authenticator.required:
-            # A Java connection logs in only when it is first used, which may be much later.
-            self._link.excuse_login()
+        # A Java connection logs in only when it is first used, which may be much later.
+        self._link.excuse_login()
         broker = self._context.broker
         self._answers.send(
             commands.BrokerInfo(broker_id=BrokerId(broker.id), broker_name=broker.settings.name)
@@ -170,8 +170,12 @@ class OpenWireSession:
             done(None)
         else:
             done(outcome)
-            if reconnecting or isinstance(outcome, AccessDenied):
+            if reconnecting:
                 self._link.close()
+                return
+            if isinstance(outcome, AccessDenied):
+                # Java's exception listener is told of whichever the client handles first.
+                self._link.close_later()
                 return
         self._stopped = False
         self._wanted_bytes = 0

@@ -11,6 +11,7 @@ from typing import Final
 
 from mantou.core.errors import ProtocolError
 from mantou.core.settings import Limits
+from mantou.protocols import http
 
 VERSIONS: Final = ("1.0", "1.1", "1.2")
 END_OF_FRAME: Final = b"\0\n"
@@ -140,6 +141,8 @@ class Decoder:
                 del buffer[: padding.end()]
             if not buffer:
                 return None
+        if not self.logged_in and http.is_request(buffer):
+            raise http.HttpRequest("STOMP")
         found = _END_OF_HEAD.search(buffer, max(0, self._scanned - 2))
         if found is None:
             self._check_lines(len(buffer))

@@ -91,6 +91,8 @@ class Conversation:
 
         subscription.consumer = client.subscribe(spec, subscription, opened)
         if not subscription.consumer.closed:
+            if not subscription.consumer.prefetch:  # by a policy, but STOMP cannot pull
+                subscription.consumer.set_prefetch(1)
             self._by_number[str(number)] = subscription
             if subscription.id is not None:
                 self._by_id[subscription.id] = subscription

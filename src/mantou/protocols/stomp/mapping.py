@@ -101,7 +101,8 @@ def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Bo
     if transformation in ("jms-map-json", "jms-map-xml"):
         read = maps.from_json if transformation == "jms-map-json" else maps.from_xml
         try:
-            return Body(BodyKind.MAP, read(frame.body, limits.max_property_depth))
+            if (entries := read(frame.body, limits.max_property_depth)) is not None:
+                return Body(BodyKind.MAP, entries)
         except MalformedMessage as error:
             # As in ActiveMQ, the message goes on as it came, and says what went wrong.
             properties["transformation-error"] = str(error)

@@ -107,19 +107,18 @@ def to_xml(value: Value, indent: str = "") -> str:
     return "\n".join([f"{indent}<{tag}>", *lines, f"{indent}</{tag}>"])
 
 
-def from_json(data: bytes, max_depth: int) -> dict[str, Value]:
-    """Read ActiveMQ's shape, or else a plain JSON object."""
+def from_json(data: bytes, max_depth: int) -> dict[str, Value] | None:
+    """Read ActiveMQ's shape. None for any other JSON object, which is to travel as it is."""
     _check_count(sum(map(data.count, b",[{")))
     try:
-        document = json.loads(data, parse_int=lambda text: int(_integer("long", text)))
+        document = json.loads(data, parse_int=str)
         if not isinstance(document, dict):
             raise ValueError("it is not a JSON object")
         if list(document) == ["map"] and _holds_entries(document["map"]):
             return _json_map(document["map"], max_depth)
-        _check_nesting(document, max_depth)
     except (ValueError, RecursionError) as error:
         raise _not_a_map(error) from None
-    return document
+    return None
 
 
 def _several(payload: Any) -> list[Any]:

@@ -12,13 +12,17 @@ from typing import Final
 
 from mantou.core.client import Client
 from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage, ProtocolError
+from mantou.protocols.http import HttpRequest
 from mantou.protocols.link import Context, Link, RefusalLog, log_in
+from mantou.protocols.stomp.answers import MAX_HELD_BYTES, Answers
 from mantou.protocols.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
 from mantou.protocols.stomp.conversation import Conversation
 from mantou.protocols.stomp.headers import best_version, heart_beat
 
 _SHORTEST_HEART_BEAT_MS = 100
 _MAX_ERROR_LENGTH = 2_000
+# Libraries choose their dialect by this header.
+_SERVER = "ActiveMQ/5.17.2 (Mantou)"
 
 _HANDLERS: Final[dict[str, Callable[[Conversation, Frame, Done], None]]] = {
     "SEND": Conversation.send,
@@ -41,6 +45,12 @@ class StompSession:
         self._decoder = Decoder(limits)
         self._conversation: Conversation | None = None
         self._login: asyncio.Task[None] | None = None
+        self._client: Client | None = None
+        self._answers = Answers(link.reply, self._a_send_waits)
+        self._number = 0  # of the latest frame
+        self._is_handling = False  # that frame, which may have to wait for the socket
+        self._read_timeout_ms = 0
+        self._write_interval_ms = 0
         self._paused = False
         self._ended = False
         self._refusals = RefusalLog(f"a STOMP frame from {link.name}")
@@ -56,7 +66,13 @@ class StompSession:
 
     def farewell(self, error: Exception) -> None:
         self._ended = True
-        self._send_error(error, None)
+        if self._is_handling:
+            self._answers.cancel(self._number)
+        if isinstance(error, HttpRequest):
+            self._link.reply(error.response())
+        else:
+            self._send_error(self._number + 1, error, None)
+        self._answers.when_released(self._link.close)
 
     def closed(self) -> None:
         self._ended = True
@@ -68,10 +84,18 @@ class StompSession:
             if self._conversation is None:
                 self._connect(frame)
             else:
+                self._is_handling = True
                 self._handle(self._conversation, frame)
+                self._is_handling = self._paused
+                if self._answers.held_bytes > MAX_HELD_BYTES and not self._paused:
+                    self._wait_for_answers()
 
     def _handle(self, conversation: Conversation, frame: Frame) -> None:
-        done: Done = partial(self._answer, frame.headers.get("receipt"))
+        number = self._number = self._number + 1
+        receipt = frame.headers.get("receipt")
+        if receipt is not None:
+            self._answers.owe(number)
+        done: Done = partial(self._answer, number, receipt)
         handler = _HANDLERS.get(frame.command)
         if handler is None:
             if frame.command not in ("CONNECT", "STOMP"):
@@ -83,7 +107,7 @@ class StompSession:
                 raise MalformedMessage(frame.fault)
             if handler is Conversation.disconnect:
                 self._ended = True
-                done = partial(self._answer_and_close, frame.headers.get("receipt"))
+                done = partial(self._answer_and_close, number, receipt)
             handler(conversation, frame, done)
         except BrokerError as error:
             conversation.spoil_transaction(frame, error)
@@ -125,51 +149,85 @@ class StompSession:
         self._login = None
         if isinstance(outcome, BrokerError):
             self._ended = True
-            self._send_error(outcome, receipt)
+            self._send_error(0, outcome, receipt)
             self._link.close()
             return
         read_ms, write_ms = (ms and max(ms, _SHORTEST_HEART_BEAT_MS) for ms in beats)
         headers = {
             "version": version,
             "session": outcome.client_id or outcome.connection_id,
-            "server": "Mantou",
+            "server": _SERVER,
             "heart-beat": f"{write_ms},{read_ms}",
         }
         if receipt is not None:
             headers["response-id"] = headers["receipt-id"] = receipt
         self._link.reply(encode("CONNECTED", headers, "1.0"))  # No version escapes this frame.
-        self._link.keep_alive(
-            read_timeout_ms=int(read_ms * self._context.heart_beat_grace),
-            write_interval_ms=write_ms,
-            beat=HEART_BEAT,
-        )
+        self._read_timeout_ms = int(read_ms * self._context.heart_beat_grace)
+        self._write_interval_ms = write_ms
+        self._keep_alive(self._read_timeout_ms)
+        self._client = outcome
         self._decoder.version, self._decoder.logged_in = version, True
-        self._conversation = Conversation(outcome, self._link, version, self._pause)
+        self._conversation = Conversation(outcome, self._link, version, self._wait_for_socket)
         self._paused = False
         self._handle_frames()
 
-    def _pause(self) -> Callable[[], None]:
+    def _keep_alive(self, read_timeout_ms: int) -> None:
+        self._link.keep_alive(
+            read_timeout_ms=read_timeout_ms,
+            write_interval_ms=self._write_interval_ms,
+            beat=HEART_BEAT,
+        )
+
+    def _a_send_waits(self) -> bool:
+        return self._client is not None and self._client.sender.is_blocked
+
+    def _wait_for_socket(self) -> Callable[[], None]:
+        self._pause()
+        if not self._ended or self._read_timeout_ms:
+            return self._resume
+        # It has said goodbye, so even without heart-beats it must not keep its client ID for ever.
+        self._keep_alive(self._context.broker.limits.frame_timeout_ms)
+
+        def resume() -> None:
+            self._keep_alive(0)
+            self._resume()
+
+        return resume
+
+    def _wait_for_answers(self) -> None:
+        if self._a_send_waits():  # To stop reading would keep out the acks that make room.
+            raise ProtocolError(
+                f"Over {MAX_HELD_BYTES:,} bytes of ERROR frames are waiting behind the receipt of "
+                "a send to a full destination. Wait for that receipt before sending more."
+            )
+        self._pause()
+        # Not in the middle of the commit that releases them.
+        self._answers.when_released(partial(self._context.broker.defer, self._resume))
+
+    def _pause(self) -> None:
         self._paused = True
         self._link.hold(True)
-        return self._resume
 
     def _resume(self) -> None:
-        self._paused = False
+        self._paused = self._is_handling = False
         self._link.hold(False)
         self._link.guarded(self._handle_frames)
 
-    def _answer(self, receipt: str | None, error: BrokerError | None) -> None:
+    def _answer(self, number: int, receipt: str | None, error: BrokerError | None) -> None:
         if error is not None:
             self._refusals.note(error)
-            self._send_error(error, receipt)
+            self._send_error(number, error, receipt)
         elif receipt is not None:
-            self._link.reply(encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version))
+            data = encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version)
+            self._answers.receipt(number, data)
 
-    def _answer_and_close(self, receipt: str | None, error: BrokerError | None) -> None:
-        self._answer(receipt, error)
-        self._link.close()
+    def _answer_and_close(
+        self, number: int, receipt: str | None, error: BrokerError | None
+    ) -> None:
+        self._answer(number, receipt, error)
+        self._answers.when_released(self._link.close)
 
-    def _send_error(self, error: Exception, receipt: str | None) -> None:
+    def _send_error(self, number: int, error: Exception, receipt: str | None) -> None:
         text = str(error)[:_MAX_ERROR_LENGTH].replace("\0", "\ufffd")
         headers = {"message": text, "content-type": "text/plain"}
         if receipt is not None:
@@ -177,4 +235,4 @@ class StompSession:
         if self._conversation is None:
             headers["version"] = ",".join(VERSIONS)
         body = text.encode(errors="replace")
-        self._link.reply(encode("ERROR", headers, self._decoder.version, body))
+        self._answers.error(number, encode("ERROR", headers, self._decoder.version, body))

@@ -7,6 +7,7 @@ from typing import Any
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, ConsumerSpec
 from mantou.core.content import Content
+from mantou.core.errors import MalformedMessage
 from mantou.core.message import Message
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.transaction import Transaction
@@ -43,6 +44,11 @@ def read_spec(frame: Frame, consumer_id: str, address: Address) -> ConsumerSpec:
                 options["subscription_name"] = value
             case "activemq.prefetchSize":
                 options["prefetch"] = integer(name, value, low=0, bits=32)
+                if not options["prefetch"]:
+                    raise MalformedMessage(
+                        f"With {name}:0 no message would ever come, since STOMP cannot ask for "
+                        "one. Give 1 to get one message at a time."
+                    )
             case "activemq.priority":
                 options["priority"] = integer(name, value, bits=8)
             case "activemq.noLocal":

@@ -17,6 +17,7 @@ from mantou.admin.activemq.jolokia.operations import OPERATIONS
 from mantou.admin.errors import InvalidRequest, NotActive, NotFound
 from mantou.admin.exchange import json_reply, management, number, parse_json
 from mantou.admin.guard import refuse_cross_site
+from mantou.admin.intake import BODY
 from mantou.admin.service import Management, version
 from mantou.core.errors import BrokerError, Unsupported
 
@@ -53,7 +54,7 @@ async def get(request: web.Request) -> web.Response:
 
 async def post(request: web.Request) -> web.Response:
     try:
-        calls = parse_json(await request.read(), "The request")
+        calls = parse_json(request[BODY], "The request")
         if isinstance(calls, list) and len(calls) > MAX_BULK:
             raise InvalidRequest(f"Send {MAX_BULK:,} requests at most in one body.")
     except InvalidRequest as error:

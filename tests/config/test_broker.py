@@ -68,7 +68,7 @@ def test_a_policy_entry_sets_dispatch_and_prefetch(tmp_path):
     assert policy.all_consumers_exclusive and policy.always_retroactive
     assert not policy.use_consumer_priority
     assert (policy.queue_prefetch, policy.browser_prefetch, policy.durable_prefetch) == (1, 2, 4)
-    assert (policy.topic_prefetch, policy.pending_limit) == (30, 75)
+    assert (policy.topic_prefetch, policy.pending_limit_for(10)) == (30, 25)
 
 
 @pytest.mark.parametrize(

@@ -201,6 +201,10 @@ class Receiver:
     def texts(self):
         return [delivery.text for delivery in self.take()]
 
+    def counts(self):
+        """By text, how often each message that has arrived was delivered before."""
+        return {delivery.text: delivery.redeliveries for delivery in self.take()}
+
     async def ack(self, *deliveries, transaction=None):
         self.consumer.acknowledge([delivery.tag for delivery in deliveries], transaction)
         await self._harness.settle()
@@ -293,6 +297,10 @@ class Connection:
 
     async def close(self):
         await self._harness.ask(lambda done: self.client.close(done=done))
+
+    async def die(self):
+        self.client.close()
+        await self._harness.settle()
 
 
 class Harness:

@@ -286,11 +286,15 @@ class Machine(RuleBasedStateMachine):
         """Once the broker has nothing left to do, no consumer with room may be owed a message."""
         core = self.core
         await core.settle()
-        for _ in range(4):
+        for _ in range(100):
             if not self.starving():
                 return
-            if core.broker.journal.failed_commits:
+            if any(program.connection.client.isolations for program in self.programs):
+                await core.leap(2_000)
+            elif core.broker.journal.failed_commits:
                 await core.advance(500)
+            elif core.broker.journal._reads_are_resting:
+                await core.advance(20)
         assert not self.starving()
 
     def starving(self):

@@ -175,3 +175,13 @@ async def test_anyone_may_send_to_a_temporary_queue_which_only_its_creator_reads
     with pytest.raises(InvalidDestination, match="does not exist"):
         await other.send(replies, "late")
     assert core.broker.memory.used_bytes == 0
+
+
+async def test_a_no_local_consumer_leaves_its_own_connections_messages_to_others(core):
+    own, lookalike = core.connect(connection_id="ID:a"), core.connect(connection_id="ID:a:1")
+    picky = await own.subscribe(ORDERS, no_local=True)
+    await own.send(ORDERS, "own")
+    await lookalike.send(ORDERS, "foreign")
+
+    assert picky.texts() == ["foreign"]
+    assert await core.texts(ORDERS) == ["own"]

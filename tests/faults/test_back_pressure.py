@@ -239,7 +239,7 @@ def test_a_crowd_of_stuck_subscribers_leaves_memory_for_the_others(serve_with, c
         producer.send(topic(f"busy{number % topics}"), numbered(number), persistent=False)
 
     # They share one topic's messages, which then count only once.
-    assert (metrics(broker)["slow_dropped_total"] == 0) == (topics == 1)
+    assert metrics(broker)["slow_dropped_total"] == 0
     transaction = producer.begin()
     for number in range(20):
         producer.send(queue("orders"), numbered(number), transaction=transaction)

@@ -78,6 +78,11 @@ class Address(NamedTuple):
         return len(wanted) == len(given)
 
 
+def connection_of(member_id: str) -> str:
+    """The connection's part of a producer's or consumer's ID, "connection:session:number"."""
+    return member_id.rsplit(":", 2)[0]
+
+
 def queue(name: str) -> Address:
     return Address(Kind.QUEUE, name)
 

@@ -17,7 +17,7 @@ from mantou.core.events import (
     UnsubscribeEvent,
 )
 from mantou.core.journal import Change
-from mantou.core.message import Message, Place
+from mantou.core.message import Message
 from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ class Advisories:
         for advisory in self._present_state(wanted):
             if any(pattern.matches(advisory[0]) for pattern in wanted):
                 for message in self._build(advisory):
-                    self._give(listener, message)
+                    assert isinstance(message.log.owner, Topic)
+                    message.log.owner.replay(message, listener)
 
     def _present_state(self, wanted: list[Address]) -> Iterator[Advisory]:
         broker = self._broker
@@ -116,14 +117,6 @@ class Advisories:
                 self._broker.journal.submit(Change(lambda error: None, [message]))
             else:
                 self._broker.journal.publish(message)
-
-    def _give(self, listener: Consumer, message: Message) -> None:
-        owner, journal = message.log.owner, self._broker.journal
-        assert isinstance(owner, Topic)
-        message.stamp(journal.next_id(), self._broker.clock.now_ms())
-        message.log = owner.passing
-        message.place = Place(owner.passing, message.seq, 0, 0)
-        listener.offer(message, None)
 
     def _build(self, advisory: Advisory) -> list[Message]:
         address, subject, properties = advisory

@@ -4,7 +4,6 @@ All state belongs to that loop, and no change awaits halfway through, so there a
 """
 
 import asyncio
-import logging
 import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from mantou.core.destination import Destination
 from mantou.core.directory import Directory
 from mantou.core.errors import StoreError
 from mantou.core.expiry import Expiry
+from mantou.core.faults import Faults
 from mantou.core.journal import Journal
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
@@ -38,8 +38,6 @@ from mantou.core.storage import Store
 from mantou.core.subscription import Subscription
 from mantou.core.subscriptions import Subscriptions
 from mantou.core.xa import Branches
-
-logger = logging.getLogger("mantou")
 
 
 @dataclass(slots=True)
@@ -75,6 +73,7 @@ class Broker:
         self.id = f"ID:mantou-{self.started_ms}-{secrets.token_hex(4)}"
         self.stopping = False
         self.counters = Counters()
+        self.faults = Faults()
         self._policies: PatternMap[Policy] = PatternMap()
         for address, policy in settings.policies:
             self._policies.add(address, policy)
@@ -99,6 +98,11 @@ class Broker:
         self._deferred: dict[Callable[[], None], None] = {}
         self._connections = 0
         self._identities = 0
+
+    @property
+    def can_spill(self) -> bool:
+        has_room = self.store.spill_bytes < self.limits.max_spill_bytes
+        return has_room and not self.memory.spill_is_refused
 
     async def start(self) -> None:
         """Recover from the store, which the caller has acquired."""
@@ -182,8 +186,12 @@ class Broker:
         return message
 
     def variant(self, message: Message, tag: int, **changes: Any) -> Message:
-        """A stored message with some headers changed, for one delivery."""
-        copy = self.format.build(replace(message.content, **changes))
+        """A stored message with some headers changed, for one delivery. If not, as it is."""
+        try:
+            copy = self.format.build(replace(message.content, **changes))
+        except Exception as error:
+            self.faults.report("Changing a header of a message", error)
+            return message
         copy.stamp(tag, message.stored_ms)
         copy.log, copy.place = message.log, message.place
         return copy
@@ -203,10 +211,11 @@ class Broker:
 
     def _run_deferred(self, action: Callable[[], None]) -> None:
         del self._deferred[action]
-        action()
+        with self.faults.contained("A deferred step"):
+            action()
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, StoreError):
-            logger.error("Background work failed.", exc_info=error)
+            self.faults.report("Background work", error)

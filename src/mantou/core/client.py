@@ -4,6 +4,7 @@ A method without a `done` raises BrokerError when it refuses. One with a `done` 
 perhaps before it returns, and raises nothing, unless its docstring says so.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Final, Protocol
 
@@ -22,6 +23,7 @@ from mantou.core.errors import (
     LimitExceeded,
     UnknownTransaction,
 )
+from mantou.core.isolation import Isolation
 from mantou.core.message import Message
 from mantou.core.selector import Selector
 from mantou.core.sender import Sender
@@ -78,6 +80,7 @@ class Client:
         self.closed = False
         self.quiet_until_ms = 0
         self.consumers: dict[Consumer, None] = {}
+        self.isolations: dict[Address, Isolation] = {}
         self.producers: dict[str, tuple[Address | None, list[Destination]]] = {}
         self.temporaries: dict[Destination, None] = {}
         self.transactions: dict[Hashable, Transaction] = {}
@@ -261,6 +264,22 @@ class Client:
         self.broker.defer(lambda: self.peer.drop(error))
         return True
 
+    def expel(self, error: BrokerError) -> None:
+        """Disconnect now, for a reason that is no fault of the messages in flight."""
+        self._dropping = True
+        self.close()
+        self.peer.drop(error)
+
+    def close_consumers(self, consumers: list[Consumer], last_delivered: int) -> None:
+        """Close these together. The tag is the highest of the last ones that each has seen."""
+        for consumer in consumers:
+            consumer.stop()
+        candidates = [each for each in consumers if not each.spec.address.is_advisory]
+        if len(candidates) > 1:
+            candidates = [each for each in candidates if each.has_had(last_delivered)]
+        for consumer in consumers:
+            consumer.close(last_delivered, is_own=candidates == [consumer])
+
     def close(self, last_delivered: int = UNKNOWN, done: Done | None = None) -> None:
         """Roll back, return what is in flight and free the client ID.
 
@@ -292,8 +311,9 @@ class Client:
                 self.rollback(key)
             for branch in list(self.branches):
                 self.broker.branches.abandon(branch)
-            for consumer in list(self.consumers):
-                consumer.close(last_delivered)
+            if done is None and not (self._dropping or self.broker.stopping):
+                self._lose_consumers()
+            self.close_consumers(list(self.consumers), last_delivered)
             for producer_id in list(self.producers):
                 self.remove_producer(producer_id)
             for destination in list(self.temporaries):
@@ -301,6 +321,14 @@ class Client:
             self.broker.clients.remove(self)
         if done is not None:
             self.flush(done)
+
+    def _lose_consumers(self) -> None:
+        in_flight: Counter[Address] = Counter()
+        consumers = [consumer for consumer in self.consumers if consumer.takes_messages]
+        for consumer in consumers:
+            in_flight[consumer.spec.address] += len(consumer.in_flight)
+        for consumer in consumers:
+            consumer.die(alone=len(consumer.in_flight) == in_flight[consumer.spec.address] == 1)
 
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
         broker = self.broker

@@ -61,9 +61,11 @@ class Clients:
                     f"Broker: {broker.settings.name} - Client: {client_id} already connected from "
                     f"{holder.peer.name}. Close that connection, or use another client ID."
                 )
-            self._evict(holder, f"Another connection took over the client ID {client_id!r}.")
+            holder.expel(
+                ClientIdInUse(f"Another connection took over the client ID {client_id!r}.")
+            )
         if stale is not None:
-            self._evict(stale, "The same client has connected again.")
+            stale.expel(ClientIdInUse("The same client has connected again."))
         client = self._by_connection_id[connection_id] = Client(
             broker,
             peer,
@@ -84,7 +86,3 @@ class Clients:
         if client.client_id:
             del self._by_client_id[client.client_id]
         self._broker.advisories.connection(client, opened=False)
-
-    def _evict(self, client: Client, reason: str) -> None:
-        client.close()
-        client.peer.drop(ClientIdInUse(reason))

@@ -4,31 +4,30 @@ Each delivery has a *tag*, the `seq` of the message that the sink was given, and
 by it. Invariant: while anything is `waiting`, the consumer has no credit.
 """
 
-import logging
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final, Protocol
 
-from mantou.core.address import Address
+from mantou.core.address import Address, connection_of
 from mantou.core.clock import Timer
-from mantou.core.errors import LimitExceeded, RolledBack
+from mantou.core.errors import RolledBack
+from mantou.core.isolation import Isolation, patience_after
 from mantou.core.journal import Source
+from mantou.core.lag import Lag
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
-from mantou.core.message import PERSISTENT, Message, Place
+from mantou.core.message import Exposure, Message, Place
 from mantou.core.reader import Filter
 from mantou.core.selector import Selector
 
 if TYPE_CHECKING:
     from mantou.core.browser import Browser
     from mantou.core.client import Client
-    from mantou.core.queue import Seat
+    from mantou.core.queue import Queue, Seat
     from mantou.core.subscription import Subscription
     from mantou.core.topic import Topic
     from mantou.core.transaction import Transaction
 
-logger = logging.getLogger("mantou.delivery")
-
-# For `close`: the client cannot say what its program saw, so everything counts as delivered.
+# For `close`: the client cannot say what its program saw.
 UNKNOWN: Final = -2
 _PULL_POLL_MS: Final = 2
 _REFILL_MS: Final = 2
@@ -62,9 +61,8 @@ class ConsumerSpec:
 def make_filter(selector: Selector | None, local_connection_id: str | None) -> Filter | None:
     if local_connection_id is None:
         return None if selector is None else lambda message: selector.matches(message.content)
-    prefix = local_connection_id + ":"
     return lambda message: (
-        not message.content.producer_id.startswith(prefix)
+        connection_of(message.content.producer_id) != local_connection_id
         and (selector is None or selector.matches(message.content))
     )
 
@@ -81,7 +79,8 @@ class Consumer:
         self.spec = spec
         self.sink = sink
         self.selector = selector
-        self.filter = make_filter(selector, client.connection_id if spec.no_local else None)
+        self.local_connection_id = client.connection_id if spec.no_local else None
+        self.filter = make_filter(selector, self.local_connection_id)
         self.prefetch = 0
         self.credit = 0
         self.started = False
@@ -90,24 +89,64 @@ class Consumer:
         self.dispatched = 0
         self.dequeued = 0
         self.dropped = 0
-        self.in_flight: OrderedDict[int, Place] = OrderedDict()
+        # By tag: the message, and its position in the order of delivery.
+        self.in_flight: OrderedDict[int, tuple[Place, int]] = OrderedDict()
+        self.returned: dict[int, Place] = {}  # by a close that was `reclaimable`
         self.waiting: deque[tuple[Message, int]] = deque()
         self.waiting_bytes = 0
+        self.lag: Lag | None = None
         self.seats: deque[Seat] = deque()
         self.topics: dict[Topic, None] = {}
         self.subscription: Subscription | None = None
         self.browser: Browser | None = None
         self.kept: list[Place] = []  # rejected dead letters, which return when the consumer goes
         self._seen = 0  # in flight, but past the client's prefetch buffer
+        self._answered_tag = 0  # the last that was acknowledged or rejected
+        self._answered_through = 0  # and the furthest position
+        self._unanswered_since_ms: int | None = None  # kept only while there are redeliveries
         self._pulled_through = 0
         self._pull_timer: Timer | None = None
         self._refill_is_due = False
 
+    @property
+    def window(self) -> int:
+        """How many more messages the client has asked for."""
+        if self.prefetch:
+            return self.prefetch + self._seen - len(self.in_flight)
+        return self._pulled_through - self.dispatched
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether what it does not acknowledge is delivered again."""
+        return self.subscription is not None or len(self.seats) > 0
+
+    def siblings(self) -> list["Consumer"]:
+        """Its connection's consumers that take messages from the same destination, and itself."""
+        address = self.spec.address
+        return [c for c in self.client.consumers if c.spec.address == address and c.takes_messages]
+
     def deliver(self, message: Message, redeliveries: int) -> None:
         self.credit -= 1
         self.dispatched += 1
-        self.in_flight[message.seq] = message.place
-        self.sink.deliver(message, redeliveries)
+        self.in_flight[message.seq] = message.place, self.dispatched
+        if redeliveries and self._unanswered_since_ms is None:
+            self._unanswered_since_ms = self.client.broker.clock.monotonic_ms()
+        try:
+            self.sink.deliver(message, redeliveries)
+        except Exception as error:
+            self._set_aside(message.seq, error)
+
+    def may_take(self, seq: int, suspects: dict[int, int]) -> bool:
+        """Ask this while there are suspects, since one is delivered only to an idle consumer."""
+        if seq in suspects and self._isolation() is None:
+            Isolation(self, suspects, suspects[seq])
+        return self.credit > 0
+
+    def deliver_or_hold(self, message: Message, redeliveries: int) -> None:
+        if self.credit > 0:
+            self.deliver(message, redeliveries)
+        else:
+            self.hold(message, redeliveries)
 
     def hold(self, message: Message, redeliveries: int) -> None:
         """Keep a message that is meant for this consumer alone until it has credit."""
@@ -122,41 +161,39 @@ class Consumer:
         self.awaits_past = False
         self.refresh()
 
-    def offer(self, message: Message, pending_limit: int | None) -> None:
-        """Take a plain topic's message, and deal with a subscriber that has fallen too far back."""
+    def next_waiting(self) -> tuple[Message, int]:
+        entry = self.waiting.popleft()
+        self._count_waiting(entry[0], -1)
+        return entry
+
+    def recall(self, queue: "Queue") -> list[Place]:
+        """Give up the messages of a queue that wait here, and that the client does not have."""
+        places = []
+        for _ in range(len(self.waiting)):
+            message, redeliveries = self.next_waiting()
+            if message.log.owner is queue:
+                places.append(message.place)
+            else:
+                self.hold(message, redeliveries)
+        return places
+
+    def offer(self, topic: "Topic", message: Message) -> None:
+        """Take a new message, as a non-durable subscriber."""
         if self.filter is not None and not self.filter(message):
             return
         if self.credit > 0:
             self.deliver(message, 0)
-            return
-        self.hold(message, 0)
-        broker = self.client.broker
-        max_bytes = broker.limits.max_slow_subscriber_bytes
-        while self.waiting:
-            too_many = pending_limit is not None and len(self.waiting) > pending_limit
-            too_large = len(self.waiting) > 1 and (
-                self.waiting_bytes > max_bytes or broker.memory.is_hogging(self.waiting_bytes)
-            )
-            if not (too_many or too_large):
-                return
-            oldest = self.waiting[0][0]
-            if (oldest.flags & PERSISTENT and not too_many) or self._is_from_queue(oldest):
-                self._give_up(max_bytes)
-                return
-            self._next_waiting()
-            broker.counters.slow_dropped += 1
-            self.dropped += 1
-            if self.dropped.bit_count() == 1:
-                logger.warning(
-                    "Subscriber %r of %r is too slow: %d of its messages were dropped so far.",
-                    self.spec.id,
-                    str(self.spec.address),
-                    self.dropped,
-                )
+        else:
+            self.lag = self.lag or Lag(self)
+            self.lag.add(topic, message)
 
     def start(self) -> None:
         self.started = True
         self.refresh()
+
+    def stop(self) -> None:
+        self.started = False
+        self.credit = 0
 
     def set_prefetch(self, prefetch: int) -> None:
         self.prefetch = max(0, min(prefetch, self.client.broker.limits.max_transaction_messages))
@@ -173,12 +210,14 @@ class Consumer:
     def refresh(self) -> None:
         """Work out the credit, and use it."""
         had_credit = self.credit > 0
-        if not self.started or self.client.congested or self.awaits_past:
+        if self.closed:
+            self._give_back(0, len(self.in_flight), 0)  # what was reclaimed, and not finished
+        elif not self.started or self.client.congested or self.awaits_past:
             self.credit = 0
-        elif self.prefetch:
-            self.credit = self.prefetch + self._seen - len(self.in_flight)
+        elif (isolation := self._isolation()) is not None:
+            self.credit = isolation.limit(self, self.window)
         else:
-            self.credit = self._pulled_through - self.dispatched
+            self.credit = self.window
         if self.credit > 0 and not had_credit:
             self._use_credit()
 
@@ -256,40 +295,58 @@ class Consumer:
         """Take back what a transaction acknowledged before it was rolled back."""
         if self.closed:
             for source, run in self.by_source(list(claimed.values())):
-                source.release(run, len(run))
+                source.release(run, Exposure.SEEN)
             return
         # The client still has these, and redelivers them by itself.
         for tag, place in reversed(claimed.items()):
-            self.in_flight[tag] = place
+            self.in_flight[tag] = place, 0
             self.in_flight.move_to_end(tag, last=False)
         self._see(self._seen + len(claimed))
         self.refresh()
 
-    def close(self, last_delivered: int = UNKNOWN) -> None:
-        """Return what is unacknowledged. The program saw messages up to the tag given, if any."""
-        if self.closed:
-            return
-        self.closed = True
-        self.started = False
-        self.credit = 0
-        self._cancel_pull()
-        tags = list(self.in_flight)
+    def has_had(self, tag: int) -> bool:
+        """Whether this could be the last message that its program saw."""
+        return tag in self.in_flight or tag == self._answered_tag
+
+    def close(
+        self, last_delivered: int = UNKNOWN, *, is_own: bool = True, reclaimable: bool = False
+    ) -> None:
+        """Return what is unacknowledged. `last_delivered` is the last tag that the program saw.
+
+        Unless it `is_own`, it is only the highest such tag of several consumers.
+        """
+        seen = doubtful = 0
         if last_delivered == UNKNOWN:
-            delivered = len(tags)
-        elif last_delivered in self.in_flight:
-            delivered = max(self._seen, tags.index(last_delivered) + 1)
-        else:
-            delivered = max(self._seen, sum(tag <= last_delivered for tag in tags))
-        delivered += len(self.kept)
-        places = [*self.kept, *self.in_flight.values(), *(m.place for m, _ in self.waiting)]
-        self.in_flight.clear()
-        while self.waiting:
-            self._next_waiting()
-        repeat = not self.client.broker.stopping
-        for source, run in self.by_source(places):
-            source.release(run, min(len(run), max(0, delivered)), repeat=repeat)
-            delivered -= len(run)
-        self.client.forget(self)
+            doubtful = len(self.in_flight)
+        elif last_delivered > 0:
+            for count, (tag, (_, position)) in enumerate(self.in_flight.items(), 1):
+                if is_own and tag == last_delivered:
+                    seen = doubtful = count
+                    break
+                # A client that sorts by priority may have passed over what it did not answer.
+                if position < self._answered_through if is_own else tag <= last_delivered:
+                    doubtful = count
+        if reclaimable and not self.closed:
+            self.returned = {tag: place for tag, (place, _) in self.in_flight.items()}
+        self._close(seen, doubtful, 0)
+
+    def die(self, *, alone: bool) -> None:
+        """Its connection ended without a word. `alone`: it had one message, its siblings none."""
+        since_ms, now_ms = self._unanswered_since_ms, self.client.broker.clock.monotonic_ms()
+        survived_ms = 0 if since_ms is None else now_ms - since_ms
+        self._close(int(alone), len(self.in_flight), patience_after(survived_ms))
+
+    def reclaim(self, tags: list[int]) -> list[int]:
+        """Take those of the `returned` that nobody else has got, to answer them after all."""
+        reclaimed = []
+        for tag in tags:
+            if (place := self.returned.pop(tag, None)) is None:
+                continue
+            runs = self.by_source([place])
+            if (found := runs[0][0].reclaim(place) if runs else place) is not None:
+                self.in_flight[tag] = found, 0
+                reclaimed.append(tag)
+        return reclaimed
 
     def by_source(self, places: list[Place]) -> list[tuple[Source, list[Place]]]:
         if self.subscription is not None:
@@ -302,6 +359,48 @@ class Consumer:
                     runs.append((place.log.owner, places[start:index]))
                     start = index
         return runs
+
+    def _close(self, seen: int, doubtful: int, patience_ms: int) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self.stop()
+        self._cancel_pull()
+        if self.lag is not None:
+            self.lag.close()
+        self._give_back(max(seen, self._seen), doubtful, patience_ms)
+        isolation = self._isolation()
+        self.client.forget(self)
+        if isolation is not None:
+            self.client.broker.defer(
+                isolation.end if isolation.consumer is self else isolation.consumer.refresh
+            )
+
+    def _give_back(self, seen: int, doubtful: int, patience_ms: int) -> None:
+        """The program saw the first `seen` in flight, and may have seen the first `doubtful`."""
+        places = [place for place, _ in self.in_flight.values()]
+        self.in_flight.clear()
+        while self.waiting:
+            places.append(self.next_waiting()[0].place)
+        kept, self.kept = self.kept, []
+        for some, exposure, patience in (
+            (kept, Exposure.SEEN, 0),
+            (places[:seen], Exposure.SEEN, patience_ms),
+            (places[seen:doubtful], Exposure.DOUBTFUL, patience_ms),
+            (places[max(seen, doubtful) :], Exposure.UNSEEN, 0),
+        ):
+            for source, run in self.by_source(some) if some else ():
+                source.release(run, exposure, patience)
+
+    def _isolation(self) -> Isolation | None:
+        isolations = self.client.isolations
+        return isolations.get(self.spec.address) if isolations and self.takes_messages else None
+
+    def _set_aside(self, tag: int, error: Exception) -> None:
+        broker = self.client.broker
+        broker.faults.report("Writing a message for a consumer", error)
+        cause = f"java.lang.Throwable: The broker could not deliver it: {error!r}"
+        broker.defer(lambda: self.reject([tag], cause))
 
     def _finish(self, tags: list[int]) -> None:
         places = self._take(tags)
@@ -317,10 +416,17 @@ class Consumer:
         self.refresh()
 
     def _take(self, tags: list[int]) -> list[Place]:
-        pop = self.in_flight.pop
-        places = [place for tag in tags if (place := pop(tag, None)) is not None]
+        places: list[Place] = []
+        for tag in tags:
+            if (entry := self.in_flight.pop(tag, None)) is not None:
+                places.append(entry[0])
+                self._answered_tag = tag
+                self._answered_through = max(self._answered_through, entry[1])
         if self._seen:
             self._seen = max(0, self._seen - len(places))
+        if self._unanswered_since_ms is not None and places:
+            clock = self.client.broker.clock
+            self._unanswered_since_ms = clock.monotonic_ms() if self.in_flight else None
         return places
 
     def _see(self, count: int) -> None:
@@ -328,13 +434,13 @@ class Consumer:
         self._seen = min(max(self._seen, count), limit)
 
     def _use_credit(self) -> None:
-        broker = self.client.broker
         while self.waiting and self.credit > 0:
-            message, redeliveries = self._next_waiting()
-            if not message.due_ms or message.due_ms > broker.clock.now_ms():
-                self.deliver(message, redeliveries)
-            elif self._is_from_queue(message):
-                broker.dead_letters.expire(message.log.owner, [message])
+            self._deliver_unless_expired(*self.next_waiting())
+        while self.lag is not None and self.lag.count and self.credit > 0:
+            if (message := self.lag.take()) is None:
+                self.credit = 0  # so that nothing new overtakes what is being read
+            else:
+                self._deliver_unless_expired(message, 0)
         if self.subscription is not None:
             self.subscription.dispatch()
         elif self.browser is not None:
@@ -344,10 +450,12 @@ class Consumer:
             for seat in tuple(self.seats):
                 seat.queue.wake(seat)
 
-    def _next_waiting(self) -> tuple[Message, int]:
-        entry = self.waiting.popleft()
-        self._count_waiting(entry[0], -1)
-        return entry
+    def _deliver_unless_expired(self, message: Message, redeliveries: int) -> None:
+        broker = self.client.broker
+        if not message.due_ms or message.due_ms > broker.clock.now_ms():
+            self.deliver(message, redeliveries)
+        else:
+            broker.dead_letters.expire(message.log.owner, [message])
 
     def _count_waiting(self, message: Message, change: int) -> None:
         memory, size = self.client.broker.memory, len(message.payload) + MESSAGE_OVERHEAD_BYTES
@@ -355,18 +463,6 @@ class Consumer:
         self.waiting_bytes += change * size
         memory.slow_consumers += self.waiting_bytes > 0
         memory.count_waiting(message, size, change)
-
-    def _is_from_queue(self, message: Message) -> bool:
-        return message.log.owner.address.is_queue
-
-    def _give_up(self, max_bytes: int) -> None:
-        self.client.broker.counters.slow_disconnected += self.client.drop_soon(
-            LimitExceeded(
-                f"The subscriber of {self.spec.address} fell too far behind: persistent messages "
-                f"that wait for it may fill {max_bytes:,} bytes. Use a durable subscription, "
-                "which waits on disk, or raise max_slow_subscriber_bytes."
-            )
-        )
 
     def _end_pull_after(self, delay_ms: int) -> None:
         self._pull_timer = None
@@ -388,7 +484,9 @@ class Consumer:
             return False
         if self.subscription is not None:
             return self.subscription.is_busy
-        return self.awaits_past or any(seat.is_busy for seat in self.seats)
+        if self.awaits_past or (self.lag is not None and self.lag.count):
+            return True
+        return any(seat.is_busy for seat in self.seats)
 
     def _cancel_pull(self) -> None:
         if self._pull_timer is not None:

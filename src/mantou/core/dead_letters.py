@@ -16,7 +16,7 @@ from mantou.core.destination import Destination
 from mantou.core.errors import BrokerError, StoreError, StoreLost
 from mantou.core.journal import RETRY_MS, Change, Source
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
-from mantou.core.message import PERSISTENT, Message, Place
+from mantou.core.message import PERSISTENT, Exposure, Message, Place
 from mantou.core.patterns import PatternMap
 from mantou.core.reader import fetch, first_page
 from mantou.core.settings import MB, DeadLetterPolicy, RedeliveryPolicy
@@ -63,6 +63,9 @@ class DeadLetters:
 
     def expire(self, source: Source, messages: list[Message]) -> None:
         """Finish expired messages that the caller holds."""
+        if isinstance(source, Topic):  # a non-durable subscriber has no claim on a message
+            source.count_expired(len(messages))
+            return
         self._bury(source, [message.place for message in messages], messages, None, False)
 
     def reject(
@@ -74,6 +77,7 @@ class DeadLetters:
                 continue
             if isinstance(source, Topic):  # a plain subscriber has no claim on a message
                 source.settle(run)
+                source.count_expired(len(run) if cause is None else 0)
             elif cause is not None and not duplicate and self._is_last_stop(source):
                 consumer.kept += run
             else:
@@ -104,7 +108,7 @@ class DeadLetters:
                     finished += len(some)
                     del rest[: len(some)]
         except StoreError:
-            source.release(places[finished:], len(places))
+            source.release(places[finished:], Exposure.SEEN)
         finally:
             consumer.client.end_burial()
 
@@ -153,7 +157,7 @@ class DeadLetters:
         """Leave the messages where they are, hidden for a while, and keep no copy in memory."""
         for place in places:
             self._expired.pop(place.seq, None)
-        self._broker.clock.call_later(_PUT_OFF_MS, lambda: source.release(places, 0))
+        self._broker.clock.call_later(_PUT_OFF_MS, lambda: source.release(places, Exposure.UNSEEN))
 
     def _copies_of_expired(
         self, source: Destination | Subscription, message: Message

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from mantou.core.address import Address
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
-from mantou.core.message import Message, Place
+from mantou.core.message import Exposure, Message, Place
 from mantou.core.storage import Batch, DestinationRecord
 
 if TYPE_CHECKING:
@@ -80,11 +80,18 @@ class Destination:
         self.dequeued += len(places)
         self.broker.counters.dequeued += len(places)
 
+    def count_expired(self, count: int) -> None:
+        self.expired += count
+        self.broker.counters.expired += count
+
     def leave(self, place: Place) -> Saveable | None:
         return None
 
-    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
+    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         pass
+
+    def reclaim(self, place: Place) -> Place | None:
+        return place
 
     def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
         log = Log(self.broker.journal, log_id, self, priority, durable=durable)

@@ -128,7 +128,7 @@ class Expiry:
         if not messages or queue.deleted:
             return
         for message in messages:
-            queue.take(message)
+            queue.take(message.place)
         if queue is self._broker.scheduler.queue:
             self._broker.scheduler.fire(messages)
         else:

@@ -1,7 +1,7 @@
 """Give a retroactive plain subscriber what its topics retain, ahead of anything new.
 
 Such a subscriber has no position in a log, so its past waits in memory, like the messages of one
-that is slow. It gets the newest that fit in half of that room.
+that is slow. It gets the newest that fit in 32 MB.
 """
 
 from operator import attrgetter
@@ -11,6 +11,9 @@ from mantou.core.consumer import Consumer
 from mantou.core.errors import StoreError
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
 from mantou.core.message import Message, Place
+from mantou.core.settings import MB
+
+_ROOM_BYTES = 32 * MB
 
 
 def recall(consumer: Consumer) -> None:
@@ -29,7 +32,7 @@ def recall(consumer: Consumer) -> None:
 
 async def _recall(consumer: Consumer, tails: list[Place]) -> None:
     broker = consumer.client.broker
-    room_bytes = broker.limits.max_slow_subscriber_bytes // 2 // len(tails)
+    room_bytes = min(_ROOM_BYTES, broker.limits.max_slow_subscriber_bytes // 2) // len(tails)
     past: list[Message] = []
     try:
         for tail in tails:

@@ -17,7 +17,7 @@ from mantou.core.clock import Clock, Timer
 from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
 from mantou.core.log import Log
 from mantou.core.memory import Memory
-from mantou.core.message import Message, MessageFormat, Place
+from mantou.core.message import Exposure, Message, MessageFormat, Place
 from mantou.core.storage import Batch, CounterRecord, Store
 
 logger = logging.getLogger("mantou.store")
@@ -55,11 +55,11 @@ class Source(Protocol):
     def leave(self, place: Place) -> Saveable | None:
         """Return what stores this one as finished in the next batch, and in that batch only."""
 
-    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
-        """Take these back. The first `delivered` reached the program, and count as redelivered.
+    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
+        """Take these back. With `patience_ms` their consumer died; see `isolation`."""
 
-        Without `repeat`, a message that already counts as redelivered is not counted again.
-        """
+    def reclaim(self, place: Place) -> Place | None:
+        """Put a released message in flight again, unless it has gone elsewhere."""
 
 
 class Change:
@@ -224,6 +224,15 @@ class Journal:
         message.place = Place(log, seq, tail.ordinal + 1, tail.volume + size, size)
         log.owner.append(message)
 
+    def copy_to(self, log: Log, message: Message) -> Message:
+        """Put a published message at the end of a transient log too, under a new number."""
+        [copy] = self.format.restore(log, [log.row(message)])
+        copy.stamp(self.next_id(), message.stored_ms)
+        tail, size = log.tail, len(copy.payload)
+        log.tail = copy.place = Place(log, copy.seq, tail.ordinal + 1, tail.volume + size, size)
+        log.remember(copy)
+        return copy
+
     async def run(self) -> None:
         """Serve until cancelled. Raises StoreLost if the store passes to another broker."""
         loop = asyncio.get_running_loop()
@@ -330,6 +339,8 @@ class Journal:
             except StoreError as failure:
                 error = failure
             self._note_outcome(error, had_sends)
+            if batch.spilled:
+                self.memory.spill_is_refused = error is not None
             if durable and error is None:
                 self.commits += 1
                 if self.on_commit is not None:

@@ -23,6 +23,7 @@ class Memory:
         self.cached_bytes = 0  # non-persistent backlogs
         self.staged_bytes = 0  # on their way to the store
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
+        self.spill_is_refused = False  # until the disk next takes some
         self.open_readers = 0
         self.slow_consumers = 0
         self._slow_bytes = 0
@@ -78,9 +79,9 @@ class Memory:
         self.reserved_bytes += cost
 
     def is_hogging(self, waiting_bytes: int) -> bool:
-        """Slow consumers share half of the memory, and those furthest behind give way first."""
-        half = self._limit_bytes // 2
-        over_its_share = self._slow_bytes > half and waiting_bytes * self.slow_consumers > half
+        """Slow consumers share a quarter of the memory. Those furthest behind give way first."""
+        room = self._limit_bytes // 4
+        over_its_share = self._slow_bytes > room and waiting_bytes * self.slow_consumers > room
         return over_its_share or self.is_exhausted
 
     def cached(self, log: "Log", size: int) -> None:
@@ -94,6 +95,8 @@ class Memory:
 
     def uncached(self, log: "Log", size: int) -> None:
         self.cached_bytes -= size
+        if self.cached_bytes < self._budget_bytes // 2:
+            self.spill_is_refused = False  # Nothing else may try the disk again.
         if not log.cache:
             self._caching.pop(log, None)
 

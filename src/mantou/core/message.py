@@ -3,6 +3,7 @@
 The payload is stored and forwarded as it is. `content` decodes it, and the plain path never asks.
 """
 
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from mantou.core.address import Address
@@ -19,6 +20,14 @@ DIRECTED: Final = 4  # a property may ask the broker to schedule or retain it
 DELIVERED_BEFORE: Final = 8  # its content counts redeliveries from before it came here
 # In a stored row, the bits from here up hold the payload's CRC-32. A row without one is trusted.
 CHECKSUM_SHIFT: Final = 16
+
+
+class Exposure(Enum):
+    """What is known of a delivery that came back unacknowledged."""
+
+    UNSEEN = "It was only prefetched."
+    DOUBTFUL = "The program may have seen it. That marks it as redelivered, and adds no more."
+    SEEN = "The program saw it, or it was alone with a consumer that died. That is counted."
 
 
 class Place:

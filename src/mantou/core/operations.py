@@ -9,7 +9,7 @@ from mantou.core.address import Address
 from mantou.core.content import Content
 from mantou.core.dead_letters import CAUSE, SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, subscriber_of
 from mantou.core.errors import BrokerError, IllegalState, InvalidDestination
-from mantou.core.message import Message
+from mantou.core.message import Exposure, Message
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.subscription import Subscription
@@ -151,9 +151,9 @@ async def seek(subscription: Subscription, *, to_ms: int | None) -> None:
 async def _commit(queue: Queue, chosen: list[Message], sends: list[Message], remove: bool) -> None:
     places = [message.place for message in chosen] if remove else []
     for message in chosen if remove else ():
-        queue.take(message)
+        queue.take(message.place)
     try:
         await queue.broker.journal.commit(sends, ((queue, places),))
     except BrokerError:
-        queue.release(places, 0)
+        queue.release(places, Exposure.UNSEEN)
         raise

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final
 
 from mantou.core.log import Log
-from mantou.core.message import Place
+from mantou.core.message import Exposure, Place
 from mantou.core.storage import Batch, PositionRecord
 
 if TYPE_CHECKING:
@@ -42,12 +42,13 @@ class Progress:
         "_saving_mark",
         "_wanted_mark",
         "deliveries",
+        "doubtful_through",
         "dropped",
         "id",
         "log",
         "owner",
         "renew_at",
-        "suspect",
+        "suspects",
     )
 
     def __init__(self, progress_id: int, owner: "Queue | Subscription", log: Log) -> None:
@@ -56,25 +57,36 @@ class Progress:
         self.log = log
         self.dropped = False
         self.deliveries: dict[int, int] = {}
-        self.suspect = 0
+        self.doubtful_through = 0  # the ordinal of the mark that the last run left
+        self.suspects: dict[int, int] = {}  # each with its patience; see `isolation`
         # Dispatch asks `may_dispatch` only beyond this ordinal.
         self.renew_at = 0 if log.durable else _NO_MARK
         self._mark = self._wanted_mark = self._saving_mark = 0
 
     def restore(self, record: PositionRecord) -> None:
-        self.suspect = min(record.dispatch_mark, self.log.tail.ordinal)
-        if record.dispatch_mark > self.suspect:  # or it would cover messages that are yet to come
+        self.doubtful_through = min(record.dispatch_mark, self.log.tail.ordinal)
+        if record.dispatch_mark > self.doubtful_through:  # or it would cover what is yet to come
             self.log.journal.save_next(self)
         for place, deliveries in unpack_places(self.log, record.unfinished):
             if deliveries:
                 self.deliveries[place.seq] = deliveries
 
     def redeliveries(self, place: Place) -> int:
-        return self.deliveries.get(place.seq) or int(place.ordinal <= self.suspect)
+        return self.deliveries.get(place.seq) or int(place.ordinal <= self.doubtful_through)
 
-    def count_delivery(self, place: Place, *, repeat: bool) -> None:
+    def count_delivery(self, place: Place, exposure: Exposure, patience_ms: int) -> None:
         before = self.redeliveries(place)
-        self.deliveries[place.seq] = before + 1 if repeat else max(before, 1)
+        self.deliveries[place.seq] = before + 1 if exposure is Exposure.SEEN else max(before, 1)
+        if before and patience_ms:
+            self.suspects[place.seq] = patience_ms
+        else:
+            self.suspects.pop(place.seq, None)
+        self.touch()
+
+    def forget(self, seq: int) -> bool:
+        """The message is finished. Return whether it had a count."""
+        self.suspects.pop(seq, None)
+        return self.deliveries.pop(seq, None) is not None
 
     def may_dispatch(self, ordinal: int) -> bool:
         """If not, the owner's `dispatch` is called once the mark has moved."""
@@ -111,7 +123,7 @@ class Progress:
             place.seq,
             place.ordinal,
             place.volume,
-            max(self._wanted_mark, self.suspect),
+            max(self._wanted_mark, self.doubtful_through),
             unfinished,
         )
 
@@ -201,8 +213,9 @@ class SubscriptionProgress(Progress):
     def move(self, place: Place) -> None:
         """Forget what is unfinished, and read on from here. No cursor may be open."""
         self.place = place
-        self.listed_through = self.suspect = 0
+        self.listed_through = self.doubtful_through = 0
         self.unfinished, self.returned, self.deliveries = {}, {}, {}
+        self.suspects.clear()
         self.touch()
 
     def saved(self, committed: bool) -> None:

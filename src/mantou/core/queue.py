@@ -4,7 +4,6 @@ Invariant: a message is either available, or in its log's `held`. Consumers with
 form a pool with one reader, so a selective consumer finds its message however deep it lies.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush, heapreplace
 from itertools import groupby
@@ -14,12 +13,12 @@ from typing import TYPE_CHECKING, Final
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
 from mantou.core.destination import Destination
+from mantou.core.groups import Groups
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
-from mantou.core.message import GROUPED, PERSISTENT, Message, Place
+from mantou.core.message import GROUPED, PERSISTENT, Exposure, Message, Place
 from mantou.core.progress import Progress
 from mantou.core.reader import Filter, Reader
-from mantou.core.selector import Selector
 from mantou.core.settings import MB
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ class Pool:
 class Seat:
     """A consumer's place at one queue."""
 
-    __slots__ = ("consumer", "exclusive", "hungry", "pool", "queue", "rank")
+    __slots__ = ("consumer", "exclusive", "groups", "hungry", "pool", "queue", "rank")
 
     def __init__(self, queue: "Queue", consumer: Consumer, pool: Pool) -> None:
         self.queue = queue
@@ -49,6 +48,7 @@ class Seat:
         self.rank = -consumer.spec.priority if queue.policy.use_consumer_priority else 0
         self.exclusive = consumer.spec.exclusive or queue.policy.all_consumers_exclusive
         self.hungry = False
+        self.groups = 0  # that it owns
 
     @property
     def is_busy(self) -> bool:
@@ -66,8 +66,8 @@ class Queue(Destination):
         self.exclusive: Seat | None = None
         self.blocked_by_group = False
         self._seats: dict[Consumer, Seat] = {}
-        self._pools: dict[str | None, Pool] = {}
-        self._groups: OrderedDict[str, Consumer] = OrderedDict()
+        self._pools: dict[tuple[str, str] | None, Pool] = {}
+        self._groups = Groups(broker.limits.max_message_groups)
         self._turn = 0
 
     @property
@@ -108,7 +108,7 @@ class Queue(Destination):
         key = _pool_key(consumer)
         pool = self._pools.get(key)
         if pool is None:
-            accepts = self._filter(consumer.selector)
+            accepts = self._filter(consumer)
             pool = self._pools[key] = Pool(Reader(self.broker.journal, accepts, self.dispatch))
             for log in self.logs.values():
                 pool.reader.follow(Place(log, 0, 0, 0))
@@ -165,7 +165,7 @@ class Queue(Destination):
             if message.due_ms:
                 now_ms = now_ms or self.broker.clock.now_ms()
                 if message.due_ms <= now_ms:
-                    self.take(message)
+                    self.take(message.place)
                     expired.append(message)
                     continue
             if not self._deliver(seat, message):
@@ -173,9 +173,9 @@ class Queue(Destination):
         if expired:
             self.broker.dead_letters.expire(self, expired)
 
-    def take(self, message: Message) -> None:
+    def take(self, place: Place) -> None:
         """Hide an available message from every reader, until it is settled or released."""
-        log, seq = message.log, message.seq
+        log, seq = place.log, place.seq
         log.held[seq] = False
         for cursor in log.cursors:
             cursor.ready.pop(seq, None)
@@ -184,10 +184,12 @@ class Queue(Destination):
         if self.deleted:
             return
         super().settle(places)
+        if self._groups.by_message:
+            self._groups.take_back(places)
         for log, run in _by_log(places):
             log.remove(run)
             progress = self.progress[log]
-            if progress.deliveries and [p for p in run if progress.deliveries.pop(p.seq, 0)]:
+            if progress.deliveries and [p for p in run if progress.forget(p.seq)]:
                 progress.touch()
 
     def leave(self, place: Place) -> Saveable | None:
@@ -196,17 +198,17 @@ class Queue(Destination):
         place.log.leaving.append(place)
         return place.log
 
-    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
+    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         if self.deleted:
             return
+        self._groups.take_back(places)
         earliest: dict[Log, Place] = {}
-        for index, place in enumerate(places):
+        for place in places:
             log = place.log
             if log.held.pop(place.seq, None) is None:  # purged
                 continue
-            if index < delivered:
-                self.progress[log].count_delivery(place, repeat=repeat)
-                self.progress[log].touch()
+            if exposure is not Exposure.UNSEEN:
+                self.progress[log].count_delivery(place, exposure, patience_ms)
             if log.has_due or not log.durable:
                 self.broker.expiry.watch(log, 1)
             if log not in earliest or place.seq < earliest[log].seq:
@@ -217,14 +219,24 @@ class Queue(Destination):
         # A closing consumer may return several runs, and all must be back before any goes out.
         self.broker.defer(self.dispatch)
 
+    def reclaim(self, place: Place) -> Place | None:
+        log = place.log
+        # A count is dropped with its message, so having one shows that the message is still here.
+        if self.deleted or place.seq in log.held or place.seq not in self.progress[log].deliveries:
+            return None
+        self.take(place)
+        return place
+
     def purge(self) -> int:
         """Delete every message, those in flight too, and return how many there were."""
         count = self.count
+        self._recall()
         for log, progress in self.progress.items():
             log.trim(log.tail)
             log.held.clear()
             if progress.deliveries:
                 progress.deliveries.clear()
+                progress.suspects.clear()
                 progress.touch()
             for cursor in log.cursors:
                 cursor.reset(log.tail)
@@ -234,21 +246,35 @@ class Queue(Destination):
     def set_paused(self, paused: bool) -> None:
         """A paused queue accepts messages and delivers none."""
         self.paused = paused
+        if paused:
+            self._recall()
         self.record()
         self.dispatch()
 
     def drop(self) -> None:
         self.paused = True
+        self._recall()
         super().drop()
         for progress in self.progress.values():
             progress.drop()
 
-    def _filter(self, selector: Selector | None) -> Filter | None:
+    def _recall(self) -> None:
+        """Take back what is set aside for busy consumers, which no client has yet."""
+        places = [place for consumer in self.consumers for place in consumer.recall(self)]
+        if places:
+            self.release(places, Exposure.UNSEEN)
+
+    def _filter(self, consumer: Consumer) -> Filter | None:
+        selector = consumer.selector
         if selector is None or not selector.counts_deliveries:
-            return make_filter(selector, None)
-        return lambda message: selector.matches(
-            message.content,
-            message.content.redeliveries + self.redeliveries(message.place),
+            return consumer.filter
+        is_foreign = make_filter(None, consumer.local_connection_id)
+        return lambda message: (
+            (is_foreign is None or is_foreign(message))
+            and selector.matches(
+                message.content,
+                message.content.redeliveries + self.redeliveries(message.place),
+            )
         )
 
     def _pass_straight_on(self, message: Message) -> bool:
@@ -297,44 +323,40 @@ class Queue(Destination):
         progress = self.progress[place.log]
         if place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
             return False
-        consumer = seat.consumer
+        if progress.suspects and not seat.consumer.may_take(place.seq, progress.suspects):
+            return True  # It has no credit now, so the next in turn is asked.
+        target = seat
         if message.flags & GROUPED and self.exclusive is None:
-            consumer, message = self._assign_group(consumer, message)
-            if consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
+            group = self._groups.current(message)
+            if group is None:
+                group = self._groups.assign(message, _with_fewest_groups(seat))
+                message = self.broker.variant(message, message.seq, first_in_group=True)
+            elif group.owner.consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
                 self.blocked_by_group = True
                 return False
-        self.take(message)
+            self._groups.hand_out(group, message)
+            target = group.owner
+            target.consumer.may_take(place.seq, progress.suspects)
+        self.take(place)
         self.dispatched += 1
-        if consumer is seat.consumer and self.exclusive is None:
+        if target is seat and self.exclusive is None:
             self._turn += 1
             heapreplace(seat.pool.hungry, (seat.rank, self._turn, seat))
-        if consumer.credit > 0:
-            consumer.deliver(message, progress.redeliveries(place))
-        else:
-            consumer.hold(message, progress.redeliveries(place))
+        target.consumer.deliver_or_hold(message, progress.redeliveries(place))
         return True
 
-    def _assign_group(self, candidate: Consumer, message: Message) -> tuple[Consumer, Message]:
-        content = message.content
-        group = content.group_id or ""
-        owner = self._groups.get(group)
-        if (
-            owner is None
-            or owner.closed
-            or (owner.selector is not None and not owner.selector.matches(content))
-        ):
-            owner = self._groups[group] = candidate
-            message = self.broker.variant(message, message.seq, first_in_group=True)
-            if len(self._groups) > self.broker.limits.max_message_groups:
-                self._groups.popitem(last=False)
-        self._groups.move_to_end(group)
-        if content.group_sequence < 0 and owner.waiting_bytes <= _MAX_SET_ASIDE_BYTES:
-            del self._groups[group]
-        return owner, message
+
+def _with_fewest_groups(next_in_turn: Seat) -> Seat:
+    if not next_in_turn.groups:
+        return next_in_turn
+    able = (entry for entry in next_in_turn.pool.hungry if entry[2].consumer.credit > 0)
+    return min(able, key=lambda entry: (entry[0], entry[2].groups, entry[1]))[2]
 
 
-def _pool_key(consumer: Consumer) -> str | None:
-    return None if consumer.selector is None else consumer.selector.text
+def _pool_key(consumer: Consumer) -> tuple[str, str] | None:
+    if consumer.filter is None:
+        return None
+    return consumer.selector.text if consumer.selector else "", consumer.local_connection_id or ""
 
 
 def _by_log(places: list[Place]) -> Iterable[tuple[Log, list[Place]]]:

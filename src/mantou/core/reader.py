@@ -8,6 +8,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
+from itertools import islice
 from typing import Final
 from zlib import crc32
 
@@ -51,7 +52,7 @@ class Cursor:
         self.queued = False
         self.reads_ahead = False  # the next page is wanted as soon as this one is begun
         self._scanned = start  # only while not live
-        self._revisit = revisit  # messages below the start, to be read first
+        self._revisit = {place.seq: place for place in revisit}  # below the start, and read first
         self._room_bytes = 0
         self._loading = False
         self._epoch = 0
@@ -66,7 +67,7 @@ class Cursor:
         """No message that this cursor has yet to give comes before this."""
         for seq in self.ready:
             return seq
-        return self._revisit[0].seq if self._revisit else self._scanned.seq + 1
+        return next(iter(self._revisit), self._scanned.seq + 1)
 
     def offer(self, message: Message) -> None:
         """Take the log's new tail. The cursor must be live."""
@@ -84,6 +85,11 @@ class Cursor:
         ready[message.seq] = message
         if not self.queued:
             reader.enqueue(self)
+
+    def pass_over(self, seq: int) -> None:
+        """Do not give a message that is ready, or that was to be revisited."""
+        self.ready.pop(seq, None)
+        self._revisit.pop(seq, None)
 
     def rewind(self, position: Place) -> None:
         """Read again from here, if the cursor is past it."""
@@ -150,11 +156,12 @@ class Cursor:
             self.reads_ahead = has_room and not self.live and self.reader.filter is None
 
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
-        wanted = first_page(self._revisit, window_bytes)
+        wanted = first_page(list(islice(self._revisit.values(), PAGE_ROWS)), window_bytes)
         messages = await fetch(self.log, wanted)
         if epoch == self._epoch:
-            del self._revisit[: len(wanted)]
-            self.ready.update((message.seq, message) for message in messages)
+            self.ready.update([(m.seq, m) for m in messages if m.seq in self._revisit])
+            for place in wanted:
+                self._revisit.pop(place.seq, None)
 
     def _admit(self, messages: list[Message], reached: Place) -> None:
         held, accepts = self.log.held, self.reader.filter

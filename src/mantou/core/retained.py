@@ -9,7 +9,7 @@ from mantou.core.consumer import Consumer
 from mantou.core.content import Content
 from mantou.core.errors import LimitExceeded, MalformedMessage
 from mantou.core.journal import Change
-from mantou.core.message import DIRECTED, PERSISTENT, Message, Place
+from mantou.core.message import DIRECTED, PERSISTENT, Message
 from mantou.core.settings import MB
 from mantou.core.storage import Batch
 from mantou.core.subscription import Subscription
@@ -74,12 +74,7 @@ class Retained:
 
     def replay(self, topic: Topic, consumer: Consumer) -> None:
         if (content := self._content(topic)) is not None:
-            broker = self._broker
-            message = broker.format.build(content)
-            message.stamp(broker.journal.next_id(), broker.clock.now_ms())
-            message.log = topic.passing
-            message.place = Place(topic.passing, message.seq, 0, 0)
-            consumer.offer(message, None)
+            topic.replay(self._broker.format.build(content), consumer)
 
     def copy(self, topic: Topic, subscription: Subscription) -> None:
         if (content := self._content(topic)) is not None:

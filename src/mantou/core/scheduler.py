@@ -14,7 +14,7 @@ from mantou.core.content import Content, Long, Value
 from mantou.core.dead_letters import SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, subscriber_of
 from mantou.core.errors import BrokerError, LimitExceeded, MalformedMessage, Unsupported
 from mantou.core.journal import Change
-from mantou.core.message import Message
+from mantou.core.message import Exposure, Message
 from mantou.core.queue import Queue
 from mantou.core.settings import Policy
 
@@ -95,7 +95,9 @@ class Scheduler:
         def finished(error: BrokerError | None) -> None:
             if error is not None:
                 logger.warning("A scheduled message could not be sent yet: %s", error)
-                broker.clock.call_later(_RETRY_MS, lambda: self.queue.release(places, 0))
+                broker.clock.call_later(
+                    _RETRY_MS, lambda: self.queue.release(places, Exposure.UNSEEN)
+                )
 
         try:
             messages = [*self._copies(job), *self._next_job(job)]

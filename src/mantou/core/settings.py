@@ -38,8 +38,8 @@ class Limits:
     max_schedule_repeats: int = 1_000
     max_remembered_producers: int = 10_000
     max_message_groups: int = 65_536
-    # What a plain topic subscriber may have waiting in memory, beyond its prefetch.
-    max_slow_subscriber_bytes: int = 64 * MB
+    # What may wait for a non-durable subscriber, in memory and in the spill.
+    max_slow_subscriber_bytes: int = 1 * GB
     max_store_bytes: int = 100 * GB
     max_spill_bytes: int = 50 * GB
     # Messages held in memory, all told: open transactions, blocked sends, slow subscribers.
@@ -96,14 +96,21 @@ class Policy:
     max_bytes: int | None = None
     # How long a send to a full destination waits before it is refused. None: for ever.
     full_timeout_ms: int | None = 0
-    # A plain subscriber loses its oldest waiting message beyond this many.
+    # A plain subscriber loses its oldest waiting message beyond its prefetch and this many,
     pending_limit: int | None = None
+    # or else beyond its prefetch and this share of it.
+    pending_share: float | None = None
     # Delete the destination once it has been empty and unused for this long.
     inactive_timeout_ms: int | None = None
     # Keep a topic's acknowledged messages, so that subscriptions can be rewound.
     retention_ms: int | None = None
     retention_bytes: int | None = None
     dead_letters: DeadLetterPolicy = DeadLetterPolicy()
+
+    def pending_limit_for(self, prefetch: int) -> int | None:
+        if self.pending_limit is None and self.pending_share is not None:
+            return int(self.pending_share * prefetch)
+        return self.pending_limit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -48,7 +48,7 @@ def find_shortage(broker: "Broker", messages: list[Message]) -> Shortage | None:
         elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
             text = _explain_store(broker, "spill file", limits.max_spill_bytes, "max_spill_bytes")
             return Shortage(policy.full_timeout_ms, text)
-        elif broker.memory.spill_is_behind and not store.healthy:
+        elif broker.memory.spill_is_behind and broker.memory.spill_is_refused:
             return Shortage(policy.full_timeout_ms, _explain_no_spill)
     return None
 

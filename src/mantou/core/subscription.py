@@ -11,7 +11,7 @@ from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
-from mantou.core.message import Message, Place
+from mantou.core.message import Exposure, Message, Place
 from mantou.core.progress import SubscriptionProgress
 from mantou.core.reader import Filter, Reader
 from mantou.core.selector import Selector
@@ -241,7 +241,7 @@ class Subscription:
             elif consumer is None:
                 self.sweep_after_ms = message.due_ms or NEVER
                 break
-            elif place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
+            elif not self._may_deliver(consumer, progress, place):
                 break
             elif place.seq <= self.replay_through_seq:
                 consumer.deliver(self._replay(message), progress.redeliveries(place))
@@ -270,7 +270,7 @@ class Subscription:
                 if seq > progress.listed_through:
                     progress.listed_through = seq
                 if progress.deliveries:
-                    progress.deliveries.pop(seq, None)
+                    progress.forget(seq)
         self.dequeued += count
         self.broker.counters.dequeued += count
 
@@ -289,18 +289,26 @@ class Subscription:
         progress.leaving[place.seq] = None
         return progress
 
-    def release(self, places: list[Place], delivered: int, *, repeat: bool = True) -> None:
-        for index, place in enumerate(places):
+    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
+        for place in places:
             progress = self._progress.get(place.log)
             if progress is not None and progress.unfinished.get(place.seq) is place:
                 progress.returned[place.seq] = None
-                if index < delivered:
+                if exposure is not Exposure.UNSEEN:
                     self.pin(place)
-                    progress.count_delivery(place, repeat=repeat)
-                    progress.touch()
+                    progress.count_delivery(place, exposure, patience_ms)
         if self.consumer is None or not self.consumer.closed:
             self.close_reader()
             self._resume()
+
+    def reclaim(self, place: Place) -> Place | None:
+        progress = self._progress.get(place.log)
+        if progress is None or place.seq not in progress.returned:
+            return None
+        del progress.returned[place.seq]
+        if progress.cursor is not None:
+            progress.cursor.pass_over(place.seq)
+        return progress.unfinished[place.seq]
 
     def move(self, positions: list[Place]) -> None:
         """Read on from these positions. What is in flight no longer counts."""
@@ -351,6 +359,11 @@ class Subscription:
             self.open_reader(self.consumer.filter)
             self.broker.defer(self.dispatch)
 
+    def _may_deliver(self, consumer: Consumer, progress: SubscriptionProgress, at: Place) -> bool:
+        if at.ordinal > progress.renew_at and not progress.may_dispatch(at.ordinal):
+            return False
+        return not progress.suspects or consumer.may_take(at.seq, progress.suspects)
+
     def _deliver_run(self, consumer: Consumer, progress: SubscriptionProgress, logs: int) -> bool:
         """Deliver a stretch of one log that needs no second look, as in catching up."""
         assert progress.cursor is not None
@@ -358,7 +371,7 @@ class Subscription:
         if logs > 1 or progress.returned:
             return False
         first = next(iter(ready.values())).place
-        if first.seq <= self.replay_through_seq or first.ordinal <= progress.suspect:
+        if first.seq <= self.replay_through_seq or first.ordinal <= progress.doubtful_through:
             return False
         renew_at, before = progress.renew_at, consumer.dispatched
         while ready and consumer.credit > 0:

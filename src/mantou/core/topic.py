@@ -26,11 +26,15 @@ class Topic(Destination):
             self.policy.retention_ms is not None or self.policy.retention_bytes is not None
         )
         self.passing = Log(broker.journal, 0, self, DEFAULT_PRIORITY, durable=False, kept=False)
+        self.overflow: Log | None = None  # for non-durable subscribers that are far behind
+        self._overflowed: Message | None = None
         self._holders: dict[Log, Subscription] = {}
 
     @property
     def is_used(self) -> bool:
-        return bool(self.subscriptions) or super().is_used
+        return (
+            bool(self.subscriptions or (self.overflow and self.overflow.count)) or super().is_used
+        )
 
     def active_consumers(self) -> list[Consumer]:
         return [*self.consumers, *(s.consumer for s in self.connected if s.consumer is not None)]
@@ -76,8 +80,30 @@ class Topic(Destination):
         del self.consumers[consumer]
         del consumer.topics[self]
 
+    def replay(self, message: Message, consumer: Consumer) -> None:
+        """Give one new subscriber a message from before it came."""
+        if consumer.filter is None or consumer.filter(message):
+            message.stamp(self.broker.journal.next_id(), self.broker.clock.now_ms())
+            message.log = self.passing
+            message.place = Place(self.passing, message.seq, 0, 0)
+            consumer.deliver_or_hold(message, 0)
+
+    def overflow_copy(self, message: Message) -> Message:
+        """Log the message that is being published, once for all who cannot take it yet."""
+        if self._overflowed is None:
+            journal = self.broker.journal
+            if self.overflow is None:
+                self.overflow = Log(
+                    journal, journal.next_id(), self, DEFAULT_PRIORITY, durable=False
+                )
+            self._overflowed = journal.copy_to(self.overflow, message)
+        return self._overflowed
+
     def needed_from(self, log: Log) -> Place:
         """The position up to which no subscription needs the log."""
+        if log is self.overflow:
+            positions = (cursor.next_position() for cursor in log.cursors)
+            return min(positions, key=lambda place: place.seq, default=log.tail)
         holder = self._holders.get(log)
         # The last holder usually still holds it, which spares a look at all the others.
         if holder not in self.subscriptions or holder.floor(log).ordinal > log.removed_count:
@@ -98,11 +124,11 @@ class Topic(Destination):
 
     def _give_to_plain_subscribers(self, message: Message) -> None:
         if message.due_ms and message.due_ms <= self.broker.clock.now_ms():
-            self.expired += 1
-            self.broker.counters.expired += 1
+            self.count_expired(1)
             return
         for consumer in self.consumers:
             if consumer.filter is None and consumer.credit > 0:
                 consumer.deliver(message, 0)
             else:
-                consumer.offer(message, self.policy.pending_limit)
+                consumer.offer(self, message)
+        self._overflowed = None

@@ -7,7 +7,7 @@ from mantou.core.consumer import Consumer
 from mantou.core.errors import BrokerError, Done, LimitExceeded, RolledBack, StoreLost
 from mantou.core.journal import Change, Source
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
-from mantou.core.message import Message, Place
+from mantou.core.message import Exposure, Message, Place
 from mantou.core.storage import Batch
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Transaction:
         for consumer, deliveries in self.claims.items():
             consumer.restore(deliveries)
         for source, places in self.recovered:
-            source.release(places, len(places))
+            source.release(places, Exposure.SEEN)
         self._clear()
 
     def _place_messages(self) -> list[Message]:

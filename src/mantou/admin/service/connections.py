@@ -46,8 +46,7 @@ class Connections:
         client = self._find(connection_id)
         self._caller.require_operator()
         self._caller.log(f"closed the connection from {client.peer.name}")
-        client.close()
-        client.peer.drop(IllegalState("An operator closed this connection."))
+        client.expel(IllegalState("An operator closed this connection."))
 
     async def consumers(
         self, query: Query, *, connection_id: str = "", address: Address | None = None

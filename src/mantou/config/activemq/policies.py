@@ -10,7 +10,6 @@ from mantou.core.address import Address, Kind
 from mantou.core.settings import DeadLetterPolicy, Policy, RedeliveryPolicy
 
 T = TypeVar("T")
-_CLIENT_TOPIC_PREFETCH = 32_767
 
 
 def read_policies(broker: Bean, base: Policy) -> tuple[Policy, tuple[tuple[Address, Policy], ...]]:
@@ -69,7 +68,6 @@ def _policy(entry: Bean, base: Policy, broker: Bean) -> Policy:
     memory_bytes = entry.get("memoryLimit", units.size, 0)
     for unhonoured in ("dispatchPolicy", "messageEvictionStrategy"):
         entry.each(unhonoured)
-    topic_prefetch = entry.get("topicPrefetch", units.count, base.topic_prefetch)
     policy = replace(
         base,
         prioritized=entry.flag("prioritizedMessages", base.prioritized),
@@ -80,16 +78,16 @@ def _policy(entry: Bean, base: Policy, broker: Bean) -> Policy:
         always_retroactive=entry.flag("alwaysRetroactive", base.always_retroactive),
         queue_prefetch=entry.get("queuePrefetch", units.count, base.queue_prefetch),
         browser_prefetch=entry.get("queueBrowserPrefetch", units.count, base.browser_prefetch),
-        topic_prefetch=topic_prefetch,
+        topic_prefetch=entry.get("topicPrefetch", units.count, base.topic_prefetch),
         durable_prefetch=entry.get("durableTopicPrefetch", units.count, base.durable_prefetch),
         memory_bytes=memory_bytes or base.memory_bytes,
         max_bytes=(_holds_producers(entry, broker) and memory_bytes) or base.max_bytes,
         full_timeout_ms=full_timeout_ms(entry, base.full_timeout_ms),
-        pending_limit=_pending_limit(entry, topic_prefetch, base.pending_limit),
         inactive_timeout_ms=_inactive_timeout_ms(entry, sweeps, base.inactive_timeout_ms),
         dead_letters=_dead_letters(entry),
     )
-    return options.applied(_with_recovery(entry, policy), entry.own_settings(options.POLICY))
+    policy = _with_recovery(entry, _with_pending_limit(entry, policy))
+    return options.applied(policy, entry.own_settings(options.POLICY))
 
 
 def _holds_producers(entry: Bean, broker: Bean) -> bool:
@@ -115,17 +113,18 @@ def full_timeout_ms(bean: Bean, inherited: int | None) -> int | None:
     return None if fails is False and inherited == 0 else inherited
 
 
-def _pending_limit(entry: Bean, prefetch: int | None, inherited: int | None) -> int | None:
+def _with_pending_limit(entry: Bean, policy: Policy) -> Policy:
     constant = "constantPendingMessageLimitStrategy"
     strategy = entry.one(
         "pendingMessageLimitStrategy", constant, "prefetchRatePendingMessageLimitStrategy"
     )
     if strategy is None:
-        return inherited
+        return policy
     if strategy.kind == constant:
         limit = strategy.get("limit", units.integer, -1)
-        return limit if limit >= 0 else None
-    return int(strategy.get("multiplier", units.number, 0.5) * (prefetch or _CLIENT_TOPIC_PREFETCH))
+        return replace(policy, pending_limit=limit if limit >= 0 else None)
+    share = strategy.get("multiplier", units.number, 0.5)
+    return replace(policy, pending_limit=None, pending_share=share if share >= 0 else None)
 
 
 def _inactive_timeout_ms(entry: Bean, sweeps: bool, inherited: int | None) -> int | None:

@@ -195,15 +195,16 @@ class Conversation:
                 for member in (*self._consumers, *self._producers)
                 if (member.connection_id, member.session_id) == (target.connection_id, target.value)
             ]
+        consumers = []
         for member in members:
             if isinstance(member, ConsumerId) and member in self._consumers:
-                consumer = self._consumers.pop(member)
+                consumers.append(self._consumers.pop(member))
                 self.plain_acks.forget(member)
-                consumer.close(info.last_delivered_sequence_id)
             elif isinstance(member, ProducerId) and member in self._producers:
                 self._producers.remove(member)
                 self._windowed.discard(member)
                 self.client.remove_producer(str(member))
+        self.client.close_consumers(consumers, info.last_delivered_sequence_id)
 
     def _pull(self, pull: commands.MessagePull) -> None:
         consumer = self._consumers.get(pull.consumer_id)

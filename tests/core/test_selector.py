@@ -9,7 +9,7 @@ from mantou.core.address import queue, topic
 from mantou.core.content import Byte, Char, Content, Long, Short
 from mantou.core.errors import InvalidSelector
 from mantou.core.selector import CONVERT_STRINGS, Selector
-from mantou.core.selector.like import compile_like
+from mantou.core.selector.like import Like
 from mantou.core.selector.values import to_single
 from mantou.core.settings import Limits
 
@@ -219,7 +219,7 @@ def like_by_backtracking(pattern, text):
 @settings(derandomize=True, deadline=None, max_examples=500)
 @given(st.text("ab%%_!", max_size=6), st.text("aab%_!\n", max_size=6))
 def test_like_agrees_with_a_regular_expression(pattern, text):
-    assert compile_like(pattern, "!")(text) == like_by_backtracking(pattern, text)
+    assert Like(pattern, "!").matches(text) == like_by_backtracking(pattern, text)
 
 
 def test_like_finds_a_long_piece_with_gaps_wherever_it_lies():
@@ -227,13 +227,65 @@ def test_like_finds_a_long_piece_with_gaps_wherever_it_lies():
     text = "".join(chance.choices("a\0😀", k=1_000))
     for start in (0, 1, 299, 300, 301, 599, 600, 700):
         piece = "".join(chance.choice((c, "_")) for c in text[start : start + 300])
-        assert compile_like(f"%{piece}%", None)(text)
-        assert not compile_like(f"%{piece[:-1]}b%", None)(text)
-        assert not compile_like(f"%{piece}%" + "_" * (701 - start), None)(text)
+        assert Like(f"%{piece}%", None).matches(text)
+        assert not Like(f"%{piece[:-1]}b%", None).matches(text)
+        assert not Like(f"%{piece}%" + "_" * (701 - start), None).matches(text)
 
 
-@pytest.mark.parametrize("pattern", ["%a" * 10_000 + "%b%", "%" + "a_" * 10_000 + "b%"], ids=len)
-def test_like_finishes_on_patterns_that_make_backtracking_explode(pattern):
-    like = compile_like(pattern, None)
-    assert not like("a" * 60_000)
-    assert like("a" * 60_000 + "b")
+def test_like_finishes_on_a_pattern_that_makes_backtracking_explode():
+    like = Like("%a" * 10_000 + "%b%", None)
+    assert not like.matches("a" * 60_000)
+    assert like.matches("a" * 60_000 + "b")
+
+
+@pytest.mark.parametrize("line_end", ["", "\n"])
+def test_two_minus_signs_are_a_comment_only_before_a_line_end(line_end):
+    assert Selector("n = 4--1" + line_end, Limits()).matches(MESSAGE) == (not line_end)
+    assert Selector("-- which\rn = 4--1", Limits()).matches(MESSAGE)
+
+
+def test_a_run_of_minus_signs_is_read_once():
+    """At this length, a search for a line end from each would outlast the test's time limit."""
+    with pytest.raises(InvalidSelector, match="max_selector_depth"):
+        Selector("-" * 400_000 + "1 = n", Limits(max_selector_length=10**6))
+
+
+LONG = {"a": "a" * 10**6, "b": "a" * 10**6, "digits": "1" * 10**6, "list": [0] * 10**5}
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "a LIKE '%b%'",
+        "a LIKE '%" + "a_" * 100 + "b%'",
+        "a LIKE '%" + "_" * 200 + "b%'",
+        "a <> b",
+        "digits = 1",
+        "digits BETWEEN 1 AND 2",
+        "digits * 2 = 1",
+        "-digits = 1",
+        "a + '!' IN ('')",
+        "INLIST(list, 1)",
+        "INLIST(MAKELIST(a, b), 1)",
+    ],
+    ids=lambda clause: clause[:20],
+)
+def test_a_selector_that_would_take_too_long_is_given_up_without_losing_the_message(clause, caplog):
+    selector = Selector(CONVERT_STRINGS + " OR ".join([clause] * 200) + " OR TRUE", Limits())
+    assert not selector.matches(Content(destination=queue("q"), properties=LONG))
+    assert "passes it over" in caplog.text
+    assert selector.matches(Content(destination=queue("q"), properties={"a": "short"}))
+
+
+def test_a_topics_message_is_then_selected():
+    selector = Selector(" OR ".join(["a LIKE '%b%'"] * 200), Limits())
+    assert selector.matches(Content(destination=topic("t"), properties=LONG))
+    assert not selector.matches(Content(destination=topic("t"), properties={"a": "short"}))
+
+
+@pytest.mark.parametrize(
+    ("clause", "count"), [("a LIKE '%error_code%'", 40), ("a LIKE 'b%'", 1_000), ("a = 'b'", 1_000)]
+)
+def test_ordinary_clauses_on_a_long_property_stay_exact(clause, count):
+    selector = Selector(CONVERT_STRINGS + " OR ".join([clause] * count), Limits())
+    assert not selector.matches(Content(destination=topic("t"), properties=LONG))

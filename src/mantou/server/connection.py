@@ -8,6 +8,7 @@ import asyncio
 import select
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
 from mantou.core.client import Client
@@ -32,6 +33,9 @@ _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
 _LINGER_MS: Final = 5_000
 _LAST_WORDS_S: Final = 2.0
 _CLOSE_LATER_MS: Final = 2_000
+# The loop may follow a large read with many more at once. After one this slow, others go first.
+_LARGE_READ_BYTES: Final = 64 * KB
+_SLOW_READ_S: Final = 0.05
 
 
 class Connection(asyncio.Protocol):
@@ -58,6 +62,7 @@ class Connection(asyncio.Protocol):
         self._congested = False
         self._held = False
         self._throttled = False
+        self._gives_way = False
         self.is_reading = True
         self._ended = False  # nothing more is read, and the client is closed
         self._shut = False  # nothing more is written either
@@ -89,6 +94,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._ended:
             self.received_bytes += len(data)
+            began = monotonic() if len(data) >= _LARGE_READ_BYTES else 0.0
             try:
                 if self._arrival is not None:  # or a frame that ends here would count twice
                     self._inflow.count(self._arrival, 0)
@@ -97,6 +103,9 @@ class Connection(asyncio.Protocol):
                     self._count_frame()
             except Exception as error:
                 self._fail(error)
+            if began and monotonic() - began > _SLOW_READ_S:
+                self._give_way(True)
+                asyncio.get_running_loop().call_soon(self._give_way, False)
 
     def eof_received(self) -> bool:
         """A peer that has only stopped writing still gets the answers that it is owed."""
@@ -276,6 +285,10 @@ class Connection(asyncio.Protocol):
         if self._client is not None and not self._client.closed:
             self._client.set_congested(congested)
 
+    def _give_way(self, gives_way: bool) -> None:
+        self._gives_way = gives_way
+        self._update_reading()
+
     def _is_swamped(self) -> bool:
         return self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES
 
@@ -286,6 +299,7 @@ class Connection(asyncio.Protocol):
                 wanted = self._inflow.may_go_on(self._arrival)
             else:
                 self._inflow.step_aside(self._arrival)
+        wanted = wanted and not self._gives_way
         if wanted != self.is_reading and not self._transport.is_closing():
             self.is_reading = wanted
             if wanted:

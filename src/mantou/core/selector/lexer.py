@@ -11,9 +11,8 @@ _KEYWORDS = frozenset(
     {"NOT", "AND", "OR", "BETWEEN", "LIKE", "ESCAPE", "IN", "IS", "NULL", "XPATH", "XQUERY"}
 )
 
-_TOKEN = re.compile(
-    r"""
-      (?P<space>    \s+ | --[^\r\n]*[\r\n] | /\*.*?\*/ )
+_PATTERN = r"""
+      (?P<space>    \s+ | /\*.*?\*/ )
     | (?P<hex>      0[xX][0-9a-fA-F]+[lL]? )
     | (?P<decimal>  (?: [0-9]++\.[0-9]*+ | \.[0-9]++ ) (?:[eE][+-]?[0-9]+)? (?:[fFdD]\b)?
                   | [0-9]++ (?: [eE][+-]?[0-9]+ (?:[fFdD]\b)? | [fFdD]\b ) )
@@ -22,9 +21,10 @@ _TOKEN = re.compile(
     | (?P<quoted>   " (?: [^"]++ | "" )++ " )
     | (?P<word>     (?: [^\W\d] | \$ ) [\w$]* )
     | (?P<symbol>   <> | <= | >= | /(?!\*) | [-=<>+*%(),] )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+    """
+# `--` begins a comment only if a line end follows. To look for one in vain would read all the rest.
+_TOKEN = re.compile(r"(?P<comment> --[^\r\n]*+[\r\n] ) |" + _PATTERN, re.VERBOSE | re.DOTALL)
+_TOKEN_IN_LAST_LINE = re.compile(_PATTERN, re.VERBOSE | re.DOTALL)
 
 _HINTS = {
     "'": "this string has no closing quote",
@@ -54,12 +54,12 @@ def error_at(text: str, index: int, problem: str) -> InvalidSelector:
 def tokenize(text: str) -> list[Token]:
     """Return the tokens, the last of them of kind "end"."""
     tokens = []
-    index = 0
+    index, last_line_end = 0, max(text.rfind("\n"), text.rfind("\r"))
     while index < len(text):
-        match = _TOKEN.match(text, index)
+        match = (_TOKEN if index < last_line_end else _TOKEN_IN_LAST_LINE).match(text, index)
         if match is None:
             raise error_at(text, index, _HINTS.get(text[index], f"unexpected {text[index]!r}"))
-        if match.lastgroup != "space":
+        if match.lastgroup not in ("space", "comment"):
             try:
                 tokens.append(Token(*_read(match.lastgroup, match[0]), index, match[0]))
             except ValueError as error:

@@ -2,8 +2,13 @@
 
 from mantou.core.content import Content, Value
 from mantou.core.selector import values
+from mantou.core.selector.budget import Budget
 from mantou.core.selector.fields import Evaluate
-from mantou.core.selector.like import compile_like
+from mantou.core.selector.like import Like
+
+# In steps of the budget: comparing with one member of a list, and keeping one character in memory.
+_MEMBER_STEPS = 300
+_KEPT_STEPS = 4
 
 
 def constant(value: Value) -> Evaluate:
@@ -66,8 +71,10 @@ def membership(operand: Evaluate, members: frozenset[str]) -> Evaluate:
     return lambda content: value in members if isinstance(value := operand(content), str) else None
 
 
-def like(operand: Evaluate, pattern: str, escape: str | None) -> Evaluate:
-    test = compile_like(pattern, escape)
+def like(operand: Evaluate, pattern: Like, budget: Budget) -> Evaluate:
+    test = pattern.matches
+    if pattern.searches:
+        operand = budget.metered(operand, pattern.steps_for)
 
     def evaluate(content: Content) -> Value:
         value = operand(content)
@@ -76,11 +83,17 @@ def like(operand: Evaluate, pattern: str, escape: str | None) -> Evaluate:
     return evaluate
 
 
-def arithmetic(first: Evaluate, steps: list[tuple[str, Evaluate]], convert: bool) -> Evaluate:
+def arithmetic(
+    first: Evaluate, steps: list[tuple[str, Evaluate]], convert: bool, budget: Budget
+) -> Evaluate:
+    budget.is_needed = True
+
     def evaluate(content: Content) -> Value:
         result = first(content)
         for symbol, operand in steps:
             result = values.calculate(symbol, result, operand(content), convert)
+            if isinstance(result, str):
+                budget.spend(len(result))
         return result
 
     return evaluate
@@ -90,12 +103,14 @@ def minus(operand: Evaluate, convert_strings: bool) -> Evaluate:
     return lambda content: values.negate(operand(content), convert_strings)
 
 
-def make_list(items: list[Evaluate]) -> Evaluate:
+def make_list(items: list[Evaluate], budget: Budget) -> Evaluate:
+    items = [budget.metered(item, lambda text: _KEPT_STEPS * len(text)) for item in items]
     return lambda content: [item(content) for item in items]
 
 
-def in_list(items: Evaluate, wanted: Evaluate) -> Evaluate:
+def in_list(items: Evaluate, wanted: Evaluate, budget: Budget) -> Evaluate:
     equal = values.COMPARISONS["="]
+    items = budget.metered(items, _steps_for_list, list)
 
     def evaluate(content: Content) -> Value:
         members, value = items(content), wanted(content)
@@ -104,3 +119,7 @@ def in_list(items: Evaluate, wanted: Evaluate) -> Evaluate:
         return any(values.compare(equal, member, value, False) for member in members)
 
     return evaluate
+
+
+def _steps_for_list(members: list[Value]) -> int:
+    return _MEMBER_STEPS * len(members) + sum(len(m) for m in members if isinstance(m, str))

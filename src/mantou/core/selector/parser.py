@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from mantou.core.errors import InvalidSelector
 from mantou.core.selector import fields, operators
+from mantou.core.selector.budget import Budget
 from mantou.core.selector.fields import Evaluate
 from mantou.core.selector.lexer import Token, error_at, tokenize
+from mantou.core.selector.like import Like
 from mantou.core.settings import Limits
 
 _OR, _AND, _EQUALITY, _RELATION, _SUM, _PRODUCT, _SIGN = range(1, 8)
@@ -38,6 +40,7 @@ class _Term(NamedTuple):
     evaluate: Evaluate
     type: _Type
     start: int
+    is_literal: bool = False
 
 
 class Parser:
@@ -47,7 +50,9 @@ class Parser:
         self._max_depth = limits.max_selector_depth
         self._convert = convert_strings
         self._tokens = tokenize(text)[::-1]
+        self._next = self._tokens.pop()
         self._depth = 0
+        self._budget = Budget()
 
     def parse(self) -> Evaluate:
         if self._next.kind == "end":
@@ -57,7 +62,7 @@ class Parser:
         except RecursionError:
             raise self._error(0, "it is nested too deeply to compile; flatten it") from None
         self._expect("end", "an operator or the end")
-        return self._condition(term)
+        return self._budget.enforced(self._condition(term), self._text)
 
     def _expression(self, weakest: int) -> _Term:
         """Parse for as long as the operators bind at least as tightly as `weakest`."""
@@ -88,8 +93,8 @@ class Parser:
     def _arithmetic(self, first: _Term, binding: int) -> _Term:
         steps = []
         while _BINDING.get(self._next.kind) == binding:
-            steps.append((self._take().kind, self._expression(binding + 1).evaluate))
-        evaluate = operators.arithmetic(first.evaluate, steps, self._convert)
+            steps.append((self._take().kind, self._number(self._expression(binding + 1))))
+        evaluate = operators.arithmetic(self._number(first), steps, self._convert, self._budget)
         return _Term(evaluate, _Type.COMPUTED, first.start)
 
     def _predicate(self, left: _Term, binding: int) -> Evaluate:
@@ -102,26 +107,30 @@ class Parser:
                 self._expect("NULL", "NULL")
                 evaluate = operators.is_null(left.evaluate)
             case "LIKE":
-                evaluate = operators.like(left.evaluate, self._string(), self._escape())
+                evaluate = operators.like(
+                    left.evaluate, Like(self._string(), self._escape()), self._budget
+                )
             case "IN":
                 evaluate = operators.membership(left.evaluate, self._members())
             case "BETWEEN":
                 low = self._ordered(self._expression(_SUM))
                 self._expect("AND", "AND")
                 high = self._ordered(self._expression(_SUM))
-                operand = self._ordered(left)
-                return operators.between(operand, low, high, self._convert, outside=negated)
+                operand = self._compared(self._ordered(left), low, high)
+                bounds = self._compared(low, left), self._compared(high, left)
+                return operators.between(operand, *bounds, self._convert, outside=negated)
             case _:
                 check = self._equatable if binding == _EQUALITY else self._ordered
                 right = self._expression(binding + 1)
-                return operators.comparison(symbol, check(left), check(right), self._convert)
+                operands = self._compared(check(left), right), self._compared(check(right), left)
+                return operators.comparison(symbol, *operands, self._convert)
         return operators.negation(evaluate) if negated else evaluate
 
     def _operand(self, weakest: int) -> _Term:
         token = self._take()
         if token.kind == "literal":
             known = {bool: _Type.CONDITION, str: _Type.TEXT}.get(type(token.value), _Type.COMPUTED)
-            return _Term(operators.constant(token.value), known, token.start)
+            return _Term(operators.constant(token.value), known, token.start, is_literal=True)
         if token.kind == "NULL":
             return _Term(operators.constant(None), _Type.NULL, token.start)
         if token.kind == "name" and self._next.kind != "(":
@@ -152,7 +161,9 @@ class Parser:
         term = self._operand(_SIGN)
         if token.kind == "+":
             return term
-        return _Term(operators.minus(term.evaluate, self._convert), _Type.COMPUTED, token.start)
+        return _Term(
+            operators.minus(self._number(term), self._convert), _Type.COMPUTED, token.start
+        )
 
     def _identifier(self, token: Token) -> _Term:
         name = str(token.value)
@@ -177,10 +188,11 @@ class Parser:
             arguments.append(self._expression(_SUM).evaluate)
         self._expect(")", "',' or ')'")
         if name == "MAKELIST":
-            return _Term(operators.make_list(arguments), _Type.COMPUTED, token.start)
+            return _Term(operators.make_list(arguments, self._budget), _Type.COMPUTED, token.start)
         if len(arguments) != 2:
             raise self._error(token.start, "INLIST takes a list and a value")
-        return _Term(operators.in_list(*arguments), _Type.CONDITION, token.start)
+        members, wanted = arguments
+        return _Term(operators.in_list(members, wanted, self._budget), _Type.CONDITION, token.start)
 
     def _members(self) -> frozenset[str]:
         self._expect("(", "'('")
@@ -211,15 +223,26 @@ class Parser:
             raise self._error(term.start, f"expected a condition, but found {term.type.value}")
         return term.evaluate
 
-    def _equatable(self, term: _Term) -> Evaluate:
+    def _equatable(self, term: _Term) -> _Term:
         if term.type is _Type.NULL:
             raise self._error(term.start, "nothing equals NULL; write IS NULL or IS NOT NULL")
-        return term.evaluate
+        return term
 
-    def _ordered(self, term: _Term) -> Evaluate:
+    def _ordered(self, term: _Term) -> _Term:
         if term.type not in (_Type.COMPUTED, _Type.IDENTIFIER):
             raise self._error(term.start, f"only numbers have an order, not {term.type.value}")
-        return term.evaluate
+        return term
+
+    def _compared(self, term: _Term, *others: _Term) -> Evaluate:
+        """A comparison with a literal reads no further than that, unless it has to convert."""
+        is_bounded = term.is_literal or all(
+            other.is_literal and (other.type is _Type.TEXT or not self._convert) for other in others
+        )
+        return term.evaluate if is_bounded else self._budget.metered(term.evaluate)
+
+    def _number(self, term: _Term) -> Evaluate:
+        converts = self._convert and not term.is_literal
+        return self._budget.metered(term.evaluate) if converts else term.evaluate
 
     def _descend(self, token: Token) -> None:
         self._depth += 1
@@ -230,12 +253,11 @@ class Parser:
                 "flatten it, or raise max_selector_depth",
             )
 
-    @property
-    def _next(self) -> Token:
-        return self._tokens[-1]
-
     def _take(self) -> Token:
-        return self._tokens.pop() if len(self._tokens) > 1 else self._next
+        token = self._next
+        if self._tokens:
+            self._next = self._tokens.pop()
+        return token
 
     def _accept(self, kind: str) -> bool:
         found = self._next.kind == kind

@@ -1,0 +1,77 @@
+"""Bound the work of one selector on one message.
+
+Both have a limit on their size, but a selector can read a long property once for each of its
+clauses. So an operator whose work grows with a value pays for it first, in steps of about one
+character. The rest of the work is in proportion to the selector's length.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from mantou.core.content import Content, Value
+from mantou.core.selector.fields import Evaluate
+
+logger = logging.getLogger("mantou.selector")
+
+# Enough to search the largest property once, or one of 64 KB two thousand times.
+MAX_STEPS = 2**27
+
+
+class _Spent(Exception):
+    pass
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.is_needed = False
+        self._steps_left = MAX_STEPS
+        self._overruns = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise _Spent
+
+    def metered(
+        self, operand: Evaluate, steps_for: Callable[[Any], int] = len, kind: type = str
+    ) -> Evaluate:
+        """The same operand, which pays whenever its value is of this kind."""
+        self.is_needed = True
+
+        def evaluate(content: Content) -> Value:
+            value = operand(content)
+            if isinstance(value, kind):
+                self.spend(steps_for(value))
+            return value
+
+        return evaluate
+
+    def enforced(self, selector: Evaluate, text: str) -> Evaluate:
+        """If the budget runs out, give the answer that loses no message.
+
+        A topic's would be gone if it were passed over. A queue's waits for another consumer.
+        """
+
+        def evaluate(content: Content) -> Value:
+            self._steps_left = MAX_STEPS
+            try:
+                return selector(content)
+            except _Spent:
+                self._report(text, content)
+                return not content.destination.is_queue
+
+        return evaluate if self.is_needed else selector
+
+    def _report(self, text: str, content: Content) -> None:
+        self._overruns += 1
+        if self._overruns.bit_count() == 1:
+            logger.warning(
+                "The selector %r would take over %s steps on a message of %r, so it %s (%d so "
+                "far). Shorten the selector, or the properties that it reads.",
+                text[:100],
+                f"{MAX_STEPS:,}",
+                str(content.destination),
+                "passes it over" if content.destination.is_queue else "selects it",
+                self._overruns,
+            )

@@ -4,6 +4,7 @@ Each entry of BROKERS takes a folder and an ExitStack, and returns a broker that
 """
 
 import atexit
+import contextlib
 import functools
 import os
 import re
@@ -16,9 +17,8 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmarks.results import source_version
 from tests.support.activemq import ActiveMQ
-from tests.support.cache import ROOT, cached
+from tests.support.cache import CACHE, cached
 from tests.support.databases import PostgreSQL
 from tests.support.java import DEBIAN_JARS, compile_java, maven_file, maven_jars
 from tests.support.process import Process, accepts, free_port, wait_until
@@ -77,32 +77,25 @@ def _logs_in(port):
         return False
 
 
-def mantou(folder, stack):
-    return MantouProcess(folder, command=[_installed_mantou()])
+def mantou(folder, stack, *flags):
+    """What `uv run mantou serve` runs. It is built first, so that no start is timed with that."""
+    _compile_mantou()
+    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"})
 
 
 def pure_mantou(folder, stack):
-    return MantouProcess(folder)
+    return MantouProcess(folder, env={"MANTOU_COMPILE": "0"})
 
 
 def mantou_on_postgresql(folder, stack):
-    return MantouProcess(folder, "--store", _postgresql(stack), command=[_installed_mantou()])
+    return mantou(folder, stack, "--store", _postgresql(stack))
 
 
-def _installed_mantou():
-    """The checkout, installed as on a machine with a C compiler."""
-    require(shutil.which("uv") and shutil.which("cc"), "uv and a C compiler: apt-get install gcc")
-
-    def install(folder):
-        flags = ["--no-editable", "--no-dev", "--extra", "postgresql", "--compile-bytecode"]
-        subprocess.run(
-            ["uv", "sync", "--quiet", "--locked", "--reinstall-package", "mantou", *flags],
-            cwd=ROOT,
-            env=os.environ | {"UV_PROJECT_ENVIRONMENT": str(folder / "env"), "MANTOU_COMPILE": "1"},
-            check=True,
-        )
-
-    return cached("mantou", [source_version()], install) / "env/bin/mantou"
+@functools.cache
+def _compile_mantou():
+    broker = MantouProcess(CACHE, "--store", "memory:", env={"MANTOU_COMPILE": "1"})
+    with contextlib.closing(broker.start(wait=None)):
+        broker.wait_for("ready", timeout=900)
 
 
 def floor(folder, stack):

@@ -1,6 +1,6 @@
 """Mantou's Python clients beside stomp.py, on the same broker.
 
-    uv run python -m benchmarks.python_clients
+    uv run --dev python -m benchmarks.python_clients
 
 Every message is persistent. A send's clock stops at the broker's confirmation, and a receive's at
 the confirmed close that follows the last acknowledgement. The clients take turns, and each turn

@@ -17,7 +17,7 @@ def fuzz(name, seconds, folder):
     try:
         import atheris
     except ImportError:
-        sys.exit("A long run needs atheris: uv run --with atheris python -m fuzz")
+        sys.exit("A long run needs atheris: uv run --dev --with atheris python -m fuzz")
     with atheris.instrument_imports(include=["mantou"]):
         target = load(name)
     corpus = folder / "corpus"

@@ -397,8 +397,8 @@ def test_an_installation_starts_from_its_folder_once_its_old_messages_are_given_
 
 def test_with_no_file_nothing_that_reads_files_or_keys_is_imported(tmp_path):
     program = """if True:
-        import sys, mantou.cli.serve
-        mantou.security.build(mantou.cli.serve.load_settings(environment={}).settings.security)
+        import sys, mantou.cli.serve, mantou.config.load, mantou.server.process
+        mantou.security.build(mantou.config.load.load_settings(environment={}).settings.security)
         print(*sys.modules)"""
 
     modules = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)

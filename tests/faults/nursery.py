@@ -79,9 +79,14 @@ def _serve(arguments, sabotages):
 
 def _obey():
     """Each line asks for a start or a signal. Anything else ends this process and its child."""
-    for module in ("tests.faults.sabotage", "mantou.cli.serve", "mantou.server.node", "uvloop"):
+    for module in ("tests.faults.sabotage", "mantou.cli.serve", "mantou.config.load", "uvloop"):
         import_module(module)
-    for module in ("mantou.admin.web", "mantou.store.postgres", "mantou.store.mysql"):
+    for module in (
+        "mantou.server.process",
+        "mantou.admin.web",
+        "mantou.store.postgres",
+        "mantou.store.mysql",
+    ):
         import_module(module)
     pid = child = None
     with open(0, "rb", buffering=0) as orders, suppress(ValueError):

@@ -163,4 +163,5 @@ def clean_environment(**variables):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("MANTOU_")}
     # Many container images set this, which has every start compile every module again.
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)
-    return inherited | variables
+    # A checkout's broker would compile itself after each commit.
+    return inherited | {"MANTOU_COMPILE": "0"} | variables

@@ -79,7 +79,7 @@ def _check_send(frame):
 def check_rendering(content):
     roomy = Limits(max_headers=10**6, max_header_bytes=10**8)
     for version in VERSIONS:
-        rest = mapping.render(content, version, as_xml=version == "1.1", own_names={})
+        rest, _ = mapping.render(content, version, as_xml=version == "1.1", own_names={})
         (frame,), refused = _decode(b"MESSAGE\n" + rest, version, len(rest) + 8, roomy)
         assert not refused and frame.fault is None
         assert rest.endswith(b"\n\n" + frame.body + b"\0\n")

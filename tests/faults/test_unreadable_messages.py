@@ -144,6 +144,18 @@ def test_a_body_beyond_a_limit_is_forwarded_but_not_converted(
     assert peak_resident_bytes(broker) - before < 30 * MB
 
 
+def test_a_body_that_stomp_cannot_show_is_not_lost_to_an_automatic_ack(serve, connect):
+    broker = serve()
+    java, stomp = connect(OpenWire, broker), connect(Stomp, broker)
+    java.request(java.message(queue("deep"), commands.MapMessage, content=nested(40)))
+
+    stomp.request("SUBSCRIBE", {"destination": "/queue/deep", "id": "s", "ack": "auto"})
+
+    assert "max_property_depth" in stomp.receive().headers["transformation-error"]
+    java.subscribe(DEAD_LETTERS)
+    assert java.receive().raw.message.content == nested(40)
+
+
 def test_properties_that_cannot_be_decoded_are_shown_raw(broker, connect, name):
     sender, reader = connect(OpenWire, broker), connect(Stomp, broker)
     sender.request(sender.message(queue(name), content=GOOD, marshalled_properties=nested(6)))

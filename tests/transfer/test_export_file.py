@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.settings import Limits
+from mantou.core.settings import MB, Limits
 from mantou.core.storage import Record
 from mantou.transfer.entries import LAYOUTS, StoredMessage, to_object
 from mantou.transfer.errors import TransferError
@@ -121,3 +121,34 @@ def test_wrong_content_under_a_right_checksum_is_refused_by_line(kind, change, f
     next(line for line in lines if line.get("type") == kind).update(change)
     with pytest.raises(TransferError, match=rf"damaged at line \d+: .*{fault}"):
         read(sealed(lines))
+
+
+class EndlessLine(io.RawIOBase):
+    def __init__(self, start):
+        self._start = WHOLE.partition(b"\n")[0] + b"\n" + start
+        self.given_bytes = 0
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        buffer[:] = self._start[self.given_bytes :].ljust(len(buffer), b"A")
+        self.given_bytes += len(buffer)
+        return len(buffer)
+
+
+@pytest.mark.parametrize(
+    ("start", "read_bytes"), [(b'{"type":"log","id":"', MB), (b'{"payload":"', 66 * MB)]
+)
+def test_oversized_line_is_refused_by_name_as_soon_as_that_is_known(start, read_bytes):
+    file = EndlessLine(start)
+    with pytest.raises(TransferError, match=r"[Ll]ine 2\b.*max_frame_bytes"):
+        list(ExportReader(io.BufferedReader(file), "The file", Limits(max_frame_bytes=MB)))
+    assert read_bytes <= file.given_bytes < read_bytes + MB
+
+
+def test_long_line_is_read_whole():
+    lines = sample_lines()
+    value = bytes(range(256)) * 10_000
+    next(line for line in lines if line.get("type") == "note")["value"] = b64encode(value).decode()
+    assert value in [entry[-1] for entry in read(sealed(lines))]

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -20,6 +21,9 @@ from mantou.transfer.inventory import Inventory
 FORMAT = "mantou-export"
 VERSION = 1
 _MAX_HEADER_LENGTH = 4 * KB
+_PIECE_LENGTH = 1 * MB
+# A line is longer than a piece only by one of these fields, which then begins in the first.
+_LONG_FIELD = re.compile(r'"(?:payload|value|unfinished|acknowledged|refused|selector)"')
 _GZIP_FIRST_BYTE = b"\x1f"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -85,7 +89,7 @@ class ExportReader:
 
     def _read_header(self, text: io.TextIOWrapper) -> None:
         try:
-            line = self._next_line(text, _MAX_HEADER_LENGTH)
+            line = self._next_piece(text, _MAX_HEADER_LENGTH)
             header = _parse(line)
         except ValueError:
             header = {}
@@ -104,7 +108,7 @@ class ExportReader:
 
     def _read_entries(self, text: io.TextIOWrapper) -> Iterator[Entry]:
         while True:
-            line = self._next_line(text, self._max_line_length)
+            line = self._next_line(text)
             if not line:
                 raise EOFError
             try:
@@ -124,21 +128,34 @@ class ExportReader:
         if fields.get("sha256") != self._digest.hexdigest():
             raise ValueError("the checksum there shows that an earlier line was changed")
         self._inventory.finish()
-        if self._next_line(text, self._max_line_length):
+        if self._next_piece(text, _PIECE_LENGTH):
             raise ValueError("there is more after the end line")
 
-    def _next_line(self, text: io.TextIOWrapper, max_length: int) -> str:
+    def _next_line(self, text: io.TextIOWrapper) -> str:
         """Return the next line that is not blank, or "" at the end of the file."""
-        while line := text.readline(max_length):
-            self._line_number += 1
-            if len(line) == max_length:
+        pieces = [self._next_piece(text, _PIECE_LENGTH)]
+        while len(pieces[-1]) == _PIECE_LENGTH and not pieces[-1].endswith("\n"):
+            if len(pieces) == 1 and not _LONG_FIELD.search(pieces[0]):
                 raise ValueError(
-                    f"it has over {max_length:,} characters (if a message is really so large, "
-                    "raise max_frame_bytes)"
+                    f"it has over {_PIECE_LENGTH:,} characters, and holds no message. Only a "
+                    "message may be as large as max_frame_bytes allows"
                 )
-            if not line.isspace():
+            if len(pieces) * _PIECE_LENGTH >= self._max_line_length:
+                raise TransferError(
+                    f"Line {self._line_number:,} of {self._name} has over "
+                    f"{self._max_line_length:,} characters, which is more than max_frame_bytes "
+                    "allows. If a message is really so large, raise that setting."
+                )
+            pieces.append(text.readline(_PIECE_LENGTH))
+        return "".join(pieces)
+
+    def _next_piece(self, text: io.TextIOWrapper, max_length: int) -> str:
+        """The same, but no more of the line than this."""
+        while piece := text.readline(max_length):
+            self._line_number += 1
+            if len(piece) == max_length or not piece.isspace():
                 break
-        return line
+        return piece
 
     def _count(self, line: str) -> None:
         # What an editor or a transfer between systems does to the ends of lines is no damage.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, numbered
+from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, encode, numbered
 
 VERSIONS = pytest.mark.parametrize("version", ["1.0", "1.1", "1.2"])
 
@@ -216,3 +216,105 @@ def test_a_nack_in_a_transaction_waits_for_the_commit(stomp):
     letters.expect("COMMIT")
     client.disconnect()
     stomp.consumer(stomp.queue()).expect("ABORT")
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1", "1.2"])
+@pytest.mark.parametrize(("mode", "left"), [("client", "c"), (INDIVIDUAL, "ac")])
+def test_an_ack_that_crosses_an_unsubscribe_takes_effect_once(stomp, version, mode, left):
+    client = stomp.connect(accept=version)
+    id = client.subscribe(stomp.queue(), ack=mode)
+    client.send_all(stomp.queue(), "abc", PERSISTENT)
+    second = client.expect(*"abc")[1]
+    client.request("UNSUBSCRIBE", {"id": id})
+
+    client.ack(second)
+
+    client.refused("ACK", client.ack_headers(second))
+    heir = stomp.consumer(stomp.queue())
+    heir.expect(*left)
+    heir.expect_no_more(stomp.queue())
+
+
+def test_so_does_a_durable_subscribers(stomp):
+    client = stomp.durable(stomp.topic(), ack=INDIVIDUAL)
+    client.send_all(stomp.topic(), "ab", PERSISTENT)
+    first = client.expect(*"ab")[0]
+    client.request("UNSUBSCRIBE", {"id": "d"})
+    client.ack(first)
+    client.disconnect()
+    stomp.durable(stomp.topic()).expect("b")
+
+
+def leave_unanswered(stomp, bodies, mode=INDIVIDUAL):
+    client = stomp.connect()
+    id = client.subscribe(stomp.queue(), ack=mode)
+    client.send_all(stomp.queue(), bodies, PERSISTENT | {"tag": stomp.name()})
+    messages = client.expect(*bodies)
+    client.request("UNSUBSCRIBE", {"id": id})
+    return client, messages
+
+
+@pytest.mark.parametrize("command", ["ACK", "NACK"])
+@pytest.mark.parametrize("transaction", [{}, {"transaction": "t"}])
+def test_an_answer_for_what_another_consumer_has_got_is_refused(stomp, command, transaction):
+    client, [message] = leave_unanswered(stomp, "a")
+    heir = stomp.consumer(stomp.queue(), ack=INDIVIDUAL)
+    client.request("BEGIN", {"transaction": "t"})
+    [again] = heir.expect("a")
+
+    refusal = client.refused(command, client.ack_headers(message) | transaction)
+
+    assert "gone to another consumer" in refusal
+    client.request("COMMIT", {"transaction": "t"}, answer="ERROR" if transaction else "RECEIPT")
+    heir.ack(again)
+
+
+def test_a_late_ack_that_covers_several_says_how_many_it_missed(stomp):
+    client, messages = leave_unanswered(stomp, "abc", "client")
+    heir = stomp.consumer(stomp.queue(), {"activemq.prefetchSize": 1}, ack=INDIVIDUAL)
+    [first] = heir.expect("a")
+    assert "1 of the 2 messages" in client.refused("ACK", client.ack_headers(messages[1]))
+    heir.ack(first)
+    heir.expect("c")
+
+
+@pytest.mark.parametrize(("ending", "left"), [("COMMIT", "c"), ("ABORT", "abc"), (None, "abc")])
+def test_late_answers_can_join_a_transaction(stomp, ending, left):
+    client, messages = leave_unanswered(stomp, "abc")
+    client.request("BEGIN", {"transaction": "t"})
+    client.ack(messages[0], {"transaction": "t"})
+    client.nack(messages[1], {"transaction": "t"})
+    if ending:
+        client.request(ending, {"transaction": "t"})
+    client.disconnect()
+
+    stomp.consumer(stomp.queue()).expect(*left)
+    if ending == "COMMIT":
+        stomp.dead_letters().expect("b")
+
+
+@pytest.mark.parametrize("order", ["UNSUBSCRIBE COMMIT", "COMMIT UNSUBSCRIBE", "COMMIT DISCONNECT"])
+def test_a_committed_nack_holds_though_its_subscription_ends(stomp, order):
+    client = stomp.connect()
+    client.subscribe(stomp.queue(), ack=INDIVIDUAL, id="s")
+    client.send(stomp.queue(), "bad", PERSISTENT | {"tag": stomp.name()})
+    client.request("BEGIN", {"transaction": "t"})
+    client.nack(client.message(), {"transaction": "t"})
+    heir = stomp.consumer(stomp.queue())
+
+    headers = {"id": "s", "transaction": "t"}
+    client.socket.sendall(b"".join(encode(command, headers) for command in order.split()))
+
+    stomp.dead_letters().expect("bad")
+    heir.expect_no_more(stomp.queue())
+
+
+def test_only_so_many_ended_subscriptions_are_remembered(stomp):
+    client, messages = stomp.connect(), []
+    for number in range(101):
+        id = client.subscribe(stomp.queue(number), ack=INDIVIDUAL)
+        client.send(stomp.queue(number), "m")
+        messages.append(client.message())
+        client.request("UNSUBSCRIBE", {"id": id})
+    client.refused("ACK", client.ack_headers(messages[0]))
+    client.ack(messages[1])

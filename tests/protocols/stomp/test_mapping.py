@@ -26,7 +26,7 @@ def shown(as_xml=False, **fields):
     decoder = Decoder(Limits())
     decoder.version = "1.2"
     content = Content(destination=queue("q"), **fields)
-    decoder.feed(b"MESSAGE\n" + render(content, "1.2", as_xml=as_xml, own_names={}))
+    decoder.feed(b"MESSAGE\n" + render(content, "1.2", as_xml=as_xml, own_names={})[0])
     return decoder.next_frame()
 
 

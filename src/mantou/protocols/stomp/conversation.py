@@ -4,7 +4,7 @@ A handler either raises BrokerError or calls `done` exactly once, and does so on
 the frame changed is as durable as it will be.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -15,6 +15,7 @@ from mantou.core.transaction import Transaction
 from mantou.protocols.link import Link
 from mantou.protocols.stomp.codec import Frame
 from mantou.protocols.stomp.destinations import Destinations
+from mantou.protocols.stomp.ended import EndedSubscriptions
 from mantou.protocols.stomp.headers import required
 from mantou.protocols.stomp.mapping import to_content
 from mantou.protocols.stomp.subscription import DURABLE_NAME, Subscription, read_spec
@@ -44,6 +45,7 @@ class Conversation:
         self._numbers = count(1)
         self._by_number: dict[str, Subscription] = {}
         self._by_id: dict[str, Subscription] = {}
+        self._ended = EndedSubscriptions()
         self._answers: dict[str, _Answers] = {}
 
     def spoil_transaction(self, frame: Frame, error: BrokerError) -> None:
@@ -106,7 +108,9 @@ class Conversation:
 
         def close() -> None:
             self._drop(subscription)
-            subscription.consumer.close()
+            subscription.withhold_rejections()
+            subscription.consumer.close(reclaimable=True)
+            self._ended.add(subscription)
             self._confirm(frame, done)
 
         self._after_writing([subscription], close)
@@ -114,7 +118,7 @@ class Conversation:
     def acknowledge(self, frame: Frame, done: Done) -> None:
         transaction = self._transaction_of(frame)
         subscription, tag = self._delivery(frame, transaction)
-        is_new = tag in subscription.consumer.in_flight
+        is_new = transaction is None or not transaction.has_claimed(subscription.consumer, tag)
         tags = subscription.acknowledge(tag, transaction)
         if transaction is None:
             subscription.forget(tags)
@@ -135,7 +139,7 @@ class Conversation:
             subscription.reject(tag)
             self._confirm(frame, done)
         else:
-            subscription.rejecting.add(tag)
+            subscription.begin_rejecting(tag)
             self._answers[frame.headers["transaction"]].rejected.append((subscription, tag))
             done(None)
 
@@ -152,9 +156,7 @@ class Conversation:
 
         def finished(error: BrokerError | None) -> None:
             for subscription, tag in answers.rejected:
-                subscription.rejecting.discard(tag)
-                if error is None:
-                    subscription.reject(tag)
+                subscription.end_rejecting(tag, committed=error is None)
             for subscription, tags in answers.acknowledged if error is None else ():
                 subscription.forget(tags)
             if error is None and answers.rejected:
@@ -167,12 +169,26 @@ class Conversation:
     def abort(self, frame: Frame, done: Done) -> None:
         name = required(frame, "transaction")
         self._client.rollback(name)
-        for subscription, tag in self._answers.pop(name).rejected:
-            subscription.rejecting.discard(tag)
+        self._abandon(name)
         done(None)
 
     def disconnect(self, frame: Frame, done: Done) -> None:
-        self._after_writing(list(self._by_number.values()), lambda: self._client.close(done=done))
+        def close() -> None:
+            self.leave()
+            self._client.close(done=done)
+
+        self._after_writing(list(self._by_number.values()), close)
+
+    def leave(self) -> None:
+        """The client is about to close. Of its NACKs, those that are being committed still hold."""
+        for name in list(self._answers):
+            self._abandon(name)
+        for subscription in self._by_number.values():
+            subscription.withhold_rejections()
+
+    def _abandon(self, transaction_name: str) -> None:
+        for subscription, tag in self._answers.pop(transaction_name).rejected:
+            subscription.end_rejecting(tag, committed=False)
 
     def _confirm(self, frame: Frame, done: Done) -> None:
         """Only a frame that asks for a receipt is worth a sync of its own."""
@@ -187,7 +203,7 @@ class Conversation:
         Otherwise the client would read those messages, and the next consumer would too.
         """
         for subscription in subscriptions:
-            subscription.consumer.set_prefetch(0)
+            subscription.consumer.stop()
         if not any(subscription.unwritten for subscription in subscriptions):
             then()
             return
@@ -219,19 +235,15 @@ class Conversation:
         if self._version == "1.2":
             wanted = required(frame, "id")
             number, _, digits = wanted.partition("-")
-            if number in self._by_number and digits.isdecimal() and len(digits) < 20:
-                subscription = self._by_number[number]
-                if subscription.awaits_answer(int(digits), transaction):
-                    return subscription, int(digits)
+            named = self._by_number.get(number) or self._ended.get(number)
+            tag = int(digits) if digits.isdecimal() and len(digits) < 20 else -1
+            if named is not None and named.awaits_answer(tag, transaction):
+                return named, tag
         else:
             wanted = required(frame, "message-id")
-            candidates = list(self._by_number.values()) if self._version == "1.0" else []
-            if self._version == "1.1" or "subscription" in frame.headers:
-                named = self._by_id.get(required(frame, "subscription"))
-                candidates = [named] if named else []
             # One that this transaction already covers counts only if no other is left.
             for covering in (None, transaction):
-                for subscription in candidates:
+                for subscription in self._candidates(frame):
                     for tag in subscription.tags_of(wanted):
                         if subscription.awaits_answer(tag, covering):
                             return subscription, tag
@@ -241,6 +253,17 @@ class Conversation:
             "message that this connection received with ack:client or ack:client-individual, "
             "and has not answered yet."
         )
+
+    def _candidates(self, frame: Frame) -> Iterator[Subscription]:
+        """The subscriptions that an ACK or a NACK before 1.2 may mean, the open ones first."""
+        if self._version == "1.0" and "subscription" not in frame.headers:
+            yield from self._by_number.values()
+            yield from self._ended
+            return
+        wanted = required(frame, "subscription")
+        if wanted in self._by_id:
+            yield self._by_id[wanted]
+        yield from (ended for ended in self._ended if ended.id == wanted)
 
     def _transaction_of(self, frame: Frame) -> Transaction | None:
         name = frame.headers.get("transaction")

@@ -120,19 +120,19 @@ def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Bo
 
 def render(
     content: Content, version: str, *, as_xml: bool, own_names: Mapping[Address, str]
-) -> bytes:
+) -> tuple[bytes, str | None]:
     """The part of a MESSAGE that is the same for every subscriber: from most headers to the end.
 
     It never raises. A body that cannot be converted is left out, and `transformation-error`
-    says why, so that the subscriber can reject the message and go on.
+    says why, so that the subscriber can reject the message and go on. That reason is returned too.
     """
-    headers = _headers(content, own_names)
+    headers, fault = _headers(content, own_names), None
     try:
         body = _render_body(content, headers, as_xml)
     except MalformedMessage as error:
-        headers["transformation-error"] = str(error)
+        fault = headers["transformation-error"] = str(error)
         body = b""
-    return b"%b\n%b%b" % (encode_headers(headers, version), body, END_OF_FRAME)
+    return b"%b\n%b%b" % (encode_headers(headers, version), body, END_OF_FRAME), fault
 
 
 def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, str]:

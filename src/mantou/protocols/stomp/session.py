@@ -78,6 +78,8 @@ class StompSession:
         self._ended = True
         if self._login is not None:
             self._login.cancel()
+        if self._conversation is not None:
+            self._conversation.leave()
 
     def _handle_frames(self) -> None:
         while not (self._paused or self._ended) and (frame := self._decoder.next_frame()):

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Any
 
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, ConsumerSpec
 from mantou.core.content import Content
-from mantou.core.errors import MalformedMessage
-from mantou.core.message import Message
+from mantou.core.errors import IllegalState, MalformedMessage
+from mantou.core.message import Message, Place
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.transaction import Transaction
 from mantou.protocols.link import Link, logger
@@ -19,15 +20,16 @@ from mantou.protocols.stomp.headers import bad_value, boolean, integer
 
 DURABLE_NAME = "activemq.subscriptionName"
 _ACK_MODES = ("auto", "client", "client-individual")
+_NACKED = "java.lang.Throwable: A STOMP subscriber sent NACK."
 
 
 class _Rendered:
     """A message as every subscriber of one version gets it."""
 
-    __slots__ = ("data", "message_id", "named", "redelivered")
+    __slots__ = ("data", "fault", "message_id", "named", "redelivered")
 
     def __init__(self, content: Content, version: str, as_xml: bool) -> None:
-        self.data = mapping.render(content, version, as_xml=as_xml, own_names={})
+        self.data, self.fault = mapping.render(content, version, as_xml=as_xml, own_names={})
         self.message_id = content.message_id
         self.redelivered = content.redeliveries > 0
         # The creator of a temporary destination knows it by another name.
@@ -81,6 +83,8 @@ class Subscription:
             raise bad_value("ack", self.mode, "auto, client or client-individual")
         self.unwritten: list[int] = []  # ack:auto deliveries that have not reached the socket
         self.rejecting: set[int] = set()  # NACKed in a transaction that is still open
+        self._withheld: dict[int, tuple[Place, int]] = {}  # those, from a consumer that closes
+        self._unconverted: dict[int, str] = {}  # ack:auto deliveries without their body, and why
         self._link = link
         self._version = version
         self._own_names = own_names
@@ -96,7 +100,7 @@ class Subscription:
         rendered = self._rendered(message)
         data, message_id = rendered.data, rendered.message_id
         if self._own_names and any(address in self._own_names for address in rendered.named):
-            data = mapping.render(
+            data, _ = mapping.render(
                 message.content, self._version, as_xml=self._as_xml, own_names=self._own_names
             )
         start, tag = self._start, message.seq
@@ -105,6 +109,8 @@ class Subscription:
         if self.mode == "auto":
             self._link.write(start, data)
             self.unwritten.append(tag)
+            if rendered.fault is not None:
+                self._unconverted[tag] = rendered.fault
             if len(self.unwritten) == 1:
                 self._settle_after_write()
         elif self._version == "1.2":
@@ -125,13 +131,18 @@ class Subscription:
     def awaits_answer(self, tag: int, transaction: Transaction | None) -> bool:
         if self.mode == "auto" or tag in self.rejecting:
             return False
-        return tag in self.consumer.in_flight or (
-            transaction is not None and transaction.has_claimed(self.consumer, tag)
+        consumer = self.consumer
+        return (
+            tag in consumer.in_flight
+            or tag in consumer.returned
+            or (transaction is not None and transaction.has_claimed(consumer, tag))
         )
 
     def acknowledge(self, tag: int, transaction: Transaction | None) -> list[int]:
         """Return the tags that this covers."""
         tags = [tag]
+        if tag in self.consumer.returned:
+            return self._acknowledge_late(tag, transaction)
         if self.mode == "client":
             tags = [t for t in self.consumer.tags_through(None, tag) if t not in self.rejecting]
         if transaction is None:
@@ -141,8 +152,31 @@ class Subscription:
         return tags
 
     def reject(self, tag: int) -> None:
-        self.consumer.reject([tag], "java.lang.Throwable: A STOMP subscriber sent NACK.")
+        self._reclaim(tag)
+        self.consumer.reject([tag], _NACKED)
         self.forget([tag])
+
+    def begin_rejecting(self, tag: int) -> None:
+        """A transaction is to reject this."""
+        self._reclaim(tag)
+        self.rejecting.add(tag)
+        if self.consumer.closed:
+            self._withhold(tag)
+
+    def end_rejecting(self, tag: int, *, committed: bool) -> None:
+        self.rejecting.discard(tag)
+        if (entry := self._withheld.pop(tag, None)) is not None:
+            self.consumer.in_flight[tag] = entry
+        if committed:
+            self.consumer.reject([tag], _NACKED)
+            self.forget([tag])
+        elif self.consumer.closed:
+            self.consumer.refresh()
+
+    def withhold_rejections(self) -> None:
+        """The consumer is about to close, and must not give back what a commit is yet to reject."""
+        for tag in self.rejecting:
+            self._withhold(tag)
 
     def forget(self, tags: list[int]) -> None:
         """These deliveries are finished for good."""
@@ -155,6 +189,31 @@ class Subscription:
     def settle_written(self) -> None:
         """Everything that was delivered so far is with the operating system."""
         tags, self.unwritten = self.unwritten, []
+        self._finish_written(tags)
+
+    def _acknowledge_late(self, tag: int, transaction: Transaction | None) -> list[int]:
+        tags = [tag]
+        if self.mode == "client":
+            tags = [*takewhile(lambda other: other != tag, self.consumer.returned), tag]
+        reclaimed = self.consumer.reclaim(tags)
+        self.consumer.acknowledge(reclaimed, transaction)
+        if len(reclaimed) < len(tags):
+            raise _too_late(len(tags) - len(reclaimed), len(tags))
+        return tags
+
+    def _reclaim(self, tag: int) -> None:
+        if tag in self.consumer.returned and not self.consumer.reclaim([tag]):
+            raise _too_late(1, 1)
+
+    def _withhold(self, tag: int) -> None:
+        if (entry := self.consumer.in_flight.pop(tag, None)) is not None:
+            self._withheld[tag] = entry
+
+    def _finish_written(self, tags: list[int]) -> None:
+        for tag in tags if self._unconverted else ():
+            # The subscriber cannot reject it, and to acknowledge it would lose the body.
+            if (fault := self._unconverted.pop(tag, None)) is not None:
+                self.consumer.reject([tag], f"java.lang.Throwable: STOMP cannot show it. {fault}")
         self.consumer.acknowledge(tags)
 
     def _settle_after_write(self) -> None:
@@ -167,7 +226,7 @@ class Subscription:
         tags, self.unwritten = batch[:count], batch[count:]
         if self.unwritten:
             self._settle_after_write()
-        self.consumer.acknowledge(tags)
+        self._finish_written(tags)
 
     def _rendered(self, message: Message) -> _Rendered:
         if message.rendered is not None and self._cache_key in message.rendered:
@@ -180,3 +239,11 @@ class Subscription:
             message.rendered = message.rendered or {}
             message.rendered[self._cache_key] = rendered
         return rendered
+
+
+def _too_late(gone: int, covered: int) -> IllegalState:
+    what = "the message has" if covered == 1 else f"{gone:,} of the {covered:,} messages have"
+    return IllegalState(
+        f"The subscription has ended, and {what} since gone to another consumer or been removed. "
+        "For those this frame has no effect. Answer messages before UNSUBSCRIBE."
+    )

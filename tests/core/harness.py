@@ -90,8 +90,8 @@ class MoodyStore(ThrowawayStore):
             gate.set()
 
     def fill_disk(self):
-        """Refuse whatever adds a message, as the real stores do."""
-        self.refuses = lambda batch: bool(batch.messages or batch.spilled)
+        """Refuse whatever adds a message, other than by a move, as the real stores do."""
+        self.refuses = lambda batch: bool(batch.spilled) or not batch.only_moves
 
     def break_down(self):
         self.refuses = lambda batch: True

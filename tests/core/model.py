@@ -56,6 +56,7 @@ class Inbox:
     colour: str | None = None
     keeps_priorities: bool = True
     debts: dict = field(default_factory=dict)  # by message number
+    finished: set = field(default_factory=set)  # whose answer was confirmed
 
     def offer(self, message, *, certain=True):
         if self.address.matches(message.address) and self.colour in (None, message.colour):

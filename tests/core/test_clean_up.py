@@ -1,6 +1,7 @@
 """What is kept and for how long: trimming, retention, rewinding, purging and unused things."""
 
 from mantou.core import operations
+from mantou.core.access import User
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
 from tests.core.harness import numbered
@@ -157,3 +158,36 @@ async def test_a_deleted_queue_gives_its_space_back_and_its_name_starts_empty(co
 
     assert core.store.stored_rows() == 1
     assert await core.texts(ORDERS) == ["new"]
+
+
+async def test_an_idle_queue_is_not_collected_while_a_send_to_it_is_being_stored(start):
+    core = await start(default_policy=Policy(inactive_timeout_ms=1_000))
+    await core.drain(ORDERS)
+    core.store.stall()
+    answer = core.connect().post(ORDERS, "a")
+    await core.advance(3_000)
+    core.store.resume()
+    await core.settle()
+
+    assert (answer.confirmed, await core.texts(ORDERS)) == (True, ["a"])
+
+
+async def test_an_idle_topic_is_not_collected_while_it_retains_a_message(start):
+    core = await start(default_policy=Policy(inactive_timeout_ms=1_000))
+    await core.connect().send(NEWS, "on", properties={"ActiveMQ.Retain": True})
+    await core.advance(5_000)
+
+    assert await core.texts(NEWS, retroactive=True) == ["on"]
+
+
+async def test_the_log_says_who_deleted_a_subscription_or_a_destination(core, caplog):
+    caplog.set_level("INFO")
+    await subscribe(core, "crm")
+    connection = core.connect("crm", user=User("ann"))
+    await connection.send(queue("orders,topic://news"), "a")
+    await connection.unsubscribe("s")
+    connection.client.delete_destination(ORDERS)
+
+    by = "and its 1 message(s), for user 'ann' at test:1 with client ID 'crm'."
+    assert f"Deleted the subscription 's' of client 'crm' {by}" in caplog.messages
+    assert f"Deleted 'queue://orders' {by}" in caplog.messages

@@ -7,8 +7,17 @@ import pytest
 
 from mantou.core import operations
 from mantou.core.address import queue, topic
-from mantou.core.dead_letters import CAUSE, DUPLICATES
-from mantou.core.settings import MB, DeadLetterPolicy, Policy, RedeliveryPolicy
+from mantou.core.dead_letters import DUPLICATES
+from mantou.core.errors import StoreError
+from mantou.core.letters import CAUSE
+from mantou.core.settings import (
+    MB,
+    CompositeDestination,
+    DeadLetterPolicy,
+    Forward,
+    Policy,
+    RedeliveryPolicy,
+)
 from tests.core.harness import numbered
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -184,3 +193,89 @@ async def test_a_backlog_that_expires_on_a_full_disk_stays_on_disk(core, address
     await core.advance(3_000)
     assert core.broker.destinations.get(address).count == 0
     assert core.broker.destinations.get(DLQ).count == 24
+
+
+def individual(**options):
+    return Policy(dead_letters=DeadLetterPolicy(individual=True, **options))
+
+
+async def test_a_dead_letter_takes_the_routes_of_its_queue_and_can_still_be_retried(start):
+    route = CompositeDestination(address=DLQ, forward_to=(Forward(queue("alerts")),))
+    core = await start(composites=(route,))
+    await core.connect().send(ORDERS, "bad")
+    await reject_one(core, ORDERS)
+
+    alerts = core.broker.destinations.get(queue("alerts"))
+    assert await operations.apply_to_all(alerts, operations.retry(core.broker)) == (1, 0)
+    assert await core.texts(ORDERS) == ["bad"]
+
+
+async def test_the_letters_of_one_message_differ_underneath_and_show_its_id(core):
+    for name in "ab":
+        await core.drain(NEWS, name, name="s")
+    await core.connect().send(NEWS, "bad")
+    for name in "ab":
+        await reject_one(core, NEWS, name, name="s")
+
+    first, second = (delivery.content for delivery in await core.drain(DLQ))
+    assert first.message_id == second.message_id
+    assert first.producer_sequence != second.producer_sequence
+
+
+async def test_an_expired_letter_moves_on_by_the_policy_of_the_queue_that_it_lies_in(start):
+    core = await start(policies=((ORDERS, individual(queue_prefix="Retry.", expiration_ms=500)),))
+    await core.connect().send(ORDERS, "bad")
+    await reject_one(core, ORDERS)
+    await core.advance(2_000)
+
+    assert (await core.texts(queue("Retry.orders")), await core.texts(DLQ)) == ([], ["bad"])
+
+
+async def test_a_letter_that_expires_under_the_policy_that_made_it_is_gone(start):
+    core = await start(default_policy=individual(expiration_ms=500))
+    await core.connect().send(ORDERS, "bad")
+    await reject_one(core, ORDERS)
+    await core.advance(5_000)
+
+    assert (core.broker.counters.dead_letters, await core.texts(queue(">"))) == (1, [])
+
+
+async def test_a_rejected_letter_stays_in_a_queue_that_is_named_by_a_suffix(start):
+    core = await start(default_policy=individual(queue_prefix="", queue_suffix=".DLQ"))
+    await core.connect().send(ORDERS, "bad")
+    for address in (ORDERS, queue("orders.DLQ")):
+        await reject_one(core, address)
+
+    assert await core.texts(queue("orders.DLQ")) == ["bad"]
+
+
+async def test_a_subscribers_own_dead_letter_queue_has_the_suffix_last(start):
+    policy = individual(topic_prefix="", topic_suffix=".DLQ", per_subscriber=True)
+    core = await start(default_policy=policy)
+    await core.drain(NEWS, "crm", name="s")
+    await core.connect().send(NEWS, "bad")
+    await reject_one(core, NEWS, "crm", name="s")
+
+    assert await core.texts(queue("news.crm:s.DLQ")) == ["bad"]
+
+
+async def test_a_queue_with_the_longest_name_dead_letters_to_the_shared_queue(start):
+    core = await start(default_policy=individual())
+    await core.connect().send(queue("n" * 1_024), "bad")
+    await reject_one(core, queue("n" * 1_024))
+
+    assert await core.texts(DLQ) == ["bad"]
+
+
+async def test_a_rejection_that_the_store_refuses_is_not_confirmed_and_is_tried_again(core):
+    await core.connect().send(ORDERS, "bad")
+    connection = core.connect()
+    receiver = await connection.subscribe(ORDERS)
+    core.store.refuses = lambda batch: bool(batch.messages)
+    receiver.consumer.reject([receiver.take()[0].tag], "It went wrong.")
+    with pytest.raises(StoreError):
+        await connection.flush()
+
+    core.store.mend()
+    await core.advance(500)
+    assert (await core.texts(DLQ), core.broker.counters.dead_letters) == (["bad"], 1)

@@ -5,7 +5,7 @@ import pytest
 from mantou.core.address import queue, topic
 from mantou.core.errors import LimitExceeded, RolledBack
 from mantou.core.settings import MB, Limits, Policy
-from tests.core.harness import numbered
+from tests.core.harness import Answer, numbered
 
 ORDERS, NEWS = queue("orders"), topic("news")
 LARGE = "x" * 10_000
@@ -151,7 +151,7 @@ async def test_a_count_may_reach_its_limit_and_not_pass_it(start, setting, grow)
     [
         {"max_transaction_messages": 2},
         {"max_transaction_bytes": 25_000},
-        {"max_memory_bytes": 25_000},
+        {"max_memory_bytes": 20_000},
     ],
 )
 async def test_a_transaction_that_outgrows_a_limit_cannot_commit_a_part(start, limit):
@@ -188,7 +188,7 @@ async def test_blocked_sends_cannot_pile_up_without_bound(start, consumes):
     await connection.send(ORDERS, LARGE)
     if consumes:
         await connection.subscribe(queue("other"))
-    answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(4)]
+    answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(5)]
 
     # A connection that also consumes must still be read, so its send is refused instead.
     assert connection.throttled is not consumes
@@ -228,3 +228,56 @@ async def test_an_empty_destination_takes_one_message_of_any_size(start):
     await producer.send(ORDERS, LARGE * 3)
     with pytest.raises(LimitExceeded, match="max_bytes"):
         await producer.send(ORDERS, "small")
+
+
+async def test_a_send_that_waits_holds_up_only_later_ones_to_the_same_place(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    shared = core.connect()
+    await shared.send(ORDERS, LARGE, LARGE)
+    waiting = [shared.post(ORDERS, LARGE), shared.post(queue("orders,other"), "small")]
+    worker = await shared.subscribe(ORDERS, prefetch=1)
+
+    work = shared.client.begin("work")
+    await worker.ack(*worker.take(), transaction=work)
+    await shared.send(queue("out"), "done", transaction=work)
+    assert not any(answer.given for answer in waiting)
+    await shared.commit("work")
+    await core.advance(100)
+    assert [delivery.text for delivery in await worker.drain()] == [LARGE, LARGE, "small"]
+
+
+async def test_a_clean_close_lets_go_of_what_keeps_its_own_send_waiting(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    leaving, closed = core.connect(), Answer()
+    await leaving.subscribe(ORDERS)
+    await leaving.send(ORDERS, LARGE, LARGE)
+    sent = leaving.post(ORDERS, LARGE)
+    leaving.client.close(done=closed)
+    await core.advance(100)
+    assert not closed.given
+
+    assert len(await core.drain(ORDERS)) == 2
+    await core.advance(100)
+    assert (sent.confirmed, closed.confirmed) == (True, True)
+
+
+async def test_non_persistent_sends_are_refused_while_memory_and_disk_are_both_full(start):
+    core = await start(limits=Limits(max_memory_bytes=400_000))
+    core.store.fill_disk()
+    producer = core.connect()
+    with pytest.raises(LimitExceeded, match="the disk takes none"):
+        for _ in range(40):
+            await producer.send(ORDERS, LARGE, persistent=False)
+            await core.advance(600)
+
+    await core.drain(ORDERS)
+    await producer.send(ORDERS, LARGE, persistent=False)
+
+
+async def test_a_transaction_may_send_one_message_that_is_larger_than_memory(start):
+    core = await start(limits=Limits(max_memory_bytes=5_000))
+    producer = core.connect()
+    await producer.send(queue("a,b"), LARGE, transaction=producer.client.begin("work"))
+    await producer.commit("work")
+
+    assert await core.texts(queue("a,b")) == [LARGE, LARGE]

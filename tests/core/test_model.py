@@ -25,7 +25,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from mantou.core import memory, progress, reader
+from mantou.core import backlog, census, cleaner, letters, memory, progress, reader
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
 from tests.core.harness import Answer, Harness, turns
@@ -258,7 +258,7 @@ class Machine(RuleBasedStateMachine):
     async def drain_everything(self):
         core = self.core
         core.store.mend()
-        await core.settle()
+        await self.check_counts()
         for program in list(self.programs):
             self.hang_up(program, cleanly=True)
         for inbox in self.queues:
@@ -272,15 +272,47 @@ class Machine(RuleBasedStateMachine):
             await core.settle()
         await self.rest()
         await core.advance(1_200)
-        letters = await core.drain(DEAD_LETTERS)
-        rejected = [
-            d for d in letters if "wrong" in d.content.properties["dlqDeliveryFailureCause"]
-        ]
+        dead = await core.drain(DEAD_LETTERS)
+        rejected = [d for d in dead if "wrong" in d.content.properties[letters.CAUSE]]
         assert Counter(int(delivery.text) for delivery in rejected) == self.rejected
+        self.check_expiries([delivery for delivery in dead if delivery not in rejected])
         await core.advance(1_200)
         assert {d.address: d.count for d in core.broker.destinations if d.count} == {}
         assert core.store.stored_rows() == 0
         assert core.broker.memory.used_bytes == 0
+
+    async def check_counts(self):
+        """Given a moment, every figure is what a reading of the whole backlog gives."""
+        await self.core.advance(10_000)
+        for subscription in self.core.broker.subscriptions:
+            found = [m async for m in backlog.scan([subscription]) if subscription.accepts(m)]
+            hidden = [
+                place
+                for log in subscription.logs()
+                for seq, place in subscription.progress(log).unfinished.items()
+                if seq in log.gaps.hidden
+            ]
+            sizes = [place.size for place in [*(m.place for m in found), *hidden]]
+            assert subscription.is_counted
+            assert subscription.pending() == (len(sizes), sum(sizes))
+        for address in TOPICS:
+            if stored := self.core.broker.destinations.get(address):
+                hidden = sum(len(log.gaps.hidden) for log in stored.logs.values())
+                assert stored.count == len([m async for m in backlog.scan([stored])]) + hidden
+
+    def check_expiries(self, dead):
+        """A durable subscriber is named once for each message that it missed, and for no other."""
+        named = Counter(
+            (name, int(letter.text))
+            for letter in dead
+            for name, _ in letters.subscribers_of(letter.content)
+        )
+        assert set(named.values()) <= {1}
+        for name, inbox in self.durables.items():
+            for number, debt in inbox.debts.items():
+                if debt.certain and debt.message.persistent:
+                    assert ((name, number) in named) == (debt.state is State.WAITING)
+            assert not any((name, number) in named for number in inbox.finished)
 
     async def rest(self):
         """Once the broker has nothing left to do, no consumer with room may be owed a message."""
@@ -439,6 +471,7 @@ def pick(things, index):
 def forget(answered):
     for inbox, debt in answered:
         inbox.debts.pop(debt.message.number, None)
+        inbox.finished.add(debt.message.number)
 
 
 @pytest.mark.timeout(0 if LONG_RUN else 180)
@@ -447,6 +480,8 @@ def test_every_history_keeps_the_promises(monkeypatch):
     monkeypatch.setattr(memory, "_MAX_WINDOW_BYTES", 1_500)
     monkeypatch.setattr(reader, "PAGE_ROWS", 3)
     monkeypatch.setattr(reader, "FILTERED_PAGE_ROWS", 2)
+    monkeypatch.setattr(census, "_PAGE_ROWS", 3)
+    monkeypatch.setattr(cleaner, "_PAGE_ROWS", 3)
     monkeypatch.setattr(progress, "_MARK_HEADROOM", 6)
     if LONG_RUN:
         effort = settings(max_examples=LONG_RUN, derandomize=False)

@@ -1,8 +1,12 @@
+from itertools import chain, permutations, product
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantou.core.address import queue, topic
 from mantou.core.patterns import PatternMap
+from mantou.core.policies import PolicyMap
 
 
 def names(*segments):
@@ -30,14 +34,38 @@ def test_lookups_agree_with_matching_each_name_in_turn(stored, concrete, pattern
     )
 
 
-def test_the_closest_name_is_the_exact_one_and_then_ever_wider_wildcards():
-    order = [topic(name) for name in ("a.b", "a.b.>", "a.*", "a.*.>", "a.>", "*.b", "*.*", ">")]
-    patterns = filled(sorted(order))
-    for address in order:
-        assert patterns.closest(topic("a.b")) == address
-        patterns.remove(address, address)
-    assert patterns.closest(topic("a.b")) is None
-    assert not patterns
+@settings(derandomize=True, deadline=None)
+@given(ANY, ANY)
+def test_two_patterns_overlap_if_some_name_matches_both(first, second):
+    words = (product(("a", "b", "", ">"), repeat=length) for length in range(1, 6))
+    concrete = (topic(".".join(each)) for each in chain(*words) if each[-1] != ">")
+    shared = any(first.matches(name) and second.matches(name) for name in concrete)
+    assert first.overlaps(second) == shared
+
+
+def test_only_a_last_arrow_is_a_wildcard():
+    assert not topic("a.>.z").matches(topic("a.b"))
+    assert not topic("a.>.z").matches(topic("a.b.z"))
+    assert topic("a.>.>").matches(topic("a.b"))
+
+
+@pytest.mark.parametrize(
+    ("name", "applies", "loses"),
+    [
+        ("a.b", "a.b", "a.*"),
+        ("a.b", "a.*", "a.>"),
+        ("a.b", "a.b.>", "a.>"),
+        ("a.b", "a.>", ">"),
+        ("a.b", "a.>", "*.>"),
+        ("a.b", "*.b", "a.*"),
+        ("eu.payments", "*.payments", "eu.>"),
+        ("a.b.c", "a.*.c", "a.b.*"),
+    ],
+)
+def test_of_two_policies_the_one_that_activemq_picks_applies(name, applies, loses):
+    for entries in permutations([(queue(applies), "applies"), (queue(loses), "loses")]):
+        assert PolicyMap(entries).get(queue(name)) == "applies"
+        assert PolicyMap(entries).get(topic(name)) is None
 
 
 def test_a_value_under_several_patterns_is_found_once():

@@ -163,8 +163,8 @@ async def test_a_backlog_keeps_its_messages_when_priorities_are_switched_off(sta
 
 
 async def test_anyone_may_send_to_a_temporary_queue_which_only_its_creator_reads(core):
-    replies = Address(Kind.TEMP_QUEUE, "replies")
     creator, other = core.connect(), core.connect()
+    replies = Address(Kind.TEMP_QUEUE, f"{creator.client.connection_id}:1")
     creator.client.create_destination(replies)
     await other.send(replies, "answer")
     with pytest.raises(InvalidDestination, match="Only the connection that created"):

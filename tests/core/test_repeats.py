@@ -2,8 +2,11 @@
 
 import pytest
 
+from mantou.core.access import User
 from mantou.core.address import queue
+from mantou.core.content import Content
 from mantou.core.errors import ClientIdInUse, StoreError
+from mantou.core.settings import Policy
 
 ORDERS = queue("orders")
 
@@ -63,3 +66,29 @@ async def test_only_its_own_connection_id_takes_over_a_client_id(core):
 
     connect(core, again=True)
     assert stale.client.closed
+
+
+@pytest.mark.parametrize("other", [{"connection_id": "ID"}, {"user": User("eve")}, {}])
+async def test_the_sends_of_another_connection_make_none_of_ours_a_repeat(core, other):
+    details = {"connection_id": "ID:one", "fault_tolerant": True} | other
+    earlier = core.connect("me", **details)
+    content = Content(destination=queue("x"), producer_id="ID:one:1:1", producer_sequence=1_000)
+    await core.ask(lambda done: earlier.client.send(core.broker.format.build(content), done))
+    await earlier.close()
+    if not other:  # The same ID by chance, as on a machine whose clock starts afresh.
+        await connect(core, again=False).send(ORDERS, "first", producer_sequence=1)
+
+    await connect(core, again=True).send(ORDERS, "mine", producer_sequence=2)
+    assert (await core.texts(ORDERS))[-1] == "mine"
+
+
+async def test_a_waiting_send_that_a_later_one_passed_is_no_repeat_after_a_crash(start):
+    core = await start(policies=((ORDERS, Policy(max_bytes=1, full_timeout_ms=None)),))
+    producer = connect(core, again=False)
+    await producer.send(ORDERS, "fills it", producer_sequence=1)
+    producer.post(ORDERS, "waits", producer_sequence=2)
+    await producer.send(queue("other"), "passes", producer_sequence=3)
+    await core.restart(crash=True, policies=())
+
+    await connect(core, again=True).send(ORDERS, "waits", producer_sequence=2)
+    assert await core.texts(ORDERS) == ["fills it", "waits"]

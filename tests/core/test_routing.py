@@ -1,7 +1,10 @@
 """Where a send goes: composites, virtual topics, retained messages and advisories."""
 
+import pytest
+
+from mantou.core.access import User
 from mantou.core.address import queue, topic
-from mantou.core.settings import CompositeDestination, Forward, Limits, Policy
+from mantou.core.settings import CompositeDestination, Forward, Limits, Policy, VirtualTopic
 
 NEWS = topic("news")
 
@@ -120,3 +123,111 @@ async def test_a_past_that_is_too_large_for_a_plain_subscriber_is_cut_at_its_old
     await core.connect().send(NEWS, *(letter * 10_000 for letter in "abcdef"))
 
     assert [text[0] for text in await core.texts(NEWS, retroactive=True)] == ["e", "f"]
+
+
+def forward(name, *targets, **options):
+    forwards = tuple(each if isinstance(each, Forward) else Forward(each) for each in targets)
+    return CompositeDestination(address=name, forward_to=forwards, **options)
+
+
+@pytest.mark.parametrize("name", ["orders.>", "other,orders.*"])
+async def test_a_composite_may_be_named_by_a_wildcard_or_a_list(start, name):
+    core = await start(composites=(forward(queue(name), queue("orders.all"), forward_only=False),))
+    await core.connect().send(queue("orders.eu"), "a")
+
+    assert await core.texts(queue("orders.all")) == await core.texts(queue("orders.eu")) == ["a"]
+
+
+async def test_a_virtual_topic_may_be_named_by_a_list_and_be_a_composite_too(start):
+    core = await start(
+        virtual_topics=(VirtualTopic(name="a.>,b.>"),),
+        composites=(forward(topic("b.x"), queue("audit")),),
+    )
+    await core.drain(queue("Consumer.one.b.x"))
+    listener = await core.connect().subscribe(topic("b.x"))
+    await core.connect().send(topic("b.x"), "m")
+
+    assert await core.texts(queue("Consumer.one.b.x")) == await core.texts(queue("audit")) == ["m"]
+    assert listener.texts() == ["m"]
+
+
+async def test_a_forward_to_a_wildcard_waits_for_any_consumer_of_a_matching_name(start):
+    core = await start(composites=(forward(queue("in"), queue("out.*"), topic("news.>")),))
+    await core.drain(topic("news.eu"), "early", name="s")
+    await core.connect().send(queue("in"), "m")
+    await core.restart(crash=True)
+
+    assert await core.texts(queue("out")) == []
+    assert await core.texts(queue("out.a")) == ["m"]
+    assert await core.texts(queue("out.b")) == []
+    assert await core.texts(topic("news.eu"), "early", name="s") == ["m"]
+
+
+@pytest.mark.parametrize("forward_only", [True, False])
+async def test_send_when_not_matched_keeps_only_the_unmatched(start, forward_only):
+    options = {"forward_only": forward_only, "send_when_not_matched": True}
+    core = await start(composites=(forward(queue("in"), Forward(queue("out"), "big"), **options),))
+    for big in (True, False):
+        await core.connect().send(queue("in"), str(big), properties={"big": big})
+
+    assert (await core.texts(queue("out")), await core.texts(queue("in"))) == (["True"], ["False"])
+
+
+async def test_a_routed_copy_names_where_it_was_sent_this_time(start):
+    core = await start(composites=(forward(queue("second"), queue("out")),))
+    await core.connect().send(queue("second"), "sent on", original_destination=queue("first"))
+
+    [delivery] = await core.drain(queue("out"))
+    assert delivery.content.original_destination == queue("second")
+
+
+async def test_a_wildcard_consumer_of_virtual_topics_misses_nothing_while_it_is_away(core):
+    mine = queue("Consumer.a.VirtualTopic.>")
+    await core.drain(mine)
+    await core.drain(queue("Consumer.a.VirtualTopic.known"))
+    await core.drain(queue("Consumer.>"))
+    await core.restart(crash=True)
+    for name in ("new", "known"):
+        await core.connect().send(topic(f"VirtualTopic.{name}"), name)
+
+    assert sorted(await core.texts(mine)) == ["known", "new"]
+    assert list(core.broker.destinations.wildcards) == [mine]
+    core.connect().client.delete_destination(mine)
+    await core.connect().send(topic("VirtualTopic.new"), "for nobody")
+    assert await core.texts(mine) == []
+
+
+RETAIN = {"ActiveMQ.Retain": True}
+
+
+async def test_a_retroactive_consumer_of_a_virtual_topic_gets_the_retained_message(core):
+    await core.connect().send(topic("VirtualTopic.state"), "on", properties=RETAIN)
+
+    assert await core.texts(queue("Consumer.a.VirtualTopic.state")) == []
+    assert await core.texts(queue("Consumer.b.VirtualTopic.state"), retroactive=True) == ["on"]
+
+
+async def test_a_value_that_is_retained_and_cleared_in_one_commit_stays_cleared(core):
+    await core.connect().send(NEWS, "on", "", properties=RETAIN)
+    await core.restart()
+
+    assert await core.texts(NEWS, retroactive=True) == []
+
+
+async def test_a_scheduled_message_is_retained_like_any_other(core):
+    await core.connect().send(NEWS, "later", properties=RETAIN | {"AMQ_SCHEDULED_DELAY": 10})
+    await core.advance(10)
+    await core.restart(crash=True)
+
+    assert await core.texts(NEWS, retroactive=True) == ["later"]
+
+
+@pytest.mark.parametrize("user", [None, User("ann")])
+async def test_a_sender_cannot_choose_its_user_id(start, user):
+    core = await start(populate_user_id=True)
+    forged = {"user_id": "root", "properties": {"JMSXUserID": "root"}}
+    await core.connect(user=user, claimed_name="ann").send(queue("q"), "named", **forged)
+    await core.connect().send(queue("q"), "nameless", **forged)
+
+    found = [(d.content.user_id, d.content.properties) for d in await core.drain(queue("q"))]
+    assert found == [("ann", {}), (None, {})]

@@ -3,9 +3,10 @@
 import pytest
 
 from mantou.core.address import queue, topic
+from mantou.core.content import Content
 from mantou.core.errors import LimitExceeded, MalformedMessage, Unsupported
 from mantou.core.scheduler import CRON, DELAY, PERIOD, REPEAT
-from mantou.core.settings import Limits
+from mantou.core.settings import Limits, Policy
 
 ORDERS = queue("orders")
 
@@ -119,3 +120,56 @@ async def test_the_number_of_scheduled_messages_is_limited(start):
     await core.advance(100)
 
     assert await core.texts(ORDERS) == ["a", "b"]
+
+
+async def test_a_period_with_no_delay_puts_off_the_first_delivery(core):
+    receiver = await core.connect().subscribe(ORDERS)
+    await core.connect().send(ORDERS, "a", properties={PERIOD: 500})
+    await core.advance(499)
+    assert receiver.texts() == []
+    await core.advance(1)
+    assert receiver.texts() == ["a"]
+
+
+async def test_a_fired_message_that_is_sent_again_with_a_delay_waits_again(core):
+    receiver = await core.connect().subscribe(ORDERS)
+    await core.connect().send(ORDERS, "a", properties={DELAY: 500, "scheduledJobId": "ID:old"})
+    assert receiver.texts() == []
+    await core.advance(500)
+    assert receiver.texts() == ["a"]
+
+
+@pytest.mark.parametrize("timestamp_ms", [1, -(2**63), 2**63 - 1])
+async def test_the_latest_possible_expiry_jams_nothing(core, timestamp_ms):
+    content = Content(
+        destination=ORDERS,
+        properties={DELAY: 100},
+        timestamp_ms=timestamp_ms,
+        expiration_ms=2**63 - 1 if timestamp_ms < 2 else 5,
+    )
+    message = core.broker.format.build(content)
+    await core.ask(lambda done: core.connect().client.send(message, done))
+    await core.advance(1_100)
+
+    assert len(await core.drain(ORDERS if timestamp_ms < 2 else queue("ActiveMQ.DLQ"))) == 1
+
+
+async def test_repeats_wait_at_the_limit_of_the_store_and_go_on_as_it_is_drained(start):
+    core = await start(limits=Limits(max_store_bytes=200_000))
+    await core.connect().send(ORDERS, "x" * 50_000, properties={PERIOD: 5, REPEAT: 19})
+    await core.advance(5_000)
+    assert core.store.size_bytes < 300_000
+
+    receiver, fired = await core.connect().subscribe(ORDERS), 0
+    for _ in range(30):
+        fired += len(await receiver.drain())
+        await core.advance(1_100)
+    assert fired == 20
+
+
+async def test_a_firing_waits_for_room_in_its_destination(start):
+    core = await start(policies=((ORDERS, Policy(max_bytes=15_000)),))
+    await core.connect().send(ORDERS, *["x" * 10_000] * 2, properties={DELAY: 5})
+    for _ in range(2):
+        await core.advance(1_100)
+        assert len(await core.drain(ORDERS)) == 1

@@ -6,6 +6,7 @@ import pytest
 
 from mantou.core.address import queue, topic
 from mantou.core.errors import IllegalState, RolledBack, StoreError, UnknownTransaction
+from mantou.core.settings import Limits
 from mantou.core.xa import Xid
 
 IN, OUT, NEWS = queue("in"), queue("out"), topic("news")
@@ -107,7 +108,7 @@ async def test_a_commit_that_cannot_be_stored_stays_prepared(core):
     connection = await do_work(core)
     await call(core, "prepare")
     await connection.close()
-    core.store.fill_disk()
+    core.store.break_down()
     with pytest.raises(StoreError):
         await call(core, "commit", one_phase=False)
     core.store.mend()
@@ -128,3 +129,19 @@ async def test_a_rollback_reaches_consumers_that_came_after_the_restart(core):
     await call(core, "rollback")
 
     assert [receiver.texts() for receiver in receivers] == [["left", "taken"]] * 2
+
+
+async def test_no_limit_and_no_full_disk_refuses_the_commit_of_a_prepared_branch(core):
+    connection = await do_work(core)
+    branch = core.broker.branches.active(connection.client, XID)
+    await connection.send(OUT, "later", transaction=branch, properties={"AMQ_SCHEDULED_DELAY": 5})
+    await call(core, "prepare")
+    limits = Limits(max_scheduled_messages=0, max_store_bytes=1, max_memory_bytes=1)
+    await core.restart(crash=True, limits=limits)
+    assert core.broker.memory.used_bytes > len("sent" + "later")
+    core.store.fill_disk()
+
+    await call(core, "commit", one_phase=False)
+    await core.advance(5)
+    assert await core.texts(OUT) == ["sent", "later"]
+    assert core.broker.memory.used_bytes == 0

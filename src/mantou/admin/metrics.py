@@ -53,6 +53,7 @@ _COUNTERS = (
     _Family("slow_disconnected_total", "slow_disconnected", "Slow subscribers disconnected."),
 )
 _JOURNAL = (_Family("failed_commits_total", "failed_commits", "Commits that the store refused."),)
+_FAULTS = (_Family("faults_total", "count", "Errors in the broker itself that it contained."),)
 _BACKLOG = (
     _Family("pending_messages", "pending", "Messages not yet acknowledged."),
     _Family("pending_bytes", "pending_bytes", "Size of the messages not yet acknowledged."),
@@ -90,6 +91,7 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     yield _figures(_TOTALS, status.totals)
     yield _figures(_COUNTERS, broker.counters)
     yield _figures(_JOURNAL, broker.journal)
+    yield _figures(_FAULTS, broker.faults)
     until_ms = broker.clock.monotonic_ms() + AGES_MS
     subscriptions = [
         (_labels(client_id=each.client_id, subscription=each.name, topic=each.topic), each)

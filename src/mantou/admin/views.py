@@ -65,7 +65,7 @@ class Topic:
 
 @dataclass(slots=True, kw_only=True)
 class Subscription:
-    """A durable subscription. If `upper_bound` is set, its filter may reject some of `pending`."""
+    """A durable subscription. While `upper_bound` is set, `pending` is still being counted."""
 
     client_id: str
     name: str

@@ -1,9 +1,12 @@
 """Destination names: their kinds, composites and wildcards."""
 
 from enum import IntEnum
+from itertools import zip_longest
 from typing import NamedTuple
 
 from mantou.core.errors import InvalidDestination
+
+ANY_REST = ".>"  # which no real segment can equal
 
 
 class Kind(IntEnum):
@@ -56,7 +59,16 @@ class Address(NamedTuple):
 
     @property
     def is_pattern(self) -> bool:
-        return any(segment in ("*", ">") for segment in self.name.split("."))
+        return not {"*", ANY_REST}.isdisjoint(self.segments())
+
+    def segments(self) -> list[str]:
+        """Its name, cut at each dot. `>` is a wildcard only at the end, and there is ANY_REST."""
+        segments = self.name.split(".")
+        if segments[-1] == ">":
+            while segments and segments[-1] == ">":
+                segments.pop()
+            segments.append(ANY_REST)
+        return segments
 
     def parts(self) -> list["Address"]:
         """The distinct members of a composite, or this address alone."""
@@ -69,13 +81,22 @@ class Address(NamedTuple):
         """Whether this pattern covers `other`. `*` is one segment, and `>` is any number."""
         if self.kind != other.kind:
             return False
-        wanted, given = self.name.split("."), other.name.split(".")
+        wanted, given = self.segments(), other.segments()
         for index, segment in enumerate(wanted):
-            if segment == ">":
+            if segment == ANY_REST:
                 return True
             if index == len(given) or segment not in ("*", given[index]):
                 return False
         return len(wanted) == len(given)
+
+    def overlaps(self, other: "Address") -> bool:
+        """Whether some name is covered by both."""
+        for ours, theirs in zip_longest(self.segments(), other.segments()):
+            if ANY_REST in (ours, theirs):
+                break
+            if None in (ours, theirs) or (ours != theirs and "*" not in (ours, theirs)):
+                return False
+        return self.kind == other.kind
 
 
 def connection_of(member_id: str) -> str:

@@ -86,8 +86,8 @@ class Advisories:
         for advisory in self._present_state(wanted):
             if any(pattern.matches(advisory[0]) for pattern in wanted):
                 for message in self._build(advisory):
-                    assert isinstance(message.log.owner, Topic)
-                    message.log.owner.replay(message, listener)
+                    if isinstance(owner := message.log.owner, Topic) and owner in listener.topics:
+                        owner.replay(message, listener)
 
     def _present_state(self, wanted: list[Address]) -> Iterator[Advisory]:
         broker = self._broker
@@ -109,19 +109,21 @@ class Advisories:
                 yield from (_producer(producer_id, d, True) for d in destinations)
 
     def _is_heard(self, address: Address) -> bool:
-        return self._enabled and self._broker.destinations.has_listeners(address)
+        broker = self._broker
+        return self._enabled and (
+            broker.destinations.has_listeners(address) or broker.router.forwards(address)
+        )
 
     def _publish(self, advisory: Advisory) -> None:
-        for message in self._build(advisory):
-            if message.log.staged:
-                self._broker.journal.submit(Change(lambda error: None, [message]))
-            else:
-                self._broker.journal.publish(message)
+        publisher = self._broker.publisher
+        copies = self._build(advisory)
+        if not publisher.show(copies):
+            publisher.stage(Change(lambda error: None, copies))
 
     def _build(self, advisory: Advisory) -> list[Message]:
         address, subject, properties = advisory
         broker = self._broker
-        producer_id, sequence = broker.new_identity()
+        producer_id, sequence = broker.publisher.new_identity()
         content = Content(
             destination=address,
             properties={
@@ -137,11 +139,12 @@ class Advisories:
             attachment=subject,
         )
         try:
-            message = broker.message_for(broker.destinations.open(address), content)
+            copies = broker.publisher.place_routed(content)
         except BrokerError:  # its topic's name would be too long
             return []
-        message.decoded = content  # Decoding would give the subject in one protocol's terms.
-        return [message]
+        for copy in copies:  # Decoding would give the subject in one protocol's terms.
+            copy.decoded = replace(copy.content, attachment=subject)
+        return copies
 
     def _consumer(self, consumer: Consumer, address: Address, opened: bool) -> Advisory:
         spec = consumer.spec

@@ -13,21 +13,21 @@ from typing import Any
 from mantou.core.access import Access, OpenAccess
 from mantou.core.address import Address
 from mantou.core.advisories import Advisories
+from mantou.core.backlog_expiry import BacklogExpiry
 from mantou.core.cleaner import Cleaner
 from mantou.core.clients import Clients
 from mantou.core.clock import Clock
-from mantou.core.content import Content
 from mantou.core.dead_letters import DeadLetters
-from mantou.core.destination import Destination
 from mantou.core.directory import Directory
 from mantou.core.errors import StoreError
-from mantou.core.expiry import Expiry
+from mantou.core.expiry import DueSweep
 from mantou.core.faults import Faults
 from mantou.core.journal import Journal
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
 from mantou.core.notes import Notes
-from mantou.core.patterns import PatternMap
+from mantou.core.policies import PolicyMap
+from mantou.core.publisher import Publisher
 from mantou.core.recovery import Recovery
 from mantou.core.repeats import Repeats
 from mantou.core.retained import Retained
@@ -35,7 +35,6 @@ from mantou.core.router import Router
 from mantou.core.scheduler import Scheduler
 from mantou.core.settings import BrokerSettings, Policy
 from mantou.core.storage import Store
-from mantou.core.subscription import Subscription
 from mantou.core.subscriptions import Subscriptions
 from mantou.core.xa import Branches
 
@@ -74,19 +73,19 @@ class Broker:
         self.stopping = False
         self.counters = Counters()
         self.faults = Faults()
-        self._policies: PatternMap[Policy] = PatternMap()
-        for address, policy in settings.policies:
-            self._policies.add(address, policy)
+        self._policies = PolicyMap(settings.policies)
         self.policy_for: Callable[[Address], Policy] = lru_cache(4096)(self._find_policy)
         self.memory = Memory(self.limits)
-        self.journal = Journal(store, clock, format, self.memory)
+        self.journal = Journal(store, clock, format, self.memory, self.faults)
         self.notes = Notes(self.journal)
         self.advisories = Advisories(self)
         self.branches = Branches(self)
         self.clients = Clients(self)
         self.dead_letters = DeadLetters(self)
         self.destinations = Directory(self)
-        self.expiry = Expiry(self)
+        self.expiry = DueSweep(self, self.dead_letters.expire_due)
+        self.backlog_expiry = BacklogExpiry(self)
+        self.publisher = Publisher(self)
         self.repeats = Repeats(self)
         self.retained = Retained(self)
         self.router = Router(self)
@@ -97,7 +96,6 @@ class Broker:
         self._tasks: set[asyncio.Task[None]] = set()
         self._deferred: dict[Callable[[], None], None] = {}
         self._connections = 0
-        self._identities = 0
 
     @property
     def can_spill(self) -> bool:
@@ -123,7 +121,6 @@ class Broker:
     async def stop(self, *, flush: bool = True) -> None:
         """Close every client and store what they acknowledged. Without `flush`, act as a crash."""
         self.stopping = True
-        self.expiry.stop()
         if self._cleaner is not None:
             self._cleaner.stop()
         try:
@@ -162,29 +159,6 @@ class Broker:
         self._connections += 1
         return f"{self.id}-{self._connections}"
 
-    def new_identity(self) -> tuple[str, int]:
-        """A producer ID and sequence for a message that the broker itself makes."""
-        self._identities += 1
-        return f"{self.id}:0:0", self._identities
-
-    def with_new_identity(self, content: Content) -> Content:
-        """Keep the ID that programs see, and get past failover clients that have seen it."""
-        producer_id, sequence = self.new_identity()
-        return replace(
-            content,
-            producer_id=producer_id,
-            producer_sequence=sequence,
-            shown_id=content.message_id,
-        )
-
-    def message_for(self, holder: Destination | Subscription, content: Content) -> Message:
-        """A message to stage for exactly this queue, topic or subscriber, with no routing."""
-        message = self.format.build(content)
-        message.log = (
-            holder.private_log() if isinstance(holder, Subscription) else holder.log_for(message)
-        )
-        return message
-
     def variant(self, message: Message, tag: int, **changes: Any) -> Message:
         """A stored message with some headers changed, for one delivery. If not, as it is."""
         try:
@@ -198,7 +172,7 @@ class Broker:
 
     def _find_policy(self, address: Address) -> Policy:
         parts = address.parts()
-        return (parts and self._policies.closest(parts[0])) or self.settings.default_policy
+        return (parts and self._policies.get(parts[0])) or self.settings.default_policy
 
     async def _commit(self) -> None:
         assert self._writer is not None

@@ -4,8 +4,9 @@ A method without a `done` raises BrokerError when it refuses. One with a `done` 
 perhaps before it returns, and raises nothing, unless its docstring says so.
 """
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core import history
@@ -32,6 +33,8 @@ from mantou.core.transaction import Transaction
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.xa import Branch
+
+logger = logging.getLogger("mantou")
 
 _MAX_MEMBERS: Final = 1_000
 
@@ -65,6 +68,7 @@ class Client:
         user: User | None,
         fault_tolerant: bool,
         reconnected: bool,
+        claimed_name: str | None = None,
     ) -> None:
         self.broker = broker
         self.peer = peer
@@ -73,8 +77,12 @@ class Client:
         self.id_prefix = connection_id + ":"
         self.client_id = client_id
         self.user = user
+        self.user_name = (
+            user.name if user is not None else claimed_name
+        )  # unchecked, with no logins
         self.fault_tolerant = fault_tolerant
         self.reconnected = reconnected
+        self.serial = broker.journal.next_id()
         self.connected_ms = broker.clock.now_ms()
         self.congested = False
         self.closed = False
@@ -88,7 +96,13 @@ class Client:
         self.sender = Sender(self)
         self._dropping = False
         self._burials = 0
-        self._after_burials: list[Callable[[], None]] = []
+        self._after_burials: list[Done] = []
+        self._burial_error: BrokerError | None = None
+
+    def __str__(self) -> str:
+        user = "anonymous" if self.user is None else repr(self.user.name)
+        client_id = f" with client ID {self.client_id!r}" if self.client_id else ""
+        return f"user {user} at {self.peer.name}{client_id}"
 
     @property
     def consumes(self) -> bool:
@@ -106,6 +120,10 @@ class Client:
     def send(self, message: Message, done: Done, transaction: Transaction | None = None) -> None:
         """`done` is called once a persistent message is synced, or has joined the transaction."""
         self.sender.send(message, done, transaction)
+
+    def prefetch_for(self, spec: ConsumerSpec) -> int:
+        """What `subscribe` will grant."""
+        return _prefetch(self.broker, spec, spec.prefetch) if spec.address.parts() else 0
 
     def subscribe(self, spec: ConsumerSpec, sink: Sink, done: Done) -> Consumer:
         """Open a consumer, or raise. It delivers after `done`, and is closed if that fails."""
@@ -177,6 +195,10 @@ class Client:
 
     def create_destination(self, address: Address) -> None:
         """A temporary one lasts until this client closes. Flush to make another durable."""
+        if address.is_temporary and not address.name.startswith(self.id_prefix):
+            raise IllegalState(
+                f"The name of {str(address)[:200]!r} must begin with this connection's ID."
+            )
         destination = self.broker.destinations.get(address)
         if destination is None:
             destination = self.broker.destinations.create(address, self)
@@ -188,9 +210,15 @@ class Client:
     def delete_destination(self, address: Address) -> None:
         for part in address.parts():
             self.require(Right.ADMIN, part)
-            for destination in self.broker.destinations.covered_by(part):
-                self._check_mine(destination, "delete")
-                self.broker.destinations.delete(destination)
+            destinations = self.broker.destinations
+            for destination in destinations.read_through(part):
+                if part.matches(destination.address):
+                    self._check_mine(destination, "delete")
+                    count = destination.count
+                    destinations.delete(destination)
+                    if not part.is_temporary:
+                        name = str(destination.address)
+                        logger.info("Deleted %r and its %d message(s), for %s.", name, count, self)
 
     def begin(self, key: Hashable) -> Transaction:
         if key in self.transactions:
@@ -216,7 +244,7 @@ class Client:
             transaction.rollback()
             done(error)
 
-        self.sender.after_sends(lambda: transaction.commit(self, done), not_reached, transaction)
+        self.sender.after_sends_of(transaction, lambda: transaction.commit(self, done), not_reached)
 
     def rollback(self, key: Hashable) -> None:
         """Acknowledged messages are in flight again, with the consumers that had them."""
@@ -236,19 +264,14 @@ class Client:
     def flush_acks(self, done: Done) -> None:
         """The same, but without waiting for blocked sends, for which these may make room."""
         if self._burials:
-            self._after_burials.append(lambda: self.flush_acks(done))
+            self._after_burials.append(done)
         else:
             self.broker.journal.flush(done)
 
-    def begin_burial(self) -> None:
+    def begin_burial(self) -> Done:
+        """A flush now waits for a move of rejected messages, which reports to what this returns."""
         self._burials += 1
-
-    def end_burial(self) -> None:
-        self._burials -= 1
-        if not self._burials:
-            waiting, self._after_burials = self._after_burials, []
-            for action in waiting:
-                action()
+        return self._end_burial
 
     def set_congested(self, congested: bool) -> None:
         """Deliver nothing while the peer is not reading. A sink may call this with True."""
@@ -286,6 +309,8 @@ class Client:
         Give a `done` for a clean close: it is called once everything earlier is stored.
         """
         if done is not None and self.sender.is_blocked:
+            # What its consumers hold may be what keeps the destination full.
+            self._end_work(last_delivered, died=False)
             self.sender.after_sends(lambda: self._close(last_delivered, done), done)
         else:
             self._close(last_delivered, done)
@@ -302,18 +327,24 @@ class Client:
             consumer.browser.stop()
         self.broker.advisories.consumer(consumer, opened=False)
 
+    def _end_burial(self, error: BrokerError | None) -> None:
+        self._burials -= 1
+        self._burial_error = error = error or self._burial_error
+        if not self._burials:
+            waiting, self._after_burials, self._burial_error = self._after_burials, [], None
+            for done in waiting:
+                if error is None:
+                    self.flush_acks(done)
+                else:
+                    done(error)
+
     def _close(self, last_delivered: int, done: Done | None) -> None:
         if not self.closed:
             self.closed = True
             self.set_congested(True)
             self.sender.abandon(IllegalState("The connection closed while the send was waiting."))
-            for key in list(self.transactions):
-                self.rollback(key)
-            for branch in list(self.branches):
-                self.broker.branches.abandon(branch)
-            if done is None and not (self._dropping or self.broker.stopping):
-                self._lose_consumers()
-            self.close_consumers(list(self.consumers), last_delivered)
+            died = done is None and not (self._dropping or self.broker.stopping)
+            self._end_work(last_delivered, died=died)
             for producer_id in list(self.producers):
                 self.remove_producer(producer_id)
             for destination in list(self.temporaries):
@@ -321,6 +352,17 @@ class Client:
             self.broker.clients.remove(self)
         if done is not None:
             self.flush(done)
+
+    def _end_work(self, last_delivered: int, *, died: bool) -> None:
+        self.set_congested(True)
+        for key in list(self.transactions):
+            self.rollback(key)
+        for branch in list(self.branches):
+            if not self.sender.has_waiting(branch):
+                self.broker.branches.abandon(branch)
+        if died:
+            self._lose_consumers()
+        self.close_consumers(list(self.consumers), last_delivered)
 
     def _lose_consumers(self) -> None:
         in_flight: Counter[Address] = Counter()
@@ -355,12 +397,17 @@ class Client:
         named = [destinations.open(part, self) for part in parts if not part.is_pattern]
         for destination in named:
             self._check_mine(destination, "consume from")
+        for part in parts:
+            if part.is_pattern and not consumer.spec.browser:
+                destinations.keep_for_absence(part)
+        sources = [each for part in parts for each in destinations.read_through(part)]
         if consumer.spec.browser:
-            queues = [queue for part in parts for queue in destinations.covered_by(part)]
-            consumer.browser = Browser(consumer, queues)
+            consumer.browser = Browser(consumer, sources)
             return
-        for destination in named:
-            destination.attach(consumer)
+        for source in sources:
+            if source.address.is_queue and not source.consumers:
+                self.broker.retained.replay_virtual(source.address, consumer)
+            source.attach(consumer)
         for part in parts:
             if part.is_pattern:
                 destinations.watch(consumer, part)
@@ -381,9 +428,9 @@ def default_prefetch(spec: ConsumerSpec) -> int:
 
 
 def _prefetch(broker: "Broker", spec: ConsumerSpec, asked: int | None) -> int:
-    default = default_prefetch(spec)
+    default, limit = default_prefetch(spec), broker.limits.max_transaction_messages
     if asked is not None and asked != default:
-        return asked
+        return max(0, min(asked, limit))
     address = spec.address.parts()[0]
     policy = broker.policy_for(address)
     if address.is_queue:
@@ -392,7 +439,7 @@ def _prefetch(broker: "Broker", spec: ConsumerSpec, asked: int | None) -> int:
         configured = policy.topic_prefetch
     else:
         configured = policy.durable_prefetch
-    return default if configured is None else configured
+    return min(default if configured is None else configured, limit)
 
 
 def _check_count(count: int, limits: object, things: str) -> None:

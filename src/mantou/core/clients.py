@@ -39,6 +39,7 @@ class Clients:
         user: User | None = None,
         fault_tolerant: bool = False,
         reconnected: bool = False,
+        claimed_name: str | None = None,
         steal: bool = False,
     ) -> Client:
         """A client that returns with its own connection ID takes over from its stale socket."""
@@ -75,6 +76,7 @@ class Clients:
             user=user,
             fault_tolerant=fault_tolerant,
             reconnected=reconnected,
+            claimed_name=claimed_name,
         )
         if client_id:
             self._by_client_id[client_id] = client

@@ -196,7 +196,7 @@ class Consumer:
         self.credit = 0
 
     def set_prefetch(self, prefetch: int) -> None:
-        self.prefetch = max(0, min(prefetch, self.client.broker.limits.max_transaction_messages))
+        self.prefetch = prefetch
         self.refresh()
 
     def pull(self, timeout_ms: int | None) -> None:

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from mantou.core.address import Address
 
+MAX_LONG = 2**63 - 1
+
 
 class Byte(int):
     """An 8-bit integer."""

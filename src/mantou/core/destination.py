@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
     from mantou.core.consumer import Consumer
+    from mantou.core.subscription import Subscription
 
 DEFAULT_PRIORITY: Final = 4
 
@@ -28,6 +29,7 @@ class Destination:
         self.recorded = False
         self.logs: dict[tuple[bool, int], Log] = {}  # by (durable, priority)
         self.consumers: dict[Consumer, None] = {}
+        self.subscriptions: dict[Subscription, None] = {}  # of a topic
         self.producer_count = 0
         # Since the broker started.
         self.enqueued = 0
@@ -47,9 +49,9 @@ class Destination:
 
     @property
     def is_used(self) -> bool:
-        return bool(self.producer_count or self.count) or any(
-            self.address in consumer.spec.address.parts() for consumer in self.consumers
-        )
+        if self.producer_count or any(log.count or log.staged for log in self.logs.values()):
+            return True
+        return any(self.address in consumer.spec.address.parts() for consumer in self.consumers)
 
     def take_activity(self) -> bool:
         """Whether a message has come since this was last asked."""
@@ -84,8 +86,8 @@ class Destination:
         self.expired += count
         self.broker.counters.expired += count
 
-    def leave(self, place: Place) -> Saveable | None:
-        return None
+    def leave(self, place: Place) -> list[Saveable]:
+        return []
 
     def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         pass
@@ -120,8 +122,11 @@ class Destination:
     def saved(self, committed: bool) -> None:
         pass
 
+    def log_key(self, durable: bool, priority: int) -> tuple[bool, int]:
+        return durable, priority if self.policy.prioritized else DEFAULT_PRIORITY
+
     def _log(self, durable: bool, priority: int) -> Log:
-        key = durable, priority if self.policy.prioritized else DEFAULT_PRIORITY
+        key = self.log_key(durable, priority)
         log = self.logs.get(key)
         if log is None:
             log = self.add_log(self.broker.journal.next_id(), *key)

@@ -23,7 +23,9 @@ class Directory:
         self._by_address: dict[Address, Destination] = {}
         self._names: PatternMap[Destination] = PatternMap()
         self._watchers: PatternMap[Consumer] = PatternMap()
-        self.patterns: dict[Consumer, list[Address]] = {}
+        self._patterns: dict[Consumer, list[Address]] = {}
+        # Those whose own name is a pattern: a forward's target, or a virtual topics' consumer's.
+        self.wildcards: dict[Address, Destination] = {}
         self.perishable: dict[Destination, int] = {}  # and since when each has been unused
         self.version = 0  # changes whenever a cached route may be wrong
 
@@ -38,6 +40,11 @@ class Directory:
 
     def covered_by(self, pattern: Address) -> list[Destination]:
         return self._names.covered_by(pattern)
+
+    def read_through(self, name: Address) -> list[Destination]:
+        """The existing destinations that a consumer of this name or pattern gets messages from."""
+        wildcards = self.wildcards.values()
+        return self.covered_by(name) + [each for each in wildcards if self._serves(each, name)]
 
     def has_listeners(self, address: Address) -> bool:
         known = self._by_address.get(address)
@@ -69,7 +76,7 @@ class Directory:
 
     def create(self, address: Address, client: "Client | None" = None) -> Destination:
         self.check_name(address)
-        if address.is_pattern or "," in address.name:
+        if "," in address.name or (address.is_pattern and not self._may_be_wildcard(address)):
             raise InvalidDestination(
                 f"{str(address)!r} names several destinations, and only one can be used here. "
                 "Wildcards are for consumers."
@@ -77,12 +84,7 @@ class Directory:
         if client is not None:
             if not address.is_advisory:
                 client.require(Right.ADMIN, address)
-            limit = self._broker.limits.max_destinations
-            if len(self) >= limit:
-                raise LimitExceeded(
-                    f"{str(address)!r} cannot be created: the broker has its limit of {limit:,} "
-                    "destinations. Delete unused ones, or raise max_destinations."
-                )
+            self._check_room(address)
         destination = self.add(self._broker.journal.next_id(), address)
         if address.is_queue:
             destination.record()
@@ -97,6 +99,9 @@ class Directory:
             self.version += address.is_queue
             if address.is_advisory or destination.policy.inactive_timeout_ms is not None:
                 self.perishable[destination] = self._broker.clock.monotonic_ms()
+        if address.is_pattern:
+            self._add_wildcard(destination)
+            return destination
         if isinstance(destination, Topic):
             for subscription in self._broker.subscriptions.on(address):
                 subscription.add_topic(destination)
@@ -111,6 +116,7 @@ class Directory:
             self._check_unused(destination)
         del self._by_address[address]
         self._names.remove(address, destination)
+        self.wildcards.pop(address, None)
         self.perishable.pop(destination, None)
         if destination.creator is not None:
             del destination.creator.temporaries[destination]
@@ -120,16 +126,51 @@ class Directory:
         self._broker.retained.forget(address)
         self._broker.advisories.destination(destination, created=False)
 
+    def keep_for_absence(self, pattern: Address) -> None:
+        """A consumer of Consumer.A.VirtualTopic.> has a queue of that name, as in ActiveMQ."""
+        if pattern not in self.wildcards and self._broker.router.virtual_topics_of(pattern):
+            self._check_room(pattern)
+            self.create(pattern)
+
     def watch(self, consumer: Consumer, pattern: Address) -> None:
+        """Attach the consumer to each destination that is made from now on, if it matches."""
         self._watchers.add(pattern, consumer)
-        self.patterns.setdefault(consumer, []).append(pattern)
-        self.version += pattern.is_queue
-        for destination in self.covered_by(pattern):
-            destination.attach(consumer)
+        self._patterns.setdefault(consumer, []).append(pattern)
 
     def unwatch(self, consumer: Consumer) -> None:
-        for pattern in self.patterns.pop(consumer, ()):
+        for pattern in self._patterns.pop(consumer, ()):
             self._watchers.remove(pattern, consumer)
+
+    def _may_be_wildcard(self, address: Address) -> bool:
+        router = self._broker.router
+        return address in router.forwarded_wildcards or bool(router.virtual_topics_of(address))
+
+    def _serves(self, wildcard: Destination, name: Address) -> bool:
+        if self._broker.router.virtual_topics_of(wildcard.address):
+            return name == wildcard.address
+        return name.overlaps(wildcard.address)
+
+    def _add_wildcard(self, wildcard: Destination) -> None:
+        self.wildcards[wildcard.address] = wildcard
+        if isinstance(wildcard, Topic):
+            for subscription in self._broker.subscriptions:
+                if any(self._serves(wildcard, name) for name in subscription.address.parts()):
+                    subscription.add_topic(wildcard)
+        for client in self._broker.clients:
+            for consumer in client.consumers:
+                is_direct = consumer.subscription is None and consumer.browser is None
+                if is_direct and any(
+                    self._serves(wildcard, n) for n in consumer.spec.address.parts()
+                ):
+                    wildcard.attach(consumer)
+
+    def _check_room(self, address: Address) -> None:
+        limit = self._broker.limits.max_destinations
+        if len(self) >= limit:
+            raise LimitExceeded(
+                f"{str(address)!r} cannot be created: the broker has its limit of {limit:,} "
+                "destinations. Delete unused ones, or raise max_destinations."
+            )
 
     def _check_unused(self, destination: Destination) -> None:
         address = destination.address
@@ -138,7 +179,7 @@ class Directory:
             raise IllegalState(
                 f"{str(address)!r} still has {len(users)} connected consumer(s). Close them first."
             )
-        for subscription in destination.subscriptions if isinstance(destination, Topic) else ():
+        for subscription in destination.subscriptions:
             if address in subscription.address.parts():
                 raise IllegalState(
                     f"{str(address)!r} still has the durable {subscription}. Delete that first."

@@ -1,86 +1,94 @@
-"""Find the messages of queues that have come due, whether or not a consumer is waiting.
+"""Find the messages that have come due, whether or not a consumer is waiting.
 
-Only the next due time of each log is kept in memory; an index in the store has the rest.
+Only the next due time of each log is kept in memory; an index in the store has the rest. Queues,
+subscriptions and the scheduler each have a sweep of their own, so that none waits for another.
 """
 
-import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from mantou.core.clock import Timer
-from mantou.core.errors import StoreError
 from mantou.core.log import Log
 from mantou.core.message import Message, Place
-from mantou.core.queue import Queue
 from mantou.core.reader import fetch, first_page
 from mantou.core.settings import MB
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
-
-logger = logging.getLogger("mantou.delivery")
+    from mantou.core.queue import Queue
 
 _DUE = attrgetter("due_ms")
 _PAGE_ROWS = 256
-# A queue's expiries are handled together, once in this long. It also bounds the harm of a jump
-# of the wall clock, since timers run on the monotonic one.
+# Expiries are handled together, once in this long. It also bounds the harm of a jump of the wall
+# clock, since timers run on the monotonic one.
 _PERIOD_MS = 1_000
 
+Finish = Callable[[Log, list[Place]], Awaitable[None]]
+"""Deals with a page of due messages, of which only the sequence and the size are known."""
 
-class Expiry:
-    def __init__(self, broker: "Broker") -> None:
+
+class DueSweep:
+    def __init__(self, broker: "Broker", finish: Finish, *, is_punctual: bool = False) -> None:
         self._broker = broker
-        self._watched: dict[Log, None] = {}
+        self._finish = finish
+        self._is_punctual = is_punctual
+        self._watched: dict[Log, int] = {}  # and when the first of its messages is due
         self._timer: Timer | None = None
         self._wake_ms = 0
         self._sweeping = False
 
     def watch(self, log: Log, due_ms: int) -> None:
-        if log.next_due_ms and log.next_due_ms <= due_ms:
-            return
-        log.next_due_ms = due_ms
-        self._watched[log] = None
-        self._arm(due_ms if log.owner is self._broker.scheduler.queue else None)
+        known_ms = self._watched.get(log)
+        if known_ms is None or due_ms < known_ms:
+            self._watched[log] = due_ms
+            self._arm(due_ms)
 
-    def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+    async def take(self, queue: "Queue", log: Log, places: list[Place]) -> list[Message]:
+        """Read and hold those of a queue's due messages that are with no consumer."""
+        free = [place for place in places if place.seq not in log.held]
+        messages = await log.journal.call(partial(fetch, log, free)) if free else []
+        messages = [m for m in messages if m.seq not in log.held and m.seq > log.floor_seq]
+        for message in messages:
+            queue.take(message.place)
+        return sorted(messages, key=_DUE)
 
-    def _arm(self, due_ms: int | None) -> None:
-        if self._sweeping or self._broker.stopping:
+    def _arm(self, due_ms: int) -> None:
+        if self._sweeping:
             return
-        clock = self._broker.clock
-        delay_ms = (
-            _PERIOD_MS if due_ms is None else min(_PERIOD_MS, max(0, due_ms - clock.now_ms()))
-        )
+        clock, delay_ms = self._broker.clock, _PERIOD_MS
+        if self._is_punctual:
+            delay_ms = min(_PERIOD_MS, max(0, due_ms - clock.now_ms()))
         wake_ms = clock.monotonic_ms() + delay_ms
-        if self._timer is not None and self._wake_ms <= wake_ms:
-            return
         if self._timer is not None:
+            if self._wake_ms <= wake_ms:
+                return
             self._timer.cancel()
         self._wake_ms = wake_ms
         self._timer = clock.call_later(delay_ms, self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer = None
-        self._sweeping = True
-        self._broker.spawn(self._sweep_all())
+        if not self._broker.stopping:
+            self._sweeping = True
+            self._broker.spawn(self._sweep_all())
 
     async def _sweep_all(self) -> None:
         now_ms = self._broker.clock.now_ms()
-        for log in [log for log in self._watched if log.next_due_ms <= now_ms]:
+        for log in [log for log, due_ms in self._watched.items() if due_ms <= now_ms]:
             del self._watched[log]
-            log.next_due_ms = 0
-            try:
-                await self._sweep(log, now_ms)
-            except StoreError as error:
-                logger.warning("Looking for expired or scheduled messages failed: %s", error)
+            if not await self._sweep_contained(log, now_ms):
                 self.watch(log, now_ms + _PERIOD_MS)
         self._sweeping = False
         if self._watched:
-            jobs = self._broker.scheduler.queue.logs.values()
-            self._arm(min((log.next_due_ms for log in jobs if log.next_due_ms), default=None))
+            self._arm(min(self._watched.values()))
+
+    async def _sweep_contained(self, log: Log, now_ms: int) -> bool:
+        with self._broker.faults.contained("Looking for expired or scheduled messages"):
+            await self._sweep(log, now_ms)
+            return True
+        return False
 
     async def _sweep(self, log: Log, now_ms: int) -> None:
         journal = log.journal
@@ -90,7 +98,7 @@ class Expiry:
                 self.watch(log, message.due_ms)
             elif message.due_ms:
                 cached.append(message)
-        await self._finish(log, [message.place for message in sorted(cached, key=_DUE)], now_ms)
+        await self._finish_all(log, [message.place for message in sorted(cached, key=_DUE)])
         after = 0, 0
         while log.count and (log.durable or log.spill_edge.seq > log.floor_seq):
             entries = await journal.call(
@@ -104,32 +112,17 @@ class Expiry:
             )
             due = [Place(log, seq, 0, 0, size) for due_ms, seq, size in entries if due_ms <= now_ms]
             count = len(due)
-            await self._finish(log, due, now_ms)
+            await self._finish_all(log, due)
             if count < len(entries):
                 self.watch(log, entries[count][0])
             if count < _PAGE_ROWS:
                 return
             after = entries[-1][:2]
 
-    async def _finish(self, log: Log, places: list[Place], now_ms: int) -> None:
-        queue = log.owner
-        assert isinstance(queue, Queue)
-        while places:
-            some = first_page(places, MB)
-            del places[: len(some)]
-            free = [place for place in some if place.seq not in log.held]
-            messages = await log.journal.call(partial(fetch, log, free))
-            # One that is with a consumer may yet come back.
-            if any(log.held.get(place.seq) is False for place in some):
-                self.watch(log, now_ms + _PERIOD_MS)
-            self._hand_over(queue, sorted((m for m in messages if m.seq not in log.held), key=_DUE))
-
-    def _hand_over(self, queue: Queue, messages: list[Message]) -> None:
-        if not messages or queue.deleted:
-            return
-        for message in messages:
-            queue.take(message.place)
-        if queue is self._broker.scheduler.queue:
-            self._broker.scheduler.fire(messages)
-        else:
-            self._broker.dead_letters.expire(queue, messages)
+    async def _finish_all(self, log: Log, places: list[Place]) -> None:
+        places = [place for place in places if place.seq > log.floor_seq]
+        start = 0
+        while start < len(places):
+            some = first_page(places[start : start + _PAGE_ROWS], MB)
+            start += len(some)
+            await self._finish(log, some)

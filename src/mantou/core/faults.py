@@ -20,16 +20,16 @@ class Faults:
 
     def report(self, step: str, error: BaseException) -> None:
         """Count it, and log each step's ever more rarely. `step` is one of a few fixed texts."""
+        if isinstance(error, StoreError):  # which is no fault of ours
+            logger.warning("%s failed, and will be tried again: %s", step, error)
+            return
         self._counts[step] += 1
         if (count := self._counts[step]).bit_count() == 1:
             logger.error("%s failed (%d so far). The broker goes on.", step, count, exc_info=error)
 
     @contextmanager
     def contained(self, step: str) -> Iterator[None]:
-        """For a step that is taken again later. A store that fails is no fault of ours."""
         try:
             yield
-        except StoreError as error:
-            logger.warning("%s failed, and will be tried again: %s", step, error)
         except Exception as error:
             self.report(step, error)

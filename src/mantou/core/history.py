@@ -21,7 +21,7 @@ def recall(consumer: Consumer) -> None:
     tails = [
         log.tail
         for topic in consumer.topics
-        if topic.retains and (consumer.spec.retroactive or topic.policy.always_retroactive)
+        if topic.retains and topic.looks_back(consumer.spec.retroactive)
         for log in topic.logs.values()
         if log.durable and log.count
     ]

@@ -15,6 +15,7 @@ from typing import Any, Final, Protocol, TypeVar
 
 from mantou.core.clock import Clock, Timer
 from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
+from mantou.core.faults import Faults
 from mantou.core.log import Log
 from mantou.core.memory import Memory
 from mantou.core.message import Exposure, Message, MessageFormat, Place
@@ -29,6 +30,9 @@ _ACK_DELAY_MS: Final = 20
 # From this age they go with any batch, which spares them a sync of their own.
 _ACK_RIDE_MS: Final = 12
 RETRY_MS: Final = 500
+_NO_ROOM_NEEDED: Final = 0
+_MOVE: Final = 1
+_GROWTH: Final = 2
 _READS_BETWEEN_COMMITS: Final = 4
 _FEW_SENDS_BYTES: Final = 64 * 1024
 _MAX_READ_REST_MS: Final = 20
@@ -44,16 +48,20 @@ class Saveable(Protocol):
     def saved(self, committed: bool) -> None: ...
 
 
-class Source(Protocol):
-    """Where a message in flight came from: a queue, a durable subscription or a plain topic."""
-
-    id: int
+class Settler(Protocol):
+    """What finishes messages as a part of a change."""
 
     def settle(self, places: list[Place]) -> None:
         """These are finished. The store learns it soon."""
 
-    def leave(self, place: Place) -> Saveable | None:
+    def leave(self, place: Place) -> list[Saveable]:
         """Return what stores this one as finished in the next batch, and in that batch only."""
+
+
+class Source(Settler, Protocol):
+    """Where a message in flight came from: a queue, a durable subscription or a plain topic."""
+
+    id: int
 
     def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         """Take these back. With `patience_ms` their consumer died; see `isolation`."""
@@ -62,34 +70,48 @@ class Source(Protocol):
         """Put a released message in flight again, unless it has gone elsewhere."""
 
 
+Settlement = tuple[Settler, list[Place]]
+
+
 class Change:
     """Sends, acknowledgements and records that are stored together or not at all."""
 
-    __slots__ = ("done", "flush", "messages", "settled", "size", "writes")
+    __slots__ = ("done", "flush", "freed_bytes", "is_move", "messages", "settled", "size", "writes")
 
     def __init__(
         self,
         done: Done,
         messages: Sequence[Message] = (),
-        settled: Sequence[tuple[Source, list[Place]]] = (),
+        settled: Sequence[Settlement] = (),
         writes: Sequence[Callable[[Batch], None]] = (),
         *,
         flush: bool = False,
+        is_move: bool = False,
     ) -> None:
         self.done = done
         self.messages = messages
         self.settled = settled
         self.writes = writes
         self.flush = flush  # also store every acknowledgement so far
-        self.size = 0
+        self.is_move = is_move  # its messages take the place of stored ones
+        self.size = 0  # of its messages, and of any that its writes store
+        self.freed_bytes = 0  # of the messages that its writes delete
+
+    @property
+    def weight(self) -> int:
+        """On a full disk the heaviest give way first: new messages, then moves, then the rest."""
+        return _NO_ROOM_NEEDED if not self.size else _MOVE if self.is_move else _GROWTH
 
 
 class Journal:
-    def __init__(self, store: Store, clock: Clock, format: MessageFormat, memory: Memory) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, format: MessageFormat, memory: Memory, faults: Faults
+    ) -> None:
         self.store = store
         self.clock = clock
         self.format = format
         self.memory = memory
+        self.faults = faults
         self.sequence = 0
         self.commits = 0
         self.failed_commits = 0
@@ -141,26 +163,19 @@ class Journal:
         if self._lost is not None:
             change.done(self._lost)
             return
-        size = 0
         for message in change.messages:
-            size += len(message.payload)
+            size = len(message.payload)
+            change.size += size
             message.log.staged += 1
-        change.size = size
-        self.memory.staged_bytes += size
+            message.log.staged_bytes += size
+        self.memory.staged_bytes += change.size
         self._changes.append(change)
         self._urgent = True
         self._wake()
 
-    async def commit(
-        self,
-        messages: Sequence[Message] = (),
-        settled: Sequence[tuple[Source, list[Place]]] = (),
-        writes: Sequence[Callable[[Batch], None]] = (),
-    ) -> None:
-        """Submit a change with a flush, and return once it is stored."""
-        await until_done(
-            lambda done: self.submit(Change(done, messages, settled, writes, flush=True))
-        )
+    async def commit(self) -> None:
+        """Return once everything so far is stored."""
+        await until_done(self.flush)
 
     def flush(self, done: Done) -> None:
         """Call `done` once everything so far is stored."""
@@ -203,7 +218,7 @@ class Journal:
         async def job() -> None:
             try:
                 found = await read()
-            except StoreError as error:
+            except Exception as error:
                 if not result.done():
                     result.set_exception(error)
             else:
@@ -287,7 +302,8 @@ class Journal:
         """Reads that held up producers who send one by one then rest as long, to let them by."""
         started_ms = self.clock.monotonic_ms()
         for _ in range(min(len(self._jobs), _READS_BETWEEN_COMMITS)):
-            await self._jobs.popleft()()
+            with self.faults.contained("Reading the store"):
+                await self._jobs.popleft()()
             await asyncio.sleep(0)
         taken_ms = self.clock.monotonic_ms() - started_ms
         if taken_ms > 1 and 0 < self.memory.staged_bytes < _FEW_SENDS_BYTES:
@@ -326,10 +342,10 @@ class Journal:
         else:
             changes, self._changes = self._changes, []
             self._urgent = False
-        batch = Batch()
+        batch = Batch(only_moves=True)
         items = self._cut(changes, batch)
         error = None
-        durable, had_sends = batch.is_durable, bool(batch.messages or batch.spilled)
+        durable = batch.is_durable
         if durable or batch.touches_spill:
             started = time.perf_counter()
             try:
@@ -338,7 +354,7 @@ class Journal:
                 raise
             except StoreError as failure:
                 error = failure
-            self._note_outcome(error, had_sends)
+            self._note_outcome(error, bool(batch.spilled) or not batch.only_moves)
             if batch.spilled:
                 self.memory.spill_is_refused = error is not None
             if durable and error is None:
@@ -348,7 +364,7 @@ class Journal:
         if error is None:
             self._apply(changes, items)
         else:
-            self._refuse(changes, items, error, had_sends=had_sends)
+            self._refuse(changes, items, error, batch)
         self.memory.after_batch(error is None)
 
     def _cut(self, changes: list[Change], batch: Batch) -> dict[Saveable, None]:
@@ -361,6 +377,9 @@ class Journal:
         tails: dict[Log, Place] = {}
         for change in changes:
             flush = flush or change.flush
+            batch.freed_bytes += change.freed_bytes
+            if change.size and not change.messages:
+                batch.only_moves = False
             for message in change.messages:
                 log = message.log
                 self.sequence = seq = self.sequence + 1
@@ -371,12 +390,14 @@ class Journal:
                 )
                 if log.durable and not log.dropped:
                     batch.messages.append(log.row(message))
+                    batch.only_moves = batch.only_moves and change.is_move
                     if message.due_ms and not log.has_due:
                         log.has_due = True
                         items[log] = None
             for source, places in change.settled:
                 for place in places:
-                    if (item := source.leave(place)) is not None:
+                    batch.freed_bytes += place.size * place.log.durable
+                    for item in source.leave(place):
                         items[item] = None
             for write in change.writes:
                 write(batch)
@@ -388,42 +409,60 @@ class Journal:
         return items
 
     def _apply(self, changes: list[Change], items: dict[Saveable, None]) -> None:
-        for item in items:
-            item.saved(True)
+        """The batch is stored, so a fault in one part must not leave the rest unapplied."""
+        self._tell_saved(items, True)
         for change in changes:
             self.memory.staged_bytes -= change.size
-            for source, places in change.settled:
-                source.settle(places)
+            for settler, places in change.settled:
+                try:
+                    settler.settle(places)
+                except Exception as fault:
+                    self.faults.report("Finishing a message", fault)
             for message in change.messages:
                 log = message.log
                 log.staged -= 1
-                if not log.dropped:
-                    log.owner.append(message)
-            _report(change.done, None)
+                log.staged_bytes -= message.place.size
+                try:
+                    if not log.dropped:
+                        log.owner.append(message)
+                except Exception as fault:
+                    self.faults.report("Delivering a stored message", fault)
+            self._answer(change, None)
 
     def _refuse(
-        self,
-        changes: list[Change],
-        items: dict[Saveable, None],
-        error: StoreError,
-        *,
-        had_sends: bool,
+        self, changes: list[Change], items: dict[Saveable, None], error: StoreError, batch: Batch
     ) -> None:
-        for item in items:
-            item.saved(False)
+        self._tell_saved(items, False)
         self._next.update(items)
         self._arm()
-        if had_sends:
+        heaviest = _MOVE if batch.messages else _NO_ROOM_NEEDED
+        if batch.spilled or not batch.only_moves:
+            heaviest = _GROWTH
+        if heaviest:
             self._retries.append(Change(_ignore, flush=True))
             self._urgent = True
         for change in changes:
-            if had_sends and not change.messages:
+            if change.weight < heaviest:
                 self._retries.append(change)
                 continue
             self.memory.staged_bytes -= change.size
             for message in change.messages:
                 message.log.staged -= 1
-            _report(change.done, error)
+                message.log.staged_bytes -= message.place.size
+            self._answer(change, error)
+
+    def _tell_saved(self, items: dict[Saveable, None], committed: bool) -> None:
+        for item in items:
+            try:
+                item.saved(committed)
+            except Exception as fault:
+                self.faults.report("Delivering after a commit", fault)
+
+    def _answer(self, change: Change, error: BrokerError | None) -> None:
+        try:
+            change.done(error)
+        except Exception as fault:
+            self.faults.report("Answering a client", fault)
 
     def _note_outcome(self, error: StoreError | None, had_sends: bool) -> None:
         self._failing = error is not None
@@ -455,11 +494,3 @@ async def until_done(start: Callable[[Done], Any]) -> None:
 
 def _ignore(error: BrokerError | None) -> None:
     pass
-
-
-def _report(done: Done, error: BrokerError | None) -> None:
-    # A fault in one client's answer must not leave the rest of a committed batch unapplied.
-    try:
-        done(error)
-    except Exception:
-        logger.exception("Answering a client failed.")

@@ -8,12 +8,13 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, Final
 from zlib import crc32
 
+from mantou.core.gaps import Gaps
 from mantou.core.message import CHECKSUM_SHIFT, Message, Place
-from mantou.core.storage import Batch, LogRecord, MessageRow
+from mantou.core.storage import Batch, LogRecord, MessageRow, NoteRecord
 
 if TYPE_CHECKING:
     from mantou.core.destination import Destination
-    from mantou.core.journal import Journal
+    from mantou.core.journal import Journal, Saveable
     from mantou.core.reader import Cursor
     from mantou.core.subscription import Subscription
 
@@ -41,19 +42,21 @@ class Log:
         self.priority = priority
         self.durable = durable
         self.kept = kept  # False: messages only pass through, to plain subscribers
+        self.is_private = False  # All of it is for one subscription, whatever its selector says.
         self.dropped = False
         self.tail = Place(self, 0, 0, 0)
         self.floor_seq = 0
         self.removed_count = 0
         self.removed_volume = 0
         self.has_due = False
-        self.next_due_ms = 0
+        self.gaps = Gaps()
         self.cursors: dict[Cursor, None] = {}
-        # A queue's messages that readers must skip: False while in flight, True once removed
-        # but perhaps still on disk.
+        # Messages that readers must skip: False while in flight from a queue, True once removed
+        # or hidden, but perhaps still on disk.
         self.held: dict[int, bool] = {}
         self.leaving: list[Place] = []  # removed if, and only if, the next batch commits
-        self.staged = 0  # transient messages that wait in the journal behind persistent ones
+        self.staged = 0  # messages that wait in the journal
+        self.staged_bytes = 0
         self.cache: OrderedDict[int, Message] = OrderedDict()
         self.cache_bytes = 0
         self.spill_edge = self.tail
@@ -71,8 +74,11 @@ class Log:
         return self.tail.volume - self.removed_volume
 
     def floor(self) -> Place:
-        """The position before the oldest message, in a log that is only ever trimmed."""
-        return Place(self, self.floor_seq, self.removed_count, self.removed_volume)
+        """The position before the oldest message, in a log that is not a queue's."""
+        gaps = self.gaps
+        return Place(
+            self, self.floor_seq, self.removed_count - gaps.count, self.removed_volume - gaps.volume
+        )
 
     def restore(self, record: LogRecord) -> None:
         self.tail = Place(self, record.last_seq, record.last_ordinal, record.last_volume)
@@ -122,14 +128,76 @@ class Log:
         if self._deleting:
             self.journal.save_soon(self)
 
-    def trim(self, through: Place) -> None:
-        """Delete everything up to a position. The store removes the rows in its own time."""
-        if through.seq <= self.floor_seq:
+    def leave(self, place: Place) -> list["Saveable"]:
+        """Have the next batch delete a message, if that commits."""
+        if not self.durable:
+            return []
+        self.leaving.append(place)
+        return [self]
+
+    def hide(self, seq: int) -> None:
+        if seq > self.floor_seq:
+            self._withdraw(seq)
+            self.gaps.hidden[seq] = None
+
+    def cut_out(self, place: Place) -> None:
+        """Delete one message from a log that is not a queue's."""
+        if place.seq <= self.floor_seq:
             return
+        gaps, is_first = self.gaps, place.ordinal == self.floor().ordinal + 1
+        self._withdraw(place.seq)
+        gaps.hidden.pop(place.seq, None)
+        self.remove([place])
+        if is_first:  # The usual case: all have the same time to live.
+            self.floor_seq = place.seq
+        else:
+            gaps.count += 1
+            gaps.volume += place.size
+        if not self.count:
+            self.trim(self.tail)
+
+    def is_cut_out(self, seq: int) -> bool:
+        """Whether a row that was read is deleted, though the store did not know yet."""
+        return seq in self.held and seq not in self.gaps.hidden
+
+    def try_trim(self, through: Place) -> bool:
+        """False if that takes `trim_rows`."""
+        if self.gaps.count and self.floor_seq < through.seq < self.gaps.through_seq:
+            return False
+        self.trim(through)
+        return True
+
+    def trim(self, through: Place) -> None:
+        """Delete everything up to a position that lies beyond every gap."""
+        if through.seq > self.floor_seq:
+            self.gaps.count = self.gaps.volume = 0
+            self._raise_floor(through)
+
+    def trim_rows(self, through: Place, rows: list[Place]) -> None:
+        """The same up to any position, given all the rows that there are below it."""
+        if through.seq > self.floor_seq:
+            floor = self.floor()
+            sizes = [row.size for row in rows if floor.seq < row.seq <= through.seq]
+            self.gaps.count -= through.ordinal - floor.ordinal - len(sizes)
+            self.gaps.volume -= through.volume - floor.volume - sum(sizes)
+            self._raise_floor(through)
+
+    def _withdraw(self, seq: int) -> None:
+        self.held[seq] = True
+        self.gaps.note(seq)
+        self.journal.untrimmed[self] = None
+        for cursor in self.cursors:
+            cursor.withdraw(seq)
+
+    def _raise_floor(self, through: Place) -> None:
+        """The store removes the rows in its own time."""
         on_disk = self.durable or self._spilling or self.spill_edge.seq > self.floor_seq
         self.floor_seq = through.seq
-        self.removed_count = through.ordinal
-        self.removed_volume = through.volume
+        self.removed_count = through.ordinal + self.gaps.count
+        self.removed_volume = through.volume + self.gaps.volume
+        for seq in [seq for seq in self.gaps.hidden if seq <= through.seq]:
+            del self.gaps.hidden[seq]
+            self.held.pop(seq, None)
         self._evict(through.seq)
         if on_disk:
             self.journal.save_soon(self)
@@ -169,6 +237,7 @@ class Log:
             self._save_spill(batch)
         elif self.dropped:
             batch.records[LogRecord, self.id] = None
+            self._save_gaps(batch, [])
         else:
             leaving = [place for place in self.leaving if place.seq > self.floor_seq]
             batch.deleted += self._saving
@@ -185,9 +254,12 @@ class Log:
                 self.removed_volume + sum(place.size for place in leaving),
                 int(self.has_due),
             )
+            if not self.owner.address.is_queue:
+                self._save_gaps(batch, leaving)
 
     def saved(self, committed: bool) -> None:
         self.leaving.clear()
+        self.gaps.hiding.clear()
         if committed:
             for seq in self._saving:
                 self.held.pop(seq, None)
@@ -205,6 +277,11 @@ class Log:
                 self.journal.clock.call_later(_SPILL_RETRY_MS, lambda: self.journal.save_now(self))
             elif committed:
                 self.journal.save_now(self)
+
+    def _save_gaps(self, batch: Batch, leaving: list[Place]) -> None:
+        record = self.gaps.record(self.id, [(place.seq, place.size) for place in leaving])
+        if self.gaps.is_stored:
+            batch.records[NoteRecord, self.id] = None if self.dropped else record
 
     def _save_spill(self, batch: Batch) -> None:
         batch.spill_deleted += self._saving

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mantou.core.message import Message
 
 _MAX_STAGED_BYTES: Final = 16 * MB
+_FEW_COPIES: Final = 4  # which even a message larger than the limit may have
 _REFERENCE_BYTES: Final = 64
 _MAX_WINDOW_BYTES: Final = 2 * MB
 _MIN_WINDOW_BYTES: Final = 16 * KB
@@ -54,7 +55,8 @@ class Memory:
         return max(_MIN_WINDOW_BYTES // shares, min(_MAX_WINDOW_BYTES, fair), 1)
 
     def reserve(self, size: int, purpose: str) -> None:
-        if self.reserved_bytes + self.cached_bytes + size > self._limit_bytes:
+        """As in ActiveMQ, a message of any size passes while there is some room."""
+        if self.reserved_bytes + self.cached_bytes >= self._limit_bytes:
             raise LimitExceeded(
                 f"The broker has no memory left for {purpose}: messages already fill its limit "
                 f"of {self._limit_bytes:,} bytes. Try again later, or raise max_memory_bytes."
@@ -62,7 +64,7 @@ class Memory:
         self.reserved_bytes += size
 
     def check_copies(self, size: int, copies: int) -> None:
-        if size * copies > self._limit_bytes:
+        if copies > _FEW_COPIES and size * copies > self._limit_bytes:
             raise LimitExceeded(
                 f"This send would make {copies:,} copies of {size:,} bytes, and memory is limited "
                 f"to {self._limit_bytes:,}. Use a topic, which stores a message once, or raise "

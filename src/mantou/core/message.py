@@ -61,6 +61,7 @@ class Message:
         "priority",
         "producer_id",
         "producer_sequence",
+        "property_count",
         "rendered",
         "seq",
         "stored_ms",
@@ -76,11 +77,12 @@ class Message:
     decoded: Content | None
     # Protocols keep their encodings here, so that each is made once for all subscribers.
     rendered: dict[Any, Any] | None
-    # These four serve a send, and are not set on a message that was read back from the store.
+    # These serve a send, and are not set on a message that was read back from the store.
     address: Address
     priority: int
     producer_id: str
     producer_sequence: int
+    property_count: int
 
     @property
     def content(self) -> Content:
@@ -106,7 +108,7 @@ class MessageFormat(Protocol):
         """Raises MalformedMessage if the content cannot be encoded."""
 
     def load(self, encoding: int, payload: bytes) -> Message:
-        """Make a message, ready to be sent, from the payload of an earlier one."""
+        """Make a message, ready to be sent, from an earlier one's payload. It has that `seq`."""
 
     def restore(self, log: "Log", rows: list[MessageRow]) -> list[Message]:
         """Make messages from stored rows, without decoding them."""

@@ -4,30 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mantou.core import backlog
+from mantou.core import backlog, letters
 from mantou.core.address import Address
-from mantou.core.content import Content
-from mantou.core.dead_letters import CAUSE, SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, subscriber_of
-from mantou.core.errors import BrokerError, IllegalState, InvalidDestination
+from mantou.core.errors import BrokerError, Done, IllegalState, InvalidDestination
+from mantou.core.journal import Change, until_done
 from mantou.core.message import Exposure, Message
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.subscription import Subscription
+from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
 Action = Callable[[Message], list[Message]]
 """Returns the messages to send in place of, or beside, the one that it is given."""
-
-_DEAD_LETTER_PROPERTIES = (
-    CAUSE,
-    SUBSCRIBER_CLIENT_ID,
-    SUBSCRIBER_NAME,
-    "originalExpiration",
-    "originalDeliveryMode",
-    "redeliveryDelay",
-)
 
 
 def discard(message: Message) -> list[Message]:
@@ -36,51 +27,43 @@ def discard(message: Message) -> list[Message]:
 
 def send_to(broker: "Broker", address: Address) -> Action:
     def action(message: Message) -> list[Message]:
-        content = message.content
-        moved = replace(
-            broker.with_new_identity(content),
-            destination=address,
-            original_destination=content.original_destination or content.destination,
-        )
-        return broker.router.expand(broker.format.build(moved), broker.router.resolve(address))
+        content, origin = message.content, message.content.destination
+        if letters.CAUSE in content.properties:  # so that it can be retried from there too
+            origin = content.original_destination or origin
+        moved = broker.publisher.with_new_identity(content)
+        moved = replace(moved, destination=address, original_destination=origin)
+        copies = broker.publisher.place_routed(moved, origin)
+        if not any(map(_reaches_somebody, copies)):
+            raise IllegalState(
+                f"Nobody subscribes to {address}, so the message would be lost there. Check "
+                "the name, or create a subscription first."
+            )
+        return copies
 
     return action
 
 
-def retry_target(broker: "Broker", content: Content) -> Address | Subscription:
-    """Where a dead letter came from. Raises if it cannot go back."""
-    origin = content.original_destination
-    if origin is None or CAUSE not in content.properties:
-        raise IllegalState(f"Message {content.message_id!r} is no dead letter. Move it instead.")
-    if origin.is_queue or SUBSCRIBER_NAME not in content.properties:
-        return origin
-    subscription = subscriber_of(broker, content, origin)
-    if subscription is None:
-        raise InvalidDestination(
-            f"The durable subscription that rejected {content.message_id!r} no longer exists. "
-            "Move or delete the message instead."
-        )
-    return subscription
-
-
 def retry(broker: "Broker") -> Action:
+    """Send a dead letter to those who missed it. It takes no route, which would reach others."""
+
     def action(message: Message) -> list[Message]:
-        content = message.content
-        target = retry_target(broker, content)
-        assert content.original_destination is not None
-        again = replace(
-            broker.with_new_identity(content),
-            destination=content.original_destination,
-            original_destination=None,
-            expiration_ms=0,
-            properties={
-                name: value
-                for name, value in content.properties.items()
-                if name not in _DEAD_LETTER_PROPERTIES
-            },
-        )
-        holder = broker.destinations.open(target) if isinstance(target, Address) else target
-        return [broker.message_for(holder, again)]
+        letter, origin = message.content, message.content.original_destination
+        if origin is None or letters.CAUSE not in letter.properties:
+            raise IllegalState(f"Message {letter.message_id!r} is no dead letter. Move it instead.")
+        again = letters.revived(broker.publisher.with_new_identity(letter), origin)
+        if origin.is_queue:
+            return [broker.publisher.place_in(broker.destinations.open(origin), again)]
+        if not (names := letters.subscribers_of(letter)):
+            raise IllegalState(
+                f"Message {letter.message_id!r} does not say which subscribers of {origin} missed "
+                "it. To give it to all of them, move it to that topic."
+            )
+        if not (subscriptions := broker.subscriptions.named(names, origin)):
+            raise InvalidDestination(
+                f"The durable subscription that missed {letter.message_id!r} no longer exists. "
+                "Move or delete the message instead."
+            )
+        return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
     return action
 
@@ -95,14 +78,14 @@ async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool =
             f"Message {message.content.message_id!r} is with a consumer. Wait until it is "
             "acknowledged, or close that consumer."
         )
-    await _commit(queue, [message], action(message), remove)
+    await until_done(lambda done: _stage(queue, message, action, remove, done))
     return True
 
 
 async def apply_to_all(
     queue: Queue, action: Action, *, accepts: Filter | None = None, remove: bool = True
 ) -> tuple[int, int]:
-    """Act on the messages that are there now, a page at a time, each page atomically.
+    """Act on the messages that are there now, a page at a time, each message atomically.
 
     Returns how many were done, and how many were left: with a consumer, or refused by the action.
     """
@@ -111,20 +94,23 @@ async def apply_to_all(
         after_seq = 0
         while after_seq < end_seq and not log.dropped:
             page, after_seq = await backlog.page(log, after_seq)
-            chosen, sends = [], []
+            outcomes: list[BrokerError | None] = []
             for message in page:
                 if message.seq > end_seq or (accepts is not None and not accepts(message)):
                     continue
                 try:
                     if remove and message.seq in log.held:
                         raise IllegalState("It is with a consumer.")
-                    sends += action(message)
-                    chosen.append(message)
+                    _stage(queue, message, action, remove, outcomes.append)
                 except BrokerError:
                     left += 1
-            if chosen:
-                await _commit(queue, chosen, sends, remove)
-                done += len(chosen)
+                if queue.broker.memory.store_is_behind:  # One letter may be for many subscribers.
+                    after_seq = message.seq
+                    break
+            await queue.broker.journal.commit()
+            if failure := next(filter(None, outcomes), None):
+                raise failure
+            done += len(outcomes)
     return done, left
 
 
@@ -148,12 +134,23 @@ async def seek(subscription: Subscription, *, to_ms: int | None) -> None:
     await subscription.broker.journal.commit()
 
 
-async def _commit(queue: Queue, chosen: list[Message], sends: list[Message], remove: bool) -> None:
-    places = [message.place for message in chosen] if remove else []
-    for message in chosen if remove else ():
+def _stage(queue: Queue, message: Message, action: Action, remove: bool, done: Done) -> None:
+    """Raises if the action refuses, or if there is no room."""
+    publisher, sends = queue.broker.publisher, action(message)
+    if (shortage := publisher.shortage(sends, is_move=remove)) is not None:
+        raise shortage.error()
+    places = [message.place] if remove else []
+
+    def finished(error: BrokerError | None) -> None:
+        if error is not None:
+            queue.release(places, Exposure.UNSEEN)
+        done(error)
+
+    if remove:
         queue.take(message.place)
-    try:
-        await queue.broker.journal.commit(sends, ((queue, places),))
-    except BrokerError:
-        queue.release(places, Exposure.UNSEEN)
-        raise
+    publisher.stage(Change(finished, sends, ((queue, places),), flush=True, is_move=remove))
+
+
+def _reaches_somebody(message: Message) -> bool:
+    owner = message.log.owner
+    return message.log.kept or (isinstance(owner, Topic) and bool(owner.consumers))

@@ -1,12 +1,12 @@
 """Look values up by destination name, where names may hold wildcards.
 
-Agrees with `Address.matches`: `*` is one segment, and `>` is any number of them, none included.
+Agrees with `Address.matches`: `*` is one segment, and a last `>` is any number, none included.
 Every walk is a loop, so a name's length never meets the recursion limit.
 """
 
 from typing import Generic, TypeVar
 
-from mantou.core.address import Address, Kind
+from mantou.core.address import ANY_REST, Address, Kind
 
 T = TypeVar("T")
 
@@ -18,13 +18,6 @@ class _Node(Generic[T]):
         self.children: dict[str, _Node[T]] = {}
         # Keyed by identity, in order of arrival: values need not be hashable.
         self.values: dict[int, T] = {}
-
-
-def _segments(address: Address) -> list[str]:
-    segments = address.name.split(".")
-    if ">" in segments:
-        del segments[segments.index(">") + 1 :]
-    return segments
 
 
 def _distinct(nodes: list[_Node[T]]) -> list[T]:
@@ -47,7 +40,7 @@ class PatternMap(Generic[T]):
 
     def add(self, address: Address, value: T) -> None:
         node = self._roots.setdefault(address.kind, _Node())
-        for segment in _segments(address):
+        for segment in address.segments():
             child = node.children.get(segment)
             if child is None:
                 child = node.children[segment] = _Node()
@@ -61,7 +54,7 @@ class PatternMap(Generic[T]):
             return
         root = node
         path: list[tuple[_Node[T], str]] = []
-        for segment in _segments(address):
+        for segment in address.segments():
             if segment not in node.children:
                 return
             path.append((node, segment))
@@ -82,21 +75,12 @@ class PatternMap(Generic[T]):
         """The values of all names that cover a concrete address, the most specific first."""
         return _distinct(self._covering(address))
 
-    def closest(self, address: Address) -> T | None:
-        """The value of the exact name, else of the most specific wildcard that covers it.
-
-        From the left, a literal segment beats `*`, which beats `>`. Of several values under
-        that name, the last added wins.
-        """
-        nodes = self._covering(address)
-        return next(reversed(nodes[0].values.values())) if nodes else None
-
     def covered_by(self, pattern: Address) -> list[T]:
         """The values of the concrete names that `pattern` covers."""
         root = self._roots.get(pattern.kind)
         level = [root] if root else []
-        for segment in _segments(pattern):
-            if segment == ">":
+        for segment in pattern.segments():
+            if segment == ANY_REST:
                 for node in level:  # The list grows as it is walked.
                     level.extend(self._concrete_children(node))
             elif segment == "*":
@@ -107,13 +91,13 @@ class PatternMap(Generic[T]):
 
     @staticmethod
     def _concrete_children(node: _Node[T]) -> list[_Node[T]]:
-        return [child for name, child in node.children.items() if name not in ("*", ">")]
+        return [child for name, child in node.children.items() if name not in ("*", ANY_REST)]
 
     def _covering(self, address: Address) -> list[_Node[T]]:
         root = self._roots.get(address.kind)
         if root is None:
             return []
-        segments = address.name.split(".")
+        segments = address.segments()
         end = len(segments)
         found = []
         # Depth first, with the less specific branches pushed first so that they come out last.
@@ -121,8 +105,8 @@ class PatternMap(Generic[T]):
         while stack:
             node, depth = stack.pop()
             children = node.children
-            if ">" in children:
-                stack.append((children[">"], end))
+            if ANY_REST in children:
+                stack.append((children[ANY_REST], end))
             if depth == end:
                 if node.values:
                     found.append(node)
@@ -130,6 +114,6 @@ class PatternMap(Generic[T]):
             if "*" in children:
                 stack.append((children["*"], depth + 1))
             segment = segments[depth]
-            if segment in children and segment not in ("*", ">"):
+            if segment in children and segment not in ("*", ANY_REST):
                 stack.append((children[segment], depth + 1))
         return found

@@ -138,13 +138,38 @@ class Progress:
         return Place(self.log, 0, 0, 0), pack_places(counts)
 
 
+class Tally:
+    """The messages up to a position that a subscription has yet to finish."""
+
+    __slots__ = ("count", "through", "volume")
+
+    def __init__(self, through: Place, count: int, volume: int) -> None:
+        self.through = through
+        self.count = count
+        self.volume = volume
+
+    def remove(self, place: Place) -> None:
+        if place.seq <= self.through.seq:
+            self.count -= 1
+            self.volume -= place.size
+
+
 class SubscriptionProgress(Progress):
     """A read position, and the unfinished messages below it.
 
     Every message up to the position is either finished or in `unfinished`, which is in order.
     """
 
-    __slots__ = ("cursor", "leaving", "listed_through", "place", "returned", "unfinished")
+    __slots__ = (
+        "cursor",
+        "leaving",
+        "listed_through",
+        "may_skip",
+        "place",
+        "returned",
+        "tally",
+        "unfinished",
+    )
 
     def __init__(self, progress_id: int, owner: "Subscription", place: Place) -> None:
         super().__init__(progress_id, owner, place.log)
@@ -155,6 +180,8 @@ class SubscriptionProgress(Progress):
         self.leaving: dict[int, None] = {}  # finished if, and only if, the next batch commits
         # Beyond this nothing is finished or counted, so the stored position can simply stop short.
         self.listed_through = 0
+        self.tally: Tally | None = None
+        self.may_skip = True  # what comes next may be for others
 
     def restore(self, record: PositionRecord) -> None:
         super().restore(record)
@@ -165,11 +192,12 @@ class SubscriptionProgress(Progress):
             self.returned[place.seq] = None
 
     def position(self) -> Place:
+        place = self.place
         if self.cursor is not None:
             ahead = self.cursor.next_position()
-            if ahead.seq > self.place.seq:
-                return ahead
-        return self.place
+            if ahead.seq > place.seq:
+                place = ahead
+        return place if place.seq >= self.log.floor_seq else self.log.floor()
 
     def floor(self) -> Place:
         """The position up to which the log is no longer needed."""
@@ -181,13 +209,38 @@ class SubscriptionProgress(Progress):
         return seq in self.unfinished or seq > self.position().seq
 
     def pending(self) -> tuple[int, int]:
-        """Messages and bytes not yet acknowledged, with those that a selector will skip."""
-        position, tail = self.position(), self.log.tail
-        unfinished_bytes = sum(place.size for place in self.unfinished.values())
+        """Messages and bytes not yet acknowledged. Beyond `counted_seq`, all are taken to be."""
+        tally, tail = self._tally(), self.log.tail
         return (
-            tail.ordinal - position.ordinal + len(self.unfinished),
-            tail.volume - position.volume + unfinished_bytes,
+            tally.count + tail.ordinal - tally.through.ordinal,
+            tally.volume + tail.volume - tally.through.volume,
         )
+
+    def counted_seq(self) -> int:
+        return max(self.position().seq, 0 if self.tally is None else self.tally.through.seq)
+
+    def count(self, wanted: list[Place], after_seq: int, reached: Place) -> None:
+        """Take in what is for this subscription in a stretch of the log."""
+        if self.may_skip and self.cursor is None and after_seq <= self.position().seq < reached.seq:
+            position = self.position()
+            first = next((place for place in wanted if place.seq > position.seq), None)
+            self.place = reached if first is None else first.before()
+            self.may_skip = first is None
+            # A restart finds the floor there or counts again, so this need not be stored.
+            self.log.journal.untrimmed[self.log] = None
+        if after_seq <= self.counted_seq() < reached.seq:
+            tally = self._tally()
+            sizes = [place.size for place in wanted if place.seq > tally.through.seq]
+            self.tally = Tally(reached, tally.count + len(sizes), tally.volume + sum(sizes))
+
+    def finish(self, seq: int) -> None:
+        place = self.unfinished.pop(seq)
+        if seq > self.listed_through:
+            self.listed_through = seq
+        if self.deliveries:
+            self.forget(seq)
+        if self.tally is not None:
+            self.tally.remove(place)
 
     def close_cursor(self) -> None:
         place, begun = self.position(), self.place
@@ -199,8 +252,9 @@ class SubscriptionProgress(Progress):
                 break
             del self.returned[seq]
             place = self.unfinished.pop(seq).before()
-        self.cursor = None
+        self.cursor, self.may_skip = None, True
         self.place = place
+        self.log.journal.untrimmed[self.log] = None
         if place.ordinal != begun.ordinal:
             self.touch()
 
@@ -216,11 +270,19 @@ class SubscriptionProgress(Progress):
         self.listed_through = self.doubtful_through = 0
         self.unfinished, self.returned, self.deliveries = {}, {}, {}
         self.suspects.clear()
+        self.tally, self.may_skip = None, True
         self.touch()
 
     def saved(self, committed: bool) -> None:
         self.leaving.clear()
         super().saved(committed)
+
+    def _tally(self) -> Tally:
+        position = self.position()
+        if self.tally is not None and self.tally.through.seq > position.seq:
+            return self.tally
+        unfinished = self.unfinished
+        return Tally(position, len(unfinished), sum(place.size for place in unfinished.values()))
 
     def _snapshot(self) -> tuple[Place, bytes]:
         position = self.position()

@@ -61,6 +61,7 @@ class Seat:
 class Queue(Destination):
     def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
         super().__init__(broker, destination_id, address)
+        self.sweep = broker.expiry
         self.dispatched = 0
         self.progress: dict[Log, Progress] = {}
         self.exclusive: Seat | None = None
@@ -95,7 +96,7 @@ class Queue(Destination):
         if not log.durable:
             log.remember(message)
         if message.due_ms:
-            self.broker.expiry.watch(log, message.due_ms)
+            self.sweep.watch(log, message.due_ms)
         if log.cursors and not self._pass_straight_on(message):
             for cursor in log.cursors:
                 if cursor.live:
@@ -192,11 +193,8 @@ class Queue(Destination):
             if progress.deliveries and [p for p in run if progress.forget(p.seq)]:
                 progress.touch()
 
-    def leave(self, place: Place) -> Saveable | None:
-        if not place.log.durable or self.deleted:
-            return None
-        place.log.leaving.append(place)
-        return place.log
+    def leave(self, place: Place) -> list[Saveable]:
+        return [] if self.deleted else place.log.leave(place)
 
     def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         if self.deleted:
@@ -210,7 +208,7 @@ class Queue(Destination):
             if exposure is not Exposure.UNSEEN:
                 self.progress[log].count_delivery(place, exposure, patience_ms)
             if log.has_due or not log.durable:
-                self.broker.expiry.watch(log, 1)
+                self.sweep.watch(log, 1)
             if log not in earliest or place.seq < earliest[log].seq:
                 earliest[log] = place
         for log, place in earliest.items():

@@ -13,7 +13,6 @@ from typing import Final
 from zlib import crc32
 
 from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import StoreError
 from mantou.core.journal import RETRY_MS, Journal
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES, Log
 from mantou.core.message import CHECKSUM_SHIFT, Message, Place
@@ -36,6 +35,8 @@ class Cursor:
         "_revisit",
         "_room_bytes",
         "_scanned",
+        "_start_seq",
+        "filter",
         "live",
         "log",
         "queued",
@@ -47,10 +48,12 @@ class Cursor:
     def __init__(self, reader: "Reader", start: Place, revisit: list[Place]) -> None:
         self.reader = reader
         self.log = start.log
+        self.filter = None if start.log.is_private else reader.filter
         self.ready: OrderedDict[int, Message] = OrderedDict()
         self.live = not revisit and start.seq >= start.log.tail.seq
         self.queued = False
         self.reads_ahead = False  # the next page is wanted as soon as this one is begun
+        self._start_seq = start.seq
         self._scanned = start  # only while not live
         self._revisit = {place.seq: place for place in revisit}  # below the start, and read first
         self._room_bytes = 0
@@ -72,7 +75,7 @@ class Cursor:
     def offer(self, message: Message) -> None:
         """Take the log's new tail. The cursor must be live."""
         reader = self.reader
-        if reader.filter is not None and not reader.filter(message):
+        if self.filter is not None and not self.filter(message):
             return
         ready = self.ready
         if not ready:
@@ -90,6 +93,11 @@ class Cursor:
         """Do not give a message that is ready, or that was to be revisited."""
         self.ready.pop(seq, None)
         self._revisit.pop(seq, None)
+
+    def withdraw(self, seq: int) -> None:
+        """Do not give a message that has expired, unless it is being revisited."""
+        if seq > self._start_seq:
+            self.ready.pop(seq, None)
 
     def rewind(self, position: Place) -> None:
         """Read again from here, if the cursor is past it."""
@@ -118,7 +126,7 @@ class Cursor:
             if after_seq >= log.tail.seq or not log.count:
                 self.live = True
                 return True
-            if not log.durable and after_seq >= log.spill_edge.seq and self.reader.filter is None:
+            if not log.durable and after_seq >= log.spill_edge.seq and self.filter is None:
                 self._admit(log.cached_after(after_seq), log.tail)
                 return True
         self._loading = True
@@ -136,8 +144,8 @@ class Cursor:
                 await self._load_revisited(epoch, window_bytes)
             else:
                 await self._load_page(epoch, window_bytes)
-        except StoreError as error:
-            logger.warning("Reading the store failed, and will be tried again: %s", error)
+        except Exception as error:
+            journal.faults.report("Reading the store", error)
             journal.clock.call_later(RETRY_MS, lambda: journal.schedule(lambda: self._load(epoch)))
             return
         if epoch == self._epoch:
@@ -146,14 +154,14 @@ class Cursor:
             self.reader.wake()
 
     async def _load_page(self, epoch: int, window_bytes: int) -> None:
-        max_rows = PAGE_ROWS if self.reader.filter is None else FILTERED_PAGE_ROWS
+        max_rows = PAGE_ROWS if self.filter is None else FILTERED_PAGE_ROWS
         max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
         messages, reached = await read_page(self.log, self._scanned.seq, max_rows, window_bytes)
         if epoch == self._epoch:
             size = reached.volume - messages[0].place.before().volume if messages else window_bytes
             self._admit(messages, reached)
             has_room = 2 * (size + len(messages) * MESSAGE_OVERHEAD_BYTES) < window_bytes
-            self.reads_ahead = has_room and not self.live and self.reader.filter is None
+            self.reads_ahead = has_room and not self.live and self.filter is None
 
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
         wanted = first_page(list(islice(self._revisit.values(), PAGE_ROWS)), window_bytes)
@@ -161,10 +169,11 @@ class Cursor:
         if epoch == self._epoch:
             self.ready.update([(m.seq, m) for m in messages if m.seq in self._revisit])
             for place in wanted:
-                self._revisit.pop(place.seq, None)
+                if self._revisit.pop(place.seq, None) is not None and place.seq not in self.ready:
+                    self.reader.missing.append(place)
 
     def _admit(self, messages: list[Message], reached: Place) -> None:
-        held, accepts = self.log.held, self.reader.filter
+        held, accepts = self.log.held, self.filter
         if held:
             messages = [message for message in messages if message.seq not in held]
         if accepts is not None:
@@ -183,6 +192,7 @@ class Reader:
         self.filter = filter
         self.wake = wake  # called when a page has arrived
         self.cursors: dict[Log, Cursor] = {}
+        self.missing: list[Place] = []  # to be revisited, but no longer in the store
         # The cursors that may have something to give. Each seq is only a lower bound.
         self.heap: list[tuple[int, int, int, Cursor]] = []
         journal.memory.open_readers += 1
@@ -240,6 +250,12 @@ class Reader:
             cursor.queued = False
             self.heap[:] = [entry for entry in self.heap if entry[3] is not cursor]
             heapify(self.heap)
+
+
+def both(first: Filter | None, second: Filter | None) -> Filter | None:
+    if first is None or second is None:
+        return first or second
+    return lambda message: first(message) and second(message)
 
 
 async def read_page(

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mantou.core import gaps
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
 from mantou.core.errors import InvalidSelector, StoreError
@@ -106,15 +107,21 @@ class Recovery:
                 log = owner.private = Log(
                     broker.journal, record.id, owner, record.priority, durable=True
                 )
+                log.is_private = True
             else:
                 log = owner.add_log(record.id, True, record.priority)
             log.restore(record)
             self._logs[record.id] = log
-            if isinstance(owner, Queue):
-                if record.next_due_ms and log.count:
-                    broker.expiry.watch(log, record.next_due_ms)
-            elif log.count:
+            if record.next_due_ms and log.count:
+                sweep = owner.sweep if isinstance(owner, Queue) else broker.backlog_expiry.sweep
+                sweep.watch(log, record.next_due_ms)
+            if log.count and not isinstance(owner, Queue):
                 broker.journal.untrimmed[log] = None
+        for note in self._all(NoteRecord):
+            if note.name.startswith(gaps.NOTE_PREFIX) and note.id in self._logs:
+                log = self._logs[note.id]
+                log.gaps.restore(note)
+                log.held.update(dict.fromkeys(log.gaps.hidden, True))
 
     def _restore_positions(self) -> None:
         for record in self._all(PositionRecord):
@@ -141,7 +148,7 @@ class Recovery:
         for message in self._all(BranchMessageRecord):
             branch = branches[message.branch_id]
             branch.message_ids.append(message.id)
-            branch.messages.append(broker.format.load(message.encoding, message.payload))
+            branch.add_recovered(broker.format.load(message.encoding, message.payload))
 
     def _reclaim(self, branch: Branch, source: Destination | Subscription, place: Place) -> None:
         if isinstance(source, Subscription):

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from mantou.core.address import connection_of
 from mantou.core.errors import BrokerError, Done
 from mantou.core.message import Message
 from mantou.core.storage import Batch, ProducerRecord
@@ -22,7 +23,16 @@ _MAX_REFUSED = 1_024
 
 
 class Producer:
-    __slots__ = ("_forgotten", "_id", "_last", "_name", "_refused", "_sure_from", "recorded")
+    __slots__ = (
+        "_forgotten",
+        "_id",
+        "_last",
+        "_name",
+        "_refused",
+        "_sure_from",
+        "origin",
+        "recorded",
+    )
 
     def __init__(self, record: ProducerRecord, *, recorded: bool) -> None:
         self._id = record.id
@@ -34,6 +44,10 @@ class Producer:
         self._refused = dict.fromkeys(numbers[1:])
         self._forgotten = False
         self.recorded = recorded
+        self.origin = 0  # the `serial` of the connection that began this numbering
+
+    def begin_again(self, origin: int) -> None:
+        self.origin, self._last, self._sure_from, self._refused = origin, -1, 0, {}
 
     def has_seen(self, message: Message) -> bool:
         sequence = message.producer_sequence
@@ -85,12 +99,17 @@ class Repeats:
     def producer(self, client: "Client", message: Message) -> Producer | None:
         """None for an ID that is not the client's own, so that it cannot mask another's sends."""
         name = message.producer_id
-        if not name.startswith(client.id_prefix):
+        if connection_of(name) != client.connection_id:
             return None
-        producer = self._producers.get(name)
-        if producer is not None:
-            self._producers.move_to_end(name)
-            return producer
+        if client.user is not None:
+            name = f"{client.user.name}\0{name}"
+        producer = self._producers.get(name) or self._add(name)
+        self._producers.move_to_end(name)
+        if not client.reconnected and producer.origin != client.serial:
+            producer.begin_again(client.serial)  # A new connection has an old one's ID.
+        return producer
+
+    def _add(self, name: str) -> Producer:
         record = ProducerRecord(self._broker.journal.next_id(), name, -1, b"")
         producer = self._producers[name] = Producer(record, recorded=False)
         if len(self._producers) > self._broker.limits.max_remembered_producers:

@@ -1,6 +1,6 @@
 """The last message of a topic that was sent with ActiveMQ.Retain, for retroactive consumers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
@@ -37,23 +37,30 @@ class Retained:
             self._set(message.address, message)
             self._broker.destinations.open(message.address)
 
+    def __contains__(self, address: Address) -> bool:
+        return address in self._messages
+
     def check_room(self, message: Message) -> None:
-        if _asks(message) and self._bytes + len(message.payload) > _MAX_BYTES:
+        if not _asks(message) or _is_empty(message.content):
+            return
+        old = self._messages.get(message.address)
+        if self._bytes + len(message.payload) - (len(old.payload) if old else 0) > _MAX_BYTES:
             raise LimitExceeded(
                 f"Retained messages may fill {_MAX_BYTES:,} bytes in all. Clear some by sending "
                 f"an empty message with {RETAIN}, or give the topic a retention instead."
             )
 
-    def writes(self, messages: Sequence[Message]) -> list[Callable[[Batch], None]]:
-        """What has to be stored along with these messages."""
-        writes = []
-        for message in messages:
-            if message.flags & DIRECTED and isinstance(message.log.owner, Topic) and _asks(message):
-                keep = message.flags & PERSISTENT and not _is_empty(message.content)
-                value = bytes([self._broker.format.encoding]) + message.payload if keep else None
-                if keep or message.address in self._messages:
-                    writes.append(self._broker.notes.write(_note(message.address), value))
-        return writes
+    def write(self, message: Message) -> Callable[[Batch], None] | None:
+        """What has to be stored along with a message that is being staged."""
+        if not (isinstance(message.log.owner, Topic) and _asks(message)):
+            return None
+        notes, name = self._broker.notes, _note(message.address)
+        if not message.flags & PERSISTENT or _is_empty(message.content):
+            return notes.write(name, None) if name in notes else None
+        notes.reserve(name)
+        encoding = bytes([self._broker.format.encoding])
+        # By the time of the write the payload has its number.
+        return lambda batch: notes.write(name, encoding + message.payload)(batch)
 
     def note(self, topic: Topic, message: Message) -> None:
         if _asks(message):
@@ -67,8 +74,8 @@ class Retained:
         return retained is not None and retained.content.message_id == message.content.message_id
 
     def forget(self, address: Address) -> None:
-        if address in self._messages:
-            self._set(address, None)
+        self._set(address, None)
+        if address.kind == Kind.TOPIC and _note(address) in self._broker.notes:
             write = self._broker.notes.write(_note(address), None)
             self._broker.journal.submit(Change(lambda error: None, writes=(write,)))
 
@@ -76,10 +83,31 @@ class Retained:
         if (content := self._content(topic)) is not None:
             topic.replay(self._broker.format.build(content), consumer)
 
+    def replay_virtual(self, queue: Address, consumer: Consumer) -> None:
+        """Give the first consumer of a virtual topic's queue what that topic retains."""
+        broker = self._broker
+        for pattern in broker.router.virtual_topics_of(queue) if self._messages else ():
+            for topic in broker.destinations.covered_by(pattern):
+                assert isinstance(topic, Topic)
+                if topic.looks_back(consumer.spec.retroactive) and (
+                    content := self._content(topic)
+                ):
+                    content = broker.publisher.with_new_identity(content)
+                    content = replace(
+                        content, destination=queue, original_destination=topic.address
+                    )
+                    topic.replay(broker.format.build(content), consumer)
+
     def copy(self, topic: Topic, subscription: Subscription) -> None:
-        if (content := self._content(topic)) is not None:
-            message = self._broker.message_for(subscription, content)
-            self._broker.journal.submit(Change(lambda error: None, [message]))
+        """Give a new subscription the retained message, unless it will read that anyway."""
+        if (content := self._content(topic)) is None:
+            return
+        retained, publisher = self._messages[topic.address], self._broker.publisher
+        log = topic.logs.get(topic.log_key(retained.flags & PERSISTENT != 0, retained.priority))
+        if log is not None and subscription.floor(log).seq < retained.seq <= log.tail.seq:
+            return
+        if subscription.accepts(self._broker.format.build(content)):
+            publisher.stage(Change(lambda error: None, [publisher.place_in(subscription, content)]))
 
     def _content(self, topic: Topic) -> Content | None:
         message = self._messages.get(topic.address)

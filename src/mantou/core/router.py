@@ -1,6 +1,5 @@
 """Work out where a message goes: composite names, virtual topics and configured forwards."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
 from mantou.core.access import Right
@@ -8,8 +7,8 @@ from mantou.core.address import Address, Kind
 from mantou.core.consumer import make_filter
 from mantou.core.destination import Destination
 from mantou.core.errors import InvalidDestination
-from mantou.core.message import DIRECTED, Message
-from mantou.core.reader import Filter
+from mantou.core.patterns import PatternMap
+from mantou.core.reader import Filter, both
 from mantou.core.selector import Selector
 from mantou.core.settings import CompositeDestination, VirtualTopic
 
@@ -20,18 +19,31 @@ if TYPE_CHECKING:
 _MAX_MEMBERS: Final = 1_000
 
 Route = list[tuple[Destination, Filter | None]]
+"""Each destination once, with the test that a message must pass to go there."""
+
+_Targets = dict[Destination, Filter | None]
+_Path = tuple[CompositeDestination, ...]
 
 
 class Router:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._composites = {entry.address: entry for entry in broker.settings.composites}
-        self._selectors = {
-            forward.selector: Selector(forward.selector, broker.limits)
-            for entry in broker.settings.composites
-            for forward in entry.forward_to
-            if forward.selector
-        }
+        self._composites: PatternMap[CompositeDestination] = PatternMap()
+        self._virtual_topics: PatternMap[VirtualTopic] = PatternMap()
+        self._forwards: dict[str | None, Filter | None] = {None: None}  # by selector
+        self.forwarded_wildcards: set[Address] = set()
+        for composite in broker.settings.composites:
+            for name in composite.address.parts():
+                self._composites.add(name, composite)
+            for forward in composite.forward_to:
+                if forward.address.is_pattern:
+                    self.forwarded_wildcards.add(forward.address)
+                if forward.selector is not None:
+                    selector = Selector(forward.selector, broker.limits)
+                    self._forwards[forward.selector] = make_filter(selector, None)
+        for virtual in broker.settings.virtual_topics:
+            for name in virtual.topics():
+                self._virtual_topics.add(name, virtual)
 
     def resolve(self, address: Address, client: "Client | None" = None) -> Route:
         """Create what is missing. With a client, it must be allowed to write to every target."""
@@ -40,109 +52,84 @@ class Router:
             raise InvalidDestination(
                 f"A composite destination has 1 to {_MAX_MEMBERS:,} members, not {len(parts):,}."
             )
-        route: Route = []
+        targets: _Targets = {}
         for part in parts:
-            self._add(route, part, None, client, ())
-        return route
-
-    def expand(self, message: Message, route: Route) -> list[Message]:
-        """Return the message for each target, with its log chosen."""
-        copies = []
-        original_is_free = True
-        for destination, accepts in route:
-            if destination.deleted or (accepts is not None and not accepts(message)):
-                continue
-            if original_is_free and destination.address == message.address:
-                copy, original_is_free = message, False
-            else:
-                content = message.content
-                copy = self._broker.format.build(
-                    replace(
-                        content,
-                        destination=destination.address,
-                        original_destination=content.original_destination or message.address,
-                    )
-                )
-            copy.log = destination.log_for(copy)
-            copies.append(copy)
-        return copies
+            self._add(targets, part, None, client, ())
+        return list(targets.items())
 
     def resolve_leniently(self, address: Address) -> Route:
         """For a send that was accepted earlier, and whose temporary destination may be gone."""
-        route: Route = []
+        targets: _Targets = {}
         for part in address.parts():
             if not part.is_temporary or self._broker.destinations.get(part):
-                self._add(route, part, None, None, ())
-        return route
+                self._add(targets, part, None, None, ())
+        return list(targets.items())
 
-    def place(self, message: Message, route: Route) -> list[Message]:
-        """Return what to store for a send: its copies, or a job if it is to be sent later."""
-        if message.flags & DIRECTED:
-            self._broker.retained.check_room(message)
-            if job := self._broker.scheduler.job_for(message):
-                return [job]
-        elif len(route) == 1 and route[0][1] is None and route[0][0].address == message.address:
-            message.log = route[0][0].log_for(message)
-            return [message]
-        return self.expand(message, route)
+    def forwards(self, address: Address) -> bool:
+        return bool(self._composites and self._composites.matching(address))
+
+    def virtual_topics_of(self, queue: Address) -> list[Address]:
+        """The names or patterns of the virtual topics that feed a queue, or a pattern of queues."""
+        found = []
+        for virtual in self._broker.settings.virtual_topics:
+            topic = virtual.topic_of(queue)
+            if topic is not None and any(name.overlaps(topic) for name in virtual.topics()):
+                found.append(topic)
+        return found
 
     def _add(
         self,
-        route: Route,
+        targets: _Targets,
         address: Address,
         accepts: Filter | None,
         client: "Client | None",
-        path: tuple[Address, ...],
+        path: _Path,
     ) -> None:
         if client is not None:
             client.require(Right.WRITE, address)
-        composite = None if address in path else self._composites.get(address)
-        if composite is not None:
-            matched = self._add_forwards(route, composite, accepts, client, (*path, address))
-            if composite.forward_only:
-                if not composite.send_when_not_matched or None in matched:
-                    return
-                accepts = _both(
-                    accepts, lambda m: not any(s and s.matches(m.content) for s in matched)
-                )
-        route.append((self._broker.destinations.open(address, client), accepts))
-        for virtual in self._broker.settings.virtual_topics:
-            if Address(Kind.TOPIC, virtual.name).matches(address) and not address.is_advisory:
-                self._add_virtual(route, virtual, address, accepts)
-
-    def _add_forwards(
-        self,
-        route: Route,
-        composite: CompositeDestination,
-        accepts: Filter | None,
-        client: "Client | None",
-        path: tuple[Address, ...],
-    ) -> list[Selector | None]:
-        selectors = []
-        for forward in composite.forward_to:
-            selector = self._selectors.get(forward.selector or "")
-            selectors.append(selector)
-            self._add(
-                route, forward.address, _both(accepts, make_filter(selector, None)), client, path
-            )
-        return selectors
+        is_plain = not address.is_pattern
+        composites = self._composites.matching(address) if is_plain else []
+        # An entry applies once on a message's way, so that forwards cannot go round in a circle.
+        composites = [composite for composite in composites if composite not in path]
+        virtuals = self._virtual_topics.matching(address) if is_plain else []
+        virtuals = [] if address.is_advisory else virtuals
+        kept: list[Filter | None] = [None] if virtuals or not composites else []
+        for composite in composites:
+            tests = [self._forwards[forward.selector] for forward in composite.forward_to]
+            for forward, test in zip(composite.forward_to, tests, strict=True):
+                self._add(targets, forward.address, both(accepts, test), client, (*path, composite))
+            if not composite.send_when_not_matched:
+                kept += [] if composite.forward_only else [None]
+            elif None not in tests:
+                kept.append(_none_of([test for test in tests if test is not None]))
+        for test in kept:
+            _include(targets, self._broker.destinations.open(address, client), both(accepts, test))
+        for virtual in virtuals:
+            self._add_virtual(targets, virtual, address, accepts)
 
     def _add_virtual(
-        self, route: Route, virtual: VirtualTopic, topic: Address, accepts: Filter | None
+        self, targets: _Targets, virtual: VirtualTopic, topic: Address, accepts: Filter | None
     ) -> None:
         """The queues are subscriptions to the topic, so the sender needs no right on them."""
         destinations = self._broker.destinations
         pattern = Address(Kind.QUEUE, virtual.prefix + topic.name + virtual.postfix)
-        depth = virtual.prefix.count(".")
-        # A consumer of Consumer.A.VirtualTopic.> gets a queue for each topic that it covers.
-        for watched in [p for patterns in destinations.patterns.values() for p in patterns]:
-            prefix = ".".join([*watched.name.split(".")[:depth], ""])
-            wanted = Address(Kind.QUEUE, prefix + topic.name + virtual.postfix)
-            if not wanted.is_pattern and watched.matches(wanted) and pattern.matches(wanted):
-                destinations.open(wanted)
-        for queue in destinations.covered_by(pattern):
+        queues = destinations.covered_by(pattern)
+        for wildcard in destinations.wildcards.values():
+            wanted = virtual.topic_of(wildcard.address)
+            # Its consumers read the queues that it covers too, and must not get a message twice.
+            if wanted is not None and wanted.matches(topic):
+                covers = wildcard.address.matches
+                if not any(covers(q.address) for q in queues if not q.address.is_pattern):
+                    queues.append(wildcard)
+        for queue in queues:
             wanted_there = _wanted_by_consumers(queue) if virtual.selector_aware else None
-            route.append((queue, _both(accepts, wanted_there)))
+            _include(targets, queue, both(accepts, wanted_there))
+
+
+def _include(targets: _Targets, destination: Destination, accepts: Filter | None) -> None:
+    if destination in targets:
+        accepts = _either(targets[destination], accepts)
+    targets[destination] = accepts
 
 
 def _wanted_by_consumers(queue: Destination) -> Filter:
@@ -152,7 +139,11 @@ def _wanted_by_consumers(queue: Destination) -> Filter:
     )
 
 
-def _both(first: Filter | None, second: Filter | None) -> Filter | None:
+def _none_of(tests: list[Filter]) -> Filter:
+    return lambda message: not any(test(message) for test in tests)
+
+
+def _either(first: Filter | None, second: Filter | None) -> Filter | None:
     if first is None or second is None:
-        return first or second
-    return lambda message: first(message) and second(message)
+        return None
+    return lambda message: first(message) or second(message)

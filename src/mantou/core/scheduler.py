@@ -5,16 +5,19 @@ it, sends the copy and stores the next job, all in one commit.
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from mantou.core import letters
 from mantou.core.address import queue
-from mantou.core.content import Content, Long, Value
-from mantou.core.dead_letters import SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, subscriber_of
+from mantou.core.content import MAX_LONG, Content, Long, Value
 from mantou.core.errors import BrokerError, LimitExceeded, MalformedMessage, Unsupported
+from mantou.core.expiry import DueSweep
 from mantou.core.journal import Change
-from mantou.core.message import Exposure, Message
+from mantou.core.log import Log
+from mantou.core.message import Exposure, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.settings import Policy
 
@@ -32,7 +35,9 @@ SCHEDULER_ID = 0
 _REPEATS_LEFT = "mantouRepeatsLeft"
 _SCHEDULE = (DELAY, PERIOD, REPEAT, CRON, _REPEATS_LEFT)
 _MAX_DELAY_MS = 1 << 50
-_RETRY_MS = 5_000
+_RETRY_MS = 1_000
+_PUT_OFF_MS = 60_000
+_REPORT_EVERY_MS = 30_000
 
 
 class Scheduler:
@@ -41,18 +46,19 @@ class Scheduler:
         self.queue = Queue(broker, SCHEDULER_ID, queue("Mantou.Scheduled"))
         self.queue.policy = Policy(full_timeout_ms=broker.settings.default_policy.full_timeout_ms)
         self.queue.recorded = True  # it is always there, so it needs no record
+        self.sweep = self.queue.sweep = DueSweep(broker, self._fire_due, is_punctual=True)
+        self._quiet_until_ms = 0
 
-    def job_for(self, message: Message) -> Message | None:
-        """Return the job for a send that asks to be scheduled. Raises if it asks badly."""
-        content = message.content
-        properties = content.properties
+    def check(self, message: Message) -> None:
+        """Raises if a send asks badly to be scheduled, or goes beyond a limit."""
+        properties = message.content.properties
         if "AMQ_SCHEDULER_ACTION" in properties:
             raise Unsupported(
                 "Scheduler management messages (AMQ_SCHEDULER_ACTION) are not supported. List and "
                 "delete scheduled messages in the console or through /api/v1."
             )
-        if JOB_ID in properties or not any(name in properties for name in (DELAY, PERIOD, CRON)):
-            return None
+        if not _asks(properties):
+            return
         limits = self._broker.limits
         repeat = _number(properties, REPEAT, minimum=-1)
         if repeat > limits.max_schedule_repeats:
@@ -69,6 +75,14 @@ class Scheduler:
                 "or raise max_scheduled_messages."
             )
         _number(properties, PERIOD)
+
+    def job_for(self, message: Message) -> Message | None:
+        """Return the job for a send that asks to be scheduled."""
+        content = message.content
+        properties = content.properties
+        if not _asks(properties):
+            return None
+        repeat = _number(properties, REPEAT, minimum=-1)
         due_ms = _first_due_ms(properties, self._broker.clock.now_ms())
         counted = {**properties, _REPEATS_LEFT: repeat, JOB_ID: content.message_id}
         return self._job(replace(content, properties=counted), due_ms)
@@ -78,33 +92,48 @@ class Scheduler:
         properties = {k: v for k, v in content.properties.items() if k != _REPEATS_LEFT}
         return self._job(replace(content, properties=properties), due_ms)
 
-    def fire(self, jobs: list[Message]) -> None:
-        """Send jobs that the caller holds."""
-        for job in jobs:
-            self._fire(job)
-
     def _job(self, content: Content, due_ms: int) -> Message:
-        job = self._broker.format.build(content)
+        job = self._broker.publisher.place_in(self.queue, content)
         job.due_ms = max(1, due_ms)
-        job.log = self.queue.log_for(job)
         return job
 
-    def _fire(self, job: Message) -> None:
-        broker, places = self._broker, [job.place]
+    async def _fire_due(self, log: Log, places: list[Place]) -> None:
+        waiting: list[Place] = []
+        for job in await self.sweep.take(self.queue, log, places):
+            try:
+                self._fire(job, waiting)
+            except Exception as error:
+                self._broker.faults.report("Sending a scheduled message", error)
+                self._release_after(_PUT_OFF_MS, [job.place])
+        if waiting:
+            self._release_after(_RETRY_MS, waiting)
+
+    def _fire(self, job: Message, waiting: list[Place]) -> None:
+        publisher = self._broker.publisher
+        copies, following = self._copies(job), self._next_job(job)
+        # A repeat adds to the store. Yet consumers must be able to drain one that is full of jobs.
+        is_move = not following or not any(copy.log.count or copy.log.staged for copy in copies)
+        if (shortage := publisher.shortage(copies, is_move=is_move)) is not None:
+            self._report(shortage.explain)
+            waiting.append(job.place)
+            return
 
         def finished(error: BrokerError | None) -> None:
             if error is not None:
-                logger.warning("A scheduled message could not be sent yet: %s", error)
-                broker.clock.call_later(
-                    _RETRY_MS, lambda: self.queue.release(places, Exposure.UNSEEN)
-                )
+                self._report(error.__str__)
+                self._release_after(_RETRY_MS, [job.place])
 
-        try:
-            messages = [*self._copies(job), *self._next_job(job)]
-        except BrokerError as error:
-            finished(error)
-        else:
-            broker.journal.submit(Change(finished, messages, ((self.queue, places),)))
+        settled = ((self.queue, [job.place]),)
+        publisher.stage(Change(finished, [*copies, *following], settled, is_move=is_move))
+
+    def _release_after(self, delay_ms: int, places: list[Place]) -> None:
+        self._broker.clock.call_later(delay_ms, lambda: self.queue.release(places, Exposure.UNSEEN))
+
+    def _report(self, explain: Callable[[], str]) -> None:
+        now_ms = self._broker.clock.monotonic_ms()
+        if now_ms >= self._quiet_until_ms:
+            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+            logger.warning("Scheduled messages are waiting to be sent. %s", explain())
 
     def _copies(self, job: Message) -> list[Message]:
         broker, content = self._broker, job.content
@@ -114,29 +143,30 @@ class Scheduler:
         properties = {k: v for k, v in content.properties.items() if k not in _SCHEDULE}
         # The time to live runs from now, and each firing is a message of its own.
         expiration_ms = content.expiration_ms
-        if expiration_ms and content.timestamp_ms:
-            expiration_ms += now_ms - content.timestamp_ms
+        if expiration_ms > 0 and content.timestamp_ms:
+            expiration_ms = min(max(expiration_ms + now_ms - content.timestamp_ms, 1), MAX_LONG)
         fired = replace(
-            broker.with_new_identity(content),
+            broker.publisher.with_new_identity(content),
             properties=properties,
             expiration_ms=expiration_ms,
             timestamp_ms=now_ms if expiration_ms else content.timestamp_ms,
         )
         if CRON in content.properties or content.properties.get(REPEAT):
             fired.shown_id = None
-        route = broker.router.resolve_leniently(content.destination)
-        return broker.router.expand(broker.format.build(fired), route)
+        return broker.publisher.place_routed(fired)
 
     def _send_back(self, content: Content) -> list[Message]:
         """Go back to the one queue or subscriber that rejected the message."""
         broker = self._broker
-        if SUBSCRIBER_NAME not in content.properties or content.destination.is_queue:
-            return [broker.message_for(broker.destinations.open(content.destination), content)]
-        subscription = subscriber_of(broker, content, content.destination)
-        tags = SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME
-        properties = {k: v for k, v in content.properties.items() if k not in tags}
-        content = replace(content, properties=properties)
-        return [broker.message_for(subscription, content)] if subscription else []
+        if content.destination.is_queue:
+            return [
+                broker.publisher.place_in(broker.destinations.open(content.destination), content)
+            ]
+        again = letters.addressed_to(content, ())
+        subscriptions = broker.subscriptions.named(
+            letters.subscribers_of(content), content.destination
+        )
+        return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
     def _next_job(self, job: Message) -> list[Message]:
         content = job.content
@@ -159,10 +189,14 @@ class Scheduler:
         return [self._job(replace(content, properties={**properties, _REPEATS_LEFT: left}), due_ms)]
 
 
+def _asks(properties: dict[str, Value]) -> bool:
+    return any(name in properties for name in (DELAY, PERIOD, CRON))
+
+
 def _first_due_ms(properties: dict[str, Value], now_ms: int) -> int:
     if cron := properties.get(CRON):
         now_ms = _next_cron_ms(str(cron), now_ms)
-    return now_ms + _number(properties, DELAY)
+    return now_ms + (_number(properties, DELAY) or _number(properties, PERIOD))
 
 
 def _next_cron_ms(expression: str, after_ms: int) -> int:

@@ -1,23 +1,30 @@
-"""One client's sends: routed, held back while their destination is full, and kept in order."""
+"""One client's sends, which wait while their destination is full.
 
-from collections import deque
+A send that waits holds up only what must not overtake it: the client's later sends to the same
+destinations, and the rest of its transaction.
+"""
+
+import logging
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address
 from mantou.core.errors import BrokerError, Done, LimitExceeded
 from mantou.core.journal import Change
-from mantou.core.message import DIRECTED, Message
+from mantou.core.message import Message
+from mantou.core.repeats import Producer
 from mantou.core.router import Route
 from mantou.core.settings import MB
-from mantou.core.space import Shortage, find_shortage
+from mantou.core.space import Shortage
 from mantou.core.storage import Batch
 
 if TYPE_CHECKING:
     from mantou.core.client import Client
     from mantou.core.transaction import Transaction
+
+logger = logging.getLogger("mantou.space")
 
 _MAX_CACHED_ROUTES: Final = 1_000
 _MAX_BLOCKED_BYTES: Final = 16 * MB
@@ -25,11 +32,19 @@ _MAX_BLOCKED_STEPS: Final = 50_000
 _RETRY_MS: Final = 100
 
 
-class _Blocked(NamedTuple):
-    step: Callable[[], Shortage | None]
-    done: Done
-    size: int
-    since_ms: int
+class _Blocked:
+    """A step that waits for room, or for the earlier ones that share one of its `lanes`."""
+
+    __slots__ = ("done", "lanes", "since_ms", "size", "step")
+
+    def __init__(
+        self, step: Callable[[], Shortage | None], done: Done, size: int, lanes: set[object]
+    ) -> None:
+        self.step = step
+        self.done = done
+        self.size = size
+        self.lanes = lanes  # addresses, and a transaction. With none, it waits for all before it.
+        self.since_ms = 0
 
 
 class Sender:
@@ -39,14 +54,19 @@ class Sender:
         self._routes: dict[Address, Route] = {}
         self._version = -1
         self._uncommitted = 0
-        self._blocked: deque[_Blocked] = deque()
+        self._blocked: dict[_Blocked, None] = {}
+        self._blocked_lanes: Counter[object] = Counter()
         self._blocked_bytes = 0
-        self._waited_ms = 0  # by the send that is being tried
+        self._trying: _Blocked | None = None
+        self._retry_is_due = False
         self._throttled = False
 
     @property
     def is_blocked(self) -> bool:
         return bool(self._blocked)
+
+    def has_waiting(self, transaction: "Transaction | None") -> bool:
+        return transaction in self._blocked_lanes
 
     def route(self, address: Address) -> Route:
         destinations = self._broker.destinations
@@ -60,24 +80,23 @@ class Sender:
         return route
 
     def send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
-        if transaction is not None:
-            transaction.has_sent = True
-        user = self._client.user
-        if self._broker.settings.populate_user_id and user is not None:
-            message = self._broker.format.build(replace(message.content, user_id=user.name))
-        if self._blocked or self._try_send(message, done, transaction) is not None:
-            step = partial(self._try_send, message, done, transaction)
-            self._block(step, done, len(message.payload), transaction)
+        is_behind = bool(self._blocked) and self._is_behind(self._lanes(message, transaction))
+        if is_behind or self._try_send(message, done, transaction) is not None:
+            self._block_send(message, done, transaction)
 
-    def after_sends(
-        self, action: Callable[[], None], done: Done, ending: "Transaction | None" = None
+    def after_sends(self, action: Callable[[], None], done: Done) -> None:
+        """Do something once the sends so far are staged. `done` hears only of a failure to."""
+        if self._blocked:
+            self._block(_Blocked(action, done, 0, set()))
+        else:
+            action()
+
+    def after_sends_of(
+        self, transaction: "Transaction | None", action: Callable[[], None], done: Done
     ) -> None:
-        """Do something once the sends so far are staged, which is now unless some are blocked.
-
-        The end of a transaction that only acknowledges never waits: it may be what makes room.
-        """
-        if self._blocked and (ending is None or ending.has_sent):
-            self._block(action, done, 0, None)
+        """The same for one transaction's alone, since its end may be what makes room."""
+        if self.has_waiting(transaction):
+            self._block(_Blocked(action, done, 0, {transaction}))
         else:
             action()
 
@@ -91,38 +110,40 @@ class Sender:
 
         change.done = finished
         self._uncommitted += 1
-        self._broker.journal.submit(change)
+        self._broker.publisher.stage(change)
         if self._broker.memory.store_is_behind:
             self._throttle()
 
     def abandon(self, error: BrokerError) -> None:
-        while self._blocked:
-            self._unblock().done(error)
+        waiting = [blocked for blocked in self._blocked if blocked is not self._trying]
+        if count := sum(blocked.size > 0 for blocked in waiting):
+            logger.warning("Refused %d waiting send(s) from %s. %s", count, self._client, error)
+        for blocked in waiting:
+            self._unblock(blocked)
+        for blocked in waiting:
+            blocked.done(error)
 
     def _try_send(
         self, message: Message, done: Done, transaction: "Transaction | None"
     ) -> Shortage | None:
-        broker, client = self._broker, self._client
+        client, publisher = self._client, self._broker.publisher
         if transaction is not None and transaction.doomed is not None:
             done(None)  # It has been rolled back or will be, so there is nothing to keep.
             return None
-        producer = None
+        producer = self._producer(message) if transaction is None else None
+        if producer is not None and client.reconnected and producer.has_seen(message):
+            self._answer_repeat(message, done)
+            return None
         try:
-            if client.fault_tolerant and transaction is None:
-                producer = broker.repeats.producer(client, message)
-                if producer is not None and client.reconnected and producer.has_seen(message):
-                    self._answer_repeat(message, done)
-                    return None
             route = self.route(message.address)
-            if len(route) > 1:
-                broker.memory.check_copies(len(message.payload), len(route))
-            copies = broker.router.place(message, route)
-            if (shortage := find_shortage(broker, copies)) is not None:
-                if shortage.timeout_ms is not None and shortage.timeout_ms <= self._waited_ms:
+            admitted = publisher.admit(client, message, route)
+            copies = publisher.place(admitted, route)
+            if (shortage := publisher.shortage(copies)) is not None:
+                if shortage.timeout_ms is not None and shortage.timeout_ms <= self._waited_ms():
                     raise shortage.error()
                 return shortage
             if transaction is not None:
-                transaction.add(message, len(copies))
+                transaction.add(admitted, len(copies))
         except BrokerError as error:
             if transaction is not None:
                 transaction.doom(error)
@@ -139,20 +160,16 @@ class Sender:
             self._publish(copies, done, (write,) if any(c.log.durable for c in copies) else ())
         return None
 
+    def _producer(self, message: Message) -> Producer | None:
+        client = self._client
+        return self._broker.repeats.producer(client, message) if client.fault_tolerant else None
+
     def _publish(
         self, copies: list[Message], done: Done, writes: tuple[Callable[[Batch], None], ...]
     ) -> None:
-        must_wait = self._uncommitted
-        for copy in copies:
-            if copy.log.durable or copy.log.staged or copy.flags & DIRECTED:
-                must_wait = True
-        if must_wait:
-            if copies and copies[0].flags & DIRECTED:
-                writes = (*writes, *self._broker.retained.writes(copies))
+        if self._uncommitted or not self._broker.publisher.show(copies):
             self.submit(Change(done, copies, (), writes))
             return
-        for copy in copies:
-            self._broker.journal.publish(copy)
         done(None)
         if self._broker.memory.spill_is_behind:
             self._throttle()
@@ -161,7 +178,7 @@ class Sender:
         """The first send may still be on its way to the store, and may yet be refused."""
 
         def settled(error: BrokerError | None) -> None:
-            producer = self._broker.repeats.producer(self._client, message)
+            producer = self._producer(message)
             if error is None and not (producer and producer.has_seen(message)):
                 self.send(message, done, None)
             else:
@@ -185,15 +202,38 @@ class Sender:
         self._client.peer.throttle(self._throttled or jammed)
 
     def _is_jammed(self) -> bool:
-        return self._blocked_bytes > _MAX_BLOCKED_BYTES or len(self._blocked) > _MAX_BLOCKED_STEPS
+        """One send alone never is, however large."""
+        for first in self._blocked:
+            too_large = self._blocked_bytes - first.size > _MAX_BLOCKED_BYTES
+            return too_large or len(self._blocked) > _MAX_BLOCKED_STEPS
+        return False
 
-    def _block(
-        self,
-        step: Callable[[], Shortage | None],
-        done: Done,
-        size: int,
-        transaction: "Transaction | None",
-    ) -> None:
+    def _lanes(self, message: Message, transaction: "Transaction | None") -> set[object]:
+        lanes: set[object] = {message.address}
+        if transaction is not None:
+            lanes.add(transaction)
+        try:
+            lanes.update([destination.address for destination, _ in self.route(message.address)])
+        except BrokerError:
+            return lanes  # It is refused when its turn comes.
+        return lanes
+
+    def _is_behind(self, lanes: set[object]) -> bool:
+        return any(lane in self._blocked_lanes for lane in lanes)
+
+    def _waited_ms(self) -> int:
+        trying = self._trying
+        return 0 if trying is None else self._broker.clock.monotonic_ms() - trying.since_ms
+
+    def _block_send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
+        producer = self._producer(message) if transaction is None else None
+        if producer is not None and not producer.has_seen(message):
+            producer.refuse(message.producer_sequence)  # for now, since later ones may pass it
+        step = partial(self._try_send, message, done, transaction)
+        lanes = self._lanes(message, transaction)
+        self._block(_Blocked(step, done, len(message.payload), lanes), transaction)
+
+    def _block(self, blocked: _Blocked, transaction: "Transaction | None" = None) -> None:
         try:
             if self._is_jammed() and self._client.consumes:
                 raise LimitExceeded(
@@ -201,39 +241,62 @@ class Sender:
                     "are waiting for a full destination. Send synchronously, or set a producer "
                     "window."
                 )
-            self._broker.memory.reserve(size, "a send that waits for a full destination")
+            if blocked.size:
+                self._broker.memory.reserve(blocked.size, "a send that waits for room")
         except LimitExceeded as error:
             if transaction is not None:
                 transaction.doom(error)
-            done(error)
+            blocked.done(error)
             return
-        clock = self._broker.clock
-        if not self._blocked:
-            clock.call_later(_RETRY_MS, self._retry)
-        self._blocked.append(_Blocked(step, done, size, clock.monotonic_ms()))
-        self._blocked_bytes += size
-        self._update_reading()
+        blocked.since_ms = self._broker.clock.monotonic_ms()
+        self._blocked[blocked] = None
+        self._blocked_lanes.update(blocked.lanes)
+        self._blocked_bytes += blocked.size
+        self._keep_trying()
 
-    def _unblock(self) -> _Blocked:
-        blocked = self._blocked.popleft()
+    def _unblock(self, blocked: _Blocked) -> None:
+        del self._blocked[blocked]
+        for lane in blocked.lanes:
+            self._blocked_lanes[lane] -= 1
+            if not self._blocked_lanes[lane]:
+                del self._blocked_lanes[lane]
         self._blocked_bytes -= blocked.size
         self._broker.memory.reserved_bytes -= blocked.size
-        return blocked
+
+    def _keep_trying(self) -> None:
+        if self._blocked and not self._retry_is_due:
+            self._retry_is_due = True
+            self._broker.clock.call_later(_RETRY_MS, self._retry)
+        self._update_reading()
 
     def _retry(self) -> None:
-        clock = self._broker.clock
-        while self._blocked:
-            first = self._blocked[0]
-            self._waited_ms = clock.monotonic_ms() - first.since_ms
-            shortage = first.step()
-            self._waited_ms = 0
-            if shortage is not None:
-                shortage.report(self._client)
-                clock.call_later(_RETRY_MS, self._retry)
-                break
-            if self._blocked and self._blocked[0] is first:
-                self._unblock()
-        self._update_reading()
+        self._retry_is_due = False
+        held_lanes: set[object] = set()
+        for blocked in list(self._blocked):
+            if blocked not in self._blocked:
+                continue
+            is_behind = not held_lanes.isdisjoint(blocked.lanes) if blocked.lanes else held_lanes
+            if is_behind or not self._try(blocked):
+                held_lanes.update(blocked.lanes)
+        self._keep_trying()
+
+    def _try(self, blocked: _Blocked) -> bool:
+        """Return whether it is finished with."""
+        shortage = None
+        self._trying = blocked
+        if not blocked.size:  # What it does may look whether anything still waits.
+            self._unblock(blocked)
+        try:
+            shortage = blocked.step()
+        except Exception as error:
+            self._broker.faults.report("A send that had waited", error)
+            blocked.done(BrokerError("The broker failed to handle a send. Its log says more."))
+        self._trying = None
+        if shortage is not None:
+            shortage.report(self._client)
+        elif blocked.size:
+            self._unblock(blocked)
+        return shortage is None
 
 
 def _is_stale(route: Route) -> bool:

@@ -1,8 +1,9 @@
 """The settings that shape the core: limits, policies for destinations, and virtual routes."""
 
+import re
 from dataclasses import dataclass, field
 
-from mantou.core.address import Address, queue
+from mantou.core.address import Address, Kind, queue, topic
 
 KB = 1024
 MB = 1024 * KB
@@ -122,6 +123,17 @@ class VirtualTopic:
     postfix: str = ""
     selector_aware: bool = False
 
+    def topics(self) -> list[Address]:
+        return topic(self.name).parts()
+
+    def topic_of(self, consumer: Address) -> Address | None:
+        """What one consumer's queue stands for, if it is named like one. It may be a pattern."""
+        prefix, postfix = (
+            re.escape(t).replace(r"\*", "[^.*>]*") for t in (self.prefix, self.postfix)
+        )
+        match = re.fullmatch(f"{prefix}(.+){postfix}", consumer.name, re.DOTALL)
+        return topic(match[1]) if match and consumer.kind == Kind.QUEUE else None
+
 
 @dataclass(frozen=True, slots=True)
 class Forward:
@@ -145,7 +157,7 @@ class BrokerSettings:
     offline_subscriber_timeout_ms: int | None = None
     limits: Limits = Limits()
     default_policy: Policy = Policy()
-    # One entry applies: the exact name, else the closest wildcard, else the default.
+    # One entry applies; see `policies`. With none, the default does.
     policies: tuple[tuple[Address, Policy], ...] = ()
     redelivery_policies: tuple[tuple[Address, RedeliveryPolicy], ...] = ()
     startup_destinations: tuple[Address, ...] = ()

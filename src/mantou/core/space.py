@@ -31,7 +31,7 @@ class Shortage(NamedTuple):
             logger.warning("Sends from %s are waiting. %s", client.peer.name, self.explain())
 
 
-def find_shortage(broker: "Broker", messages: list[Message]) -> Shortage | None:
+def find_shortage(broker: "Broker", messages: list[Message], is_move: bool) -> Shortage | None:
     limits, store = broker.limits, broker.store
     for message in messages:
         log = message.log
@@ -41,6 +41,8 @@ def find_shortage(broker: "Broker", messages: list[Message]) -> Shortage | None:
         if policy.max_bytes is not None and _is_full(log.owner, policy.max_bytes, message):
             assert isinstance(log.owner, Destination)
             return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
+        if is_move:
+            continue
         if log.durable:
             if store.size_bytes >= limits.max_store_bytes:
                 text = _explain_store(broker, "store", limits.max_store_bytes, "max_store_bytes")
@@ -56,8 +58,7 @@ def find_shortage(broker: "Broker", messages: list[Message]) -> Shortage | None:
 def _is_full(owner: object, max_bytes: int, message: Message) -> bool:
     if not isinstance(owner, Destination):
         return False
-    staged = sum(log.staged for log in owner.logs.values())
-    taken = owner.volume + staged * len(message.payload)
+    taken = owner.volume + sum(log.staged_bytes for log in owner.logs.values())
     # An empty one takes any message, since waiting could never make more room.
     return taken > 0 and taken + len(message.payload) > max_bytes
 
@@ -75,7 +76,8 @@ def _explain_full(destination: Destination, message: Message) -> Callable[[], st
 
 def _explain_store(broker: "Broker", what: str, limit: int, setting: str) -> Callable[[], str]:
     def explain() -> str:
-        largest = max(broker.destinations, key=lambda destination: destination.volume)
+        holders = [*broker.destinations, broker.scheduler.queue]
+        largest = max(holders, key=lambda destination: destination.volume)
         return (
             f"The {what} is at its limit of {limit:,} bytes, and {str(largest.address)!r} holds "
             f"the most of it. {_advice(largest)}, or raise {setting}."

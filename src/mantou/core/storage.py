@@ -140,6 +140,9 @@ class Batch:
     spilled: list[MessageRow] = field(default_factory=list)
     spill_deleted: list[int] = field(default_factory=list)
     spill_floors: dict[int, int] = field(default_factory=dict)  # log_id -> garbage up to this seq
+    # It adds no message but in the place of others, of this size, so a full disk must let it by.
+    only_moves: bool = False
+    freed_bytes: int = 0
 
     @property
     def is_durable(self) -> bool:

@@ -5,15 +5,17 @@ new topic nor a new message costs anything for a subscriber that is away.
 """
 
 from collections.abc import Iterator
+from enum import Enum
 from typing import TYPE_CHECKING, Final
 
+from mantou.core import no_local
 from mantou.core.address import Address
-from mantou.core.consumer import Consumer, make_filter
+from mantou.core.consumer import Consumer
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
 from mantou.core.message import Exposure, Message, Place
 from mantou.core.progress import SubscriptionProgress
-from mantou.core.reader import Filter, Reader
+from mantou.core.reader import Reader, both
 from mantou.core.selector import Selector
 from mantou.core.settings import Policy
 from mantou.core.storage import Batch, SubscriptionRecord
@@ -23,13 +25,23 @@ if TYPE_CHECKING:
     from mantou.core.topic import Topic
 
 PRIVATE_PRIORITY: Final = 10  # above every JMS priority
-NEVER: Final = 1 << 62
+# How many expired messages a consumer may pass before it waits for them to be dead-lettered.
+_MAX_PASSED: Final = 4_096
+
+
+class Claim(Enum):
+    """What a subscription has to do with a message."""
+
+    NONE = "It is finished with it."
+    WAITING = "It is yet to be delivered, or delivered again."
+    IN_FLIGHT = "A consumer or a transaction has it."
 
 
 class Subscription:
     __slots__ = (
         "_progress",
         "address",
+        "away_since_ms",
         "broker",
         "client_id",
         "consumer",
@@ -46,7 +58,6 @@ class Subscription:
         "replay_id",
         "replay_through_seq",
         "selector",
-        "sweep_after_ms",
         "topics",
     )
 
@@ -69,6 +80,8 @@ class Subscription:
         self.owner = record.owner  # a user's name, or ""
         # Stored as 0 while connected, so that a crash does not make it look long gone.
         self.last_seen_ms = record.last_seen_ms or broker.clock.now_ms()
+        # By the monotonic clock, and so never from before the broker's start.
+        self.away_since_ms = broker.clock.monotonic_ms()
         self.replay_id = record.replay_id
         self.replay_through_seq = record.replay_through_seq
         self.topics: list[Topic] = []
@@ -78,7 +91,6 @@ class Subscription:
         self.deleted = False
         self.dequeued = 0
         self.expired = 0
-        self.sweep_after_ms = 0
         self._progress: dict[Log, SubscriptionProgress] = {}
 
     def __str__(self) -> str:
@@ -94,6 +106,50 @@ class Subscription:
         return self.reader is not None and (
             self.reader.peek() is not None or bool(self.reader.heap)
         )
+
+    @property
+    def is_selective(self) -> bool:
+        return self.selector is not None or self.no_local
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether `pending` is exact."""
+        return all(self._is_counted(log) for log in self.logs())
+
+    def is_defined_as(self, address: Address, selector: Selector | None, no_local: bool) -> bool:
+        """However it is spelled."""
+        if no_local != self.no_local or set(address.parts()) != set(self.address.parts()):
+            return False
+        if selector is None or self.selector is None:
+            return selector is self.selector
+        return self.selector.says_the_same_as(selector)
+
+    def respell(self, selector: Selector | None) -> None:
+        """STOMP's spelling of a selector also converts strings, so it may match other messages."""
+        if (
+            selector
+            and self.selector
+            and selector.converts_strings != self.selector.converts_strings
+        ):
+            for log, progress in self._progress.items():
+                progress.tally = None
+                log.journal.untrimmed[log] = None
+        self.selector = selector
+
+    def accepts(self, message: Message) -> bool:
+        if self.no_local and no_local.is_from(message.content, self.client_id):
+            return False
+        return self.selector is None or self.selector.matches(message.content)
+
+    def filters(self, log: Log) -> bool:
+        return self.is_selective and not log.is_private
+
+    def wanted(self, messages: list[Message]) -> list[Message]:
+        """Those of a page that pass its filter."""
+        found = [message for message in messages if self.accepts(message)]
+        if self.selector is not None and self.consumer is None:
+            self.selector.rest()
+        return found
 
     def logs(self) -> Iterator[Log]:
         if self.private is not None:
@@ -113,7 +169,7 @@ class Subscription:
         return log.floor() if progress is None else progress.floor()
 
     def pending(self) -> tuple[int, int]:
-        """The messages and bytes that are not acknowledged. With a selector, an upper bound."""
+        """The messages and bytes that are not acknowledged. Until `is_counted`, an upper bound."""
         count = volume = 0
         for log in self.logs():
             progress = self._progress.get(log)
@@ -121,6 +177,23 @@ class Subscription:
             count += more
             volume += more_volume
         return count, volume
+
+    def uncounted_after(self, log: Log) -> int | None:
+        """Where the census is to go on for it, if it has more to do."""
+        if self.deleted or not (self.filters(log) or log.gaps.through_seq > log.floor_seq):
+            return None
+        progress = self._progress.get(log)
+        if progress is None:
+            return log.floor_seq if log.count else None
+        if progress.may_skip and self.reader is None and progress.position().seq < log.tail.seq:
+            return progress.position().seq
+        return None if self._is_counted(log) else progress.counted_seq()
+
+    def count_page(self, messages: list[Message], after_seq: int, reached: Place) -> None:
+        log = reached.log
+        if not (self.deleted or log.dropped):
+            wanted = self.wanted(messages) if self.filters(log) else messages
+            self.progress(log).count([message.place for message in wanted], after_seq, reached)
 
     def pinned_bytes(self, topic: "Topic") -> int:
         """How much of a topic cannot be deleted because of this subscription."""
@@ -130,12 +203,15 @@ class Subscription:
         if self not in topic.subscriptions:
             topic.subscriptions[self] = None
             self.topics.append(topic)
+            if self.is_selective:
+                topic.selective[self] = None
             if self.reader is not None:
                 topic.connected[self] = None
 
     def remove_topic(self, topic: "Topic") -> None:
         del topic.subscriptions[self]
         topic.connected.pop(self, None)
+        topic.selective.pop(self, None)
         self.topics.remove(topic)
         for log in topic.logs.values():
             log.journal.untrimmed[log] = None
@@ -148,35 +224,36 @@ class Subscription:
         if self.private is None:
             journal = self.broker.journal
             self.private = Log(journal, journal.next_id(), self, PRIVATE_PRIORITY, durable=True)
+            self.private.is_private = True
             journal.save_next(self.private)
             if self.reader is not None:
                 self.follow(self.private)
         return self.private
 
     def attach(self, consumer: Consumer) -> None:
-        self.close_reader()
         self.consumer = consumer
         consumer.subscription = self
-        self.open_reader(consumer.filter)
+        self._open_reader(consumer)
         self.broker.journal.save_next(self)
 
     def detach(self) -> None:
         self.close_reader()
         self.consumer = None
         self.last_seen_ms = self.broker.clock.now_ms()
-        self.sweep_after_ms = 0
+        self.away_since_ms = self.broker.clock.monotonic_ms()
         for progress in self._progress.values():
             progress.rest()
         self.broker.journal.save_soon(self)
 
-    def open_reader(self, accepts: Filter | None = None) -> Reader:
-        accepts = accepts or make_filter(self.selector, None)
+    def _open_reader(self, consumer: Consumer) -> None:
+        accepts = consumer.filter
+        if self.no_local:  # The consumer's filter knows only its present connection.
+            accepts = both(accepts, self.accepts)
         self.reader = Reader(self.broker.journal, accepts, self.dispatch)
         for topic in self.topics:
             topic.connected[self] = None
         for log in self.logs():
             self.follow(log)
-        return self.reader
 
     def follow(self, log: Log) -> None:
         assert self.reader is not None
@@ -199,7 +276,8 @@ class Subscription:
     def append(self, message: Message) -> None:
         """Show a message of the private log."""
         message.log.tail = message.place
-        self.sweep_after_ms = 0
+        if message.due_ms:
+            self.broker.backlog_expiry.sweep.watch(message.log, message.due_ms)
         if self.reader is not None:
             self.offer(message)
 
@@ -216,7 +294,7 @@ class Subscription:
             and place.ordinal <= progress.renew_at
             and not message.due_ms
         ):
-            if reader.filter is None or reader.filter(message):
+            if reader.filter is None or place.log.is_private or reader.filter(message):
                 progress.unfinished[message.seq] = place
                 consumer.deliver(message, 0)
         elif progress.cursor is not None and progress.cursor.live:
@@ -225,33 +303,78 @@ class Subscription:
                 self.dispatch()
 
     def dispatch(self) -> None:
-        """Deliver what the consumer has credit for. With no consumer, pass what has expired."""
+        """Deliver what the consumer has credit for."""
         reader, consumer = self.reader, self.consumer
-        if reader is None:
+        if reader is None or consumer is None:
             return
-        expired: list[Message] = []
-        while (consumer is None or consumer.credit > 0) and (cursor := reader.peek()) is not None:
+        if reader.missing:
+            missing, reader.missing = reader.missing, []
+            for gone in missing:
+                self._lose(gone)
+        while consumer.credit > 0 and (cursor := reader.peek()) is not None:
             progress = self._progress[cursor.log]
-            if consumer is not None and self._deliver_run(consumer, progress, len(reader.heap)):
+            if self._deliver_run(consumer, progress, len(reader.heap)):
                 continue
             message = next(iter(cursor.ready.values()))
-            place = message.place
-            if message.due_ms and message.due_ms <= self.broker.clock.now_ms():
-                expired.append(message)
-            elif consumer is None:
-                self.sweep_after_ms = message.due_ms or NEVER
+            place, seq = message.place, message.seq
+            if seq in cursor.log.held or 0 < message.due_ms <= self.broker.clock.now_ms():
+                if len(progress.returned) >= _MAX_PASSED and seq not in progress.returned:
+                    break
+                del cursor.ready[seq]
+                progress.unfinished.setdefault(seq, place)
+                self.pass_expired(progress.unfinished[seq])
+                continue
+            if not self._may_deliver(consumer, progress, place):
                 break
-            elif not self._may_deliver(consumer, progress, place):
-                break
-            elif place.seq <= self.replay_through_seq:
-                consumer.deliver(self._replay(message), progress.redeliveries(place))
-            else:
-                consumer.deliver(message, progress.redeliveries(place))
-            del cursor.ready[place.seq]
-            progress.unfinished[place.seq] = place
-            progress.returned.pop(place.seq, None)
-        if expired:
-            self.broker.dead_letters.expire(self, expired)
+            del cursor.ready[seq]
+            progress.unfinished[seq] = place
+            progress.returned.pop(seq, None)
+            if seq <= self.replay_through_seq:
+                message = self._replay(message)
+            consumer.deliver(message, progress.redeliveries(place))
+
+    def pass_expired(self, place: Place) -> None:
+        """Leave an unfinished message to the sweep, which expires it for everyone at once."""
+        progress = self._progress.get(place.log)
+        if progress is not None and progress.unfinished.get(place.seq) is place:
+            progress.returned[place.seq] = None
+            self.broker.backlog_expiry.sweep.watch(place.log, 1)
+
+    def claim_on(self, message: Message) -> tuple[Claim, Place | None]:
+        """For a message that passes its filter. The place is given if it is unfinished."""
+        log, seq = message.log, message.seq
+        progress = self._progress.get(log)
+        if progress is not None and (place := progress.unfinished.get(seq)) is not None:
+            return Claim.WAITING if seq in progress.returned else Claim.IN_FLIGHT, place
+        is_read = progress is not None and seq <= progress.position().seq
+        return Claim.NONE if is_read or seq in log.held or self.deleted else Claim.WAITING, None
+
+    def miss(self, message: Message) -> None:
+        """The message has expired, and is about to be taken from the log."""
+        claim, place = self.claim_on(message)
+        if claim is not Claim.WAITING:
+            return
+        if place is not None:
+            self._lose(place)
+            return
+        self.expired += 1
+        if (progress := self._progress.get(message.log)) is not None:
+            progress.may_skip = True
+            if progress.tally is not None:
+                progress.tally.remove(message.place)
+        if self.reader is not None:
+            self.broker.defer(self.dispatch)
+
+    def _lose(self, place: Place) -> None:
+        """Finish a message that was to be delivered again, without that."""
+        progress = self._progress.get(place.log)
+        if progress is None or place.seq not in progress.returned:
+            return
+        self.reclaim(place)
+        self.expired += 1
+        progress.finish(place.seq)
+        progress.touch()
+        self.broker.defer(self.dispatch)
 
     def settle(self, places: list[Place]) -> None:
         log, progress, count = None, None, 0
@@ -264,13 +387,9 @@ class Subscription:
             seq = place.seq
             # After a rewind the same message has a new place, which an old ack must not finish.
             if progress is not None and progress.unfinished.get(seq) is place:
-                del progress.unfinished[seq]
+                progress.finish(seq)
                 count += 1
                 log.owner.dequeued += log is not self.private
-                if seq > progress.listed_through:
-                    progress.listed_through = seq
-                if progress.deliveries:
-                    progress.forget(seq)
         self.dequeued += count
         self.broker.counters.dequeued += count
 
@@ -282,18 +401,20 @@ class Subscription:
         progress.listed_through = max(progress.listed_through, place.seq)
         return progress
 
-    def leave(self, place: Place) -> Saveable | None:
+    def leave(self, place: Place) -> list[Saveable]:
         progress = self.pin(place)
         if progress is None or not place.log.durable:
-            return None
+            return []
         progress.leaving[place.seq] = None
-        return progress
+        return [progress]
 
     def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
         for place in places:
             progress = self._progress.get(place.log)
             if progress is not None and progress.unfinished.get(place.seq) is place:
                 progress.returned[place.seq] = None
+                if place.log.has_due or not place.log.durable:
+                    self.broker.backlog_expiry.sweep.watch(place.log, 1)
                 if exposure is not Exposure.UNSEEN:
                     self.pin(place)
                     progress.count_delivery(place, exposure, patience_ms)
@@ -353,10 +474,19 @@ class Subscription:
     def saved(self, committed: bool) -> None:
         pass
 
+    def _is_counted(self, log: Log) -> bool:
+        if not log.count:
+            return True
+        progress = self._progress.get(log)
+        if progress is None:
+            return not (self.filters(log) or log.gaps.hidden)
+        return progress.counted_seq() >= (
+            log.tail.seq if self.filters(log) else log.gaps.through_seq
+        )
+
     def _resume(self) -> None:
-        self.sweep_after_ms = 0
         if self.consumer is not None:
-            self.open_reader(self.consumer.filter)
+            self._open_reader(self.consumer)
             self.broker.defer(self.dispatch)
 
     def _may_deliver(self, consumer: Consumer, progress: SubscriptionProgress, at: Place) -> bool:
@@ -393,3 +523,8 @@ class Subscription:
             producer_sequence=message.place.ordinal,
             shown_id=message.content.message_id,
         )
+
+
+def subscribers_of(log: Log) -> list[Subscription]:
+    owner = log.owner
+    return [owner] if isinstance(owner, Subscription) else list(owner.subscriptions)

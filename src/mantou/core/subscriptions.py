@@ -1,6 +1,8 @@
 """Every durable subscription, by client ID and name."""
 
-from collections.abc import Iterator
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from mantou.core.access import User
@@ -16,12 +18,15 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
 
+logger = logging.getLogger("mantou")
+
 
 class Subscriptions:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
         self._by_name: dict[tuple[str, str], Subscription] = {}
         self._by_topic: PatternMap[Subscription] = PatternMap()
+        self.no_local_clients: Counter[str | None] = Counter()
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -34,6 +39,11 @@ class Subscriptions:
 
     def on(self, address: Address) -> list[Subscription]:
         return self._by_topic.matching(address)
+
+    def named(self, names: Iterable[tuple[str, str]], topic: Address) -> list[Subscription]:
+        """Those of these that exist and still follow the topic."""
+        found = filter(None, (self._by_name.get(name) for name in dict.fromkeys(names)))
+        return [each for each in found if any(topic.overlaps(p) for p in each.address.parts())]
 
     def open(
         self,
@@ -59,11 +69,17 @@ class Subscriptions:
                 self._broker.destinations.open(part, client)
         owner = client.user.name if client is not None and client.user is not None else ""
         if known is not None:
-            same_selector = _expression(known.selector) == _expression(selector)
-            if known.address == address and same_selector and known.no_local == no_local:
-                known.selector = selector
+            if known.is_defined_as(address, selector, no_local):
+                known.respell(selector)
                 known.owner = known.owner or owner
                 return known
+            logger.warning(
+                "Replaced the %s and deleted its %d message(s), since %s subscribed with another "
+                "topic, selector or noLocal.",
+                known,
+                known.pending()[0],
+                client or "an operator",
+            )
             self._remove(known)
         record = SubscriptionRecord(
             self._broker.journal.next_id(), client_id, name, "", "", no_local, owner, 0, 0, 0
@@ -74,12 +90,14 @@ class Subscriptions:
 
     def add(self, subscription: Subscription) -> Subscription:
         self._by_name[subscription.client_id, subscription.name] = subscription
+        if subscription.no_local:
+            self.no_local_clients[subscription.client_id] += 1
         destinations = self._broker.destinations
         for part in subscription.address.parts():
             self._by_topic.add(part, subscription)
-            for topic in (
-                destinations.covered_by(part) if part.is_pattern else [destinations.open(part)]
-            ):
+            if not part.is_pattern:
+                destinations.open(part)
+            for topic in destinations.read_through(part):
                 assert isinstance(topic, Topic)
                 subscription.add_topic(topic)
         return subscription
@@ -92,6 +110,10 @@ class Subscriptions:
                 f"Client {client_id!r} has no durable subscription named {name!r}."
             )
         self._check_free(known, client)
+        if client is not None:
+            logger.info(
+                "Deleted the %s and its %d message(s), for %s.", known, known.pending()[0], client
+            )
         self._remove(known)
         return known
 
@@ -106,15 +128,21 @@ class Subscriptions:
         journal = self._broker.journal
         journal.save_next(subscription)
         for topic in subscription.topics:
-            wants_history = retroactive or topic.policy.always_retroactive
-            if wants_history and topic.retains:
-                continue
-            for log in topic.logs.values():
+            looks_back = topic.looks_back(retroactive)
+            for log in topic.logs.values() if not (looks_back and topic.retains) else ():
+                others = (
+                    each.floor(log) for each in topic.subscriptions if each is not subscription
+                )
+                start = log.tail
+                if retroactive and log.durable:  # What others have yet to finish is still stored.
+                    start = min(others, key=lambda place: place.seq, default=start)
                 progress = subscription.progress(log)
-                progress.place = log.tail
+                progress.place = start
                 if log.durable:
                     journal.save_next(progress)
-            if wants_history:
+            for log in topic.logs.values():
+                journal.untrimmed[log] = None
+            if looks_back:
                 self._broker.retained.copy(topic, subscription)
 
     def _check(self, client_id: str, name: str, address: Address) -> None:
@@ -152,8 +180,8 @@ class Subscriptions:
         del self._by_name[subscription.client_id, subscription.name]
         for part in subscription.address.parts():
             self._by_topic.remove(part, subscription)
+        if subscription.no_local:
+            self.no_local_clients[subscription.client_id] -= 1
+            if not self.no_local_clients[subscription.client_id]:
+                del self.no_local_clients[subscription.client_id]
         subscription.drop()
-
-
-def _expression(selector: Selector | None) -> str:
-    return selector.expression if selector is not None else ""

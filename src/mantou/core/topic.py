@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Topic(Destination):
     def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
         super().__init__(broker, destination_id, address)
-        self.subscriptions: dict[Subscription, None] = {}
+        self.selective: dict[Subscription, None] = {}  # those that have a filter
         self.connected: dict[Subscription, None] = {}  # those that have an open reader
         self.retains = self._can_persist and (
             self.policy.retention_ms is not None or self.policy.retention_bytes is not None
@@ -32,12 +32,16 @@ class Topic(Destination):
 
     @property
     def is_used(self) -> bool:
-        return (
-            bool(self.subscriptions or (self.overflow and self.overflow.count)) or super().is_used
-        )
+        if self.subscriptions or self.passing.staged or (self.overflow and self.overflow.count):
+            return True
+        return self.address in self.broker.retained or super().is_used
 
     def active_consumers(self) -> list[Consumer]:
         return [*self.consumers, *(s.consumer for s in self.connected if s.consumer is not None)]
+
+    def looks_back(self, retroactive: bool) -> bool:
+        """Whether a new subscriber is given what the topic has kept."""
+        return retroactive or self.policy.always_retroactive
 
     def log_for(self, message: Message) -> Log:
         persistent = message.flags & PERSISTENT != 0
@@ -63,8 +67,9 @@ class Topic(Destination):
             return
         log.tail = message.place
         log.journal.untrimmed[log] = None
+        if message.due_ms:
+            self.broker.backlog_expiry.sweep.watch(log, message.due_ms)
         if not log.durable:
-            log.has_due = log.has_due or message.due_ms != 0
             log.remember(message)
         for subscription in self.connected:
             subscription.offer(message)
@@ -73,7 +78,7 @@ class Topic(Destination):
         if consumer not in self.consumers:
             self.consumers[consumer] = None
             consumer.topics[self] = None
-            if consumer.spec.retroactive or self.policy.always_retroactive:
+            if self.looks_back(consumer.spec.retroactive):
                 self.broker.retained.replay(self, consumer)
 
     def detach(self, consumer: Consumer) -> None:
@@ -106,7 +111,7 @@ class Topic(Destination):
             return min(positions, key=lambda place: place.seq, default=log.tail)
         holder = self._holders.get(log)
         # The last holder usually still holds it, which spares a look at all the others.
-        if holder not in self.subscriptions or holder.floor(log).ordinal > log.removed_count:
+        if holder not in self.subscriptions or holder.floor(log).ordinal > log.floor().ordinal:
             if not self.subscriptions:
                 return log.tail
             holder = self._holders[log] = min(self.subscriptions, key=lambda s: s.floor(log).seq)

@@ -1,6 +1,6 @@
 """Sends and acknowledgements that take effect together, in one batch, or not at all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mantou.core.consumer import Consumer
@@ -22,13 +22,16 @@ class Transaction:
         self.claims: dict[Consumer, dict[int, Place]] = {}
         self.recovered: list[tuple[Source, list[Place]]] = []  # claims from before a restart
         self.doomed: BrokerError | None = None
-        self.has_sent = False  # even if the send is still waiting for room
         self._operations = 0
         self._reserved_bytes = 0
 
     @property
     def is_empty(self) -> bool:
         return not (self.messages or self.claims or self.recovered)
+
+    @property
+    def size(self) -> int:
+        return sum(len(message.payload) for message in self.messages)
 
     def doom(self, error: BrokerError) -> None:
         """A part was refused, perhaps with nobody listening, so the whole must not commit."""
@@ -62,6 +65,13 @@ class Transaction:
         self._reserved_bytes += size
         self.messages.append(message)
 
+    def add_recovered(self, message: Message) -> None:
+        """It was accepted before a restart, so no limit refuses it."""
+        size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        self.broker.memory.reserved_bytes += size
+        self._reserved_bytes += size
+        self.messages.append(message)
+
     def claim(self, consumer: Consumer, deliveries: dict[int, Place]) -> None:
         if deliveries:
             self.claims.setdefault(consumer, {}).update(deliveries)
@@ -91,9 +101,9 @@ class Transaction:
             self.store(client, finished)
 
     def store(
-        self, client: "Client", done: Done, writes: Sequence[Callable[[Batch], None]] = ()
+        self, client: "Client", done: Done, erase: Callable[[Batch], None] | None = None
     ) -> None:
-        """Commit, or stay as it is."""
+        """Commit, or stay as it is. `erase` deletes the stored form of a prepared one."""
 
         def finished(error: BrokerError | None) -> None:
             if error is None:
@@ -107,8 +117,10 @@ class Transaction:
         except BrokerError as error:
             done(error)
             return
-        writes = (*writes, *self.broker.retained.writes(copies))
-        client.sender.submit(Change(finished, copies, self.settlements(), writes))
+        change = Change(finished, copies, self.settlements())
+        if erase is not None:
+            change.writes, change.is_move, change.freed_bytes = (erase,), True, self.size
+        client.sender.submit(change)
 
     def rollback(self) -> None:
         for consumer, deliveries in self.claims.items():
@@ -118,13 +130,13 @@ class Transaction:
         self._clear()
 
     def _place_messages(self) -> list[Message]:
-        router = self.broker.router
+        router, publisher = self.broker.router, self.broker.publisher
         addresses = {message.address for message in self.messages}
         resolved = {address: router.resolve_leniently(address) for address in addresses}
         return [
             copy
             for message in self.messages
-            for copy in router.place(message, resolved[message.address])
+            for copy in publisher.place(message, resolved[message.address])
         ]
 
     def _clear(self) -> None:

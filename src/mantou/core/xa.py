@@ -144,7 +144,9 @@ class Branches:
             if isinstance(source, Subscription):
                 for progress in filter(None, map(source.pin, places)):
                     progress.touch()
-        self._broker.journal.submit(Change(finished, writes=(branch.write,), flush=True))
+        change = Change(finished, writes=(branch.write,), flush=True)
+        change.size = branch.size
+        self._broker.journal.submit(change)
         return True
 
     def commit(self, client: "Client", xid: Xid, done: Done, *, one_phase: bool) -> None:
@@ -153,7 +155,7 @@ class Branches:
             self._remove(branch)
             branch.commit(client, done)
         else:
-            branch.store(client, self._deciding(branch, done), (branch.erase,))
+            branch.store(client, self._deciding(branch, done), branch.erase)
 
     def rollback(self, client: "Client", xid: Xid, done: Done) -> None:
         branch = self._find(client, xid, State.ACTIVE, State.PREPARED)

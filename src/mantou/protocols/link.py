@@ -130,7 +130,12 @@ def log_in(
             if (holder := clients.holder_of(client_id)) is not None:
                 await holder.peer.wait_if_gone()
             outcome = clients.connect(
-                link, client_id=client_id, user=user, steal=context.allow_link_stealing, **details
+                link,
+                client_id=client_id,
+                user=user,
+                claimed_name=user_name,
+                steal=context.allow_link_stealing,
+                **details,
             )
             link.adopt(outcome)
         except BrokerError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from mantou.core.storage import Batch
+from mantou.core.storage import Batch, BranchMessageRecord
 from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
 
 # A message's other columns and its index entries.
@@ -16,6 +16,24 @@ class Change(NamedTuple):
     table: Table
     rows: Sequence[Row]  # new messages, or records to insert or replace
     deleted: Sequence[int]
+
+
+class Need(NamedTuple):
+    """The room that a batch asks for."""
+
+    size: int = 0
+    freed: int | None = None  # in a batch of moves alone: by what they replace
+
+
+def need_of(batch: Batch) -> Need:
+    prepared = [each for each in batch.records.values() if isinstance(each, BranchMessageRecord)]
+    size = stored_bytes(batch.messages) + (stored_bytes(prepared) if prepared else 0)
+    if batch.only_moves and batch.messages:
+        return Need(
+            size,
+            batch.freed_bytes + ROW_OVERHEAD_BYTES * min(len(batch.deleted), len(batch.messages)),
+        )
+    return Need(size)
 
 
 def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> Change:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from mantou.core.errors import StoreError, StoreLost
 from mantou.store import folder, storefile
 from mantou.store.base import Range
-from mantou.store.changes import Change
+from mantou.store.changes import Change, Need
 from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
 from mantou.store.folder import DiskFull, FolderLock, Room
@@ -96,47 +96,48 @@ class EmbeddedStore(LocalStore):
                 self._committer.close()
         self._lock.release()
 
-    async def _append(self, changes: list[Change], added_bytes: int) -> bool:
-        if not self._held or (added_bytes and self._full):
+    async def _append(self, changes: list[Change], need: Need) -> bool:
+        if not self._held or (need.size and self._full):
             return False
         try:
-            entry = self._committer.entry_for(changes, added_bytes)
+            entry = self._committer.entry_for(changes, need.size)
             if entry is None:
                 return False
-            appended = await self._worker.run(lambda: self._log(entry, changes, added_bytes))
+            appended = await self._worker.run(lambda: self._log(entry, changes, need))
         except (*FAILURES, SyncFailed) as error:
             raise self._fail(error) from error
         self._failed = False
         return appended
 
-    def _log(self, entry: bytes, changes: list[Change], added_bytes: int) -> bool:
-        if added_bytes and not self._file.room.admits(added_bytes):
+    def _log(self, entry: bytes, changes: list[Change], need: Need) -> bool:
+        if need.size and not self._file.room.admits(*need):
             return False
         return self._committer.append(entry, changes)
 
     def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
         recent = self._committer.recent
         if recent.alters(*within) if within else not recent.is_empty:
-            self._write(connection, (), 0)
+            self._write(connection, (), Need())
         return connection.run(plan)
 
     def _tidy(self, connection: Connection) -> bool:
         if not (self._is_tidying or self._committer.recent.is_empty):
-            self._write(connection, (), 0)
+            self._write(connection, (), Need())
         self._is_tidying = super()._tidy(connection)
         return self._is_tidying
 
-    def _write(self, connection: Connection, changes: Sequence[Change], added_bytes: int) -> None:
+    def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
+        grows = need.size > 0 and need.freed is None
         try:
-            if added_bytes:
-                self._file.room.admit(added_bytes)
-            self._file.write(self._committer, changes, adds=added_bytes > 0)
+            if need.size:
+                self._file.room.admit(*need)
+            self._file.write(self._committer, changes, adds=grows)
         except (DiskFull, sqlite3.Error) as error:
             if not self._full and (isinstance(error, DiskFull) or storefile.is_out_of_room(error)):
                 self._full = True
                 log.error("%s", DiskFull(self._folder))
             raise
-        if added_bytes and self._full:
+        if grows and self._full:
             self._resume()
 
     def _resume(self) -> None:

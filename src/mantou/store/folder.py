@@ -127,11 +127,20 @@ class Room:
         self._reserve = folder / "mantou.reserve" if reserve else None
         self._allowed_bytes = 0
 
-    def admit(self, size: int) -> None:
-        if not self.admits(size):
+    def admit(self, size: int, freed: int | None = None) -> None:
+        if not self.admits(size, freed):
             raise DiskFull(self._folder)
 
-    def admits(self, size: int) -> bool:
+    def admits(self, size: int, freed: int | None = None) -> bool:
+        """`freed` is given for a move, which may grow into the first half of the margin."""
+        if self._admits_new(size):
+            return True
+        if freed is None:
+            return False
+        free = min(shutil.disk_usage(self._folder).free, _max_file_bytes() - self._used_bytes())
+        return size - freed <= max(0, free - MARGIN_BYTES // 2)
+
+    def _admits_new(self, size: int) -> bool:
         # A message is in the write-ahead log and in the store's file at once.
         needed = 2 * size
         if needed > self._allowed_bytes:

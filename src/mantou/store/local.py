@@ -12,7 +12,7 @@ from typing import TypeVar
 from mantou.core.errors import StoreError, StoreLost
 from mantou.core.storage import Batch
 from mantou.store.base import Range, SqlStore
-from mantou.store.changes import Change, changes_of, message_change, stored_bytes
+from mantou.store.changes import Change, Need, changes_of, message_change, need_of
 from mantou.store.garbage import Garbage
 from mantou.store.queries import Plan
 from mantou.store.sqlite import DIALECT, Connection
@@ -55,11 +55,11 @@ class LocalStore(SqlStore):
         if batch.touches_spill:
             await self._on_spill(lambda: self._spill.write(batch))
         if batch.is_durable:
-            changes, added_bytes = changes_of(batch), stored_bytes(batch.messages)
-            if await self._append(changes, added_bytes):
-                self.size_bytes += added_bytes
+            changes, need = changes_of(batch), need_of(batch)
+            if await self._append(changes, need):
+                self.size_bytes += need.size
             else:
-                await self._call(lambda connection: self._commit(connection, changes, added_bytes))
+                await self._call(lambda connection: self._commit(connection, changes, need))
             if batch.records:
                 self._garbage.note(batch.records)
 
@@ -98,24 +98,24 @@ class LocalStore(SqlStore):
     def _explain(self, error: Exception) -> StoreError:
         return StoreError(f"The store {self.description} failed: {error}.")
 
-    async def _append(self, changes: list[Change], added_bytes: int) -> bool:
+    async def _append(self, changes: list[Change], need: Need) -> bool:
         """Store the changes without touching the tables, if there is such a way."""
         return False
 
     def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
         return connection.run(plan)
 
-    def _commit(self, connection: Connection, changes: list[Change], added_bytes: int) -> None:
-        self._write(connection, changes, added_bytes)
+    def _commit(self, connection: Connection, changes: list[Change], need: Need) -> None:
+        self._write(connection, changes, need)
         with suppress(sqlite3.Error):  # Nothing may fail once it is committed.
             self.size_bytes = connection.space().used_bytes
 
-    def _write(self, connection: Connection, changes: Sequence[Change], added_bytes: int) -> None:
+    def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
         connection.write(changes)
 
     def _tidy(self, connection: Connection) -> bool:
         if found := connection.run(self._garbage.find()):
-            self._write(connection, [message_change([], list(chain(*found.values())))], 0)
+            self._write(connection, [message_change([], list(chain(*found.values())))], Need())
             self._garbage.deleted(found)
         self.size_bytes = connection.space().used_bytes
         return self._garbage.is_waiting or self._shrink(connection)

@@ -90,7 +90,10 @@ class Connection:
     def write(self, changes: Sequence[Change], *, overwrite: bool = False) -> None:
         """Apply the changes atomically. Only with `overwrite` may a message exist already."""
         statements: list[tuple[str, Sequence[Any]]] = []
-        for table, rows, deleted in changes:
+        for table, _, deleted in changes:  # first, so that what they free is used again
+            if deleted:
+                statements += [(_delete(table, len(run)), run) for run in _runs(deleted)]
+        for table, rows, _ in changes:
             replace = overwrite or table is not MESSAGES
             if len(rows) == 1:
                 statements.append((_insert(table, 1, replace), rows[0]))
@@ -98,8 +101,6 @@ class Connection:
                 for run in _runs(rows):
                     values = list(chain.from_iterable(run))
                     statements.append((_insert(table, len(run), replace), values))
-            if deleted:
-                statements += [(_delete(table, len(run)), run) for run in _runs(deleted)]
         self.transact(statements)
 
     def transact(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> None:

@@ -15,7 +15,7 @@ from mantou.core.address import Address
 from mantou.core.broker import Broker
 from mantou.core.destination import Destination
 from mantou.core.errors import IllegalState
-from mantou.core.message import PERSISTENT, Message
+from mantou.core.message import Message
 from mantou.core.notes import UNFINISHED_MIGRATION
 from mantou.core.selector import Selector
 from mantou.core.storage import Batch
@@ -91,8 +91,7 @@ class Target:
             return broker.subscriptions.open(
                 durable.client_id, durable.name, durable.topic, selector, no_local=durable.no_local
             )
-        here = known.address, known.selector and known.selector.expression, known.no_local
-        if here != (durable.topic, selector and selector.expression, durable.no_local):
+        if not known.is_defined_as(durable.topic, selector, durable.no_local):
             raise IllegalState(
                 "Mantou's store has a subscription of that name with another topic, selector or "
                 "noLocal, and replacing it would delete its backlog. Delete one of the two."
@@ -147,20 +146,15 @@ class Intake:
         content = mapping.to_content(delivery.message, broker.limits)
         content.redeliveries = max(delivery.redeliveries, 0)
         content.first_in_group = False  # that was about our own consumer
-        if isinstance(holder, Subscription):
-            return broker.message_for(holder, content)
-        message = broker.format.build(content)
         # A non-persistent message keeps its header, but has to outlive this process.
-        message.flags |= PERSISTENT
-        message.log = holder.log_for(message)
-        return message
+        return broker.publisher.place_in(holder, content, stored=True)
 
 
 async def _commit(
     broker: Broker, messages: Sequence[Message], writes: Sequence[Callable[[Batch], None]]
 ) -> None:
     """The journal never answers a commit that it was writing when the store was lost."""
-    commit = asyncio.ensure_future(broker.journal.commit(messages, (), writes))
+    commit = asyncio.ensure_future(broker.publisher.commit(messages, (), writes))
     failure = asyncio.ensure_future(broker.wait_failed())
     try:
         done, _ = await asyncio.wait([commit, failure], return_when=asyncio.FIRST_COMPLETED)

@@ -27,15 +27,13 @@ from mantou.core import backlog, operations
 from mantou.core.access import Right
 from mantou.core.address import Address
 from mantou.core.content import Content
-from mantou.core.errors import BrokerError, IllegalState, LimitExceeded, Unsupported
+from mantou.core.errors import BrokerError, LimitExceeded, Unsupported
 from mantou.core.message import Message
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.selector import Selector
 from mantou.core.settings import MB
-from mantou.core.space import find_shortage
 from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
 
 # One message by its sequence, those that match a selector, or all.
 Which: TypeAlias = int | str | None
@@ -108,7 +106,7 @@ class Messages:
         volume = 0
         for draft in drafts:
             content = draft.content(destination, broker.clock.now_ms(), broker.limits)
-            content.producer_id, content.producer_sequence = broker.new_identity()
+            content.producer_id, content.producer_sequence = broker.publisher.new_identity()
             ids.append(content.message_id)
             batch.append(broker.format.build(content))
             volume += len(batch[-1].payload)
@@ -185,32 +183,8 @@ class Messages:
         broker = self._queue(source, Right.READ).broker
         if target == source:
             raise InvalidRequest(f"The messages are in {target} already. Name another destination.")
-        route = broker.router.resolve(target, self._caller.client)  # checks the rights too
-        # A page is staged only once all of it is chosen, so the core cannot count it for us.
-        room: dict[object, int] = {
-            each: each.policy.max_bytes - each.volume
-            for each, _ in route
-            if each.policy.max_bytes is not None
-        }
-        send = operations.send_to(broker, target)
-
-        def action(message: Message) -> list[Message]:
-            copies = send(message)
-            if not any(map(_reaches_somebody, copies)):
-                raise IllegalState(
-                    f"Nobody subscribes to {target}, so the message would be lost there. Check "
-                    "the name, or create a subscription first."
-                )
-            if (shortage := find_shortage(broker, copies)) is not None:
-                raise shortage.error()
-            for copy in copies:
-                if copy.log.owner in room:
-                    room[copy.log.owner] -= len(copy.payload)
-                    if room[copy.log.owner] < 0:
-                        raise LimitExceeded(f"{target} has no room. Raise its max_bytes.")
-            return copies
-
-        return action
+        broker.router.resolve(target, self._caller.client)  # checks the rights
+        return operations.send_to(broker, target)
 
     async def _apply(
         self,
@@ -271,8 +245,8 @@ class Messages:
         if selector:
             asked = Selector(selector, broker.limits)
             tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))
-        if isinstance(holder, Subscription) and (own := holder.selector) is not None:
-            tests.append(lambda m: own.matches(m.content))
+        if isinstance(holder, Subscription) and holder.is_selective:
+            tests.append(lambda m: m.log is holder.private or holder.accepts(m))
         if holder is broker.scheduler.queue:
             tests.append(lambda m: caller.may(right, m.content.destination))
         return (lambda message: all(test(message) for test in tests)) if tests else None
@@ -286,11 +260,6 @@ def raw_body(content: Content) -> bytes:
     if isinstance(value, dict | list):
         return json.dumps(snapshots.plain(value)).encode()
     return b"" if value is None else str(value).encode(errors="replace")
-
-
-def _reaches_somebody(message: Message) -> bool:
-    owner = message.log.owner
-    return message.log.kept or (isinstance(owner, Topic) and bool(owner.consumers))
 
 
 def _at_most(maximum: int, accepts: Filter | None) -> Filter:

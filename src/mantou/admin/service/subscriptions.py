@@ -1,6 +1,7 @@
 """List, create, delete and move durable subscriptions, and find who keeps the disk full."""
 
 import heapq
+import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
@@ -18,14 +19,14 @@ from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.errors import IllegalState
 from mantou.core.selector import Selector
-from mantou.core.subscription import NEVER, Subscription
+from mantou.core.subscription import Subscription
 from mantou.core.topic import Topic
 
 _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "client_id": lambda each: (each.client_id.casefold(), each.name),
     "name": lambda each: each.name.casefold(),
     "topic": lambda each: each.address.name.casefold(),
-    "last_seen_ms": lambda each: NEVER if each.consumer else each.last_seen_ms,
+    "last_seen_ms": lambda each: math.inf if each.consumer else each.last_seen_ms,
     "pending": lambda each: each.pending()[0],
     "pending_bytes": lambda each: each.pending()[1],
 }
@@ -84,8 +85,7 @@ class Subscriptions:
             broker.subscriptions.open(*key, address, parsed)
         else:
             broker.subscriptions.check_owner(known, caller.user)
-            same_selector = snapshots.subscription(known).selector == (parsed and parsed.expression)
-            if known.address != address or not same_selector:
+            if not known.is_defined_as(address, parsed, known.no_local):
                 raise IllegalState(
                     f"The {known} exists with another topic or selector. Delete it first, which "
                     "drops its backlog, or choose another name."

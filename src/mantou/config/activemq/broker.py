@@ -95,6 +95,8 @@ def _core_settings(broker: Bean, chosen: Options, limit_values: dict[str, int]) 
     default_policy, entries = policies.read_policies(broker, base)
     virtual_topics, composites = routes.read_routes(broker, limits)
     offline_ms = broker.get("offlineDurableSubscriberTimeout", units.integer, -1)
+    if broker.get("offlineDurableSubscriberTaskSchedule", units.integer, 0) < 0:
+        offline_ms = -1  # The task that would delete them never runs.
     return BrokerSettings(
         name=broker.word("brokerName", "") or "localhost",
         advisories=broker.flag("advisorySupport", True),

@@ -7,7 +7,9 @@ from mantou.config import options, units
 from mantou.config.activemq.beans import Bean
 from mantou.config.activemq.routes import physical_name
 from mantou.core.address import Address, Kind
+from mantou.core.policies import preferred
 from mantou.core.settings import DeadLetterPolicy, Policy, RedeliveryPolicy
+from mantou.security.authorization import covers
 
 T = TypeVar("T")
 
@@ -20,7 +22,9 @@ def read_policies(broker: Bean, base: Policy) -> tuple[Policy, tuple[tuple[Addre
         return base, ()
     entries: dict[Address, Policy] = {}
     for entry in policy_map.each("policyEntries", "policyEntry"):
-        _enter(entries, entry, _policy(entry, base, broker))
+        policy = _policy(entry, base, broker)
+        _enter(entries, entry, policy)
+        _warn_of_overlaps(entries, entry, policy)
     if default := policy_map.one("defaultEntry", "policyEntry"):
         named_destinations(default)
         base = _policy(default, base, broker)
@@ -61,6 +65,30 @@ def _enter(entries: dict[Address, T], entry: Bean, value: T) -> None:
                 f"{address} has two entries, and only this one applies. Merge them.", entry.place
             )
         entries[address] = value
+
+
+def _warn_of_overlaps(entries: dict[Address, Policy], entry: Bean, policy: Policy) -> None:
+    """Where neither wildcard lies within the other, few would guess which one applies."""
+    for name in [name for name, entered in entries.items() if entered is policy]:
+        for other in entries if name.is_pattern else ():
+            is_nested = covers(name, other) or covers(other, name)
+            if (
+                name.overlaps(other)
+                and not is_nested
+                and _discards(policy) != _discards(entries[other])
+            ):
+                chosen = preferred(name, other)
+                entry.report.warn(
+                    f"{name} and {other} overlap, and only one of them keeps its dead letters. "
+                    f"Where both match, {chosen} applies, as in ActiveMQ, and "
+                    f"{'discards' if _discards(entries[chosen]) else 'keeps'} them. Add an entry "
+                    "for the names that they share.",
+                    entry.place,
+                )
+
+
+def _discards(policy: Policy) -> bool:
+    return policy.dead_letters.discard or not policy.dead_letters.process_expired
 
 
 def _policy(entry: Bean, base: Policy, broker: Bean) -> Policy:

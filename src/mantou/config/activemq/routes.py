@@ -74,7 +74,7 @@ def _composite(route: Bean, limits: Limits) -> CompositeDestination:
     if not name or not forwards:
         route.report.refuse(f"{route} needs a name, and a destination in <forwardTo>.", route.place)
     return CompositeDestination(
-        address=Address(Kind.QUEUE if route.kind == "compositeQueue" else Kind.TOPIC, name),
+        address=Address.parse(name, Kind.QUEUE if route.kind == "compositeQueue" else Kind.TOPIC),
         forward_to=tuple(forwards),
         forward_only=route.flag("forwardOnly", True),
         send_when_not_matched=route.flag("sendWhenNotMatched", False),
@@ -90,7 +90,9 @@ def _filtered(target: Bean, limits: Limits) -> list[Forward]:
             Selector(selector, limits)
     except InvalidSelector as error:
         target.report.refuse(str(error), target.place_of("selector"))
-    named = [Address(kind, name) for key, kind in _KINDS.items() if (name := target.word(key, ""))]
+    named = [
+        Address.parse(name, kind) for key, kind in _KINDS.items() if (name := target.word(key, ""))
+    ]
     for destination in target.each("destination", *_KINDS):
         named += physical_name(destination)
     if not named:

@@ -19,7 +19,7 @@ HARMLESS: dict[str, str] = {
         systemExitOnShutdownExitCode useLoggingForShutdownErrors mbeanInvocationTimeout
         populateUserNameInMBeans monitorConnectionSplits tmpDataDirectory tempDataStore
         schedulerDirectory schedulerDirectoryFile jobSchedulerStore keepDurableSubsActive
-        offlineDurableSubscriberTaskSchedule maxPurgedDestinationsPerSweep adjustUsageLimits
+        maxPurgedDestinationsPerSweep adjustUsageLimits
         schedulePeriodForDiskUsageCheck diskUsageCheckRegrowThreshold storeOpenWireVersion
         splitSystemUsageForProducersConsumers producerSystemUsagePortion consumerSystemUsagePortion
         producerSystemUsage consumerSystemUsage cacheTempDestinations vmConnectorURI

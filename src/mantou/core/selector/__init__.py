@@ -9,6 +9,7 @@ from dataclasses import replace
 from mantou.core.content import Content
 from mantou.core.errors import InvalidSelector
 from mantou.core.selector.fields import Evaluate
+from mantou.core.selector.lexer import tokenize
 from mantou.core.selector.parser import Parser
 from mantou.core.settings import Limits
 
@@ -38,6 +39,10 @@ class Selector:
         # Whether the answer for one message can change from one delivery to the next.
         self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
 
+    @property
+    def converts_strings(self) -> bool:
+        return self.expression != self.text
+
     def matches(self, content: Content, redeliveries: int | None = None) -> bool:
         """`redeliveries`, if given, stands in for the content's own count."""
         if redeliveries is not None and self.counts_deliveries:
@@ -49,12 +54,20 @@ class Selector:
         except (RecursionError, InvalidSelector):  # Only if max_selector_depth is very high.
             return False
 
+    def says_the_same_as(self, other: "Selector") -> bool:
+        """Whether they differ at most in spacing, comments and the case of keywords."""
+        return self.expression == other.expression or _words(self) == _words(other)
+
     def rest(self) -> None:
         """Free the closures, which take kilobytes, until they are next needed."""
         self._evaluate = None
 
     def _parser(self) -> Parser:
-        return Parser(self.expression, self._limits, convert_strings=self.expression != self.text)
+        return Parser(self.expression, self._limits, convert_strings=self.converts_strings)
 
     def __repr__(self) -> str:
         return f"Selector({self.text!r})"
+
+
+def _words(selector: Selector) -> list[tuple[str, type, object]]:
+    return [(token.kind, type(token.value), token.value) for token in tokenize(selector.expression)]

@@ -15,7 +15,6 @@ from mantou.core.errors import (
     BrokerError,
     Done,
     IllegalState,
-    LimitExceeded,
     RolledBack,
     Unsupported,
 )
@@ -44,7 +43,6 @@ class Conversation:
         self._answers = answers
         self._report = answers.report
         self._version = answers.version
-        self._max_headers = client.broker.limits.max_headers
         self._reader = MessageReader(client.broker.limits)
         self._consumers: dict[ConsumerId, Consumer] = {}
         self._producers: set[ProducerId] = set()
@@ -60,20 +58,13 @@ class Conversation:
         elif self._windowed and head.producer is not None and head.producer in self._windowed:
             done = partial(self._open_window, head.producer, reader.body_bytes)
         transaction = None
-        try:
-            if head.transaction_id is not None:
+        if head.transaction_id is not None:
+            try:
                 transaction = transactions.find(self.client, head.transaction_id)
-            if reader.property_count > self._max_headers:
-                raise LimitExceeded(
-                    f"The message has {reader.property_count:,} properties, and the limit is "
-                    f"{self._max_headers:,}. Move some to the body, or raise max_headers."
-                )
-        except BrokerError as error:
-            if transaction is not None:
-                transaction.doom(error)
-            done(error)
-        else:
-            self.client.sender.send(message, done, transaction)
+            except BrokerError as error:
+                done(error)
+                return
+        self.client.sender.send(message, done, transaction)
 
     def handle(self, command: Command, frame: bytes, done: Done) -> None:
         """Call `done` or raise BrokerError, unless the answer is a special one."""
@@ -96,7 +87,9 @@ class Conversation:
             case commands.ConsumerControl():
                 if (consumer := self._consumers.get(command.consumer_id)) is not None:
                     self.client.set_prefetch(consumer, command.prefetch)
-                    self._correct_prefetch(command.consumer_id, consumer, command.prefetch)
+                    self._correct_prefetch(
+                        command.consumer_id, consumer.spec, consumer.prefetch, command.prefetch
+                    )
                 done(None)
             case commands.DestinationInfo():
                 self._change_destination(command, done)
@@ -160,22 +153,24 @@ class Conversation:
         def opened(error: BrokerError | None) -> None:
             if error is not None:
                 self._consumers.pop(consumer_id, None)
+            else:  # Before the answer, after which the program may receive at once.
+                prefetch = self.client.prefetch_for(spec)
+                self._correct_prefetch(consumer_id, spec, prefetch, info.prefetch_size)
             done(error)
 
         sink = Dispatcher(self._link, self._version, consumer_id, info.destination)
         consumer = self.client.subscribe(spec, sink, opened)
         if not consumer.closed:
             self._consumers[consumer_id] = consumer
-            self._correct_prefetch(consumer_id, consumer, info.prefetch_size)
 
-    def _correct_prefetch(self, consumer_id: ConsumerId, consumer: Consumer, asked: int) -> None:
+    def _correct_prefetch(
+        self, consumer_id: ConsumerId, spec: ConsumerSpec, prefetch: int, asked: int
+    ) -> None:
         """The client times its acks by its prefetch, so it has to know the real one."""
-        if consumer.prefetch != asked:
+        if prefetch != asked:
             self._answers.send(
                 commands.ConsumerControl(
-                    consumer_id=consumer_id,
-                    destination=consumer.spec.address,
-                    prefetch=consumer.prefetch,
+                    consumer_id=consumer_id, destination=spec.address, prefetch=prefetch
                 )
             )
 
@@ -215,10 +210,6 @@ class Conversation:
     def _change_destination(self, info: commands.DestinationInfo, done: Done) -> None:
         if info.operation_type == DestinationOperation.ADD:
             for part in info.destination.parts():
-                if part.is_temporary and not part.name.startswith(self.client.id_prefix):
-                    raise IllegalState(
-                        f"The name of {str(part)[:200]!r} must begin with this connection's ID."
-                    )
                 self.client.create_destination(part)
         elif info.operation_type == DestinationOperation.REMOVE:
             self.client.delete_destination(info.destination)

@@ -83,9 +83,9 @@ class Head:
 
 
 class MessageReader:
-    """Reads one connection's messages. `head` and the counts describe the latest."""
+    """Reads one connection's messages. `head` and `body_bytes` describe the latest."""
 
-    __slots__ = ("_heads", "_limits", "body_bytes", "head", "property_count")
+    __slots__ = ("_heads", "_limits", "body_bytes", "head")
 
     head: Head
 
@@ -93,7 +93,6 @@ class MessageReader:
         self._limits = limits
         self._heads: dict[int, dict[bytes, Head]] = {}  # by length, which spares parsing them
         self.body_bytes = 0  # with the properties
-        self.property_count = 0
 
     def read(self, frame: bytes, version: int) -> StoredMessage:
         """Raises ProtocolError. The frame has lost its size prefix."""
@@ -123,7 +122,6 @@ class MessageReader:
         self._heads.setdefault(len(data), {})[data] = self.head
         properties = command.marshalled_properties or b""
         self.body_bytes = len(command.content or b"") + len(properties)
-        self.property_count = INT32.unpack_from(properties)[0] if len(properties) >= 4 else 0
 
     def _find_head(self, frame: bytes) -> Head | None:
         for length, heads in self._heads.items():
@@ -165,11 +163,11 @@ class MessageReader:
         if frame[at + 1 :] not in _PLAIN_ENDINGS:
             return None
         self.body_bytes = size
-        self.property_count = count
         message = _unsent(frame, start, flags, expiration, priority, self._limits)
         message.address = head.address
         message.producer_id = head.producer_id
         message.producer_sequence = producer_sequence
+        message.property_count = count
         return message
 
 
@@ -193,6 +191,7 @@ class OpenWireFormat:
         message.address = content.destination
         message.producer_id = content.producer_id
         message.producer_sequence = content.producer_sequence
+        message.property_count = len(content.properties)
         return message
 
     def load(self, encoding: int, payload: bytes) -> Message:
@@ -203,9 +202,12 @@ class OpenWireFormat:
                 "Upgrade Mantou."
             )
         try:
-            return _from_command(read_command(payload), self._limits)
+            command = read_command(payload)
+            message = _from_command(command, self._limits)
         except ProtocolError as error:
             raise MalformedMessage(f"A stored message cannot be read. {error}") from None
+        message.seq = command.message_id.broker_sequence_id
+        return message
 
     def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
         # A store's format fixes the encoding, and the checksum covers a damaged row.
@@ -237,7 +239,7 @@ def read_command(payload: bytes) -> commands.Message:
 def _unsent(
     payload: bytes, end_of_head: int, flags: int, expiration_ms: int, priority: int, limits: Limits
 ) -> StoredMessage:
-    """The caller adds the address and the producer."""
+    """The caller adds the address, the producer and the count of properties."""
     message = StoredMessage()
     message.payload = payload
     message.limits = limits
@@ -251,11 +253,12 @@ def _unsent(
 
 def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
     payload = encode_object(command, STORED_VERSION)
+    properties = command.marshalled_properties or b""
     flags = (
         PERSISTENT * command.persistent
         | GROUPED * (command.group_id is not None)
         | DELIVERED_BEFORE * (command.redelivery_counter > 0)
-        | _directives(command.marshalled_properties or b"")
+        | _directives(properties)
     )
     message = _unsent(
         payload, head_end(payload), flags, command.expiration, command.priority, limits
@@ -263,6 +266,7 @@ def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
     message.address = command.destination
     message.producer_id = str(command.message_id.producer_id)
     message.producer_sequence = command.message_id.producer_sequence_id
+    message.property_count = INT32.unpack_from(properties)[0] if len(properties) >= 4 else 0
     return message
 
 

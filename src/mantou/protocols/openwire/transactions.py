@@ -39,7 +39,7 @@ def handle(client: Client, answers: Answers, info: TransactionInfo, done: Done) 
         else:
             # Sends that wait for room belong to the branch, so its end waits for them.
             decide = partial(_decide, client, answers, xid, info, done)
-            client.sender.after_sends(decide, done, client.broker.branches.get(xid))
+            client.sender.after_sends_of(client.broker.branches.get(xid), decide, done)
     else:
         raise IllegalState("The command does not say which transaction it is about.")
 

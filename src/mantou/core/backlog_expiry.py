@@ -1,0 +1,124 @@
+"""Take expired messages out of durable subscriptions' backlogs, wherever they lie.
+
+A message expires for all who wait for it at once, in one commit with a dead letter that names them.
+Its row is deleted, which leaves a gap in the log. While a consumer still has it in flight the row
+stays, hidden from everyone else, since that consumer may yet give it back or reject it.
+"""
+
+from collections import defaultdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mantou.core.dead_letters import Burial
+from mantou.core.errors import BrokerError, StoreError
+from mantou.core.expiry import DueSweep
+from mantou.core.journal import Saveable
+from mantou.core.log import Log
+from mantou.core.message import Message, Place
+from mantou.core.pacer import Pacer
+from mantou.core.reader import fetch
+from mantou.core.subscription import Claim, Subscription, subscribers_of
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+
+# How soon to look again at a message that is in flight, or that could not be dead-lettered.
+_LOOK_AGAIN_MS = 10_000
+
+
+class _Expiring:
+    """Takes one message from its subscribers and its log, as a part of a change."""
+
+    def __init__(self, message: Message, audience: list[Subscription]) -> None:
+        self.missed: list[Subscription] = []
+        self.is_in_flight = False
+        self._message = message
+        self._audience = audience
+        self._unfinished: list[tuple[Subscription, Claim, Place]] = []
+        for subscription in audience:
+            claim, place = subscription.claim_on(message)
+            self.is_in_flight |= claim is Claim.IN_FLIGHT
+            if claim is Claim.WAITING:
+                self.missed.append(subscription)
+            if place is not None:
+                self._unfinished.append((subscription, claim, place))
+
+    def leave(self, place: Place) -> list[Saveable]:
+        log, items = place.log, []
+        for subscription, claim, own in self._unfinished:
+            # A hidden message is read again only by name, so the store must list it for holders.
+            if claim is Claim.WAITING:
+                items += subscription.leave(own)
+            elif (progress := subscription.pin(own)) is not None and log.durable:
+                items.append(progress)
+        if not self.is_in_flight:
+            return items + log.leave(place)
+        log.gaps.hiding.append(place.seq)
+        return [*items, log]
+
+    def settle(self, places: list[Place]) -> None:
+        for subscription in self._audience:
+            subscription.miss(self._message)
+        if self.is_in_flight:
+            self._message.log.hide(self._message.seq)
+        else:
+            self._message.log.cut_out(self._message.place)
+
+
+class BacklogExpiry:
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+        self.sweep = DueSweep(broker, self._finish)
+
+    async def _finish(self, log: Log, places: list[Place]) -> None:
+        journal, pacer = log.journal, Pacer(self._broker.clock)
+        messages = await journal.call(partial(fetch, log, places))
+        audiences = await _audiences(log, messages, pacer)
+        outcomes: list[BrokerError | None] = []
+        for message in messages:
+            if pacer.is_due:
+                await pacer.rest()
+            if message.seq <= log.floor_seq or log.is_cut_out(message.seq):
+                continue
+            try:
+                self._expire(message, audiences[message.seq], outcomes)
+            except Exception as error:
+                self._broker.faults.report("Making a dead letter", error)
+                self._look_again(log)
+        await journal.commit()
+        if failure := next(filter(None, outcomes), None):
+            raise StoreError(str(failure))
+
+    def _expire(
+        self, message: Message, audience: list[Subscription], outcomes: list[BrokerError | None]
+    ) -> None:
+        log, expiring = message.log, _Expiring(message, audience)
+        if expiring.is_in_flight and (expiring.missed or message.seq in log.gaps.hidden):
+            self._look_again(log)
+        if expiring.is_in_flight and not expiring.missed:
+            return
+        burial = Burial()
+        if expiring.missed:
+            self._broker.dead_letters.add_expired(burial, message, expiring.missed)
+        self._broker.dead_letters.commit(burial, [(expiring, [message.place])], outcomes.append)
+
+    def _look_again(self, log: Log) -> None:
+        self.sweep.watch(log, self._broker.clock.now_ms() + _LOOK_AGAIN_MS)
+
+
+async def _audiences(
+    log: Log, messages: list[Message], pacer: Pacer
+) -> dict[int, list[Subscription]]:
+    """By sequence, the subscriptions that each message is for."""
+    subscribers = subscribers_of(log)
+    everyone = [each for each in subscribers if not each.filters(log)]
+    selective: dict[int, list[Subscription]] = defaultdict(list)
+    for subscription in subscribers if len(everyone) < len(subscribers) else ():
+        if pacer.is_due:
+            await pacer.rest()
+        if subscription.filters(log):
+            for message in subscription.wanted(messages):
+                selective[message.seq].append(subscription)
+    return {
+        m.seq: everyone + selective[m.seq] if m.seq in selective else everyone for m in messages
+    }

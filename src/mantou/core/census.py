@@ -1,0 +1,87 @@
+"""Count the backlogs that a subtraction cannot: under a filter, or in a log with gaps.
+
+It reads each page once for all who need it. On the way it moves absent subscribers past what is not
+for them, so that their topics can be trimmed.
+"""
+
+from functools import partial
+
+from mantou.core.clock import Clock
+from mantou.core.log import Log
+from mantou.core.pacer import Pacer
+from mantou.core.reader import read_page
+from mantou.core.settings import MB
+from mantou.core.subscription import Subscription, subscribers_of
+from mantou.core.topic import Topic
+
+_PAGE_ROWS = 256
+_REST_MS = 50  # after each 10 ms of work
+
+
+class Census:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._logs: dict[Log, None] = {}
+        self._is_running = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._logs) and not self._is_running
+
+    def note(self, log: Log) -> None:
+        """A log, or a position in it, has changed."""
+        owner = log.owner
+        if log.gaps.through_seq > log.floor_seq or (isinstance(owner, Topic) and owner.selective):
+            self._logs[log] = None
+
+    async def run(self) -> None:
+        """Give the noted logs a page each in turn, until all are counted as far as they now go."""
+        self._is_running = True
+        pacer = Pacer(self._clock, _REST_MS)
+        ends: dict[Log, int] = {}
+        try:
+            while True:
+                for log in [log for log in self._logs if log not in ends]:
+                    del self._logs[log]
+                    ends[log] = log.tail.seq
+                for log, end_seq in list(ends.items()):
+                    if await self._count_page(log, pacer) >= end_seq:
+                        del ends[log]
+                if not ends:
+                    return
+        finally:
+            self._logs |= dict.fromkeys(ends)
+            self._is_running = False
+
+    async def _count_page(self, log: Log, pacer: Pacer) -> int:
+        """Return the sequence up to which all is counted."""
+        starts: dict[Subscription, int] = {}
+        for subscription in _candidates(log):
+            if pacer.is_due:
+                await pacer.rest()
+            if (start_seq := subscription.uncounted_after(log)) is not None:
+                starts[subscription] = start_seq
+        if not starts:
+            return log.tail.seq
+        after_seq = min(starts.values())
+        messages, reached = await log.journal.call(
+            partial(read_page, log, after_seq, _PAGE_ROWS, MB)
+        )
+        messages = [message for message in messages if message.seq not in log.held]
+        version = log.gaps.version
+        for subscription, start_seq in starts.items():
+            if pacer.is_due:
+                await pacer.rest()
+            if log.gaps.version != version:  # The page is out of date.
+                return after_seq
+            if start_seq < reached.seq:
+                subscription.count_page(messages, after_seq, reached)
+        return reached.seq
+
+
+def _candidates(log: Log) -> list[Subscription]:
+    if log.dropped:
+        return []
+    if isinstance(log.owner, Topic) and log.gaps.through_seq <= log.floor_seq:
+        return list(log.owner.selective)
+    return subscribers_of(log)

@@ -1,0 +1,159 @@
+"""The one way in. Every message is staged here, whoever made it.
+
+A message is *admitted* (a client's rules and limits), *placed* (a copy for each log on its route)
+and *staged*. Only admission and `shortage` refuse for a limit, so what was once accepted, such as
+the sends of a prepared transaction, can always be placed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Final
+
+from mantou.core import no_local
+from mantou.core.address import Address
+from mantou.core.content import Content
+from mantou.core.destination import Destination
+from mantou.core.errors import Done, LimitExceeded
+from mantou.core.journal import Change, Settlement, until_done
+from mantou.core.message import DIRECTED, PERSISTENT, Message
+from mantou.core.router import Route
+from mantou.core.space import Shortage, find_shortage
+from mantou.core.storage import Batch
+from mantou.core.subscription import Subscription
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.client import Client
+
+_USER_ID: Final = "JMSXUserID"
+
+
+class Publisher:
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+        self._identities = 0
+
+    def new_identity(self) -> tuple[str, int]:
+        """A producer ID and sequence for a message that the broker itself makes."""
+        self._identities += 1
+        return f"{self._broker.id}:0:0", self._identities
+
+    def with_new_identity(self, content: Content) -> Content:
+        """Keep the ID that programs see, and get past failover clients that have seen it."""
+        producer_id, sequence = self.new_identity()
+        return replace(
+            content,
+            producer_id=producer_id,
+            producer_sequence=sequence,
+            shown_id=content.message_id,
+        )
+
+    def admit(self, client: "Client", message: Message, route: Route) -> Message:
+        """Return a client's message as it is to be sent, or raise."""
+        broker = self._broker
+        if message.property_count > broker.limits.max_headers:
+            raise LimitExceeded(
+                f"The message has {message.property_count:,} properties, and the limit is "
+                f"{broker.limits.max_headers:,}. Move some to the body, or raise max_headers."
+            )
+        if len(route) > 1:
+            broker.memory.check_copies(len(message.payload), len(route))
+        if message.flags & DIRECTED:
+            broker.scheduler.check(message)
+            broker.retained.check_room(message)
+        if broker.settings.populate_user_id:
+            content = message.content
+            properties = {k: v for k, v in content.properties.items() if k != _USER_ID}
+            content = replace(content, user_id=client.user_name, properties=properties)
+            message = broker.format.build(content)
+        no_local_clients = broker.subscriptions.no_local_clients
+        if no_local_clients and client.client_id in no_local_clients and _has_topic(route):
+            message = broker.format.build(no_local.marked(message.content, client.client_id or ""))
+        return message
+
+    def place(self, message: Message, route: Route) -> list[Message]:
+        """What to stage for an admitted send: its copies, or a job if it is to be sent later."""
+        if message.flags & DIRECTED:
+            if job := self._broker.scheduler.job_for(message):
+                return [job]
+        elif len(route) == 1 and route[0][1] is None and route[0][0].address == message.address:
+            message.log = route[0][0].log_for(message)
+            return [message]
+        return self._copies(message, route, message.address)
+
+    def place_routed(self, content: Content, origin: Address | None = None) -> list[Message]:
+        """The same for a message of the broker's making. Its copies all name `origin`, if given."""
+        route = self._broker.router.resolve_leniently(content.destination)
+        return self._copies(
+            self._broker.format.build(content), route, origin or content.destination
+        )
+
+    def place_in(
+        self, holder: Destination | Subscription, content: Content, *, stored: bool = False
+    ) -> Message:
+        """For a message that took its route before, and is now for this holder alone.
+
+        With `stored`, even a non-persistent one outlives a restart.
+        """
+        message = self._broker.format.build(content)
+        if isinstance(holder, Subscription):
+            message.log = holder.private_log()
+        else:
+            message.flags |= PERSISTENT * stored
+            message.log = holder.log_for(message)
+        return message
+
+    def shortage(self, copies: list[Message], *, is_move: bool = False) -> Shortage | None:
+        """What lacks room for these. A move frees what it takes, so it passes a full store."""
+        return find_shortage(self._broker, copies, is_move)
+
+    def stage(self, change: Change) -> None:
+        """Have placed messages stored, together with the rest of the change."""
+        for message in change.messages:
+            if message.flags & DIRECTED and (write := self._broker.retained.write(message)):
+                change.writes = (*change.writes, write)
+        self._broker.journal.submit(change)
+
+    def show(self, copies: list[Message]) -> bool:
+        """Deliver these at once, unless they have to be staged. Return whether that was done."""
+        for copy in copies:
+            if copy.log.durable or copy.log.staged or copy.flags & DIRECTED:
+                return False
+        for copy in copies:
+            self._broker.journal.publish(copy)
+        return True
+
+    async def commit(
+        self,
+        messages: Sequence[Message],
+        settled: Sequence[Settlement] = (),
+        writes: Sequence[Callable[[Batch], None]] = (),
+    ) -> None:
+        """Stage a change, and return once it and all before it are stored."""
+
+        def start(done: Done) -> None:
+            self.stage(Change(done, messages, settled, writes, flush=True))
+
+        await until_done(start)
+
+    def _copies(self, message: Message, route: Route, origin: Address) -> list[Message]:
+        copies = []
+        for destination, accepts in route:
+            if destination.deleted or (accepts is not None and not accepts(message)):
+                continue
+            copy = message
+            if destination.address != message.address:
+                copy = self._broker.format.build(
+                    replace(
+                        message.content,
+                        destination=destination.address,
+                        original_destination=origin,
+                    )
+                )
+            copy.log = destination.log_for(copy)
+            copies.append(copy)
+        return copies
+
+
+def _has_topic(route: Route) -> bool:
+    return any(not destination.address.is_queue for destination, _ in route)

@@ -187,3 +187,34 @@ def test_a_forward_with_a_broken_selector_stops_the_start(tmp_path):
     file = write(tmp_path, routes(f'<compositeQueue name="a">{forward}</compositeQueue>'))
 
     assert refusal(file).startswith(f"{file}:4: ")
+
+
+DISCARDING = "<deadLetterStrategy><discarding/></deadLetterStrategy>"
+
+
+@pytest.mark.parametrize(
+    ("other", "warns"), [("*.payments", True), (">", False), ("eu.de.>", False), ("us.>", False)]
+)
+def test_overlapping_policies_get_a_warning_if_only_one_discards(tmp_path, other, warns):
+    entries = f'<policyEntry queue="eu.>">{DISCARDING}</policyEntry><policyEntry queue="{other}"/>'
+    warnings = usable(write(tmp_path, policies(entries))).warnings
+
+    assert ["queue://*.payments applies" in str(each) for each in warnings] == [True] * warns
+
+
+def test_a_filtered_destination_may_be_written_with_its_scheme(tmp_path):
+    target = '<filteredDestination selector="a" queue="queue://out"/>'
+    route = f'<compositeQueue name="in"><forwardTo>{target}</forwardTo></compositeQueue>'
+    (composite,) = usable(write(tmp_path, routes(route))).settings.broker.composites
+
+    assert composite.forward_to[0].address == queue("out")
+
+
+@pytest.mark.parametrize(("schedule", "timeout_ms"), [(-1, None), (5_000, 1_000)])
+def test_absent_subscribers_are_deleted_only_while_that_task_runs(tmp_path, schedule, timeout_ms):
+    attributes = (
+        f'offlineDurableSubscriberTimeout="1000" offlineDurableSubscriberTaskSchedule="{schedule}"'
+    )
+    broker = usable(write(tmp_path, attributes=attributes)).settings.broker
+
+    assert broker.offline_subscriber_timeout_ms == timeout_ms

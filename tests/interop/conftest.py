@@ -18,6 +18,9 @@ REFERENCE_POLICIES = """
 <destinationPolicy><policyMap><policyEntries>
   <policyEntry queue="prioritized.>" prioritizedMessages="true"/>
   <policyEntry topic="prioritized.>" prioritizedMessages="true"/>
+  <policyEntry queue="small.>" memoryLimit="64kb">
+    <pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>
+  </policyEntry>
 </policyEntries></policyMap></destinationPolicy>
 """
 

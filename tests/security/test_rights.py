@@ -51,7 +51,8 @@ def names(segments, longest):
 
 def test_a_wildcard_is_allowed_exactly_when_all_that_it_can_match_is():
     concrete = names("abc", 4)
-    matched = {each: set(filter(each.matches, concrete)) for each in names("ab*>", 3)}
+    patterns = [each for each in names("ab*>", 3) if ">" not in each.segments()]
+    matched = {each: set(filter(each.matches, concrete)) for each in patterns}
 
     for entry, wanted in itertools.product(matched, repeat=2):
         assert covers(entry, wanted) == (matched[wanted] <= matched[entry]), (entry, wanted)

@@ -5,11 +5,14 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from mantou.core.address import queue
+from tests.faults.connections import OpenWire, Refused, xid
 from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, Client
 from tests.store.brokers import is_ready, mantou
 from tests.support.process import wait_until
@@ -27,7 +30,7 @@ def body(number):
     return f"{number:<50000}"
 
 
-def try_send(broker, destination, text):
+def try_send(broker, destination, text, headers=None):
     """Return None once it is confirmed, or else the reason why not."""
     try:
         client = Client(broker.stomp_port)
@@ -35,17 +38,18 @@ def try_send(broker, destination, text):
         return str(error)
     with client.socket:
         client.post("CONNECT")
-        client.post("SEND", {"destination": destination, "receipt": "r", **PERSISTENT}, text)
+        fixed = {"destination": destination, "receipt": "r", **PERSISTENT}
+        client.post("SEND", fixed | (headers or {}), text)
         for frame in iter(client.read, None):
             if frame.command != "CONNECTED":
                 return None if frame.command == "RECEIPT" else frame.get("message")
     return "The connection was closed."
 
 
-def fill(broker, destination):
+def fill(broker, destination, headers=None):
     """Send until a refusal, and return its text and how many were confirmed."""
     for count in range(1_000):
-        if refusal := try_send(broker, destination, body(count)):
+        if refusal := try_send(broker, destination, body(count), headers):
             return refusal, count
     raise AssertionError("It took more than the disk holds.")
 
@@ -121,6 +125,40 @@ def test_a_disk_that_another_program_filled_to_the_last_byte_can_be_drained(
     drain(broker, QUEUE, 100)
     (disk / "hog").unlink()
     resumes_with_nothing_left_over(broker, QUEUE)
+
+
+@pytest.mark.parametrize("waits_for", ["its schedule", "its expiry"])
+def test_a_disk_that_is_full_of_messages_which_have_yet_to_move_is_drained(
+    serve, small_disk, waits_for
+):
+    broker = serve(**small_disk[1])
+    due_ms = int(time.time() * 1_000) + 4_000
+    is_scheduled = waits_for == "its schedule"
+    headers = {"AMQ_SCHEDULED_DELAY": 4_000} if is_scheduled else {"expires": due_ms}
+    _, count = fill(broker, QUEUE, headers)
+
+    drain(broker, QUEUE if is_scheduled else "/queue/ActiveMQ.DLQ", count)
+    resumes_with_nothing_left_over(broker, QUEUE)
+
+
+def test_a_full_disk_refuses_a_prepare_and_never_the_commit_of_one(serve, small_disk):
+    broker = serve(**small_disk[1])
+    with OpenWire(broker).log_in() as java:
+
+        def prepare(name):
+            branch = java.begin(xid(name))
+            java.send(queue("out"), bytes(50_000), transaction=branch)
+            java.prepare(branch)
+
+        prepare("early")
+        _, count = fill(broker, QUEUE)
+        with pytest.raises(Refused, match="is full"):
+            for number in range(10):
+                prepare(f"late {number}")
+        java.commit_prepared(xid("early"))
+
+    broker.crash_and_restart()
+    drain(broker, QUEUE, count)
 
 
 def test_a_file_size_limit_is_met_like_a_full_disk(serve):

@@ -343,8 +343,8 @@ class Client:
             self.closed = True
             self.set_congested(True)
             self.sender.abandon(IllegalState("The connection closed while the send was waiting."))
-            died = done is None and not (self._dropping or self.broker.stopping)
-            self._end_work(last_delivered, died=died)
+            is_orderly = done is not None or self._dropping or self.broker.stopping
+            self._end_work(last_delivered, died=last_delivered == UNKNOWN and not is_orderly)
             for producer_id in list(self.producers):
                 self.remove_producer(producer_id)
             for destination in list(self.temporaries):

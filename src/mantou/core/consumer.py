@@ -326,6 +326,9 @@ class Consumer:
                 # A client that sorts by priority may have passed over what it did not answer.
                 if position < self._answered_through if is_own else tag <= last_delivered:
                     doubtful = count
+            # A durable subscriber's one message, if older than that, is counted as in ActiveMQ.
+            if not is_own and self.subscription is not None and len(self.in_flight) == 1:
+                seen = int(next(iter(self.in_flight)) < last_delivered)
         if reclaimable and not self.closed:
             self.returned = {tag: place for tag, (place, _) in self.in_flight.items()}
         self._close(seen, doubtful, 0)

@@ -90,10 +90,9 @@ class Connection:
     def write(self, changes: Sequence[Change], *, overwrite: bool = False) -> None:
         """Apply the changes atomically. Only with `overwrite` may a message exist already."""
         statements: list[tuple[str, Sequence[Any]]] = []
-        for table, _, deleted in changes:  # first, so that what they free is used again
-            if deleted:
+        for table, rows, deleted in changes:
+            if deleted:  # first, so that a move on a full disk uses the pages that it frees
                 statements += [(_delete(table, len(run)), run) for run in _runs(deleted)]
-        for table, rows, _ in changes:
             replace = overwrite or table is not MESSAGES
             if len(rows) == 1:
                 statements.append((_insert(table, 1, replace), rows[0]))

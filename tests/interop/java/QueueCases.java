@@ -37,6 +37,34 @@ public class QueueCases extends Fixture {
             check(share.size() >= 20, "a consumer got only " + share.size() + " of 90");
     }
 
+    @BeyondActiveMQ("Its client may learn of the prefetch only after it has begun to wait.")
+    public void policyOfNoPrefetchReachesTheClientBeforeItsFirstReceive() throws Exception {
+        Session session = session(AUTO);
+        Queue pulled = session.createQueue("pulled." + queue().getQueueName());
+        send(session, pulled, series(0, 100));
+        for (String text : series(0, 100)) {
+            MessageConsumer consumer = session.createConsumer(pulled);
+            expect(consumer, text);
+            consumer.close();
+        }
+    }
+
+    public void workerEmptiesAFullQueueWhileAProducerOnItsConnectionWaits() throws Exception {
+        Session feeding = session(AUTO);
+        Session working = on(connectionOf(feeding), AUTO);
+        Queue small = feeding.createQueue("small." + queue().getQueueName());
+        String[] jobs = new String[20];
+        Arrays.fill(jobs, "x".repeat(20_000));
+        var fed = inBackground(() -> send(feeding, small, jobs));
+        MessageConsumer worker = working.createConsumer(small);
+        for (String job : jobs) {
+            Thread.sleep(20); // so that the producer is ahead, and waits
+            send(working, queue(), "done");
+            expect(worker, job);
+        }
+        fed.get();
+    }
+
     public void consumerWithoutPrefetchPullsEachMessage() throws Exception {
         Session session = session(AUTO, "jms.prefetchPolicy.all=0");
         MessageConsumer one = session.createConsumer(queue());

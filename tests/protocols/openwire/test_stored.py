@@ -75,7 +75,7 @@ def read(reader, frame):
         read_command(message.payload),
         (message.flags, message.due_ms, message.address, message.priority),
         (message.producer_id, message.producer_sequence),
-        (reader.body_bytes, reader.property_count, reader.head.transaction_id),
+        (reader.body_bytes, message.property_count, reader.head.transaction_id),
     )
 
 

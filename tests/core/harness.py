@@ -167,6 +167,7 @@ class Delivery:
     tag: int
     content: Content
     redeliveries: int
+    message: object
 
     @property
     def text(self):
@@ -185,7 +186,7 @@ class Receiver:
 
     def deliver(self, message, redeliveries):
         content = message.content
-        delivery = Delivery(message.seq, content, content.redeliveries + redeliveries)
+        delivery = Delivery(message.seq, content, content.redeliveries + redeliveries, message)
         self.deliveries.append(delivery)
         if self.on_delivery is not None:
             self.on_delivery(delivery)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
 
 _USER_ID: Final = "JMSXUserID"
+_NUMBERS_LENGTH: Final = 42  # that a producer's ID adds to its connection's
 
 
 class Publisher:
@@ -55,6 +56,11 @@ class Publisher:
             raise LimitExceeded(
                 f"The message has {message.property_count:,} properties, and the limit is "
                 f"{broker.limits.max_headers:,}. Move some to the body, or raise max_headers."
+            )
+        if len(message.producer_id) > broker.limits.max_name_length + _NUMBERS_LENGTH:
+            raise LimitExceeded(
+                f"The producer's ID is longer than {broker.limits.max_name_length:,} characters. "
+                "Shorten its connection's ID, or raise max_name_length."
             )
         if len(route) > 1:
             broker.memory.check_copies(len(message.payload), len(route))

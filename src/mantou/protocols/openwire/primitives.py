@@ -209,7 +209,14 @@ class _ValueReader:
         size = self._size(depth)
         if size < 0:
             return None
-        return {decode_utf(self._sized(UINT16)): self.value(depth - 1) for _ in range(size)}
+        return {self._name(): self.value(depth - 1) for _ in range(size)}
+
+    def _name(self) -> str:
+        data = self._sized(UINT16)
+        name = decode_utf(data)
+        if 2 * len(data) > MAX_SHORT_STRING_BYTES:
+            encode_short_utf(name, "A name")  # What is read has to be fit to be written again.
+        return name
 
     def value(self, depth: int) -> Value:
         tag = self._data[self.position]

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from mantou import connect
+from tests.protocols.stomp.wire import PERSISTENT, Client, numbered
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
 from tests.support.java import DEBIAN_JARS, QUICK_START, compile_java, maven_jars
@@ -185,6 +186,72 @@ def test_what_cannot_be_moved_is_reported_and_unharmed(old, tenant, data, serve)
     got = tenant.receive_all(new.url, "tried", 2)
     assert got == tried
     assert [message.redelivered for message in got] == [True, False]
+
+
+def test_a_backlog_outlives_its_subscribers_return_however_that_is_spelled(old, data, serve):
+    source = old()
+    subscribers = {
+        "spaced": ("/topic/a", {"selector": " n = 1 "}),
+        "own": ("/topic/a", {"selector": "n = 1\t", "activemq.noLocal": "true"}),
+        "listed": ("/topic/a,/topic/b", {}),
+        # True in ActiveMQ, and unknown by the standard.
+        "differs": ("/topic/a", {"selector": "n <> missing"}),
+    }
+
+    def attach(broker, name):
+        destination, headers = subscribers[name]
+        client = Client(broker.stomp_port).connect({"client-id": name})
+        client.subscribe(destination, headers | {"activemq.subscriptionName": "s"})
+        return client
+
+    for name in subscribers:
+        attach(source, name).disconnect()
+    sender = Client(source.stomp_port).connect()
+    sender.send("/topic/a", "kept", PERSISTENT | {"n": 1})
+    sender.disconnect()
+
+    assert "Moved 4 messages" in mantou("migrate", "--from", source.url, "--data", data).stdout
+    mantou("export", data.parent / "all.jsonl", "--data", data)
+    mantou("import", data.parent / "all.jsonl", "--data", data.parent / "copy")
+
+    new = serve(data=data.parent / "copy")
+    for name in subscribers:
+        client = attach(new, name)
+        assert client.message().text == "kept", name
+        client.disconnect()
+
+
+def test_a_wildcard_consumer_of_virtual_topics_keeps_its_backlog(old, data, serve):
+    source = old()
+    wildcard, plain = "/queue/Consumer.a.VirtualTopic.>", "/queue/Consumer.a.VirtualTopic.eu"
+    client = Client(source.stomp_port).connect()
+    for destination in wildcard, plain:
+        client.request("UNSUBSCRIBE", {"id": client.subscribe(destination)})
+    client.send("/topic/VirtualTopic.eu", "eu", PERSISTENT)
+    client.send_all("/topic/VirtualTopic.us", numbered(3), PERSISTENT)
+    client.disconnect()
+    flags = "--from", source.url, "--data", data
+    assert "restart ActiveMQ" in mantou("migrate", *flags, "--dry-run").stdout
+
+    source.restart()
+    holder = Client(source.stomp_port).connect()
+    holder.subscribe(plain, {"activemq.prefetchSize": 0})
+    report = mantou("migrate", *flags, code=1).stdout
+    assert "VirtualTopic.>: A queue that its name covers has a consumer" in report
+    holder.disconnect()
+    report = mantou("migrate", *flags).stdout
+    assert "4  queue://Consumer.a.VirtualTopic.>" in report
+    assert "1  queue://Consumer.a.VirtualTopic.eu" in report
+    mantou("export", data.parent / "all.jsonl", "--data", data)
+    mantou("import", data.parent / "all.jsonl", "--data", data.parent / "copy")
+
+    client = Client(serve(data=data.parent / "copy").stomp_port).connect()
+    client.subscribe(plain)
+    client.expect("eu")
+    client.subscribe(wildcard)
+    client.expect("eu", *numbered(3))
+    client.expect_no_more("/topic/VirtualTopic.us")
+    client.disconnect()
 
 
 def test_producer_that_keeps_sending_cannot_hold_the_migration_for_ever(old, data, serve):

@@ -14,11 +14,19 @@ from typing import TypeAlias
 
 from mantou.config.settings import Settings
 from mantou.core.address import Address
-from mantou.core.errors import BrokerError, StoreError
+from mantou.core.errors import BrokerError, InvalidDestination, StoreError
 from mantou.transfer import discovery
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable, Survey
 from mantou.transfer.errors import RUN_AGAIN, TransferError
-from mantou.transfer.source import SEARCH_ROWS, Feed, Origin, Source, names_several
+from mantou.transfer.source import (
+    SEARCH_ROWS,
+    UNLIMITED,
+    Delivery,
+    Feed,
+    Origin,
+    Source,
+    names_several,
+)
 from mantou.transfer.target import Intake, Target, open_target
 from mantou.transfer.words import counted
 
@@ -29,6 +37,8 @@ OnProgress: TypeAlias = Callable[[str, int, int], None]
 _MAX_ROUNDS = 10
 _CLIENTS_AT_ONCE = 100
 _BRIDGE_SUBSCRIPTION = "NC-DS_"
+_HAS_CONSUMER = "It has a consumer. Stop that program."
+_EXAMPLE = "such as Consumer.A.VirtualTopic.>"
 
 
 @dataclass(slots=True)
@@ -95,10 +105,9 @@ class _Migration:
         queues, durables = self._plan(survey)
         for address in queues:
             with self._leaving_if_refused(address):
-                counts = await discovery.browse(self._source, address, BROWSE_LIMIT)
-                self._outcome.messages[address] = counts.total()
+                self._outcome.messages[address] = await self._count(address)
         self._outcome.messages.update(dict.fromkeys(durables))
-        await self._look_for_leftovers(filter(names_several, survey.queues))
+        await self._look_for_leftovers(set(filter(names_several, survey.queues)).difference(queues))
         await self._report_the_rest(survey)
         return self._outcome
 
@@ -107,10 +116,9 @@ class _Migration:
         await self._target.begin()
         self._done, self._planned = 0, len(queues) + len(durables)
         for address in queues:
-            intake = self._target.intake(self._target.open_destination(address))
             with self._leaving_if_refused(address):
                 async with self._source.drain(address) as feed:
-                    await self._move(address, feed, intake)
+                    await self._move(address, feed)
         by_client: dict[str, list[Durable]] = {}
         for durable in durables:
             by_client.setdefault(durable.client_id, []).append(durable)
@@ -122,15 +130,14 @@ class _Migration:
         """Create everything here, so that it misses nothing, and return what can be drained."""
         left = self._outcome.left = {}
         queues, durables = [], []
-        for address in survey.queues:
-            # ActiveMQ makes queues of such names too. Consuming from one would empty others.
-            if not names_several(address):
-                with self._leaving_if_refused(address):
-                    self._target.open_destination(address)
-                    if survey.has_consumer(address):
-                        left[str(address)] = "It has a consumer. Stop that program."
-                    else:
-                        queues.append(address)
+        for address in filterfalse(names_several, survey.queues):
+            with self._leaving_if_refused(address):
+                self._target.open_destination(address)
+                if survey.has_consumer(address):
+                    left[str(address)] = _HAS_CONSUMER
+                else:
+                    queues.append(address)
+        queues += self._plan_wildcards(survey)
         for address in filterfalse(names_several, survey.topics):
             with self._leaving_if_refused(address):
                 self._target.open_destination(address)
@@ -146,6 +153,27 @@ class _Migration:
                 else:
                     durables.append(durable)
         return queues, durables
+
+    def _plan_wildcards(self, survey: Survey) -> list[Address]:
+        """Queues with a wildcard for a name. A consumer of one also takes from those it covers."""
+        left, wildcards = self._outcome.left, []
+        in_use = [address for address in survey.queues if survey.has_consumer(address)]
+        for address in sorted({*survey.queues, *survey.consumed}):
+            if not (address.is_queue and address.is_pattern):
+                continue
+            try:
+                self._target.open_destination(address)
+            except InvalidDestination:
+                continue  # It is reported if it holds anything.
+            if address in survey.consumed:
+                left[str(address)] = _HAS_CONSUMER
+            elif any(address.overlaps(other) for other in in_use):
+                left[str(address)] = (
+                    "A queue that its name covers has a consumer. Stop that program."
+                )
+            else:
+                wildcards.append(address)
+        return wildcards
 
     async def _move_subscriptions(self, by_client: dict[str, list[Durable]]) -> None:
         origin = self._source.origin
@@ -166,7 +194,6 @@ class _Migration:
                         self._outcome.left[str(durable)] = "Its client has just changed it."
 
     async def _move_subscription(self, client: Source, durable: Durable) -> None:
-        intake = self._target.intake(self._target.open_subscription(durable))
         with self._leaving_if_refused(durable):
             async with client.drain(
                 durable.topic,
@@ -174,26 +201,40 @@ class _Migration:
                 selector=durable.selector,
                 no_local=durable.no_local,
             ) as feed:
-                await self._move(durable, feed, intake)
+                await self._move(durable, feed)
 
-    async def _move(self, holder: Holder, feed: Feed, intake: Intake) -> None:
+    async def _move(self, holder: Holder, feed: Feed) -> None:
         outcome = self._outcome
-        count = outcome.messages.setdefault(holder, 0) or 0
+        outcome.messages.setdefault(holder, 0)
         self._show(holder)
-        took_any = False
+        intakes: dict[Holder, Intake] = {}
         while deliveries := await feed.take():
-            took_any = True
-            stored = await intake.store(deliveries)
-            count += stored
-            outcome.messages[holder] = count
-            outcome.already_here += len(deliveries) - stored
-            self._moved += stored
+            shares = _by_owner(holder, deliveries)
+            for owner, share in shares.items():
+                if owner not in intakes:
+                    intakes[owner] = self._open_intake(owner)
+                stored = await intakes[owner].store(share)
+                outcome.messages[owner] = (outcome.messages.get(owner) or 0) + stored
+                outcome.already_here += len(share) - stored
+                self._moved += stored
             await feed.acknowledge(deliveries)
-            intake.acknowledged(deliveries)
+            for owner, share in shares.items():
+                intakes[owner].acknowledged(share)
             self._show(holder)
-        if took_any:
+        for intake in intakes.values():
             await intake.close()
         self._done += 1
+
+    def _open_intake(self, holder: Holder) -> Intake:
+        target = self._target
+        if isinstance(holder, Durable):
+            return target.intake(target.open_subscription(holder))
+        return target.intake(target.open_destination(holder))
+
+    async def _count(self, address: Address) -> int:
+        """Up to the limit. A wildcard also shows other queues' messages, which may come first."""
+        limit = UNLIMITED if address.is_pattern else BROWSE_LIMIT
+        return min((await discovery.browse(self._source, address, limit))[address], BROWSE_LIMIT)
 
     def _show(self, holder: Holder) -> None:
         text = f"{counted(self._moved, 'message')} moved; now {holder}"
@@ -204,8 +245,16 @@ class _Migration:
         for address in queues:
             if str(address) not in self._outcome.left:
                 with self._leaving_if_refused(address):
-                    if (await discovery.browse(self._source, address, BROWSE_LIMIT))[address]:
-                        self._outcome.left[str(address)] = _why_not_delivered(address)
+                    if await self._count(address):
+                        self._outcome.left[str(address)] = self._why_not_delivered(address)
+
+    def _why_not_delivered(self, address: Address) -> str:
+        if not self._target.has_destination(address):
+            return (
+                "Its name is a wildcard, and no route here makes such a queue. Move its messages "
+                "to another."
+            )
+        return "ActiveMQ does not deliver its messages. Resume it if paused, or stop its consumers."
 
     async def _report_the_rest(self, survey: Survey) -> None:
         outcome = self._outcome
@@ -225,9 +274,18 @@ class _Migration:
         if not survey.has_advisories:
             outcome.notices.append(
                 "ActiveMQ has advisories turned off, so its connected clients, its empty queues "
-                "and its topics without subscriptions cannot be seen."
+                "and its topics without subscriptions cannot be seen. Nor can the queue of a "
+                f"wildcard consumer of virtual topics, {_EXAMPLE}: for that, turn advisories on, "
+                "restart ActiveMQ and run this again."
             )
-        elif survey.client_ids:
+            return
+        if any(map(self._target.is_virtual_topic, survey.topics)):
+            outcome.notices.append(
+                f"ActiveMQ does not list the queue of a wildcard consumer of virtual topics, "
+                f"{_EXAMPLE}, until it has been restarted. If one is missing above, restart "
+                "ActiveMQ and run this again."
+            )
+        if survey.client_ids:
             outcome.notices.append(
                 f"ActiveMQ still has {counted(len(survey.client_ids), 'other client')} connected, "
                 f"such as {min(survey.client_ids)!r}. What they send from now on stays there."
@@ -245,7 +303,10 @@ class _Migration:
                 self._outcome.left[str(holder)] = str(refusal)
 
 
-def _why_not_delivered(address: Address) -> str:
-    if names_several(address):
-        return "Its name is a wildcard, which no queue's can be here. Move its messages to another."
-    return "ActiveMQ does not deliver its messages. Resume it if paused, or stop its consumers."
+def _by_owner(holder: Holder, deliveries: list[Delivery]) -> dict[Holder, list[Delivery]]:
+    if isinstance(holder, Durable) or not holder.is_pattern:
+        return {holder: deliveries}
+    shares: dict[Holder, list[Delivery]] = {}
+    for delivery in deliveries:
+        shares.setdefault(delivery.destination, []).append(delivery)
+    return shares

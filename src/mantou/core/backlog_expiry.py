@@ -6,6 +6,7 @@ stays, hidden from everyone else, since that consumer may yet give it back or re
 """
 
 from collections import defaultdict
+from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,13 +18,21 @@ from mantou.core.log import Log
 from mantou.core.message import Message, Place
 from mantou.core.pacer import Pacer
 from mantou.core.reader import fetch
-from mantou.core.subscription import Claim, Subscription, subscribers_of
+from mantou.core.subscription import Subscription, subscribers_of
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
 # How soon to look again at a message that is in flight, or that could not be dead-lettered.
 _LOOK_AGAIN_MS = 10_000
+
+
+class Claim(Enum):
+    """What a subscription has to do with a message."""
+
+    NONE = "It is finished with it."
+    WAITING = "It is yet to be delivered, or delivered again."
+    IN_FLIGHT = "A consumer or a transaction has it."
 
 
 class _Expiring:
@@ -36,7 +45,7 @@ class _Expiring:
         self._audience = audience
         self._unfinished: list[tuple[Subscription, Claim, Place]] = []
         for subscription in audience:
-            claim, place = subscription.claim_on(message)
+            claim, place = _claim(subscription, message)
             self.is_in_flight |= claim is Claim.IN_FLIGHT
             if claim is Claim.WAITING:
                 self.missed.append(subscription)
@@ -58,7 +67,7 @@ class _Expiring:
 
     def settle(self, places: list[Place]) -> None:
         for subscription in self._audience:
-            subscription.miss(self._message)
+            _miss(subscription, self._message)
         if self.is_in_flight:
             self._message.log.hide(self._message.seq)
         else:
@@ -104,6 +113,34 @@ class BacklogExpiry:
 
     def _look_again(self, log: Log) -> None:
         self.sweep.watch(log, self._broker.clock.now_ms() + _LOOK_AGAIN_MS)
+
+
+def _claim(subscription: Subscription, message: Message) -> tuple[Claim, Place | None]:
+    """For a message that passes its filter. The place is given if it is unfinished."""
+    log, seq = message.log, message.seq
+    progress = subscription.progress_if_any(log)
+    if progress is not None and (place := progress.unfinished.get(seq)) is not None:
+        return Claim.WAITING if seq in progress.returned else Claim.IN_FLIGHT, place
+    is_read = progress is not None and seq <= progress.position().seq
+    is_finished = is_read or seq in log.held or subscription.deleted
+    return Claim.NONE if is_finished else Claim.WAITING, None
+
+
+def _miss(subscription: Subscription, message: Message) -> None:
+    """Call it just before the message is taken from its log."""
+    claim, place = _claim(subscription, message)
+    if claim is not Claim.WAITING:
+        return
+    if place is not None:
+        subscription.lose(place)
+        return
+    subscription.expired += 1
+    if (progress := subscription.progress_if_any(message.log)) is not None:
+        progress.may_skip = True
+        if progress.tally is not None:
+            progress.tally.remove(message.place)
+    if subscription.consumer is not None:  # It may have stopped at this one.
+        subscription.broker.defer(subscription.dispatch)
 
 
 async def _audiences(

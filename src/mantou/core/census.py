@@ -31,7 +31,7 @@ class Census:
     def note(self, log: Log) -> None:
         """A log, or a position in it, has changed."""
         owner = log.owner
-        if log.gaps.through_seq > log.floor_seq or (isinstance(owner, Topic) and owner.selective):
+        if log.has_gaps or (isinstance(owner, Topic) and owner.selective):
             self._logs[log] = None
 
     async def run(self) -> None:
@@ -59,7 +59,7 @@ class Census:
         for subscription in _candidates(log):
             if pacer.is_due:
                 await pacer.rest()
-            if (start_seq := subscription.uncounted_after(log)) is not None:
+            if (start_seq := _uncounted_after(subscription, log)) is not None:
                 starts[subscription] = start_seq
         if not starts:
             return log.tail.seq
@@ -74,14 +74,28 @@ class Census:
                 await pacer.rest()
             if log.gaps.version != version:  # The page is out of date.
                 return after_seq
-            if start_seq < reached.seq:
-                subscription.count_page(messages, after_seq, reached)
+            if start_seq < reached.seq and not (subscription.deleted or log.dropped):
+                wanted = subscription.wanted(messages) if subscription.filters(log) else messages
+                subscription.progress(log).count([m.place for m in wanted], after_seq, reached)
         return reached.seq
+
+
+def _uncounted_after(subscription: Subscription, log: Log) -> int | None:
+    """Where the count is to go on for a subscription, if there is more to do."""
+    if subscription.deleted or not (subscription.filters(log) or log.has_gaps):
+        return None
+    progress = subscription.progress_if_any(log)
+    if progress is None:
+        return log.floor_seq if log.count else None
+    position = progress.position()
+    if progress.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
+        return position.seq
+    return None if subscription.has_counted(log) else progress.counted_seq()
 
 
 def _candidates(log: Log) -> list[Subscription]:
     if log.dropped:
         return []
-    if isinstance(log.owner, Topic) and log.gaps.through_seq <= log.floor_seq:
+    if isinstance(log.owner, Topic) and not log.has_gaps:
         return list(log.owner.selective)
     return subscribers_of(log)

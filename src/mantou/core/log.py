@@ -73,6 +73,10 @@ class Log:
     def volume(self) -> int:
         return self.tail.volume - self.removed_volume
 
+    @property
+    def has_gaps(self) -> bool:
+        return self.gaps.through_seq > self.floor_seq
+
     def floor(self) -> Place:
         """The position before the oldest message, in a log that is not a queue's."""
         gaps = self.gaps

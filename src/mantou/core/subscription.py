@@ -5,7 +5,6 @@ new topic nor a new message costs anything for a subscriber that is away.
 """
 
 from collections.abc import Iterator
-from enum import Enum
 from typing import TYPE_CHECKING, Final
 
 from mantou.core import no_local
@@ -27,14 +26,6 @@ if TYPE_CHECKING:
 PRIVATE_PRIORITY: Final = 10  # above every JMS priority
 # How many expired messages a consumer may pass before it waits for them to be dead-lettered.
 _MAX_PASSED: Final = 4_096
-
-
-class Claim(Enum):
-    """What a subscription has to do with a message."""
-
-    NONE = "It is finished with it."
-    WAITING = "It is yet to be delivered, or delivered again."
-    IN_FLIGHT = "A consumer or a transaction has it."
 
 
 class Subscription:
@@ -114,7 +105,7 @@ class Subscription:
     @property
     def is_counted(self) -> bool:
         """Whether `pending` is exact."""
-        return all(self._is_counted(log) for log in self.logs())
+        return all(self.has_counted(log) for log in self.logs())
 
     def is_defined_as(self, address: Address, selector: Selector | None, no_local: bool) -> bool:
         """However it is spelled."""
@@ -164,6 +155,9 @@ class Subscription:
             progress = self._progress[log] = SubscriptionProgress(progress_id, self, log.floor())
         return progress
 
+    def progress_if_any(self, log: Log) -> SubscriptionProgress | None:
+        return self._progress.get(log)
+
     def floor(self, log: Log) -> Place:
         progress = self._progress.get(log)
         return log.floor() if progress is None else progress.floor()
@@ -178,22 +172,14 @@ class Subscription:
             volume += more_volume
         return count, volume
 
-    def uncounted_after(self, log: Log) -> int | None:
-        """Where the census is to go on for it, if it has more to do."""
-        if self.deleted or not (self.filters(log) or log.gaps.through_seq > log.floor_seq):
-            return None
+    def has_counted(self, log: Log) -> bool:
         progress = self._progress.get(log)
+        if not log.count:
+            return True
         if progress is None:
-            return log.floor_seq if log.count else None
-        if progress.may_skip and self.reader is None and progress.position().seq < log.tail.seq:
-            return progress.position().seq
-        return None if self._is_counted(log) else progress.counted_seq()
-
-    def count_page(self, messages: list[Message], after_seq: int, reached: Place) -> None:
-        log = reached.log
-        if not (self.deleted or log.dropped):
-            wanted = self.wanted(messages) if self.filters(log) else messages
-            self.progress(log).count([message.place for message in wanted], after_seq, reached)
+            return not (self.filters(log) or log.gaps.hidden)
+        doubtful_through = log.tail.seq if self.filters(log) else log.gaps.through_seq
+        return progress.counted_seq() >= doubtful_through
 
     def pinned_bytes(self, topic: "Topic") -> int:
         """How much of a topic cannot be deleted because of this subscription."""
@@ -310,7 +296,7 @@ class Subscription:
         if reader.missing:
             missing, reader.missing = reader.missing, []
             for gone in missing:
-                self._lose(gone)
+                self.lose(gone)
         while consumer.credit > 0 and (cursor := reader.peek()) is not None:
             progress = self._progress[cursor.log]
             if self._deliver_run(consumer, progress, len(reader.heap)):
@@ -340,32 +326,7 @@ class Subscription:
             progress.returned[place.seq] = None
             self.broker.backlog_expiry.sweep.watch(place.log, 1)
 
-    def claim_on(self, message: Message) -> tuple[Claim, Place | None]:
-        """For a message that passes its filter. The place is given if it is unfinished."""
-        log, seq = message.log, message.seq
-        progress = self._progress.get(log)
-        if progress is not None and (place := progress.unfinished.get(seq)) is not None:
-            return Claim.WAITING if seq in progress.returned else Claim.IN_FLIGHT, place
-        is_read = progress is not None and seq <= progress.position().seq
-        return Claim.NONE if is_read or seq in log.held or self.deleted else Claim.WAITING, None
-
-    def miss(self, message: Message) -> None:
-        """The message has expired, and is about to be taken from the log."""
-        claim, place = self.claim_on(message)
-        if claim is not Claim.WAITING:
-            return
-        if place is not None:
-            self._lose(place)
-            return
-        self.expired += 1
-        if (progress := self._progress.get(message.log)) is not None:
-            progress.may_skip = True
-            if progress.tally is not None:
-                progress.tally.remove(message.place)
-        if self.reader is not None:
-            self.broker.defer(self.dispatch)
-
-    def _lose(self, place: Place) -> None:
+    def lose(self, place: Place) -> None:
         """Finish a message that was to be delivered again, without that."""
         progress = self._progress.get(place.log)
         if progress is None or place.seq not in progress.returned:
@@ -473,16 +434,6 @@ class Subscription:
 
     def saved(self, committed: bool) -> None:
         pass
-
-    def _is_counted(self, log: Log) -> bool:
-        if not log.count:
-            return True
-        progress = self._progress.get(log)
-        if progress is None:
-            return not (self.filters(log) or log.gaps.hidden)
-        return progress.counted_seq() >= (
-            log.tail.seq if self.filters(log) else log.gaps.through_seq
-        )
 
     def _resume(self) -> None:
         if self.consumer is not None:

@@ -16,7 +16,8 @@ HOT_MODULES = {
     "core": "broker client consumer destination directory journal log memory message progress "
     "publisher queue reader retained sender space subscription topic transaction xa",
     "protocols/openwire": "acks answers conversation dispatch head session stored usual",
-    "protocols/stomp": "codec conversation destinations headers mapping session subscription",
+    "protocols/stomp": "answers codec conversation destinations headers mapping session "
+    "subscription",
     "server": "clock connection outbox",
     "store": "changes commitlog committer recent sqlite worker",
 }

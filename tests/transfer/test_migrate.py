@@ -366,7 +366,8 @@ def test_broker_with_tls_a_login_no_advisories_and_little_memory_is_emptied(
     assert "advisories turned off" in report
     assert "queue://held: ActiveMQ does not deliver its messages" in report
     tenant.leave()
-    assert ALL_MOVED in mantou("migrate", *flags, env=password).stdout
+    report = mantou("migrate", *flags, env=password).stdout
+    assert f"{ALL_MOVED} That goes only for what it lists" in report
 
     new = serve(data=data)
     got = tenant.receive_all(new.url, "orders", 500)

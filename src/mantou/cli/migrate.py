@@ -112,5 +112,7 @@ def _report(outcome: Outcome, dry_run: bool) -> Iterator[str]:
         for what, why in outcome.left.items():
             yield f"  {what}: {why}"
         yield "Deal with them, and run this again."
-    elif not dry_run:
+    elif outcome.saw_everything and not dry_run:
         yield "Nothing is left in ActiveMQ. Stop it, and start mantou serve."
+    elif not dry_run:
+        yield "Nothing is left in ActiveMQ. That goes only for what it lists, so read the above."

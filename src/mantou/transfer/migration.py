@@ -49,6 +49,7 @@ class Outcome:
     already_here: int = 0  # that an interrupted run had stored and not acknowledged
     left: dict[str, str] = field(default_factory=dict)  # what stays at the source, and why
     notices: list[str] = field(default_factory=list)
+    saw_everything: bool = True  # False: ActiveMQ may have a queue that it does not list
 
 
 async def migrate(origin: Origin, settings: Settings, on_progress: OnProgress) -> Outcome:
@@ -272,6 +273,7 @@ class _Migration:
                 "Let its transaction manager commit it or roll it back in ActiveMQ."
             )
         if not survey.has_advisories:
+            outcome.saw_everything = False
             outcome.notices.append(
                 "ActiveMQ has advisories turned off, so its connected clients, its empty queues "
                 "and its topics without subscriptions cannot be seen. Nor can the queue of a "
@@ -280,6 +282,7 @@ class _Migration:
             )
             return
         if any(map(self._target.is_virtual_topic, survey.topics)):
+            outcome.saw_everything = False
             outcome.notices.append(
                 f"ActiveMQ does not list the queue of a wildcard consumer of virtual topics, "
                 f"{_EXAMPLE}, until it has been restarted. If one is missing above, restart "

@@ -3,13 +3,18 @@
 A future costs a quick call more than the call itself: the loop has to be woken, and the thread has
 to win the GIL back from the loop after every step. So the loop first waits for the thread, briefly.
 A call that takes longer is awaited as usual, and while calls are slow the loop does not wait.
+So a disk that hangs costs the loop one such wait.
+
+The thread is woken through a pipe, since writing to one lets go of the GIL first. Woken by a lock,
+it would often find the GIL taken, and have to sleep and be woken again.
 """
 
 import asyncio
+import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
 from time import perf_counter
 from typing import Any, Final, TypeVar
 
@@ -36,7 +41,8 @@ class _Call:
 
 class Worker:
     def __init__(self) -> None:
-        self._calls: SimpleQueue[_Call | None] | None = None
+        self._calls: deque[_Call | None] = deque()
+        self._pipe = -1  # takes a byte for each call, while there is a thread
         self._slow_calls = 0
         # When the loop first waited in its current turn, or 0.
         self._waiting_since = 0.0
@@ -52,7 +58,7 @@ class Worker:
         if wait and not self._waiting_since:
             self._waiting_since = perf_counter()
             loop.call_soon(self._turn_ended)
-        (self._calls or self._start()).put(call)
+        self._hand_over(call)
         if not (wait and call.done.acquire(True, _WAIT_S)):
             call.future = loop.create_future()
             if not call.finished:
@@ -64,22 +70,31 @@ class Worker:
 
     def stop(self) -> None:
         """Let the thread end after the calls that it has. A later `run` starts another."""
-        if self._calls is not None:
-            self._calls.put(None)
-            self._calls = None
+        if self._pipe >= 0:
+            self._hand_over(None)
+            os.close(self._pipe)
+            self._pipe = -1
         self._waiting_since = 0.0
 
     def _turn_ended(self) -> None:
         self._waiting_since = 0.0
 
-    def _start(self) -> SimpleQueue[_Call | None]:
-        calls: SimpleQueue[_Call | None] = SimpleQueue()
-        self._calls = calls
-        threading.Thread(target=self._serve, args=[calls], name="mantou-store", daemon=True).start()
-        return calls
+    def _hand_over(self, call: _Call | None) -> None:
+        if self._pipe < 0:
+            self._start()
+        self._calls.append(call)
+        os.write(self._pipe, b".")
 
-    def _serve(self, calls: SimpleQueue[_Call | None]) -> None:
-        while (call := calls.get()) is not None:
+    def _start(self) -> None:
+        wake_ups, self._pipe = os.pipe()
+        self._calls = deque()
+        arguments = (self._calls, wake_ups)
+        threading.Thread(
+            target=self._serve, args=arguments, name="mantou-store", daemon=True
+        ).start()
+
+    def _serve(self, calls: deque[_Call | None], wake_ups: int) -> None:
+        while os.read(wake_ups, 1) and (call := calls.popleft()) is not None:
             started = perf_counter()
             try:
                 call.result = call.action()
@@ -93,6 +108,7 @@ class Worker:
                     future.get_loop().call_soon_threadsafe(_wake, future)
             call.done.release()
             del call  # so that an idle thread does not keep a large batch alive
+        os.close(wake_ups)
 
 
 class InlineWorker(Worker):

@@ -1,7 +1,11 @@
 import json
+import signal
 import socket
 
 import pytest
+
+from mantou.core.address import queue
+from tests.faults.connections import Stomp
 
 HOSTILE = b"CONNECT\naccept-version:\x1b[2J\rforged\n\n\0"
 
@@ -26,3 +30,12 @@ def test_each_line_of_a_structured_log_is_an_object(serve):
     events = list(map(json.loads, log_after_a_hostile_frame(serve, "--log-format", "json")))
     assert [event["level"] for event in events] == ["warning", "info"]
     assert all(event.keys() == {"time", "level", "logger", "message"} for event in events)
+
+
+def test_sighup_is_answered_in_the_log_and_the_broker_goes_on(serve):
+    broker = serve("--http-port", "off")
+    with Stomp(broker).log_in() as client:
+        broker.process.signal(signal.SIGHUP)
+        broker.process.expect_log("SIGHUP reloads nothing.*restart")
+        client.send(queue("orders"), b"bun")
+    assert broker.stop() == 0

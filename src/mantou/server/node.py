@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from importlib import import_module
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mantou import security
@@ -26,10 +27,20 @@ logger = logging.getLogger("mantou")
 
 _RETRY_S = 1.0
 _FLUSH_S = 20.0
+# From the order to stop. With the log's last lines, this fits in the usual 30 seconds.
+_RELEASE_S = 25.0
+# First used while serving, when an import would have the loop wait for the disk.
+_NEEDED_LATER = (
+    "concurrent.futures.thread",
+    "cronsim",
+    *(f"encodings.{name}" for name in ("ascii", "idna", "latin_1", "utf_16", "utf_16_le")),
+)
 
 
 class Server:
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
+        for module in _NEEDED_LATER:
+            import_module(module)
         self.settings = settings
         self.store = open_store(settings.store, settings.data, start_empty=settings.start_empty)
         self.broker: Broker | None = None
@@ -42,11 +53,14 @@ class Server:
         self._guard = security.build(settings.security)
         self._web: WebServer | None = None
         self._stop = asyncio.Event()
+        self._release_by = 0.0
         self._roles: asyncio.Queue[str] = asyncio.Queue()
 
     def stop(self) -> None:
         """Make `run` store what is pending, and return."""
-        self._stop.set()
+        if not self._stop.is_set():
+            self._release_by = monotonic() + _RELEASE_S
+            self._stop.set()
 
     async def run(self, announce: Callable[[str], None], *, console: bool = True) -> None:
         """Serve until stopped, and announce each new role once its ports are open.
@@ -64,8 +78,7 @@ class Server:
         if http is None or self._web is not None:
             return
         # Loading the web libraries takes longer than all the rest, and clients need not wait.
-        module = await asyncio.to_thread(import_module, "mantou.admin.web")
-        web: WebServer = module.WebServer(http, self, self._guard.console)
+        web = (await asyncio.to_thread(_load_web_server))(http, self, self._guard.console)
         try:
             self.ports["http"] = await web.start()
         except OSError as error:
@@ -97,8 +110,15 @@ class Server:
                 logger.error("Not serving, and trying for the store again: %s", error)
                 self._become("standby")
             finally:
-                await self.store.release()
+                await _first(self.store.release(), self._give_up_releasing())
             await _first(asyncio.sleep(_RETRY_S), self._stop.wait())
+
+    async def _give_up_releasing(self) -> None:
+        await self._stop.wait()
+        await asyncio.sleep(max(self._release_by - monotonic(), _RETRY_S))
+        logger.warning(
+            "The store does not answer, and is left as after a crash. The next start recovers it."
+        )
 
     async def _acquire(self) -> None:
         settings = self.settings
@@ -141,6 +161,14 @@ class Server:
         raise StoreError("This broker has lost its hold on the store.")
 
 
+def _load_web_server() -> "type[WebServer]":
+    from mantou.admin.console import preload
+    from mantou.admin.web import WebServer
+
+    preload.read_files()
+    return WebServer
+
+
 async def _shut_down(broker: Broker, ports: Ports, *, flush: bool) -> None:
     ports.stop_reading()
     if not flush:
@@ -150,7 +178,8 @@ async def _shut_down(broker: Broker, ports: Ports, *, flush: bool) -> None:
         await asyncio.wait_for(broker.stop(flush=flush), _FLUSH_S)
     except (StoreError, TimeoutError) as error:
         logger.warning(
-            "The last acknowledgements were not stored, so some messages will come again. %s", error
+            "The last acknowledgements were not stored, so some messages will come again. %s",
+            str(error) or "The store did not answer.",
         )
     finally:
         await ports.close()

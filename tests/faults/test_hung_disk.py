@@ -68,7 +68,8 @@ def test_all_that_needs_no_disk_goes_on_when_a_sync_hangs_amid_brisk_sends(serve
                     listener.ack(tick := listener.receive(), answer=NEVER)
                     assert tick.body == b"tick"
             assert '"alive"' in fetch(broker, "/healthz")
-            for page in ("index", "topics", "connections", "send"):
+            assert "mantou_ready" in fetch(broker, "/metrics")
+            for page in PAGES:
                 assert "<html" in fetch(broker, f"/admin/{page}.jsp")
             held_up = len(confirmed)
         finally:

@@ -162,10 +162,10 @@ class Server:
 
 
 def _load_web_server() -> "type[WebServer]":
-    from mantou.admin.console import preload
+    from mantou.admin.console import rendering
     from mantou.admin.web import WebServer
 
-    preload.read_files()
+    rendering.read_files()
     return WebServer
 
 

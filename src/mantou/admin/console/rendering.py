@@ -1,14 +1,13 @@
 """Turn a template into a reply. Every value is escaped, and no template marks one as safe."""
 
-from __future__ import annotations
-
 import hashlib
 from functools import cache
 from http import HTTPStatus
+from importlib import import_module
 from importlib.resources import files
-from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
+import jinja2
 from aiohttp import web
 
 from mantou.admin import formats
@@ -18,10 +17,7 @@ from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
 from mantou.core.address import Address, queue, topic
 
-if TYPE_CHECKING:
-    import jinja2
-
-__all__ = ["ROOT", "STATIC", "error_page", "redirect", "render", "static_file"]
+__all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "static_file"]
 
 STATIC = ROOT + "static/"
 
@@ -82,6 +78,19 @@ async def static_file(request: web.Request) -> web.Response:
     return response
 
 
+def read_files() -> None:
+    """Read all that the pages need from disk, so that no request has the event loop do it."""
+    environment = _environment()
+    loader = environment.loader
+    assert loader is not None
+    sources = {name: loader.get_source(environment, name)[0] for name in loader.list_templates()}
+    environment.loader = jinja2.DictLoader(sources)
+    for name in _STATIC_TYPES:
+        _static_text(name)
+    for module in ("jinja2.debug", "encodings.unicode_escape"):
+        import_module(module)
+
+
 @cache
 def _static_text(name: str) -> str:
     return (files("mantou.admin.console") / "static" / name).read_text(encoding="utf-8")
@@ -94,8 +103,6 @@ def _static_url(name: str) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    import jinja2  # Only a broker whose console is opened pays for it.
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mantou.admin.console"),
         autoescape=True,

@@ -3,6 +3,7 @@
 It is read from the store once for each position, and subscribers at the same position share it.
 """
 
+import asyncio
 import math
 from collections import OrderedDict
 
@@ -12,6 +13,9 @@ from mantou.core.queue import Queue
 from mantou.core.subscription import Subscription
 
 _REMEMBERED = 50_000
+# A store that takes this long over one read is left alone for a while, so that pages still come.
+_PATIENCE_S = 2.0
+_REST_MS = 10_000
 
 _Position = tuple[tuple[int, int], ...]
 
@@ -19,6 +23,7 @@ _Position = tuple[tuple[int, int], ...]
 class Ages:
     def __init__(self) -> None:
         self._known: OrderedDict[_Position, int] = OrderedDict()
+        self._rest_until_ms = 0
 
     def clear(self) -> None:
         self._known.clear()
@@ -34,10 +39,15 @@ class Ages:
             self._known.move_to_end(position)
             return self._known[position]
         broker = holder.broker
-        if not broker.store.healthy or broker.clock.monotonic_ms() >= read_until_ms:
+        now_ms = broker.clock.monotonic_ms()
+        if not broker.store.healthy or not self._rest_until_ms <= now_ms < read_until_ms:
             return None
         try:
-            oldest_ms = await backlog.oldest_stored_ms(holder)
+            async with asyncio.timeout(_PATIENCE_S):
+                oldest_ms = await backlog.oldest_stored_ms(holder)
+        except TimeoutError:
+            self._rest_until_ms = broker.clock.monotonic_ms() + _REST_MS
+            return None
         except StoreError:
             return None
         if oldest_ms is not None and position == _position(holder):

@@ -4,7 +4,10 @@ import pytest
 
 from mantou.core import operations
 from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
+from mantou.core.errors import InvalidDestination
+from mantou.core.settings import DeadLetterPolicy, Policy
+from mantou.core.storage import SubscriptionRecord
+from mantou.core.subscription import Subscription
 from tests.core.harness import numbered
 
 NEWS, DLQ = topic("news"), queue("ActiveMQ.DLQ")
@@ -164,3 +167,82 @@ async def test_the_brokers_downtime_is_not_a_subscribers_absence(start):
     assert core.broker.subscriptions.get("crm", "s")
     await core.advance(2_000)
     assert not core.broker.subscriptions.get("crm", "s")
+
+
+async def test_a_letter_for_a_crowd_is_small_and_spares_the_few_who_had_it(core):
+    for number in range(1_000):
+        core.broker.subscriptions.open(f"client {number}", "s", NEWS, None)
+    await core.connect().send(NEWS, "once", ttl_ms=500)
+    assert await texts(core, "client 7") == ["once"]
+    await core.advance(1_000)
+    await texts(core, "newcomer")
+    assert core.broker.destinations.get(DLQ).volume < 1_000
+
+    await retry(core)
+    waiting = [each.client_id for each in core.broker.subscriptions if not each.pending()[0]]
+    assert waiting == ["client 7", "newcomer"]
+
+
+async def test_a_letter_that_expires_on_to_another_queue_can_still_be_retried(start):
+    first = DeadLetterPolicy(shared=queue("first"), expiration_ms=1_000)
+    core = await start(policies=((NEWS, Policy(dead_letters=first)),))
+    await texts(core, "away")
+    await core.connect().send(NEWS, "once", ttl_ms=500)
+    await core.advance(4_000)
+
+    assert await retry(core) == (1, 0)
+    assert await texts(core, "away") == ["once"]
+
+
+async def test_one_that_lets_go_while_the_others_letter_is_stored_gets_its_own(core):
+    await texts(core, "away")
+    busy = core.connect("busy")
+    await busy.subscribe(NEWS, name="s")
+    await core.connect().send(NEWS, "once", ttl_ms=500)
+    await core.advance(900)
+    core.store.stall()
+    await core.advance(200)
+    busy.client.close(-1)
+    core.store.resume()
+    await core.advance(2_000)
+
+    assert await retry(core) == (2, 0)
+    assert await texts(core, "away") == await texts(core, "busy") == ["once"]
+
+
+async def test_an_expired_message_that_is_kept_for_a_consumer_does_not_end_the_log(start):
+    core = await start(default_policy=Policy(retention_ms=3_600_000))
+    await texts(core, "away")
+    await core.connect("busy").subscribe(NEWS, name="s", prefetch=1)
+    await core.connect().send(NEWS, "hidden", ttl_ms=500)
+    await core.connect().send(NEWS, *numbered(5))
+    await core.advance(2_000)
+
+    await operations.seek(core.broker.subscriptions.get("away", "s"), to_ms=0)
+    assert await texts(core, "away") == await core.texts(NEWS, retroactive=True) == numbered(5)
+
+
+async def test_an_ack_from_before_a_rewind_of_what_has_expired_harms_nothing(core):
+    connection = core.connect("crm")
+    receiver = await connection.subscribe(NEWS, name="s")
+    await core.connect().send(NEWS, "brief", ttl_ms=500, persistent=False)
+    await core.advance(600)
+    await operations.seek(core.broker.subscriptions.get("crm", "s"), to_ms=0)
+    await core.settle()
+    await receiver.drain()
+    await connection.close()
+
+    await core.connect().send(NEWS, "next")
+    assert await texts(core, "crm") == ["next"]
+
+
+async def test_a_stored_subscription_with_an_inner_arrow_keeps_its_backlog(core):
+    odd, broker = topic("a.>.z"), core.broker
+    record = SubscriptionRecord(broker.journal.next_id(), "old", "s", "", "", 0, "", 0, 0, 0)
+    broker.journal.save_next(broker.subscriptions.add(Subscription(broker, record, odd, None)))
+    await core.connect().send(topic("a.b"), "kept")
+    await core.restart()
+
+    assert await core.texts(odd, "old", name="s") == ["kept"]
+    with pytest.raises(InvalidDestination, match="is not last"):
+        await core.texts(odd, "new", name="s")

@@ -3,6 +3,7 @@
 import pytest
 
 from mantou.core.address import queue, topic
+from mantou.core.errors import StoreError
 from tests.core.harness import Harness
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -83,3 +84,11 @@ async def test_a_read_that_fails_in_an_unforeseen_way_is_tried_again(core):
     await core.advance(2_000)
 
     assert (receiver.texts(), await core.texts(DLQ)) == (["b"], ["a"])
+
+
+async def test_a_write_that_cannot_be_made_is_refused_and_the_next_is_stored(core):
+    with pytest.raises(StoreError):
+        await core.broker.publisher.commit((), writes=[lambda batch: 1 / 0])
+    await core.connect().send(ORDERS, "a")
+
+    assert (await core.texts(ORDERS), core.broker.faults.count) == (["a"], 1)

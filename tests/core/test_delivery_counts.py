@@ -1,9 +1,12 @@
 """Doubt marks a message as redelivered. Only what is known raises its count any further."""
 
+from functools import partial
+
 import pytest
 
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
+from mantou.core.xa import Xid
 from tests.core.harness import numbered
 
 WORK = queue("work")
@@ -105,8 +108,8 @@ async def test_the_last_tag_of_a_session_counts_only_for_the_consumer_that_had_i
     assert receiver.counts() == {"perhaps seen": 1, "seen": 3, "prefetched": 0, "later": 0}
 
 
-@pytest.mark.parametrize("lifetime_ms", [0, 30_000])
-async def test_only_the_message_that_kills_its_worker_gains_a_count(source, lifetime_ms):
+@pytest.mark.parametrize(("lifetime_ms", "count"), [(0, 7), (30_000, 3)])
+async def test_only_the_message_that_kills_its_worker_gains_a_count(source, lifetime_ms, count):
     await source.send("before", "poison", *numbered(20))
     for _ in range(8):
         connection, receiver = await source.worker()
@@ -117,7 +120,7 @@ async def test_only_the_message_that_kills_its_worker_gains_a_count(source, life
         await connection.die()
 
     await source.core.restart()
-    assert await source.counts() == {"poison": 7} | dict.fromkeys(numbered(20), 1)
+    assert await source.counts() == {"poison": count} | dict.fromkeys(numbered(20), 1)
 
 
 async def test_redeployments_leave_what_was_prefetched_at_one(source):
@@ -148,6 +151,49 @@ async def test_a_worker_that_acknowledges_in_batches_waits_a_second_for_its_batc
     assert receiver.texts() == ["a"]
     await source.core.advance(1)
     assert receiver.texts() == ["b", "c"]
+
+
+async def test_a_long_life_alone_does_not_make_the_next_worker_wait_long(source):
+    await source.send("a", "b")
+    for _ in range(2):
+        connection, _ = await source.worker()
+        await source.core.leap(600_000)
+        await connection.die()
+
+    assert await source.counts() == {"a": 1, "b": 1}
+
+
+async def test_a_consumer_stops_making_way_for_a_suspect_that_another_has_taken(core):
+    source = Source(core, WORK, None)
+    await source.send("suspect")
+    await source.lose_workers(1)
+    dying, _ = await source.worker(prefetch=1)
+    _, batcher = await source.worker()
+    await source.send("acknowledged", "open")
+    await batcher.ack(batcher.take()[0])
+    await dying.die()
+    assert await core.texts(WORK) == ["suspect"]
+
+    await source.send("next")
+    await core.advance(100)
+    assert batcher.texts() == ["next"]
+
+
+@pytest.mark.parametrize("crashes", [1, 2])
+async def test_a_prepared_ack_that_is_rolled_back_counts_once_across_crashes(source, crashes):
+    core, xid = source.core, Xid(1, b"global", b"")
+    await source.send("a")
+    connection, receiver = await source.worker()
+    core.broker.branches.begin(connection.client, xid)
+    await receiver.ack(*receiver.take(), transaction=core.broker.branches.get(xid))
+    await core.ask(partial(core.broker.branches.prepare, connection.client, xid))
+    await connection.close()
+    for _ in range(crashes - 1):
+        await core.restart(crash=True)
+    await core.ask(partial(core.broker.branches.rollback, core.connect().client, xid))
+    await core.restart(crash=True)
+
+    assert await source.counts() == {"a": 1}
 
 
 async def test_the_whole_prefetch_is_back_once_the_suspects_are_cleared(source):

@@ -281,3 +281,20 @@ async def test_a_transaction_may_send_one_message_that_is_larger_than_memory(sta
     await producer.commit("work")
 
     assert await core.texts(queue("a,b")) == [LARGE, LARGE]
+
+
+async def test_a_commit_that_waits_is_not_overtaken_by_its_own_producer(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    producer = core.connect()
+    await producer.send(ORDERS, LARGE, LARGE)
+    first, second = producer.client.begin(1), producer.client.begin(2)
+    producer.post(queue("out"), "first", transaction=first)
+    producer.post(ORDERS, LARGE, transaction=first)
+    producer.post(queue("out"), "second", transaction=second)
+    for key in (1, 2):
+        producer.client.commit(key, Answer())
+    producer.post(queue("out"), "third")
+    await core.drain(ORDERS)
+    await core.advance(100)
+
+    assert await core.texts(queue("out")) == ["first", "second", "third"]

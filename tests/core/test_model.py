@@ -303,9 +303,11 @@ class Machine(RuleBasedStateMachine):
     def check_expiries(self, dead):
         """A durable subscriber is named once for each message that it missed, and for no other."""
         named = Counter(
-            (name, int(letter.text))
+            (subscription.name, int(letter.text))
             for letter in dead
-            for name, _ in letters.subscribers_of(letter.content)
+            for subscription in self.core.broker.subscriptions.addressed_by(
+                letter.content, letter.content.original_destination
+            )
         )
         assert set(named.values()) <= {1}
         for name, inbox in self.durables.items():

@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.core.access import User
-from mantou.core.address import queue
+from mantou.core.address import Address, Kind, queue
 from mantou.core.content import Content
 from mantou.core.errors import ClientIdInUse, StoreError
 from mantou.core.settings import Policy
@@ -92,3 +92,11 @@ async def test_a_waiting_send_that_a_later_one_passed_is_no_repeat_after_a_crash
 
     await connect(core, again=True).send(ORDERS, "waits", producer_sequence=2)
     assert await core.texts(ORDERS) == ["fills it", "waits"]
+
+
+async def test_the_highest_sequence_may_be_refused_and_forgotten(core):
+    producer, gone = connect(core, again=False), Address(Kind.TEMP_QUEUE, "gone")
+    for sequence in (2**63 - 1, *range(1_024)):
+        assert producer.post(gone, "refused", producer_sequence=sequence).error
+
+    await producer.send(ORDERS, "a", producer_sequence=2_000)

@@ -231,3 +231,11 @@ async def test_a_sender_cannot_choose_its_user_id(start, user):
 
     found = [(d.content.user_id, d.content.properties) for d in await core.drain(queue("q"))]
     assert found == [("ann", {}), (None, {})]
+
+
+async def test_a_route_whose_selector_runs_out_of_steps_forwards(start):
+    costly = Forward(queue("out"), " AND ".join(["p LIKE '%x%'"] * 150))
+    core = await start(composites=(forward(queue("in"), costly),))
+    await core.connect().send(queue("in"), "m", properties={"p": "x" * 1_000_000})
+
+    assert await core.texts(queue("out")) == ["m"]

@@ -19,7 +19,7 @@ from tests.faults.connections import OpenWire, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
 from tests.store.damage import run_sql
-from tests.support.process import Process, clean_environment
+from tests.support.process import Process, clean_environment, wait_until
 from tests.support.serve import MANTOU
 
 VERSIONS = range(1, schema.current_version() + 1)
@@ -135,6 +135,32 @@ def test_a_killed_store_of_any_format_gives_back_all_that_it_holds(
     late.subscribe(topic("late"), name="late")
     assert late.receive().body == b"published late"
     check_everything(broker, connect(OpenWire, broker, "客户"))
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_store_with_gaps_gives_each_subscriber_what_it_missed_once(
+    serve, connect, tmp_path, version
+):
+    data = unpack_killed(generate.FOLDER / f"{version}.gaps.tar.gz", tmp_path / "data")
+    exported, copy = tmp_path / "export", tmp_path / "copy"
+    for words in (
+        ["store", "check", "--data", data],
+        ["export", exported, "--data", data],
+        ["import", exported, "--data", copy],
+    ):
+        Process([*MANTOU, *words], env=clean_environment()).succeed()
+    broker = serve(data=copy)
+    wait_until(lambda: metrics(broker)["expired_total"], "the hidden message to expire")
+    fetch(broker, "/api/v1/queues/ActiveMQ.DLQ/retry", method="POST")
+
+    client = connect(OpenWire, broker, "gaps")
+    client.send(topic("brief"), b"end")
+    for name in ("away", "busy"):
+        client.subscribe(topic("brief"), name=name)
+        got = sorted(iter(lambda: client.receive().body, b"end"))
+        assert got == [b"cut out", b"hidden", b"lasts"]
+    client.subscribe(queue("Consumer.a.VirtualTopic.>"))
+    assert client.receive().body == b"virtual"
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -61,3 +61,12 @@ async def test_the_next_waits_until_the_one_before_is_stored(core):
     core.store.resume()
     await core.advance(20)
     assert second.is_read
+
+
+async def test_a_large_arrival_refuses_nobodys_transaction(core):
+    assert Sender(Inflow(core.broker), 30).is_read
+    producer = core.connect()
+    await producer.send(queue("work"), "small", transaction=producer.client.begin("t"))
+    await producer.commit("t")
+
+    assert await core.texts(queue("work")) == ["small"]

@@ -1,6 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
+import java.util.concurrent.CompletableFuture;
 import javax.jms.Connection;
 import javax.jms.Destination;
 import javax.jms.JMSException;
@@ -35,10 +36,25 @@ public class Actor {
             factory.setKeyStorePassword(storePassword);
         }
         Connection connection = factory.createConnection(fields[2], fields[3]);
+        if (fields[4].equals("listen")) return whatTheListenerHears(connection);
         try {
             return act(connection, fields[4], fields[5], fields[6]);
         } finally {
             connection.close();
+        }
+    }
+
+    static String whatTheListenerHears(Connection connection) throws Exception {
+        var heard = new CompletableFuture<JMSException>();
+        connection.setExceptionListener(heard::complete);
+        try {
+            connection.start();
+            return "logged in";
+        } catch (JMSException refused) {
+            Throwable cause = heard.get();
+            while (cause.getCause() != null && !(cause instanceof SecurityException))
+                cause = cause.getCause();
+            return cause.getClass().getSimpleName();
         }
     }
 

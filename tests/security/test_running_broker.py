@@ -142,6 +142,10 @@ def test_java_sees_refusals_as_security_exceptions(java):
             java.act(login, "consume", "queue://shop.orders")
 
 
+def test_a_refused_login_reaches_javas_exception_listener_as_such(java):
+    assert java.act(("mallow", "wrong"), "listen", "queue://shop.orders") == "SecurityException"
+
+
 def test_a_wildcard_within_a_users_rights_is_allowed(door, name):
     door.act(ANN, "send", f"queue://shop.{name}.north", "bun")
 

@@ -54,6 +54,13 @@ def fill(broker, destination, headers=None):
     raise AssertionError("It took more than the disk holds.")
 
 
+def fill_to_the_last_byte(disk):
+    with suppress(OSError), (disk / "hog").open("wb", buffering=0) as hog:
+        while True:
+            hog.write(bytes(MB))
+    assert shutil.disk_usage(disk).free == 0
+
+
 def attach(broker, destination):
     client = Client(broker.stomp_port).connect({"client-id": "crm"})
     client.subscribe(destination, DURABLE if destination == TOPIC else {}, INDIVIDUAL)
@@ -114,10 +121,7 @@ def test_a_disk_that_another_program_filled_to_the_last_byte_can_be_drained(
         assert try_send(broker, QUEUE, body(number)) is None
     if restarted:
         assert broker.stop() == 0
-    with suppress(OSError), (disk / "hog").open("wb", buffering=0) as hog:
-        while True:
-            hog.write(bytes(MB))
-    assert shutil.disk_usage(disk).free == 0
+    fill_to_the_last_byte(disk)
     if restarted:
         broker.start()
 
@@ -139,6 +143,17 @@ def test_a_disk_that_is_full_of_messages_which_have_yet_to_move_is_drained(
 
     drain(broker, QUEUE if is_scheduled else "/queue/ActiveMQ.DLQ", count)
     resumes_with_nothing_left_over(broker, QUEUE)
+
+
+def test_messages_expire_on_a_disk_that_another_program_filled(serve, small_disk):
+    disk, options = small_disk
+    broker = serve(**options)
+    expiry = {"expires": int(time.time() * 1_000) + 2_000}
+    for number in range(20):
+        assert try_send(broker, QUEUE, body(number), expiry) is None
+    fill_to_the_last_byte(disk)
+
+    drain(broker, "/queue/ActiveMQ.DLQ", 20)
 
 
 def test_a_full_disk_refuses_a_prepare_and_never_the_commit_of_one(serve, small_disk):

@@ -44,6 +44,8 @@ async def taken_in(
                     await make_room(len(body))
         request[BODY] = bytes(body)
         del body
+        if inflow is not None:
+            inflow.step_aside(arrival)  # Its handler may wait for long.
         yield
     finally:
         request.pop(BODY, None)

@@ -78,13 +78,13 @@ async def oldest_stored_ms(holder: Holder) -> int | None:
 async def locate(log: Log, is_past: Callable[[Message], bool]) -> Place:
     """Return the position before the first message that `is_past`, by bisection.
 
-    The log must be one that is only ever trimmed, and all that follow that message must be past.
+    The log must not be a queue's, and all that follow that message must be past.
     """
     found = log.tail
     low, high = log.floor_seq, found.seq
     middle = low  # the answer is most often at the very start
     while low < high:
-        messages, _ = await page(log, middle, 1)
+        messages = await _next_row(log, middle)
         if messages and not is_past(messages[0]):
             low = messages[0].seq
         else:
@@ -101,6 +101,15 @@ def redeliveries(holder: Holder, message: Message) -> int:
     if isinstance(holder, Subscription):
         return earlier + holder.progress(message.log).redeliveries(message.place)
     return earlier + holder.redeliveries(message.place)
+
+
+async def _next_row(log: Log, after_seq: int) -> list[Message]:
+    """The first row after a sequence, even a hidden one. None means that the log ends there."""
+    messages: list[Message] = []
+    while not messages and after_seq < log.tail.seq:
+        messages, reached = await log.journal.call(partial(read_page, log, after_seq, 1, 1))
+        after_seq = reached.seq
+    return messages
 
 
 class _Lane:

@@ -5,6 +5,7 @@ Its row is deleted, which leaves a gap in the log. While a consumer still has it
 stays, hidden from everyone else, since that consumer may yet give it back or reject it.
 """
 
+import logging
 from collections import defaultdict
 from enum import Enum
 from functools import partial
@@ -23,8 +24,11 @@ from mantou.core.subscription import Subscription, subscribers_of
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
+logger = logging.getLogger("mantou.delivery")
+
 # How soon to look again at a message that is in flight, or that could not be dead-lettered.
 _LOOK_AGAIN_MS = 10_000
+_REPORT_EVERY_MS = 30_000
 
 
 class Claim(Enum):
@@ -66,8 +70,11 @@ class _Expiring:
         return [*items, log]
 
     def settle(self, places: list[Place]) -> None:
+        # One that has given it back since is not in this letter, and gets another.
+        holders = {each for each, claim, _ in self._unfinished if claim is Claim.IN_FLIGHT}
         for subscription in self._audience:
-            _miss(subscription, self._message)
+            if subscription not in holders:
+                _miss(subscription, self._message)
         if self.is_in_flight:
             self._message.log.hide(self._message.seq)
         else:
@@ -78,6 +85,18 @@ class BacklogExpiry:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
         self.sweep = DueSweep(broker, self._finish)
+        self._quiet_until_ms = 0
+
+    def report_wait(self, subscription: Subscription) -> None:
+        """A subscriber has met more expired messages than it may pass."""
+        now_ms = self._broker.clock.monotonic_ms()
+        if not self._broker.store.healthy and now_ms >= self._quiet_until_ms:
+            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+            logger.warning(
+                "The %s waits behind expired messages, whose dead letters the store has no room "
+                "for. Consume or purge the dead-letter queue, or free some space.",
+                subscription,
+            )
 
     async def _finish(self, log: Log, places: list[Place]) -> None:
         journal, pacer = log.journal, Pacer(self._broker.clock)

@@ -7,6 +7,7 @@ for them, so that their topics can be trimmed.
 from functools import partial
 
 from mantou.core.clock import Clock
+from mantou.core.faults import Faults
 from mantou.core.log import Log
 from mantou.core.pacer import Pacer
 from mantou.core.reader import read_page
@@ -19,8 +20,9 @@ _REST_MS = 50  # after each 10 ms of work
 
 
 class Census:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, faults: Faults) -> None:
         self._clock = clock
+        self._faults = faults
         self._logs: dict[Log, None] = {}
         self._is_running = False
 
@@ -39,19 +41,23 @@ class Census:
         self._is_running = True
         pacer = Pacer(self._clock, _REST_MS)
         ends: dict[Log, int] = {}
-        try:
-            while True:
-                for log in [log for log in self._logs if log not in ends]:
-                    del self._logs[log]
-                    ends[log] = log.tail.seq
-                for log, end_seq in list(ends.items()):
+        failed: dict[Log, None] = {}
+        while True:
+            for log in [log for log in self._logs if log not in ends and log not in failed]:
+                del self._logs[log]
+                ends[log] = log.tail.seq
+            for log, end_seq in list(ends.items()):
+                try:
                     if await self._count_page(log, pacer) >= end_seq:
                         del ends[log]
-                if not ends:
-                    return
-        finally:
-            self._logs |= dict.fromkeys(ends)
-            self._is_running = False
+                except Exception as error:
+                    self._faults.report("Counting a backlog", error)
+                    del ends[log]
+                    failed[log] = None
+            if not ends:
+                break
+        self._logs |= failed
+        self._is_running = False
 
     async def _count_page(self, log: Log, pacer: Pacer) -> int:
         """Return the sequence up to which all is counted."""

@@ -30,7 +30,7 @@ _ADVISORY_TOPIC_TIMEOUT_MS = 60_000
 class Cleaner:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._census = Census(broker.clock)
+        self._census = Census(broker.clock, broker.faults)
         self._retaining: dict[Log, int] = {}  # and when its oldest message will be too old
         self._gapped: dict[Log, None] = {}  # those that must be read to be trimmed
         self._next_slow_tick_ms = 0

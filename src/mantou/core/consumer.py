@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 from mantou.core.address import Address, connection_of
 from mantou.core.clock import Timer
 from mantou.core.errors import RolledBack
-from mantou.core.isolation import Isolation, patience_after
+from mantou.core.isolation import Isolation
 from mantou.core.journal import Source
 from mantou.core.lag import Lag
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
@@ -99,6 +99,7 @@ class Consumer:
         self.topics: dict[Topic, None] = {}
         self.subscription: Subscription | None = None
         self.browser: Browser | None = None
+        self.claimants: dict[Transaction, None] = {}  # those that have acknowledged for it
         self.kept: list[Place] = []  # rejected dead letters, which return when the consumer goes
         self._seen = 0  # in flight, but past the client's prefetch buffer
         self._answered_tag = 0  # the last that was acknowledged or rejected
@@ -135,12 +136,6 @@ class Consumer:
             self.sink.deliver(message, redeliveries)
         except Exception as error:
             self._set_aside(message.seq, error)
-
-    def may_take(self, seq: int, suspects: dict[int, int]) -> bool:
-        """Ask this while there are suspects, since one is delivered only to an idle consumer."""
-        if seq in suspects and self._isolation() is None:
-            Isolation(self, suspects, suspects[seq])
-        return self.credit > 0
 
     def deliver_or_hold(self, message: Message, redeliveries: int) -> None:
         if self.credit > 0:
@@ -211,11 +206,12 @@ class Consumer:
         """Work out the credit, and use it."""
         had_credit = self.credit > 0
         if self.closed:
-            self._give_back(0, len(self.in_flight), 0)  # what was reclaimed, and not finished
+            self._give_back(0, len(self.in_flight), None)  # what was reclaimed, and not finished
         elif not self.started or self.client.congested or self.awaits_past:
             self.credit = 0
         elif (isolation := self._isolation()) is not None:
-            self.credit = isolation.limit(self, self.window)
+            self.credit = 0
+            self.client.broker.defer(isolation.end_if_clear)
         else:
             self.credit = self.window
         if self.credit > 0 and not had_credit:
@@ -295,7 +291,7 @@ class Consumer:
         """Take back what a transaction acknowledged before it was rolled back."""
         if self.closed:
             for source, run in self.by_source(list(claimed.values())):
-                source.release(run, Exposure.SEEN)
+                source.release(run, Exposure.UNSEEN)  # The close has counted them.
             return
         # The client still has these, and redelivers them by itself.
         for tag, place in reversed(claimed.items()):
@@ -331,13 +327,13 @@ class Consumer:
                 seen = int(next(iter(self.in_flight)) < last_delivered)
         if reclaimable and not self.closed:
             self.returned = {tag: place for tag, (place, _) in self.in_flight.items()}
-        self._close(seen, doubtful, 0)
+        self._close(seen, doubtful, None)
 
     def die(self, *, alone: bool) -> None:
         """Its connection ended without a word. `alone`: it had one message, its siblings none."""
         since_ms, now_ms = self._unanswered_since_ms, self.client.broker.clock.monotonic_ms()
         survived_ms = 0 if since_ms is None else now_ms - since_ms
-        self._close(int(alone), len(self.in_flight), patience_after(survived_ms))
+        self._close(int(alone), len(self.in_flight), survived_ms)
 
     def reclaim(self, tags: list[int]) -> list[int]:
         """Take those of the `returned` that nobody else has got, to answer them after all."""
@@ -363,7 +359,7 @@ class Consumer:
                     start = index
         return runs
 
-    def _close(self, seen: int, doubtful: int, patience_ms: int) -> None:
+    def _close(self, seen: int, doubtful: int, survived_ms: int | None) -> None:
         if self.closed:
             return
         self.closed = True
@@ -371,29 +367,31 @@ class Consumer:
         self._cancel_pull()
         if self.lag is not None:
             self.lag.close()
-        self._give_back(max(seen, self._seen), doubtful, patience_ms)
+        # Now, since the mark that would cover them in a crash goes with the last consumer.
+        for transaction in self.claimants:
+            for source, run in self.by_source(list(transaction.claims[self].values())):
+                source.count_seen(run)
+        self._give_back(max(seen, self._seen), doubtful, survived_ms)
         isolation = self._isolation()
         self.client.forget(self)
         if isolation is not None:
-            self.client.broker.defer(
-                isolation.end if isolation.consumer is self else isolation.consumer.refresh
-            )
+            self.client.broker.defer(isolation.end_if_clear)
 
-    def _give_back(self, seen: int, doubtful: int, patience_ms: int) -> None:
+    def _give_back(self, seen: int, doubtful: int, survived_ms: int | None) -> None:
         """The program saw the first `seen` in flight, and may have seen the first `doubtful`."""
         places = [place for place, _ in self.in_flight.values()]
         self.in_flight.clear()
         while self.waiting:
             places.append(self.next_waiting()[0].place)
         kept, self.kept = self.kept, []
-        for some, exposure, patience in (
-            (kept, Exposure.SEEN, 0),
-            (places[:seen], Exposure.SEEN, patience_ms),
-            (places[seen:doubtful], Exposure.DOUBTFUL, patience_ms),
-            (places[max(seen, doubtful) :], Exposure.UNSEEN, 0),
+        for some, exposure, survived in (
+            (kept, Exposure.SEEN, None),
+            (places[:seen], Exposure.SEEN, survived_ms),
+            (places[seen:doubtful], Exposure.DOUBTFUL, survived_ms),
+            (places[max(seen, doubtful) :], Exposure.UNSEEN, None),
         ):
             for source, run in self.by_source(some) if some else ():
-                source.release(run, exposure, patience)
+                source.release(run, exposure, survived)
 
     def _isolation(self) -> Isolation | None:
         isolations = self.client.isolations

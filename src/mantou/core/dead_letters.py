@@ -16,14 +16,13 @@ from mantou.core.content import MAX_LONG, Content, Long
 from mantou.core.destination import Destination
 from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
 from mantou.core.journal import RETRY_MS, Change, Settlement, until_done
-from mantou.core.letters import Subscribers
 from mantou.core.log import Log
 from mantou.core.message import PERSISTENT, Exposure, Message, Place
 from mantou.core.policies import PolicyMap
 from mantou.core.queue import Queue
 from mantou.core.reader import fetch, first_page
 from mantou.core.settings import MB, DeadLetterPolicy, RedeliveryPolicy
-from mantou.core.subscription import Subscription
+from mantou.core.subscription import Subscription, subscribers_of
 from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
@@ -97,10 +96,10 @@ class DeadLetters:
         # A dead letter moves on by the policy of its queue, but never round in that policy.
         if policy.process_expired and not letters.is_target_of(policy, address):
             cause = f"java.lang.Throwable: Message Expired. Expiration:{message.due_ms}"
-            names = _names(missed)
-            size = 1 if policy.per_subscriber else letters.MAX_SUBSCRIBERS
-            for start in range(0, len(names) or 1, size):
-                self._add_letter(burial, policy, message, cause, names[start : start + size])
+            for some in (
+                [[each] for each in missed] if policy.per_subscriber and missed else [missed]
+            ):
+                self._add_letter(burial, policy, message, cause, some)
         burial.messages += advisory
         burial.expired.append(message.log.owner)
 
@@ -197,24 +196,25 @@ class DeadLetters:
     def _add(self, burial: Burial, source: Holder, message: Message, reason: _Reason) -> None:
         broker, content, cause = self._broker, message.content, reason.cause
         subscribers = [source] if isinstance(source, Subscription) else []
-        names = _names(subscribers)
         if cause is None:
             self.add_expired(burial, message, subscribers)
             return
         if reason.is_duplicate:
-            burial.messages += self._place(content, DUPLICATES, cause, names, 0)
+            burial.messages += self._place(message, DUPLICATES, cause, subscribers, 0)
             burial.duplicates += 1
             return
         redelivery = self._redelivery.get(content.destination)
         if redelivery is not None and not content.destination.is_temporary:
             attempts = content.redeliveries
             if attempts < redelivery.max_redeliveries or redelivery.max_redeliveries < 0:
-                burial.messages.append(self._again(content, names, _delay_ms(redelivery, attempts)))
+                burial.messages.append(
+                    self._again(content, subscribers, _delay_ms(redelivery, attempts))
+                )
                 return
             if not redelivery.dead_letter_when_exhausted:
                 return
         policy = broker.policy_for(content.destination).dead_letters
-        self._add_letter(burial, policy, message, cause, names)
+        self._add_letter(burial, policy, message, cause, subscribers)
 
     def _add_letter(
         self,
@@ -222,7 +222,7 @@ class DeadLetters:
         policy: DeadLetterPolicy,
         message: Message,
         cause: str,
-        subscribers: Subscribers,
+        subscribers: list[Subscription],
     ) -> None:
         broker, content = self._broker, message.content
         if policy.discard or not (message.flags & PERSISTENT or policy.process_non_persistent):
@@ -232,20 +232,35 @@ class DeadLetters:
         if len(target.name) > broker.limits.max_name_length or target == content.destination:
             target = DeadLetterPolicy().shared
         burial.messages += [
-            *self._place(content, target, cause, subscribers, min(expiration_ms, MAX_LONG)),
+            *self._place(message, target, cause, subscribers, min(expiration_ms, MAX_LONG)),
             *broker.advisories.about_message("MessageDLQd", content.destination, message),
         ]
         burial.letters += 1
 
     def _place(
-        self, content: Content, target: Address, cause: str, names: Subscribers, expiration_ms: int
+        self,
+        message: Message,
+        target: Address,
+        cause: str,
+        missed: list[Subscription],
+        expiration_ms: int,
     ) -> list[Message]:
-        publisher = self._broker.publisher
-        letter = letters.addressed_to(publisher.with_new_identity(content), names)
-        letter = letters.as_dead_letter(letter, target, cause, expiration_ms)
-        return publisher.place_routed(letter, origin=content.destination)
+        publisher, content = self._broker.publisher, message.content
+        letter, origin = publisher.with_new_identity(content), content.destination
+        if (
+            not missed
+            and letters.CAUSE in content.properties
+            and self.is_dead_letter_destination(origin)
+        ):
+            origin = content.original_destination or origin  # It can still be retried there.
+        else:
+            letter = letters.addressed_to(
+                letter, missed, subscribers_of(message.log) if missed[1:] else ()
+            )
+        letter = letters.as_dead_letter(letter, target, cause, expiration_ms, origin)
+        return publisher.place_routed(letter, origin)
 
-    def _again(self, content: Content, subscribers: Subscribers, delay_ms: int) -> Message:
+    def _again(self, content: Content, subscribers: list[Subscription], delay_ms: int) -> Message:
         broker = self._broker
         again = letters.addressed_to(broker.publisher.with_new_identity(content), subscribers)
         again = replace(
@@ -254,10 +269,6 @@ class DeadLetters:
             redeliveries=min(content.redeliveries + 1, 2**31 - 1),
         )
         return broker.scheduler.redelivery(again, broker.clock.now_ms() + delay_ms)
-
-
-def _names(subscriptions: list[Subscription]) -> Subscribers:
-    return tuple((each.client_id, each.name) for each in subscriptions)
 
 
 def _delay_ms(policy: RedeliveryPolicy, attempts: int) -> int:

@@ -89,7 +89,12 @@ class Destination:
     def leave(self, place: Place) -> list[Saveable]:
         return []
 
-    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
+    def release(
+        self, places: list[Place], exposure: Exposure, survived_ms: int | None = None
+    ) -> None:
+        pass
+
+    def count_seen(self, places: list[Place]) -> None:
         pass
 
     def reclaim(self, place: Place) -> Place | None:

@@ -154,7 +154,7 @@ class Directory:
         self.wildcards[wildcard.address] = wildcard
         if isinstance(wildcard, Topic):
             for subscription in self._broker.subscriptions:
-                if any(self._serves(wildcard, name) for name in subscription.address.parts()):
+                if any(self._serves(wildcard, name) for name in subscription.names):
                     subscription.add_topic(wildcard)
         for client in self._broker.clients:
             for consumer in client.consumers:

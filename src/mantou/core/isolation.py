@@ -1,11 +1,12 @@
 """Find the message that kills its consumer, without blaming those that were prefetched with it.
 
 A consumer that dies cannot say what its program saw. A message that had been delivered before, and
-was with it again, becomes a *suspect*. Whoever gets a suspect gets one message at a time, and its
-connection's other consumers of that destination get none. A death then has one possible cause.
+was with it again, becomes a *suspect*. It is delivered only when a connection has nothing else from
+that destination, and nothing follows until it is answered. A death then has one possible cause.
 
-A program that acknowledges in batches would wait for ever for its second message. So an isolation
-ends after a *patience*: a little longer than the last consumer lived after it last acknowledged.
+A program that acknowledges in batches would wait for ever for its second message. So all suspects
+are cleared once a *patience* has passed since the first went out. That grows only while the same
+message is the oldest at one death after another, and never far past the time that those took.
 """
 
 from typing import TYPE_CHECKING, Final
@@ -15,54 +16,84 @@ if TYPE_CHECKING:
 
 _MIN_PATIENCE_MS: Final = 1_000
 _MAX_PATIENCE_MS: Final = 600_000
+_GROWTH: Final = 4
 # How long a consumer that is known to acknowledge may take to finish what it already has.
 _DRAIN_MS: Final = 30_000
+_TICK_MS: Final = 100
 
 
-def patience_after(survived_ms: int) -> int:
-    return min(max(survived_ms * 5 // 4, _MIN_PATIENCE_MS), _MAX_PATIENCE_MS)
+class Suspects:
+    """Those of one log that have yet to be delivered again."""
+
+    def __init__(self) -> None:
+        self.seqs: set[int] = set()
+        self._oldest = 0
+        self._patience_ms = _MIN_PATIENCE_MS
+        self._deadline_ms: int | None = None
+
+    def add(self, seq: int, survived_ms: int) -> None:
+        """Its consumer died that long after it had last answered anything."""
+        if self._deadline_ms is not None or not self.seqs:
+            longest_ms = _GROWTH * self._patience_ms if seq == self._oldest else 0
+            wanted_ms = min(survived_ms * 5 // 4, longest_ms, _MAX_PATIENCE_MS)
+            self._patience_ms = max(wanted_ms, _MIN_PATIENCE_MS)
+            self._oldest, self._deadline_ms = seq, None
+        self.seqs.add(seq)
+
+    def may_go_to(self, consumer: "Consumer", seq: int) -> bool:
+        """For a consumer with credit. If so, deliver at once; if not, it has no credit now."""
+        now_ms = consumer.client.broker.clock.monotonic_ms()
+        if self._deadline_ms is not None and self._deadline_ms <= now_ms:
+            self.seqs.clear()
+        if seq not in self.seqs:
+            return True
+        if any(sibling.in_flight for sibling in consumer.siblings()):
+            drain_ms = _DRAIN_MS if consumer.dequeued else self._patience_ms
+            Isolation(consumer, now_ms + drain_ms, awaited=self.seqs)
+            return False
+        self.seqs.remove(seq)
+        if self._deadline_ms is None:
+            self._deadline_ms = now_ms + self._patience_ms
+        Isolation(consumer, self._deadline_ms)
+        consumer.credit = 1
+        return True
 
 
 class Isolation:
-    def __init__(self, consumer: "Consumer", suspects: dict[int, int], patience_ms: int) -> None:
-        self.consumer = consumer
-        self._suspects = suspects
-        self._patience_ms = patience_ms
-        self._is_draining = True
-        client = consumer.client
-        drain_ms = _DRAIN_MS if consumer.dequeued else patience_ms
-        self._timer = client.broker.clock.call_later(drain_ms, self._give_up)
-        client.isolations[consumer.spec.address] = self
-        self._refresh()
+    """A connection's consumers of one destination get nothing until they have nothing."""
 
-    def limit(self, consumer: "Consumer", credit: int) -> int:
-        """How much of its credit a consumer of the same destination may use."""
-        broker = consumer.client.broker
-        if not self._suspects:
-            broker.defer(self.end)
-            return 0
-        if consumer is not self.consumer:
-            broker.defer(self.consumer.refresh)  # It may have waited for this one to finish.
-            return 0
-        if any(other.in_flight for other in consumer.siblings()):
-            return 0
-        if self._is_draining:
-            self._is_draining = False
-            self._timer.cancel()
-            self._timer = broker.clock.call_later(self._patience_ms, self._give_up)
-        return min(credit, 1)
+    def __init__(
+        self, consumer: "Consumer", until_ms: int, awaited: set[int] | None = None
+    ) -> None:
+        """`awaited` are the suspects that it makes way for, unless one is being delivered."""
+        self._consumer = consumer
+        self._until_ms = until_ms
+        self._awaited = awaited
+        self._clock = consumer.client.broker.clock
+        self._timer = self._clock.call_later(self._next_tick_ms(), self._tick)
+        consumer.client.isolations[consumer.spec.address] = self
+        for sibling in consumer.siblings():
+            sibling.credit = 0
 
-    def end(self) -> None:
-        isolations, address = self.consumer.client.isolations, self.consumer.spec.address
+    def end_if_clear(self) -> None:
+        if not any(sibling.in_flight for sibling in self._consumer.siblings()):
+            self._end()
+
+    def _tick(self) -> None:
+        if self._awaited is not None and not self._next_tick_ms():
+            self._awaited.clear()
+        if self._next_tick_ms() and (self._awaited is None or self._awaited):
+            self._timer = self._clock.call_later(self._next_tick_ms(), self._tick)
+        else:
+            self._end()
+
+    def _next_tick_ms(self) -> int:
+        return min(max(self._until_ms - self._clock.monotonic_ms(), 0), _TICK_MS)
+
+    def _end(self) -> None:
+        isolations, address = self._consumer.client.isolations, self._consumer.spec.address
         if isolations.get(address) is self:
             del isolations[address]
             self._timer.cancel()
-            self._refresh()
-
-    def _give_up(self) -> None:
-        self._suspects.clear()
-        self.end()
-
-    def _refresh(self) -> None:
-        for consumer in self.consumer.siblings():
-            consumer.refresh()
+            for sibling in self._consumer.siblings():
+                sibling.refresh()

@@ -31,8 +31,9 @@ _ACK_DELAY_MS: Final = 20
 _ACK_RIDE_MS: Final = 12
 RETRY_MS: Final = 500
 _NO_ROOM_NEEDED: Final = 0
-_MOVE: Final = 1
-_GROWTH: Final = 2
+_PROMISE: Final = 1
+_MOVE: Final = 2
+_GROWTH: Final = 3
 _READS_BETWEEN_COMMITS: Final = 4
 _FEW_SENDS_BYTES: Final = 64 * 1024
 _MAX_READ_REST_MS: Final = 20
@@ -63,8 +64,13 @@ class Source(Settler, Protocol):
 
     id: int
 
-    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
-        """Take these back. With `patience_ms` their consumer died; see `isolation`."""
+    def release(
+        self, places: list[Place], exposure: Exposure, survived_ms: int | None = None
+    ) -> None:
+        """Take these back. With `survived_ms` their consumer died; see `isolation`."""
+
+    def count_seen(self, places: list[Place]) -> None:
+        """Count a delivery of these, which stay in flight."""
 
     def reclaim(self, place: Place) -> Place | None:
         """Put a released message in flight again, unless it has gone elsewhere."""
@@ -76,7 +82,7 @@ Settlement = tuple[Settler, list[Place]]
 class Change:
     """Sends, acknowledgements and records that are stored together or not at all."""
 
-    __slots__ = ("done", "flush", "freed_bytes", "is_move", "messages", "settled", "size", "writes")
+    __slots__ = ("done", "flush", "is_move", "is_promised", "messages", "settled", "size", "writes")
 
     def __init__(
         self,
@@ -95,12 +101,14 @@ class Change:
         self.flush = flush  # also store every acknowledgement so far
         self.is_move = is_move  # its messages take the place of stored ones
         self.size = 0  # of its messages, and of any that its writes store
-        self.freed_bytes = 0  # of the messages that its writes delete
+        self.is_promised = False  # a move for which room was found earlier, at a prepare
 
     @property
     def weight(self) -> int:
-        """On a full disk the heaviest give way first: new messages, then moves, then the rest."""
-        return _NO_ROOM_NEEDED if not self.size else _MOVE if self.is_move else _GROWTH
+        """On a full disk the heaviest give way first."""
+        if not self.size:
+            return _NO_ROOM_NEEDED
+        return _PROMISE if self.is_promised else _MOVE if self.is_move else _GROWTH
 
 
 class Journal:
@@ -342,11 +350,17 @@ class Journal:
         else:
             changes, self._changes = self._changes, []
             self._urgent = False
-        batch = Batch(only_moves=True)
-        items = self._cut(changes, batch)
+        batch = Batch(only_moves=True, only_promises=True)
+        items, self._next = self._next, {}
         error = None
+        try:
+            self._cut(changes, items, batch)
+        except Exception as fault:
+            self.faults.report("Putting a batch together", fault)
+            error = StoreError("The broker failed to prepare a write. Its log says more.")
+            self._failing = True
         durable = batch.is_durable
-        if durable or batch.touches_spill:
+        if error is None and (durable or batch.touches_spill):
             started = time.perf_counter()
             try:
                 await self.store.commit(batch)
@@ -367,8 +381,7 @@ class Journal:
             self._refuse(changes, items, error, batch)
         self.memory.after_batch(error is None)
 
-    def _cut(self, changes: list[Change], batch: Batch) -> dict[Saveable, None]:
-        items, self._next = self._next, {}
+    def _cut(self, changes: list[Change], items: dict[Saveable, None], batch: Batch) -> None:
         flush, self._soon_is_due = self._soon_is_due, False
         now_ms = self.clock.now_ms()
         if self._timer is not None and not self._failing and now_ms - self._armed_ms > _ACK_RIDE_MS:
@@ -377,7 +390,6 @@ class Journal:
         tails: dict[Log, Place] = {}
         for change in changes:
             flush = flush or change.flush
-            batch.freed_bytes += change.freed_bytes
             if change.size and not change.messages:
                 batch.only_moves = False
             for message in change.messages:
@@ -391,6 +403,7 @@ class Journal:
                 if log.durable and not log.dropped:
                     batch.messages.append(log.row(message))
                     batch.only_moves = batch.only_moves and change.is_move
+                    batch.only_promises = batch.only_promises and change.is_promised
                     if message.due_ms and not log.has_due:
                         log.has_due = True
                         items[log] = None
@@ -406,7 +419,6 @@ class Journal:
             self._soon = {}
         for item in items:
             item.save(batch)
-        return items
 
     def _apply(self, changes: list[Change], items: dict[Saveable, None]) -> None:
         """The batch is stored, so a fault in one part must not leave the rest unapplied."""
@@ -435,7 +447,9 @@ class Journal:
         self._tell_saved(items, False)
         self._next.update(items)
         self._arm()
-        heaviest = _MOVE if batch.messages else _NO_ROOM_NEEDED
+        heaviest = (
+            _NO_ROOM_NEEDED if not batch.messages else _PROMISE if batch.only_promises else _MOVE
+        )
         if batch.spilled or not batch.only_moves:
             heaviest = _GROWTH
         if heaviest:
@@ -448,7 +462,7 @@ class Journal:
             self.memory.staged_bytes -= change.size
             for message in change.messages:
                 message.log.staged -= 1
-                message.log.staged_bytes -= message.place.size
+                message.log.staged_bytes -= len(message.payload)
             self._answer(change, error)
 
     def _tell_saved(self, items: dict[Saveable, None], committed: bool) -> None:

@@ -1,32 +1,31 @@
 """What a dead letter says about itself: why it died, where, and whom it was for."""
 
-import base64
-import json
-import zlib
+import re
+from collections.abc import Collection
 from dataclasses import replace
-from functools import lru_cache
+from itertools import accumulate, pairwise
 
 from mantou.core.address import Address, Kind
-from mantou.core.content import Content, Long, Value
-from mantou.core.settings import MB, DeadLetterPolicy
+from mantou.core.content import Content, Long
+from mantou.core.settings import DeadLetterPolicy
+from mantou.core.subscription import Subscription
 
 CAUSE = "dlqDeliveryFailureCause"
 # Which durable subscribers a dead letter was for, so that a retry reaches them alone: one by name,
-# or several as a compressed list, since a thousand that are away would outweigh the message.
+# or several by their numbers. A thousand names would outweigh the message.
 SUBSCRIBER_CLIENT_ID = "mantouClientId"
 SUBSCRIBER_NAME = "mantouSubscriptionName"
 SUBSCRIBERS = "mantouSubscriptions"
-MAX_SUBSCRIBERS = 2_000  # of one letter
 _SUBSCRIBER_PROPERTIES = (SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, SUBSCRIBERS)
 _PROPERTIES = (CAUSE, "originalExpiration", "originalDeliveryMode", "redeliveryDelay")
 _MAX_CAUSE_LENGTH = 4_000
-_MAX_LIST_BYTES = 64 * MB
-
-Subscribers = tuple[tuple[str, str], ...]
-"""Client IDs and subscription names."""
+# "only N,N" or "all to N except N,N". Each number in a list is the step from the one before.
+_LISTED = re.compile(r"(?:only|all to ([0-9]{1,19}) except) ([0-9,]*)")
 
 
-def as_dead_letter(content: Content, target: Address, cause: str, expiration_ms: int) -> Content:
+def as_dead_letter(
+    content: Content, target: Address, cause: str, expiration_ms: int, origin: Address
+) -> Content:
     properties = {**content.properties, CAUSE: cause[:_MAX_CAUSE_LENGTH]}
     properties.setdefault("originalExpiration", Long(content.expiration_ms))
     if not content.persistent:
@@ -34,7 +33,7 @@ def as_dead_letter(content: Content, target: Address, cause: str, expiration_ms:
     return replace(
         content,
         destination=target,
-        original_destination=content.destination,
+        original_destination=origin,
         properties=properties,
         persistent=True,
         expiration_ms=expiration_ms,
@@ -44,7 +43,7 @@ def as_dead_letter(content: Content, target: Address, cause: str, expiration_ms:
 
 def revived(letter: Content, origin: Address) -> Content:
     """The message as it was before it died, except that it no longer expires."""
-    properties = addressed_to(letter, ()).properties
+    properties = addressed_to(letter, []).properties
     return replace(
         letter,
         destination=origin,
@@ -54,31 +53,40 @@ def revived(letter: Content, origin: Address) -> Content:
     )
 
 
-def addressed_to(content: Content, subscribers: Subscribers) -> Content:
+def addressed_to(
+    content: Content, missed: list[Subscription], others: Collection[Subscription] = ()
+) -> Content:
+    """Say which subscriptions it is for, among all of its topic's."""
     kept = content.properties.items()
     properties = {name: value for name, value in kept if name not in _SUBSCRIBER_PROPERTIES}
-    return replace(content, properties=properties | _naming(subscribers))
+    if len(missed) == 1:
+        properties |= {SUBSCRIBER_CLIENT_ID: missed[0].client_id, SUBSCRIBER_NAME: missed[0].name}
+    elif missed:
+        properties[SUBSCRIBERS] = _list({each.id for each in missed}, {each.id for each in others})
+    return replace(content, properties=properties)
 
 
-def subscribers_of(content: Content) -> Subscribers:
-    properties = content.properties
-    if SUBSCRIBER_NAME in properties:
-        return ((str(properties.get(SUBSCRIBER_CLIENT_ID)), str(properties[SUBSCRIBER_NAME])),)
-    try:
-        packed = base64.b64decode(str(properties.get(SUBSCRIBERS, "")))
-        listed = json.loads(zlib.decompressobj().decompress(packed, _MAX_LIST_BYTES))
-        return tuple((str(client_id), str(name)) for client_id, name in listed)
-    except (ValueError, TypeError, RecursionError, zlib.error):  # Any sender can set a property.
-        return ()
+def names_subscribers(content: Content) -> bool:
+    return SUBSCRIBER_NAME in content.properties or SUBSCRIBERS in content.properties
 
 
-def target_for(policy: DeadLetterPolicy, origin: Address, subscribers: Subscribers) -> Address:
+def listed(content: Content, candidates: list[Subscription]) -> list[Subscription]:
+    """Those of a topic's subscriptions that a letter lists by number."""
+    if (found := _LISTED.fullmatch(str(content.properties.get(SUBSCRIBERS)))) is None:
+        return []
+    ids = set(accumulate(int(step) for step in re.findall("[0-9]{1,19}", found[2])))
+    if found[1] is None:
+        return [each for each in candidates if each.id in ids]
+    return [each for each in candidates if each.id <= int(found[1]) and each.id not in ids]
+
+
+def target_for(policy: DeadLetterPolicy, origin: Address, missed: list[Subscription]) -> Address:
     if not policy.individual or origin.is_temporary:
         return policy.shared
     prefix, suffix, kind = _affixes(policy, origin.is_queue)
     name = origin.name
-    if policy.per_subscriber and subscribers:
-        name += ".{}:{}".format(*subscribers[0])
+    if policy.per_subscriber and missed:
+        name += f".{missed[0].client_id}:{missed[0].name}"
     return Address(kind, (prefix + name + suffix).translate(str.maketrans(",*>", "___")))
 
 
@@ -101,12 +109,11 @@ def _affixes(policy: DeadLetterPolicy, for_queue: bool) -> tuple[str, str, Kind]
     return policy.topic_prefix, policy.topic_suffix, kind
 
 
-@lru_cache(64)
-def _naming(subscribers: Subscribers) -> dict[str, Value]:
-    if len(subscribers) > 1:
-        return {
-            SUBSCRIBERS: base64.b64encode(zlib.compress(json.dumps(subscribers).encode())).decode()
-        }
-    if subscribers:
-        return {SUBSCRIBER_CLIENT_ID: subscribers[0][0], SUBSCRIBER_NAME: subscribers[0][1]}
-    return {}
+def _list(missed: set[int], everyone: set[int]) -> str:
+    """A later subscription has a higher number, so the shorter of the two lists is enough."""
+    newest = max(missed)
+    spared = {each for each in everyone - missed if each < newest}
+    start, ids = (
+        ("only", missed) if len(missed) <= len(spared) else (f"all to {newest} except", spared)
+    )
+    return f"{start} {','.join(str(later - first) for first, later in pairwise([0, *sorted(ids)]))}"

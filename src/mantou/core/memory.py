@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mantou.core.log import Log
     from mantou.core.message import Message
 
-_MAX_STAGED_BYTES: Final = 16 * MB
+MAX_STAGED_BYTES: Final = 16 * MB
 _FEW_COPIES: Final = 4  # which even a message larger than the limit may have
 _REFERENCE_BYTES: Final = 64
 _MAX_WINDOW_BYTES: Final = 2 * MB
@@ -24,6 +24,7 @@ class Memory:
         self.cached_bytes = 0  # non-persistent backlogs
         self.staged_bytes = 0  # on their way to the store
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
+        self.arriving_bytes = 0  # large frames and bodies, which wait their turn and refuse nobody
         self.spill_is_refused = False  # until the disk next takes some
         self.open_readers = 0
         self.slow_consumers = 0
@@ -35,7 +36,7 @@ class Memory:
 
     @property
     def used_bytes(self) -> int:
-        return self.cached_bytes + self.staged_bytes + self.reserved_bytes
+        return self.cached_bytes + self.staged_bytes + self.reserved_bytes + self.arriving_bytes
 
     @property
     def is_exhausted(self) -> bool:
@@ -47,7 +48,7 @@ class Memory:
 
     @property
     def store_is_behind(self) -> bool:
-        return self.staged_bytes > _MAX_STAGED_BYTES or self.cached_bytes > 2 * self._budget_bytes
+        return self.staged_bytes > MAX_STAGED_BYTES or self.cached_bytes > 2 * self._budget_bytes
 
     def window_bytes(self, shares: int = 1) -> int:
         """How much a reader may hold of a log, if it holds as much of `shares` logs."""

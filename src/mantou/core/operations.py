@@ -53,12 +53,12 @@ def retry(broker: "Broker") -> Action:
         again = letters.revived(broker.publisher.with_new_identity(letter), origin)
         if origin.is_queue:
             return [broker.publisher.place_in(broker.destinations.open(origin), again)]
-        if not (names := letters.subscribers_of(letter)):
+        if not letters.names_subscribers(letter):
             raise IllegalState(
                 f"Message {letter.message_id!r} does not say which subscribers of {origin} missed "
                 "it. To give it to all of them, move it to that topic."
             )
-        if not (subscriptions := broker.subscriptions.named(names, origin)):
+        if not (subscriptions := broker.subscriptions.addressed_by(letter, origin)):
             raise InvalidDestination(
                 f"The durable subscription that missed {letter.message_id!r} no longer exists. "
                 "Move or delete the message instead."

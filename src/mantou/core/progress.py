@@ -4,11 +4,13 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final
 
+from mantou.core.isolation import Suspects
 from mantou.core.log import Log
 from mantou.core.message import Exposure, Place
 from mantou.core.storage import Batch, PositionRecord
 
 if TYPE_CHECKING:
+    from mantou.core.consumer import Consumer
     from mantou.core.queue import Queue
     from mantou.core.reader import Cursor
     from mantou.core.subscription import Subscription
@@ -58,7 +60,7 @@ class Progress:
         self.dropped = False
         self.deliveries: dict[int, int] = {}
         self.doubtful_through = 0  # the ordinal of the mark that the last run left
-        self.suspects: dict[int, int] = {}  # each with its patience; see `isolation`
+        self.suspects: Suspects | None = None
         # Dispatch asks `may_dispatch` only beyond this ordinal.
         self.renew_at = 0 if log.durable else _NO_MARK
         self._mark = self._wanted_mark = self._saving_mark = 0
@@ -74,19 +76,26 @@ class Progress:
     def redeliveries(self, place: Place) -> int:
         return self.deliveries.get(place.seq) or int(place.ordinal <= self.doubtful_through)
 
-    def count_delivery(self, place: Place, exposure: Exposure, patience_ms: int) -> None:
+    def count_delivery(self, place: Place, exposure: Exposure, survived_ms: int | None) -> None:
         before = self.redeliveries(place)
         self.deliveries[place.seq] = before + 1 if exposure is Exposure.SEEN else max(before, 1)
-        if before and patience_ms:
-            self.suspects[place.seq] = patience_ms
-        else:
-            self.suspects.pop(place.seq, None)
+        if before and survived_ms is not None:
+            self.suspects = self.suspects or Suspects()
+            self.suspects.add(place.seq, survived_ms)
         self.touch()
 
     def forget(self, seq: int) -> bool:
         """The message is finished. Return whether it had a count."""
-        self.suspects.pop(seq, None)
+        if self.suspects is not None:
+            self.suspects.seqs.discard(seq)
         return self.deliveries.pop(seq, None) is not None
+
+    def forget_all(self) -> None:
+        for seq in list(self.deliveries):
+            self.forget(seq)
+
+    def may_go_to(self, consumer: "Consumer", seq: int) -> bool:
+        return self.suspects is None or self.suspects.may_go_to(consumer, seq)
 
     def may_dispatch(self, ordinal: int) -> bool:
         """If not, the owner's `dispatch` is called once the mark has moved."""
@@ -235,6 +244,8 @@ class SubscriptionProgress(Progress):
 
     def finish(self, seq: int) -> None:
         place = self.unfinished.pop(seq)
+        if self.returned:
+            self.returned.pop(seq, None)
         if seq > self.listed_through:
             self.listed_through = seq
         if self.deliveries:
@@ -268,8 +279,8 @@ class SubscriptionProgress(Progress):
         """Forget what is unfinished, and read on from here. No cursor may be open."""
         self.place = place
         self.listed_through = self.doubtful_through = 0
-        self.unfinished, self.returned, self.deliveries = {}, {}, {}
-        self.suspects.clear()
+        self.unfinished, self.returned = {}, {}
+        self.forget_all()
         self.tally, self.may_skip = None, True
         self.touch()
 

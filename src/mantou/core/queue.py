@@ -196,7 +196,9 @@ class Queue(Destination):
     def leave(self, place: Place) -> list[Saveable]:
         return [] if self.deleted else place.log.leave(place)
 
-    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
+    def release(
+        self, places: list[Place], exposure: Exposure, survived_ms: int | None = None
+    ) -> None:
         if self.deleted:
             return
         self._groups.take_back(places)
@@ -206,7 +208,7 @@ class Queue(Destination):
             if log.held.pop(place.seq, None) is None:  # purged
                 continue
             if exposure is not Exposure.UNSEEN:
-                self.progress[log].count_delivery(place, exposure, patience_ms)
+                self.progress[log].count_delivery(place, exposure, survived_ms)
             if log.has_due or not log.durable:
                 self.sweep.watch(log, 1)
             if log not in earliest or place.seq < earliest[log].seq:
@@ -216,6 +218,11 @@ class Queue(Destination):
                 cursor.rewind(place.before())
         # A closing consumer may return several runs, and all must be back before any goes out.
         self.broker.defer(self.dispatch)
+
+    def count_seen(self, places: list[Place]) -> None:
+        for place in places:
+            if place.log.held.get(place.seq) is False:
+                self.progress[place.log].count_delivery(place, Exposure.SEEN, None)
 
     def reclaim(self, place: Place) -> Place | None:
         log = place.log
@@ -233,8 +240,7 @@ class Queue(Destination):
             log.trim(log.tail)
             log.held.clear()
             if progress.deliveries:
-                progress.deliveries.clear()
-                progress.suspects.clear()
+                progress.forget_all()
                 progress.touch()
             for cursor in log.cursors:
                 cursor.reset(log.tail)
@@ -321,20 +327,21 @@ class Queue(Destination):
         progress = self.progress[place.log]
         if place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
             return False
-        if progress.suspects and not seat.consumer.may_take(place.seq, progress.suspects):
-            return True  # It has no credit now, so the next in turn is asked.
-        target = seat
-        if message.flags & GROUPED and self.exclusive is None:
+        target, group = seat, None
+        is_grouped = message.flags & GROUPED and self.exclusive is None
+        if is_grouped:
             group = self._groups.current(message)
-            if group is None:
-                group = self._groups.assign(message, _with_fewest_groups(seat))
-                message = self.broker.variant(message, message.seq, first_in_group=True)
-            elif group.owner.consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
+            target = _with_fewest_groups(seat) if group is None else group.owner
+            if target.consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
                 self.blocked_by_group = True
                 return False
+        if target.consumer.credit > 0 and not progress.may_go_to(target.consumer, place.seq):
+            return True  # It has no credit now, so the next in turn is asked.
+        if is_grouped:
+            if group is None:
+                group = self._groups.assign(message, target)
+                message = self.broker.variant(message, message.seq, first_in_group=True)
             self._groups.hand_out(group, message)
-            target = group.owner
-            target.consumer.may_take(place.seq, progress.suspects)
         self.take(place)
         self.dispatched += 1
         if target is seat and self.exclusive is None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mantou.core.address import connection_of
+from mantou.core.content import MAX_LONG
 from mantou.core.errors import BrokerError, Done
 from mantou.core.message import Message
 from mantou.core.storage import Batch, ProducerRecord
@@ -59,7 +60,7 @@ class Producer:
             # Taking an old repeat for new may store it twice, but can never lose it.
             oldest = next(iter(self._refused))
             del self._refused[oldest]
-            self._sure_from = max(self._sure_from, oldest + 1)
+            self._sure_from = min(max(self._sure_from, oldest + 1), MAX_LONG)
 
     def track(self, sequence: int, done: Done) -> tuple[Done, Callable[[Batch], None]]:
         """Note a send that is being staged. Return its `done`, and the write that goes with it."""

@@ -39,7 +39,7 @@ class Router:
                 if forward.address.is_pattern:
                     self.forwarded_wildcards.add(forward.address)
                 if forward.selector is not None:
-                    selector = Selector(forward.selector, broker.limits)
+                    selector = Selector(forward.selector, broker.limits, is_route=True)
                     self._forwards[forward.selector] = make_filter(selector, None)
         for virtual in broker.settings.virtual_topics:
             for name in virtual.topics():

@@ -162,10 +162,8 @@ class Scheduler:
             return [
                 broker.publisher.place_in(broker.destinations.open(content.destination), content)
             ]
-        again = letters.addressed_to(content, ())
-        subscriptions = broker.subscriptions.named(
-            letters.subscribers_of(content), content.destination
-        )
+        again = letters.addressed_to(content, [])
+        subscriptions = broker.subscriptions.addressed_by(content, content.destination)
         return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
     def _next_job(self, job: Message) -> list[Message]:

@@ -35,7 +35,7 @@ _RETRY_MS: Final = 100
 class _Blocked:
     """A step that waits for room, or for the earlier ones that share one of its `lanes`."""
 
-    __slots__ = ("done", "lanes", "since_ms", "size", "step")
+    __slots__ = ("done", "lanes", "order", "since_ms", "size", "step")
 
     def __init__(
         self, step: Callable[[], Shortage | None], done: Done, size: int, lanes: set[object]
@@ -44,6 +44,7 @@ class _Blocked:
         self.done = done
         self.size = size
         self.lanes = lanes  # addresses, and a transaction. With none, it waits for all before it.
+        self.order: set[object] = set()  # further lanes that it waits in, and does not hold
         self.since_ms = 0
 
 
@@ -80,7 +81,9 @@ class Sender:
         return route
 
     def send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
-        is_behind = bool(self._blocked) and self._is_behind(self._lanes(message, transaction))
+        is_behind = bool(self._blocked) and self._is_behind(
+            self._lanes(message, transaction) | _order_of([message])
+        )
         if is_behind or self._try_send(message, done, transaction) is not None:
             self._block_send(message, done, transaction)
 
@@ -95,10 +98,12 @@ class Sender:
         self, transaction: "Transaction | None", action: Callable[[], None], done: Done
     ) -> None:
         """The same for one transaction's alone, since its end may be what makes room."""
-        if self.has_waiting(transaction):
-            self._block(_Blocked(action, done, 0, {transaction}))
-        else:
-            action()
+        if self._blocked and transaction is not None:
+            lanes = {transaction} | _order_of(transaction.messages)
+            if self._is_behind(lanes):
+                self._block(_Blocked(action, done, 0, lanes))
+                return
+        action()
 
     def submit(self, change: Change) -> None:
         """Stage a change. Until it is applied, this client's later sends stay behind it."""
@@ -231,7 +236,9 @@ class Sender:
             producer.refuse(message.producer_sequence)  # for now, since later ones may pass it
         step = partial(self._try_send, message, done, transaction)
         lanes = self._lanes(message, transaction)
-        self._block(_Blocked(step, done, len(message.payload), lanes), transaction)
+        blocked = _Blocked(step, done, len(message.payload), lanes)
+        blocked.order = _order_of([message])
+        self._block(blocked, transaction)
 
     def _block(self, blocked: _Blocked, transaction: "Transaction | None" = None) -> None:
         try:
@@ -275,7 +282,8 @@ class Sender:
         for blocked in list(self._blocked):
             if blocked not in self._blocked:
                 continue
-            is_behind = not held_lanes.isdisjoint(blocked.lanes) if blocked.lanes else held_lanes
+            lanes = blocked.lanes | blocked.order
+            is_behind = not held_lanes.isdisjoint(lanes) if lanes else held_lanes
             if is_behind or not self._try(blocked):
                 held_lanes.update(blocked.lanes)
         self._keep_trying()
@@ -297,6 +305,11 @@ class Sender:
         elif blocked.size:
             self._unblock(blocked)
         return shortage is None
+
+
+def _order_of(messages: list[Message]) -> set[object]:
+    """The lanes that a waiting commit holds, so that its own producers cannot overtake it."""
+    return {(message.producer_id, message.address) for message in messages}
 
 
 def _is_stale(route: Route) -> bool:

@@ -143,6 +143,7 @@ class Batch:
     # It adds no message but in the place of others, of this size, so a full disk must let it by.
     only_moves: bool = False
     freed_bytes: int = 0
+    only_promises: bool = False  # Those moves are all commits of prepared transactions.
 
     @property
     def is_durable(self) -> bool:

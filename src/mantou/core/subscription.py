@@ -99,6 +99,16 @@ class Subscription:
         )
 
     @property
+    def names(self) -> list[Address]:
+        """What it follows. A store may have one on `a.>.z`, whose backlog is that of `a.>`."""
+        names = []
+        for part in self.address.parts():
+            segments = part.name.split(".")
+            end = segments.index(">") + 1 if ">" in segments else None
+            names.append(Address(part.kind, ".".join(segments[:end])))
+        return names
+
+    @property
     def is_selective(self) -> bool:
         return self.selector is not None or self.no_local
 
@@ -305,6 +315,7 @@ class Subscription:
             place, seq = message.place, message.seq
             if seq in cursor.log.held or 0 < message.due_ms <= self.broker.clock.now_ms():
                 if len(progress.returned) >= _MAX_PASSED and seq not in progress.returned:
+                    self.broker.backlog_expiry.report_wait(self)
                     break
                 del cursor.ready[seq]
                 progress.unfinished.setdefault(seq, place)
@@ -369,7 +380,9 @@ class Subscription:
         progress.leaving[place.seq] = None
         return [progress]
 
-    def release(self, places: list[Place], exposure: Exposure, patience_ms: int = 0) -> None:
+    def release(
+        self, places: list[Place], exposure: Exposure, survived_ms: int | None = None
+    ) -> None:
         for place in places:
             progress = self._progress.get(place.log)
             if progress is not None and progress.unfinished.get(place.seq) is place:
@@ -378,10 +391,15 @@ class Subscription:
                     self.broker.backlog_expiry.sweep.watch(place.log, 1)
                 if exposure is not Exposure.UNSEEN:
                     self.pin(place)
-                    progress.count_delivery(place, exposure, patience_ms)
+                    progress.count_delivery(place, exposure, survived_ms)
         if self.consumer is None or not self.consumer.closed:
             self.close_reader()
             self._resume()
+
+    def count_seen(self, places: list[Place]) -> None:
+        for place in places:
+            if (progress := self.pin(place)) is not None:
+                progress.count_delivery(place, Exposure.SEEN, None)
 
     def reclaim(self, place: Place) -> Place | None:
         progress = self._progress.get(place.log)
@@ -443,7 +461,7 @@ class Subscription:
     def _may_deliver(self, consumer: Consumer, progress: SubscriptionProgress, at: Place) -> bool:
         if at.ordinal > progress.renew_at and not progress.may_dispatch(at.ordinal):
             return False
-        return not progress.suspects or consumer.may_take(at.seq, progress.suspects)
+        return progress.may_go_to(consumer, at.seq)
 
     def _deliver_run(self, consumer: Consumer, progress: SubscriptionProgress, logs: int) -> bool:
         """Deliver a stretch of one log that needs no second look, as in catching up."""

@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from mantou.core import letters
 from mantou.core.access import User
 from mantou.core.address import Address, Kind
+from mantou.core.content import Content
 from mantou.core.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
 from mantou.core.patterns import PatternMap
 from mantou.core.selector import Selector
@@ -40,10 +42,17 @@ class Subscriptions:
     def on(self, address: Address) -> list[Subscription]:
         return self._by_topic.matching(address)
 
-    def named(self, names: Iterable[tuple[str, str]], topic: Address) -> list[Subscription]:
-        """Those of these that exist and still follow the topic."""
-        found = filter(None, (self._by_name.get(name) for name in dict.fromkeys(names)))
-        return [each for each in found if any(topic.overlaps(p) for p in each.address.parts())]
+    def addressed_by(self, letter: Content, topic: Address) -> list[Subscription]:
+        """Those that a dead letter or a redelivery is for, if they still follow its topic."""
+        name = letter.properties.get(letters.SUBSCRIBER_NAME)
+        if name is not None:
+            found = self.get(str(letter.properties.get(letters.SUBSCRIBER_CLIENT_ID)), str(name))
+            follows = found is not None and any(topic.overlaps(part) for part in found.names)
+            return [found] if found is not None and follows else []
+        known = self._broker.destinations.get(topic)
+        return letters.listed(
+            letter, self.on(topic) if known is None else list(known.subscriptions)
+        )
 
     def open(
         self,
@@ -65,7 +74,13 @@ class Subscriptions:
         if known is not None:
             self._check_free(known, client)
         for part in address.parts():
-            if not part.is_pattern:
+            if ">" in part.segments():
+                if known is None or not known.is_defined_as(address, selector, no_local):
+                    raise InvalidDestination(
+                        f"In {str(part)!r}, > is not last, so it would match no other topic. End "
+                        "the name with it, or write * for one segment."
+                    )
+            elif not part.is_pattern:
                 self._broker.destinations.open(part, client)
         owner = client.user.name if client is not None and client.user is not None else ""
         if known is not None:
@@ -93,7 +108,7 @@ class Subscriptions:
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] += 1
         destinations = self._broker.destinations
-        for part in subscription.address.parts():
+        for part in subscription.names:
             self._by_topic.add(part, subscription)
             if not part.is_pattern:
                 destinations.open(part)
@@ -178,7 +193,7 @@ class Subscriptions:
 
     def _remove(self, subscription: Subscription) -> None:
         del self._by_name[subscription.client_id, subscription.name]
-        for part in subscription.address.parts():
+        for part in subscription.names:
             self._by_topic.remove(part, subscription)
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] -= 1

@@ -75,6 +75,7 @@ class Transaction:
     def claim(self, consumer: Consumer, deliveries: dict[int, Place]) -> None:
         if deliveries:
             self.claims.setdefault(consumer, {}).update(deliveries)
+            consumer.claimants[self] = None
 
     def has_claimed(self, consumer: Consumer, tag: int) -> bool:
         return tag in self.claims.get(consumer, ())
@@ -119,14 +120,14 @@ class Transaction:
             return
         change = Change(finished, copies, self.settlements())
         if erase is not None:
-            change.writes, change.is_move, change.freed_bytes = (erase,), True, self.size
+            change.writes, change.is_move, change.is_promised = (erase,), True, True
         client.sender.submit(change)
 
     def rollback(self) -> None:
         for consumer, deliveries in self.claims.items():
             consumer.restore(deliveries)
         for source, places in self.recovered:
-            source.release(places, Exposure.SEEN)
+            source.release(places, Exposure.DOUBTFUL)  # A close or the mark has counted them.
         self._clear()
 
     def _place_messages(self) -> list[Message]:
@@ -140,6 +141,8 @@ class Transaction:
         ]
 
     def _clear(self) -> None:
+        for consumer in self.claims:
+            del consumer.claimants[self]
         self.messages, self.claims, self.recovered = [], {}, []
         self.broker.memory.reserved_bytes -= self._reserved_bytes
         self._reserved_bytes = self._operations = 0

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Final
 
 from mantou.core.broker import Broker
-from mantou.core.settings import KB, MB
+from mantou.core.memory import MAX_STAGED_BYTES
+from mantou.core.settings import KB
 
 # Only what is beyond this counts, so that small requests are never held up.
 UNCOUNTED_BYTES: Final = 64 * KB
-_MAX_UNSTORED_BYTES: Final = 16 * MB
 _RETRY_MS: Final = 20
 
 
@@ -31,7 +31,6 @@ class Inflow:
         self._memory = broker.memory
         self._clock = broker.clock
         self._limit_bytes = broker.limits.max_memory_bytes
-        self._counted_bytes = 0
         self._line: OrderedDict[Arrival, None] = OrderedDict()
         self._waiting: dict[Arrival, None] = {}
         self._retry_is_due = False
@@ -40,8 +39,7 @@ class Inflow:
         """This much of it is here."""
         change = max(0, size - UNCOUNTED_BYTES) - arrival.counted_bytes
         arrival.counted_bytes += change
-        self._counted_bytes += change
-        self._memory.reserved_bytes += change
+        self._memory.arriving_bytes += change
 
     def may_go_on(self, arrival: Arrival) -> bool:
         """The first call gives it its place in the line."""
@@ -65,12 +63,12 @@ class Inflow:
 
     def _has_room(self) -> bool:
         limit = self._limit_bytes
-        return self._memory.used_bytes < limit and self._counted_bytes < limit // 2
+        return self._memory.used_bytes < limit and self._memory.arriving_bytes < limit // 2
 
     def _favoured(self) -> Arrival | None:
         """The oldest, once those before it are stored. Otherwise they would pile up there."""
         memory = self._memory
-        if memory.staged_bytes > _MAX_UNSTORED_BYTES and memory.used_bytes > self._limit_bytes:
+        if memory.staged_bytes > MAX_STAGED_BYTES and memory.used_bytes > self._limit_bytes:
             return None
         return next(iter(self._line), None)
 

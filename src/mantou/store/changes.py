@@ -29,6 +29,8 @@ def need_of(batch: Batch) -> Need:
     prepared = [each for each in batch.records.values() if isinstance(each, BranchMessageRecord)]
     size = stored_bytes(batch.messages) + (stored_bytes(prepared) if prepared else 0)
     if batch.only_moves and batch.messages:
+        if batch.only_promises:
+            return Need(size, size)
         return Need(
             size,
             batch.freed_bytes + ROW_OVERHEAD_BYTES * min(len(batch.deleted), len(batch.messages)),

@@ -82,7 +82,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
 
 
 def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[None]:
-    if findings.format < schema.current_version():
+    if schema.tables_of(findings.format) != schema.tables_of(schema.current_version()):
         raise StoreError(
             f"The store {findings.store} has the older format {findings.format}. Check it with "
             "the Mantou that wrote it, or start this one on it, which upgrades it."

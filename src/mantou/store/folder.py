@@ -137,8 +137,13 @@ class Room:
             return True
         if freed is None:
             return False
+        if size > freed and not self._has_room_to_grow(size - freed):
+            self.give_up_reserve()  # Another program may have taken the margin.
+        return size <= freed or self._has_room_to_grow(size - freed)
+
+    def _has_room_to_grow(self, size: int) -> bool:
         free = min(shutil.disk_usage(self._folder).free, _max_file_bytes() - self._used_bytes())
-        return size - freed <= max(0, free - MARGIN_BYTES // 2)
+        return size <= free - MARGIN_BYTES // 2
 
     def _admits_new(self, size: int) -> bool:
         # A message is in the write-ahead log and in the store's file at once.

@@ -140,7 +140,12 @@ def _step_1(dialect: Dialect) -> list[str]:
     return [*map(dialect.create, [FORMAT, *records]), *dialect.create_messages(dialect, messages)]
 
 
-FORMATS = [Format(_TABLES_1, _step_1)]
+FORMATS = [
+    Format(_TABLES_1, _step_1),
+    # The tables are the same. A topic's log may have gaps, which a note accounts for, and a
+    # destination's name may be a wildcard. A release that knew neither would miscount both.
+    Format(_TABLES_1, lambda dialect: []),
+]
 
 MESSAGES = FORMATS[-1].table("messages")
 _RECORD_NAMES: dict[type[Record], str] = {

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from mantou.config.settings import Settings
-from mantou.core.address import Address, topic
+from mantou.core.address import Address
 from mantou.core.broker import Broker
 from mantou.core.destination import Destination
 from mantou.core.errors import IllegalState
@@ -80,8 +80,8 @@ class Target:
         return self._broker.destinations.get(address) is not None
 
     def is_virtual_topic(self, address: Address) -> bool:
-        names = (topic(each.name) for each in self._broker.settings.virtual_topics)
-        return any(part.matches(address) for name in names for part in name.parts())
+        virtuals = self._broker.settings.virtual_topics
+        return any(name.matches(address) for virtual in virtuals for name in virtual.topics())
 
     def open_destination(self, address: Address) -> Destination:
         destination = self._broker.destinations.open(address)

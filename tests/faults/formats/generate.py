@@ -1,4 +1,4 @@
-"""Record today's format: its SQL, and two small stores that hold one of everything.
+"""Record today's format: its SQL, and small stores that hold one of everything.
 
     python -m tests.faults.formats.generate
 
@@ -11,6 +11,7 @@ import json
 import sys
 import tarfile
 import tempfile
+import time
 import zlib
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +27,7 @@ from mantou.store.lease import LEASE
 from mantou.store.mysql import MysqlDriver
 from mantou.store.postgres import PostgresDriver
 from tests.faults.connections import OpenWire, Stomp, xid
-from tests.faults.gauges import fetch
+from tests.faults.gauges import fetch, metrics
 from tests.support.process import wait_until
 from tests.support.serve import MantouProcess
 
@@ -131,6 +132,20 @@ def _work_until_the_kill(broker):
         broker.kill()
 
 
+def _leave_gaps(broker):
+    """Of two expired messages one is cut out, and one is hidden since a consumer has it."""
+    with OpenWire(broker).log_in("gaps") as java:
+        java.stop(java.subscribe(queue("Consumer.a.VirtualTopic.>")))
+        java.send(topic("VirtualTopic.x"), b"virtual")
+        java.stop(java.subscribe(topic("brief"), name="away"))
+        java.subscribe(topic("brief"), name="busy", prefetch=2)
+        java.send(topic("brief"), b"lasts")
+        for body in b"hidden", b"cut out":
+            java.send(topic("brief"), body, {"expires": time.time_ns() // 1_000_000 + 1_000})
+        wait_until(lambda: metrics(broker)["expired_total"] == 2, "both to expire")
+        broker.kill()
+
+
 def pending_changes(data):
     """What only the commit log holds."""
     path = data / storefile.FILE_NAME
@@ -147,9 +162,9 @@ def stopped(target):
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
-def killed(target, **options):
+def killed(target, fills=(_fill_queues, _fill_topics, _work_until_the_kill), **options):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
-        for fill in _fill_queues, _fill_topics, _work_until_the_kill:
+        for fill in fills:
             fill(broker)
         with tarfile.open(target, "w:gz") as archive:
             for file in sorted(broker.data.glob("mantou.db*")):
@@ -168,6 +183,7 @@ if __name__ == "__main__":
         sys.exit(f"{', '.join(made)} exist. Delete them only if their format was never released.")
     stopped(FOLDER / f"{version}.db.gz")
     killed(FOLDER / f"{version}.killed.tar.gz")
+    killed(FOLDER / f"{version}.gaps.tar.gz", [_leave_gaps])
     for database in DIALECTS:
         (FOLDER / f"{version}.{database}.sql").write_text(sql(version, database))
     print(f"Wrote {FOLDER}/{version}.*")

@@ -22,10 +22,11 @@ _DELIVERY_FIELDS = frozenset({"JMSRedelivered", "JMSXDeliveryCount"})
 class Selector:
     """A compiled selector. A blank one selects everything."""
 
-    __slots__ = ("_evaluate", "_limits", "counts_deliveries", "expression", "text")
+    __slots__ = ("_evaluate", "_is_route", "_limits", "counts_deliveries", "expression", "text")
 
-    def __init__(self, text: str, limits: Limits) -> None:
+    def __init__(self, text: str, limits: Limits, *, is_route: bool = False) -> None:
         self.text = text
+        self._is_route = is_route
         # The same condition reads the same here, whichever protocol it came by.
         self.expression = text.removeprefix(CONVERT_STRINGS)
         if len(self.expression) > limits.max_selector_length:
@@ -35,7 +36,7 @@ class Selector:
             )
         self._limits = limits
         parser = self._parser()
-        self._evaluate: Evaluate | None = parser.parse()
+        self._evaluate: Evaluate | None = parser.parse(is_route=is_route)
         # Whether the answer for one message can change from one delivery to the next.
         self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
 
@@ -49,7 +50,7 @@ class Selector:
             content = replace(content, redeliveries=redeliveries)
         try:
             if self._evaluate is None:
-                self._evaluate = self._parser().parse()
+                self._evaluate = self._parser().parse(is_route=self._is_route)
             return self._evaluate(content) is True
         except (RecursionError, InvalidSelector):  # Only if max_selector_depth is very high.
             return False

@@ -47,10 +47,11 @@ class Budget:
 
         return evaluate
 
-    def enforced(self, selector: Evaluate, text: str) -> Evaluate:
+    def enforced(self, selector: Evaluate, text: str, is_route: bool) -> Evaluate:
         """If the budget runs out, give the answer that loses no message.
 
-        A topic's would be gone if it were passed over. A queue's waits for another consumer.
+        A topic's or a route's would be gone if it were passed over. A queue's waits for another
+        consumer.
         """
 
         def evaluate(content: Content) -> Value:
@@ -58,12 +59,13 @@ class Budget:
             try:
                 return selector(content)
             except _Spent:
-                self._report(text, content)
-                return not content.destination.is_queue
+                selects = is_route or not content.destination.is_queue
+                self._report(text, content, selects)
+                return selects
 
         return evaluate if self.is_needed else selector
 
-    def _report(self, text: str, content: Content) -> None:
+    def _report(self, text: str, content: Content, selects: bool) -> None:
         self._overruns += 1
         if self._overruns.bit_count() == 1:
             logger.warning(
@@ -72,6 +74,6 @@ class Budget:
                 text[:100],
                 f"{MAX_STEPS:,}",
                 str(content.destination),
-                "passes it over" if content.destination.is_queue else "selects it",
+                "selects it" if selects else "passes it over",
                 self._overruns,
             )

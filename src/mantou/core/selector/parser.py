@@ -54,7 +54,7 @@ class Parser:
         self._depth = 0
         self._budget = Budget()
 
-    def parse(self) -> Evaluate:
+    def parse(self, *, is_route: bool = False) -> Evaluate:
         if self._next.kind == "end":
             return operators.constant(True)
         try:
@@ -62,7 +62,7 @@ class Parser:
         except RecursionError:
             raise self._error(0, "it is nested too deeply to compile; flatten it") from None
         self._expect("end", "an operator or the end")
-        return self._budget.enforced(self._condition(term), self._text)
+        return self._budget.enforced(self._condition(term), self._text, is_route)
 
     def _expression(self, weakest: int) -> _Term:
         """Parse for as long as the operators bind at least as tightly as `weakest`."""

@@ -1,0 +1,1 @@
+CREATE TABLE IF NOT EXISTS mantou_commit_log (id INTEGER PRIMARY KEY, salt INTEGER);

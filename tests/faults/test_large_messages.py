@@ -97,6 +97,22 @@ def test_a_sender_that_stalls_is_cut_off_and_those_who_waited_for_it_are_not(ser
     assert metrics(broker)['queue_pending_messages{queue="patient"}'] == 3
 
 
+def test_an_http_send_that_waits_for_a_full_queue_holds_up_no_large_frame(serve_with, connect):
+    broker = serve_with(max_memory_bytes=8 * MB, max_bytes=KB, full_timeout_ms="never")
+    send(broker, "stomp", "full", KB)
+    with ThreadPoolExecutor(1) as senders:
+        waiting = senders.submit(send, broker, "http", "full", 5 * MB)
+        wait_until(lambda: metrics(broker)["memory_bytes"] >= 5 * MB, "it to have arrived")
+
+        send(broker, "stomp", "other", MB)
+
+        assert not waiting.done()
+        consumer = connect(Stomp, broker)
+        consumer.subscribe(queue("full"))
+        consumer.ack(consumer.receive())
+        waiting.result()
+
+
 def test_an_http_body_that_is_announced_as_too_large_is_refused_at_once_and_by_name(broker):
     with begin(broker, "http", 30 * MB + 1) as upload, closing(HTTPResponse(upload)) as response:
         response.begin()

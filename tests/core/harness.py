@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from mantou.core.broker import Broker
 from mantou.core.consumer import UNKNOWN, ConsumerSpec
 from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreError, StoreFull
 from mantou.core.settings import BrokerSettings
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store.local import ThrowawayStore
@@ -71,6 +71,7 @@ class MoodyStore(ThrowawayStore):
         super().__init__()
         self.slowness = 0  # turns of the event loop, before and after each call
         self.refuses = lambda batch: False
+        self.error = StoreError
         self.reads_fail = False
         self.is_stalled = False
         self.batches = 0
@@ -92,6 +93,7 @@ class MoodyStore(ThrowawayStore):
     def fill_disk(self):
         """Refuse whatever adds a message, other than by a move, as the real stores do."""
         self.refuses = lambda batch: bool(batch.spilled) or not batch.only_moves
+        self.error = StoreFull
 
     def break_down(self):
         self.refuses = lambda batch: True
@@ -101,6 +103,7 @@ class MoodyStore(ThrowawayStore):
         self.refuses = lambda batch: next(verdicts, False)
 
     def mend(self):
+        self.error = StoreError
         self.refuses = lambda batch: False
         self.reads_fail = False
 
@@ -114,7 +117,7 @@ class MoodyStore(ThrowawayStore):
             await self._gate.wait()
         if self.refuses(batch):
             self._failed = True
-            raise StoreError("The disk is full.")
+            raise self.error("The disk is full.")
         await super().commit(batch)
         self.batches += 1
         await turns(self.slowness)

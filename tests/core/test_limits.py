@@ -182,19 +182,45 @@ async def test_a_send_that_was_blocked_through_a_rollback_keeps_no_memory(start)
 
 
 @pytest.mark.parametrize("consumes", [False, True])
-async def test_blocked_sends_cannot_pile_up_without_bound(start, consumes):
+async def test_sends_that_pile_up_stop_the_connection_and_none_is_refused(start, consumes):
     core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
     connection = core.connect()
     await connection.send(ORDERS, LARGE)
     if consumes:
         await connection.subscribe(queue("other"))
     answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(5)]
+    await core.advance(1_000)
 
-    # A connection that also consumes must still be read, so its send is refused instead.
-    assert connection.throttled is not consumes
-    assert isinstance(answers[-1].error, LimitExceeded) is consumes
+    assert connection.throttled
+    assert not any(answer.given for answer in answers)
     connection.client.close()
     assert core.broker.memory.used_bytes == 0
+
+
+async def test_small_sends_wait_even_when_they_fill_the_memory(start):
+    limits = Limits(max_memory_bytes=50_000)
+    core = await start(limits=limits, **room_for_two(ORDERS, full_timeout_ms=None))
+    connection = core.connect()
+    answers = [connection.post(ORDERS, LARGE) for _ in range(10)]
+    assert connection.throttled
+
+    while not all(answer.given for answer in answers):
+        await core.drain(ORDERS)
+        await core.advance(100)
+    assert all(answer.confirmed for answer in answers)
+    assert not connection.throttled
+
+
+async def test_a_jam_overfills_the_queue_sooner_than_keep_its_own_worker_unread(start):
+    core = await start(**room_for_two(ORDERS, full_timeout_ms=None))
+    connection = core.connect()
+    await connection.send(ORDERS, LARGE)
+    await connection.subscribe(ORDERS)
+    answers = [connection.post(ORDERS, "x" * 6 * MB) for _ in range(5)]
+    await core.advance(1_000)
+
+    assert [answer.confirmed for answer in answers] == [True, True, False, False, False]
+    assert not connection.throttled
 
 
 async def test_many_small_backlogs_together_stay_within_the_memory_limit(start):
@@ -298,3 +324,40 @@ async def test_a_commit_that_waits_is_not_overtaken_by_its_own_producer(start):
     await core.advance(100)
 
     assert await core.texts(queue("out")) == ["first", "second", "third"]
+
+
+async def relay(core, text):
+    """Take a message and send this one, in a transaction whose commit is not waited for."""
+    stage, answer = core.connect(), Answer()
+    receiver = await stage.subscribe(ORDERS)
+    transaction = stage.client.begin("t")
+    await stage.send(queue("out"), text, transaction=transaction)
+    await receiver.ack(*receiver.take(), transaction=transaction)
+    stage.client.commit("t", answer)
+    await core.advance(5_000)
+    return stage, answer
+
+
+async def test_a_stage_that_sends_on_what_it_takes_passes_a_full_disk(core):
+    await core.connect().send(ORDERS, LARGE)
+    core.store.fill_disk()
+
+    _, answer = await relay(core, LARGE + "done")
+
+    assert answer.confirmed
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+async def test_one_that_sends_far_more_waits_and_is_not_rolled_back(core, leaves):
+    await core.connect().send(ORDERS, "small")
+    core.store.fill_disk()
+    stage, answer = await relay(core, LARGE)
+    assert not answer.given
+
+    if leaves:
+        await stage.die()
+    core.store.mend()
+    await core.advance(1_000)
+
+    left = await core.texts(ORDERS), await core.texts(queue("out"))
+    assert left == ((["small"], []) if leaves else ([], [LARGE]))

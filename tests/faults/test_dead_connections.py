@@ -8,6 +8,7 @@ import pytest
 
 from mantou.core.address import queue
 from mantou.core.settings import KB, MB
+from mantou.protocols.openwire import commands
 from tests.faults.connections import LATER, NEVER, Gone, OpenWire, Stomp
 from tests.faults.gauges import cpu_ticks, descriptors, fetch
 from tests.support.process import PATIENCE_S, wait_until
@@ -205,3 +206,11 @@ def test_a_client_that_freezes_with_its_answers_unread_gives_up_its_client_id(
 
     broker.process.expect_log(f"{deaf.socket.getsockname()[1]}: .*and read nothing")
     connect(Stomp, broker, name)
+
+
+def test_the_response_that_a_failover_client_replays_draws_no_complaint(broker, connect, name):
+    java = connect(OpenWire, broker)
+    java.request(commands.Response(), NEVER)
+    java.send(queue(name), b"after it")
+
+    assert not java.complaints

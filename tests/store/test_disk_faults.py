@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.address import queue
+from mantou.core.address import queue, topic
 from tests.faults.connections import OpenWire, Refused, xid
 from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, Client
 from tests.store.brokers import is_ready, mantou
@@ -174,6 +174,49 @@ def test_a_full_disk_refuses_a_prepare_and_never_the_commit_of_one(serve, small_
 
     broker.crash_and_restart()
     drain(broker, QUEUE, count)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_prepare_keeps_room_for_every_copy_that_its_commit_makes(serve, small_disk, restarted):
+    broker = serve(**small_disk[1])
+    queues = [f"Consumer.{name}.VirtualTopic.scans" for name in "ABCDEF"]
+    prepared = []
+    with OpenWire(broker).log_in() as java:
+        for name in queues:
+            java.stop(java.subscribe(queue(name)))
+        with pytest.raises(Refused, match="is full"):
+            for number in range(1_000):
+                branch = java.begin(xid(str(number)))
+                java.send(topic("VirtualTopic.scans"), bytes(50_000), transaction=branch)
+                java.prepare(branch)
+                prepared.append(branch)
+    if restarted:
+        broker.crash_and_restart()
+    fill(broker, QUEUE)
+
+    with OpenWire(broker).log_in() as java:
+        for branch in prepared:
+            java.commit_prepared(branch)
+    broker.crash_and_restart()
+    with OpenWire(broker).log_in() as java:
+        java.subscribe(queue(",".join(queues)))
+        for _ in range(len(prepared) * len(queues)):
+            java.ack(java.receive())
+    assert len(prepared) > 20
+
+
+def test_a_transacted_stage_moves_on_the_input_that_filled_the_disk(serve, small_disk):
+    broker = serve(**small_disk[1])
+    _, count = fill(broker, QUEUE)
+    with OpenWire(broker).log_in() as java:
+        java.subscribe(queue("orders"), prefetch=1)
+        for number in range(count):
+            transaction = java.begin()
+            java.ack(java.receive(), transaction=transaction)
+            java.send(queue("a.longer.name"), body(number).encode(), transaction=transaction)
+            java.commit(transaction)
+
+    drain(broker, "/queue/a.longer.name", count)
 
 
 def test_a_file_size_limit_is_met_like_a_full_disk(serve):

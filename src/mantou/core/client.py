@@ -7,6 +7,7 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 import logging
 from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core import history
@@ -104,9 +105,9 @@ class Client:
         client_id = f" with client ID {self.client_id!r}" if self.client_id else ""
         return f"user {user} at {self.peer.name}{client_id}"
 
-    @property
-    def consumes(self) -> bool:
-        return any(not consumer.spec.address.is_advisory for consumer in self.consumers)
+    def consumes(self, address: Address) -> bool:
+        names = (part for consumer in self.consumers for part in consumer.spec.address.parts())
+        return any(name.overlaps(address) for name in names)
 
     def require(self, right: Right, address: Address) -> None:
         if not self.broker.access.allows(self.user, right, address):
@@ -235,7 +236,7 @@ class Client:
             )
         return transaction
 
-    def commit(self, key: Hashable, done: Done) -> None:
+    def commit(self, key: Hashable, done: Done, *, is_awaited: bool = True) -> None:
         """Raises if the transaction is unknown."""
         transaction = self.transaction(key)
         del self.transactions[key]
@@ -244,7 +245,8 @@ class Client:
             transaction.rollback()
             done(error)
 
-        self.sender.after_sends_of(transaction, lambda: transaction.commit(self, done), not_reached)
+        commit = partial(transaction.commit, self, done, is_awaited=is_awaited)
+        self.sender.after_sends_of(transaction, commit, not_reached)
 
     def rollback(self, key: Hashable) -> None:
         """Acknowledged messages are in flight again, with the consumers that had them."""

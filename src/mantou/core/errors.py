@@ -51,6 +51,10 @@ class StoreError(BrokerError):
     """The store could not do what was asked. After a commit: nothing of the batch was stored."""
 
 
+class StoreFull(StoreError):
+    """It may succeed once consumers or an operator have made room."""
+
+
 class StoreLost(StoreError):
     """This broker may no longer use the store, and a commit in progress has an unknown outcome."""
 

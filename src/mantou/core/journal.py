@@ -82,7 +82,17 @@ Settlement = tuple[Settler, list[Place]]
 class Change:
     """Sends, acknowledgements and records that are stored together or not at all."""
 
-    __slots__ = ("done", "flush", "is_move", "is_promised", "messages", "settled", "size", "writes")
+    __slots__ = (
+        "done",
+        "flush",
+        "freed",
+        "is_move",
+        "is_promised",
+        "messages",
+        "settled",
+        "size",
+        "writes",
+    )
 
     def __init__(
         self,
@@ -101,6 +111,7 @@ class Change:
         self.flush = flush  # also store every acknowledgement so far
         self.is_move = is_move  # its messages take the place of stored ones
         self.size = 0  # of its messages, and of any that its writes store
+        self.freed: int | None = None  # by a move, if that is not the size of what it settles
         self.is_promised = False  # a move for which room was found earlier, at a prepare
 
     @property
@@ -123,6 +134,7 @@ class Journal:
         self.sequence = 0
         self.commits = 0
         self.failed_commits = 0
+        self.promised_bytes = 0  # of the disk, to the commits of prepared transactions
         self.on_commit: Callable[[float], None] | None = None  # gets the duration, in seconds
         self.untrimmed: dict[Log, None] = {}  # logs in which a reader may have moved on
         self.is_draining = False  # the present batch must add no message to the disk
@@ -350,7 +362,7 @@ class Journal:
         else:
             changes, self._changes = self._changes, []
             self._urgent = False
-        batch = Batch(only_moves=True, only_promises=True)
+        batch = Batch(only_moves=True, only_promises=True, promised_bytes=self.promised_bytes)
         items, self._next = self._next, {}
         error = None
         try:
@@ -407,9 +419,12 @@ class Journal:
                     if message.due_ms and not log.has_due:
                         log.has_due = True
                         items[log] = None
+            if change.is_move:
+                batch.freed_bytes += (
+                    stored_size(change.settled) if change.freed is None else change.freed
+                )
             for source, places in change.settled:
                 for place in places:
-                    batch.freed_bytes += place.size * place.log.durable
                     for item in source.leave(place):
                         items[item] = None
             for write in change.writes:
@@ -488,6 +503,10 @@ class Journal:
         elif self._reported and had_sends:
             self._reported = False
             logger.info("The store accepts messages again.")
+
+
+def stored_size(settled: Sequence[Settlement]) -> int:
+    return sum(place.size for _, places in settled for place in places if place.log.durable)
 
 
 async def until_done(start: Callable[[Done], Any]) -> None:

@@ -17,7 +17,7 @@ from mantou.core.errors import Done, LimitExceeded
 from mantou.core.journal import Change, Settlement, until_done
 from mantou.core.message import DIRECTED, PERSISTENT, Message
 from mantou.core.router import Route
-from mantou.core.space import Shortage, find_shortage
+from mantou.core.space import MayOverfill, Shortage, find_shortage
 from mantou.core.storage import Batch
 from mantou.core.subscription import Subscription
 
@@ -109,9 +109,15 @@ class Publisher:
             message.log = holder.log_for(message)
         return message
 
-    def shortage(self, copies: list[Message], *, is_move: bool = False) -> Shortage | None:
+    def shortage(
+        self,
+        copies: list[Message],
+        *,
+        is_move: bool = False,
+        may_overfill: MayOverfill | None = None,
+    ) -> Shortage | None:
         """What lacks room for these. A move frees what it takes, so it passes a full store."""
-        return find_shortage(self._broker, copies, is_move)
+        return find_shortage(self._broker, copies, is_move, may_overfill)
 
     def stage(self, change: Change) -> None:
         """Have placed messages stored, together with the rest of the change."""

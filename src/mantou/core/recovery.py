@@ -149,6 +149,8 @@ class Recovery:
             branch = branches[message.branch_id]
             branch.message_ids.append(message.id)
             branch.add_recovered(broker.format.load(message.encoding, message.payload))
+        for branch in branches.values():
+            branch.hold_room()
 
     def _reclaim(self, branch: Branch, source: Destination | Subscription, place: Place) -> None:
         if isinstance(source, Subscription):

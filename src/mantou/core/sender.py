@@ -29,6 +29,7 @@ logger = logging.getLogger("mantou.space")
 _MAX_CACHED_ROUTES: Final = 1_000
 _MAX_BLOCKED_BYTES: Final = 16 * MB
 _MAX_BLOCKED_STEPS: Final = 50_000
+_SMALL_BYTES: Final = 1 * MB
 _RETRY_MS: Final = 100
 
 
@@ -143,7 +144,9 @@ class Sender:
             route = self.route(message.address)
             admitted = publisher.admit(client, message, route)
             copies = publisher.place(admitted, route)
-            if (shortage := publisher.shortage(copies)) is not None:
+            if (
+                shortage := publisher.shortage(copies, may_overfill=self._may_overfill)
+            ) is not None:
                 if shortage.timeout_ms is not None and shortage.timeout_ms <= self._waited_ms():
                     raise shortage.error()
                 return shortage
@@ -202,16 +205,19 @@ class Sender:
         self._update_reading()
 
     def _update_reading(self) -> None:
-        # A connection that also consumes is always read, since its acks may be what makes room.
-        jammed = self._is_jammed() and not self._client.consumes
-        self._client.peer.throttle(self._throttled or jammed)
+        self._client.peer.throttle(self._throttled or self._is_jammed())
 
     def _is_jammed(self) -> bool:
         """One send alone never is, however large."""
-        for first in self._blocked:
-            too_large = self._blocked_bytes - first.size > _MAX_BLOCKED_BYTES
-            return too_large or len(self._blocked) > _MAX_BLOCKED_STEPS
-        return False
+        if len(self._blocked) < 2:
+            return False
+        too_large = self._blocked_bytes - next(iter(self._blocked)).size > _MAX_BLOCKED_BYTES
+        too_many = len(self._blocked) > _MAX_BLOCKED_STEPS
+        return too_large or too_many or self._broker.memory.is_exhausted
+
+    def _may_overfill(self, address: Address) -> bool:
+        """A jammed connection is not read, so it must not wait for its own acks to make room."""
+        return self._trying is not None and self._is_jammed() and self._client.consumes(address)
 
     def _lanes(self, message: Message, transaction: "Transaction | None") -> set[object]:
         lanes: set[object] = {message.address}
@@ -242,14 +248,10 @@ class Sender:
 
     def _block(self, blocked: _Blocked, transaction: "Transaction | None" = None) -> None:
         try:
-            if self._is_jammed() and self._client.consumes:
-                raise LimitExceeded(
-                    f"The send was refused: {len(self._blocked):,} earlier ones on this connection "
-                    "are waiting for a full destination. Send synchronously, or set a producer "
-                    "window."
-                )
-            if blocked.size:
+            if blocked.size > _SMALL_BYTES:
                 self._broker.memory.reserve(blocked.size, "a send that waits for room")
+            else:  # Its sender may never hear of a refusal. A jam stops the next but one.
+                self._broker.memory.reserved_bytes += blocked.size
         except LimitExceeded as error:
             if transaction is not None:
                 transaction.doom(error)

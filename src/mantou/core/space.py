@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from mantou.core.address import Address
 from mantou.core.destination import Destination
 from mantou.core.errors import LimitExceeded
 from mantou.core.message import Message
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("mantou.space")
 _REPORT_EVERY_MS: Final = 30_000
+
+MayOverfill = Callable[[Address], bool]
 
 
 class Shortage(NamedTuple):
@@ -31,7 +34,9 @@ class Shortage(NamedTuple):
             logger.warning("Sends from %s are waiting. %s", client.peer.name, self.explain())
 
 
-def find_shortage(broker: "Broker", messages: list[Message], is_move: bool) -> Shortage | None:
+def find_shortage(
+    broker: "Broker", messages: list[Message], is_move: bool, may_overfill: MayOverfill | None
+) -> Shortage | None:
     limits, store = broker.limits, broker.store
     for message in messages:
         log = message.log
@@ -40,7 +45,8 @@ def find_shortage(broker: "Broker", messages: list[Message], is_move: bool) -> S
         policy = log.owner.policy
         if policy.max_bytes is not None and _is_full(log.owner, policy.max_bytes, message):
             assert isinstance(log.owner, Destination)
-            return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
+            if may_overfill is None or not may_overfill(log.owner.address):
+                return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
         if is_move:
             continue
         if log.durable:

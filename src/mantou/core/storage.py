@@ -144,6 +144,7 @@ class Batch:
     only_moves: bool = False
     freed_bytes: int = 0
     only_promises: bool = False  # Those moves are all commits of prepared transactions.
+    promised_bytes: int = 0  # the room that those commits will need, which nothing else may take
 
     @property
     def is_durable(self) -> bool:

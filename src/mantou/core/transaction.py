@@ -1,18 +1,23 @@
 """Sends and acknowledgements that take effect together, in one batch, or not at all."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Final
 
 from mantou.core.consumer import Consumer
-from mantou.core.errors import BrokerError, Done, LimitExceeded, RolledBack, StoreLost
-from mantou.core.journal import Change, Source
+from mantou.core.errors import BrokerError, Done, LimitExceeded, RolledBack, StoreFull, StoreLost
+from mantou.core.journal import RETRY_MS, Change, Source, stored_size
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES
 from mantou.core.message import Exposure, Message, Place
+from mantou.core.queue import Queue
 from mantou.core.storage import Batch
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
+
+_MOVE_GROWTH: Final = 2  # One that sends up to this many times what it takes counts as a move.
 
 
 class Transaction:
@@ -23,7 +28,7 @@ class Transaction:
         self.recovered: list[tuple[Source, list[Place]]] = []  # claims from before a restart
         self.doomed: BrokerError | None = None
         self._operations = 0
-        self._reserved_bytes = 0
+        self.reserved_bytes = 0
 
     @property
     def is_empty(self) -> bool:
@@ -53,7 +58,7 @@ class Transaction:
     def add(self, message: Message, copies: int) -> None:
         size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * max(copies, 1)
         limit = self.broker.limits.max_transaction_bytes
-        if self._reserved_bytes + size > limit:
+        if self.reserved_bytes + size > limit:
             raise LimitExceeded(
                 f"A transaction can send {limit:,} bytes. Commit more often, or raise "
                 "max_transaction_bytes."
@@ -62,14 +67,17 @@ class Transaction:
             assert self.doomed is not None
             raise self.doomed
         self.broker.memory.reserve(size, "an open transaction")
-        self._reserved_bytes += size
+        self.reserved_bytes += size
         self.messages.append(message)
 
     def add_recovered(self, message: Message) -> None:
         """It was accepted before a restart, so no limit refuses it."""
-        size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        copies = 1
+        with suppress(BrokerError):  # Its commit will say so.
+            copies = max(len(self.broker.router.resolve_leniently(message.address)), 1)
+        size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * copies
         self.broker.memory.reserved_bytes += size
-        self._reserved_bytes += size
+        self.reserved_bytes += size
         self.messages.append(message)
 
     def claim(self, consumer: Consumer, deliveries: dict[int, Place]) -> None:
@@ -87,10 +95,26 @@ class Transaction:
             for run in consumer.by_source(list(deliveries.values()))
         ]
 
-    def commit(self, client: "Client", done: Done) -> None:
-        """Commit, or roll back and report why."""
+    def commit(self, client: "Client", done: Done, *, is_awaited: bool = True) -> None:
+        """Commit, or roll back and report why.
+
+        One that acknowledges waits for a full disk, if the client waits for the answer. Clients
+        count a rollback against the messages, and would soon dead-letter them.
+        """
+
+        def again(error: StoreFull) -> None:
+            if client.closed:
+                conclude(error)
+            else:
+                self.commit(client, done)
 
         def finished(error: BrokerError | None) -> None:
+            if isinstance(error, StoreFull) and self.claims and is_awaited:
+                self.broker.clock.call_later(RETRY_MS, partial(again, error))
+            else:
+                conclude(error)
+
+        def conclude(error: BrokerError | None) -> None:
             if error is not None and not isinstance(error, StoreLost):
                 self.rollback()
                 error = RolledBack(f"The transaction was rolled back. {error}")
@@ -118,9 +142,17 @@ class Transaction:
         except BrokerError as error:
             done(error)
             return
-        change = Change(finished, copies, self.settlements())
+        settled = self.settlements()
+        change = Change(finished, copies, settled)
         if erase is not None:
             change.writes, change.is_move, change.is_promised = (erase,), True, True
+            change.freed = self.size
+        elif copies and settled:  # A stage of a pipeline must be able to drain a full disk.
+            change.is_move = sum(len(c.payload) for c in copies) <= _MOVE_GROWTH * stored_size(
+                settled
+            )
+            # Others may still hold what a subscriber has finished.
+            change.freed = stored_size([run for run in settled if isinstance(run[0], Queue)])
         client.sender.submit(change)
 
     def rollback(self) -> None:
@@ -144,5 +176,5 @@ class Transaction:
         for consumer in self.claims:
             del consumer.claimants[self]
         self.messages, self.claims, self.recovered = [], {}, []
-        self.broker.memory.reserved_bytes -= self._reserved_bytes
-        self._reserved_bytes = self._operations = 0
+        self.broker.memory.reserved_bytes -= self.reserved_bytes
+        self.reserved_bytes = self._operations = 0

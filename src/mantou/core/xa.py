@@ -52,6 +52,16 @@ class Branch(Transaction):
         self.state = State.ACTIVE if client is not None else State.PREPARED
         self.id = 0
         self.message_ids: list[int] = []
+        self._promised_bytes = 0
+
+    def hold_room(self) -> None:
+        """Keep what its commit needs free: each copy twice over, less what the prepare stored."""
+        self._promised_bytes = 2 * self.reserved_bytes - self.size
+        self.broker.journal.promised_bytes += self._promised_bytes
+
+    def release_room(self) -> None:
+        self.broker.journal.promised_bytes -= self._promised_bytes
+        self._promised_bytes = 0
 
     def write(self, batch: Batch) -> None:
         journal = self.broker.journal
@@ -146,6 +156,7 @@ class Branches:
                     progress.touch()
         change = Change(finished, writes=(branch.write,), flush=True)
         change.size = branch.size
+        branch.hold_room()
         self._broker.journal.submit(change)
         return True
 
@@ -206,5 +217,6 @@ class Branches:
             branch.client = None
 
     def _remove(self, branch: Branch) -> None:
+        branch.release_room()
         self._detach(branch)
         del self._by_xid[branch.xid]

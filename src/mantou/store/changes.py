@@ -23,19 +23,17 @@ class Need(NamedTuple):
 
     size: int = 0
     freed: int | None = None  # in a batch of moves alone: by what they replace
+    promised: int = 0  # to others
 
 
 def need_of(batch: Batch) -> Need:
     prepared = [each for each in batch.records.values() if isinstance(each, BranchMessageRecord)]
     size = stored_bytes(batch.messages) + (stored_bytes(prepared) if prepared else 0)
-    if batch.only_moves and batch.messages:
-        if batch.only_promises:
-            return Need(size, size)
-        return Need(
-            size,
-            batch.freed_bytes + ROW_OVERHEAD_BYTES * min(len(batch.deleted), len(batch.messages)),
-        )
-    return Need(size)
+    if not (batch.only_moves and batch.messages):
+        return Need(size, None, batch.promised_bytes)
+    gone = len(batch.deleted) + sum(record is None for record in batch.records.values())
+    freed = batch.freed_bytes + ROW_OVERHEAD_BYTES * min(gone, len(batch.messages))
+    return Need(size, freed, 0 if batch.only_promises else batch.promised_bytes)
 
 
 def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> Change:

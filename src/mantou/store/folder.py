@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreError, StoreFull
 
 MB = 1024 * 1024
-# More than the two logs can add to the store's file.
+# More than the two logs can add to the store's file. Nothing may grow into this much.
+_FLOOR_BYTES = 6 * MB
 RESERVE_BYTES = 8 * MB
 # New messages stop this far short of a full disk.
 MARGIN_BYTES = 8 * MB
@@ -26,7 +27,7 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 )
 
 
-class DiskFull(StoreError):
+class DiskFull(StoreFull):
     def __init__(self, folder: Path) -> None:
         super().__init__(
             f"The disk that holds {folder} is full, or a quota or file size limit is reached, so "
@@ -126,31 +127,28 @@ class Room:
         self._used_bytes = used_bytes
         self._reserve = folder / "mantou.reserve" if reserve else None
         self._allowed_bytes = 0
+        self._promised_bytes = 0  # when that was measured
 
-    def admit(self, size: int, freed: int | None = None) -> None:
-        if not self.admits(size, freed):
+    def admit(self, size: int, freed: int | None = None, promised: int = 0) -> None:
+        if not self.admits(size, freed, promised):
             raise DiskFull(self._folder)
 
-    def admits(self, size: int, freed: int | None = None) -> bool:
-        """`freed` is given for a move, which may grow into the first half of the margin."""
-        if self._admits_new(size):
+    def admits(self, size: int, freed: int | None = None, promised: int = 0) -> bool:
+        """`freed` is given for a move, which may grow into the margin. `promised` stays free."""
+        if self._admits_new(size, promised):
             return True
-        if freed is None:
-            return False
-        if size > freed and not self._has_room_to_grow(size - freed):
-            self.give_up_reserve()  # Another program may have taken the margin.
-        return size <= freed or self._has_room_to_grow(size - freed)
+        return freed is not None and (size <= freed or self._may_grow(size - freed + promised))
 
-    def _has_room_to_grow(self, size: int) -> bool:
-        free = min(shutil.disk_usage(self._folder).free, _max_file_bytes() - self._used_bytes())
-        return size <= free - MARGIN_BYTES // 2
+    def _may_grow(self, size: int) -> bool:
+        free = shutil.disk_usage(self._folder).free + (_size(self._reserve) if self._reserve else 0)
+        return size <= min(free, _max_file_bytes() - self._used_bytes()) - _FLOOR_BYTES
 
-    def _admits_new(self, size: int) -> bool:
+    def _admits_new(self, size: int, promised: int) -> bool:
         # A message is in the write-ahead log and in the store's file at once.
         needed = 2 * size
-        if needed > self._allowed_bytes:
-            self._allowed_bytes = 0
-            spare = self.spare_bytes()
+        if needed > self._allowed_bytes or promised > self._promised_bytes:
+            self._allowed_bytes, self._promised_bytes = 0, promised
+            spare = self.spare_bytes() - promised
             if needed > spare:
                 return False
             self._allowed_bytes = min(spare, needed + _MEASURE_EVERY_BYTES)

@@ -100,7 +100,8 @@ class Conversation:
                         "Connect with that ID to unsubscribe."
                     )
                 self.client.unsubscribe(command.subscription_name or "", done)
-            case commands.SessionInfo() | commands.FlushCommand():
+            # A failover client replays a Response if its socket broke while it made a consumer.
+            case commands.SessionInfo() | commands.FlushCommand() | commands.Response():
                 done(None)
             case _:
                 raise Unsupported(f"Mantou does not take {type(command).__name__} from a client.")

@@ -164,7 +164,7 @@ class Conversation:
             else:
                 done(error)
 
-        self._client.commit(name, finished)
+        self._client.commit(name, finished, is_awaited="receipt" in frame.headers)
 
     def abort(self, frame: Frame, done: Done) -> None:
         name = required(frame, "transaction")

@@ -138,8 +138,7 @@ def test_entries_are_not_merged_with_the_default_entry(tmp_path):
 
     assert broker.default_policy.queue_prefetch == 5
     assert {address: policy.queue_prefetch for address, policy in broker.policies} == {
-        queue("a"): None,
-        queue("b"): None,
+        queue("a,b"): None,
         Address(Kind.TEMP_QUEUE, ">"): None,
     }
 

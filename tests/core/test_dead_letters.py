@@ -279,3 +279,24 @@ async def test_a_rejection_that_the_store_refuses_is_not_confirmed_and_is_tried_
     core.store.mend()
     await core.advance(500)
     assert (await core.texts(DLQ), core.broker.counters.dead_letters) == (["bad"], 1)
+
+
+async def test_messages_rejected_together_are_dead_lettered_in_the_order_of_delivery(core):
+    leaving = await core.connect().subscribe(ORDERS, prefetch=1)
+    await core.connect().send(ORDERS, "older", "newer")
+    consumer = await core.connect().subscribe(ORDERS)
+    await leaving.close()
+    await consumer.reject(*consumer.take())
+
+    assert await core.texts(DLQ) == ["newer", "older"]
+
+
+async def test_a_policy_that_drops_expired_messages_drops_one_that_is_then_rejected(start):
+    core = await start(default_policy=Policy(dead_letters=DeadLetterPolicy(process_expired=False)))
+    consumer = await core.connect().subscribe(ORDERS)
+    await core.connect().send(ORDERS, "expired", ttl_ms=10)
+    await core.connect().send(ORDERS, "in time", ttl_ms=11)
+    await core.advance(10)
+    await consumer.reject(*consumer.take())
+
+    assert await core.texts(DLQ) == ["in time"]

@@ -1,4 +1,5 @@
 from mantou.core.address import queue
+from mantou.core.settings import Policy
 
 WORK = queue("work")
 
@@ -25,10 +26,11 @@ async def test_a_new_group_goes_to_the_consumer_with_the_fewest(core):
 async def test_a_closed_group_no_longer_counts_against_its_owner(core):
     first, second = await workers(core, 2)
     await send(core, "a", "a")
-    await send(core, "b", "b", sequence=-1)
+    await send(core, "b", "b")
+    await send(core, "b", "last", sequence=-1)
     await send(core, "c", "c")
 
-    assert (first.texts(), second.texts()) == (["a"], ["b", "c"])
+    assert (first.texts(), second.texts()) == (["a"], ["b", "last", "c"])
 
 
 async def test_sequence_1_moves_a_group_only_once_its_owner_holds_none_of_it(core):
@@ -66,3 +68,69 @@ async def test_a_pause_reaches_what_waits_for_a_busy_owner_who_then_keeps_it(cor
     assert [delivery.text for delivery in await owner.drain()] == ["a"]
     work.set_paused(False)
     assert owner.texts() + other.texts() == ["b"]
+
+
+async def test_a_message_of_no_group_goes_to_the_consumer_with_the_fewest_too(core):
+    owner, other = await workers(core, 2)
+    await send(core, "g", "grouped")
+    await send(core, None, "a", "b")
+
+    assert (owner.texts(), other.texts()) == (["grouped"], ["a", "b"])
+
+
+async def test_a_group_stays_with_its_owner_whose_selector_refuses_some_of_it(core):
+    [owner] = await workers(core, 1, selector="JMSXGroupSeq <> 3")
+    await send(core, "g", "two", sequence=2)
+    [other] = await workers(core, 1)
+    await send(core, "g", "three", sequence=3)
+    await send(core, "g", "four", sequence=4)
+    assert ([each.text for each in await owner.drain()], other.take()) == (["two", "four"], [])
+
+    await owner.close()
+    assert other.texts() == ["three"]
+
+
+async def test_a_group_is_given_out_afresh_only_once_its_last_message_is_delivered(core):
+    owner, other = await workers(core, 2, prefetch=1)
+    await send(core, "g", "first")
+    await send(core, "g", "last", sequence=-1)
+    await send(core, "g", "anew")
+    assert other.take() == []
+
+    await owner.ack(*owner.take())
+    assert (owner.texts(), other.texts()) == (["last"], ["anew"])
+
+
+async def test_a_busy_owner_gets_what_waits_for_it_by_priority(start):
+    core = await start(default_policy=Policy(prioritized=True))
+    owner, _ = await workers(core, 2, prefetch=1)
+    for text, priority in (("first", 4), ("low", 1), ("high", 9)):
+        await core.connect().send(WORK, text, group_id="g", priority=priority)
+
+    assert [each.text for each in await owner.drain()] == ["first", "high", "low"]
+
+
+async def test_what_waits_for_a_busy_owner_expires_on_time(core):
+    await workers(core, 2, prefetch=1)
+    await send(core, "g", "first")
+    await core.connect().send(WORK, "stale", group_id="g", ttl_ms=10)
+    await core.advance(2_000)
+
+    assert await core.texts(queue("ActiveMQ.DLQ")) == ["stale"]
+
+
+async def test_an_exclusive_consumer_is_told_where_a_group_begins(core):
+    [consumer] = await workers(core, 1, exclusive=True)
+    await send(core, "g", "a", "b")
+
+    assert [each.content.first_in_group for each in consumer.take()] == [True, False]
+
+
+async def test_what_waits_for_a_busy_owner_does_not_overtake_a_returned_message(core):
+    [owner], [other] = await workers(core, 1, prefetch=1), await workers(core, 1)
+    await send(core, "g", "first")
+    await send(core, None, "returned")
+    await send(core, "g", "waiting")
+    await other.close()
+
+    assert [each.text for each in await owner.drain()] == ["first", "returned", "waiting"]

@@ -60,6 +60,9 @@ def test_only_a_last_arrow_is_a_wildcard():
         ("a.b", "*.b", "a.*"),
         ("eu.payments", "*.payments", "eu.>"),
         ("a.b.c", "a.*.c", "a.b.*"),
+        ("a.b", "a.*", "a.b,c.d"),  # A list is ranked by its spelling, and is no exact name.
+        ("a.b", "a.b,c.d", "a.>"),
+        ("a.b", "a.b", "a.*,c.d"),
     ],
 )
 def test_of_two_policies_the_one_that_activemq_picks_applies(name, applies, loses):

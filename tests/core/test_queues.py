@@ -116,10 +116,11 @@ async def test_a_negative_group_sequence_frees_the_group(core):
     first = await core.connect().subscribe(ORDERS)
     second = await core.connect().subscribe(ORDERS)
     producer = core.connect()
+    await producer.send(ORDERS, "first", group_id="a")
     await producer.send(ORDERS, "last", group_id="a", group_sequence=-1)
     await producer.send(ORDERS, "anew", group_id="a")
 
-    assert (first.texts(), second.texts()) == (["last"], ["anew"])
+    assert (first.texts(), second.texts()) == (["first", "last"], ["anew"])
 
 
 async def test_a_selector_finds_its_message_however_deep_it_lies(core):
@@ -185,3 +186,42 @@ async def test_a_no_local_consumer_leaves_its_own_connections_messages_to_others
 
     assert picky.texts() == ["foreign"]
     assert await core.texts(ORDERS) == ["own"]
+
+
+async def test_a_consumer_that_was_full_keeps_its_turn(core):
+    slow = await core.connect().subscribe(ORDERS, prefetch=1)
+    quick = await core.connect().subscribe(ORDERS)
+    await core.connect().send(ORDERS, "a", "b", "c")
+    await slow.ack(*slow.take())
+    await core.connect().send(ORDERS, "d")
+
+    assert (slow.texts(), quick.texts()) == (["d"], ["b", "c"])
+
+
+async def test_returned_messages_go_by_consumer_priority_whatever_the_selectors(core):
+    leaving = await core.connect().subscribe(ORDERS)
+    await core.connect().send(ORDERS, "a", "b", persistent=False)
+    humble = await core.connect().subscribe(ORDERS)
+    preferred = await core.connect().subscribe(ORDERS, selector="JMSPriority = 4", priority=9)
+    await leaving.close()
+
+    assert (preferred.texts(), humble.texts()) == (["a", "b"], [])
+
+
+async def test_priority_picks_the_exclusive_consumer_also_where_it_orders_no_others(start):
+    core = await start(default_policy=Policy(use_consumer_priority=False))
+    first = await core.connect().subscribe(ORDERS, exclusive=True)
+    higher = await core.connect().subscribe(ORDERS, exclusive=True, priority=5)
+    await core.connect().send(ORDERS, "m")
+
+    assert (first.texts(), higher.texts()) == ([], ["m"])
+
+
+async def test_consumers_take_turns_at_what_an_exclusive_one_leaves(core):
+    leaving = await core.connect().subscribe(ORDERS, selector="FALSE", exclusive=True)
+    await core.connect().send(ORDERS, "a", "b", persistent=False)
+    first = await core.connect().subscribe(ORDERS)
+    second = await core.connect().subscribe(ORDERS, selector="JMSPriority = 4")
+    await leaving.close()
+
+    assert (first.texts(), second.texts()) == (["a"], ["b"])

@@ -239,3 +239,72 @@ async def test_a_route_whose_selector_runs_out_of_steps_forwards(start):
     await core.connect().send(queue("in"), "m", properties={"p": "x" * 1_000_000})
 
     assert await core.texts(queue("out")) == ["m"]
+
+
+async def test_a_copy_names_the_destination_that_last_forwarded_it(start):
+    virtual, mine = topic("VirtualTopic.x"), queue("Consumer.a.VirtualTopic.x")
+    core = await start(composites=(forward(queue("in"), Forward(virtual)),))
+    readers = [await core.connect().subscribe(address) for address in (virtual, mine)]
+    await core.connect().send(queue("in"), "m")
+
+    assert [each.take()[0].content.original_destination for each in readers] == [
+        queue("in"),
+        virtual,
+    ]
+
+
+async def test_a_selector_aware_topic_keeps_nothing_for_a_consumer_that_sent_it(start):
+    core = await start(virtual_topics=(VirtualTopic(selector_aware=True),))
+    mine, connection = queue("Consumer.a.VirtualTopic.x"), core.connect()
+    await connection.subscribe(mine, no_local=True)
+    await connection.send(topic("VirtualTopic.x"), "own")
+
+    assert await core.texts(mine) == []
+
+
+async def test_subscribers_do_not_see_the_request_to_retain(core):
+    subscriber = await core.connect().subscribe(NEWS)
+    await core.connect().send(NEWS, "on", properties=RETAIN)
+    await core.restart(crash=True)
+
+    assert [each.content.properties for each in subscriber.take()] == [{}]
+    assert await core.texts(NEWS, retroactive=True) == ["on"]
+
+
+async def test_a_queue_of_a_topic_that_keeps_its_messages_gets_the_retained_one(start):
+    core = await start(composites=(forward(NEWS, Forward(queue("copy")), forward_only=False),))
+    await core.connect().send(NEWS, "on", properties=RETAIN)
+    assert await core.texts(queue("copy")) == ["on"]
+
+    assert await core.texts(queue("copy"), retroactive=True) == ["on"]
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [(queue("Consumer.a.VirtualTopic.x"), None), (topic("VirtualTopic.x"), "s")],
+)
+async def test_no_local_leaves_out_a_retained_message_of_its_own(core, address, name):
+    connection = core.connect("app")
+    await connection.send(topic("VirtualTopic.x"), "own", properties=RETAIN)
+    consumer = await connection.subscribe(address, name=name, no_local=True, retroactive=True)
+
+    assert consumer.take() == []
+
+
+async def test_no_local_leaves_out_a_dead_letter_of_its_own(core):
+    connection = core.connect()
+    reader = await connection.subscribe(queue("ActiveMQ.DLQ"), no_local=True)
+    await connection.send(queue("q"), "own", ttl_ms=1)
+    await core.connect().send(queue("q"), "other's", ttl_ms=1)
+    await core.advance(2_000)
+
+    assert reader.texts() == ["other's"]
+
+
+@pytest.mark.parametrize("name", ["VirtualTopic.*.inbox", "VirtualTopic.x.*", "VirtualTopic.>"])
+async def test_a_consumers_wildcard_may_stand_for_a_virtual_topics_postfix(start, name):
+    core = await start(virtual_topics=(VirtualTopic(postfix=".inbox"),))
+    consumer = await core.connect().subscribe(queue(f"Consumer.a.{name}"))
+    await core.connect().send(topic("VirtualTopic.x"), "m")
+
+    assert consumer.texts() == ["m"]

@@ -1,6 +1,9 @@
 """What a crash must not change about a durable subscription."""
 
+import pytest
+
 from mantou.core.address import queue, topic
+from mantou.core.settings import Policy
 
 NEWS = topic("news")
 
@@ -70,3 +73,12 @@ async def test_a_wildcard_keeps_the_order_across_topics_that_were_made_while_it_
     await core.restart(crash=True)
 
     assert await texts(core, "me", topic("news.>")) == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize(("asked", "granted"), [(100, 1), (1_000, 1), (2, 2)])
+async def test_a_policy_replaces_either_of_javas_default_prefetches(start, asked, granted):
+    core = await start(default_policy=Policy(durable_prefetch=1))
+    subscriber = await core.connect("app").subscribe(topic("news"), name="s", prefetch=asked)
+    await core.connect().send(topic("news"), "a", "b", "c")
+
+    assert len(subscriber.take()) == granted

@@ -14,7 +14,7 @@ from typing import Any
 
 HOT_MODULES = {
     "core": "broker client consumer destination directory journal log memory message progress "
-    "publisher queue reader retained sender space subscription topic transaction xa",
+    "publisher queue reader retained seats sender space subscription topic transaction xa",
     "protocols/openwire": "acks answers conversation dispatch head session stored usual",
     "protocols/stomp": "answers codec conversation destinations headers mapping session "
     "subscription",

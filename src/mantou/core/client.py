@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mantou")
 
 _MAX_MEMBERS: Final = 1_000
+# The Java client's other default for a durable subscriber, under AUTO_ACKNOWLEDGE.
+_AUTO_ACK_DURABLE_PREFETCH: Final = 1_000
 
 
 class Peer(Protocol):
@@ -183,7 +185,8 @@ class Client:
             not address.is_temporary or self.broker.destinations.get(address)
         ):
             named = address.parts()
-            targets = [d for d, _ in self.sender.route(address) if d.address in named]
+            reached = dict.fromkeys(destination for destination, _, _ in self.sender.route(address))
+            targets = [destination for destination in reached if destination.address in named]
         self.producers[producer_id] = address, targets
         for destination in targets:
             destination.producer_count += 1
@@ -431,6 +434,8 @@ def default_prefetch(spec: ConsumerSpec) -> int:
 
 def _prefetch(broker: "Broker", spec: ConsumerSpec, asked: int | None) -> int:
     default, limit = default_prefetch(spec), broker.limits.max_transaction_messages
+    if asked == _AUTO_ACK_DURABLE_PREFETCH and spec.subscription_name is not None:
+        default = _AUTO_ACK_DURABLE_PREFETCH
     if asked is not None and asked != default:
         return max(0, min(asked, limit))
     address = spec.address.parts()[0]

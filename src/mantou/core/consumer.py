@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core.address import Address, connection_of
 from mantou.core.clock import Timer
+from mantou.core.content import Content
 from mantou.core.errors import RolledBack
 from mantou.core.isolation import Isolation
 from mantou.core.journal import Source
@@ -22,7 +23,7 @@ from mantou.core.selector import Selector
 if TYPE_CHECKING:
     from mantou.core.browser import Browser
     from mantou.core.client import Client
-    from mantou.core.queue import Queue, Seat
+    from mantou.core.seats import Seat
     from mantou.core.subscription import Subscription
     from mantou.core.topic import Topic
     from mantou.core.transaction import Transaction
@@ -58,11 +59,17 @@ class ConsumerSpec:
     priority: int = 0
 
 
+def _sender(content: Content) -> str:
+    """The connection that sent it. A dead letter has a new producer, but shows its first ID."""
+    shown_id = content.shown_id
+    return connection_of(shown_id.rpartition(":")[0] if shown_id else content.producer_id)
+
+
 def make_filter(selector: Selector | None, local_connection_id: str | None) -> Filter | None:
     if local_connection_id is None:
         return None if selector is None else lambda message: selector.matches(message.content)
     return lambda message: (
-        connection_of(message.content.producer_id) != local_connection_id
+        _sender(message.content) != local_connection_id
         and (selector is None or selector.matches(message.content))
     )
 
@@ -160,17 +167,6 @@ class Consumer:
         entry = self.waiting.popleft()
         self._count_waiting(entry[0], -1)
         return entry
-
-    def recall(self, queue: "Queue") -> list[Place]:
-        """Give up the messages of a queue that wait here, and that the client does not have."""
-        places = []
-        for _ in range(len(self.waiting)):
-            message, redeliveries = self.next_waiting()
-            if message.log.owner is queue:
-                places.append(message.place)
-            else:
-                self.hold(message, redeliveries)
-        return places
 
     def offer(self, topic: "Topic", message: Message) -> None:
         """Take a new message, as a non-durable subscriber."""

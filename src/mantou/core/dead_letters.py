@@ -70,6 +70,7 @@ class DeadLetters:
     async def expire_due(self, log: Log, places: list[Place]) -> None:
         """Finish those of a queue's due messages that are with no consumer."""
         assert isinstance(log.owner, Queue)
+        log.owner.recall_due(places)
         if messages := await log.owner.sweep.take(log.owner, log, places):
             self.expire(log.owner, messages)
 
@@ -157,7 +158,8 @@ class DeadLetters:
     ) -> None:
         burial, by_seq = Burial(), {place.seq: place for place in places}
         now_ms = self._broker.clock.now_ms()
-        for message in messages:
+        order = {seq: position for position, seq in enumerate(by_seq)}  # that of their delivery
+        for message in sorted(messages, key=lambda each: order[each.seq]):
             if (
                 isinstance(source, Subscription)
                 and reason.cause is None
@@ -214,7 +216,8 @@ class DeadLetters:
             if not redelivery.dead_letter_when_exhausted:
                 return
         policy = broker.policy_for(content.destination).dead_letters
-        self._add_letter(burial, policy, message, cause, subscribers)
+        if policy.process_expired or not 0 < message.due_ms <= broker.clock.now_ms():
+            self._add_letter(burial, policy, message, cause, subscribers)
 
     def _add_letter(
         self,

@@ -13,7 +13,8 @@ class PolicyMap(Generic[T]):
         self._values = dict(entries)
         self._names: PatternMap[Address] = PatternMap()
         for name in self._values:
-            self._names.add(name, name)
+            for part in name.parts():
+                self._names.add(part, name)
 
     def get(self, address: Address) -> T | None:
         if address in self._values:
@@ -25,7 +26,7 @@ class PolicyMap(Generic[T]):
 
 
 def preferred(first: Address, second: Address) -> Address:
-    """Of two wildcards, the one that the other takes in. Failing that, the first by spelling."""
+    """Of two wildcards or lists, the one that the other takes in, or else the first by spelling."""
     first_is_wider, second_is_wider = _takes_in(first, second), _takes_in(second, first)
     if first_is_wider != second_is_wider:
         return second if first_is_wider else first
@@ -36,6 +37,8 @@ def preferred(first: Address, second: Address) -> Address:
 
 def _takes_in(pattern: Address, other: Address) -> bool:
     """ActiveMQ reads the other as a plain name, whose `*` passes a pattern that ends in `>`."""
+    if "," in pattern.name:
+        return any(part.is_pattern and _takes_in(part, other) for part in pattern.parts())
     wanted, given = pattern.name.split("."), other.name.split(".")
     if wanted[-1] == ">":
         for index in range(min(len(wanted) - 1, len(given))):

@@ -15,7 +15,7 @@ from mantou.core.content import Content
 from mantou.core.destination import Destination
 from mantou.core.errors import Done, LimitExceeded
 from mantou.core.journal import Change, Settlement, until_done
-from mantou.core.message import DIRECTED, PERSISTENT, Message
+from mantou.core.message import DIRECTED, PERSISTENT, RETAINED, Message
 from mantou.core.router import Route
 from mantou.core.space import MayOverfill, Shortage, find_shortage
 from mantou.core.storage import Batch
@@ -85,14 +85,12 @@ class Publisher:
         elif len(route) == 1 and route[0][1] is None and route[0][0].address == message.address:
             message.log = route[0][0].log_for(message)
             return [message]
-        return self._copies(message, route, message.address)
+        return self._copies(message, route, None)
 
     def place_routed(self, content: Content, origin: Address | None = None) -> list[Message]:
         """The same for a message of the broker's making. Its copies all name `origin`, if given."""
         route = self._broker.router.resolve_leniently(content.destination)
-        return self._copies(
-            self._broker.format.build(content), route, origin or content.destination
-        )
+        return self._copies(self._broker.format.build(content), route, origin)
 
     def place_in(
         self, holder: Destination | Subscription, content: Content, *, stored: bool = False
@@ -122,14 +120,14 @@ class Publisher:
     def stage(self, change: Change) -> None:
         """Have placed messages stored, together with the rest of the change."""
         for message in change.messages:
-            if message.flags & DIRECTED and (write := self._broker.retained.write(message)):
+            if message.flags & RETAINED and (write := self._broker.retained.write(message)):
                 change.writes = (*change.writes, write)
         self._broker.journal.submit(change)
 
     def show(self, copies: list[Message]) -> bool:
         """Deliver these at once, unless they have to be staged. Return whether that was done."""
         for copy in copies:
-            if copy.log.durable or copy.log.staged or copy.flags & DIRECTED:
+            if copy.log.durable or copy.log.staged or copy.flags & (DIRECTED | RETAINED):
                 return False
         for copy in copies:
             self._broker.journal.publish(copy)
@@ -148,10 +146,12 @@ class Publisher:
 
         await until_done(start)
 
-    def _copies(self, message: Message, route: Route, origin: Address) -> list[Message]:
-        copies = []
-        for destination, accepts in route:
-            if destination.deleted or (accepts is not None and not accepts(message)):
+    def _copies(self, message: Message, route: Route, origin: Address | None) -> list[Message]:
+        copies: dict[Destination, Message] = {}
+        for destination, accepts, via in route:
+            if destination.deleted or destination in copies:
+                continue
+            if accepts is not None and not accepts(message):
                 continue
             copy = message
             if destination.address != message.address:
@@ -159,13 +159,15 @@ class Publisher:
                     replace(
                         message.content,
                         destination=destination.address,
-                        original_destination=origin,
+                        original_destination=origin or via or message.address,
                     )
                 )
+            if copy.flags & DIRECTED:
+                copy = self._broker.retained.marked(copy)
             copy.log = destination.log_for(copy)
-            copies.append(copy)
-        return copies
+            copies[destination] = copy
+        return list(copies.values())
 
 
 def _has_topic(route: Route) -> bool:
-    return any(not destination.address.is_queue for destination, _ in route)
+    return any(not destination.address.is_queue for destination, _, _ in route)

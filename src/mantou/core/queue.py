@@ -5,7 +5,7 @@ form a pool with one reader, so a selective consumer finds its message however d
 """
 
 from collections.abc import Iterable
-from heapq import heappop, heappush, heapreplace
+from heapq import heappush
 from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Final
@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Final
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
 from mantou.core.destination import Destination
-from mantou.core.groups import Groups
+from mantou.core.groups import Group, Groups
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
 from mantou.core.message import GROUPED, PERSISTENT, Exposure, Message, Place
 from mantou.core.progress import Progress
 from mantou.core.reader import Filter, Reader
+from mantou.core.seats import Pool, Seat
 from mantou.core.settings import MB
 
 if TYPE_CHECKING:
@@ -26,36 +27,6 @@ if TYPE_CHECKING:
 
 # How much may be set aside for a busy group owner, so that other groups can pass.
 _MAX_SET_ASIDE_BYTES: Final = 2 * MB
-
-
-class Pool:
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        self.size = 0
-        # Seats that had credit, by priority and then by who has waited longest.
-        self.hungry: list[tuple[int, int, Seat]] = []
-
-
-class Seat:
-    """A consumer's place at one queue."""
-
-    __slots__ = ("consumer", "exclusive", "groups", "hungry", "pool", "queue", "rank")
-
-    def __init__(self, queue: "Queue", consumer: Consumer, pool: Pool) -> None:
-        self.queue = queue
-        self.consumer = consumer
-        self.pool = pool
-        self.rank = -consumer.spec.priority if queue.policy.use_consumer_priority else 0
-        self.exclusive = consumer.spec.exclusive or queue.policy.all_consumers_exclusive
-        self.hungry = False
-        self.groups = 0  # that it owns
-
-    @property
-    def is_busy(self) -> bool:
-        queue = self.queue
-        if queue.paused or queue.blocked_by_group or queue.exclusive not in (None, self):
-            return False
-        return self.pool.reader.peek() is not None or bool(self.pool.reader.heap)
 
 
 class Queue(Destination):
@@ -69,6 +40,7 @@ class Queue(Destination):
         self._seats: dict[Consumer, Seat] = {}
         self._pools: dict[tuple[str, str] | None, Pool] = {}
         self._groups = Groups(broker.limits.max_message_groups)
+        self._owed: dict[Seat, None] = {}  # those that may have credit for what is set aside
         self._turn = 0
 
     @property
@@ -114,10 +86,13 @@ class Queue(Destination):
             for log in self.logs.values():
                 pool.reader.follow(Place(log, 0, 0, 0))
         pool.size += 1
-        seat = self._seats[consumer] = Seat(self, consumer, pool)
+        self._turn += 1
+        seat = self._seats[consumer] = Seat(self, consumer, pool, self._turn)
         self.consumers[consumer] = None
         consumer.seats.append(seat)
-        if seat.exclusive and (self.exclusive is None or seat.rank < self.exclusive.rank):
+        if seat.exclusive and (
+            self.exclusive is None or consumer.spec.priority > self.exclusive.consumer.spec.priority
+        ):
             self.exclusive = seat
         self.wake(seat)
 
@@ -125,16 +100,20 @@ class Queue(Destination):
         seat = self._seats.pop(consumer)
         del self.consumers[consumer]
         consumer.seats.remove(seat)
+        self._recall(seat)
+        self._owed.pop(seat, None)
         pool = seat.pool
         pool.size -= 1
         if not pool.size:
             pool.reader.close()
             del self._pools[_pool_key(consumer)]
         elif seat.hungry:
-            pool.hungry[:] = sorted(entry for entry in pool.hungry if entry[2] is not seat)
+            seat.hungry = False
+            pool.reorder()
         if self.exclusive is seat:
             heirs = (other for other in self._seats.values() if other.exclusive)
-            self.exclusive = min(heirs, key=attrgetter("rank"), default=None)
+            self.exclusive = min(heirs, key=_succession, default=None)
+            self._open_to_all()
         if not self._seats:
             self._groups.clear()
             for progress in self.progress.values():
@@ -145,8 +124,9 @@ class Queue(Destination):
         """A consumer has gained credit."""
         if not seat.hungry and seat.consumer.credit > 0:
             seat.hungry = True
-            self._turn += 1
-            heappush(seat.pool.hungry, (seat.rank, self._turn, seat))
+            heappush(seat.pool.hungry, seat.entry())
+        if seat.aside:
+            self._owed[seat] = None
         self.dispatch()
 
     def dispatch(self) -> None:
@@ -157,19 +137,20 @@ class Queue(Destination):
         expired: list[Message] = []
         stalled: list[Pool] = []
         now_ms = 0
-        while (seat := self._next_seat(stalled)) is not None:
-            cursor = seat.pool.reader.peek()
-            if cursor is None:
-                stalled.append(seat.pool)
-                continue
-            message = next(iter(cursor.ready.values()))
+        while (offer := self._next_offer(stalled)) is not None:
+            seat, message = offer
+            is_aside = len(seat.aside) > 0 and seat.aside[0][2] is message
             if message.due_ms:
                 now_ms = now_ms or self.broker.clock.now_ms()
                 if message.due_ms <= now_ms:
+                    if is_aside:
+                        self._take_first_aside(seat)
                     self.take(message.place)
                     expired.append(message)
                     continue
-            if not self._deliver(seat, message):
+            if is_aside:
+                self._deliver_aside(seat, message)
+            elif not self._deliver(seat, message):
                 stalled.append(seat.pool)
         if expired:
             self.broker.dead_letters.expire(self, expired)
@@ -216,6 +197,8 @@ class Queue(Destination):
         for log, place in earliest.items():
             for cursor in log.cursors:
                 cursor.rewind(place.before())
+        if earliest:
+            self._open_to_all()
         # A closing consumer may return several runs, and all must be back before any goes out.
         self.broker.defer(self.dispatch)
 
@@ -235,7 +218,7 @@ class Queue(Destination):
     def purge(self) -> int:
         """Delete every message, those in flight too, and return how many there were."""
         count = self.count
-        self._recall()
+        self._recall_all()
         for log, progress in self.progress.items():
             log.trim(log.tail)
             log.held.clear()
@@ -250,22 +233,39 @@ class Queue(Destination):
     def set_paused(self, paused: bool) -> None:
         """A paused queue accepts messages and delivers none."""
         self.paused = paused
-        if paused:
-            self._recall()
+        self._open_to_all()
         self.record()
         self.dispatch()
 
     def drop(self) -> None:
         self.paused = True
-        self._recall()
+        self._recall_all()
         super().drop()
         for progress in self.progress.values():
             progress.drop()
 
-    def _recall(self) -> None:
-        """Take back what is set aside for busy consumers, which no client has yet."""
-        places = [place for consumer in self.consumers for place in consumer.recall(self)]
-        if places:
+    def recall_due(self, places: list[Place]) -> None:
+        """Make these available to the sweep, if they are set aside."""
+        groups = (self._groups.by_message.get(place.seq) for place in places)
+        for group in dict.fromkeys(groups):
+            if group is not None and group.aside:
+                self._recall(group.owner, group.name)
+
+    def _open_to_all(self) -> None:
+        """Several messages become available at once, and each pool has to read them first."""
+        if len(self._pools) > 1:
+            for pool in self._pools.values():
+                pool.is_rereading = pool.next_in_turn() is not None
+
+    def _recall_all(self) -> None:
+        for seat in self._seats.values():
+            self._recall(seat)
+
+    def _recall(self, seat: Seat, group: str | None = None) -> None:
+        """Take back what is set aside for a group's owner, which no client has yet."""
+        if places := [message.place for message in seat.give_up(group)]:
+            for place in places:
+                self._groups.by_message[place.seq].aside -= 1
             self.release(places, Exposure.UNSEEN)
 
     def _filter(self, consumer: Consumer) -> Filter | None:
@@ -286,7 +286,6 @@ class Queue(Destination):
         pool = self._pools.get(None)
         if (
             pool is None
-            or not pool.hungry
             or pool.reader.heap
             or len(self._pools) > 1
             or message.due_ms
@@ -295,67 +294,116 @@ class Queue(Destination):
             or self.exclusive is not None
         ):
             return False
-        rank, _, seat = pool.hungry[0]
-        log, consumer = message.log, seat.consumer
-        if consumer.credit <= 0 or message.place.ordinal > self.progress[log].renew_at:
+        log, seat = message.log, pool.next_in_turn()
+        if seat is None or message.place.ordinal > self.progress[log].renew_at:
             return False
         log.held[message.seq] = False
         self.dispatched += 1
         if pool.size > 1:
             self._turn += 1
-            heapreplace(pool.hungry, (rank, self._turn, seat))
-        consumer.deliver(message, 0)
+            seat.turn = self._turn
+        seat.consumer.deliver(message, 0)
         return True
 
-    def _next_seat(self, stalled: list[Pool]) -> Seat | None:
-        seat = self.exclusive
-        if seat is not None:
-            return seat if seat.consumer.credit > 0 and not stalled else None
-        best = None
+    def _next_offer(self, stalled: list[Pool]) -> tuple[Seat, Message] | None:
+        """The first message that a consumer with credit wants, and whose turn it is among those."""
+        best_seat, best = None, None
+        rereading: tuple[int, int] | None = None
         for pool in self._pools.values():
-            hungry = pool.hungry
-            while hungry and hungry[0][2].consumer.credit <= 0:
-                heappop(hungry)[2].hungry = False
-            if not (hungry and pool.reader.heap) or (stalled and pool in stalled):
+            if not pool.reader.heap or (stalled and pool in stalled):
                 continue
-            if best is None or hungry[0] < best:
-                best = hungry[0]
-        return None if best is None else best[2]
+            seat = pool.next_in_turn() if self.exclusive is None else self.exclusive
+            if seat is None or seat.pool is not pool or seat.consumer.credit <= 0:
+                continue
+            if (cursor := pool.reader.peek()) is not None:
+                pool.is_rereading = False
+                message = next(iter(cursor.ready.values()))
+                if best_seat is None or best is None or _precedes(seat, message, best_seat, best):
+                    best_seat, best = seat, message
+            elif pool.reader.heap and (
+                pool.is_rereading or any(s.pool is pool for s in self._owed)
+            ):
+                cursor = pool.reader.heap[0][3]
+                reached = -cursor.log.priority, cursor.lowest_seq()
+                rereading = reached if rereading is None else min(rereading, reached)
+            else:
+                pool.is_rereading = False
+        for seat in tuple(self._owed) if self._owed else ():
+            if not seat.aside or seat.consumer.credit <= 0:
+                del self._owed[seat]
+            elif self.exclusive is None or self.exclusive is seat:
+                message = seat.aside[0][2]
+                if best_seat is None or best is None or _precedes(seat, message, best_seat, best):
+                    best_seat, best = seat, message
+        if best_seat is None or best is None:
+            return None
+        # Otherwise the quickest reader would get them all, whoever's turn it is.
+        if rereading is not None and rereading <= (-best.log.priority, best.seq):
+            return None
+        return best_seat, best
 
     def _deliver(self, seat: Seat, message: Message) -> bool:
+        """Return False if the seat's pool has to wait."""
         place = message.place
         progress = self.progress[place.log]
         if place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
             return False
-        target, group = seat, None
-        is_grouped = message.flags & GROUPED and self.exclusive is None
-        if is_grouped:
-            group = self._groups.current(message)
-            target = _with_fewest_groups(seat) if group is None else group.owner
-            if target.consumer.waiting_bytes > _MAX_SET_ASIDE_BYTES:
-                self.blocked_by_group = True
-                return False
-        if target.consumer.credit > 0 and not progress.may_go_to(target.consumer, place.seq):
+        group = self._groups.current(message) if message.flags & GROUPED else None
+        if group is not None:
+            return self._set_aside(group, message)
+        if not progress.may_go_to(seat.consumer, place.seq):
             return True  # It has no credit now, so the next in turn is asked.
-        if is_grouped:
-            if group is None:
-                group = self._groups.assign(message, target)
-                message = self.broker.variant(message, message.seq, first_in_group=True)
-            self._groups.hand_out(group, message)
+        if message.flags & GROUPED:
+            self._groups.hand_out(self._groups.assign(message, seat), message)
+            message = self.broker.variant(message, message.seq, first_in_group=True)
         self.take(place)
-        self.dispatched += 1
-        if target is seat and self.exclusive is None:
-            self._turn += 1
-            heapreplace(seat.pool.hungry, (seat.rank, self._turn, seat))
-        target.consumer.deliver_or_hold(message, progress.redeliveries(place))
+        self._serve(seat, message)
         return True
 
+    def _set_aside(self, group: Group, message: Message) -> bool:
+        owner = group.owner
+        if owner.aside_bytes > _MAX_SET_ASIDE_BYTES:
+            self.blocked_by_group = True
+            return False
+        self.take(message.place)
+        self._groups.hand_out(group, message)
+        group.aside += 1
+        accepts = owner.pool.reader.filter
+        owner.set_aside(message, is_barred=accepts is not None and not accepts(message))
+        self._owed[owner] = None
+        return True
 
-def _with_fewest_groups(next_in_turn: Seat) -> Seat:
-    if not next_in_turn.groups:
-        return next_in_turn
-    able = (entry for entry in next_in_turn.pool.hungry if entry[2].consumer.credit > 0)
-    return min(able, key=lambda entry: (entry[0], entry[2].groups, entry[1]))[2]
+    def _deliver_aside(self, owner: Seat, message: Message) -> None:
+        if not self.progress[message.log].may_go_to(owner.consumer, message.seq):
+            return
+        group = self._take_first_aside(owner)
+        self._serve(owner, message)
+        if message.content.group_sequence < 0:
+            self._groups.end(group)
+            if group.aside:
+                self._recall(owner, group.name)
+
+    def _take_first_aside(self, owner: Seat) -> Group:
+        group = self._groups.by_message[owner.take_first().seq]
+        group.aside -= 1
+        return group
+
+    def _serve(self, seat: Seat, message: Message) -> None:
+        self.dispatched += 1
+        if seat is not self.exclusive:
+            self._turn += 1
+            seat.turn = self._turn
+        seat.consumer.deliver(message, self.redeliveries(message.place))
+
+
+def _precedes(seat: Seat, message: Message, other_seat: Seat, other: Message) -> bool:
+    if message.seq == other.seq:
+        return seat.entry() < other_seat.entry()
+    return (-message.log.priority, message.seq) < (-other.log.priority, other.seq)
+
+
+def _succession(seat: Seat) -> tuple[int, int, int]:
+    return -seat.consumer.spec.priority, seat.groups, seat.turn
 
 
 def _pool_key(consumer: Consumer) -> tuple[str, str] | None:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
-from mantou.core.address import Address, Kind
+from mantou.core.address import Address, Kind, connection_of
 from mantou.core.consumer import Consumer
 from mantou.core.content import Content
 from mantou.core.errors import LimitExceeded, MalformedMessage
 from mantou.core.journal import Change
-from mantou.core.message import DIRECTED, PERSISTENT, Message
+from mantou.core.message import DIRECTED, PERSISTENT, RETAINED, Message
 from mantou.core.settings import MB
 from mantou.core.storage import Batch
 from mantou.core.subscription import Subscription
@@ -17,6 +17,7 @@ from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
+    from mantou.core.client import Client
 
 RETAIN: Final = "ActiveMQ.Retain"
 _NOTE_PREFIX: Final = "retained:"
@@ -50,10 +51,16 @@ class Retained:
                 f"an empty message with {RETAIN}, or give the topic a retention instead."
             )
 
+    def marked(self, message: Message) -> Message:
+        """A topic takes the property off, so that a subscriber who sends it on asks for nothing."""
+        if not _asks(message):
+            return message
+        plain = self._broker.format.build(_without_request(message.content))
+        plain.flags |= RETAINED
+        return plain
+
     def write(self, message: Message) -> Callable[[Batch], None] | None:
         """What has to be stored along with a message that is being staged."""
-        if not (isinstance(message.log.owner, Topic) and _asks(message)):
-            return None
         notes, name = self._broker.notes, _note(message.address)
         if not message.flags & PERSISTENT or _is_empty(message.content):
             return notes.write(name, None) if name in notes else None
@@ -63,12 +70,11 @@ class Retained:
         return lambda batch: notes.write(name, encoding + message.payload)(batch)
 
     def note(self, topic: Topic, message: Message) -> None:
-        if _asks(message):
-            self._set(topic.address, None if _is_empty(message.content) else message)
+        self._set(topic.address, None if _is_empty(message.content) else message)
 
     def holds(self, message: Message) -> bool:
         """Whether this is the message that its topic retains."""
-        if not message.flags & DIRECTED:
+        if not message.flags & (DIRECTED | RETAINED):  # An older store has only the first.
             return False
         retained = self._messages.get(message.log.owner.address)
         return retained is not None and retained.content.message_id == message.content.message_id
@@ -84,27 +90,28 @@ class Retained:
             topic.replay(self._broker.format.build(content), consumer)
 
     def replay_virtual(self, queue: Address, consumer: Consumer) -> None:
-        """Give the first consumer of a virtual topic's queue what that topic retains."""
+        """Give the first consumer of a queue what the topics that feed it retain."""
         broker = self._broker
-        for pattern in broker.router.virtual_topics_of(queue) if self._messages else ():
-            for topic in broker.destinations.covered_by(pattern):
-                assert isinstance(topic, Topic)
-                if topic.looks_back(consumer.spec.retroactive) and (
-                    content := self._content(topic)
-                ):
-                    content = broker.publisher.with_new_identity(content)
-                    content = replace(
-                        content, destination=queue, original_destination=topic.address
-                    )
-                    topic.replay(broker.format.build(content), consumer)
+        patterns = broker.router.topics_mirrored_in(queue) if self._messages else []
+        for topic in dict.fromkeys(t for p in patterns for t in broker.destinations.covered_by(p)):
+            assert isinstance(topic, Topic)
+            content = self._content(topic) if topic.looks_back(consumer.spec.retroactive) else None
+            if content is not None:
+                content = broker.publisher.with_new_identity(content)
+                content = replace(content, destination=queue, original_destination=topic.address)
+                topic.replay(broker.format.build(content), consumer)
 
-    def copy(self, topic: Topic, subscription: Subscription) -> None:
+    def copy(self, topic: Topic, subscription: Subscription, client: "Client | None") -> None:
         """Give a new subscription the retained message, unless it will read that anyway."""
         if (content := self._content(topic)) is None:
             return
         retained, publisher = self._messages[topic.address], self._broker.publisher
         log = topic.logs.get(topic.log_key(retained.flags & PERSISTENT != 0, retained.priority))
         if log is not None and subscription.floor(log).seq < retained.seq <= log.tail.seq:
+            return
+        # What its client sent before it had such a subscription bears no mark.
+        sender = connection_of(content.producer_id)
+        if subscription.no_local and client is not None and sender == client.connection_id:
             return
         if subscription.accepts(self._broker.format.build(content)):
             publisher.stage(Change(lambda error: None, [publisher.place_in(subscription, content)]))
@@ -113,8 +120,8 @@ class Retained:
         message = self._messages.get(topic.address)
         if message is None or 0 < message.due_ms <= self._broker.clock.now_ms():
             return None
-        properties = {k: v for k, v in message.content.properties.items() if k != RETAIN}
-        return replace(message.content, properties={**properties, "ActiveMQ.Retained": True})
+        content = _without_request(message.content)
+        return replace(content, properties={**content.properties, "ActiveMQ.Retained": True})
 
     def _set(self, address: Address, message: Message | None) -> None:
         if (old := self._messages.pop(address, None)) is not None:
@@ -134,6 +141,10 @@ def _asks(message: Message) -> bool:
         True,
         "true",
     )
+
+
+def _without_request(content: Content) -> Content:
+    return replace(content, properties={k: v for k, v in content.properties.items() if k != RETAIN})
 
 
 def _is_empty(content: Content) -> bool:

@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 
 _MAX_MEMBERS: Final = 1_000
 
-Route = list[tuple[Destination, Filter | None]]
-"""Each destination once, with the test that a message must pass to go there."""
+Route = list[tuple[Destination, Filter | None, Address | None]]
+"""Each destination, the test that a message must pass to go there, and the name that forwards it.
 
-_Targets = dict[Destination, Filter | None]
+One that several names forward to is listed for each of them, and still gets one copy.
+"""
+
+_Targets = dict[tuple[Destination, Address | None], Filter | None]
 _Path = tuple[CompositeDestination, ...]
 
 
@@ -55,7 +58,7 @@ class Router:
         targets: _Targets = {}
         for part in parts:
             self._add(targets, part, None, client, ())
-        return list(targets.items())
+        return _as_route(targets)
 
     def resolve_leniently(self, address: Address) -> Route:
         """For a send that was accepted earlier, and whose temporary destination may be gone."""
@@ -63,7 +66,7 @@ class Router:
         for part in address.parts():
             if not part.is_temporary or self._broker.destinations.get(part):
                 self._add(targets, part, None, None, ())
-        return list(targets.items())
+        return _as_route(targets)
 
     def forwards(self, address: Address) -> bool:
         return bool(self._composites and self._composites.matching(address))
@@ -77,6 +80,16 @@ class Router:
                 found.append(topic)
         return found
 
+    def topics_mirrored_in(self, queue: Address) -> list[Address]:
+        """Those, and the composite topics that keep their messages and forward them to it."""
+        return self.virtual_topics_of(queue) + [
+            name
+            for composite in self._broker.settings.composites
+            if not (composite.forward_only or composite.address.is_queue)
+            and any(forward.address == queue for forward in composite.forward_to)
+            for name in composite.address.parts()
+        ]
+
     def _add(
         self,
         targets: _Targets,
@@ -84,6 +97,7 @@ class Router:
         accepts: Filter | None,
         client: "Client | None",
         path: _Path,
+        via: Address | None = None,
     ) -> None:
         if client is not None:
             client.require(Right.WRITE, address)
@@ -97,13 +111,15 @@ class Router:
         for composite in composites:
             tests = [self._forwards[forward.selector] for forward in composite.forward_to]
             for forward, test in zip(composite.forward_to, tests, strict=True):
-                self._add(targets, forward.address, both(accepts, test), client, (*path, composite))
+                passes, longer = both(accepts, test), (*path, composite)
+                self._add(targets, forward.address, passes, client, longer, address)
             if not composite.send_when_not_matched:
                 kept += [] if composite.forward_only else [None]
             elif None not in tests:
                 kept.append(_none_of([test for test in tests if test is not None]))
         for test in kept:
-            _include(targets, self._broker.destinations.open(address, client), both(accepts, test))
+            destination = self._broker.destinations.open(address, client)
+            _include(targets, destination, via, both(accepts, test))
         for virtual in virtuals:
             self._add_virtual(targets, virtual, address, accepts)
 
@@ -123,19 +139,24 @@ class Router:
                     queues.append(wildcard)
         for queue in queues:
             wanted_there = _wanted_by_consumers(queue) if virtual.selector_aware else None
-            _include(targets, queue, both(accepts, wanted_there))
+            _include(targets, queue, topic, both(accepts, wanted_there))
 
 
-def _include(targets: _Targets, destination: Destination, accepts: Filter | None) -> None:
-    if destination in targets:
-        accepts = _either(targets[destination], accepts)
-    targets[destination] = accepts
+def _include(
+    targets: _Targets, destination: Destination, via: Address | None, accepts: Filter | None
+) -> None:
+    if (destination, via) in targets:
+        accepts = _either(targets[destination, via], accepts)
+    targets[destination, via] = accepts
+
+
+def _as_route(targets: _Targets) -> Route:
+    return [(destination, accepts, via) for (destination, via), accepts in targets.items()]
 
 
 def _wanted_by_consumers(queue: Destination) -> Filter:
     return lambda message: any(
-        consumer.selector is None or consumer.selector.matches(message.content)
-        for consumer in queue.consumers
+        consumer.filter is None or consumer.filter(message) for consumer in queue.consumers
     )
 
 

@@ -224,7 +224,7 @@ class Sender:
         if transaction is not None:
             lanes.add(transaction)
         try:
-            lanes.update([destination.address for destination, _ in self.route(message.address)])
+            lanes.update([target.address for target, _, _ in self.route(message.address)])
         except BrokerError:
             return lanes  # It is refused when its turn comes.
         return lanes
@@ -315,7 +315,7 @@ def _order_of(messages: list[Message]) -> set[object]:
 
 
 def _is_stale(route: Route) -> bool:
-    for destination, _ in route:  # noqa: SIM110 (a generator costs more than the rest of a lookup)
+    for destination, _, _ in route:  # noqa: SIM110 (a generator costs more than the rest of a lookup)
         if destination.deleted:
             return True
     return False

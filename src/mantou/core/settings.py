@@ -131,7 +131,10 @@ class VirtualTopic:
         prefix, postfix = (
             re.escape(t).replace(r"\*", "[^.*>]*") for t in (self.prefix, self.postfix)
         )
-        match = re.fullmatch(f"{prefix}(.+){postfix}", consumer.name, re.DOTALL)
+        # The consumer's own wildcards may stand for the postfix.
+        first, *segments = postfix.split(r"\.")
+        postfix = first + "".join(rf"\.(?:{segment}|\*)" for segment in segments)
+        match = re.fullmatch(rf"{prefix}(.+)(?:{postfix}|(?<=\.>))", consumer.name, re.DOTALL)
         return topic(match[1]) if match and consumer.kind == Kind.QUEUE else None
 
 

@@ -100,7 +100,7 @@ class Subscriptions:
             self._broker.journal.next_id(), client_id, name, "", "", no_local, owner, 0, 0, 0
         )
         subscription = self.add(Subscription(self._broker, record, address, selector))
-        self._start(subscription, retroactive)
+        self._start(subscription, retroactive, client)
         return subscription
 
     def add(self, subscription: Subscription) -> Subscription:
@@ -139,7 +139,9 @@ class Subscriptions:
                 f"The {subscription} belongs to another user. Choose another client ID or name."
             )
 
-    def _start(self, subscription: Subscription, retroactive: bool) -> None:
+    def _start(
+        self, subscription: Subscription, retroactive: bool, client: "Client | None"
+    ) -> None:
         journal = self._broker.journal
         journal.save_next(subscription)
         for topic in subscription.topics:
@@ -158,7 +160,7 @@ class Subscriptions:
             for log in topic.logs.values():
                 journal.untrimmed[log] = None
             if looks_back:
-                self._broker.retained.copy(topic, subscription)
+                self._broker.retained.copy(topic, subscription, client)
 
     def _check(self, client_id: str, name: str, address: Address) -> None:
         limits = self._broker.limits

@@ -10,7 +10,7 @@ from mantou.core.address import Address
 from mantou.core.consumer import Consumer
 from mantou.core.destination import DEFAULT_PRIORITY, Destination
 from mantou.core.log import Log
-from mantou.core.message import DIRECTED, PERSISTENT, Message, Place
+from mantou.core.message import PERSISTENT, RETAINED, Message, Place
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
@@ -59,7 +59,7 @@ class Topic(Destination):
         log = message.log
         self.enqueued += 1
         self.broker.counters.enqueued += 1
-        if message.flags & DIRECTED:
+        if message.flags & RETAINED:
             self.broker.retained.note(self, message)
         if self.consumers:
             self._give_to_plain_subscribers(message)

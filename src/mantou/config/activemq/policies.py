@@ -28,7 +28,7 @@ def read_policies(broker: Bean, base: Policy) -> tuple[Policy, tuple[tuple[Addre
     if default := policy_map.one("defaultEntry", "policyEntry"):
         named_destinations(default)
         base = _policy(default, base, broker)
-    return base, tuple(entries.items())
+    return base, _as_listed(entries)
 
 
 def named_destinations(entry: Bean) -> list[Address]:
@@ -65,6 +65,17 @@ def _enter(entries: dict[Address, T], entry: Bean, value: T) -> None:
                 f"{address} has two entries, and only this one applies. Merge them.", entry.place
             )
         entries[address] = value
+
+
+def _as_listed(entries: dict[Address, Policy]) -> tuple[tuple[Address, Policy], ...]:
+    """Give an entry its whole list for a name again, since that is what ActiveMQ ranks it by."""
+    lists: dict[tuple[int, Kind], list[Address]] = {}
+    for address, policy in entries.items():
+        lists.setdefault((id(policy), address.kind), []).append(address)
+    return tuple(
+        (Address(kind, ",".join(each.name for each in members)), entries[members[0]])
+        for (_, kind), members in lists.items()
+    )
 
 
 def _warn_of_overlaps(entries: dict[Address, Policy], entry: Bean, policy: Policy) -> None:

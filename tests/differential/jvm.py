@@ -1,0 +1,27 @@
+"""A Java program that answers each line of JSON with another."""
+
+import json
+from pathlib import Path
+
+from tests.support.activemq import broker_jars
+from tests.support.java import compile_java
+
+SOURCES = Path(__file__).with_name("java")
+
+
+def build():
+    return compile_java(SOURCES, jars=broker_jars())
+
+
+class Jvm:
+    def __init__(self, main):
+        self.process = build().start(main)
+
+    def ask(self, verb, **request):
+        self.process.tell(json.dumps({"verb": verb, **request}))
+        answer = json.loads(self.process.expect(r"^\{.*")[0])
+        self.process.stdout[-1] = ""  # A long run would otherwise keep every answer.
+        return answer
+
+    def close(self):
+        self.process.kill()

@@ -76,7 +76,9 @@ class Advisories:
             "orignalMessageId": content.message_id,  # ActiveMQ spells it so
             "orignalDestination": str(origin),
         }
-        return self._build((address, _without_body(content), properties))
+        keeps_body = self._broker.policy_for(origin).advisory_bodies
+        body = content.body if keeps_body else Body(content.body.kind)
+        return self._build((address, replace(content, body=body, attachment=None), properties))
 
     def replay(self, listener: Consumer) -> None:
         """Tell a new listener what already exists."""
@@ -187,7 +189,3 @@ def _producer(producer_id: str, destination: Destination, opened: bool) -> Advis
     event = ProducerEvent(opened, producer_id, destination.address)
     count = destination.producer_count
     return _topic_for("Producer", destination.address), event, {"producerCount": count}
-
-
-def _without_body(content: Content) -> Content:
-    return replace(content, body=Body(content.body.kind), attachment=None)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 from mantou.core import history
 from mantou.core.access import Right, User
 from mantou.core.address import Address
+from mantou.core.as_published import AsPublished
 from mantou.core.browser import Browser
 from mantou.core.consumer import UNKNOWN, Consumer, ConsumerSpec, Sink
 from mantou.core.destination import Destination
@@ -392,7 +393,10 @@ class Client:
                 raise InvalidDestination(f"Only a queue can be browsed, not {str(part)!r}.")
         text = (spec.selector or "").strip()
         selector = Selector(text, broker.limits) if text else None
+        if spec.address.is_queue and any(v.shows_topic for v in broker.settings.virtual_topics):
+            sink = AsPublished(broker, sink)
         consumer = Consumer(self, spec, sink, selector)
+        consumer.extends_prefetch = broker.policy_for(spec.address).prefetch_extension
         self.set_prefetch(consumer, spec.prefetch)
         return consumer
 

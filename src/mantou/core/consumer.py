@@ -89,6 +89,7 @@ class Consumer:
         self.local_connection_id = client.connection_id if spec.no_local else None
         self.filter = make_filter(selector, self.local_connection_id)
         self.prefetch = 0
+        self.extends_prefetch = True
         self.credit = 0
         self.started = False
         self.awaits_past = False  # a retroactive subscriber, until `put_first`
@@ -119,9 +120,12 @@ class Consumer:
     @property
     def window(self) -> int:
         """How many more messages the client has asked for."""
-        if self.prefetch:
+        if not self.prefetch:
+            return self._pulled_through - self.dispatched
+        if self.extends_prefetch:
             return self.prefetch + self._seen - len(self.in_flight)
-        return self._pulled_through - self.dispatched
+        claimed = sum(len(transaction.claims[self]) for transaction in self.claimants)
+        return self.prefetch - claimed - len(self.in_flight)
 
     @property
     def takes_messages(self) -> bool:

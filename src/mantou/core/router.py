@@ -1,5 +1,7 @@
 """Work out where a message goes: composite names, virtual topics and configured forwards."""
 
+import logging
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from mantou.core.access import Right
@@ -7,15 +9,18 @@ from mantou.core.address import Address, Kind
 from mantou.core.consumer import make_filter
 from mantou.core.destination import Destination
 from mantou.core.errors import InvalidDestination
+from mantou.core.message import Message
 from mantou.core.patterns import PatternMap
 from mantou.core.reader import Filter, both
 from mantou.core.selector import Selector
 from mantou.core.settings import CompositeDestination, VirtualTopic
+from mantou.core.space import REPORT_EVERY_MS, is_full
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
 
+logger = logging.getLogger("mantou.space")
 _MAX_MEMBERS: Final = 1_000
 
 Route = list[tuple[Destination, Filter | None, Address | None]]
@@ -35,6 +40,7 @@ class Router:
         self._virtual_topics: PatternMap[VirtualTopic] = PatternMap()
         self._forwards: dict[str | None, Filter | None] = {None: None}  # by selector
         self.forwarded_wildcards: set[Address] = set()
+        self._quiet_until_ms = 0
         for composite in broker.settings.composites:
             for name in composite.address.parts():
                 self._composites.add(name, composite)
@@ -139,7 +145,20 @@ class Router:
                     queues.append(wildcard)
         for queue in queues:
             wanted_there = _wanted_by_consumers(queue) if virtual.selector_aware else None
+            if virtual.drops_when_full and queue.policy.full_timeout_ms == 0:
+                wanted_there = both(wanted_there, partial(self._has_room, queue))
             _include(targets, queue, topic, both(accepts, wanted_there))
+
+    def _has_room(self, queue: Destination, message: Message) -> bool:
+        if queue.policy.max_bytes is None or not is_full(queue, queue.policy.max_bytes, message):
+            return True
+        if (now_ms := self._broker.clock.monotonic_ms()) >= self._quiet_until_ms:
+            self._quiet_until_ms = now_ms + REPORT_EVERY_MS
+            logger.warning(
+                "%r is full, so its copies are dropped, as dropOnResourceLimit asks.",
+                str(queue.address),
+            )
+        return False
 
 
 def _include(

@@ -86,6 +86,10 @@ class Policy:
     use_consumer_priority: bool = True
     all_consumers_exclusive: bool = False
     always_retroactive: bool = False
+    # An advisory about a message holds its body too.
+    advisory_bodies: bool = False
+    # What a program has taken, and not yet acknowledged or committed, leaves its prefetch.
+    prefetch_extension: bool = True
     # Each replaces the client's prefetch, if the client asked for its own default.
     queue_prefetch: int | None = None
     browser_prefetch: int | None = None
@@ -122,6 +126,10 @@ class VirtualTopic:
     prefix: str = "Consumer.*."
     postfix: str = ""
     selector_aware: bool = False
+    # A queue that would refuse the send goes without its copy.
+    drops_when_full: bool = False
+    # Consumers see the topic as a copy's destination, not their queue.
+    shows_topic: bool = False
 
     def topics(self) -> list[Address]:
         return topic(self.name).parts()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
 
 logger = logging.getLogger("mantou.space")
-_REPORT_EVERY_MS: Final = 30_000
+REPORT_EVERY_MS: Final = 30_000
 
 MayOverfill = Callable[[Address], bool]
 
@@ -30,7 +30,7 @@ class Shortage(NamedTuple):
     def report(self, client: "Client") -> None:
         now_ms = client.broker.clock.monotonic_ms()
         if now_ms >= client.quiet_until_ms:
-            client.quiet_until_ms = now_ms + _REPORT_EVERY_MS
+            client.quiet_until_ms = now_ms + REPORT_EVERY_MS
             logger.warning("Sends from %s are waiting. %s", client.peer.name, self.explain())
 
 
@@ -43,7 +43,7 @@ def find_shortage(
         if not log.kept:
             continue
         policy = log.owner.policy
-        if policy.max_bytes is not None and _is_full(log.owner, policy.max_bytes, message):
+        if policy.max_bytes is not None and is_full(log.owner, policy.max_bytes, message):
             assert isinstance(log.owner, Destination)
             if may_overfill is None or not may_overfill(log.owner.address):
                 return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
@@ -61,7 +61,7 @@ def find_shortage(
     return None
 
 
-def _is_full(owner: object, max_bytes: int, message: Message) -> bool:
+def is_full(owner: object, max_bytes: int, message: Message) -> bool:
     if not isinstance(owner, Destination):
         return False
     taken = owner.volume + sum(log.staged_bytes for log in owner.logs.values())

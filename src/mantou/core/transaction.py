@@ -175,6 +175,8 @@ class Transaction:
     def _clear(self) -> None:
         for consumer in self.claims:
             del consumer.claimants[self]
+            if not consumer.extends_prefetch:
+                self.broker.defer(consumer.refresh)
         self.messages, self.claims, self.recovered = [], {}, []
         self.broker.memory.reserved_bytes -= self.reserved_bytes
         self.reserved_bytes = self._operations = 0

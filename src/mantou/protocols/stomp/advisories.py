@@ -5,7 +5,8 @@ from typing import Any
 
 from mantou.core import events
 from mantou.core.address import Address
-from mantou.core.content import BodyKind, Content
+from mantou.core.content import Body, BodyKind, Content, Value
+from mantou.core.errors import MalformedMessage
 from mantou.protocols.stomp.maps import as_text, xml_text
 
 _Fields = dict[str, Any]
@@ -72,6 +73,7 @@ def describe(subject: object) -> tuple[str, _Fields] | None:
                 "type": subject.type,
                 "priority": subject.priority,
                 "redeliveryCounter": subject.redeliveries,
+                "text": _text(subject.body),
             }
     return None
 
@@ -87,6 +89,13 @@ def to_xml(name: str, value: Any) -> str:
     attribute = f' class="{value["@class"]}"' if "@class" in value else ""
     children = "".join(to_xml(key, item) for key, item in value.items() if key != "@class")
     return f"<{name}{attribute}>{children}</{name}>"
+
+
+def _text(body: Body) -> Value:
+    try:
+        return body.read() if body.kind is BodyKind.TEXT else None
+    except MalformedMessage:
+        return None
 
 
 def _removal(id_class: str, fields: _Fields) -> tuple[str, _Fields]:

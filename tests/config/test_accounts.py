@@ -4,7 +4,7 @@ import pytest
 
 from mantou.config.settings import HttpSettings
 from mantou.core.access import User
-from mantou.security.passwords import hash_password
+from mantou.security.passwords import hash_password, verify
 from mantou.security.settings import Account
 from tests.config.files import bean, plugins, refusal, rights, usable, users, write
 
@@ -126,6 +126,19 @@ def test_a_password_in_jettys_disguise_is_read(tmp_path):
     loaded = usable(with_realm(tmp_path, "ann: OBF:1v2j1uum1xtv1zej1zer1xtn1uvk1v1v, admin"))
 
     assert loaded.settings.security.console.accounts[0].password == "password"
+
+
+def test_a_crypt_hash_of_jettys_admits_its_password_and_no_other(tmp_path):
+    loaded = usable(with_realm(tmp_path, "ann: CRYPT:ansvmdO65r7po, admin"))
+    (account,) = loaded.settings.security.console.accounts
+
+    attempts = ["crème", "creme", "", account.password]
+    assert [verify(account.password, each) for each in attempts] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("password", ["CRYPT:short", "MD5:abc"])
+def test_a_damaged_hash_of_jettys_never_serves_as_a_password(tmp_path, password):
+    assert "is damaged" in refusal(with_realm(tmp_path, f"ann: {password}, admin"))
 
 
 def test_a_console_that_jetty_kept_to_some_addresses_stays_on_loopback(tmp_path):

@@ -1,5 +1,7 @@
 """Connectors, policies and routes, in the forms that ActiveMQ's users write."""
 
+import socket
+
 import pytest
 
 from mantou.config.settings import Listener
@@ -217,3 +219,16 @@ def test_absent_subscribers_are_deleted_only_while_that_task_runs(tmp_path, sche
     broker = usable(write(tmp_path, attributes=attributes)).settings.broker
 
     assert broker.offline_subscriber_timeout_ms == timeout_ms
+
+
+def test_switches_that_change_what_programs_see_are_honoured(tmp_path):
+    entry = '<policyEntry queue=">" includeBodyForAdvisory="true" usePrefetchExtension="false"/>'
+    virtual = '<virtualTopic dropOnResourceLimit="true" setOriginalDestination="false"/>'
+    file = write(tmp_path, policies(entry) + routes(virtual), 'useLocalHostBrokerName="true"')
+
+    broker = usable(file).settings.broker
+
+    ((_, policy),), (virtual,) = broker.policies, broker.virtual_topics
+    assert (policy.advisory_bodies, policy.prefetch_extension) == (True, False)
+    assert (virtual.drops_when_full, virtual.shows_topic) == (True, True)
+    assert broker.name == socket.gethostname()

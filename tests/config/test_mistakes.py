@@ -4,6 +4,7 @@ import pytest
 
 from mantou.config.errors import ConfigError
 from mantou.config.load import examine, load_settings
+from mantou.config.settings import Listener
 from tests.config.files import (
     bean,
     connectors,
@@ -14,8 +15,14 @@ from tests.config.files import (
     routes,
     usable,
     usage,
+    users,
     write,
 )
+
+
+def store(kind, inside="", attributes=""):
+    return f"<persistenceAdapter><{kind} {attributes}>{inside}</{kind}></persistenceAdapter>"
+
 
 TYPOS = {
     "<destinationPolcy/>": "Did you mean destinationPolicy?",
@@ -46,7 +53,11 @@ BAD_VALUES = {
     policies('<policyEntry topic=">"><?mantou data="x"?></policyEntry>'): "move it into <broker>",
     '<destinations><?mantou retention="1d"?></destinations>': "out of place",
     connectors("tcp://localhost:${prot}"): "${prot} has no value",
-    connectors("tcp://localhost:#{1 + 1}"): "needs Java",
+    connectors("tcp://localhost:#{T(Math).abs(1)}"): "needs Java",
+    connectors("tcp://localhost:#{1 / 0}"): "divides by zero",
+    usage(storeUsage="#{50 * 1024 * 1024 * 1024}"): "overflows Java's 32 bits",
+    connectors("tcp://localhost:1?backlog=1&transport.backlog=2"): "disagree",
+    '<sslContext><sslContext protocol="DTLS"/></sslContext>': "must be TLS, TLSv1.2",
     '<persistenceAdapter><jdbcPersistenceAdapter dataSource="#db"/></persistenceAdapter>': (
         "No bean has the id 'db'"
     ),
@@ -61,6 +72,15 @@ UNSAFE_TO_IGNORE = {
     "<destinationInterceptors><mirroredQueue/></destinationInterceptors>": "No copies",
     '<sslContext><sslContext crlPath="revoked.crl"/></sslContext>': "Revoked certificates",
     "<persistenceAdapter><replicatedLevelDB/></persistenceAdapter>": "PostgreSQL or MySQL",
+    '<sslContext><sslContext provider="BCFIPS"/></sslContext>': "provider is not supported",
+    '<shutdownHooks><bean class="com.example.Hook"/></shutdownHooks>': "not known in <shutdownH",
+    plugins(
+        users(ann=("rye", "a")), rights('queue=">" read="a" groupClass="a.Role"')
+    ): "groupClass",
+    store("kahaDB", "<locker><lease-database-locker/></locker>"): "could all serve at once",
+    store("jdbcPersistenceAdapter", '<statements><statements tablePrefix="A_"/></statements>'): (
+        "would take each other's messages"
+    ),
 }
 
 
@@ -91,7 +111,7 @@ def test_an_element_that_is_left_open_is_named_with_the_line_where_it_opens(tmp_
     error = refusal(write(tmp_path, "<plugins>\n"))
 
     assert ":5: This is not well-formed XML" in error
-    assert "Close <plugins>, which opens on line 3" in error
+    assert "plugins line 3" in error
 
 
 @pytest.mark.parametrize(
@@ -101,10 +121,10 @@ def test_an_element_that_is_left_open_is_named_with_the_line_where_it_opens(tmp_
         (b"<beans/>", "has no <broker>"),
         (b"<configuration><core/></configuration>", "not a file of ActiveMQ Classic's"),
         (b"<beans><broker/><broker/></beans>", "second <broker>"),
-        (b'<broker brokerName="caf\xe9"/>', "not valid utf-8"),
-        (b'<?xml version="1.0" encoding="klingon"?><broker/>', "klingon is not known"),
-        (b'<?xml version="1.0" encoding="hex"?><broker/>', "hex is not known"),
-        (b"<a>" * 5_000, "nested over"),
+        (b'<broker brokerName="caf\xe9"/>', "Save the file as UTF-8"),
+        (b'<?xml version="1.0" encoding="klingon"?><broker/>', "cannot be read as klingon"),
+        (b'<?xml version="1.0" encoding="hex"?><broker/>', "cannot be read as hex"),
+        (b"<a>" * 5_000, "Excessive depth"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -150,7 +170,7 @@ def test_entities_are_refused_and_never_read(tmp_path, entity):
 
     error = refusal(tmp_path / "a.xml")
 
-    assert ":1: A DOCTYPE is refused" in error and "recipe" not in error
+    assert ": A DOCTYPE is refused" in error and "recipe" not in error
 
 
 @pytest.mark.parametrize(
@@ -158,6 +178,10 @@ def test_entities_are_refused_and_never_read(tmp_path, entity):
     [
         ('<camelContext id="routes"/>', "would stay where they are"),
         ('<bean class="com.example.Job" init-method="start"/>', "starts Java code"),
+        (bean("org.springframework.beans.factory.config.PropertyOverrideConfigurer"), "Java code"),
+        (bean("org.springframework.beans.factory.config.MethodInvokingFactoryBean"), "Java code"),
+        (bean("com.example.VaultPlaceholderConfigurer"), "Java code"),
+        ('<beans><camelContext id="routes"/></beans>', "would stay where they are"),
         ('<import resource="routes.xml"/>', "routes.xml is missing"),
     ],
 )
@@ -177,6 +201,11 @@ def test_rights_without_logins_stop_the_start(tmp_path):
         (policies('<policyEntry queue="orders*"/>'), "", "write orders.*"),
         (policies(*['<policyEntry queue="a"/>'] * 2), "", "has two entries"),
         (policies('<policyEntry queue="a" gcInactiveDestinations="true"/>'), "", "does nothing"),
+        (store("kahaDB", "", 'purgeRecoveredXATransactionStrategy="commit"'), "", "branch waits"),
+        ("<keepDurableSubsActive>false</keepDurableSubsActive>", "", "too are kept"),
+        (connectors("tcp://localhost:1?transport.soWriteTimeout=5"), "", "stops reading"),
+        (connectors("auto://localhost:1?auto.protocols=default,mqtt"), "", "mqtt is not served"),
+        ("", '<beans profile="live"><bean class="a.B"/></beans>', "SPRING_PROFILES_ACTIVE"),
         ("", bean("com.example.Helper"), "com.example.Helper is not used"),
     ],
 )
@@ -190,6 +219,32 @@ def test_an_unsupported_feature_that_is_switched_off_is_harmless(tmp_path):
     file = write(tmp_path, "<networkConnectors/>", 'useMirroredQueues="false"')
 
     assert usable(file).warnings == []
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "wireformat.maxFrameSize=1",
+        "jms.prefetchPolicy.all=1",
+        "updateClusterClients=true",
+        "wireFormat.maxInactivityDurationInitialDelay=1",
+        "wireFormat.maxFrameSize=1&wireFormat.maxFrameSizeEnabled=false",
+    ],
+)
+def test_a_connectors_option_that_does_nothing_in_activemq_does_nothing(tmp_path, option):
+    loaded = usable(write(tmp_path, connectors(f"tcp://127.0.0.1:1?{option}")))
+
+    assert (loaded.settings.listeners, loaded.warnings) == (
+        (Listener(protocol="openwire", port=1),),
+        [],
+    )
+
+
+def test_springs_own_furniture_is_passed_over_in_silence(tmp_path):
+    inner = '<beans><beans><annotation-config/><?mantou name="nested"?></beans></beans>'
+    loaded = usable(write(tmp_path, "", 'destroyApplicationContextOnStop="true"', inner))
+
+    assert (loaded.settings.broker.name, loaded.warnings) == ("nested", [])
 
 
 def test_text_from_the_file_cannot_steer_a_terminal_or_forge_a_log_line(tmp_path):

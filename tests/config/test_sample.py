@@ -23,7 +23,7 @@ from mantou.core.settings import (
     VirtualTopic,
 )
 from mantou.security.settings import Account, ConsoleLogin, Grant, Rights, SecuritySettings
-from tests.config.files import SAMPLE, usable
+from tests.config.files import SAMPLE, plugins, usable, users, write
 
 
 @pytest.fixture
@@ -169,3 +169,22 @@ def test_files_give_the_same_settings_however_they_were_saved(conf, pattern, sav
 
     assert any(file.read_bytes() != data for file, data in before.items())
     assert usable(conf / "activemq.xml").settings == original
+
+
+@pytest.mark.parametrize(
+    ("encoding", "codec", "password"),
+    [
+        ("Shift_JIS", "cp932", "a\\~注文①"),
+        ("MS932", "cp932", "a\\~注文①"),
+        ("MS949", "cp949", "a\\한"),
+        ("GB2312", "gbk", "鎔"),
+        ("ISO8859_1", "latin-1", "é"),
+        ("windows-1258", "cp1258", "a\u0301"),
+    ],
+)
+def test_a_password_is_read_as_windows_and_java_wrote_it(tmp_path, encoding, codec, password):
+    file = write(tmp_path, plugins(users(ann=(password, "a"))))
+    text = f"<?xml version = '1.0' encoding = '{encoding}'?>{file.read_text()}"
+    file.write_bytes(text.encode(codec))
+
+    assert usable(file).settings.security.accounts[0].password == password

@@ -146,7 +146,7 @@ def test_placeholders_are_filled_from_files_and_the_environment(tmp_path, writte
 
 @pytest.mark.parametrize(
     ("site", "advice"),
-    [("a=${b}\nb=${a}", "refers to itself"), ("a=${a}" + "x" * 50_000, "grows past")],
+    [("a=${b}\nb=${a}", "refers to itself"), ("a=${b}${b}${b}\nb=" + "x" * 50_000, "grows past")],
     ids=["circle", "growth"],
 )
 def test_a_placeholder_that_never_ends_is_refused(tmp_path, site, advice):

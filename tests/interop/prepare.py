@@ -5,6 +5,7 @@ Run as `python -m tests.interop.prepare`. Without it, each test gets what it nee
 
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.config import test_placeholders
 from tests.differential import jvm
 from tests.interop import test_camel, test_spring_boot, test_stompit
 from tests.interop.jms import Runner
@@ -16,6 +17,7 @@ if __name__ == "__main__":
             *(pool.submit(Runner, client) for client in CLIENTS),
             pool.submit(jvm.build),
             pool.submit(test_camel.build),
+            pool.submit(test_placeholders.build),
             pool.submit(test_spring_boot.build),
             pool.submit(test_stompit.node_modules),
         ]

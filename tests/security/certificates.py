@@ -1,5 +1,6 @@
 """A small certificate authority, whose files are made afresh for each run."""
 
+import contextlib
 import datetime
 import ipaddress
 import ssl
@@ -25,6 +26,7 @@ def make_certificates(folder):
         "ca": [root],
         "broker": [_issue("broker", intermediate), intermediate],
         "client": [_issue("client", root)],
+        "sibling": [_issue("sibling", intermediate), intermediate],
         "stranger": [_issue("stranger")],
     }
     locked = serialization.BestAvailableEncryption(PASSWORD.encode())
@@ -50,6 +52,18 @@ def client_context(folder, holder=None):
     if holder:
         context.load_cert_chain(folder / f"{holder}.crt", folder / f"{holder}.key")
     return context
+
+
+def handshake(server, client):
+    """Return the server's end, or raise the SSLError of the side that refused."""
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(down, up, server_hostname="localhost"), server.wrap_bio(up, down, True)
+    for end in ends * 2:
+        with contextlib.suppress(ssl.SSLWantReadError):
+            end.do_handshake()
+    for end in ends:
+        end.do_handshake()
+    return ends[1]
 
 
 def _issue(name, issuer=None, *, signs=False):

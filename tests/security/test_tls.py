@@ -1,29 +1,14 @@
 """Keys in each form that is read, tried in a real handshake."""
 
-import contextlib
-import shlex
 import shutil
 import ssl
-import subprocess
 
 import pytest
 
+from mantou.security.ciphers import TLS13_SUITES
 from mantou.security.tls import Keys, TlsError, server_context
 from tests.config.files import bean, connectors, refusal, usable, write
-from tests.security.certificates import PASSWORD, client_context
-from tests.support.java import require_java
-
-
-def handshake(server, client):
-    """Return the server's end, or raise the SSLError of the side that refused."""
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    ends = client.wrap_bio(down, up, server_hostname="localhost"), server.wrap_bio(up, down, True)
-    for end in ends * 2:
-        with contextlib.suppress(ssl.SSLWantReadError):
-            end.do_handshake()
-    for end in ends:
-        end.do_handshake()
-    return ends[1]
+from tests.security.certificates import PASSWORD, client_context, handshake
 
 
 def named(folder, certificate, key=None, password=None, trusted=None):
@@ -118,22 +103,6 @@ def test_keys_that_cannot_be_used_are_refused_by_cause(keys, files, advice):
     assert "hush" not in str(raised.value) and PASSWORD not in str(raised.value)
 
 
-def test_a_jks_file_gets_a_command_that_converts_it(keys, tmp_path):
-    require_java()
-    jks = tmp_path / "my broker.ks"
-    unasked = ["-srcstorepass", PASSWORD, "-deststorepass", PASSWORD]
-    to_jks = ["-srckeystore", keys / "broker.p12", "-destkeystore", jks, "-deststoretype", "JKS"]
-    subprocess.run(["keytool", "-importkeystore", *to_jks, *unasked], check=True)
-
-    with pytest.raises(TlsError, match="is a JKS file") as raised:
-        server_context(Keys(certificate=jks, password=PASSWORD))
-    command = shlex.split(str(raised.value).partition("instead: ")[2])
-    subprocess.run([*command, *unasked], check=True)
-
-    converted = named(tmp_path, "my broker.ks.p12", None, PASSWORD)
-    assert handshake(server_context(converted), client_context(keys)).version()
-
-
 @pytest.fixture
 def configured(keys, tmp_path):
     shutil.copytree(keys, tmp_path / "conf")
@@ -165,6 +134,62 @@ def test_enabled_protocols_narrow_the_versions_and_never_bring_back_old_ones(key
     assert handshake(listener.tls, client_context(keys)).version() == "TLSv1.2"
     assert listener.tls.minimum_version == ssl.TLSVersion.TLSv1_2
     assert "Enable TLSv1.2 or TLSv1.3" in refusal(configured(f"{uri}TLSv1.1"))
+
+
+GCM128, GCM256 = (f"TLS_ECDHE_ECDSA_WITH_AES_{n}" for n in ("128_GCM_SHA256", "256_GCM_SHA384"))
+
+
+def offering(keys, cipher):
+    client = client_context(keys)
+    client.maximum_version = ssl.TLSVersion.TLSv1_2
+    client.set_ciphers(cipher)
+    return client
+
+
+@pytest.mark.parametrize("by_java_option", [False, True])
+def test_only_the_enabled_cipher_suites_are_offered(keys, configured, by_java_option):
+    suites = f"TLS_DHE_DSS_WITH_AES_128_CBC_SHA,{GCM128}"
+    if by_java_option:
+        options = {"ACTIVEMQ_SSL_OPTS": f"-Djdk.tls.server.cipherSuites={suites}"}
+        loaded = usable(configured("ssl://localhost:1"), options)
+    else:
+        loaded = usable(configured(f"ssl://localhost:1?transport.enabledCipherSuites={suites}"))
+    (listener,) = loaded.settings.listeners
+
+    assert handshake(listener.tls, client_context(keys)).cipher()[0] == (
+        "ECDHE-ECDSA-AES128-GCM-SHA256"
+    )
+    with pytest.raises(ssl.SSLError, match="NO_SHARED_CIPHER"):
+        handshake(listener.tls, offering(keys, "ECDHE-ECDSA-AES256-GCM-SHA384"))
+
+
+def test_tls_13_is_offered_only_if_all_its_suites_are_enabled(keys, configured):
+    def load(*suites):
+        return configured(f"ssl://localhost:1?transport.enabledCipherSuites={','.join(suites)}")
+
+    (newest,) = usable(load(*TLS13_SUITES)).settings.listeners
+    assert handshake(newest.tls, client_context(keys)).version() == "TLSv1.3"
+    with pytest.raises(ssl.SSLError):
+        handshake(newest.tls, offering(keys, "ECDHE"))
+
+    some = usable(load(TLS13_SUITES[0], GCM256))
+    assert handshake(some.settings.listeners[0].tls, client_context(keys)).version() == "TLSv1.2"
+    assert "TLS 1.3 is off" in some.warnings[0]
+    for suite in (TLS13_SUITES[0], "TLS_ECDH_anon_WITH_AES_128_CBC_SHA"):
+        assert "None of the cipher suites" in refusal(load(suite))
+
+
+def test_what_narrows_the_tls_of_activemqs_jvm_is_never_passed_over(configured, tmp_path):
+    file = configured("ssl://localhost:1", java_security="ocsp.enable=true")
+    option = f"-Djava.security.properties={file.parent}/java.security"
+    assert "ocsp.enable is not supported" in refusal(file, {"ACTIVEMQ_OPTS": option})
+
+    option = "-Djdk.tls.server.protocols=TLSv1.3"
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/env").write_text(f'#OPTS="-Docsp.enable=true"\nOPTS="-Xmx1g {option}"\n')
+    assert "env:2: -Djdk.tls.server.protocols guards" in refusal(file)
+    (listener,) = usable(file, {"ACTIVEMQ_SSL_OPTS": option}).settings.listeners
+    assert listener.tls.minimum_version == ssl.TLSVersion.TLSv1_3
 
 
 def test_a_port_that_a_flag_adds_is_no_less_guarded_than_the_others(configured):

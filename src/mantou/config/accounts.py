@@ -42,10 +42,10 @@ def read_realm(path: Path) -> list[Account]:
     for name, value in read_properties(path).items():
         hashed = passwords.ARGON2.match(value)  # it has commas of its own
         password = hashed[0] if hashed else value.partition(",")[0]
-        if password.startswith("CRYPT:"):
+        if passwords.is_damaged(password.strip()):
             raise ConfigError(
-                f"{path}: the password of {name!r} is a CRYPT: hash, which is not supported. "
-                "Replace it with one from mantou passwd."
+                f"{path}: the password hash of {name!r} is damaged. "
+                "Make another with mantou passwd."
             )
         roles = frozenset(units.names(value[len(password) :]))
         accounts.append(Account(name, reveal(password.strip(), Place(path)), roles))

@@ -29,6 +29,7 @@ def chosen_keys(options: Options, from_file: Keys | None = None) -> Keys | None:
             certificate=options["tls_certificate"],
             key=options.get("tls_key"),
             password=None,
+            key_password=None,
         )
     if keys and "tls_password" in options:
         keys = replace(keys, password=options["tls_password"])

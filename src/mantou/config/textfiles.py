@@ -1,23 +1,14 @@
 """Read the small text files of a configuration, however an editor saved them."""
 
-import codecs
 import os
 import re
 from pathlib import Path
 
 from mantou.config.errors import ConfigError
+from mantou.config.report import Place
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
-
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -36,31 +27,37 @@ def is_within(path: Path, folder: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def marked_encoding(data: bytes) -> str | None:
-    return next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+def decode(data: bytes) -> str:
+    """For text that cannot declare its encoding: its mark's, else UTF-8, else Java's Latin-1."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
 
 
-def read_text(path: Path) -> str:
-    """Read a file that cannot declare its encoding: UTF-8 if it is that, else Java's Latin-1."""
+def read_text(path: Path, encoding: str | None = None) -> str:
     data = read_bytes(path)
     try:
-        text = data.decode(marked_encoding(data) or "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
+        text = data.decode(encoding) if encoding else decode(data)
+    except (LookupError, UnicodeError):
+        raise ConfigError(f"{path} cannot be read as {encoding}. Name its encoding.") from None
     if "\0" in text:
         raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_properties(path: Path) -> dict[str, str]:
+def read_properties(path: Path, encoding: str | None = None) -> dict[str, str]:
+    return parse_properties(read_text(path, encoding), Place(path))
+
+
+def parse_properties(text: str, place: Place) -> dict[str, str]:
     import javaproperties
 
     try:
-        properties: dict[str, str] = javaproperties.loads(read_text(path))
+        properties: dict[str, str] = javaproperties.loads(text)
     except ValueError:
         raise ConfigError(
-            f"{path} has a \\u that four hex digits do not follow. Write a backslash as \\\\."
+            f"{place} has a \\u that four hex digits do not follow. Write a backslash as \\\\."
         ) from None
     if any(_NOT_TEXT.search(name + value) for name, value in properties.items()):
-        raise ConfigError(f"{path} has a \\u that stands for no character. Correct or remove it.")
+        raise ConfigError(f"{place} has a \\u that stands for no character. Correct or remove it.")
     return properties

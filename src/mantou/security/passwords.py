@@ -9,6 +9,7 @@ ARGON2 = re.compile(
 )
 # Jetty's realm files may hold these. They are read, and never written.
 _MD5 = re.compile(r"MD5:([0-9a-fA-F]{32})")
+_CRYPT = re.compile(r"CRYPT:([./0-9A-Za-z]{13})")
 
 
 def hash_password(password: str) -> str:
@@ -17,6 +18,14 @@ def hash_password(password: str) -> str:
     # Cheaper than the library's default, because every client logs in at once after a failover.
     hasher = PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)
     return hasher.hash(encode(password))
+
+
+def is_damaged(stored: str) -> bool:
+    """Whether it begins like a hash and is none. Its text would then pass as the password."""
+    forms = {"$argon2": ARGON2, "MD5:": _MD5, "CRYPT:": _CRYPT}
+    return any(
+        stored.startswith(start) and not form.fullmatch(stored) for start, form in forms.items()
+    )
 
 
 def is_slow(stored: str) -> bool:
@@ -29,6 +38,8 @@ def verify(stored: str, given: str) -> bool:
         return _verify_argon2(stored, given)
     if md5 := _MD5.fullmatch(stored):
         return hmac.compare_digest(hashlib.md5(encode(given)).hexdigest(), md5[1].lower())
+    if crypt := _CRYPT.fullmatch(stored):
+        return _verify_crypt(crypt[1], given)
     # Digests have one length, so the comparison does not give away the password's.
     return hmac.compare_digest(
         hashlib.sha256(encode(stored)).digest(), hashlib.sha256(encode(given)).digest()
@@ -38,6 +49,14 @@ def verify(stored: str, given: str) -> bool:
 def encode(password: str) -> bytes:
     # Java strings may hold half of a surrogate pair.
     return password.encode("utf-8", "surrogatepass")
+
+
+def _verify_crypt(hashed: str, given: str) -> bool:
+    """Unix's old scheme, which reads seven bits of each of the first eight characters."""
+    from passlib.hash import des_crypt
+
+    secret = bytes(ord(character) & 0x7F | 0x80 for character in given[:8])
+    return bool(des_crypt.verify(secret, hashed))
 
 
 def _verify_argon2(stored: str, given: str) -> bool:

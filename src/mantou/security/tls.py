@@ -1,17 +1,17 @@
-"""Build a server's TLS context from PEM or PKCS#12 files."""
+"""Build a server's TLS context from PEM files or Java's key stores."""
 
 import os
-import shlex
 import ssl
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.serialization.pkcs12 import PKCS12KeyAndCertificates
+from mantou.security import ciphers
 
-_JAVA_FORMATS = {b"\xfe\xed\xfe\xed": "JKS", b"\xce\xce\xce\xce": "JCEKS"}
+if TYPE_CHECKING:
+    from mantou.security.keystores import Identity
+
 _VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
 
 
@@ -21,18 +21,24 @@ class TlsError(Exception):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Keys:
-    # PEM with the chain, or PKCS#12 with the key as well.
+    # PEM with the chain, or a key store with the key as well.
     certificate: Path
     # PEM. None if the key is in `certificate`.
     key: Path | None = None
     password: str | None = field(default=None, repr=False)
+    # Where a JKS store's key has one of its own.
+    key_password: str | None = field(default=None, repr=False)
     # The certificates that a client's must be, or be signed by.
     trusted: Path | None = None
     trusted_password: str | None = field(default=None, repr=False)
 
 
 def server_context(
-    keys: Keys, *, clients: ssl.VerifyMode = ssl.CERT_NONE, protocols: list[str] | None = None
+    keys: Keys,
+    *,
+    clients: ssl.VerifyMode = ssl.CERT_NONE,
+    protocols: list[str] | None = None,
+    cipher_suites: list[str] | None = None,
 ) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -42,6 +48,11 @@ def server_context(
         if not versions:
             raise TlsError(f"{', '.join(protocols)} is not offered. Enable TLSv1.2 or TLSv1.3.")
         context.minimum_version, context.maximum_version = min(versions), max(versions)
+    if cipher_suites:
+        try:
+            ciphers.restrict(context, cipher_suites)
+        except ValueError as error:
+            raise TlsError(str(error)) from None
     _load_identity(context, keys)
     if clients != ssl.CERT_NONE:
         _load_trusted(context, keys)
@@ -60,36 +71,51 @@ def _load_identity(context: ssl.SSLContext, keys: Keys) -> None:
             if keys.key:
                 _read(keys.key)
             # With no password at all, OpenSSL would ask the terminal for one.
-            context.load_cert_chain(keys.certificate, keys.key, keys.password or "")
+            password = keys.key_password or keys.password or ""
+            context.load_cert_chain(keys.certificate, keys.key, password)
         else:
-            _load_pkcs12_identity(
-                context, _open_pkcs12(keys.certificate, data, keys.password), keys
-            )
+            _load_key_store(context, data, keys)
     except (ssl.SSLError, ValueError) as error:
         reason = getattr(error, "reason", None) or "no key, or a wrong password"
+        if reason.endswith(("_TOO_SMALL", "_TOO_WEAK")):
+            raise TlsError(
+                f"{keys.certificate} is too weak for TLS ({reason}). Make a certificate with a "
+                "key of 2,048 bits or more, signed with SHA-256."
+            ) from None
         raise TlsError(
             f"{keys.key or keys.certificate} gives no usable private key for the certificate "
             f"({reason}). Name the key that belongs to it, and its password if it has one."
         ) from None
 
 
-def _load_pkcs12_identity(
-    context: ssl.SSLContext, bundle: "PKCS12KeyAndCertificates", keys: Keys
-) -> None:
+def _load_key_store(context: ssl.SSLContext, data: bytes, keys: Keys) -> None:
+    from mantou.security import keystores
+
+    try:
+        password = keys.password or keys.key_password
+        identities = keystores.read(data, password).identities
+        if not identities:
+            raise keystores.Unreadable("holds no private key. Name the broker's key store")
+        # OpenSSL keeps one key of each type, the last that it was given.
+        for identity in reversed(identities):
+            _load_entry(context, identity, keys.key_password or password or "")
+    except keystores.Unreadable as error:
+        raise TlsError(f"{keys.certificate} {error}.") from None
+
+
+def _load_entry(context: ssl.SSLContext, identity: "Identity", key_password: str) -> None:
     from cryptography.hazmat.primitives import serialization
 
-    if bundle.key is None or bundle.cert is None:
-        raise TlsError(f"{keys.certificate} holds no private key. Name the broker's key store.")
     # The ssl module reads keys from files only, so this one is under a password used once.
     password = os.urandom(24).hex().encode()
-    pem = serialization.Encoding.PEM
-    key = bundle.key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password)
+    key = identity.unlock(key_password).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(password),
     )
-    chain = [each.certificate.public_bytes(pem) for each in (bundle.cert, *bundle.additional_certs)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "identity.pem")
-        path.write_bytes(key + b"".join(chain))
+        path.write_bytes(key + "".join(map(ssl.DER_cert_to_PEM_cert, identity.chain)).encode())
         context.load_cert_chain(path, password=password)
 
 
@@ -103,14 +129,13 @@ def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
     if _is_pem(data):
         _trust_pem(context, keys.trusted)
         return
-    try:
-        from cryptography.hazmat.primitives.serialization import Encoding
+    from mantou.security import keystores
 
-        bundle = _open_pkcs12(keys.trusted, data, keys.trusted_password)
-        members = filter(None, (bundle.cert, *bundle.additional_certs))
-        context.load_verify_locations(
-            cadata=b"".join(member.certificate.public_bytes(Encoding.DER) for member in members)
-        )
+    try:
+        trusted = keystores.read(data, keys.trusted_password).trusted()
+        context.load_verify_locations(cadata=b"".join(trusted))
+    except keystores.Unreadable as error:
+        raise TlsError(f"{keys.trusted} {error}.") from None
     except (ssl.SSLError, ValueError):
         raise TlsError(f"{keys.trusted} holds no certificate to trust. Add one.") from None
 
@@ -125,32 +150,12 @@ def _trust_pem(context: ssl.SSLContext, path: Path) -> None:
         ) from None
 
 
-def _open_pkcs12(path: Path, data: bytes, password: str | None) -> "PKCS12KeyAndCertificates":
-    from cryptography.hazmat.primitives.serialization import pkcs12
-
-    try:
-        return pkcs12.load_pkcs12(data, password.encode() if password else None)
-    except ValueError:
-        raise TlsError(
-            f"{path} cannot be opened: the password is wrong, or it is neither PKCS#12 nor PEM "
-            "saved as ASCII or UTF-8."
-        ) from None
-
-
 def _is_pem(data: bytes) -> bool:
     return b"-----BEGIN " in data
 
 
 def _read(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise TlsError(f"{path} cannot be read: {error.strerror}.") from None
-    if java_format := _JAVA_FORMATS.get(data[:4]):
-        converted = path.with_name(path.name + ".p12")
-        raise TlsError(
-            f"{path} is a {java_format} file, which only Java reads. Convert it, and name the new "
-            f"file instead: keytool -importkeystore -srckeystore {shlex.quote(str(path))} "
-            f"-destkeystore {shlex.quote(str(converted))} -deststoretype PKCS12"
-        )
-    return data

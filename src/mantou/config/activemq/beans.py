@@ -4,9 +4,11 @@ A reader asks a Bean for what it honours. `Context.settle` then accounts for wha
 for, so that a property cannot be dropped by oversight.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,7 +25,6 @@ D = TypeVar("D")
 _SPRING_ATTRIBUTES = {"id", "class", "scope", "autowire", "primary", "singleton"}
 _SPRING_ATTRIBUTES |= {"init-method", "destroy-method", "depends-on", "lazy-init"}
 _COLLECTIONS = ("list", "set", "array")
-_OFF = ("", "false", "0", "-1")
 # Elements whose name is not their class's.
 _KINDS_BY_CLASS = {
     "XBeanBrokerService": "broker",
@@ -35,6 +36,9 @@ _KINDS_BY_CLASS = {
     "XBeanAuthorizationEntry": "authorizationEntry",
     "DiscardingDeadLetterStrategy": "discarding",
     "SpringSslContext": "sslContext",
+    "SharedFileLocker": "shared-file-locker",
+    "DefaultDatabaseLocker": "database-locker",
+    "LeaseDatabaseLocker": "lease-database-locker",
     "ActiveMQQueue": "queue",
     "ActiveMQTopic": "topic",
 }
@@ -52,16 +56,20 @@ class Context:
             self.opened[node] = Bean(node, self)
         return self.opened[node]
 
-    def fill(self, text: str, place: Place) -> str | None:
+    def fill(self, text: str, place: Place, *, is_springs: bool = False) -> str | None:
+        warn = partial(self.report.warn, place=place)
         try:
-            return self.placeholders.fill(text)
+            return self.placeholders.fill(text, warn, is_springs=is_springs)
         except Unresolved as error:
             self.report.refuse(str(error), place)
             return None
 
     def settle(self) -> None:
-        for bean in list(self.opened.values()):
-            bean.settle()
+        settled = 0
+        while beans := list(self.opened.values())[settled:]:  # One may open others.
+            settled += len(beans)
+            for bean in beans:
+                bean.settle()
 
 
 @dataclass(slots=True)
@@ -69,6 +77,12 @@ class _Property:
     place: Place
     text: str | None
     members: list[Node] = field(default_factory=list)
+
+    @property
+    def texts(self) -> list[str]:
+        if self.text is not None:
+            return [self.text]
+        return [member.text.strip() for member in self.members if member.tag == "value"]
 
 
 class Bean:
@@ -85,6 +99,7 @@ class Bean:
             self._properties[name].append(written)
         self._asked: set[str] = set()
         self._is_foreign = False
+        self._is_tuning = False
 
     def __str__(self) -> str:
         return f"<bean> {self.java_class}" if self.java_class else f"<{self.kind}>"
@@ -100,14 +115,13 @@ class Bean:
         values = self.values(name)
         return values[-1] if values else None
 
+    def written(self, name: str) -> str | None:
+        """The same, with no placeholder filled."""
+        texts = [text for written in self._ask(name) for text in written.texts]
+        return texts[-1] if texts else None
+
     def values(self, name: str) -> list[str]:
-        found = []
-        for written in self._ask(name):
-            texts = [member.text.strip() for member in written.members if member.tag == "value"]
-            for text in texts if written.text is None else [written.text]:
-                if (filled := self.context.fill(text, written.place)) is not None:
-                    found.append(filled)
-        return found
+        return [text for written in self._ask(name) for text in self._filled(written)]
 
     def get(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
         if (text := self.text(name)) is None:
@@ -171,12 +185,17 @@ class Bean:
         self._is_foreign = True
         return self
 
+    def take_as_tuning(self) -> "Bean":
+        """Say that its properties are harmless, but for those that are listed as unsupported."""
+        self._is_tuning = True
+        return self
+
     def report_kind(self, holder: str, honoured: tuple[str, ...]) -> None:
-        self.disregard()
         known = vocabulary.KINDS.get(holder, {})
         if self.kind in known:
-            self._report_unsupported(str(self), self.place, *known[self.kind])
+            self.take_as_tuning()._report_gap(str(self), self.place, known[self.kind])
             return
+        self.disregard()
         advice = "It may route or guard messages, so remove it only if you can do without it."
         if not self.java_class:
             advice = suggest(self.kind, [*honoured, *known], advice)
@@ -185,37 +204,49 @@ class Bean:
     def settle(self) -> None:
         if self._is_foreign:
             return
-        harmless = vocabulary.HARMLESS.get(self.kind, "").split()
+        harmless = vocabulary.harmless(self.kind)
         unsupported = vocabulary.UNSUPPORTED.get(self.kind, {})
         for name, writings in self._properties.items():
             label, place = f"{self.kind}.{name}", writings[0].place
             if name in self._asked:
                 if writings[0].text is not None:
                     self.report.add(Verdict.HONOURED, label, place)
-            elif name in harmless or (name in unsupported and all(map(self._is_off, writings))):
+            elif name in vocabulary.HOLDERS.get(self.kind, ()):
+                self.each(name)
+            elif (gap := unsupported.get(name)) and not self._is_idle(writings, gap):
+                self._report_gap(name, place, gap)
+            elif gap or name in harmless:
                 self.report.add(Verdict.HARMLESS, label, place)
-            elif name in unsupported:
-                self._report_unsupported(name, place, *unsupported[name])
+            elif self._is_tuning:
+                continue
             else:
                 hint = suggest(name, [*sorted(self._asked), *harmless, *unsupported])
                 if name in options.BROKER:
                     hint = f'Write Mantou\'s own settings as <?mantou {name}="..."?>.'
                 self.report.refuse(f"{self} has no {name}. {hint}", place)
 
-    def _report_unsupported(self, what: str, place: Place, verdict: Verdict, advice: str) -> None:
-        text = what if verdict is Verdict.HARMLESS else f"{what} is not supported. {advice}"
-        self.report.add(verdict, text, place)
+    def _report_gap(self, what: str, place: Place, gap: vocabulary.Gap) -> None:
+        is_harmless = gap.verdict is Verdict.HARMLESS
+        text = what if is_harmless else f"{what} is not supported. {gap.advice}"
+        self.report.add(gap.verdict, text, place)
 
-    def _is_off(self, written: _Property) -> bool:
-        text = self.context.fill(written.text or "", written.place) or ""
-        return not written.members and text.strip().lower() in _OFF
+    def _is_idle(self, writings: list[_Property], gap: vocabulary.Gap) -> bool:
+        return all(
+            len(written.members) <= len(written.texts)
+            and all(text.strip().lower() in gap.idle_at for text in self._filled(written))
+            for written in writings
+        )
+
+    def _filled(self, written: _Property) -> list[str]:
+        filled = (self.context.fill(text, written.place, is_springs=True) for text in written.texts)
+        return [text for text in filled if text is not None]
 
     def _ask(self, name: str) -> list[_Property]:
         self._asked.add(name)
         return self._properties.get(name, [])
 
     def _referred(self, reference: str, place: Place) -> Node | None:
-        name = self.context.fill(reference.strip().removeprefix("#"), place)
+        name = self.context.fill(reference.strip().removeprefix("#"), place, is_springs=True)
         if name is not None and name != "null" and name not in self.context.by_id:
             hint = suggest(name, self.context.by_id, "Add it, or import its file.")
             self.report.refuse(f"No bean has the id {name!r}. {hint}", place)
@@ -246,7 +277,8 @@ def take_settings(node: Node, parsers: Mapping[str, Parser], context: Context) -
 def _properties(node: Node) -> Iterator[tuple[str, _Property]]:
     for name, text in node.attributes.items():
         if name not in _SPRING_ATTRIBUTES and not (node.tag == "bean" and name == "name"):
-            yield name.removesuffix("-ref"), _Property(node.place_of(name), text)
+            camel_case = re.sub("-(.)", lambda found: found[1].upper(), name.removesuffix("-ref"))
+            yield camel_case, _Property(node.place_of(name), text)
     for child in node.children:
         if child.tag == "description":
             continue

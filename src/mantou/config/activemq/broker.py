@@ -1,11 +1,12 @@
 """Read an `activemq.xml`, with all that it imports, into a draft of the settings."""
 
+import socket
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from mantou.config import options, units
-from mantou.config.activemq import connectors, jetty, plugins, policies, routes, spring
+from mantou.config.activemq import connectors, jetty, jvm, plugins, policies, routes, spring
 from mantou.config.activemq.beans import Bean, Context, take_settings
 from mantou.config.activemq.document import Node
 from mantou.config.activemq.persistence import read_persistence
@@ -27,7 +28,7 @@ _USAGE_LIMITS = {
 def read_file(path: Path, given: Options, environment: Mapping[str, str], report: Report) -> Draft:
     """`given` holds the flags and variables, which decide what in the file still matters."""
     context = Context(report, Placeholders(path, environment))
-    roots = spring.read_tree(path, context, set())
+    roots = spring.read_tree(path, context)
     broker = _only_broker(roots, context)
     chosen: Options = {}
     for node in (*reversed(roots), broker.node):
@@ -44,6 +45,8 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
     persistence = read_persistence(broker, core.name, chosen)
     http, console = jetty.read_console(roots, context, chosen)
 
+    if (http and http.tls) or any(listener.tls for listener in listeners or ()):
+        jvm.check_tls_guards(context.placeholders.system, report)
     context.settle()
     for root in roots:
         spring.report_bystanders(root, context)
@@ -71,6 +74,13 @@ def _only_broker(roots: list[Node], context: Context) -> Bean:
     return context.bean(found[0])
 
 
+def _name(broker: Bean) -> str:
+    name = broker.word("brokerName", "") or "localhost"
+    if broker.flag("useLocalHostBrokerName", False) and name == "localhost":
+        return socket.gethostname()
+    return name
+
+
 def _core_settings(broker: Bean, chosen: Options, limit_values: dict[str, int]) -> BrokerSettings:
     full_timeout_ms = None  # ActiveMQ's producers wait for space
     if usage := broker.one("systemUsage", "systemUsage"):
@@ -90,15 +100,28 @@ def _core_settings(broker: Bean, chosen: Options, limit_values: dict[str, int]) 
     if broker.get("schedulerSupport", units.flag, None) is False:
         broker.report.notice("Scheduling is always on.", broker.place_of("schedulerSupport"))
 
+    if broker.get("enableMessageExpirationOnActiveDurableSubs", units.flag, None) is False:
+        broker.report.notice(
+            "Expired messages always leave a durable subscription, also while it is connected.",
+            broker.place_of("enableMessageExpirationOnActiveDurableSubs"),
+        )
+
     limits = options.applied(Limits(), limit_values | chosen)
     base = options.applied(Policy(full_timeout_ms=full_timeout_ms), chosen)
     default_policy, entries = policies.read_policies(broker, base)
     virtual_topics, composites = routes.read_routes(broker, limits)
+    waits = any(each.full_timeout_ms for each in (default_policy, *dict(entries).values()))
+    if waits and any(virtual.drops_when_full for virtual in virtual_topics):
+        broker.report.warn(
+            "dropOnResourceLimit drops a copy only under sendFailIfNoSpace. Under "
+            "sendFailIfNoSpaceAfterTimeout the send waits, and is then refused.",
+            broker.place_of("destinationInterceptors"),
+        )
     offline_ms = broker.get("offlineDurableSubscriberTimeout", units.integer, -1)
     if broker.get("offlineDurableSubscriberTaskSchedule", units.integer, 0) < 0:
         offline_ms = -1  # The task that would delete them never runs.
     return BrokerSettings(
-        name=broker.word("brokerName", "") or "localhost",
+        name=_name(broker),
         advisories=broker.flag("advisorySupport", True),
         populate_user_id=broker.flag("populateJMSXUserID", False),
         offline_subscriber_timeout_ms=offline_ms if offline_ms >= 0 else None,

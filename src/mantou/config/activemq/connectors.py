@@ -2,20 +2,19 @@
 
 import re
 import ssl
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypeVar
-from urllib.parse import unquote
+from typing import Literal
 
 from mantou.config import units
-from mantou.config.activemq.beans import Bean
-from mantou.config.activemq.vocabulary import HARMLESS_URI_OPTIONS
-from mantou.config.report import Place, Report, Verdict, suggest
+from mantou.config.activemq import jvm
+from mantou.config.activemq.beans import Bean, Context
+from mantou.config.activemq.uri_options import UriOptions
+from mantou.config.report import Place, suggest
 from mantou.config.settings import Listener
+from mantou.security.ciphers import TLS13_SUITES
 from mantou.security.tls import Keys, TlsError, server_context
 
-T = TypeVar("T")
-D = TypeVar("D")
 _Protocol = Literal["openwire", "stomp", "auto"]
 
 _FORMS = ("", "+nio", "+ssl", "+nio+ssl")
@@ -27,7 +26,6 @@ _SCHEMES: dict[str, _Protocol] = {
 _SKIPPED = {"amqp": "AMQP", "mqtt": "MQTT", "ws": "WebSocket", "wss": "WebSocket", "udp": "UDP"}
 _SKIPPED |= {"http": "OpenWire over HTTP", "https": "OpenWire over HTTP", "vm": "The vm: transport"}
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})/?")
-_PREFIX = re.compile(r"^(transport\.|auto\.|socket\.|wireFormat\.(default\.|stomp\.)?)")
 
 
 def read_keys(broker: Bean) -> Keys | None:
@@ -43,17 +41,30 @@ def read_keys(broker: Bean) -> Keys | None:
             trusted=Path(java["trustStore"]) if "trustStore" in java else None,
             trusted_password=java.get("trustStorePassword"),
         )
+    if element.get("protocol", _context_protocol, "") == "TLSv1.3":
+        element.report.notice(
+            "As in ActiveMQ, protocol does not keep TLS 1.2 out. To do that, give each connector "
+            "transport.enabledProtocols=TLSv1.3.",
+            element.place_of("protocol"),
+        )
     store, trusted = element.resource("keyStore"), element.resource("trustStore")
-    passwords = [element.text(name) for name in ("keyStorePassword", "keyStoreKeyPassword")]
-    trusted_password = element.text("trustStorePassword")
-    if store is None:
-        return None
-    return Keys(
-        certificate=store,
-        password=passwords[0] or passwords[1],
+    keys = Keys(
+        certificate=store or Path(),
+        password=element.text("keyStorePassword"),
+        key_password=element.text("keyStoreKeyPassword"),
         trusted=trusted,
-        trusted_password=trusted_password,
+        trusted_password=element.text("trustStorePassword"),
     )
+    return keys if store else None
+
+
+def _context_protocol(text: str) -> str:
+    """Whichever it is, Java's server offers every version that is not disabled."""
+    if not (
+        found := re.fullmatch(r"(?i)default|ssl(?:v3)?|tls(?:v(1(?:\.[123])?))?", text.strip())
+    ):
+        raise ValueError("TLS, TLSv1.2 or TLSv1.3")
+    return f"TLSv{found[1]}" if found[1] else "TLS"
 
 
 def read_connectors(
@@ -79,13 +90,14 @@ def read_connectors(
             uris.append((uri, connector.place_of("uri"), steals))
     if not uris and not connectors:
         return None, limits
-    found = (_listener(uri, place, steals, keys, broker.report) for uri, place, steals in uris)
+    found = (_listener(uri, place, steals, keys, broker.context) for uri, place, steals in uris)
     return [listener for listener in found if listener], limits
 
 
 def _listener(
-    uri: str, place: Place, steals: bool, keys: Keys | None, report: Report
+    uri: str, place: Place, steals: bool, keys: Keys | None, context: Context
 ) -> Listener | None:
+    report = context.report
     location, _, query = uri.partition("?")
     scheme, _, address = location.strip().partition("://")
     scheme = scheme.lower()
@@ -102,15 +114,17 @@ def _listener(
     if parts is None or int(parts[2]) > 65_535:
         report.refuse(f"{location!r} is not an address. Write {scheme}://HOST:PORT.", place)
         return None
-    options = _UriOptions(query, place, report)
+    options = UriOptions(query, place, report)
     usual = Listener(protocol="openwire", port=0)
     frame_bytes = options.get("maxFrameSize", units.size, None)
+    if not options.get("maxFrameSizeEnabled", units.flag, True):
+        frame_bytes = None
     body_bytes = options.get("maxDataLength", units.size, None)
     listener = Listener(
         protocol=_protocol(_SCHEMES[scheme], options),
         host=parts[1].strip("[]"),
         port=int(parts[2]),
-        tls=_tls(scheme, keys, options),
+        tls=_tls(scheme, keys, options, context.placeholders.system),
         max_connections=options.get("maximumConnections", units.positive, None),
         max_frame_bytes=frame_bytes or body_bytes,
         backlog=options.get("backlog", units.positive, usual.backlog),
@@ -123,37 +137,10 @@ def _listener(
     return listener
 
 
-class _UriOptions:
-    def __init__(self, query: str, place: Place, report: Report) -> None:
-        self.place = place
-        self.report = report
-        pairs = (pair.partition("=") for pair in query.split("&") if pair.strip())
-        self._values = {_PREFIX.sub("", name.strip()): unquote(text) for name, _, text in pairs}
-        self._asked: list[str] = []
-
-    def get(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
-        self._asked.append(name)
-        if (text := self._values.pop(name, None)) is None:
-            return default
-        self.report.add(Verdict.HONOURED, f"?{name}", self.place)
-        try:
-            return parse(text)
-        except ValueError as error:
-            self.report.refuse(f"{name} is {text!r}, but must be {error}.", self.place)
-            return default
-
-    def settle(self) -> None:
-        harmless = HARMLESS_URI_OPTIONS.split()
-        for name in self._values:
-            if name in harmless or name.startswith(("amqp.", "mqtt.")):
-                self.report.add(Verdict.HARMLESS, f"?{name}", self.place)
-            else:
-                hint = suggest(name, self._asked + harmless)
-                self.report.refuse(f"A connector has no option {name}. {hint}", self.place)
-
-
-def _protocol(named: _Protocol, options: _UriOptions) -> _Protocol:
+def _protocol(named: _Protocol, options: UriOptions) -> _Protocol:
     wanted = set(options.get("protocols", units.names, ["default", "stomp"]))
+    if named == "auto" and (skipped := sorted(wanted & {"amqp", "mqtt"})):
+        options.report.warn(f"{' and '.join(skipped)} is not served on this port.", options.place)
     if named != "auto" or {"default", "stomp"} <= wanted or "all" in wanted:
         return named
     if not wanted & {"default", "stomp"}:
@@ -161,7 +148,7 @@ def _protocol(named: _Protocol, options: _UriOptions) -> _Protocol:
     return "stomp" if "stomp" in wanted else "openwire"
 
 
-def _inactivity_ms(options: _UriOptions, usual_ms: int) -> int:
+def _inactivity_ms(options: UriOptions, usual_ms: int) -> int:
     duration_ms = max(options.get("maxInactivityDuration", units.integer, usual_ms), 0)
     return duration_ms if options.get("useInactivityMonitor", units.flag, True) else 0
 
@@ -176,17 +163,14 @@ def _grace(text: str) -> float:
     return max(units.number(text), 1.0)
 
 
-def _tls(scheme: str, keys: Keys | None, options: _UriOptions) -> ssl.SSLContext | None:
+def _tls(
+    scheme: str, keys: Keys | None, options: UriOptions, system: Mapping[str, str]
+) -> ssl.SSLContext | None:
     report, place = options.report, options.place
     needs = options.get("needClientAuth", units.flag, False)
     wants = options.get("wantClientAuth", units.flag, False)
     protocols = options.get("enabledProtocols", units.names, None)
-    if options.get("enabledCipherSuites", units.names, None):
-        report.warn(
-            "enabledCipherSuites is not supported. Only suites with forward secrecy are offered; "
-            "enabledProtocols=TLSv1.3 narrows them further.",
-            place,
-        )
+    suites = options.get("enabledCipherSuites", units.names, None)
     if options.get("verifyHostName", units.flag, False):
         report.refuse(
             "verifyHostName is not supported: a trusted certificate is taken from any host. "
@@ -196,6 +180,8 @@ def _tls(scheme: str, keys: Keys | None, options: _UriOptions) -> ssl.SSLContext
     if not scheme.endswith("ssl"):
         if needs:
             report.refuse(f"needClientAuth needs TLS, and {scheme}:// has none. Use ssl.", place)
+        elif protocols or suites:
+            report.warn(f"{scheme}:// has no TLS, in ActiveMQ too. To get it, use ssl.", place)
         return None
     if keys is None:
         report.refuse(
@@ -205,8 +191,17 @@ def _tls(scheme: str, keys: Keys | None, options: _UriOptions) -> ssl.SSLContext
         )
         return None
     clients = ssl.CERT_REQUIRED if needs else ssl.CERT_OPTIONAL if wants else ssl.CERT_NONE
+    protocols = protocols or units.names(system.get(jvm.PROTOCOLS, ""))
+    suites = suites or units.names(system.get(jvm.CIPHER_SUITES, ""))
     try:
-        return server_context(keys, clients=clients, protocols=protocols)
+        context = server_context(keys, clients=clients, protocols=protocols, cipher_suites=suites)
     except TlsError as error:
         report.refuse(str(error), place)
         return None
+    if 0 < len(set(suites).intersection(TLS13_SUITES)) < len(TLS13_SUITES):
+        report.warn(
+            "TLS 1.3 is off on this port, because its cipher suites cannot be chosen one by one. "
+            f"To turn it on, enable all of {', '.join(TLS13_SUITES)}.",
+            place,
+        )
+    return context

@@ -92,10 +92,10 @@ def _properties_accounts(
     for account in accounts.read_users(users, groups if has_groups else None, context.report):
         password = account.password
         if options.get("decrypt", "").lower() == "true" and jasypt.is_encrypted(password):
-            key = context.placeholders.environment.get("ACTIVEMQ_ENCRYPTION_PASSWORD")
+            key = context.placeholders.environment.get("ACTIVEMQ_ENCRYPTION_PASSWORD", "")
             try:
                 algorithm = options.get("algorithm", jasypt.DEFAULT_ALGORITHM)
-                password = jasypt.decrypt(password, key, algorithm)
+                password = jasypt.Encryption(key=key, algorithm=algorithm).decrypt(password)
             except ValueError as error:
                 context.report.refuse(f"A password cannot be decrypted: {error}.", Place(users))
                 continue

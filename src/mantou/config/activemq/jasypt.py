@@ -1,38 +1,58 @@
-"""Decrypt the `ENC(...)` values that `activemq encrypt` writes."""
+"""Decrypt the `ENC(...)` values that `activemq encrypt` and jasypt's own tools write."""
 
 import base64
-import hashlib
 import unicodedata
+from dataclasses import dataclass, field
+
+from mantou.config import units
+from mantou.security import pbe
 
 DEFAULT_ALGORITHM = "PBEWithMD5AndDES"
+# Encryptors whose class fixes the algorithm.
+PRESETS = {
+    "strongTextEncryptor": "PBEWithMD5AndTripleDES",
+    "aES256TextEncryptor": "PBEWithHMACSHA512AndAES_256",
+}
+_INSTEAD = "Pass the value in the environment"
 
 
 def is_encrypted(value: str) -> bool:
     return value.strip().startswith("ENC(") and value.strip().endswith(")")
 
 
-def decrypt(value: str, key: str | None, algorithm: str = DEFAULT_ALGORITHM) -> str:
-    """Raises ValueError with a reason that completes "It cannot be decrypted: ..."."""
-    if algorithm.upper() != DEFAULT_ALGORITHM.upper():
-        raise ValueError(f"{algorithm} is not supported. Pass the value in the environment")
-    if not key:
-        raise ValueError("there is no key. Set ACTIVEMQ_ENCRYPTION_PASSWORD")
-    from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
-    from cryptography.hazmat.primitives.ciphers import Cipher, modes
-    from cryptography.hazmat.primitives.padding import PKCS7
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Encryption:
+    """An encryptor's settings, as they were written. An empty one has jasypt's default."""
 
-    try:
-        data = base64.b64decode(value.strip()[4:-1])
-        # PKCS#5's first scheme: the salt comes first, and 1,000 rounds give the key and the IV.
-        derived = unicodedata.normalize("NFC", key).encode() + data[:8]
-        for _ in range(1_000):
-            derived = hashlib.md5(derived).digest()
-        des = Cipher(TripleDES(derived[:8] * 3), modes.CBC(derived[8:])).decryptor()
-        unpadder = PKCS7(64).unpadder()
-        padded = des.update(data[8:]) + des.finalize()
-        plain = unpadder.update(padded) + unpadder.finalize()
-        if 0 in plain:
-            raise ValueError
-        return plain.decode()
-    except ValueError:
-        raise ValueError("the key is wrong. Check ACTIVEMQ_ENCRYPTION_PASSWORD") from None
+    key: str = field(repr=False)
+    algorithm: str = DEFAULT_ALGORITHM
+    iterations: str = ""
+    is_hex: bool = False
+    salt_generator: str = ""
+    iv_generator: str = ""
+
+    def decrypt(self, value: str) -> str:
+        """Raises ValueError with a reason that completes "It cannot be decrypted: ..."."""
+        if (scheme := pbe.scheme_named(self.algorithm)) is None:
+            raise ValueError(f"{self.algorithm} is not supported. {_INSTEAD}")
+        for name in (self.salt_generator, self.iv_generator):
+            if name not in ("", "RandomSaltGenerator", "RandomIvGenerator", "NoIvGenerator"):
+                raise ValueError(f"{name} is not supported. {_INSTEAD}")
+        if not self.key:
+            raise ValueError("there is no key. Set ACTIVEMQ_ENCRYPTION_PASSWORD")
+        try:
+            text = value.strip()[4:-1]
+            data = bytes.fromhex(text) if self.is_hex else base64.b64decode(text)
+            # The salt, then the IV if there is one, each as long as a block.
+            size = scheme.block_bytes
+            end = size * (2 if scheme.needs_iv or self.iv_generator == "RandomIvGenerator" else 1)
+            key = unicodedata.normalize("NFC", self.key)
+            iterations = units.positive(self.iterations or "1000")
+            plain = scheme.decrypt(data[end:], key, data[:size], iterations, data[size:end])
+            if 0 in plain:
+                raise ValueError
+            return plain.decode()
+        except ValueError:
+            raise ValueError(
+                "the key is wrong, or the algorithm. Check ACTIVEMQ_ENCRYPTION_PASSWORD"
+            ) from None

@@ -1,48 +1,100 @@
-"""Fill in `${...}`, and find the files that a configuration names."""
+"""Fill in `${...}` as Spring does, and find the files that a configuration names.
+
+Each configurer in turn fills what it has a value or a default for. Only what ActiveMQ would have
+failed on is then looked for more widely, so no file that works there gets another value here.
+"""
 
 import os
 import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from mantou.config.activemq import expressions, jvm
 from mantou.config.report import suggest
 
-_INNERMOST = re.compile(r"\$\{((?:(?!\$\{)[^}])*)\}")
 _EXPRESSION = re.compile(r"#\{([^}]*)\}")
-_LOOKUP = re.compile(r"""\s*(?:systemProperties|systemEnvironment)\[['"]([^'"]+)['"]\]\s*""")
+_BRACKETS = {"}": "{", "]": "[", ")": "("}
+_MAX_DEPTH = 100
 _MAX_STEPS = 1_000
 _MAX_LENGTH = 100_000
+
+Source = Callable[[str], str | None]
+Warn = Callable[[str], None]
 
 
 class Unresolved(Exception):
     """A value cannot be filled in. The text says why, and holds no secret."""
 
 
+@dataclass(frozen=True, slots=True)
+class Syntax:
+    prefix: str = "${"
+    suffix: str = "}"
+    separator: str = ":"
+
+    def find(self, text: str, start: int) -> tuple[int, int] | None:
+        """Where the next placeholder's prefix and its own suffix begin."""
+        if (opening := text.find(self.prefix, start)) < 0:
+            return None
+        bracket = _BRACKETS.get(self.suffix, "")
+        inner = bracket if bracket and self.prefix.endswith(bracket) else self.prefix
+        marks, depth = re.compile(f"({re.escape(self.suffix)})|{re.escape(inner)}"), 1
+        for mark in marks.finditer(text, opening + len(self.prefix)):
+            depth += -1 if mark[1] else 1
+            if not depth:
+                return opening, mark.start()
+        return None
+
+
+@dataclass(slots=True)
+class Configurer:
+    sources: list[Source]
+    syntax: Syntax = field(default_factory=Syntax)
+    trims: bool = False
+    # Files that it would have read. What they might have said must not give way to a default.
+    missing: list[Path] = field(default_factory=list)
+
+    def look_up(self, name: str) -> str | None:
+        return next((found for each in self.sources if (found := each(name)) is not None), None)
+
+
 class Placeholders:
     def __init__(self, file: Path, environment: Mapping[str, str]) -> None:
         self.environment = environment
         # What Java would have as system properties.
-        self.system = _folders(file.absolute(), environment) | _java_options(environment)
-        self.from_files: dict[str, str] = {}
-        # Values that could not be decrypted, with the reason. Only using one is an error.
-        self.unreadable: dict[str, str] = {}
-        self.files_first = True
+        self.system = _folders(file.absolute(), environment) | jvm.system_properties(environment)
+        self.configurers: list[Configurer] = []
+        self.known_names: list[str] = []
+        self._steps = 0
 
     @property
     def conf(self) -> Path:
         return Path(self.system["activemq.conf"])
 
-    def fill(self, text: str) -> str:
-        for _ in range(_MAX_STEPS):
-            found = _INNERMOST.search(text)
-            if found is None:
-                return _EXPRESSION.sub(self._evaluate, text)
-            text = text[: found.start()] + self._look_up(found[1]) + text[found.end() :]
-            if len(text) > _MAX_LENGTH:
-                raise Unresolved(f"A value grows past {_MAX_LENGTH:,} characters. Shorten it.")
-        raise Unresolved("A ${...} placeholder refers to itself. Break the circle.")
+    def fill(self, text: str, warn: Warn, *, is_springs: bool) -> str:
+        """A text that Spring does not read takes `${...}`, whatever the configurers take."""
+        self._steps = 0
+        for configurer in self.configurers:
+            filled = self._fill(text, configurer, (), warn)
+            text = filled.strip() if configurer.trims else filled
+        syntaxes = [configurer.syntax for configurer in self.configurers]
+        for syntax in dict.fromkeys(syntaxes if is_springs and syntaxes else [*syntaxes, Syntax()]):
+            text = self._fill(text, Configurer([self._anywhere], syntax), (), warn)
+            if (left := syntax.find(text, 0)) is not None:
+                name = text[left[0] + len(syntax.prefix) : left[1]]
+                hint = suggest(name, [*self.known_names, *self.system], "")
+                raise Unresolved(
+                    f"{syntax.prefix}{name}{syntax.suffix} has no value. "
+                    f"Set it in a properties file or in the environment. {hint}".strip()
+                )
+        return _EXPRESSION.sub(self._evaluate, text)
+
+    def variable_for(self, name: str) -> str | None:
+        """The variable that Spring's Environment takes for a name: DB_HOST for db.host."""
+        spellings = (name, re.sub("[.-]", "_", name))
+        return self._first_set(*spellings, *map(str.upper, spellings))
 
     def resource(self, location: str, beside: Path | None = None) -> Path:
         """Java looks on its class path, which holds `conf`, or in the working folder."""
@@ -55,32 +107,66 @@ class Placeholders:
         candidates = [folder / location for folder in folders]
         return next(filter(os.path.exists, candidates), candidates[0])
 
-    def _look_up(self, key: str) -> str:
-        name, has_default, default = key.partition(":")
-        outside = self._outside(name)
-        if outside is not None and not (self.files_first and name in self.from_files):
-            return outside
-        if name in self.unreadable:
-            raise Unresolved(self.unreadable[name])
-        if name in self.from_files:
-            return self.from_files[name]
-        if has_default:
-            return default
-        advice = "Set it in a properties file or in the environment."
-        hint = suggest(name, [*self.from_files, *self.system], "")
-        raise Unresolved(f"${{{name}}} has no value. {advice} {hint}".strip())
+    def _fill(self, text: str, configurer: Configurer, within: tuple[str, ...], warn: Warn) -> str:
+        syntax, position = configurer.syntax, 0
+        while (found := syntax.find(text, position)) is not None:
+            opening, closing = found
+            key, position = (
+                text[opening + len(syntax.prefix) : closing],
+                closing + len(syntax.suffix),
+            )
+            self._steps += 1
+            if key in within or len(within) > _MAX_DEPTH or self._steps > _MAX_STEPS:
+                raise Unresolved("A ${...} placeholder refers to itself. Break the circle.")
+            inner = (*within, key)
+            value = self._value(self._fill(key, configurer, inner, warn), configurer, warn)
+            if value is not None:
+                value = self._fill(value, configurer, inner, warn)
+                text, position = text[:opening] + value + text[position:], opening + len(value)
+            if len(text) > _MAX_LENGTH:
+                raise Unresolved(f"A value grows past {_MAX_LENGTH:,} characters. Shorten it.")
+        return text
 
-    def _outside(self, name: str) -> str | None:
+    def _value(self, key: str, configurer: Configurer, warn: Warn) -> str | None:
+        separator = configurer.syntax.separator
+        name, has_default, default = key.partition(separator) if separator else (key, "", "")
+        for each in dict.fromkeys((key, name)):
+            if (value := configurer.look_up(each)) is not None:
+                return value
+        if not has_default:
+            return None
+        if configurer.missing:
+            raise Unresolved(
+                f"{name} would take its default, because {configurer.missing[0]} is missing. "
+                "Copy that file too, or remove it from the configurer."
+            )
+        if variable := self._loose_variable(name):
+            warn(
+                f"{name} takes its default, as in ActiveMQ, although {variable} is set. "
+                f"To use that, write its name in the placeholder."
+            )
+        return default
+
+    def _anywhere(self, name: str) -> str | None:
         if name in self.system:
             return self.system[name]
-        spellings = (name, name.removeprefix("env."), re.sub("[.-]", "_", name).upper())
-        return next((self.environment[key] for key in spellings if key in self.environment), None)
+        return self.environment.get(self._first_set(name) or self._loose_variable(name) or "")
+
+    def _loose_variable(self, name: str) -> str | None:
+        """Never for a single word, since ${user} does not mean the shell's USER."""
+        if not re.search("[._-]", name):
+            return None
+        return self._first_set(name.removeprefix("env.")) or self.variable_for(name)
+
+    def _first_set(self, *variables: str) -> str | None:
+        return next((variable for variable in variables if variable in self.environment), None)
 
     def _evaluate(self, expression: re.Match[str]) -> str:
-        lookup = _LOOKUP.fullmatch(expression[1])
-        if lookup is None:
-            raise Unresolved("A #{...} expression needs Java. Write its value, or use ${...}.")
-        return self._outside(lookup[1]) or ""
+        tables = {"systemProperties": self.system, "systemEnvironment": self.environment}
+        try:
+            return expressions.evaluate(expression[1], tables)
+        except ValueError as error:
+            raise Unresolved(f"A #{{...}} expression {error}.") from None
 
 
 def _folders(file: Path, environment: Mapping[str, str]) -> dict[str, str]:
@@ -100,13 +186,3 @@ def _folders(file: Path, environment: Mapping[str, str]) -> dict[str, str]:
         "user.dir": str(Path.cwd()),
         "user.home": environment.get("HOME", ""),
     }
-
-
-def _java_options(environment: Mapping[str, str]) -> dict[str, str]:
-    line = " ".join(environment.get(name, "") for name in ("ACTIVEMQ_OPTS", "ACTIVEMQ_SSL_OPTS"))
-    try:
-        words = shlex.split(line)
-    except ValueError:
-        words = line.split()
-    pairs = (word[2:].partition("=") for word in words if word.startswith("-D"))
-    return {name: value for name, _, value in pairs}

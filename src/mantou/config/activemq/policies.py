@@ -115,6 +115,8 @@ def _policy(entry: Bean, base: Policy, broker: Bean) -> Policy:
             "allConsumersExclusiveByDefault", base.all_consumers_exclusive
         ),
         always_retroactive=entry.flag("alwaysRetroactive", base.always_retroactive),
+        advisory_bodies=entry.flag("includeBodyForAdvisory", base.advisory_bodies),
+        prefetch_extension=entry.flag("usePrefetchExtension", base.prefetch_extension),
         queue_prefetch=entry.get("queuePrefetch", units.count, base.queue_prefetch),
         browser_prefetch=entry.get("queueBrowserPrefetch", units.count, base.browser_prefetch),
         topic_prefetch=entry.get("topicPrefetch", units.count, base.topic_prefetch),

@@ -60,6 +60,8 @@ def _virtual_topic(route: Bean) -> VirtualTopic:
         prefix=route.word("prefix", "Consumer.*."),
         postfix=route.word("postfix", ""),
         selector_aware=route.flag("selectorAware", False),
+        drops_when_full=route.flag("dropOnResourceLimit", False),
+        shows_topic=not route.flag("setOriginalDestination", True),
     )
 
 

@@ -1,31 +1,54 @@
-"""The Spring around <broker>: imports, properties files, and the beans beside it."""
+"""The Spring around <broker>: imports, profiles, and the beans beside it."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from mantou.config import units
-from mantou.config.activemq import jasypt
+from mantou.config.activemq import configurers
 from mantou.config.activemq.beans import Bean, Context
 from mantou.config.activemq.document import Node, parse_file
 from mantou.config.errors import ConfigError
 from mantou.config.report import Verdict, suggest
-from mantou.config.textfiles import read_properties
 
 # Beans that do nothing by themselves, or only watch the JVM.
-_INERT = ("DataSource", "ConnectionFactory", "LogQuery", "PBEConfig", "Encryptor", "Adapter")
+_INERT = (
+    "DataSource",
+    "ConnectionFactory",
+    "LogQuery",
+    "PBEConfig",
+    "Encryptor",
+    "Adapter",
+    "Generator",
+    "annotation-config",
+    "mbean-server",
+)
 _CONSOLE_PACKAGES = (
     "org.eclipse.jetty.",
     "org.apache.activemq.web.",
     "org.apache.activemq.spring.jetty.",
 )
 _MOVES_MESSAGES = ("camel", "listener", "bridge", "networkconnector")
+# Beans that Spring itself puts to work, on other beans or on the JVM.
+_ACTIVE = re.compile("Configurer$|PostProcessor$|MethodInvoking|^property-override$")
 
 
-def read_tree(path: Path, context: Context, seen: set[Path]) -> list[Node]:
+def read_tree(path: Path, context: Context) -> list[Node]:
     """Return the roots of the file and of all that it imports, with their properties loaded."""
+    roots: dict[Path, Node] = {}
+    nodes = list(_definitions(path, context, roots))
+    # A later definition replaces an earlier one, and one within another replaces none.
+    for node in (*(inner for outer in nodes for inner in outer.walk()), *nodes):
+        names = [node.attributes.get("id"), node.tag == "bean" and node.attributes.get("name")]
+        context.by_id |= {name: node for name in names if name}
+    configurers.install(nodes, context)
+    return list(roots.values())
+
+
+def _definitions(path: Path, context: Context, roots: dict[Path, Node]) -> Iterator[Node]:
+    """The top-level elements, with those of an import in its place."""
     root = parse_file(path)
-    if path.resolve() in seen:
-        return []
-    seen.add(path.resolve())
+    if path.resolve() in roots:
+        return
     if root.tag == "broker":
         root = Node("beans", root.place, {}, root.source_lines, [root])
     if root.tag != "beans":
@@ -33,16 +56,49 @@ def read_tree(path: Path, context: Context, seen: set[Path]) -> list[Node]:
             f"{root.place}: The root element is <{root.tag}>, so this is not a file of ActiveMQ "
             "Classic's. It must be <beans> or <broker>."
         )
-    for node in root.walk():
-        names = [node.attributes.get("id"), node.tag == "bean" and node.attributes.get("name")]
-        context.by_id |= {name: node for name in names if name}
-    roots = [root]
-    for node in filter(_is_configurer, root.children):
-        _load_properties(context.bean(node).disregard())
+    roots[path.resolve()] = root
+    _flatten(root, context)
     for node in root.children:
+        yield node
         if node.tag == "import" and (imported := _imported(context.bean(node))):
-            roots += read_tree(imported, context, seen)
-    return roots
+            yield from _definitions(imported, context, roots)
+
+
+def _flatten(beans: Node, context: Context) -> None:
+    """Put what a nested <beans> holds in its place, and drop what is for another profile."""
+    if not _is_active(beans, context):
+        beans.children, beans.settings = [], []
+    children = []
+    for node in beans.children:
+        if node.tag == "beans":
+            _flatten(node, context)
+            beans.settings += node.settings
+        children += node.children if node.tag == "beans" else [node]
+    beans.children = children
+
+
+def _is_active(beans: Node, context: Context) -> bool:
+    placeholders, written = context.placeholders, beans.attributes.get("profile", "")
+    if re.search("[&|(]", written):
+        raise ConfigError(
+            f"{beans.place}: An expression in profile is not supported. List the profiles' names."
+        )
+    if not (wanted := re.findall(r"[^,;\s]+", written)):
+        return True
+    chosen = (
+        placeholders.system.get(name)
+        or placeholders.environment.get(placeholders.variable_for(name) or "")
+        for name in ("spring.profiles.active", "spring.profiles.default")
+    )
+    active = re.findall(r"[^,\s]+", next(filter(None, chosen), "default"))
+    if any((name.removeprefix("!") in active) != name.startswith("!") for name in wanted):
+        return True
+    context.report.warn(
+        f"<beans> is skipped, because its profile is {written} and {', '.join(active)} is active. "
+        "If ActiveMQ ran with that profile, set SPRING_PROFILES_ACTIVE.",
+        beans.place,
+    )
+    return False
 
 
 def _imported(element: Bean) -> Path | None:
@@ -64,49 +120,6 @@ def _imported(element: Bean) -> Path | None:
             f"{path} is missing. Copy that file too, or remove the import.", element.place
         )
     return None
-
-
-def _is_configurer(node: Node) -> bool:
-    java_class = node.attributes.get("class", "").strip()
-    return node.tag == "property-placeholder" or java_class.endswith("PlaceholderConfigurer")
-
-
-def _load_properties(configurer: Bean) -> None:
-    placeholders, report = configurer.context.placeholders, configurer.report
-    report.add(Verdict.HONOURED, "${...} placeholders", configurer.place)
-    mode = configurer.word("systemPropertiesModeName", "")
-    if mode.endswith("OVERRIDE") or "Sources" in configurer.kind or not configurer.java_class:
-        placeholders.files_first = False
-    values: dict[str, str] = {}
-    for inline in configurer.members("properties"):
-        props = (node for node in inline.disregard().node.walk() if node.tag == "prop")
-        values |= {prop.attributes.get("key", ""): prop.text.strip() for prop in props}
-    for text in configurer.values("locations") + configurer.values("location"):
-        for location in units.names(text):
-            path = placeholders.resource(location)
-            if path.exists():
-                values |= read_properties(path)
-            elif not configurer.flag("ignoreResourceNotFound", False):
-                report.warn(f"{path} is missing, so it fills no placeholders.", configurer.place)
-    for name, value in values.items():
-        if "Encryptable" in configurer.java_class and jasypt.is_encrypted(value):
-            try:
-                value = jasypt.decrypt(value, *_encryption(configurer))
-            except ValueError as error:
-                placeholders.unreadable[name] = f"${{{name}}} cannot be decrypted: {error}."
-        placeholders.from_files[name] = value
-
-
-def _encryption(configurer: Bean) -> tuple[str | None, str]:
-    """The key and the algorithm, from the encryptor or from its `config` bean."""
-    sources = [bean.disregard() for bean in configurer.members("constructor-arg")]
-    sources += [config.disregard() for bean in sources for config in bean.members("config")]
-    key, algorithm = None, jasypt.DEFAULT_ALGORITHM
-    for source in sources:
-        variable = source.word("passwordEnvName", "")
-        key = source.text("password") or source.context.placeholders.environment.get(variable, key)
-        algorithm = source.word("algorithm", algorithm)
-    return key, algorithm
 
 
 def is_console_bean(node: Node) -> bool:
@@ -131,10 +144,10 @@ def report_bystanders(root: Node, context: Context) -> None:
                 "are. Run it as a client in a JVM of its own, and remove it here.",
                 node.place,
             )
-        elif "init-method" in node.attributes:
+        elif node.attributes.keys() & {"init-method", "factory-method"} or _ACTIVE.search(name):
             report.refuse(
                 f"The bean {name} starts Java code, which Mantou cannot run. "
-                "Remove it if you can do without it.",
+                "It may change other settings, so remove it only if you can do without it.",
                 node.place,
             )
         elif node.tag == "bean" or "id" in node.attributes:

@@ -3,65 +3,93 @@
 What is honoured is not listed: the readers ask for it by name. Anything in neither place is a typo.
 """
 
+import re
+from typing import NamedTuple
+
 from mantou.config.report import Verdict
+
+
+class Gap(NamedTuple):
+    verdict: Verdict
+    advice: str
+    # The values, in lower case, at which it does nothing in ActiveMQ either.
+    idle_at: tuple[str, ...] = ("", "false", "0", "-1")
+
 
 _AUDIT = "enableAudit maxAuditDepth maxProducersToAudit"
 _USAGE = "name parent percentUsageMinDelta pollingTime usagePortion executor limiter store total"
-_LOCKING = "locker useLock lockKeepAlivePeriod stopOnError brokerName brokerService usageManager"
+_LOCKING = "useLock lockKeepAlivePeriod stopOnError brokerName brokerService usageManager"
 
-# Properties that tune the JVM, JMX, or machinery that Mantou has no counterpart of.
-HARMLESS: dict[str, str] = {
+# What changes nothing here, under the reason why.
+_HARMLESS: dict[str, str] = {
     "broker": """
-        useJmx managementContext shutdownHooks useShutdownHook start startAsync brokerId
-        brokerObjectName brokerContext adminView enableStatistics dedicatedTaskRunner
-        virtualThreadTaskRunner taskRunnerFactory taskRunnerPriority persistenceTaskRunnerFactory
-        persistenceThreadPriority ioExceptionHandler restartAllowed systemExitOnShutdown
-        systemExitOnShutdownExitCode useLoggingForShutdownErrors mbeanInvocationTimeout
-        populateUserNameInMBeans monitorConnectionSplits tmpDataDirectory tempDataStore
-        schedulerDirectory schedulerDirectoryFile jobSchedulerStore keepDurableSubsActive
-        maxPurgedDestinationsPerSweep adjustUsageLimits
-        schedulePeriodForDiskUsageCheck diskUsageCheckRegrowThreshold storeOpenWireVersion
+        # The JVM, its threads, and its life cycle
+        useShutdownHook start startAsync brokerContext dedicatedTaskRunner virtualThreadTaskRunner
+        taskRunnerFactory taskRunnerPriority persistenceTaskRunnerFactory persistenceThreadPriority
+        ioExceptionHandler restartAllowed systemExitOnShutdown systemExitOnShutdownExitCode
+        useLoggingForShutdownErrors destroyApplicationContextOnStop
+        destroyApplicationContextOnShutdown vmConnectorURI
+        # JMX and its statistics
+        useJmx brokerObjectName adminView enableStatistics mbeanInvocationTimeout
+        populateUserNameInMBeans
+        # Where and how ActiveMQ keeps its own files
+        tmpDataDirectory tempDataStore schedulerDirectory schedulerDirectoryFile jobSchedulerStore
+        storeOpenWireVersion adjustUsageLimits schedulePeriodForDiskUsageCheck
+        diskUsageCheckRegrowThreshold
+        # How it shares out its heap, and paces its clean-up
         splitSystemUsageForProducersConsumers producerSystemUsagePortion consumerSystemUsagePortion
-        producerSystemUsage consumerSystemUsage cacheTempDestinations vmConnectorURI
-        timeBeforePurgeTempDestinations networkConnectorStartAsync useLocalHostBrokerName
-        useAuthenticatedPrincipalForJMSXUserID rollbackOnlyOnAsyncException useVirtualDestSubs
-        useVirtualDestSubsOnCreation passiveSlave waitForSlave waitForSlaveTimeout
-        shutdownOnMasterFailure shutdownOnSlaveFailure enableMessageExpirationOnActiveDurableSubs
+        maxPurgedDestinationsPerSweep timeBeforePurgeTempDestinations
+        # JMSXUserID is always the name that was authenticated
+        useAuthenticatedPrincipalForJMSXUserID
+        # Only for networks of brokers, which stop the start
+        brokerId monitorConnectionSplits networkConnectorStartAsync useVirtualDestSubs
+        useVirtualDestSubsOnCreation
+        # Left over from a replication that ActiveMQ has removed
+        passiveSlave waitForSlave waitForSlaveTimeout shutdownOnSlaveFailure shutdownOnMasterFailure
     """,
     "policyEntry": f"""
-        {_AUDIT} maxQueueAuditDepth cursorMemoryHighWaterMark maxPageSize maxBrowsePageSize
-        maxExpirePageSize useCache optimizedDispatch lazyDispatch usePrefetchExtension
-        persistJMSRedelivered expireMessagesPeriod blockedProducerWarningInterval minimumMessageSize
+        # Its cursors, which page messages in and catch their own duplicates
+        {_AUDIT} maxQueueAuditDepth sendDuplicateFromStoreToDLQ cursorMemoryHighWaterMark useCache
+        maxPageSize maxBrowsePageSize maxExpirePageSize pendingSubscriberPolicy minimumMessageSize
         reduceMemoryFootprint doOptimzeMessageStorage optimizeMessageStoreInFlightLimit
-        gcWithNetworkConsumers networkBridgeFilterFactory messageGroupMapFactory
-        messageGroupMapFactoryType pendingSubscriberPolicy
-        sendDuplicateFromStoreToDLQ includeBodyForAdvisory
+        # Which thread delivers, and how often it logs or sweeps
+        optimizedDispatch lazyDispatch blockedProducerWarningInterval expireMessagesPeriod
+        # A redelivery is always marked, also across a restart
+        persistJMSRedelivered
+        # Statistics in JMX, and networks of brokers
         useTopicSubscriptionInflightStats advancedMessageStatisticsEnabled
-        advancedNetworkStatisticsEnabled
+        advancedNetworkStatisticsEnabled gcWithNetworkConsumers networkBridgeFilterFactory
     """,
     "transportConnector": """
-        auditNetworkProducers disableAsyncDispatch displayStackTrace enableStatusMonitor
-        publishedAddressPolicy taskRunnerFactory warnOnRemoteClose updateClusterClients
-        updateClusterClientsOnRemove updateClusterFilter rebalanceClusterClients
+        # Threads and logs. No stack trace is ever sent.
+        disableAsyncDispatch enableStatusMonitor taskRunnerFactory warnOnRemoteClose
+        displayStackTrace
+        # They tell clients of the other brokers in a network
+        auditNetworkProducers publishedAddressPolicy updateClusterClients updateClusterFilter
+        updateClusterClientsOnRemove rebalanceClusterClients
     """,
     "kahaDB": f"""
-        {_LOCKING} archiveCorruptedIndex checkForCorruptJournalFiles checkpointInterval
-        checksumJournalFiles cleanupInterval cleanupOnStop compactAcksAfterNoGC directoryArchive
-        compactAcksIgnoresStoreGrowth concurrentStoreAndDispatchQueues databaseLockedWaitDelay
-        concurrentStoreAndDispatchTopics enableAckCompaction enableIndexDiskSyncs
-        enableIndexPageCaching enableIndexRecoveryFile enableIndexWriteAsync enableJournalDiskSyncs
-        enableSubscriptionStatistics failoverProducersAuditDepth forceRecoverIndex indexCacheSize
-        ignoreMissingJournalfiles indexDirectory indexLFUEvictionFactor indexWriteBatchSize
-        journalDiskSyncInterval journalDiskSyncStrategy journalMaxFileLength maxAsyncJobs
-        journalMaxWriteBatchSize maxFailoverProducersToTrack preallocationScope
-        preallocationStrategy purgeRecoveredXATransactionStrategy useIndexLFRUEviction
+        # Our store is always locked, checksummed and synced, and stores a repeated send once
+        {_LOCKING} databaseLockedWaitDelay checksumJournalFiles enableJournalDiskSyncs
+        journalDiskSyncInterval journalDiskSyncStrategy enableIndexDiskSyncs
+        failoverProducersAuditDepth maxFailoverProducersToTrack
+        # KahaDB's own journal and index
+        archiveCorruptedIndex checkForCorruptJournalFiles checkpointInterval cleanupInterval
+        cleanupOnStop compactAcksAfterNoGC directoryArchive compactAcksIgnoresStoreGrowth
+        concurrentStoreAndDispatchQueues concurrentStoreAndDispatchTopics enableAckCompaction
+        enableIndexPageCaching enableIndexRecoveryFile enableIndexWriteAsync indexCacheSize
+        enableSubscriptionStatistics forceRecoverIndex ignoreMissingJournalfiles indexDirectory
+        indexLFUEvictionFactor indexWriteBatchSize journalMaxFileLength maxAsyncJobs
+        journalMaxWriteBatchSize preallocationScope preallocationStrategy useIndexLFRUEviction
     """,
     "jdbcPersistenceAdapter": f"""
-        {_LOCKING} {_AUDIT} adapter auditRecoveryDepth changeAutoCommitAllowed cleanupPeriod
-        createTablesOnStartup databaseLocker directory lockAcquireSleepInterval lockDataSource
-        maxRows networkTimeout queryTimeout transactionIsolation useDatabaseLock wireFormat
+        # Whoever uses our tables holds the lease that lies in them
+        {_LOCKING} locker databaseLocker lockAcquireSleepInterval lockDataSource useDatabaseLock
+        # ActiveMQ's own tables and statements
+        {_AUDIT} adapter auditRecoveryDepth changeAutoCommitAllowed cleanupPeriod directory
+        createTablesOnStartup maxRows networkTimeout queryTimeout transactionIsolation wireFormat
     """,
-    "systemUsage": "name parent executor checkLimitsLogLevel jobSchedulerUsage",
+    "systemUsage": "name parent executor checkLimitsLogLevel",
     "memoryUsage": f"{_USAGE} percentOfJvmHeap",
     "storeUsage": _USAGE,
     "tempUsage": _USAGE,
@@ -69,59 +97,74 @@ HARMLESS: dict[str, str] = {
     "individualDeadLetterStrategy": _AUDIT,
     "discarding": f"{_AUDIT} deadLetterQueue",
     "virtualTopic": """
-        local concurrentSend transactedSend dropOnResourceLimit setOriginalDestination
+        # Copies are always stored in one write. `local` is for networks of brokers.
+        concurrentSend transactedSend local
     """,
+    # ActiveMQ never reads copyMessage.
     "compositeQueue": "concurrentSend copyMessage",
     "compositeTopic": "concurrentSend copyMessage",
-    "redeliveryPolicy": "preDispatchCheck",
+    "redeliveryPolicy": "preDispatchCheck",  # read by clients only
     "jaasAuthenticationPlugin": "discoverLoginConfig",
-    "authorizationMap": "groupClass",
-    "authorizationEntry": "groupClass",
-    "tempDestinationAuthorizationEntry": "groupClass",
     "sslContext": """
+        # A store's first bytes tell its type. The algorithms name classes of Java's.
         keyStoreType trustStoreType keyStoreAlgorithm trustStoreAlgorithm secureRandomAlgorithm
-        provider
     """,
 }
 
-# Options of a connector's URI, without their `transport.` or `wireFormat.` prefix.
-HARMLESS_URI_OPTIONS = """
-    closeAsync daemon trace socketBufferSize ioBufferSize soTimeout soWriteTimeout soLinger
-    keepAlive tcpNoDelay useQueueForAccept threadName minmumWireFormatVersion logWriterName
-    dynamicManagement startLogging jmxPort connectionTimeout connectAttemptTimeout diffServ
-    typeOfService useLocalHost useKeepAlive keepAliveResponseRequired readCheckTime reuseAddress
-    initialDelayTime maxConnectionThreadPoolSize protocolDetectionTimeOut stackSize version
-    tightEncodingEnabled cacheEnabled cacheSize tcpNoDelayEnabled stackTraceEnabled host
-    sizePrefixDisabled maxInactivityDurationInitalDelay maxFrameSizeEnabled transformer
-    includePlatformDetails writeCheckTime connectionAttemptTimeout
-"""
+
+def harmless(kind: str) -> list[str]:
+    return re.sub("#.*", "", _HARMLESS.get(kind, "")).split()
+
 
 _WARN, _STOP = Verdict.WARNING, Verdict.ERROR
 _STRANDED = "Messages meant for the other side would stay here. Remove it"
-_NO_ADVISORY = (_WARN, "That advisory is not sent. The metrics have the counts.")
-_FEDERATION = (_STOP, f"{_STRANDED}, and connect those clients to this broker.")
-_JAVA_CODE = (_STOP, "It runs Java code, which may route or guard messages. Remove it to go on.")
-_AT_ONCE = (_WARN, "Delivery begins with the first consumer.")
-_AS_USERS = (_STOP, "Write each account as an <authenticationUser> in <users>.")
-_NO_MIRRORS = (_STOP, 'No copies would be made. Use <compositeQueue forwardOnly="false">.')
+_NO_ADVISORY = Gap(_WARN, "That advisory is not sent. The metrics have the counts.")
+_FEDERATION = Gap(_STOP, f"{_STRANDED}, and connect those clients to this broker.")
+_JAVA_CODE = Gap(_STOP, "It runs Java code, which may route or guard messages. Remove it to go on.")
+_AT_ONCE = Gap(_WARN, "Delivery begins with the first consumer.")
+_AS_USERS = Gap(_STOP, "Write each account as an <authenticationUser> in <users>.")
+_NO_MIRRORS = Gap(_STOP, 'No copies would be made. Use <compositeQueue forwardOnly="false">.')
+_ON = ("", "true")
+_ONE_USAGE = Gap(_WARN, "The limits of <systemUsage> apply to all.")
+_GROUP_CLASS = Gap(
+    _STOP,
+    "It decides which users the groups match. Remove it, if they are those of groups.properties.",
+    ("", "org.apache.activemq.jaas.groupprincipal"),
+)
+_GROUPS = Gap(_WARN, "A queue remembers the consumers of max_message_groups groups.", ("cached",))
+_OWN_TABLES = (
+    "Mantou's tables have fixed names, so brokers that share this schema would take each other's "
+    "messages. Give each a schema or a database of its own, and remove it."
+)
 
-# By element and property. A switch that is off, or an empty list, is harmless.
-UNSUPPORTED: dict[str, dict[str, tuple[Verdict, str]]] = {
+# By element and property. An empty list is harmless.
+UNSUPPORTED: dict[str, dict[str, Gap]] = {
     "broker": {
         "networkConnectors": _FEDERATION,
         "networkConnectorURIs": _FEDERATION,
         "proxyConnectors": _FEDERATION,
-        "jmsBridgeConnectors": (_STOP, f"{_STRANDED}, and run the bridge as a client."),
+        "jmsBridgeConnectors": Gap(_STOP, f"{_STRANDED}, and run the bridge as a client."),
         "messageAuthorizationPolicy": _JAVA_CODE,
         "destinationFactory": _JAVA_CODE,
         "regionBroker": _JAVA_CODE,
         "services": _JAVA_CODE,
         "useMirroredQueues": _NO_MIRRORS,
         "useTempMirroredQueues": _NO_MIRRORS,
-        "rejectDurableConsumers": (_STOP, "Anyone could subscribe durably. Remove it to go on."),
-        "deleteAllMessagesOnStartup": (_WARN, 'Messages are kept; persistent="false" keeps none.'),
-        "allowTempAutoCreationOnSend": (_WARN, "A deleted temporary destination refuses sends."),
+        "rejectDurableConsumers": Gap(_STOP, "Anyone could subscribe durably. Remove it to go on."),
+        "deleteAllMessagesOnStartup": Gap(
+            _WARN, 'Messages are kept; persistent="false" keeps none.'
+        ),
+        "allowTempAutoCreationOnSend": Gap(_WARN, "A deleted temporary destination refuses sends."),
         "anonymousProducerAdvisorySupport": _NO_ADVISORY,
+        "keepDurableSubsActive": Gap(
+            _WARN, "Non-persistent messages too are kept for absent durable subscribers.", _ON
+        ),
+        "rollbackOnlyOnAsyncException": Gap(
+            _WARN, "A transaction with a refused send is always rolled back whole.", _ON
+        ),
+        "cacheTempDestinations": Gap(_WARN, "A temporary destination ends with its connection."),
+        "producerSystemUsage": _ONE_USAGE,
+        "consumerSystemUsage": _ONE_USAGE,
     },
     "policyEntry": {
         "advisoryForConsumed": _NO_ADVISORY,
@@ -134,41 +177,90 @@ UNSUPPORTED: dict[str, dict[str, tuple[Verdict, str]]] = {
         "sendAdvisoryIfNoConsumers": _NO_ADVISORY,
         "consumersBeforeDispatchStarts": _AT_ONCE,
         "timeBeforeDispatchStarts": _AT_ONCE,
-        "strictOrderDispatch": (_WARN, "Consumers take turns. An exclusive one gets everything."),
-        "slowConsumerStrategy": (_WARN, "Slow consumers stay connected. See pending_limit."),
-        "maxDestinations": (_WARN, "The setting max_destinations limits the whole broker."),
-        "storeUsageHighWaterMark": (_WARN, "The setting max_bytes limits one destination."),
-        "allowTempDestinationStealing": (_WARN, "A temporary destination stays its maker's."),
-        "messageInterceptorStrategy": (_STOP, "It changes messages. Remove it to go on."),
+        "strictOrderDispatch": Gap(
+            _WARN, "Consumers take turns. An exclusive one gets everything."
+        ),
+        "slowConsumerStrategy": Gap(_WARN, "Slow consumers stay connected. See pending_limit."),
+        "maxDestinations": Gap(_WARN, "The setting max_destinations limits the whole broker."),
+        "storeUsageHighWaterMark": Gap(_WARN, "The setting max_bytes limits one destination."),
+        "allowTempDestinationStealing": Gap(_WARN, "A temporary destination stays its maker's."),
+        "messageGroupMapFactoryType": _GROUPS,
+        "messageInterceptorStrategy": Gap(_STOP, "It changes messages. Remove it to go on."),
     },
+    "cachedMessageGroupMapFactory": {"cacheSize": _GROUPS},
     "transportConnector": {
-        "discoveryUri": (_WARN, "Give clients this broker's address, in a failover: URL."),
-        "discoveryAgent": (_WARN, "Give clients this broker's address, in a failover: URL."),
+        "discoveryUri": Gap(_WARN, "Give clients this broker's address, in a failover: URL."),
+        "discoveryAgent": Gap(_WARN, "Give clients this broker's address, in a failover: URL."),
         "messageAuthorizationPolicy": _JAVA_CODE,
     },
-    "kahaDB": {"archiveDataLogs": (_WARN, "The setting retention keeps a topic's history.")},
-    "jdbcPersistenceAdapter": {
-        "statements": (_WARN, "Mantou has tables of its own, and looks only for ACTIVEMQ_MSGS."),
-        "useExternalMessageReferences": (_WARN, "Bodies are kept in the database."),
+    "managementContext": {
+        "createConnector": Gap(_WARN, "Jolokia and the metrics have the figures of remote JMX."),
     },
-    "storeUsage": {"percentLimit": (_WARN, "Give limit as a size.")},
-    "tempUsage": {"percentLimit": (_WARN, "Give limit as a size.")},
-    "queue": {"DLQ": (_WARN, "Only <deadLetterStrategy> makes a dead-letter queue.")},
+    "kahaDB": {
+        "archiveDataLogs": Gap(_WARN, "The setting retention keeps a topic's history."),
+        "purgeRecoveredXATransactionStrategy": Gap(
+            _WARN, "A prepared branch waits for its transaction manager.", ("", "never")
+        ),
+    },
+    "shared-file-locker": {
+        "failIfLocked": Gap(_WARN, 'A second broker stands by, unless wait_for_store="false".'),
+    },
+    "statements": {
+        "tablePrefix": Gap(_STOP, _OWN_TABLES, ("",)),
+        "messageTableName": Gap(_STOP, _OWN_TABLES, ("activemq_msgs",)),
+    },
+    "jdbcPersistenceAdapter": {
+        "useExternalMessageReferences": Gap(_WARN, "Bodies are kept in the database."),
+    },
+    "systemUsage": {
+        "jobSchedulerUsage": Gap(_WARN, "storeUsage and max_scheduled_messages bound schedules."),
+    },
+    "storeUsage": {"percentLimit": Gap(_WARN, "Give limit as a size.")},
+    "tempUsage": {"percentLimit": Gap(_WARN, "Give limit as a size.")},
+    "queue": {"DLQ": Gap(_WARN, "Only <deadLetterStrategy> makes a dead-letter queue.")},
     "simpleAuthenticationPlugin": {"userPasswords": _AS_USERS, "userGroups": _AS_USERS},
+    "authorizationMap": {"groupClass": _GROUP_CLASS},
+    "authorizationEntry": {"groupClass": _GROUP_CLASS},
+    "tempDestinationAuthorizationEntry": {"groupClass": _GROUP_CLASS},
     "sslContext": {
-        "crlPath": (_STOP, "Revoked certificates would be let in. Trust only the valid ones.")
+        "crlPath": Gap(_STOP, "Revoked certificates would be let in. Trust only the valid ones."),
+        "provider": Gap(
+            _STOP,
+            "It may demand more of TLS than OpenSSL does. Remove it to go on.",
+            ("", "sunjsse"),
+        ),
     },
 }
 
-_FINE = (Verdict.HARMLESS, "")
-_NOT_TRACED = (_WARN, "Nothing is traced. The console and the metrics show the traffic.")
-_MISROUTES = (_STOP, "Messages would reach other consumers than they do now. Remove it to go on.")
-_EVICTS = (_STOP, "The oldest message would be dropped instead. Remove it to go on.")
-_NO_REPLAY = (_STOP, "Late subscribers would miss messages. Use timedSubscriptionRecoveryPolicy.")
-_PASSWORDS_ONLY = (_STOP, "Use passwords; a connector's needClientAuth asks for certificates too.")
+# Properties that no reader asks for, and whose members KINDS sorts.
+HOLDERS = {
+    "broker": ("managementContext", "shutdownHooks"),
+    "policyEntry": ("messageGroupMapFactory",),
+    "kahaDB": ("locker",),
+    "mKahaDB": ("locker",),
+    "jdbcPersistenceAdapter": ("statements",),
+}
+
+_FINE = Gap(Verdict.HARMLESS, "")
+_NOT_TRACED = Gap(_WARN, "Nothing is traced. The console and the metrics show the traffic.")
+_MISROUTES = Gap(
+    _STOP, "Messages would reach other consumers than they do now. Remove it to go on."
+)
+_EVICTS = Gap(_STOP, "The oldest message would be dropped instead. Remove it to go on.")
+_NO_REPLAY = Gap(
+    _STOP, "Late subscribers would miss messages. Use timedSubscriptionRecoveryPolicy."
+)
+_LOCKED_ELSEWHERE = Gap(
+    _STOP,
+    "Brokers that take turns by this lock could all serve at once. For failover, keep the "
+    "messages in that database, with <jdbcPersistenceAdapter>.",
+)
+_PASSWORDS_ONLY = Gap(
+    _STOP, "Use passwords; a connector's needClientAuth asks for certificates too."
+)
 
 # By the property that holds it, each kind of element that is not honoured.
-KINDS: dict[str, dict[str, tuple[Verdict, str]]] = {
+KINDS: dict[str, dict[str, Gap]] = {
     "plugins": {
         "destinationsPlugin": _FINE,
         "loggingBrokerPlugin": _NOT_TRACED,
@@ -177,28 +269,42 @@ KINDS: dict[str, dict[str, tuple[Verdict, str]]] = {
         "multicastTraceBrokerPlugin": _NOT_TRACED,
         "connectionDotFilePlugin": _NOT_TRACED,
         "destinationDotFilePlugin": _NOT_TRACED,
-        "statisticsBrokerPlugin": (_WARN, "The HTTP API and the metrics have the figures."),
-        "runtimeConfigurationPlugin": (_WARN, "Restart the broker after changing this file."),
-        "discardingDLQBrokerPlugin": (_WARN, "Dead letters are kept; <discarding/> drops them."),
-        "timeStampingBrokerPlugin": (
+        "statisticsBrokerPlugin": Gap(_WARN, "The HTTP API and the metrics have the figures."),
+        "runtimeConfigurationPlugin": Gap(_WARN, "Restart the broker after changing this file."),
+        "discardingDLQBrokerPlugin": Gap(_WARN, "Dead letters are kept; <discarding/> drops them."),
+        "timeStampingBrokerPlugin": Gap(
             _STOP,
             "Messages would expire by their sender's clock. Set the clocks right, and remove it.",
         ),
-        "forcePersistencyModeBrokerPlugin": (
+        "forcePersistencyModeBrokerPlugin": Gap(
             _STOP,
             "Messages keep their sender's delivery mode. Set it there, and remove this.",
         ),
-        "virtualSelectorCacheBrokerPlugin": (
+        "virtualSelectorCacheBrokerPlugin": Gap(
             _STOP,
             "Absent consumers would miss messages. Remove it, and turn selectorAware off.",
         ),
-        "destinationPathSeparatorPlugin": (_STOP, "Wildcards need dots. Rename, and remove it."),
+        "destinationPathSeparatorPlugin": Gap(_STOP, "Wildcards need dots. Rename, and remove it."),
         "partitionBrokerPlugin": _FEDERATION,
         "jaasCertificateAuthenticationPlugin": _PASSWORDS_ONLY,
         "jaasDualAuthenticationPlugin": _PASSWORDS_ONLY,
     },
+    "managementContext": {"managementContext": _FINE},
+    "shutdownHooks": {"springContextHook": _FINE},
+    "statements": {"statements": _FINE},
+    "messageGroupMapFactory": {
+        "cachedMessageGroupMapFactory": _FINE,
+        "simpleMessageGroupMapFactory": _GROUPS,
+        "messageGroupHashBucketFactory": _GROUPS,
+    },
+    "locker": {
+        "shared-file-locker": _FINE,
+        "database-locker": _LOCKED_ELSEWHERE,
+        "lease-database-locker": _LOCKED_ELSEWHERE,
+        "transact-database-locker": _LOCKED_ELSEWHERE,
+    },
     "destinationInterceptors": {"mirroredQueue": _NO_MIRRORS},
-    "map": {"cachedLDAPAuthorizationMap": (_STOP, "Write the rights in <authorizationMap>.")},
+    "map": {"cachedLDAPAuthorizationMap": Gap(_STOP, "Write the rights in <authorizationMap>.")},
     "dispatchPolicy": {
         "roundRobinDispatchPolicy": _FINE,
         "simpleDispatchPolicy": _FINE,
@@ -220,7 +326,7 @@ KINDS: dict[str, dict[str, tuple[Verdict, str]]] = {
         "retainedMessageSubscriptionRecoveryPolicy": _FINE,
     },
     "persistenceAdapter": {
-        "levelDB": (_STOP, "Write <kahaDB/> for the embedded store, and use mantou migrate."),
-        "replicatedLevelDB": (_STOP, "For failover, share a PostgreSQL or MySQL database."),
+        "levelDB": Gap(_STOP, "Write <kahaDB/> for the embedded store, and use mantou migrate."),
+        "replicatedLevelDB": Gap(_STOP, "For failover, share a PostgreSQL or MySQL database."),
     },
 }

@@ -5,7 +5,7 @@ import pytest
 from mantou.core.address import Address, Kind, queue
 from mantou.core.errors import InvalidDestination
 from mantou.core.settings import Policy
-from tests.core.harness import numbered
+from tests.core.harness import numbered, turns
 
 ORDERS = queue("orders")
 
@@ -225,3 +225,19 @@ async def test_consumers_take_turns_at_what_an_exclusive_one_leaves(core):
     await leaving.close()
 
     assert (first.texts(), second.texts()) == (["a"], ["b"])
+
+
+async def test_a_returned_message_does_not_wait_for_a_newcomers_search_of_the_backlog(core):
+    got, producer = [], core.connect()
+    await producer.send(ORDERS, *numbered(2_000))
+    await producer.send(ORDERS, "found", type="sought")
+    await producer.send(ORDERS, "returned", type="work")
+    leaving = await core.connect().subscribe(ORDERS, selector="JMSType = 'work'")
+    await core.connect().subscribe(ORDERS, selector="JMSType = 'work'", on_delivery=got.append)
+
+    core.store.slowness = 2
+    core.connect().open(ORDERS, selector="JMSType = 'sought'", on_delivery=got.append)
+    await turns(20)
+    await leaving.close()
+
+    assert [each.text for each in got] == ["returned", "found"]

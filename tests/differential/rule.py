@@ -12,6 +12,9 @@ class Rule:
     def note(self, step):
         """This step is about to be taken."""
 
+    def look(self, ours):
+        """This view of Mantou's is about to be compared."""
+
     def see(self, ours):
         """The world has moved on, and this is Mantou's view of it."""
 

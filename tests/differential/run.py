@@ -134,6 +134,8 @@ class Run:
 
     def _compare(self):
         reference, subject = (side.view for side in self._sides)
+        for rule in self._rules:
+            rule.look(subject)
         found = list(compare.differences(self.world, reference, subject, self._reconcile))
         self.world.see(reference, subject)
         for rule in self._rules:

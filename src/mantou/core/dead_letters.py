@@ -70,9 +70,9 @@ class DeadLetters:
     async def expire_due(self, log: Log, places: list[Place]) -> None:
         """Finish those of a queue's due messages that are with no consumer."""
         assert isinstance(log.owner, Queue)
-        log.owner.recall_due(places)
-        if messages := await log.owner.sweep.take(log.owner, log, places):
-            self.expire(log.owner, messages)
+        messages = await log.owner.sweep.take(log.owner, log, places)
+        if messages := messages + log.owner.take_aside(places):
+            self.expire(log.owner, sorted(messages, key=attrgetter("due_ms", "seq")))
 
     def reject(
         self, consumer: Consumer, places: list[Place], cause: str | None, *, duplicate: bool = False

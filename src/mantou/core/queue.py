@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Final
 from mantou.core.address import Address
 from mantou.core.consumer import Consumer, make_filter
 from mantou.core.destination import Destination
-from mantou.core.groups import Group, Groups
+from mantou.core.groups import Group, Groups, order_of
 from mantou.core.journal import Saveable
 from mantou.core.log import Log
 from mantou.core.message import GROUPED, PERSISTENT, Exposure, Message, Place
@@ -39,7 +39,7 @@ class Queue(Destination):
         self.blocked_by_group = False
         self._seats: dict[Consumer, Seat] = {}
         self._pools: dict[tuple[str, str] | None, Pool] = {}
-        self._groups = Groups(broker.limits.max_message_groups)
+        self._groups = Groups(broker.limits.max_message_groups, broker.memory)
         self._owed: dict[Seat, None] = {}  # those that may have credit for what is set aside
         self._turn = 0
 
@@ -94,13 +94,16 @@ class Queue(Destination):
             self.exclusive is None or consumer.spec.priority > self.exclusive.consumer.spec.priority
         ):
             self.exclusive = seat
+            self._end_displaced_groups()
+        if len(self._pools) > 1:
+            self._end_groups(list(self._groups.unowned.groups.values()))
         self.wake(seat)
 
     def detach(self, consumer: Consumer) -> None:
         seat = self._seats.pop(consumer)
         del self.consumers[consumer]
         consumer.seats.remove(seat)
-        self._recall(seat)
+        self._end_groups(list(seat.owned))
         self._owed.pop(seat, None)
         pool = seat.pool
         pool.size -= 1
@@ -113,9 +116,10 @@ class Queue(Destination):
         if self.exclusive is seat:
             heirs = (other for other in self._seats.values() if other.exclusive)
             self.exclusive = min(heirs, key=_succession, default=None)
+            self._end_displaced_groups()
             self._open_to_all()
         if not self._seats:
-            self._groups.clear()
+            self._end_groups(list(self._groups.unowned.groups.values()))
             for progress in self.progress.values():
                 progress.rest()
         self.dispatch()
@@ -125,7 +129,7 @@ class Queue(Destination):
         if not seat.hungry and seat.consumer.credit > 0:
             seat.hungry = True
             heappush(seat.pool.hungry, seat.entry())
-        if seat.aside:
+        if seat.aside.groups:
             self._owed[seat] = None
         self.dispatch()
 
@@ -134,24 +138,22 @@ class Queue(Destination):
         self.blocked_by_group = False
         if self.paused:
             return
+        clock = self.broker.clock
         expired: list[Message] = []
-        stalled: list[Pool] = []
+        stalled: dict[Pool, tuple[int, int]] = {}  # and at which message
         now_ms = 0
         while (offer := self._next_offer(stalled)) is not None:
             seat, message = offer
-            is_aside = len(seat.aside) > 0 and seat.aside[0][2] is message
-            if message.due_ms:
-                now_ms = now_ms or self.broker.clock.now_ms()
-                if message.due_ms <= now_ms:
-                    if is_aside:
-                        self._take_first_aside(seat)
-                    self.take(message.place)
-                    expired.append(message)
-                    continue
-            if is_aside:
-                self._deliver_aside(seat, message)
+            if message.due_ms and message.due_ms <= (now_ms := now_ms or clock.now_ms()):
+                if (group := self._groups.by_message.get(message.seq)) is not None:
+                    self._groups.take_first(group)
+                self.take(message.place)
+                expired.append(message)
             elif not self._deliver(seat, message):
-                stalled.append(seat.pool)
+                stalled[seat.pool] = order_of(message)
+                continue
+            if self.blocked_by_group:  # That may have made room.
+                self.broker.defer(self.dispatch)
         if expired:
             self.broker.dead_letters.expire(self, expired)
 
@@ -166,8 +168,7 @@ class Queue(Destination):
         if self.deleted:
             return
         super().settle(places)
-        if self._groups.by_message:
-            self._groups.take_back(places)
+        self._take_back(places)
         for log, run in _by_log(places):
             log.remove(run)
             progress = self.progress[log]
@@ -182,8 +183,8 @@ class Queue(Destination):
     ) -> None:
         if self.deleted:
             return
-        self._groups.take_back(places)
-        earliest: dict[Log, Place] = {}
+        self._take_back(places)
+        returned = []
         for place in places:
             log = place.log
             if log.held.pop(place.seq, None) is None:  # purged
@@ -192,15 +193,8 @@ class Queue(Destination):
                 self.progress[log].count_delivery(place, exposure, survived_ms)
             if log.has_due or not log.durable:
                 self.sweep.watch(log, 1)
-            if log not in earliest or place.seq < earliest[log].seq:
-                earliest[log] = place
-        for log, place in earliest.items():
-            for cursor in log.cursors:
-                cursor.rewind(place.before())
-        if earliest:
-            self._open_to_all()
-        # A closing consumer may return several runs, and all must be back before any goes out.
-        self.broker.defer(self.dispatch)
+            returned.append(place)
+        self._rewind(returned)
 
     def count_seen(self, places: list[Place]) -> None:
         for place in places:
@@ -244,12 +238,29 @@ class Queue(Destination):
         for progress in self.progress.values():
             progress.drop()
 
-    def recall_due(self, places: list[Place]) -> None:
-        """Make these available to the sweep, if they are set aside."""
-        groups = (self._groups.by_message.get(place.seq) for place in places)
-        for group in dict.fromkeys(groups):
-            if group is not None and group.aside:
-                self._recall(group.owner, group.name)
+    def take_aside(self, places: list[Place]) -> list[Message]:
+        """Return those of these that are set aside, which the caller then holds."""
+        seqs, groups = {place.seq for place in places}, self._groups
+        found = {group for seq in seqs if (group := groups.by_message.get(seq)) is not None}
+        if self.blocked_by_group:
+            self.broker.defer(self.dispatch)
+        return [message for group in found for message in groups.withdraw(group, seqs)]
+
+    def _rewind(self, places: list[Place]) -> None:
+        """Have every pool read these again."""
+        earliest: dict[Log, Place] = {}
+        for place in places:
+            if place.log not in earliest or place.seq < earliest[place.log].seq:
+                earliest[place.log] = place
+        for pool in self._pools.values():
+            for log, place in earliest.items():
+                cursor = pool.reader.cursors[log]
+                # One that is still on its way through a backlog is not waited for.
+                if len(self._pools) > 1 and cursor.next_position().seq >= place.seq:
+                    pool.is_rereading = pool.next_in_turn() is not None
+                cursor.rewind(place.before())
+        # A closing consumer may return several runs, and all must be back before any goes out.
+        self.broker.defer(self.dispatch)
 
     def _open_to_all(self) -> None:
         """Several messages become available at once, and each pool has to read them first."""
@@ -258,15 +269,35 @@ class Queue(Destination):
                 pool.is_rereading = pool.next_in_turn() is not None
 
     def _recall_all(self) -> None:
-        for seat in self._seats.values():
-            self._recall(seat)
-
-    def _recall(self, seat: Seat, group: str | None = None) -> None:
-        """Take back what is set aside for a group's owner, which no client has yet."""
-        if places := [message.place for message in seat.give_up(group)]:
-            for place in places:
-                self._groups.by_message[place.seq].aside -= 1
+        """Take back what is set aside, which no client has yet."""
+        groups = self._groups
+        self._end_groups(list(groups.unowned.groups.values()))
+        waiting = [group for seat in self._seats.values() for group in seat.aside.groups.values()]
+        if places := [message.place for group in waiting for message in groups.withdraw(group)]:
             self.release(places, Exposure.UNSEEN)
+
+    def _take_back(self, places: list[Place]) -> None:
+        if self._groups.by_message:
+            self._end_groups([g for g in self._groups.take_back(places) if self._must_move(g)])
+
+    def _must_move(self, group: Group) -> bool:
+        """A group that has to change hands does so once its owner has finished what it has."""
+        if group.owner is None:
+            return False
+        if self.exclusive is not None and self.exclusive is not group.owner:
+            return group.outstanding == len(group.waiting)
+        return group.restarts and not group.outstanding
+
+    def _end_displaced_groups(self) -> None:
+        owned = (group for seat in self._seats.values() for group in seat.owned)
+        self._end_groups([group for group in owned if self._must_move(group)])
+
+    def _end_groups(self, groups: list[Group]) -> None:
+        """Their messages are for anybody again."""
+        if places := [message.place for group in groups for message in self._groups.end(group)]:
+            self.release(places, Exposure.UNSEEN)
+        if refused := [place for group in groups for place in group.refused.values()]:
+            self._rewind(refused)
 
     def _filter(self, consumer: Consumer) -> Filter | None:
         selector = consumer.selector
@@ -305,10 +336,11 @@ class Queue(Destination):
         seat.consumer.deliver(message, 0)
         return True
 
-    def _next_offer(self, stalled: list[Pool]) -> tuple[Seat, Message] | None:
+    def _next_offer(self, stalled: dict[Pool, tuple[int, int]]) -> tuple[Seat, Message] | None:
         """The first message that a consumer with credit wants, and whose turn it is among those."""
         best_seat, best = None, None
         rereading: tuple[int, int] | None = None
+        aside = self._offers_aside() if self._owed or self._groups.unowned.groups else None
         for pool in self._pools.values():
             if not pool.reader.heap or (stalled and pool in stalled):
                 continue
@@ -321,26 +353,39 @@ class Queue(Destination):
                 if best_seat is None or best is None or _precedes(seat, message, best_seat, best):
                     best_seat, best = seat, message
             elif pool.reader.heap and (
-                pool.is_rereading or any(s.pool is pool for s in self._owed)
+                pool.is_rereading or any(each.pool is pool for each, _ in aside or ())
             ):
                 cursor = pool.reader.heap[0][3]
                 reached = -cursor.log.priority, cursor.lowest_seq()
                 rereading = reached if rereading is None else min(rereading, reached)
             else:
                 pool.is_rereading = False
-        for seat in tuple(self._owed) if self._owed else ():
-            if not seat.aside or seat.consumer.credit <= 0:
-                del self._owed[seat]
-            elif self.exclusive is None or self.exclusive is seat:
-                message = seat.aside[0][2]
-                if best_seat is None or best is None or _precedes(seat, message, best_seat, best):
-                    best_seat, best = seat, message
+        for seat, message in aside or ():
+            # Behind the message at which its pool stalls, there may be earlier ones of this group.
+            if seat.pool in stalled and stalled[seat.pool] <= order_of(message):
+                continue
+            if best_seat is None or best is None or _precedes(seat, message, best_seat, best):
+                best_seat, best = seat, message
         if best_seat is None or best is None:
             return None
         # Otherwise the quickest reader would get them all, whoever's turn it is.
-        if rereading is not None and rereading <= (-best.log.priority, best.seq):
+        if rereading is not None and rereading <= order_of(best):
             return None
         return best_seat, best
+
+    def _offers_aside(self) -> list[tuple[Seat, Message]]:
+        offers: list[tuple[Seat, Message]] = []
+        for owner in tuple(self._owed):
+            if not owner.aside.groups or owner.consumer.credit <= 0:
+                del self._owed[owner]
+            elif self.exclusive is None or self.exclusive is owner:
+                offers.append((owner, owner.aside.first()))
+        if self._groups.unowned.groups:
+            [pool] = self._pools.values()
+            seat = self.exclusive or pool.next_in_turn()
+            if seat is not None and seat.consumer.credit > 0:
+                offers.append((seat, self._groups.unowned.first()))
+        return offers
 
     def _deliver(self, seat: Seat, message: Message) -> bool:
         """Return False if the seat's pool has to wait."""
@@ -348,45 +393,70 @@ class Queue(Destination):
         progress = self.progress[place.log]
         if place.ordinal > progress.renew_at and not progress.may_dispatch(place.ordinal):
             return False
-        group = self._groups.current(message) if message.flags & GROUPED else None
-        if group is not None:
-            return self._set_aside(group, message)
-        if not progress.may_go_to(seat.consumer, place.seq):
-            return True  # It has no credit now, so the next in turn is asked.
         if message.flags & GROUPED:
-            self._groups.hand_out(self._groups.assign(message, seat), message)
-            message = self.broker.variant(message, message.seq, first_in_group=True)
-        self.take(place)
-        self._serve(seat, message)
+            return self._deliver_grouped(seat, message)
+        # If not, it has no credit now, so the next in turn is asked.
+        if progress.may_go_to(seat.consumer, place.seq):
+            self.take(place)
+            self._serve(seat, message)
         return True
 
-    def _set_aside(self, group: Group, message: Message) -> bool:
-        owner = group.owner
-        if owner.aside_bytes > _MAX_SET_ASIDE_BYTES:
+    def _deliver_grouped(self, seat: Seat, message: Message) -> bool:
+        groups, sequence = self._groups, message.content.group_sequence
+        group = groups.of(message)
+        owner = None if group is None else group.owner
+        if group is not None and owner is not None:
+            # While the owner holds some of it, a change of hands would put the group out of order.
+            if sequence == 1 and not group.outstanding:
+                self._end_groups([group])
+                owner.count_groups(1)  # As in ActiveMQ, only a close takes it off the count.
+                return True
+            is_barred = self.exclusive is not None and self.exclusive is not owner
+            if is_barred or owner.pool is not seat.pool or owner.consumer.credit <= 0:
+                return self._leave_for(owner, group, message, seat.pool)
+            seat = owner
+        if not self.progress[message.log].may_go_to(seat.consumer, message.seq):
+            return True
+        group = group or groups.begin(message)
+        if message.seq in groups.by_message:
+            groups.take_first(group)
+        else:
+            groups.hand_out(group, message)
+            self.take(message.place)
+        if owner is None:
+            groups.assign(group, seat)
+            self._owed[seat] = None
+            self._serve(seat, self.broker.variant(message, message.seq, first_in_group=True))
+            if (surplus := groups.surplus()) is not None:
+                self._end_groups([surplus])
+        else:
+            self._serve(seat, message)
+            if sequence < 0:  # As in ActiveMQ, a message that begins a group does not close it.
+                self._close_group(group)
+        return True
+
+    def _leave_for(self, owner: Seat, group: Group, message: Message, pool: Pool) -> bool:
+        """Let the pool pass a message of this owner's. Return False if it cannot."""
+        accepts = owner.pool.reader.filter
+        if owner.pool is not pool and accepts is not None and not accepts(message):
+            group.refuse(message)
+            pool.reader.cursors[message.log].pass_over(message.seq)
+            return True
+        # Together, busy owners must not fill the memory that transactions need.
+        is_tight = self.broker.memory.reserved_bytes > self.broker.limits.max_memory_bytes // 4
+        if owner.aside.bytes > (0 if is_tight else _MAX_SET_ASIDE_BYTES):
             self.blocked_by_group = True
             return False
         self.take(message.place)
-        self._groups.hand_out(group, message)
-        group.aside += 1
-        accepts = owner.pool.reader.filter
-        owner.set_aside(message, is_barred=accepts is not None and not accepts(message))
+        self._groups.set_aside(group, message)
         self._owed[owner] = None
         return True
 
-    def _deliver_aside(self, owner: Seat, message: Message) -> None:
-        if not self.progress[message.log].may_go_to(owner.consumer, message.seq):
-            return
-        group = self._take_first_aside(owner)
-        self._serve(owner, message)
-        if message.content.group_sequence < 0:
-            self._groups.end(group)
-            if group.aside:
-                self._recall(owner, group.name)
-
-    def _take_first_aside(self, owner: Seat) -> Group:
-        group = self._groups.by_message[owner.take_first().seq]
-        group.aside -= 1
-        return group
+    def _close_group(self, group: Group) -> None:
+        if group.waiting and not group.refused and len(self._pools) == 1:
+            self._groups.assign(group, None)  # Any consumer takes them, so none is read again.
+        else:
+            self._end_groups([group])
 
     def _serve(self, seat: Seat, message: Message) -> None:
         self.dispatched += 1
@@ -399,7 +469,7 @@ class Queue(Destination):
 def _precedes(seat: Seat, message: Message, other_seat: Seat, other: Message) -> bool:
     if message.seq == other.seq:
         return seat.entry() < other_seat.entry()
-    return (-message.log.priority, message.seq) < (-other.log.priority, other.seq)
+    return order_of(message) < order_of(other)
 
 
 def _succession(seat: Seat) -> tuple[int, int, int]:

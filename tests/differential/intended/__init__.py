@@ -24,6 +24,7 @@ SECTIONS = {
         delivery.GroupOverStomp,
         delivery.ExpiredInLine,
         delivery.ExclusiveByDefault,
+        delivery.ExclusiveBesideGroups,
         delivery.SelectorOfAnotherProtocol,
         delivery.UnsubscribeInTransaction,
         delivery.PrefetchZeroOverStomp,

@@ -229,7 +229,10 @@ class WindowAfterRollback(Difference):
 class GroupRestart(Difference):
     when = "`JMSXGroupSeq=1` arrives while the group's owner still has some of its messages"
     activemq = "Gives the group to the next consumer at once"
-    mantou = "Leaves it with its owner"
+    mantou = (
+        "Leaves it with its owner. If the owner's selector refuses that message, the group moves "
+        "once the owner has finished."
+    )
     why = "Two consumers would work on one group, out of order."
 
     def avoids(self, step):
@@ -253,17 +256,26 @@ class FirstInGroupAgain(Difference):
     def __init__(self, world):
         super().__init__(world)
         self._given_up = set()
+        self._begun = set()  # the groups that Mantou has told each consumer of
 
     def note(self, step):
         world = self.world
         self._given_up |= {d.number for _, d in world.returned_by(step) + world.rejected_by(step)}
 
+    def look(self, ours):
+        for name, holding in ours.holdings.items():
+            firsts = (each for each in holding.held + holding.taken if _FIRST in each.headers)
+            self._begun |= {self._key(name, each) for each in firsts}
+
     def reconcile(self, consumer, theirs, ours):
-        if _FIRST in theirs.headers and self._given_up & set(
-            self.world.history.lineage(ours.number)
-        ):
+        is_again = self._given_up & set(self.world.history.lineage(ours.number))
+        is_told = self._key(consumer.name, ours) in self._begun or not is_queue(ours.destination)
+        if _FIRST in theirs.headers and is_again and is_told:
             return replace(ours, headers=ours.headers | {_FIRST: "true"})
         return ours
+
+    def _key(self, name, delivery):
+        return name, delivery.destination, self.world.history.sent[delivery.number].get("group")
 
 
 class GroupOverStomp(Difference):
@@ -315,6 +327,36 @@ class ExclusiveByDefault(Difference):
         has_groups = any("group" in world.history.sent[n] for n in world.history.published(source))
         others = len(world.on(source)) - 1
         return others > 0 if "exclusive" in leaver.step else others > 1 and has_groups
+
+
+class ExclusiveBesideGroups(Difference):
+    when = "A consumer becomes the exclusive one while another owns message groups"
+    activemq = "Delivers those groups to nobody, until one of the two leaves"
+    mantou = "Gives it each group once the owner has finished what it has of that group"
+    why = "A primary that returns would leave its standby's groups stuck."
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._owners = set()
+
+    def avoids(self, step):
+        world = self.world
+        if step.verb != "subscribe" or not is_queue(step["to"]):
+            return False
+        by_default = world.configuration.may_have(step["to"], ".[@allConsumersExclusiveByDefault]")
+        return (by_default or "exclusive" in step) and any(
+            step.get("priority", 0) > each.step.get("priority", 0)
+            or ("exclusive" in step and "exclusive" not in each.step)
+            for each in self._owners.intersection(world.on(step["to"]))
+        )
+
+    def see(self, ours):
+        sent = self.world.history.sent
+        self._owners |= {
+            each
+            for each in self.world.consumers.values()
+            if any("group" in sent[d.number] for d in each.holding.held + each.holding.taken)
+        }
 
 
 class SelectorOfAnotherProtocol(Difference):

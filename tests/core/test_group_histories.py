@@ -1,0 +1,169 @@
+"""Random histories of one queue, with groups, selectors, priorities and exclusive consumers."""
+
+import itertools
+import random
+from dataclasses import dataclass
+
+import pytest
+
+from mantou.core import queue as queue_module
+from mantou.core import reader
+from mantou.core.address import queue
+from mantou.core.settings import Limits, Policy
+from tests.core.harness import turns
+
+WORK = queue("work")
+COLOURS = ("red", "green", "blue")
+
+
+@dataclass(eq=False)
+class Worker:
+    colours: tuple
+    prefetch: int
+    receiver: object = None
+
+
+class History:
+    """Judges each delivery as it happens, and at rest looks for one that should have happened."""
+
+    def __init__(self, core, dice):
+        self.core, self.dice = core, dice
+        self.queue = core.broker.destinations.open(WORK)
+        self.producer = core.connect()
+        self.numbers = itertools.count()
+        self.tastes = dice.choice([[COLOURS], [COLOURS, COLOURS[:2], COLOURS[1:], COLOURS[:1]]])
+        self.exclusive_chance = dice.choice([0, 0, 0.4])
+        self.workers, self.faults = [], []
+        self.sent = {}  # the headers of what is unfinished, by number
+        self.holders = {}  # by number
+        self.owners = {}  # by group
+
+    async def send(self):
+        dice = self.dice
+        for _ in range(dice.randint(1, 8)):
+            number, group = next(self.numbers), dice.choice([None, *"aaabbcde"])
+            self.sent[number] = {
+                "type": dice.choice(COLOURS),
+                "group_id": group,
+                "group_sequence": dice.choice([0] * 8 + [1, -1, -1]) if group else 0,
+                "priority": dice.choice([4, 4, 4, 9]),
+                "persistent": dice.random() < 0.7,
+                "ttl_ms": dice.choice([0] * 9 + [500]),
+            }
+            self.producer.post(WORK, str(number), **self.sent[number])
+
+    async def join(self):
+        if len(self.workers) < 5:
+            worker = Worker(self.dice.choice(self.tastes), self.dice.choice([1, 1, 2, 5]))
+            self.workers.append(worker)
+            worker.receiver, _ = self.core.connect().open(
+                WORK,
+                selector=" OR ".join(f"JMSType = '{each}'" for each in worker.colours),
+                prefetch=worker.prefetch,
+                priority=self.dice.choice([0, 0, 5]),
+                exclusive=self.dice.random() < self.exclusive_chance,
+                on_delivery=lambda delivery: self.judge(worker, delivery),
+            )
+
+    async def leave(self):
+        if self.workers:
+            worker = self.workers.pop(self.dice.randrange(len(self.workers)))
+            self.holders = {n: each for n, each in self.holders.items() if each is not worker}
+            self.owners = {g: each for g, each in self.owners.items() if each is not worker}
+            worker.receiver.consumer.close()
+
+    async def acknowledge(self):
+        if self.workers:
+            self.finish(self.dice.choice(self.workers), self.dice.randint(1, 5))
+
+    async def pause(self):
+        self.queue.set_paused(not self.queue.paused and self.dice.random() < 0.5)
+
+    async def purge(self):
+        await self.core.settle()
+        self.queue.purge()
+        self.sent.clear()
+
+    async def pass_time(self):
+        await self.core.advance(1_200)
+
+    async def catch_up(self):
+        """With everything acknowledged, only what no consumer may have is left."""
+        self.queue.set_paused(False)
+        await self.core.advance(100)
+        while self.holders:
+            for worker in self.workers:
+                self.finish(worker, worker.prefetch)
+            await self.core.advance(100)
+        seat = self.queue.exclusive
+        for worker in self.workers:
+            if seat is None or seat.consumer is worker.receiver.consumer:
+                assert not [
+                    number
+                    for number, headers in self.waiting_for(worker)
+                    if seat or self.owners.get(headers["group_id"], worker) is worker
+                ]
+
+    def finish(self, worker, count):
+        deliveries = worker.receiver.deliveries
+        some, deliveries[:count] = deliveries[:count], []
+        for delivery in some:
+            self.sent.pop(int(delivery.text), None)
+            del self.holders[int(delivery.text)]
+        worker.receiver.consumer.acknowledge([delivery.tag for delivery in some])
+
+    def waiting_for(self, worker):
+        return [
+            (number, headers)
+            for number, headers in self.sent.items()
+            if number not in self.holders
+            and headers["type"] in worker.colours
+            and not headers["ttl_ms"]
+        ]
+
+    def judge(self, worker, delivery):
+        number, content = int(delivery.text), delivery.content
+        group = content.group_id
+        if number not in self.sent or number in self.holders or self.queue.paused:
+            self.faults.append(f"{number} was not to be delivered")
+        self.holders[number] = worker
+        if group is None:
+            return
+        self.faults += [
+            f"{number} overtook {other}"
+            for other, headers in self.waiting_for(worker)
+            if other < number
+            and headers["group_id"] == group
+            and headers["priority"] >= content.priority
+        ]
+        if not content.first_in_group and self.owners.get(group) is not worker:
+            self.faults.append(f"{number} went to a consumer that does not own its group")
+        self.owners[group] = worker
+        if content.group_sequence < 0 and not content.first_in_group:
+            del self.owners[group]
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_groups_keep_their_order_and_never_stall_a_queue(start, monkeypatch, seed):
+    dice = random.Random(seed)
+    monkeypatch.setattr(queue_module, "_MAX_SET_ASIDE_BYTES", dice.choice([0, 2_000, 100_000]))
+    monkeypatch.setattr(reader, "FILTERED_PAGE_ROWS", 3)
+    core = await start(
+        default_policy=Policy(prioritized=True),
+        limits=Limits(max_message_groups=dice.choice([3, 100])),
+    )
+    core.store.slowness = dice.randrange(3)
+    it = History(core, dice)
+    steps = [it.send, it.acknowledge, it.join, it.leave, it.catch_up, it.pause, it.pass_time]
+    for step in dice.choices([*steps, it.purge], [20, 40, 10, 5, 4, 2, 2, 1], k=150):
+        await step()
+        await (core.settle() if dice.random() < 0.5 else turns(dice.randrange(6)))
+        assert not it.faults
+
+    while it.workers:
+        await it.leave()
+    it.tastes = [COLOURS]
+    await it.join()
+    await it.catch_up()
+    assert not it.faults
+    assert (it.queue.count, core.broker.memory.reserved_bytes) == (0, 0)

@@ -28,6 +28,7 @@ def make_certificates(folder):
         "client": [_issue("client", root)],
         "sibling": [_issue("sibling", intermediate), intermediate],
         "stranger": [_issue("stranger")],
+        "weak": [_issue("weak", curve=ec.SECP192R1)],
     }
     locked = serialization.BestAvailableEncryption(PASSWORD.encode())
     for name, chain in holders.items():
@@ -66,8 +67,8 @@ def handshake(server, client):
     return ends[1]
 
 
-def _issue(name, issuer=None, *, signs=False):
-    key = ec.generate_private_key(ec.SECP256R1())
+def _issue(name, issuer=None, *, signs=False, curve=ec.SECP256R1):
+    key = ec.generate_private_key(curve())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     signer, signer_name = (issuer[0], issuer[1].subject) if issuer else (key, subject)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)

@@ -234,3 +234,9 @@ def test_a_certificate_in_the_environment_secures_all_the_default_ports(keys):
 
     assert all(each.tls for each in (*settings.listeners, settings.http))
     assert usable(None, variables | {"MANTOU_HTTP_TLS": "false"}).settings.http.tls is None
+
+
+@pytest.mark.parametrize("files", [("weak.p12",), ("weak.crt", "weak.key")])
+def test_a_short_key_is_refused_as_such(keys, files):
+    with pytest.raises(TlsError, match="is too weak for TLS"):
+        server_context(named(keys, *files, password=PASSWORD))

@@ -87,6 +87,12 @@ def test_send_sets_headers_and_typed_properties(invoke, queue):
     assert (first.expires - first.timestamp).total_seconds() == 600
 
 
+def test_a_flag_takes_a_time_with_its_unit(invoke, queue):
+    assert invoke("send", queue, "x", "--ttl", "1h30m", "--timeout", "2 minutes").exit_code == 0
+    [message] = queue.browse()
+    assert (message.expires - message.timestamp).total_seconds() == 5_400
+
+
 def test_a_whole_file_travels_as_bytes(run, invoke, queue):
     data = bytes(range(256))
     assert invoke("send", queue, "--whole", "--bytes", stdin=data).exit_code == 0

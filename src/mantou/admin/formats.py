@@ -1,10 +1,8 @@
 """Sizes, spans and times in words, for pages, messages and terminals."""
 
-import re
 from datetime import UTC, datetime
 
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "min": 60_000, "s": 1_000}
-_AGO = re.compile(r"(\d{1,9})\s*(d|h|m|min|s)(?: ago)?")
 
 
 def size(byte_count: float) -> str:
@@ -23,7 +21,7 @@ def span(duration_ms: int) -> str:
         whole, rest = divmod(duration_ms, unit_ms)
         if whole > 0:
             detail = f" {rest // lesser_ms} {lesser}" if whole < 3 and rest >= lesser_ms else ""
-            return f"{whole:,} {unit}{detail}"
+            return f"{whole} {unit}{detail}"
     return f"{max(duration_ms, 0) // 1000} s"
 
 
@@ -53,11 +51,3 @@ def moment(time_ms: int) -> str:
         return datetime.fromtimestamp(time_ms / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
     except (OverflowError, OSError, ValueError):  # A client may put any number in a header.
         return f"{time_ms} ms"
-
-
-def parse_time(text: str, now_ms: int) -> int:
-    """Read an ISO 8601 time (UTC unless it names a zone) or an age such as `90m`."""
-    if ago := _AGO.fullmatch(text.strip()):
-        return now_ms - int(ago[1]) * _UNITS_MS["min" if ago[2] == "m" else ago[2]]
-    parsed = datetime.fromisoformat(text.strip())
-    return round(parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() * 1000)

@@ -18,19 +18,27 @@ from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
 from mantou.client.addresses import to_address
 from mantou.client.url import DEFAULT_URL
+from mantou.config import units
 from mantou.core.address import Address
 
 _MAX_SECONDS = 1e9
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-class Seconds(click.types.FloatParamType):
-    name = "seconds"
+class Seconds(click.ParamType):  # type: ignore[type-arg] # not generic in older clicks
+    name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not 0 < (number := super().convert(value, param, ctx)) <= _MAX_SECONDS:
-            self.fail(f"{value!r} is not a number of seconds above 0.", param, ctx)
-        return number
+        try:
+            seconds = float(value)
+        except ValueError:
+            try:
+                seconds = units.duration_ms(value) / 1000
+            except ValueError as wanted:
+                self.fail(f"{value!r} must be a number of seconds, or {wanted}.", param, ctx)
+        if not 0 < seconds <= _MAX_SECONDS:
+            self.fail(f"{value!r} must be above 0 seconds, and 31 years at most.", param, ctx)
+        return seconds
 
 
 class DestinationName(click.ParamType):  # type: ignore[type-arg] # not generic in older clicks

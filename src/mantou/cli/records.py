@@ -2,12 +2,14 @@
 
 import json
 import math
+import time
 from base64 import b64decode, b64encode
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import mantou
 from mantou.client.drafts import SendOptions
+from mantou.config import units
 
 # What a sender may set, with the type of each. It may be null, or missing.
 _HEADERS: dict[str, type] = {
@@ -87,7 +89,7 @@ def _lifetime(expires: object) -> SendOptions:
     if expires is None:
         return {}
     try:
-        left = datetime.fromisoformat(str(expires)) - datetime.now(UTC)
-    except (TypeError, ValueError):
-        raise ValueError("'expires' must be a time such as 2030-01-31T12:00:00Z") from None
-    return {"ttl": max(left.total_seconds(), _SHORTEST_TTL_S)}
+        left_s = units.moment_ms(str(expires)) / 1000 - time.time()
+    except ValueError as wanted:
+        raise ValueError(f"'expires' must be {wanted}") from None
+    return {"ttl": max(left_s, _SHORTEST_TTL_S)}

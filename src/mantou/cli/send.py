@@ -49,7 +49,7 @@ def _read_properties(_: object, __: object, pairs: tuple[str, ...]) -> dict[str,
     help="Set a property. NAME:=JSON gives a number or a boolean.",
 )
 @click.option("--non-persistent", is_flag=True, help="Do not keep them across a restart.")
-@click.option("--ttl", type=Seconds(), help="Expire after this long.")
+@click.option("--ttl", type=Seconds(), help="Expire after this long: 90, 5m or 1h30m.")
 @click.option("--delay", type=Seconds(), help="Deliver after this long.")
 @click.option(
     "--priority",
@@ -84,7 +84,7 @@ def command(
     \b
     Examples:
       mantou send topic://users '{"id": 7}'
-      mantou send queue://orders --ttl 60 -p region=eu -p total:=12.5 < orders.txt
+      mantou send queue://orders --ttl 5m -p region=eu -p total:=12.5 < orders.txt
       mantou send queue://scans --whole --bytes < page.png
     """
     if whole and bodies:

@@ -2,10 +2,11 @@
 
 import click
 
-from mantou.admin.formats import counted, parse_time
+from mantou.admin.formats import counted
 from mantou.cli import tables
 from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
+from mantou.config import units
 
 _COLUMNS = (
     tables.words("CLIENT ID", "client_id"),
@@ -95,8 +96,8 @@ def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool)
 
 def _skips(api: Api, subscription: tables.Row, to: str) -> bool:
     try:
-        to_ms = parse_time(to, api.call("GET", "status")["now_ms"])
-    except (ValueError, OverflowError):
+        to_ms = units.past_ms(to, api.call("GET", "status")["now_ms"])
+    except ValueError:
         return to == "end"  # The broker explains a position that it cannot read.
     return bool(to_ms > (subscription["oldest_ms"] or 0))
 

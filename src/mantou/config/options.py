@@ -41,10 +41,6 @@ def _above_zero(parse: Parser) -> Parser:
     return parse_above_zero
 
 
-def _milliseconds(text: str) -> int:
-    return int(text) if text.strip().isdecimal() else units.duration_ms(text)
-
-
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 (Path's raises for an unknown user)
 
@@ -59,7 +55,7 @@ def _parsers(record: type[Limits] | type[Policy]) -> dict[str, Parser]:
         elif int not in types:
             continue
         elif field.name.endswith("_ms"):
-            spellings = {field.name: _milliseconds, field.name[:-3]: units.duration_ms}
+            spellings = {field.name: units.milliseconds, field.name[:-3]: units.duration_ms}
         else:
             spellings = {field.name: units.size if "_bytes" in field.name else units.count}
         for name, parse in spellings.items():

@@ -96,8 +96,11 @@ def _build(shape: Any, given: dict[str, Any]) -> Any:
 
 def _checked(name: str, hint: Any, value: Any) -> Any:
     origin = get_origin(hint)
-    if origin is types.UnionType:  # Always `X | None`.
-        return None if value is None else _checked(name, get_args(hint)[0], value)
+    if origin is types.UnionType:  # Always of plain types.
+        if type(value) not in get_args(hint):
+            names = (_TYPE_NAMES[each] for each in get_args(hint) if each is not type(None))
+            raise InvalidRequest(f"{name} must be {' or '.join(names)}.")
+        return value
     if origin is Literal:
         if value not in get_args(hint):
             raise InvalidRequest(f"{name} must be one of: {', '.join(get_args(hint))}.")

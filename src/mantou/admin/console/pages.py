@@ -22,7 +22,7 @@ from mantou.admin.exchange import (
     required,
 )
 from mantou.admin.service import SCHEDULED, Source
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import Draft, span_ms
 from mantou.admin.service.listing import Query
 from mantou.admin.views import MessagePage
 from mantou.core.address import queue, topic
@@ -207,20 +207,24 @@ def _draft(form: Mapping[str, str]) -> Draft:
         properties=properties,
         persistent="JMSPersistent" in form,
         priority=number(form, "JMSPriority", 4),
-        time_to_live_ms=number(form, "JMSTimeToLive", 0),
+        time_to_live_ms=_span_ms(form, "JMSTimeToLive"),
         correlation_id=form.get("JMSCorrelationID") or None,
         type=form.get("JMSType") or None,
         reply_to=form.get("JMSReplyTo") or None,
         group_id=form.get("JMSXGroupID") or None,
         group_sequence=number(form, "JMSXGroupSeq", 0, low=-1),
-        delay_ms=number(form, "AMQ_SCHEDULED_DELAY", 0),
-        period_ms=number(form, "AMQ_SCHEDULED_PERIOD", 0),
+        delay_ms=_span_ms(form, "AMQ_SCHEDULED_DELAY"),
+        period_ms=_span_ms(form, "AMQ_SCHEDULED_PERIOD"),
         repeat=number(form, "AMQ_SCHEDULED_REPEAT", 0),
         cron=form.get("AMQ_SCHEDULED_CRON") or None,
     )
     if form.get("bodyKind") == "map":
         return replace(draft, body_kind="map", body=parse_json(draft.body, "The body"))
     return replace(draft, body_kind="bytes") if form.get("bodyKind") == "bytes" else draft
+
+
+def _span_ms(form: Mapping[str, str], name: str) -> int:
+    return span_ms(name, form.get(name, "").strip() or 0)
 
 
 PAGES: dict[str, Handler] = {

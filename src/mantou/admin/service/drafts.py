@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
+from mantou.config import units
 from mantou.core.address import Address, Kind
 from mantou.core.content import Body, BodyKind, Content, Long, Value
 from mantou.core.settings import Limits
@@ -17,21 +18,24 @@ _SPAN_MAX_MS = 2**53
 
 @dataclass(slots=True, kw_only=True)
 class Draft:
-    """A message to send. `body` is a string (Base64 for bytes), or an object for a map."""
+    """A message to send. `body` is a string (Base64 for bytes), or an object for a map.
+
+    A time is a number of milliseconds, or a string such as `5m`.
+    """
 
     body: Any = ""
     body_kind: Literal["text", "bytes", "map"] = "text"
     properties: dict[str, Any] = field(default_factory=dict)
     persistent: bool = True
     priority: int = 4
-    time_to_live_ms: int = 0
+    time_to_live_ms: int | str = 0
     correlation_id: str | None = None
     type: str | None = None
     reply_to: str | None = None
     group_id: str | None = None
     group_sequence: int = 0
-    delay_ms: int = 0
-    period_ms: int = 0
+    delay_ms: int | str = 0
+    period_ms: int | str = 0
     repeat: int = 0
     cron: str | None = None
 
@@ -39,8 +43,7 @@ class Draft:
         _check_range("priority", self.priority, 0, 9)
         _check_range("group_sequence", self.group_sequence, -1, _INT_MAX)
         _check_range("repeat", self.repeat, 0, _INT_MAX)
-        for name in ("time_to_live_ms", "delay_ms", "period_ms"):
-            _check_range(name, getattr(self, name), 0, _SPAN_MAX_MS)
+        time_to_live_ms = span_ms("time_to_live_ms", self.time_to_live_ms)
         if len(self.properties) > limits.max_headers:
             raise InvalidRequest(f"A message can have {limits.max_headers:,} properties at most.")
         return Content(
@@ -50,7 +53,7 @@ class Draft:
             persistent=self.persistent,
             priority=self.priority,
             timestamp_ms=now_ms,
-            expiration_ms=now_ms + self.time_to_live_ms if self.time_to_live_ms else 0,
+            expiration_ms=now_ms + time_to_live_ms if time_to_live_ms else 0,
             correlation_id=self.correlation_id,
             type=self.type,
             reply_to=Address.parse(self.reply_to, Kind.QUEUE) if self.reply_to else None,
@@ -77,12 +80,21 @@ class Draft:
 
     def _schedule(self) -> dict[str, Value]:
         schedule: dict[str, Value] = {
-            "AMQ_SCHEDULED_DELAY": Long(self.delay_ms),
-            "AMQ_SCHEDULED_PERIOD": Long(self.period_ms),
+            "AMQ_SCHEDULED_DELAY": Long(span_ms("delay_ms", self.delay_ms)),
+            "AMQ_SCHEDULED_PERIOD": Long(span_ms("period_ms", self.period_ms)),
             "AMQ_SCHEDULED_REPEAT": self.repeat,
             "AMQ_SCHEDULED_CRON": self.cron,
         }
         return {name: value for name, value in schedule.items() if value}
+
+
+def span_ms(name: str, value: int | str) -> int:
+    try:
+        length_ms = value if isinstance(value, int) else units.milliseconds(value)
+    except ValueError as wanted:
+        raise InvalidRequest(f"{name} is {value!r}, but must be {wanted}.") from None
+    _check_range(name, length_ms, 0, _SPAN_MAX_MS)
+    return length_ms
 
 
 def _check_range(name: str, value: int, low: int, high: int) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 from mantou.admin import views
 from mantou.admin.errors import InvalidRequest
-from mantou.admin.formats import parse_time
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
 from mantou.admin.service.sources import SubscriptionKey, find_subscription, find_topic
 from mantou.admin.views import Page
+from mantou.config import units
 from mantou.core import backlog, operations
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
@@ -104,11 +104,10 @@ class Subscriptions:
             to_ms = None
         elif to != "start":
             try:
-                to_ms = parse_time(to, self._caller.now_ms())
-            except (ValueError, OverflowError):
+                to_ms = units.past_ms(to, self._caller.now_ms())
+            except ValueError as wanted:
                 raise InvalidRequest(
-                    f"{to!r} is no position. Write start, end, an age such as 90m, or a time "
-                    "such as 2025-03-01T09:00."
+                    f"{to!r} is no position. Write start, end, or {wanted}."
                 ) from None
             if to_ms > self._caller.now_ms():
                 raise InvalidRequest(

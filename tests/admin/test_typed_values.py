@@ -1,8 +1,15 @@
 """What people type into the console and the commands, and times in the API."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from mantou.admin import names
+from mantou.core.address import Address, Kind, queue, topic
 from tests.admin.test_commands import mantou
+from tests.admin.web import segment
+
+SPELLINGS = ["users", "/topic/users", "topic://users", " TOPIC:// users\xa0", "\ufeffusers\u200b\r"]
 
 
 @pytest.fixture
@@ -46,3 +53,74 @@ def test_seek_takes_times_as_the_console_shows_them(web, run, position):
     web.send("/topics/kept.users", "a")
     run("subscriptions", "seek", "crm", "sync", "end", "--yes")
     assert "1 pending message" in run("subscriptions", "seek", "crm", "sync", position)
+
+
+@pytest.mark.parametrize("typed", SPELLINGS)
+def test_every_spelling_of_a_topic_is_the_same_topic(web, run, typed):
+    run("topics", "create", typed)
+    web.submit("createDestination", JMSDestination=typed, JMSDestinationType="topic")
+    run("subscriptions", "create", " crm", "command ", typed)
+    web.submit("createSubscriber", clientId="crm ", subscriberName=" form", JMSDestination=typed)
+    web.submit("sendMessage", JMSDestination=typed, JMSDestinationType="topic", JMSPersistent="on")
+    assert web.names("/topics") == ["users"]
+    assert [web.pending(f"/subscriptions/crm/{name}") for name in ("command", "form")] == [1, 1]
+    assert "command" in run("subscriptions", "--topic", typed)
+    assert "users" in run("topics", "--search", typed)
+    assert "JMSDestination=users" in web.get(f"/admin/topics.jsp?search={segment(typed)}").text
+    for name in ("command", "form"):
+        run("subscriptions", "delete", "crm ", name, "--yes")
+    run("topics", "delete", typed, "--yes")
+    assert web.names("/topics") == []
+
+
+def test_a_prefix_decides_where_the_console_sends_and_moves(web):
+    web.submit("sendMessage", JMSDestination="/queue/a ", JMSReplyTo="/topic/answers ")
+    web.submit("moveMessage", JMSDestination="a", destination=" /queue/b")
+    assert web.names("/queues") == ["a", "b"]
+    assert [message["reply_to"] for message in web.messages("/queues/b")] == ["topic://answers"]
+
+
+def test_a_prefix_of_the_wrong_kind_creates_nothing(web, run):
+    subscriber = {"clientId": "crm", "subscriberName": "sync"}
+    for answer in (
+        run("topics", "create", "/queue/x", code=2),
+        run("subscriptions", "create", "crm", "sync", "/topic/x,/queue/x", code=2),
+        web.submit("createDestination", JMSDestination="/queue/x", JMSDestinationType="topic").text,
+        web.submit("createSubscriber", JMSDestination="queue://x", **subscriber).text,
+    ):
+        assert "names a queue, and this takes a topic" in answer
+    assert "names a topic" in run("purge", "/topic/x", code=2)
+    assert web.names("/queues") == web.names("/topics") == web.names("/subscriptions") == []
+
+
+@pytest.mark.parametrize("odd", ["/queue/orders", "/topic/orders", "orders "])
+def test_a_look_alike_that_a_program_made_stays_reachable_and_apart(web, run, broker, connect, odd):
+    path = f"/queues/{segment(odd)}"
+    connect().queue("orders").send("real")
+    connect().queue(odd).send("program")
+    web.submit("sendMessage", JMSDestination=odd, JMSText="form", JMSPersistent="on")
+    run("send", names.spelled(queue(odd)).replace('"', 'queue://"', 1), "command", "--url", broker.url)
+    assert web.bodies(path) == ["program", "form", "command"]
+    assert run("purge", odd, "--yes") == "Deleted 3 messages.\n"
+    run("queues", "delete", odd)
+    assert (web.names("/queues"), web.bodies("/queues/orders")) == (["orders"], ["real"])
+
+
+def test_deleting_a_look_alike_subscription_spares_the_other(web, run):
+    for name in ("sync", "sync "):
+        web.api("PUT", f"/subscriptions/crm/{segment(name)}", topic="users")
+    run("subscriptions", "delete", "crm", "sync ")
+    assert web.names("/subscriptions") == ["sync"]
+
+
+def test_each_member_of_a_list_is_read_as_a_name():
+    assert names.destination("/topic/a , b,/queue/c ").parts() == [topic("a"), topic("b"), queue("c")]
+
+
+@given(
+    st.lists(st.sampled_from(['"', " ", "\u200b", "a", "/topic/", "queue://"]), min_size=1),
+    st.sampled_from([Kind.QUEUE, Kind.TOPIC]),
+)
+def test_every_name_can_be_typed(pieces, kind):
+    address = Address(kind, "".join(pieces))
+    assert names.destination(names.spelled(address), kind, only=True) == address

@@ -93,6 +93,14 @@ def test_a_flag_takes_a_time_with_its_unit(invoke, queue):
     assert (message.expires - message.timestamp).total_seconds() == 5_400
 
 
+def test_a_name_may_have_stomps_prefix_and_stray_spaces(run, invoke, connect, name):
+    which = ("--client-id", f"{name} ", "--durable", " sync")
+    run("receive", f"/topic/{name} ", *which, "--count", 0)
+    assert invoke("send", f" Topic:// {name}", "x", "--reply-to", "/queue/back ").exit_code == 0
+    message = take(connect(client_id=name).topic(name).subscribe(durable="sync"))
+    assert (message.body, message.reply_to) == ("x", "queue://back")
+
+
 def test_a_whole_file_travels_as_bytes(run, invoke, queue):
     data = bytes(range(256))
     assert invoke("send", queue, "--whole", "--bytes", stdin=data).exit_code == 0
@@ -207,6 +215,8 @@ def test_progress_is_shown_on_a_terminal(run, queue):
         ("receive queue://q --durable sync --client-id c", 2, "topic://"),
         ("receive queue://q --selector ((", 1, "selector"),
         ("browse topic://t", 2, "Only a queue"),
+        ("browse /topic/t", 2, "Only a queue"),
+        ("send /queue/ x", 2, "needs a name"),
     ],
 )
 def test_a_mistake_gets_a_hint_and_its_exit_code(invoke, arguments, code, words):

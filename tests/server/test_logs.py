@@ -1,9 +1,11 @@
 import json
 import signal
 import socket
+import time
 
 import pytest
 
+from mantou.config import units
 from mantou.core.address import queue
 from tests.faults.connections import Stomp
 
@@ -30,6 +32,15 @@ def test_each_line_of_a_structured_log_is_an_object(serve):
     events = list(map(json.loads, log_after_a_hostile_frame(serve, "--log-format", "json")))
     assert [event["level"] for event in events] == ["warning", "info"]
     assert all(event.keys() == {"time", "level", "logger", "message"} for event in events)
+
+
+@pytest.mark.parametrize("zone", ["UTC0", "JST-9"])
+def test_a_time_from_the_log_can_be_typed_back_in_any_zone(serve, zone):
+    before_s = int(time.time())
+    broker = serve("--http-port", "off", env={"TZ": zone})
+    broker.stop()
+    shown = " ".join(broker.process.stderr[-1].split()[:2])
+    assert before_s <= units.moment_ms(shown) / 1000 <= time.time()
 
 
 def test_sighup_is_answered_in_the_log_and_the_broker_goes_on(serve):

@@ -7,14 +7,18 @@ import json
 import os
 import ssl
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import click
 
+from mantou.admin import names
 from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
+from mantou.core.address import Kind
+from mantou.core.errors import InvalidDestination
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 
@@ -50,10 +54,7 @@ class Api:
     def call(
         self, method: str, *path: str, query: dict[str, Any] | None = None, **body: Any
     ) -> Any:
-        """Each part of `path` is one segment, whatever it contains."""
-        if not all(path):
-            raise click.UsageError("A name cannot be empty.")
-        target = "/".join([self._root, *(quote(part, safe="", errors="replace") for part in path)])
+        target = self._target(path)
         if given := {name: value for name, value in (query or {}).items() if value}:
             target += "?" + urlencode(given, errors="replace")
         status, data = self._exchange(method, target, json.dumps(body) if body else None)
@@ -70,6 +71,11 @@ class Api:
             message += " Give --user, and the password in MANTOU_PASSWORD or when asked."
         raise (Unreachable if status == 503 else Failure)(message)
 
+    def has(self, *path: str) -> bool:
+        """Only a clear no counts as one: a failure must not turn a command to another name."""
+        status = self._exchange("GET", self._target(path), None)[0]
+        return status not in (403, 404)
+
     def items(self, collection: str, limit: int | None, **query: Any) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         while limit is None or len(found) < limit:
@@ -81,6 +87,12 @@ class Api:
             if len(page["items"]) < size:
                 break
         return found
+
+    def _target(self, path: tuple[str, ...]) -> str:
+        """Each part of `path` is one segment, whatever it contains."""
+        if not all(path):
+            raise click.UsageError("A name cannot be empty.")
+        return "/".join([self._root, *(quote(part, safe="", errors="replace") for part in path)])
 
     def _exchange(self, method: str, target: str, body: str | None) -> tuple[int, bytes]:
         connection = (
@@ -154,11 +166,24 @@ def confirm(question: str, yes: bool) -> None:
     click.confirm(escape(question), abort=True, err=True)
 
 
-def bare_name(text: str, scheme: str) -> str:
-    """A destination's name, whether or not it was written with its scheme."""
-    if text.startswith(("queue://", "topic://")) and not text.startswith(scheme):
-        raise click.UsageError(f"{escape(text)} is no {scheme}, and this command takes one.")
-    return text.removeprefix(f"{scheme}://")
+def new_name(text: str, kind: Kind) -> str:
+    with _usage():
+        return names.destination(text, kind, only=True).name
+
+
+def existing_name(api: Api, text: str, kind: Kind) -> str:
+    with _usage():
+        return names.existing(
+            text, kind, lambda exact: api.has(f"{kind.scheme}s", exact.name), only=True
+        ).name
+
+
+@contextmanager
+def _usage() -> Iterator[None]:
+    try:
+        yield
+    except InvalidDestination as error:
+        raise click.UsageError(escape(str(error))) from None
 
 
 def _password(user: str) -> str:

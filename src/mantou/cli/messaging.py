@@ -14,12 +14,13 @@ from typing import Any
 import click
 
 import mantou
+from mantou.admin import names
 from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
-from mantou.client.addresses import to_address
 from mantou.client.url import DEFAULT_URL
 from mantou.config import units
 from mantou.core.address import Address
+from mantou.core.errors import InvalidDestination
 
 _MAX_SECONDS = 1e9
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -46,8 +47,8 @@ class DestinationName(click.ParamType):  # type: ignore[type-arg] # not generic 
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return to_address(value)
-        except mantou.InvalidDestination as error:
+            return names.destination(str(value))
+        except InvalidDestination as error:
             self.fail(str(error), param, ctx)
 
 

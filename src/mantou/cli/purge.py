@@ -3,9 +3,10 @@
 import click
 
 from mantou.admin.formats import counted, outcome
-from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
+from mantou.core.address import Kind
 
 
 @click.command("purge", epilog=EXIT_CODES)
@@ -22,7 +23,7 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
     """
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError("--selector is empty. Leave it out to delete every message.")
-    name = bare_name(queue, "queue")
+    name = existing_name(api, queue, Kind.QUEUE)
     pending = api.call("GET", "queues", name)["pending"]
     amount = "up to " * bool(selector) + counted(pending, "message")
     confirm(f"Delete {amount} from queue://{name}?", yes or not pending)

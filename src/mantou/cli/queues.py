@@ -3,8 +3,9 @@
 import click
 
 from mantou.cli import tables
-from mantou.cli.api import Api, bare_name, with_api
+from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
+from mantou.core.address import Kind
 
 _COLUMNS = (
     tables.words("NAME", "name"),
@@ -29,7 +30,7 @@ def command() -> None:
     """
 
 
-tables.add_destination_commands(command, "queue", "pending", _COLUMNS)
+tables.add_destination_commands(command, Kind.QUEUE, "pending", _COLUMNS)
 
 
 @command.command()
@@ -37,7 +38,7 @@ tables.add_destination_commands(command, "queue", "pending", _COLUMNS)
 @with_api
 def pause(api: Api, as_json: bool, name: str) -> None:
     """Stop delivering a queue's messages. Sends still succeed."""
-    _switch(api, as_json, bare_name(name, "queue"), "pause")
+    _switch(api, as_json, existing_name(api, name, Kind.QUEUE), "pause")
 
 
 @command.command()
@@ -45,7 +46,7 @@ def pause(api: Api, as_json: bool, name: str) -> None:
 @with_api
 def resume(api: Api, as_json: bool, name: str) -> None:
     """Deliver a paused queue's messages again."""
-    _switch(api, as_json, bare_name(name, "queue"), "resume")
+    _switch(api, as_json, existing_name(api, name, Kind.QUEUE), "resume")
 
 
 def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:

@@ -1,8 +1,11 @@
 """`mantou receive`: write messages out, and only then acknowledge them."""
 
+from dataclasses import replace
+
 import click
 
 import mantou
+from mantou.admin import names
 from mantou.cli import messaging
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
@@ -45,6 +48,8 @@ def command(
       mantou receive queue://orders --json --timeout 1 > orders.jsonl
     """
     if durable is not None:
+        durable = names.trimmed(durable)
+        login = replace(login, client_id=names.trimmed(login.client_id or "") or None)
         if destination.is_queue or not durable:
             raise click.UsageError("--durable takes a name, and a topic://. A queue keeps its own.")
         login.require_client_id()

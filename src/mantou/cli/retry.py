@@ -3,9 +3,10 @@
 import click
 
 from mantou.admin.formats import outcome
-from mantou.cli.api import Api, bare_name, with_api
+from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
+from mantou.core.address import Kind
 
 
 @click.command("retry", epilog=EXIT_CODES)
@@ -22,7 +23,8 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None) -> None:
     Example:
       mantou retry --selector "mantouClientId = 'crm'"
     """
-    result = api.call("POST", "queues", bare_name(queue, "queue"), "retry", selector=selector)
+    name = existing_name(api, queue, Kind.QUEUE)
+    result = api.call("POST", "queues", name, "retry", selector=selector)
     show(as_json, result, outcome("Retried", result["messages"], result["skipped"]))
     if result["skipped"]:
         raise SystemExit(1)

@@ -2,11 +2,13 @@
 
 import click
 
+from mantou.admin import names
 from mantou.admin.formats import counted
 from mantou.cli import tables
-from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.cli.api import Api, confirm, existing_name, new_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.config import units
+from mantou.core.address import Address, Kind
 
 _COLUMNS = (
     tables.words("CLIENT ID", "client_id"),
@@ -42,7 +44,9 @@ def list_(
     api: Api, as_json: bool, limit: int | None, topic: str | None, **query: str | None
 ) -> None:
     """List durable subscriptions. This is the default."""
-    rows = api.items("subscriptions", limit, topic=topic and bare_name(topic, "topic"), **query)
+    query["topic"] = topic and existing_name(api, topic, Kind.TOPIC)
+    query["search"] = names.sought(query["search"] or "", Kind.TOPIC)
+    rows = api.items("subscriptions", limit, **query)
     tables.show_table(as_json, rows, _COLUMNS, "No durable subscriptions found.")
 
 
@@ -56,9 +60,10 @@ def create(
     api: Api, as_json: bool, client_id: str, name: str, topic: str, selector: str | None
 ) -> None:
     """Start keeping a topic's messages for a program that has yet to connect."""
-    topic = bare_name(topic, "topic")
+    client_id, name = names.trimmed(client_id), names.trimmed(name)
+    topic = str(Address(Kind.TOPIC, new_name(topic, Kind.TOPIC)))
     made = api.call("PUT", "subscriptions", client_id, name, topic=topic, selector=selector)
-    tables.show(as_json, made, f"Created {client_id} / {name} on topic://{topic}.")
+    tables.show(as_json, made, f"Created {client_id} / {name} on {topic}.")
 
 
 @command.command()
@@ -68,6 +73,7 @@ def create(
 @with_api
 def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> None:
     """Delete an offline subscription and its backlog."""
+    client_id, name = _existing(api, client_id, name)
     found = api.call("GET", "subscriptions", client_id, name)
     confirm(f"Delete {client_id} / {name} and {_pending(found)}?", yes or not found["pending"])
     api.call("DELETE", "subscriptions", client_id, name)
@@ -86,12 +92,18 @@ def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool)
     TO is start, end, an age such as 90m or 24h, or a time such as 2025-03-01T09:00, which is in
     UTC unless it names a zone. A rewind reaches as far back as the topic's retention.
     """
+    client_id, name = _existing(api, client_id, name)
     found = api.call("GET", "subscriptions", client_id, name)
     if found["pending"] and _skips(api, found, to):
         amount = _pending(found) if to == "end" else f"those of {_pending(found)} that are older"
         confirm(f"Skip {amount}?", yes)
     moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to)
     tables.show(as_json, moved, f"Moved {client_id} / {name}: it has {_pending(moved)}.")
+
+
+def _existing(api: Api, client_id: str, name: str) -> tuple[str, str]:
+    exact, trimmed = (client_id, name), (names.trimmed(client_id), names.trimmed(name))
+    return exact if exact == trimmed or api.has("subscriptions", *exact) else trimmed
 
 
 def _skips(api: Api, subscription: tables.Row, to: str) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import click
 from rich.cells import cell_len
 
-from mantou.admin import formats
-from mantou.cli.api import Api, bare_name, confirm, with_api, yes_option
+from mantou.admin import formats, names
+from mantou.cli.api import Api, confirm, existing_name, new_name, with_api, yes_option
 from mantou.cli.terminal import escape, to_json
+from mantou.core.address import Kind
 
 Row = dict[str, Any]
 
@@ -79,31 +80,34 @@ def list_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def add_destination_commands(
-    group: click.Group, kind: str, count_field: str, columns: Sequence[Column]
+    group: click.Group, kind: Kind, count_field: str, columns: Sequence[Column]
 ) -> None:
-    collection = f"{kind}s"
+    noun = kind.scheme
+    collection = f"{noun}s"
 
     @group.command("list", help=f"List {collection}. This is the default.")
     @list_options
     @with_api
-    def list_(api: Api, as_json: bool, limit: int | None, **query: str | None) -> None:
-        rows = api.items(collection, limit, **query)
-        show_table(as_json, rows, columns, f"No {collection}{' match' * bool(query['search'])}.")
+    def list_(
+        api: Api, as_json: bool, limit: int | None, sort: str | None, search: str | None
+    ) -> None:
+        rows = api.items(collection, limit, sort=sort, search=names.sought(search or "", kind))
+        show_table(as_json, rows, columns, f"No {collection}{' match' * bool(search)}.")
 
-    @group.command(help=f"Create a {kind}, unless it exists.")
+    @group.command(help=f"Create a {noun}, unless it exists.")
     @click.argument("name")
     @with_api
     def create(api: Api, as_json: bool, name: str) -> None:
-        made = api.call("PUT", collection, bare_name(name, kind))
-        show(as_json, made, f"Created {kind}://{made['name']}.")
+        made = api.call("PUT", collection, new_name(name, kind))
+        show(as_json, made, f"Created {noun}://{made['name']}.")
 
-    @group.command(help=f"Delete a {kind} and its messages.")
+    @group.command(help=f"Delete a {noun} and its messages.")
     @click.argument("name")
     @yes_option
     @with_api
     def delete(api: Api, as_json: bool, name: str, yes: bool) -> None:
-        found = api.call("GET", collection, bare_name(name, kind))
-        address, messages = f"{kind}://{found['name']}", found[count_field]
+        found = api.call("GET", collection, existing_name(api, name, kind))
+        address, messages = f"{noun}://{found['name']}", found[count_field]
         confirm(
             f"Delete {address} and {formats.counted(messages, 'message')}?", yes or not messages
         )

@@ -5,6 +5,7 @@ import click
 from mantou.admin import formats
 from mantou.cli import tables
 from mantou.cli.failures import EXIT_CODES
+from mantou.core.address import Kind
 
 _COLUMNS = (
     tables.words("NAME", "name"),
@@ -33,4 +34,4 @@ def command() -> None:
     """
 
 
-tables.add_destination_commands(command, "topic", "stored", _COLUMNS)
+tables.add_destination_commands(command, Kind.TOPIC, "stored", _COLUMNS)

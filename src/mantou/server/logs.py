@@ -44,7 +44,8 @@ class _Event(NamedTuple):
 
 
 def _as_text(event: _Event) -> str:
-    moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+    # Mantou reads a time without a zone as UTC, so any other names its own.
+    moment = time.strftime("%Y-%m-%d %H:%M:%S%z", time.localtime(event.time)).removesuffix("+0000")
     line = f"{moment} {event.level:<7} {printable(event.message)}"
     return f"{line}\n{event.traceback()}" if event.error else line
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
+from mantou.admin import names
 from mantou.admin.console import links
 from mantou.admin.console.rendering import redirect, render
 from mantou.admin.errors import status_and_code
@@ -17,7 +18,7 @@ from mantou.admin.exchange import GUARD, form_fields, management, number, requir
 from mantou.admin.formats import counted, outcome, retention
 from mantou.admin.service import SCHEDULED, Management, Source
 from mantou.admin.views import Affected
-from mantou.core.address import Address, Kind, queue
+from mantou.core.address import Kind, queue
 from mantou.core.errors import BrokerError
 
 Form = Mapping[str, str]
@@ -68,7 +69,8 @@ async def _create_destination(admin: Management, form: Form) -> Step:
     noun = "topic" if form.get("JMSDestinationType") == "topic" else "queue"
 
     async def run() -> tuple[str, str]:
-        address = links.typed_destination_in(form)
+        kind, text = links.destination_in(form)
+        address = names.destination(text, kind, only=True)
         await admin.destinations.create(address)
         return links.page_of(address), f"Created {address}."
 
@@ -159,7 +161,9 @@ async def _transfer(verb: str, admin: Management, form: Form) -> Step:
     page = links.page_of(source)
 
     async def run() -> tuple[str, str]:
-        target = Address.parse(required(form, "destination"), Kind.QUEUE)
+        target = names.existing(
+            required(form, "destination"), Kind.QUEUE, admin.destinations.exists
+        )
         transfer = admin.messages.move if verb == "Move" else admin.messages.copy
         done = "Moved" if verb == "Move" else "Copied"
         return page, _outcome(done, await transfer(source, which, target), f" to {target}")
@@ -188,10 +192,10 @@ async def _retry(admin: Management, form: Form) -> Step:
 
 async def _create_subscriber(admin: Management, form: Form) -> Step:
     async def run() -> tuple[str, str]:
-        key = links.subscription_in(form)
-        await admin.subscriptions.create(
-            key, required(form, "JMSDestination").strip(), form.get("selector")
-        )
+        typed = {name: names.trimmed(value) for name, value in form.items()}
+        key = links.subscription_in(typed)
+        topic = names.destination(required(form, "JMSDestination"), Kind.TOPIC, only=True)
+        await admin.subscriptions.create(key, str(topic), form.get("selector"))
         return links.page_of(key), f"Created {key}."
 
     return Step(

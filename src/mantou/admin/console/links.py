@@ -40,12 +40,6 @@ def destination_in(fields: Mapping[str, str]) -> Address:
     return Address(kind, required(fields, "JMSDestination"))
 
 
-def typed_destination_in(fields: Mapping[str, str]) -> Address:
-    """As a person types one: perhaps with its scheme, or with a stray space."""
-    kind, name = destination_in(fields)
-    return Address.parse(name.strip(), kind)
-
-
 def subscription_in(fields: Mapping[str, str]) -> SubscriptionKey:
     return SubscriptionKey(required(fields, "clientId"), required(fields, "subscriberName"))
 

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantou.admin import formats
+from mantou.admin import formats, names
 from mantou.admin.console import bodies, links
 from mantou.admin.console.charts import chart
 from mantou.admin.console.rendering import redirect, render
@@ -25,7 +25,7 @@ from mantou.admin.service import SCHEDULED, Source
 from mantou.admin.service.drafts import Draft, span_ms
 from mantou.admin.service.listing import Query
 from mantou.admin.views import MessagePage
-from mantou.core.address import queue, topic
+from mantou.core.address import Kind, queue, topic
 from mantou.core.errors import BrokerError, InvalidSelector
 
 _MAX_COPIES = 10_000
@@ -53,8 +53,12 @@ async def overview(request: web.Request) -> web.Response:
 
 async def queues(request: web.Request) -> web.Response:
     query = list_query({"search": request.query.get("QueueFilter", ""), **request.query})
-    page = await management(request).destinations.queues(query)
+    page = await management(request).destinations.queues(_by_name(query, Kind.QUEUE))
     return render(request, "queues.html", page=page, query=query)
+
+
+def _by_name(query: Query, kind: Kind) -> Query:
+    return replace(query, search=names.sought(query.search, kind))
 
 
 async def queue_graph(request: web.Request) -> web.Response:
@@ -82,7 +86,7 @@ async def queue_consumers(request: web.Request) -> web.Response:
 
 async def topics(request: web.Request) -> web.Response:
     query = list_query(request.query)
-    page = await management(request).destinations.topics(query)
+    page = await management(request).destinations.topics(_by_name(query, Kind.TOPIC))
     return render(request, "topics.html", page=page, query=query)
 
 
@@ -102,7 +106,7 @@ async def one_topic(request: web.Request) -> web.Response:
 async def subscribers(request: web.Request) -> web.Response:
     admin, query = management(request), list_query(request.query)
     state = request.query.get("state", "all")
-    page = await admin.subscriptions.page(query, state=state)
+    page = await admin.subscriptions.page(_by_name(query, Kind.TOPIC), state=state)
     holders = await admin.subscriptions.holders(3)
     return render(request, "subscribers.html", page=page, query=query, state=state, holders=holders)
 
@@ -178,9 +182,14 @@ async def submit_message(request: web.Request) -> web.Response:
     try:
         destination = links.destination_in(form)
         if not admin.destinations.exists(destination):
-            destination = links.typed_destination_in(form)
+            destination = names.existing(
+                destination.name, destination.kind, admin.destinations.exists
+            )
         copies = number(form, "JMSMessageCount", 1, low=1, high=_MAX_COPIES)
-        drafts = [draft := _draft(form)] * copies
+        draft = _draft(form)
+        if (reply_to := form.get("JMSReplyTo", "")).strip():
+            draft.reply_to = str(names.existing(reply_to, Kind.QUEUE, admin.destinations.exists))
+        drafts = [draft] * copies
         if counter := form.get("JMSMessageCountHeader"):
             drafts = [
                 replace(draft, properties=draft.properties | {counter: index + 1})
@@ -210,7 +219,6 @@ def _draft(form: Mapping[str, str]) -> Draft:
         time_to_live_ms=_span_ms(form, "JMSTimeToLive"),
         correlation_id=form.get("JMSCorrelationID") or None,
         type=form.get("JMSType") or None,
-        reply_to=form.get("JMSReplyTo") or None,
         group_id=form.get("JMSXGroupID") or None,
         group_sequence=number(form, "JMSXGroupSeq", 0, low=-1),
         delay_ms=_span_ms(form, "AMQ_SCHEDULED_DELAY"),

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import jinja2
 from aiohttp import web
 
-from mantou.admin import formats
+from mantou.admin import formats, names
 from mantou.admin.console import links
 from mantou.admin.console.links import ROOT
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
@@ -129,6 +129,7 @@ def _environment() -> jinja2.Environment:
         queue=queue,
         topic=topic,
         address=Address.parse,
+        spelled=names.spelled,
         key=SubscriptionKey,
         version=version(),
     )

@@ -101,6 +101,12 @@ def test_a_name_may_have_stomps_prefix_and_stray_spaces(run, invoke, connect, na
     assert (message.body, message.reply_to) == ("x", "queue://back")
 
 
+def test_the_url_of_a_java_program_is_taken(run, invoke, broker, queue):
+    url = f"failover:({broker.url}?keepAlive=true)?priorityBackup=true&jms.prefetchPolicy.all=0"
+    assert invoke("send", queue, "x", "--url", url).exit_code == 0
+    assert run("receive", queue, "--timeout", 5, "--count", 1, "--url", url).stdout == b"x\n"
+
+
 def test_a_whole_file_travels_as_bytes(run, invoke, queue):
     data = bytes(range(256))
     assert invoke("send", queue, "--whole", "--bytes", stdin=data).exit_code == 0

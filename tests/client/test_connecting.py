@@ -1,6 +1,7 @@
 """URLs, TLS, logins, and things that are not brokers."""
 
 import socket
+import ssl
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 import mantou
 import mantou.aio
 from mantou.cli import main
+from mantou.cli.messaging import Login
 from mantou.client.url import Endpoint, Failover, parse
 from tests.client.steps import drain, failover, take
 from tests.config.files import connectors, plugins, rights, write
@@ -28,6 +30,12 @@ ANN = {"user": "ann", "password": "crème"}
         ("tcp://ann:secret@a:1?jms.clientID=c", "tcp://a:1"),
         ("failover:(tcp://a:1, ssl://b:2)", "failover:(tcp://a:1,ssl://b:2)"),
         ("failover://(tcp://a:1)?randomize=false", "failover:(tcp://a:1)"),
+        ("auto+nio+ssl://a?keepAlive=true&amp;jms.useAsyncSend=true", "ssl://a:61617"),
+        ("tcp://a?wireFormat.maxInactivityDuration=-1&soTimeout=9&daemon=true", "tcp://a:61616"),
+        (
+            "failover:(nio://a:1?trace=true)?backup=true&nested.wireFormat.cacheEnabled=false",
+            "failover:(tcp://a:1)",
+        ),
         ("failover:tcp://a:1,tcp://b:2?timeout=5", "failover:(tcp://a:1,tcp://b:2)"),
     ],
 )
@@ -52,11 +60,17 @@ def test_options_reach_their_broker_and_the_whole():
         ("amqp://ann:secret@a", "has amqp://"),
         ("tcp://ann:secret@a:port", "host or port"),
         ("tcp://a/orders", "no path"),
-        ("tcp://a?jms.useAsyncSend=true&jms.password=secret", "'jms.useAsyncSend'"),
+        ("tcp://a?jms.useAsynSend=true&jms.password=secret", "'jms.useAsynSend'"),
+        ("ssl://a?socket.enabledProtocols=TLSv1.3", "'socket.enabledProtocols' is a demand on TLS"),
+        ("failover:(ssl://a?socket.enabledCipherSuites=A,B)", "enabledCipherSuites' is a demand"),
+        ("failover:(ssl://a)?nested.needClientAuth=true", "needClientAuth' is a demand"),
+        ("ssl://a?keyStorePassword=secret", "'keyStorePassword' is a demand"),
+        ("tcp://a?verifyHostName=true", "verifyHostName needs TLS"),
+        ("failover:(ssl://a,tcp://b)?nested.verifyHostName=true", "verifyHostName needs TLS"),
         ("failover:(tcp://a", "does not parse"),
         ("failover:()", "no scheme"),
         ("failover:(tcp://a)?randomize=maybe", "true or false"),
-        ("failover:(tcp://a)?priorityBackup=true", "'priorityBackup'"),
+        ("failover:(tcp://a)?updateURIsURL=file:list", "'updateURIsURL'"),
         ("failover:(tcp://ann:secret@a,tcp://bob:x@b)", "one login"),
     ],
 )
@@ -85,6 +99,54 @@ def test_a_server_that_is_no_broker_is_named_as_such(answer, patience_s, words):
         with pytest.raises(mantou.BrokerUnreachable, match=f"{words}.*OpenWire port"):
             mantou.connect(f"tcp://127.0.0.1:{server.getsockname()[1]}", timeout=patience_s)
         wait_until(lambda: accepted, "the connection")[0].close()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ssl://a?verifyHostName=true&socket.verifyHostName=false",
+        "failover:(ssl://a?verifyHostName=false)?nested.verifyHostName=true",
+    ],
+)
+def test_a_demand_to_check_the_host_name_beats_its_opposite(url):
+    assert parse(url).endpoints[0].verify_host_name
+
+
+def test_a_urls_prefetch_and_exclusiveness_decide_who_gets_messages(broker, connect, queue, name):
+    lazy = connect(f"{broker.url}?jms.prefetchPolicy.all=0").queue(name).subscribe()
+    queue.send("first")
+    assert drain(queue) == ["first"]
+    lazy.close()
+
+    queue.subscribe()
+    url = f"{broker.url}?jms.exclusiveConsumer=true&jms.prefetchPolicy.queuePrefetch=99999"
+    favourite = connect(url).queue(name).subscribe()
+    queue.send_many(list("abcd"))
+    assert [take(favourite).body for _ in range(4)] == list("abcd")
+
+
+def test_a_urls_redelivery_policy_applies(broker, connect, queue, name):
+    policy = "jms.redeliveryPolicy.maximumRedeliveries=1&jms.redeliveryPolicy.redeliveryDelay=0"
+    subscription = connect(f"{broker.url}?{policy}").queue(name).subscribe()
+    queue.send_many(["bad", "good"])
+    for _ in range(2):
+        message = take(subscription)
+        assert message.body == "bad"
+        message.nack()
+    assert take(subscription).body == "good"
+
+
+def test_a_urls_retroactive_consumer_gets_what_was_retained(shared_mantou, name):
+    with mantou.connect(f"{shared_mantou.url}?jms.useRetroactiveConsumer=true") as connection:
+        topic = connection.topic(name)
+        topic.send("earlier", properties={"ActiveMQ.Retain": True})
+        assert take(topic.subscribe()).body == "earlier"
+
+
+def test_a_urls_frame_limit_holds(broker, connect, name):
+    queue = connect(f"{broker.url}?wireFormat.maxFrameSize=5000").queue(name)
+    with pytest.raises(mantou.LimitExceeded, match="5,000"):
+        queue.send(bytes(5_000))
 
 
 def test_the_first_connection_is_tried_only_so_often():
@@ -159,6 +221,19 @@ def test_an_unknown_certificate_is_not_trusted_by_either_side(guarded, keys):
 def test_tls_settings_are_never_dropped_in_silence(shared_mantou, keys):
     with pytest.raises(mantou.InvalidUrl, match="Write ssl://"):
         mantou.connect(shared_mantou.url, ssl_context=client_context(keys))
+
+
+def test_a_urls_demand_to_check_the_host_name_is_never_dropped(guarded, keys):
+    context = client_context(keys, "client")
+    context.check_hostname = False
+    with pytest.raises(mantou.InvalidUrl, match="verifyHostName"):
+        mantou.connect(f"{guarded}?verifyHostName=true", ssl_context=context, **ANN)
+
+
+@pytest.mark.parametrize(("options", "checks"), [("", True), ("?verifyHostName=false", False)])
+def test_a_command_checks_the_host_name_unless_its_url_says_not_to(keys, options, checks):
+    context = Login(f"ssl://a{options}", None, None, keys / "ca.crt", None, None).ssl_context()
+    assert (context.check_hostname, context.verify_mode) == (checks, ssl.CERT_REQUIRED)
 
 
 def test_a_wrong_password_ends_even_a_failover_connection(guarded, keys):

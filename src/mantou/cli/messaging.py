@@ -17,7 +17,7 @@ import mantou
 from mantou.admin import names
 from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
-from mantou.client.url import DEFAULT_URL
+from mantou.client.url import DEFAULT_URL, parse
 from mantou.config import units
 from mantou.core.address import Address
 from mantou.core.errors import InvalidDestination
@@ -110,6 +110,8 @@ class Login:
                 context.load_cert_chain(self.certificate, self.key_file)
         except OSError as error:
             raise click.BadParameter(f"It is not usable PEM: {error}", param_hint=option) from None
+        endpoints = parse(self.url).endpoints
+        context.check_hostname = any(each.verify_host_name for each in endpoints if each.tls)
         return context
 
 
@@ -133,7 +135,7 @@ _LOGIN_OPTIONS = (
         show_default=True,
         envvar="MANTOU_URL",
         show_envvar=True,
-        help="tcp://, ssl:// or failover:(...).",
+        help="As in a Java program: tcp://, ssl:// or failover:(...).",
     ),
     click.option("--client-id", metavar="ID", help="This program's name on the broker."),
     *CREDENTIAL_OPTIONS,

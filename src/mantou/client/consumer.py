@@ -17,6 +17,7 @@ from enum import Enum
 from functools import partial
 from itertools import count
 from operator import attrgetter
+from types import EllipsisType
 from typing import Any, TypedDict
 
 from mantou.client import errors
@@ -24,6 +25,7 @@ from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S, SESSION_NUMBER, Session
+from mantou.client.url import BrokerUrl
 from mantou.core.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import AckType
@@ -33,6 +35,7 @@ from mantou.protocols.openwire.ids import ConsumerId, TransactionId
 logger = logging.getLogger("mantou.client")
 
 _MAX_PREFETCH = 32_767
+_BROWSER_PREFETCH = 500
 _MAX_REASON_LENGTH = 2_000
 _MAX_EARLY_ACKS = 100_000
 _in_handler = ContextVar("in_handler", default=False)
@@ -77,6 +80,17 @@ class Delivery:
         return str(self.message.message_id), self.destination
 
 
+def _usual_prefetch(url: BrokerUrl, address: Address, durable: str | None) -> int:
+    """The URL's, or else ActiveMQ's default, which a broker's policy may replace."""
+    if address.is_queue:
+        choices = url.queue_prefetch, url.prefetch, 1_000
+    elif durable:
+        choices = url.durable_prefetch, url.prefetch, 100
+    else:
+        choices = url.topic_prefetch, url.prefetch, _MAX_PREFETCH
+    return min(next(each for each in choices if each is not None), _MAX_PREFETCH)
+
+
 class Consumer:
     def __init__(
         self,
@@ -85,8 +99,8 @@ class Consumer:
         *,
         selector: str | None = None,
         prefetch: int | None = None,
-        max_redeliveries: int | None = 6,
-        redelivery_delay: Duration = 1.0,
+        max_redeliveries: int | EllipsisType | None = ...,
+        redelivery_delay: Duration | None = None,
         durable: str | None = None,
         no_local: bool = False,
         exclusive: bool = False,
@@ -98,10 +112,16 @@ class Consumer:
             if not isinstance(durable, str):
                 raise TypeError(f"durable is the subscription's name, a str, not {durable!r}.")
             session.require_client_id()
+        url = session.url
         if prefetch is None:
-            # ActiveMQ's defaults, which a broker's policy may replace.
-            plain = 1_000 if address.is_queue else _MAX_PREFETCH
-            prefetch = 500 if browser else 100 if durable else plain
+            prefetch = _BROWSER_PREFETCH if browser else _usual_prefetch(url, address, durable)
+        if isinstance(max_redeliveries, EllipsisType):
+            max_redeliveries = None if url.max_redeliveries < 0 else url.max_redeliveries
+        if redelivery_delay is None:
+            delay_ms = url.redelivery_delay_ms
+            redelivery_delay = (
+                url.first_redelivery_delay_ms if delay_ms is None else delay_ms
+            ) / 1000
         if not 0 <= prefetch <= _MAX_PREFETCH:
             raise ValueError(f"prefetch must be from 0 to {_MAX_PREFETCH:,}, not {prefetch!r}.")
         if max_redeliveries is not None and max_redeliveries < 0:
@@ -119,7 +139,8 @@ class Consumer:
             selector=selector or None,
             subscription_name=durable,
             no_local=no_local,
-            exclusive=exclusive,
+            exclusive=exclusive or (url.exclusive and address.is_queue and not browser),
+            retroactive=url.retroactive,
         )
         self._prefetch = prefetch
         self._max_redeliveries = max_redeliveries
@@ -383,7 +404,9 @@ class Consumer:
         expiration_ms = delivery.message.expiration
         if self._info.browser:
             self._finish(delivery, AckType.INDIVIDUAL)
-        elif expiration_ms and expiration_ms < time.time() * 1000:
+        elif (
+            expiration_ms and expiration_ms < time.time() * 1000 and self.session.url.drops_expired
+        ):
             self._finish(delivery, AckType.EXPIRED)
             return None
         elif delivery.redeliveries and self._bury_if_exhausted(delivery, "Never acknowledged."):

@@ -25,8 +25,6 @@ from mantou.protocols.openwire.fields import NEWEST_VERSION
 logger = logging.getLogger("mantou.client")
 
 _MAX_OPENING_FRAME_BYTES = 64 * 1024
-# The broker's own limit decides what it accepts, and whatever it has accepted must be readable.
-_MAX_FRAME_BYTES = 2**31 - 1
 _BEATS_PER_SILENCE = 3
 # A broker that hangs up this soon after an error has hung up because of it.
 _LAST_WORDS_S = 5
@@ -50,7 +48,7 @@ class Link:
         self._channel: Channel | None = None
         self._splitter = FrameSplitter(_MAX_OPENING_FRAME_BYTES)
         self._offer = negotiation.offer(
-            max_frame_bytes=_MAX_FRAME_BYTES,
+            max_frame_bytes=endpoint.max_frame_bytes,
             inactivity_ms=endpoint.inactivity_ms,
             initial_delay_ms=min(
                 negotiation.DEFAULT_INITIAL_DELAY_MS, endpoint.inactivity_ms // _BEATS_PER_SILENCE
@@ -92,8 +90,8 @@ class Link:
         if len(frame) > self._agreement.max_frame_bytes:
             raise LimitExceeded(
                 f"The message takes {len(frame):,} bytes, and the broker accepts "
-                f"{self._agreement.max_frame_bytes:,}. Split it, or raise the broker's "
-                "wireFormat.maxFrameSize."
+                f"{self._agreement.max_frame_bytes:,}. Split it, or raise wireFormat.maxFrameSize "
+                "at the broker, and in the URL if it is there."
             )
         self._channel.write(frame, gather=gather)
 
@@ -142,7 +140,7 @@ class Link:
         if isinstance(command, WireFormatInfo):
             self._agreement = negotiation.agree(self._offer, command)
             self.version = self._agreement.version
-            self._splitter.max_frame_bytes = _MAX_FRAME_BYTES
+            self._splitter.max_frame_bytes = self.endpoint.max_frame_bytes
             self.changed.notify()
         elif isinstance(command, commands.ConnectionError):
             error = refusal(command.exception)

@@ -65,7 +65,15 @@ class Session:
         self.url = parse(url)
         if ssl_context is not None and not any(each.tls for each in self.url.endpoints):
             raise errors.InvalidUrl(f"{self.url} would not use the TLS settings. Write ssl://.")
+        is_lax = ssl_context is not None and not ssl_context.check_hostname
+        if is_lax and any(each.must_verify_host_name for each in self.url.endpoints):
+            raise errors.InvalidUrl(
+                "The URL has verifyHostName=true, and ssl_context does not check host names. "
+                "Set its check_hostname."
+            )
         failover = self.url.failover
+        if timeout is None and self.url.timeout_ms:
+            timeout = self.url.timeout_ms / 1000
         if timeout is None and failover and failover.timeout_ms > 0:
             timeout = failover.timeout_ms / 1000
         self.timeout_s = None if timeout is None else seconds(timeout, "timeout")
@@ -249,7 +257,7 @@ class Session:
         if not again and policy.max_startup_attempts >= 0:
             limit = policy.max_startup_attempts
         endpoints = list(self.url.endpoints)
-        if policy.randomize:
+        if policy.randomize and not policy.in_order:
             random.shuffle(endpoints)
         problems: dict[Endpoint, MantouError] = {}
         for attempt in count(1):

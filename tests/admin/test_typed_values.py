@@ -1,5 +1,7 @@
 """What people type into the console and the commands, and times in the API."""
 
+from urllib.parse import unquote
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,7 +31,7 @@ def test_the_api_and_the_console_take_a_time_with_its_unit(web, connect, time):
         "sendMessage", JMSDestination="q", AMQ_SCHEDULED_DELAY=time, AMQ_SCHEDULED_PERIOD=time
     )
     selector = "AMQ_SCHEDULED_DELAY = 5400000 AND AMQ_SCHEDULED_PERIOD = 5400000"
-    assert len(web.messages("/scheduled", selector=selector)) == 2
+    assert len(web.api("GET", f"/scheduled?selector={segment(selector)}")["items"]) == 2
 
 
 def test_an_ambiguous_time_gets_the_same_reason_everywhere(web, run):
@@ -44,7 +46,9 @@ def test_an_ambiguous_time_gets_the_same_reason_everywhere(web, run):
     ]
     for answer in answers:
         assert "minutes or months" in answer
-    assert "a whole number or a string" in web.refusal("POST", "/queues/q/messages", delay_ms=1.5)[1]
+    assert (
+        "a whole number or a string" in web.refusal("POST", "/queues/q/messages", delay_ms=1.5)[1]
+    )
 
 
 @pytest.mark.parametrize("position", ["2025-03-01 09:00:00 UTC", "2 hours", "1 h 5 min ago"])
@@ -99,7 +103,13 @@ def test_a_look_alike_that_a_program_made_stays_reachable_and_apart(web, run, br
     connect().queue("orders").send("real")
     connect().queue(odd).send("program")
     web.submit("sendMessage", JMSDestination=odd, JMSText="form", JMSPersistent="on")
-    run("send", names.spelled(queue(odd)).replace('"', 'queue://"', 1), "command", "--url", broker.url)
+    run(
+        "send",
+        names.spelled(queue(odd)).replace('"', 'queue://"', 1),
+        "command",
+        "--url",
+        broker.url,
+    )
     assert web.bodies(path) == ["program", "form", "command"]
     assert run("purge", odd, "--yes") == "Deleted 3 messages.\n"
     run("queues", "delete", odd)
@@ -114,7 +124,11 @@ def test_deleting_a_look_alike_subscription_spares_the_other(web, run):
 
 
 def test_each_member_of_a_list_is_read_as_a_name():
-    assert names.destination("/topic/a , b,/queue/c ").parts() == [topic("a"), topic("b"), queue("c")]
+    assert names.destination("/topic/a , b,/queue/c ").parts() == [
+        topic("a"),
+        topic("b"),
+        queue("c"),
+    ]
 
 
 @given(
@@ -124,3 +138,16 @@ def test_each_member_of_a_list_is_read_as_a_name():
 def test_every_name_can_be_typed(pieces, kind):
     address = Address(kind, "".join(pieces))
     assert names.destination(names.spelled(address), kind, only=True) == address
+
+
+@pytest.mark.parametrize(("cron", "differs"), [("0/15 * * * *", True), ("*/15 * * * *", False)])
+def test_a_sender_is_warned_of_a_cron_that_differs_from_activemqs(web, run, broker, cron, differs):
+    form = web.submit("sendMessage", JMSDestination="q", AMQ_SCHEDULED_CRON=cron)
+    flags = ("-p", f"AMQ_SCHEDULED_CRON={cron}", "--url", broker.url)
+    for answer in (
+        web.api("POST", "/queues/q/messages", cron=cron)["warning"] or "",
+        unquote(form.headers["Set-Cookie"]),
+        run("send", "queue://q", "a", "b", *flags),
+    ):
+        assert answer.count("List the values that you mean.") == differs
+    assert len(web.api("GET", "/scheduled")["items"]) == 4

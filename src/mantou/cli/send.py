@@ -5,6 +5,8 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import click
@@ -14,7 +16,10 @@ from mantou.cli import messaging
 from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.records import from_record
+from mantou.cli.terminal import escape
+from mantou.core import cron
 from mantou.core.address import Address
+from mantou.core.errors import MalformedMessage
 
 
 def _read_properties(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -105,10 +110,14 @@ def command(
             messaging.tell("Type the message." if whole else "Type a message on each line.")
             messaging.tell("End with Ctrl-D.")
         given = 0
+        warn_once = lru_cache(_warn_of_cron)
 
         def drafts() -> Iterator["mantou.Draft"]:
             nonlocal given
             for draft in source:
+                properties = draft.options.get("properties") or {}
+                if expression := (options["properties"] | properties).get(cron.CRON):
+                    warn_once(str(expression))
                 for _ in range(count):
                     yield draft
                     given += 1
@@ -121,6 +130,12 @@ def command(
         except ValueError as error:
             raise Failure(f"{source.place}: {error}. Confirmed: {counted(given)}.") from None
     messaging.tell(f"Sent {counted(sent)} to {destination}.")
+
+
+def _warn_of_cron(expression: str) -> None:
+    with suppress(MalformedMessage):  # That is for the broker to say, which may be ActiveMQ.
+        if warning := cron.warning(expression):
+            click.echo(escape(f"Warning: {warning}"), err=True)
 
 
 class _Source:

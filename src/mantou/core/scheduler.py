@@ -7,12 +7,12 @@ it, sends the copy and stores the next job, all in one commit.
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
 from typing import TYPE_CHECKING
 
-from mantou.core import letters
+from mantou.core import cron, letters
 from mantou.core.address import queue
 from mantou.core.content import MAX_LONG, Content, Long, Value
+from mantou.core.cron import CRON
 from mantou.core.errors import BrokerError, LimitExceeded, MalformedMessage, Unsupported
 from mantou.core.expiry import DueSweep
 from mantou.core.journal import Change
@@ -29,7 +29,6 @@ logger = logging.getLogger("mantou.scheduler")
 DELAY = "AMQ_SCHEDULED_DELAY"
 PERIOD = "AMQ_SCHEDULED_PERIOD"
 REPEAT = "AMQ_SCHEDULED_REPEAT"
-CRON = "AMQ_SCHEDULED_CRON"
 JOB_ID = "scheduledJobId"
 SCHEDULER_ID = 0
 _REPEATS_LEFT = "mantouRepeatsLeft"
@@ -38,6 +37,7 @@ _MAX_DELAY_MS = 1 << 50
 _RETRY_MS = 1_000
 _PUT_OFF_MS = 60_000
 _REPORT_EVERY_MS = 30_000
+_MAX_CRON_WARNINGS = 1_000
 
 
 class Scheduler:
@@ -48,6 +48,7 @@ class Scheduler:
         self.queue.recorded = True  # it is always there, so it needs no record
         self.sweep = self.queue.sweep = DueSweep(broker, self._fire_due, is_punctual=True)
         self._quiet_until_ms = 0
+        self._warned_of: set[str] = set()
 
     def check(self, message: Message) -> None:
         """Raises if a send asks badly to be scheduled, or goes beyond a limit."""
@@ -84,6 +85,8 @@ class Scheduler:
             return None
         repeat = _number(properties, REPEAT, minimum=-1)
         due_ms = _first_due_ms(properties, self._broker.clock.now_ms())
+        if expression := properties.get(CRON):
+            self._warn_of(str(expression), content)
         counted = {**properties, _REPEATS_LEFT: repeat, JOB_ID: content.message_id}
         return self._job(replace(content, properties=counted), due_ms)
 
@@ -91,6 +94,13 @@ class Scheduler:
         """A job that fires once, whatever the message's own properties say."""
         properties = {k: v for k, v in content.properties.items() if k != _REPEATS_LEFT}
         return self._job(replace(content, properties=properties), due_ms)
+
+    def _warn_of(self, expression: str, content: Content) -> None:
+        """Neither protocol has a way to warn a sender."""
+        is_new = expression not in self._warned_of and len(self._warned_of) < _MAX_CRON_WARNINGS
+        if is_new and (warning := cron.warning(expression)):
+            self._warned_of.add(expression)
+            logger.warning("A message for %r is scheduled. %s", str(content.destination), warning)
 
     def _job(self, content: Content, due_ms: int) -> Message:
         job = self._broker.publisher.place_in(self.queue, content)
@@ -192,24 +202,9 @@ def _asks(properties: dict[str, Value]) -> bool:
 
 
 def _first_due_ms(properties: dict[str, Value], now_ms: int) -> int:
-    if cron := properties.get(CRON):
-        now_ms = _next_cron_ms(str(cron), now_ms)
+    if expression := properties.get(CRON):
+        now_ms = cron.next_ms(str(expression), now_ms)
     return now_ms + (_number(properties, DELAY) or _number(properties, PERIOD))
-
-
-def _next_cron_ms(expression: str, after_ms: int) -> int:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        if len(expression.split()) != 5 or len(expression) > 1_000:
-            raise CronSimError("It needs five fields")
-        times = CronSim(expression.replace("?", "*"), datetime.fromtimestamp(after_ms / 1000))
-        return max(int(next(times).timestamp() * 1000), after_ms + 1)
-    except (CronSimError, StopIteration) as error:
-        raise MalformedMessage(
-            f"{CRON} is {expression[:100]!r}, which is no schedule ({str(error) or 'never due'}). "
-            "Write minute, hour, day, month and weekday, as in '0 3 * * *'."
-        ) from None
 
 
 def _number(properties: dict[str, Value], name: str, *, minimum: int = 0) -> int:

@@ -71,9 +71,10 @@ class Seek:
 
 @dataclass
 class Sent:
-    """The new message's JMSMessageID."""
+    """The new message's JMSMessageID, and a warning if its cron has other times in ActiveMQ."""
 
     id: str
+    warning: str | None
 
 
 @_route("GET", "/status")
@@ -166,7 +167,7 @@ async def browse_queue(
 @_route("POST", "/queues/{name}/messages")
 async def send_to_queue(admin: Management, name: str, body: Draft) -> Sent:
     """Send a message. A persistent one is on disk when the reply comes."""
-    return Sent(await admin.messages.send(queue(name), body))
+    return Sent(await admin.messages.send(queue(name), body), body.warning())
 
 
 @_route("GET", "/queues/{name}/messages/{seq}")
@@ -233,7 +234,7 @@ async def delete_topic(admin: Management, name: str) -> None:
 @_route("POST", "/topics/{name}/messages")
 async def send_to_topic(admin: Management, name: str, body: Draft) -> Sent:
     """Publish a message. A persistent one is on disk when the reply comes."""
-    return Sent(await admin.messages.send(topic(name), body))
+    return Sent(await admin.messages.send(topic(name), body), body.warning())
 
 
 @_route("GET", "/subscriptions")

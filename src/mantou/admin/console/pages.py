@@ -201,9 +201,10 @@ async def submit_message(request: web.Request) -> web.Response:
         return render(request, "send.html", http_status=status, form=form, problem=str(error))
     # A composite or a virtual destination has no page of its own.
     known = admin.destinations.exists(destination) and not destination.is_temporary
+    sent = f"Sent {formats.counted(copies, 'message')} to {destination}."
     return redirect(
         links.page_of(destination) if known else links.url("index.jsp"),
-        f"Sent {formats.counted(copies, 'message')} to {destination}.",
+        f"{sent} {warning}" if (warning := draft.warning()) else sent,
     )
 
 

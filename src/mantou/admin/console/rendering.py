@@ -62,7 +62,7 @@ def error_page(request: web.Request, status: int, message: str) -> web.Response:
 def redirect(location: str, notice: str = "") -> web.Response:
     response = web.Response(status=303, headers={"Location": location})
     if notice:
-        text = quote(notice[:300], errors="replace")
+        text = quote(notice[:400], errors="replace")
         response.set_cookie(
             _NOTICE_COOKIE, text, path=ROOT, max_age=30, httponly=True, samesite="Strict"
         )

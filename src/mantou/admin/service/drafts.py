@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
 from mantou.config import units
+from mantou.core import cron
 from mantou.core.address import Address, Kind
 from mantou.core.content import Body, BodyKind, Content, Long, Value
 from mantou.core.settings import Limits
@@ -60,6 +61,11 @@ class Draft:
             group_id=self.group_id,
             group_sequence=self.group_sequence,
         )
+
+    def warning(self) -> str | None:
+        """What its sender should know, once it has been accepted."""
+        expression = self.cron or self.properties.get(cron.CRON)
+        return cron.warning(str(expression)) if expression else None
 
     def _body(self) -> Body:
         if self.body_kind == "map":

@@ -422,9 +422,13 @@ def test_older_and_newer_activemq_are_emptied(version, tenant, data, serve, tmp_
         users = tenant.send(url, "topic://users", 20)
         orders = tenant.send(url, "orders", 20)
         tenant.send(url, "later", 1, "delay=86400000")
+        for cron in ("0/15 0 1 1 *", "*/15 0 1 1 *", "0 0 30 2 *"):
+            tenant.send(url, "yearly", 2, f"cron={cron}")
         report = mantou("migrate", "--from", url, "--data", data, code=1).stdout
     assert "Moved 30 messages" in report
     assert "1 scheduled message for queue://later" in report
+    assert report.count("has other times in ActiveMQ") == report.count("'0/15 0 1 1 *'") == 1
+    assert "refuse a scheduled message: AMQ_SCHEDULED_CRON is '0 0 30 2 *'" in report
 
     new = serve(data=data)
     assert tenant.receive_all(new.url, "orders", 20) == orders

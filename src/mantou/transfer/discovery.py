@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.content import Content
+from mantou.core.cron import CRON
+from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands, mapping
 from mantou.protocols.openwire.ids import BrokerId, ProducerId, XATransactionId
 from mantou.transfer.errors import TransferError
@@ -119,9 +121,10 @@ async def prepared_branches(source: Source) -> list[str]:
     return sorted(str(xid) for xid in found or () if isinstance(xid, XATransactionId))
 
 
-async def scheduled_messages(source: Source) -> Counter[Address]:
-    """Count the scheduler's jobs by their destinations."""
+async def scheduled_messages(source: Source) -> tuple[Counter[Address], set[str]]:
+    """Count the scheduler's jobs by their destinations, and collect their cron expressions."""
     counts: Counter[Address] = Counter()
+    expressions: set[str] = set()
     replies = Address(Kind.TEMP_QUEUE, f"{source.connection_id}:1")
     await source.request(
         commands.DestinationInfo(connection_id=source.connection_id, destination=replies)
@@ -140,8 +143,12 @@ async def scheduled_messages(source: Source) -> Counter[Address]:
         await source.request(mapping.from_content(question))
         while deliveries := await jobs.take():
             counts.update(d.message.original_destination or replies for d in deliveries)
+            for delivery in deliveries:
+                raw = delivery.message.marshalled_properties
+                if expression := mapping.read_properties(raw, Limits()).get(CRON):
+                    expressions.add(str(expression))
             await jobs.acknowledge(deliveries)
-    return counts
+    return counts, expressions
 
 
 async def _replay(source: Source, advisory: str) -> list[object]:

@@ -13,6 +13,7 @@ from itertools import filterfalse
 from typing import TypeAlias
 
 from mantou.config.settings import Settings
+from mantou.core import cron
 from mantou.core.address import Address
 from mantou.core.errors import BrokerError, InvalidDestination, StoreError
 from mantou.transfer import discovery
@@ -260,10 +261,16 @@ class _Migration:
     async def _report_the_rest(self, survey: Survey) -> None:
         outcome = self._outcome
         jobs: Counter[Address] = Counter()
+        expressions: set[str] = set()
         try:
-            jobs = await discovery.scheduled_messages(self._source)
+            jobs, expressions = await discovery.scheduled_messages(self._source)
         except BrokerError as refusal:
             outcome.notices.append(f"Scheduled messages could not be looked for: {refusal}")
+        for expression in sorted(expressions):
+            try:
+                outcome.notices.extend(filter(None, [cron.warning(expression)]))
+            except BrokerError as refusal:
+                outcome.notices.append(f"Mantou would refuse a scheduled message: {refusal}")
         for address, count in sorted(jobs.items()):
             outcome.left[f"{counted(count, 'scheduled message')} for {address}"] = (
                 "Send them again to Mantou, or keep ActiveMQ running until they are due."

@@ -76,6 +76,9 @@ public class Tenant {
             if (manner.startsWith("delay=")) {
                 message.setLongProperty("AMQ_SCHEDULED_DELAY", Long.parseLong(manner.substring(6)));
             }
+            if (manner.startsWith("cron=")) {
+                message.setStringProperty("AMQ_SCHEDULED_CRON", manner.substring(5));
+            }
             producer.send(message, mode, n % 10, n % 3 == 0 ? 86_400_000 : 0);
             print(message, n);
         }

@@ -40,16 +40,19 @@ DIFFERENT = {
 
 
 @pytest.fixture
-def in_utc():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "UTC0")
+def set_zone():
+    def set_to(zone):
+        patch.setenv("TZ", zone)
         time.tzset()
-        yield
+
+    with pytest.MonkeyPatch.context() as patch:
+        yield set_to
     time.tzset()
 
 
 @pytest.fixture
-def differing(in_utc, tmp_path):
+def differing(set_zone, tmp_path):
+    set_zone("UTC0")
     jars = [*client_jars(), DEBIAN_JARS / "activemq-broker.jar"]
     program = compile_java(Path(__file__).with_name("CronTimes.java"), jars=jars)
 
@@ -86,6 +89,14 @@ def test_no_mix_of_days_months_and_weekdays_differs_without_a_warning(differing)
 def test_what_activemq_refuses_needs_no_warning(expression):
     assert cron.next_ms(expression, START_MS) > START_MS
     assert cron.warning(expression) is None
+
+
+def test_the_hour_that_comes_twice_has_no_burst_of_firings(set_zone):
+    set_zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    second_two_oclock_ms = 1_824_944_400_000  # 2027-10-31 01:00 UTC
+    half_hour_ms = 30 * 60_000
+    for after_ms in (second_two_oclock_ms, second_two_oclock_ms + half_hour_ms):
+        assert cron.next_ms("*/30 * * * *", after_ms) == after_ms + half_hour_ms
 
 
 async def test_the_log_warns_once_of_each_expression_that_differs(core, caplog):

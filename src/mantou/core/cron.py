@@ -21,10 +21,12 @@ _SHORT_MONTHS = ((2, 28), (2, 29), (4, 30), (6, 30), (9, 30), (11, 30))
 
 
 def next_ms(expression: str, after_ms: int) -> int:
-    times = _read(expression, datetime.fromtimestamp(after_ms / 1000))
-    if (due := next(times, None)) is None:
-        raise _no_schedule(expression, "never due")
-    return max(int(due.timestamp() * 1000), after_ms + 1)
+    for due in _read(expression, datetime.fromtimestamp(after_ms / 1000)):
+        # When the clocks go back, a local time comes twice, and the first may be over.
+        for fold in (0, 1):
+            if (due_ms := int(due.replace(fold=fold).timestamp() * 1000)) > after_ms:
+                return due_ms
+    raise _no_schedule(expression, "never due")
 
 
 def warning(expression: str) -> str | None:

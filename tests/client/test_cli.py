@@ -107,6 +107,41 @@ def test_the_url_of_a_java_program_is_taken(run, invoke, broker, queue):
     assert run("receive", queue, "--timeout", 5, "--count", 1, "--url", url).stdout == b"x\n"
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "utf-8"), *(("\ufeff", f"utf-{each}") for each in ("8", "16-le", "16-be", "32-le"))],
+)
+def test_lines_arrive_the_same_however_they_were_saved(invoke, queue, mark, encoding, end):
+    lines = ["上海\u0d0a", "café\u2028 🥟"]  # In UTF-16, the first has the bytes of CR and LF.
+    saved = (mark + end.join(["", *lines, ""])).encode(encoding)
+    assert invoke("send", queue, stdin=saved).exit_code == 0
+    assert invoke("send", queue, "--whole", stdin=saved).exit_code == 0
+    assert drain(queue) == [*lines, end.join(["", *lines, ""])]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_has_no_lines(run, queue, encoding):
+    assert run("send", queue, stdin="".encode(encoding)).stderr == b""
+    assert drain(queue) == []
+
+
+def test_latin_1_is_read_and_a_file_that_is_no_text_is_refused(invoke, queue):
+    assert invoke("send", queue, stdin=b"caf\xe9\n").exit_code == 0
+    for data in (b"\x89PNG\r\n\0", "cut short".encode("utf-16")[:-1]):
+        for flags in ((), ("--whole",)):
+            assert "--bytes" in invoke("send", queue, *flags, stdin=data).stderr
+    assert drain(queue) == ["café"]
+
+
+def test_a_line_is_sent_while_its_pipe_stays_open(broker, queue):
+    subscription = queue.subscribe()
+    with Process([*MANTOU, "send", queue, "--url", broker.url]) as process:
+        for body in ("a", "b"):
+            process.tell(body)
+            assert take(subscription).body == body
+
+
 def test_a_whole_file_travels_as_bytes(run, invoke, queue):
     data = bytes(range(256))
     assert invoke("send", queue, "--whole", "--bytes", stdin=data).exit_code == 0
@@ -131,7 +166,8 @@ def test_json_records_carry_messages_from_one_queue_to_another(run, connection, 
 @pytest.mark.parametrize(
     ("flags", "line", "words"),
     [
-        ((), b"caf\xe9", "not UTF-8"),
+        ((), "5 €".encode("cp1252"), "not UTF-8"),
+        ((), "no mark".encode("utf-16-le"), "has a NUL"),
         (("--json",), b"{", "not one whole JSON value"),
         (("--json",), b'{"id": 7}', "drop --json"),
         (("--json",), b'{"body": "x", "priority": "high"}', "'priority' cannot be"),

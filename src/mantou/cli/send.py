@@ -1,6 +1,5 @@
 """`mantou send`: send arguments, or standard input."""
 
-import codecs
 import json
 import os
 import sys
@@ -12,7 +11,7 @@ from typing import Any
 import click
 
 import mantou
-from mantou.cli import messaging
+from mantou.cli import messaging, text_input
 from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.records import from_record
@@ -138,6 +137,13 @@ def _warn_of_cron(expression: str) -> None:
             click.echo(escape(f"Warning: {warning}"), err=True)
 
 
+def _argument(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8. Convert it, or send it with --bytes") from None
+
+
 class _Source:
     """Raises ValueError for the input at `place`."""
 
@@ -155,14 +161,12 @@ class _Source:
             if self._as_bytes:
                 yield mantou.Draft(data)
                 continue
-            try:
-                text = data.decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise ValueError("it is not UTF-8. Convert it, or send it with --bytes") from None
-            if not self._as_json:
+            text = _argument(data) if self._bodies else text_input.as_text(data)
+            if self._as_json:
+                if text.strip():
+                    yield from_record(text)
+            elif text or self._bodies or self._whole:  # A line may hold nothing but the mark.
                 yield mantou.Draft(text)
-            elif text.strip():
-                yield from_record(text)
 
     def _pieces(self) -> Iterator[bytes]:
         if self._bodies:
@@ -172,10 +176,13 @@ class _Source:
         elif self._whole:
             yield sys.stdin.buffer.read()
         else:
-            for number, line in enumerate(sys.stdin.buffer, 1):
+            stream = sys.stdin.buffer
+            lines = (
+                (line.removesuffix(b"\n") for line in stream)
+                if self._as_bytes
+                else text_input.lines(stream)
+            )
+            for number, line in enumerate(lines, 1):
                 self.place = f"Line {number}"
-                line = line.removesuffix(b"\n")
-                if not self._as_bytes:
-                    line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)
                 if line:
                     yield line

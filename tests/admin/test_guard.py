@@ -166,7 +166,7 @@ def test_rights_are_those_of_the_protocols(secured):
 
 def test_subscription_and_connection_belong_to_their_user(secured):
     ann, bob, path = secured.ann, secured.bob, "/subscriptions/crm/sync"
-    assert bob.api("PUT", path, topic="shop.events")["owner"] is None
+    assert secured.root.api("PUT", path, topic="shop.events")["owner"] is None
     login = {"client_id": "crm", "user": "ann", "password": "ann-pw"}
     with mantou.connect(secured.broker.url, **login) as connection:
         connection.topic("shop.events").subscribe(durable="sync")

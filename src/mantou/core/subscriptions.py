@@ -1,4 +1,8 @@
-"""Every durable subscription, by client ID and name."""
+"""Every durable subscription, by client ID and name.
+
+A backlog is destroyed only for its owner or an administrator. While it has no owner, the admin
+right on its topic stands in, as it does for the purge of a queue.
+"""
 
 import logging
 from collections import Counter
@@ -6,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mantou.core import letters
-from mantou.core.access import User
+from mantou.core.access import Right, User
 from mantou.core.address import Address, Kind
 from mantou.core.content import Content
 from mantou.core.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
@@ -72,7 +76,11 @@ class Subscriptions:
         self._check(client_id, name, address)
         known = self.get(client_id, name)
         if known is not None:
-            self._check_free(known, client)
+            if client is not None and known.is_defined_as(address, selector, no_local):
+                self.check_owner(known, client.user)
+            elif client is not None:
+                self.check_may_destroy(known, client.user)
+            _check_free(known)
         for part in address.parts():
             if ">" in part.segments():
                 if known is None or not known.is_defined_as(address, selector, no_local):
@@ -124,7 +132,9 @@ class Subscriptions:
             raise InvalidDestination(
                 f"Client {client_id!r} has no durable subscription named {name!r}."
             )
-        self._check_free(known, client)
+        if client is not None:
+            self.check_may_destroy(known, client.user)
+        _check_free(known)
         if client is not None:
             logger.info(
                 "Deleted the %s and its %d message(s), for %s.", known, known.pending()[0], client
@@ -138,6 +148,21 @@ class Subscriptions:
             raise AccessDenied(
                 f"The {subscription} belongs to another user. Choose another client ID or name."
             )
+
+    def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:
+        """For whatever deletes, replaces or moves it."""
+        self.check_owner(subscription, user)
+        if not subscription.owner and not self.manages_topics_of(subscription, user):
+            raise AccessDenied(
+                f"The {subscription} has no owner yet, so deleting, replacing or moving it takes "
+                "the admin right on its topic. To resume it, give its own topic and selector."
+            )
+
+    def manages_topics_of(self, subscription: Subscription, user: User | None) -> bool:
+        access = self._broker.access
+        return access.is_administrator(user) or all(
+            access.allows(user, Right.ADMIN, name) for name in subscription.names
+        )
 
     def _start(
         self, subscription: Subscription, retroactive: bool, client: "Client | None"
@@ -184,15 +209,6 @@ class Subscriptions:
                 "Delete unused ones, or raise max_subscriptions."
             )
 
-    def _check_free(self, subscription: Subscription, client: "Client | None") -> None:
-        if client is not None:
-            self.check_owner(subscription, client.user)
-        if subscription.consumer is not None:
-            raise IllegalState(
-                f"The durable {subscription} is in use, and has one consumer at a time. "
-                "Close that consumer first."
-            )
-
     def _remove(self, subscription: Subscription) -> None:
         del self._by_name[subscription.client_id, subscription.name]
         for part in subscription.names:
@@ -202,3 +218,11 @@ class Subscriptions:
             if not self.no_local_clients[subscription.client_id]:
                 del self.no_local_clients[subscription.client_id]
         subscription.drop()
+
+
+def _check_free(subscription: Subscription) -> None:
+    if subscription.consumer is not None:
+        raise IllegalState(
+            f"The durable {subscription} is in use, and has one consumer at a time. "
+            "Close that consumer first."
+        )

@@ -6,6 +6,8 @@
           <authenticationUser username="root" password="root-pw" groups="admins"/>
           <authenticationUser username="ann" password="ann-pw" groups="shop"/>
           <authenticationUser username="bob" password="bob-pw" groups="shop"/>
+          <authenticationUser username="eve" password="eve-pw" groups="garden"/>
+          <authenticationUser username="max" password="max-pw" groups="managers"/>
         </users>
       </simpleAuthenticationPlugin>
       <authorizationPlugin>
@@ -16,6 +18,8 @@
               <authorizationEntry topic=">" read="admins" write="admins" admin="admins"/>
               <authorizationEntry queue="shop.>" read="shop" write="shop"/>
               <authorizationEntry topic="shop.>" read="shop" write="shop"/>
+              <authorizationEntry topic="shop.events" admin="managers"/>
+              <authorizationEntry topic="garden.>" read="garden" admin="garden"/>
             </authorizationEntries>
           </authorizationMap>
         </map>

@@ -70,7 +70,7 @@ class Subscriptions:
         return await self._describe(find_subscription(self._caller, key))
 
     async def create(self, key: SubscriptionKey, topic: str, selector: str | None) -> None:
-        """It has no owner until a program first uses it."""
+        """Whoever manages the topic makes it for the first program that comes. A reader owns it."""
         caller, address = self._caller, Address.parse(topic, Kind.TOPIC)
         broker, text = caller.broker, (selector or "").strip()
         caller.require_operator()
@@ -82,7 +82,9 @@ class Subscriptions:
                 broker.destinations.check_name(part)
                 if part.kind == Kind.TOPIC and not part.is_pattern:
                     broker.destinations.open(part, caller.client)
-            broker.subscriptions.open(*key, address, parsed)
+            made = broker.subscriptions.open(*key, address, parsed)
+            if caller.user and not broker.subscriptions.manages_topics_of(made, caller.user):
+                made.owner = caller.user.name
         else:
             broker.subscriptions.check_owner(known, caller.user)
             if not known.is_defined_as(address, parsed, known.no_local):
@@ -159,9 +161,9 @@ class Subscriptions:
         caller = self._caller
         subscription = find_subscription(caller, key)
         caller.require_operator()
-        if not caller.is_administrator:
+        if subscription.owner and not caller.is_administrator:
             caller.require(Right.READ, subscription.address)
-        caller.broker.subscriptions.check_owner(subscription, caller.user)
+        caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
         return subscription
 
     async def _describe(self, subscription: Subscription) -> views.Subscription:

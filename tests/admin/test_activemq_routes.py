@@ -240,3 +240,21 @@ def test_refusals_have_jolokias_shape(web):
         assert answer["error"].startswith(answer["error_type"] + " : ")
         assert answer["request"] == request
     assert web.request("POST", "/api/jolokia", "{").json["status"] == 400
+
+
+def test_jolokia_and_the_feed_show_the_deliveries_to_a_subscriber_that_has_left(web, connect):
+    def read(mbean, *names):
+        return web.jolokia({"type": "read", "mbean": mbean, "attribute": names})["value"]
+
+    news = f"{BROKER},destinationType=Topic,destinationName=news"
+    with connect(client_id="crm").topic("news").subscribe(durable="sync"):
+        web.send("/topics/news", *"abc")
+        eventually(lambda: read(news, "InFlightCount"), {"InFlightCount": 3})
+    eventually(lambda: read(news, "InFlightCount"), {"InFlightCount": 0})
+
+    (away,) = read(f"{news},endpoint=Consumer,*", "EnqueueCounter", "DispatchedCounter").values()
+    assert away == {"EnqueueCounter": 3, "DispatchedCounter": 3}
+    assert 'dispatchedCounter="3"' in web.get("/admin/xml/subscribers.jsp").text
+    assert read(news, "DispatchCount") == {"DispatchCount": 3}
+    web.jolokia({"type": "exec", "mbean": news, "operation": "resetStatistics"})
+    assert read(news, "DispatchCount") == {"DispatchCount": 0}

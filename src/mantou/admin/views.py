@@ -56,6 +56,7 @@ class Topic:
     consumers: int
     producers: int
     enqueued: int
+    dispatched: int
     dequeued: int
     expired: int
     retention_ms: int | None
@@ -81,6 +82,8 @@ class Subscription:
     upper_bound: bool
     oldest_ms: int | None
     in_flight: int
+    enqueued: int
+    dispatched: int
     dequeued: int
 
 

@@ -4,7 +4,7 @@ Each delivery has a *tag*, the `seq` of the message that the sink was given, and
 by it. Invariant: while anything is `waiting`, the consumer has no credit.
 """
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final, Protocol
 
@@ -96,6 +96,7 @@ class Consumer:
         self.closed = False
         self.dispatched = 0
         self.dequeued = 0
+        self.rejected = 0
         self.dropped = 0
         # By tag: the message, and its position in the order of delivery.
         self.in_flight: OrderedDict[int, tuple[Place, int]] = OrderedDict()
@@ -116,6 +117,8 @@ class Consumer:
         self._pulled_through = 0
         self._pull_timer: Timer | None = None
         self._refill_is_due = False
+        self._in_flight_by_owner: Counter[object] = Counter()
+        self._counted_at = 0, 0, 0
 
     @property
     def window(self) -> int:
@@ -132,6 +135,16 @@ class Consumer:
         """Whether what it does not acknowledge is delivered again."""
         return self.subscription is not None or len(self.seats) > 0
 
+    def in_flight_from(self, topic: "Topic") -> int:
+        if self.spec.address == topic.address:
+            return len(self.in_flight)
+        # A listing asks for each topic under a wildcard, so they are all counted at once.
+        state = self.dispatched, len(self.in_flight), self._answered_tag
+        if state != self._counted_at:
+            self._in_flight_by_owner = Counter(p.log.owner for p, _ in self.in_flight.values())
+            self._counted_at = state
+        return self._in_flight_by_owner[topic]
+
     def siblings(self) -> list["Consumer"]:
         """Its connection's consumers that take messages from the same destination, and itself."""
         address = self.spec.address
@@ -140,6 +153,10 @@ class Consumer:
     def deliver(self, message: Message, redeliveries: int) -> None:
         self.credit -= 1
         self.dispatched += 1
+        if not message.log.is_private:
+            message.log.owner.dispatched += 1
+        if self.subscription is not None:
+            self.subscription.dispatched += 1
         self.in_flight[message.seq] = message.place, self.dispatched
         if redeliveries and self._unanswered_since_ms is None:
             self._unanswered_since_ms = self.client.broker.clock.monotonic_ms()

@@ -38,7 +38,7 @@ class Burial:
     """What is to be sent in the place of some messages, and counted once that is stored."""
 
     messages: list[Message] = field(default_factory=list)
-    expired: list[Holder] = field(default_factory=list)  # once for each
+    expired: list[Holder] = field(default_factory=list)  # once for each who missed one
     letters: int = 0
     duplicates: int = 0
 
@@ -80,6 +80,9 @@ class DeadLetters:
         """Finish messages that a consumer had in flight. With no cause, they expired."""
         for source, run in consumer.by_source(places):
             assert isinstance(source, Destination | Subscription)
+            # ActiveMQ counts an expiry as a consumer's dequeue only on a non-durable topic.
+            if cause is not None or isinstance(source, Topic):
+                consumer.rejected += len(run)
             if isinstance(source, Topic):
                 source.settle(run)
                 source.count_expired(len(run) if cause is None else 0)
@@ -102,7 +105,7 @@ class DeadLetters:
             ):
                 self._add_letter(burial, policy, message, cause, some)
         burial.messages += advisory
-        burial.expired.append(message.log.owner)
+        burial.expired += [message.log.owner] * max(1, len(missed))
 
     def commit(self, burial: Burial, settled: Sequence[Settlement], done: Done) -> None:
         counters = self._broker.counters

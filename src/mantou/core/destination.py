@@ -33,6 +33,7 @@ class Destination:
         self.producer_count = 0
         # Since the broker started.
         self.enqueued = 0
+        self.dispatched = 0
         self.dequeued = 0
         self.expired = 0
         self._enqueued_when_asked = 0
@@ -79,8 +80,11 @@ class Destination:
         raise NotImplementedError
 
     def settle(self, places: list[Place]) -> None:
-        self.dequeued += len(places)
-        self.broker.counters.dequeued += len(places)
+        self.count_dequeued(len(places))
+
+    def count_dequeued(self, count: int) -> None:
+        self.dequeued += count
+        self.broker.counters.dequeued += count
 
     def count_expired(self, count: int) -> None:
         self.expired += count

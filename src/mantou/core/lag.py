@@ -107,10 +107,11 @@ class Lag:
                 self._give_up(max_bytes)
                 return
             consumer.next_waiting()
-            self._count_drop()
+            self._count_drop(oldest)
 
-    def _count_drop(self) -> None:
+    def _count_drop(self, message: Message) -> None:
         consumer = self._consumer
+        message.log.owner.settle([message.place])  # As in ActiveMQ, it counts as dequeued.
         self._broker.counters.slow_dropped += 1
         consumer.dropped += 1
         if consumer.dropped.bit_count() == 1:

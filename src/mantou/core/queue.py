@@ -33,7 +33,6 @@ class Queue(Destination):
     def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
         super().__init__(broker, destination_id, address)
         self.sweep = broker.expiry
-        self.dispatched = 0
         self.progress: dict[Log, Progress] = {}
         self.exclusive: Seat | None = None
         self.blocked_by_group = False
@@ -221,7 +220,7 @@ class Queue(Destination):
                 progress.touch()
             for cursor in log.cursors:
                 cursor.reset(log.tail)
-        self.dequeued += count
+        self.count_dequeued(count)
         return count
 
     def set_paused(self, paused: bool) -> None:
@@ -329,7 +328,6 @@ class Queue(Destination):
         if seat is None or message.place.ordinal > self.progress[log].renew_at:
             return False
         log.held[message.seq] = False
-        self.dispatched += 1
         if pool.size > 1:
             self._turn += 1
             seat.turn = self._turn
@@ -459,7 +457,6 @@ class Queue(Destination):
             self._end_groups([group])
 
     def _serve(self, seat: Seat, message: Message) -> None:
-        self.dispatched += 1
         if seat is not self.exclusive:
             self._turn += 1
             seat.turn = self._turn

@@ -38,6 +38,7 @@ class Subscription:
         "consumer",
         "deleted",
         "dequeued",
+        "dispatched",
         "expired",
         "id",
         "last_seen_ms",
@@ -49,6 +50,7 @@ class Subscription:
         "replay_id",
         "replay_through_seq",
         "selector",
+        "skipped",
         "topics",
     )
 
@@ -80,8 +82,11 @@ class Subscription:
         self.consumer: Consumer | None = None
         self.reader: Reader | None = None
         self.deleted = False
+        # Since the broker started.
+        self.dispatched = 0
         self.dequeued = 0
         self.expired = 0
+        self.skipped = 0
         self._progress: dict[Log, SubscriptionProgress] = {}
 
     def __str__(self) -> str:
@@ -414,12 +419,14 @@ class Subscription:
         """Read on from these positions. What is in flight no longer counts."""
         self.close_reader()
         self.replay_id = self.broker.journal.next_id()
+        pending = self.pending()[0]
         for position in positions:
             log = position.log
             if not log.dropped:
                 progress = self.progress(log)
                 self.replay_through_seq = max(self.replay_through_seq, progress.place.seq)
                 progress.move(position if position.seq > log.floor_seq else log.floor())
+        self.skipped += max(0, pending - self.pending()[0])
         self.broker.journal.save_soon(self)
         self._resume()
 

@@ -55,8 +55,8 @@ def _subscriber(view: views.Subscription) -> str:
     stats = _attributes(
         pendingQueueSize=max(0, view.pending - view.in_flight),
         dispatchedQueueSize=view.in_flight,
-        dispatchedCounter=view.dequeued + view.in_flight,
-        enqueueCounter=view.dequeued + view.pending,
+        dispatchedCounter=view.dispatched,
+        enqueueCounter=view.enqueued,
         dequeueCounter=view.dequeued,
     )
     return f"<subscriber {identity}>\n  <stats {stats}/>\n</subscriber>\n"

@@ -26,7 +26,7 @@ _CONSUMER_COLUMNS: dict[str, Callable[[Consumer], Any]] = {
     "id": lambda each: each.spec.id,
     "in_flight": lambda each: len(each.in_flight),
     "dispatched": lambda each: each.dispatched,
-    "dequeued": lambda each: each.dequeued,
+    "dequeued": lambda each: each.dequeued + each.rejected,
 }
 
 

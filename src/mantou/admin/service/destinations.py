@@ -88,7 +88,7 @@ class Destinations:
         caller.require(Right.ADMIN, address or Address(Kind.QUEUE, ">"))
         counters = self._find(address) if address else caller.broker.counters
         counters.enqueued = counters.dequeued = counters.expired = 0
-        if isinstance(counters, Queue):
+        if isinstance(counters, Destination):
             counters.dispatched = 0
 
     async def create(self, address: Address) -> None:

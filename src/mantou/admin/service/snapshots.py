@@ -47,10 +47,11 @@ def topic(topic: Topic) -> views.Topic:
         stored_bytes=topic.volume,
         subscriptions=len(topic.subscriptions),
         offline_subscriptions=len(topic.subscriptions) + len(topic.consumers) - len(consumers),
-        in_flight=sum(len(each.in_flight) for each in consumers),
+        in_flight=sum(each.in_flight_from(topic) for each in consumers),
         consumers=len(consumers),
         producers=topic.producer_count,
         enqueued=topic.enqueued,
+        dispatched=topic.dispatched,
         dequeued=topic.dequeued,
         expired=topic.expired,
         retention_ms=topic.policy.retention_ms,
@@ -77,6 +78,8 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
         upper_bound=not subscription.is_counted,
         oldest_ms=oldest_ms,
         in_flight=len(consumer.in_flight) if consumer else 0,
+        enqueued=pending + subscription.dequeued + subscription.expired + subscription.skipped,
+        dispatched=subscription.dispatched,
         dequeued=subscription.dequeued,
     )
 
@@ -92,7 +95,7 @@ def consumer(consumer: Consumer) -> views.Consumer:
         prefetch=consumer.prefetch,
         in_flight=len(consumer.in_flight),
         dispatched=consumer.dispatched,
-        dequeued=consumer.dequeued,
+        dequeued=consumer.dequeued + consumer.rejected,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from mantou.admin import views
 from mantou.admin.activemq.jolokia import beans
 from mantou.admin.activemq.jolokia.beans import Bean, BeanKind, reference
+from mantou.admin.activemq.jolokia.errors import NoSuchAttribute
 from mantou.admin.errors import NotActive
 from mantou.admin.formats import span
 from mantou.admin.service import Management
@@ -18,6 +19,8 @@ Getter = Callable[[Management, Any], Any]
 
 
 async def read(admin: Management, bean: Bean, attribute: str) -> Any:
+    if attribute not in ATTRIBUTES[bean.kind]:
+        raise NoSuchAttribute(f"No such attribute: {attribute}")
     value = ATTRIBUTES[bean.kind][attribute](admin, bean.view)
     return await value if inspect.isawaitable(value) else value
 
@@ -94,6 +97,7 @@ def _destination(kind: Kind) -> dict[str, Getter]:
     return {
         "Name": _field("name"),
         "EnqueueCount": _field("enqueued"),
+        "DispatchCount": _field("dispatched"),
         "DequeueCount": _field("dequeued"),
         "ExpiredCount": _field("expired"),
         "ConsumerCount": _field("consumers"),
@@ -110,6 +114,7 @@ _SUBSCRIBER: dict[str, Getter] = {
     "Selector": _field("selector"),
     "DispatchedQueueSize": _field("in_flight"),
     "MessageCountAwaitingAcknowledge": _field("in_flight"),
+    "DispatchedCounter": _field("dispatched"),
     "DequeueCounter": _field("dequeued"),
     "ConnectionId": lambda admin, view: view.connection_id or "NOTSET",
     "ClientId": lambda admin, view: view.client_id or view.connection_id,
@@ -155,7 +160,6 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         **_destination(Kind.QUEUE),
         "QueueSize": _field("pending"),
         "StoreMessageSize": _field("pending_bytes"),
-        "DispatchCount": _field("dispatched"),
         "Paused": _field("paused"),
         "DLQ": _field("dead_letters"),
     },
@@ -165,7 +169,6 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "QueueSize": lambda admin, view: 0,
         "ConsumerCount": lambda admin, view: view.consumers + view.offline_subscriptions,
         "StoreMessageSize": _field("stored_bytes"),
-        "DispatchCount": lambda admin, view: view.dequeued + view.in_flight,
     },
     "consumer": {
         **_SUBSCRIBER,
@@ -175,7 +178,6 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "Active": lambda admin, view: True,
         "Durable": lambda admin, view: False,
         "PrefetchSize": _field("prefetch"),
-        "DispatchedCounter": _field("dispatched"),
     },
     "durable": {
         **_SUBSCRIBER,
@@ -188,7 +190,6 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "NoLocal": _field("no_local"),
         "UserName": _field("owner"),
         "PendingQueueSize": lambda admin, view: max(0, view.pending - view.in_flight),
-        "DispatchedCounter": lambda admin, view: view.dequeued + view.in_flight,
-        "EnqueueCounter": lambda admin, view: view.dequeued + view.pending,
+        "EnqueueCounter": _field("enqueued"),
     },
 }

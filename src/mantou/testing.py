@@ -158,5 +158,7 @@ class Broker:
                 Listener(protocol="openwire", port=self._ports.get("openwire", 0)),
                 Listener(protocol="stomp", port=self._ports.get("stomp", 0)),
             ),
-            http=HttpSettings(port=self._ports.get("http", 0)),
+            http=HttpSettings(
+                port=self._ports.get("http", 0), rules=(settings.http or HttpSettings()).rules
+            ),
         )

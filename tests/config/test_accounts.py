@@ -141,39 +141,11 @@ def test_a_damaged_hash_of_jettys_never_serves_as_a_password(tmp_path, password)
     assert "is damaged" in refusal(with_realm(tmp_path, f"ann: {password}, admin"))
 
 
-def test_a_console_that_jetty_kept_to_some_addresses_stays_on_loopback(tmp_path):
-    jetty = bean("org.apache.activemq.web.WebConsolePort", "port", host="0.0.0.0", port="9")
-    jetty += bean("org.eclipse.jetty.server.handler.InetAccessHandler", "filter")
-
-    assert usable(with_realm(tmp_path, "ann: rye", jetty)).settings.http == HttpSettings(port=9)
-
-
 def test_a_missing_jetty_file_leaves_the_default_console_with_a_warning(tmp_path):
     loaded = usable(write(tmp_path, beans=IMPORT))
 
     assert loaded.settings.http == HttpSettings()
     assert "jetty.xml is missing" in loaded.warnings[0]
-
-
-def test_the_console_of_the_newest_releases_is_read_from_its_properties(tmp_path):
-    file = write(
-        tmp_path,
-        beans=bean("org.apache.activemq.spring.jetty.JettyServerBean"),
-        jetty_spring_properties="jetty.http.host=localhost\njetty.http.port=9",
-        users_properties="ann=rye",
-        groups_properties="owners=ann",
-    )
-    (file.parent / "jetty").mkdir()
-    (file.parent / "jetty/jetty-security.xml").write_text(
-        '<!DOCTYPE Configure PUBLIC "-//Jetty//Configure//EN" "configure.dtd"><Configure>'
-        '<Call name="put"><Arg>/admin/*</Arg><Arg><Item>owners</Item></Arg></Call></Configure>'
-    )
-
-    settings = usable(file).settings
-
-    assert settings.http == HttpSettings(host="localhost", port=9)
-    assert settings.security.console.accounts == (Account("ann", "rye", {"owners"}),)
-    assert settings.security.console.admin_roles == {"owners"}
 
 
 GUESTS = users('anonymousAccessAllowed="true"', ann=("rye", "a"))

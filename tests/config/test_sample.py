@@ -23,6 +23,7 @@ from mantou.core.settings import (
     VirtualTopic,
 )
 from mantou.security.settings import Account, ConsoleLogin, Grant, Rights, SecuritySettings
+from mantou.security.web_rules import WebRules
 from tests.config.files import SAMPLE, plugins, usable, users, write
 
 
@@ -73,7 +74,7 @@ def test_the_server_gets_the_folder_ports_and_accounts_of_the_files(conf):
     settings = usable(conf / "activemq.xml").settings
 
     assert settings.data == conf.parent / "data"
-    assert settings.http == HttpSettings(port=7161)
+    assert replace(settings.http, rules=WebRules()) == HttpSettings(port=7161)
     assert settings.listeners == (
         Listener(
             protocol="openwire",

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantou.admin import activemq, api, console, metrics
+from mantou.admin import activemq, api, console, constraints, metrics
 from mantou.admin.doorway import Doorway
 from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
@@ -18,6 +18,7 @@ from mantou.admin.service.monitor import Monitor
 from mantou.config.settings import HttpSettings
 from mantou.core.access import Authenticator
 from mantou.core.errors import BrokerError
+from mantou.security.web_rules import fit
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +53,12 @@ class WebServer:
     def _application(self) -> web.Application:
         app = web.Application(middlewares=[self._admit])
         app[GUARD] = self._guard
-        app.on_response_prepare.append(_add_headers)
+        app.on_response_prepare.append(self._add_headers)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/metrics", metrics.handle)
         api.add_routes(app.router)
-        activemq.add_routes(app)
+        activemq.add_routes(app, self._http.rules.jolokia)
         console.add_routes(app.router)
         return app
 
@@ -67,10 +68,12 @@ class WebServer:
         if request.path in _PROBES:
             return await handler(request)
         try:
+            constraints.check_address(self._http.rules, request)
             # The style sheet is public, so that even a refusal can be read.
             if not request.path.startswith(console.STATIC):
                 self._guard.check_host(request)
                 user = await self._guard.identify(request)
+                constraints.check_path(self._http.rules, request, user)
                 request[MANAGEMENT] = Management(
                     self._node, self._monitor, user, request.remote or ""
                 )
@@ -90,6 +93,15 @@ class WebServer:
             return response
         except ConnectionError:
             return web.Response(status=400)  # The client has gone, and that is not our fault.
+
+    async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers["Server"] = "Mantou"
+        response.headers.setdefault("Cache-Control", "no-store")
+        for name, value in SECURITY_HEADERS.items():
+            response.headers.setdefault(name, value)
+        for header in reversed(self._http.rules.headers):  # In Jetty, the last one stands.
+            if fit(header.path, request.path):
+                response.headers.setdefault(header.name, header.value)
 
     async def _health(self, request: web.Request) -> web.Response:
         return json_reply({"alive": True})
@@ -120,10 +132,3 @@ def _refusal(request: web.Request, status: int, code: str, message: str) -> web.
         response.headers["WWW-Authenticate"] = 'Basic realm="Mantou", charset="UTF-8"'
         response.force_close()
     return response
-
-
-async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers["Server"] = "Mantou"
-    response.headers.setdefault("Cache-Control", "no-store")
-    for name, value in SECURITY_HEADERS.items():
-        response.headers.setdefault(name, value)

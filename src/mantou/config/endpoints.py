@@ -62,9 +62,8 @@ def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
     need_certificate = options.get("http_client_certificates", False)
     if options.get("http_tls") is False:
         tls = None
-    elif need_certificate or "tls_certificate" in options or (options.get("http_tls") and not tls):
-        asked_before = tls is not None and tls.verify_mode == ssl.CERT_REQUIRED
-        tls = _context(draft, report, need_certificate=need_certificate or asked_before)
+    elif not tls and (need_certificate or "tls_certificate" in options or options.get("http_tls")):
+        tls = _context(draft, report, need_certificate=need_certificate)
     host: str = options.get("http_host") or options.get("host") or http.host
     return replace(
         http,

@@ -8,6 +8,7 @@ from typing import Literal
 
 from mantou.core.settings import BrokerSettings
 from mantou.security.settings import SecuritySettings
+from mantou.security.web_rules import WebRules
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +35,7 @@ class HttpSettings:
     tls: ssl.SSLContext | None = None
     # Host headers to accept besides loopback names, IP addresses and this machine's name.
     allowed_hosts: tuple[str, ...] = ()
+    rules: WebRules = field(default_factory=WebRules)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -43,7 +43,7 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
     core = _core_settings(broker, chosen, connection_limits)
     plugins.check_forwards(security, core.composites, broker)
     persistence = read_persistence(broker, core.name, chosen)
-    http, console = jetty.read_console(roots, context, chosen)
+    http, console = jetty.read_console(roots, context, chosen, keys)
 
     if (http and http.tls) or any(listener.tls for listener in listeners or ()):
         jvm.check_tls_guards(context.placeholders.system, report)

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -11,17 +11,19 @@ from aiohttp import web
 from mantou.admin.activemq.jolokia import attributes, beans
 from mantou.admin.activemq.jolokia.attributes import ATTRIBUTES
 from mantou.admin.activemq.jolokia.beans import Bean
-from mantou.admin.activemq.jolokia.errors import NoSuchAttribute, describe
+from mantou.admin.activemq.jolokia.errors import NoSuchAttribute, as_value, describe
 from mantou.admin.activemq.jolokia.names import DOMAIN, ObjectName, canonical, key_list
 from mantou.admin.activemq.jolokia.operations import OPERATIONS
+from mantou.admin.activemq.jolokia.restrictor import Restrictor
 from mantou.admin.errors import InvalidRequest, NotActive, NotFound
 from mantou.admin.exchange import json_reply, management, number, parse_json
 from mantou.admin.guard import refuse_cross_site
 from mantou.admin.intake import BODY
 from mantou.admin.service import Management, version
-from mantou.core.errors import BrokerError, Unsupported
+from mantou.core.errors import AccessDenied, BrokerError, Unsupported
 
 MAX_BULK = 1_000
+RESTRICTOR = web.AppKey("restrictor", Restrictor)
 
 Call = dict[str, Any]
 
@@ -35,7 +37,19 @@ _URL_FIELDS = {
 _SPECIAL_ARGUMENTS = {"[null]": None, '""': ""}
 
 
+class _Agent(NamedTuple):
+    """What one call is answered with."""
+
+    admin: Management
+    restrictor: Restrictor
+    ignores_errors: bool
+
+
 async def get(request: web.Request) -> web.Response:
+    try:
+        request.app[RESTRICTOR].check_client(request)
+    except AccessDenied as error:
+        return _reply(request, describe(error))
     # In the path, a slash that was sent as %2F is part of a name.
     raw = request.rel_url.raw_path.partition("/jolokia")[2]
     segments = _split(request.query["p"]) if "p" in request.query else _split_raw(raw)
@@ -54,10 +68,11 @@ async def get(request: web.Request) -> web.Response:
 
 async def post(request: web.Request) -> web.Response:
     try:
+        request.app[RESTRICTOR].check_client(request)
         calls = parse_json(request[BODY], "The request")
         if isinstance(calls, list) and len(calls) > MAX_BULK:
             raise InvalidRequest(f"Send {MAX_BULK:,} requests at most in one body.")
-    except InvalidRequest as error:
+    except (AccessDenied, InvalidRequest) as error:
         return _reply(request, describe(error))
     if not isinstance(calls, list):
         return _reply(request, await _answer(request, calls))
@@ -74,7 +89,7 @@ def _reply(request: web.Request, answer: object) -> web.Response:
 
 
 async def _answer(request: web.Request, call: Any) -> Call:
-    admin = management(request)
+    admin, restrictor = management(request), request.app[RESTRICTOR]
     if not isinstance(call, dict):
         return describe(InvalidRequest("A request must be a JSON object."))
     try:
@@ -83,23 +98,33 @@ async def _answer(request: web.Request, call: Any) -> Call:
             refuse_cross_site(request)
         if kind not in _TYPES:
             raise Unsupported(f"Requests of the type {kind!r} are not supported.")
-        value = _follow(await _TYPES[kind](admin, call), call)
+        restrictor.check_command(kind, request.method)
+        agent = _Agent(admin, restrictor, _ignores_errors(request, call))
+        value = _follow(await _TYPES[kind](agent, call), call)
     except BrokerError as error:
         return {"request": call, **describe(error)}
     return {"request": call, "value": value, "timestamp": admin.now_ms() // 1000, "status": 200}
 
 
-async def _version(admin: Management, call: Call) -> object:
+def _ignores_errors(request: web.Request, call: Call) -> bool:
+    config = call.get("config") or {}
+    if not isinstance(config, dict):
+        raise InvalidRequest("config must be a JSON object.")
+    asked = config.get("ignoreErrors", request.query.get("ignoreErrors"))
+    return str(asked).lower() in ("true", "yes", "on", "1")
+
+
+async def _version(agent: _Agent, call: Call) -> object:
     info = {"product": "mantou", "vendor": "Mantou", "version": version()}
     return {"agent": "1.7.1", "protocol": "7.2", "config": {}, "info": info}
 
 
-async def _search(admin: Management, call: Call) -> object:
-    name = ObjectName.parse(_text(call, "mbean"))
-    return [canonical(bean.keys) async for bean in beans.matching(admin, name)]
+async def _search(agent: _Agent, call: Call) -> object:
+    found = beans.matching(agent.admin, ObjectName.parse(_text(call, "mbean")))
+    return [canonical(bean.keys) async for bean in found if agent.restrictor.shows(bean.keys)]
 
 
-async def _list(admin: Management, call: Call) -> object:
+async def _list(agent: _Agent, call: Call) -> object:
     described = {
         kind: {
             "attr": {name: {"rw": False} for name in readable},
@@ -107,25 +132,25 @@ async def _list(admin: Management, call: Call) -> object:
         }
         for kind, readable in ATTRIBUTES.items()
     }
-    everything = beans.matching(admin, ObjectName.parse("*:*"))
-    return {DOMAIN: {key_list(bean.keys): described[bean.kind] async for bean in everything}}
+    everything = beans.matching(agent.admin, ObjectName.parse("*:*"))
+    shown = (bean async for bean in everything if agent.restrictor.shows(bean.keys))
+    return {DOMAIN: {key_list(bean.keys): described[bean.kind] async for bean in shown}}
 
 
-async def _read(admin: Management, call: Call) -> object:
+async def _read(agent: _Agent, call: Call) -> object:
     name, wanted = ObjectName.parse(_text(call, "mbean")), call.get("attribute") or []
     names = [wanted] if isinstance(wanted, str) else wanted
     if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
         raise InvalidRequest("attribute must be a name, or a list of names.")
     if not name.is_pattern:
-        bean = await _one(admin, name)
-        if unknown := [each for each in names if each not in ATTRIBUTES[bean.kind]]:
-            raise NoSuchAttribute(f"No such attribute: {unknown[0]}")
-        values = await _values(admin, bean, names)
-        return values[wanted] if isinstance(wanted, str) else values
-    found = {
-        canonical(bean.keys): await _values(admin, bean, names)
-        async for bean in beans.matching(admin, name)
-    }
+        if isinstance(wanted, str):
+            agent.restrictor.check_attribute(name.keys, wanted)
+            return await attributes.read(agent.admin, await _one(agent.admin, name), wanted)
+        return await _values(agent, await _one(agent.admin, name), names or None)
+    found = {}
+    async for bean in beans.matching(agent.admin, name):
+        known = [each for each in names if each in ATTRIBUTES[bean.kind]]
+        found[canonical(bean.keys)] = await _values(agent, bean, known if names else None)
     if not found:
         raise NotFound(f"No MBean with pattern {name.text} found for reading attributes")
     if not any(found.values()):
@@ -133,21 +158,26 @@ async def _read(admin: Management, call: Call) -> object:
     return {mbean: values for mbean, values in found.items() if values}
 
 
-async def _values(admin: Management, bean: Bean, names: list[str]) -> dict[str, Any]:
+async def _values(agent: _Agent, bean: Bean, names: list[str] | None) -> dict[str, Any]:
     values = {}
-    for name in names or ATTRIBUTES[bean.kind]:
+    for name in ATTRIBUTES[bean.kind] if names is None else names:
         try:
-            if name in ATTRIBUTES[bean.kind]:
-                values[name] = await attributes.read(admin, bean, name)
-        except NotActive:
-            if names:  # Asked for everything, a standby says what it can.
+            agent.restrictor.check_attribute(bean.keys, name)
+            values[name] = await attributes.read(agent.admin, bean, name)
+        except BrokerError as error:
+            if names is None and isinstance(error, NotActive):
+                continue  # Asked for everything, a standby says what it can.
+            if not agent.ignores_errors:
                 raise
+            values[name] = as_value(error)
     return values
 
 
-async def _execute(admin: Management, call: Call) -> object:
-    bean = await _one(admin, ObjectName.parse(_text(call, "mbean")))
+async def _execute(agent: _Agent, call: Call) -> object:
+    admin, mbean = agent.admin, ObjectName.parse(_text(call, "mbean"))
     operation, arguments = _text(call, "operation"), call.get("arguments") or []
+    agent.restrictor.check_operation(mbean.keys, operation)
+    bean = await _one(admin, mbean)
     function = OPERATIONS.get(bean.kind, {}).get(operation.partition("(")[0])
     if function is None:
         raise InvalidRequest(f"No operation {operation} found on MBean {canonical(bean.keys)}")

@@ -16,12 +16,20 @@ class NoSuchAttribute(NotFound):
 
 
 def describe(error: BrokerError) -> dict[str, object]:
-    status = status_and_code(error)[0]
-    java_class = _JAVA_CLASSES.get(status, "java.lang.IllegalStateException")
-    if isinstance(error, NoSuchAttribute):
-        java_class = "javax.management.AttributeNotFoundException"
+    status, java_class = status_and_code(error)[0], _java_class(error)
     return {
         "status": status if status in (400, 403, 404) else 500,
         "error_type": java_class,
         "error": f"{java_class} : {error}",
     }
+
+
+def as_value(error: BrokerError) -> str:
+    """What stands in an attribute's place under `ignoreErrors`."""
+    return f"ERROR: {error} (class {_java_class(error)})"
+
+
+def _java_class(error: BrokerError) -> str:
+    if isinstance(error, NoSuchAttribute):
+        return "javax.management.AttributeNotFoundException"
+    return _JAVA_CLASSES.get(status_and_code(error)[0], "java.lang.IllegalStateException")

@@ -1,6 +1,5 @@
 """Text from standard input, in the encodings that a configuration's files may have."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -9,13 +8,11 @@ from typing import BinaryIO
 from mantou.config.textfiles import decode
 
 _CONTROL = re.compile("[\x80-\x9f]")
-# What an editor or PowerShell saves for no text at all, and `decode` cannot tell from damage.
-_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE)
 
 
 def as_text(data: bytes) -> str:
     """Raises ValueError for what is not text."""
-    text = "" if data in _EMPTY else decode(data)
+    text = decode(data)
     if "\0" in text:
         raise ValueError("it has a NUL, so it is not text. Save it as UTF-8, or use --bytes")
     # Latin-1 has no letters there, so these bytes are another code page's, and would be garbled.

@@ -1,5 +1,6 @@
 """Read the small text files of a configuration, however an editor saved them."""
 
+import codecs
 import os
 import re
 from pathlib import Path
@@ -8,6 +9,15 @@ from mantou.config.errors import ConfigError
 from mantou.config.report import Place
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
+# What an editor or PowerShell saves for no text at all. UnicodeDammit takes it for damage.
+_EMPTY = (
+    b"",
+    codecs.BOM_UTF8,
+    codecs.BOM_UTF16_LE,
+    codecs.BOM_UTF16_BE,
+    codecs.BOM_UTF32_LE,
+    codecs.BOM_UTF32_BE,
+)
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
 
@@ -31,6 +41,8 @@ def decode(data: bytes) -> str:
     """For text that cannot declare its encoding: its mark's, else UTF-8, else Java's Latin-1."""
     from bs4.dammit import UnicodeDammit
 
+    if data in _EMPTY:
+        return ""
     return UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup or ""
 
 

@@ -31,6 +31,10 @@ def only_policy(tmp_path, attributes="", inside="", around=""):
         ("tcp://127.0.0.1:1?backlog=9&transport.soTimeout=5&trace=true", {"backlog": 9}),
         ("tcp://127.0.0.1:1?allowLinkStealing=true", {"allow_link_stealing": True}),
         (
+            "stomp://127.0.0.1:1?wireFormat.maxFrameSize=104857600&wireFormat.maxDataLength=2048",
+            {"protocol": "stomp", "max_frame_bytes": 2 * KB},
+        ),
+        (
             "stomp://127.0.0.1:1?wireFormat.maxDataLength=2048&transport.hbGracePeriodMultiplier=1.5",
             {"protocol": "stomp", "max_frame_bytes": 2 * KB, "heart_beat_grace": 1.5},
         ),

@@ -1,11 +1,16 @@
 """A file that cannot be used is refused with its line and what to do."""
 
+import re
+import shutil
+
 import pytest
 
 from mantou.config.errors import ConfigError
 from mantou.config.load import examine, load_settings
 from mantou.config.settings import Listener
+from mantou.config.textfiles import read_text
 from tests.config.files import (
+    SAMPLE,
     bean,
     connectors,
     plugins,
@@ -63,6 +68,12 @@ BAD_VALUES = {
     ),
 }
 UNSAFE_TO_IGNORE = {
+    policies(
+        '<policyEntry topic="a"><subscriptionRecoveryPolicy>'
+        "<retainedMessageSubscriptionRecoveryPolicy><wrapped><lastImageSubscriptionRecoveryPolicy/>"
+        "</wrapped></retainedMessageSubscriptionRecoveryPolicy>"
+        "</subscriptionRecoveryPolicy></policyEntry>"
+    ): "Write the inner policy alone",
     '<networkConnectors><networkConnector uri="static:(tcp://b:1)"/></networkConnectors>': (
         "would stay here"
     ),
@@ -187,6 +198,59 @@ def test_entities_are_refused_and_never_read(tmp_path, entity):
 )
 def test_beans_that_would_have_done_something_stop_the_start(tmp_path, beans, advice):
     assert advice in refusal(write(tmp_path, beans=beans))
+
+
+def test_a_placeholder_with_no_value_is_blamed_for_nothing_else(tmp_path):
+    file = shutil.copytree(SAMPLE, tmp_path / "conf") / "activemq.xml"
+    text = file.read_text()
+    values = re.finditer(r'\s(?!xmlns|xsi|id=|class=|version|encoding)[\w:]+="([^"]*)"', text)
+    spans = [value.span(1) for value in values if not text.endswith("<property", 0, value.start())]
+    assert len(spans) > 20
+
+    for start, end in spans:
+        file.write_text(text[:start] + "${absent}" + text[end:])
+
+        errors = examine(file, {}, {}).errors
+
+        assert [error for error in errors if "${absent} has no value" not in error] == []
+
+
+def test_a_placeholder_with_no_value_hides_no_other_one_and_no_typo(tmp_path):
+    store = '<persistenceAdapter><jdbcPersistenceAdapter dataSource="#it"/></persistenceAdapter>'
+    source = bean("org.apache.commons.dbcp2.BasicDataSource", url="${url}", username="ann")
+    file = write(tmp_path, connectors("${uri}") + store, 'brokerNmae="a"', source)
+
+    loaded = examine(file, {}, {})
+
+    typo, uri, url = loaded.errors
+    assert "has no brokerNmae" in typo
+    assert "${uri} has no value" in uri
+    assert "${url} has no value" in url
+    assert not loaded.warnings
+
+
+def test_a_refused_way_to_log_in_is_not_taken_for_having_none(tmp_path):
+    inside = plugins("<jaasDualAuthenticationPlugin/>", rights('queue=">" read="a"'))
+    file = write(tmp_path, inside + connectors("tcp://0.0.0.0:1"))
+
+    assert "Use passwords" in refusal(file)
+    assert not examine(file, {}, {}).warnings
+
+
+def test_a_bare_ampersand_does_not_show_the_rest_of_a_password(tmp_path):
+    error = refusal(write(tmp_path, plugins(users(ann=("rye&caraway;", "a")))))
+
+    assert "write & as &amp;" in error
+    assert "caraway" not in error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_file_with_no_text_is_empty_however_it_was_saved(tmp_path, caplog, mark, encoding):
+    (file := tmp_path / "users.properties").write_bytes(mark.encode(encoding))
+
+    assert read_text(file) == ""
+    assert not caplog.records
 
 
 def test_rights_without_logins_stop_the_start(tmp_path):

@@ -32,6 +32,7 @@ OPTIONS = ["-Doption=java", "-Dspring.profiles.active=live"]
 FILES = {
     "site.properties": "pw=site\nboth=file\noption=file\nindirect=${pw}!\npadded=x \n",
     "other.properties": "pw=other\nextra=more\nlater=${indirect}\n",
+    "a/b/deep.properties": "pw=deep\n",
     "site.xml": '<?xml version="1.0"?><!DOCTYPE properties SYSTEM '
     '"http://java.sun.com/dtd/properties.dtd"><properties><entry key="pw">xml</entry></properties>',
 }
@@ -43,6 +44,10 @@ def configurer(files="site.properties", inline="", java_class=CLASSIC, **propert
     inside = f'<property name="locations"><list>{locations}</list></property>'
     inside += f'<property name="properties">{inline}</property>' if inline else ""
     return bean(java_class, **each).replace(' id="it"', "").replace("</bean>", inside + "</bean>")
+
+
+def named(beans):
+    return beans.replace("<bean ", '<bean id="properties" ', 1)
 
 
 SITE, OTHER = configurer(), configurer("other.properties")
@@ -64,6 +69,8 @@ CASES = [
     (f'<beans profile="!live">{SITE}</beans><beans>{OTHER}</beans>', "${pw}", "other"),
     (configurer("site.properties other.properties"), "${pw}", "other"),
     (configurer("oth*.properties"), "${pw}", "other"),
+    (configurer("**/deep.properties"), "${pw:spare}", "deep"),
+    (named(SITE) + f"<beans>{configurer('site.xml')}{named(OTHER)}</beans>", "${pw}", "other"),
     (configurer("site.xml"), "${pw}", "xml"),
     (configurer(inline=INLINE), "${pw}", "site"),
     (configurer(inline=INLINE, localOverride="true"), "${pw}", "inline"),
@@ -95,6 +102,7 @@ CASES = [
     (SITE, "#{${absent:61616} + 1}", "61617"),
     (SITE, "#{systemProperties['option'] + '-' + 1}", "java-1"),
     (SITE, "#{systemEnvironment['ABSENT'] ?: '5L'}", "5L"),
+    (SITE, r"#{'it''s C:\new'}", r"it's C:\new"),
 ]
 ENCRYPTIONS = [
     "PBEWithMD5AndDES",
@@ -133,7 +141,8 @@ def spring():
 
 
 def with_files(folder):
-    (conf := folder / "conf").mkdir(exist_ok=True)
+    conf = folder / "conf"
+    (conf / "a/b").mkdir(parents=True, exist_ok=True)
     for name, text in {**FILES, "imported.xml": ROOT.format(OTHER)}.items():
         (conf / name).write_text(text)
     return conf
@@ -182,8 +191,67 @@ def test_a_missing_file_never_lets_a_default_take_the_place_of_its_value(tmp_pat
     file = as_password(tmp_path, configurer("absent.properties"), "${pw:changeme}")
     assert "absent.properties is missing" in refusal(file)
 
+    file = as_password(tmp_path, configurer("absent/*.properties"), "${pw:changeme}")
+    assert "absent/*.properties is missing" in refusal(file)
+
     optional = configurer("absent.properties", ignoreResourceNotFound="true")
     assert password(as_password(tmp_path, optional, "${pw:changeme}")) == "changeme"
+
+
+def test_a_location_that_java_would_fetch_is_never_passed_over(tmp_path):
+    optional = configurer(ignoreResourceNotFound="true")
+    remote = optional.replace("file:${activemq.conf}", "https://ann:rye@example.invalid")
+
+    error = refusal(as_password(tmp_path, remote, "${pw:changeme}"))
+
+    assert "https: is not supported" in error
+    assert "rye" not in error
+
+
+def with_script(folder, text):
+    (folder / "bin").mkdir()
+    (folder / "bin/env").write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("beans", "written", "setting"),
+    [
+        (SITE, "${option.a:changeme}", "-Doption.a"),
+        (configurer(systemPropertiesMode="2"), "${pw}", "-Dpw"),
+        (SITE, "#{systemProperties['pw'] ?: 'changeme'}", "-Dpw"),
+        (SITE, "${THE_KEY:changeme}", "THE_KEY"),
+        (configurer(java_class=SOURCES), "${the.key:changeme}", "THE_KEY"),
+        (f'<beans profile="live">{SITE}</beans>', "x", "-Dspring.profiles.active"),
+    ],
+    ids=range(6),
+)
+def test_what_only_the_start_script_sets_gives_way_to_no_other_value(
+    tmp_path, beans, written, setting
+):
+    options = "-Doption.a=rye -Dpw=rye -Dspring.profiles.active=live"
+    with_script(tmp_path, f'OPTS="{options}"; export THE_KEY=rye\n')
+    file = as_password(tmp_path, beans, written)
+
+    assert f"bin/env:1 sets {setting}, and Mantou does not run" in refusal(file)
+    assert password(file, ACTIVEMQ_OPTS=options, THE_KEY="rye") == (
+        "x" if written == "x" else "rye"
+    )
+
+
+def test_the_start_script_stops_nothing_where_it_decides_nothing(tmp_path):
+    with_script(tmp_path, 'OPTS="-Dpw=rye" # -Dabsent=1\n\0 as in the program /bin/env')
+
+    assert password(as_password(tmp_path, SITE, "${pw}-${absent:spare}")) == "site-spare"
+
+
+def test_the_stock_accounts_never_stand_in_for_those_that_the_start_script_names(tmp_path):
+    file = write(tmp_path, plugins("<jaasAuthenticationPlugin/>"), users_properties="ann=rye")
+    option = "-Djava.security.auth.login.config"
+    with_script(tmp_path, f'OPTS="{option}=$ACTIVEMQ_CONF/login.config"')
+    assert password(file) == "rye"
+
+    (tmp_path / "bin/setenv").write_text(f'OPTS="{option}=/etc/ldap/login.config"')
+    assert f"setenv:1 sets {option}" in refusal(file)
 
 
 def test_a_file_is_read_in_the_encoding_that_its_configurer_names(tmp_path):
@@ -215,6 +283,12 @@ def test_what_the_real_jasypt_encrypted_is_decrypted(tmp_path, spring):
 
         assert password(file, KEY="yeast") == "rye bread and caraway", encryption
         assert "the key is wrong" in refusal(file, {"KEY": "salt"}), encryption
+
+
+def test_a_key_from_the_environment_is_taken_as_it_is(tmp_path):
+    error = refusal(encrypted_with(tmp_path, "PBEWithMD5AndDES", "AAAA"), {"KEY": "a${yeast}"})
+
+    assert "the key is wrong, or the algorithm. Check KEY." in error
 
 
 def test_an_unknown_algorithm_is_refused_by_name(tmp_path):

@@ -36,6 +36,7 @@ class Finding:
 class Report:
     def __init__(self) -> None:
         self._findings: dict[Finding, None] = {}
+        self._lacks_value = False
 
     def add(self, verdict: Verdict, text: str, place: Place | None = None) -> None:
         self._findings[Finding(verdict, text, place)] = None
@@ -44,10 +45,20 @@ class Report:
         self.add(Verdict.NOTICE, text, place)
 
     def warn(self, text: str, place: Place | None = None) -> None:
-        self.add(Verdict.WARNING, text, place)
+        if not self._lacks_value:
+            self.add(Verdict.WARNING, text, place)
 
     def refuse(self, text: str, place: Place | None = None) -> None:
+        if not self._lacks_value:
+            self.add(Verdict.ERROR, text, place)
+
+    def lack(self, text: str, place: Place) -> None:
+        """A value cannot be had. Later complaints may only follow from that, so they are left out.
+
+        One that rests on no value, such as a typo, gets through by `add`.
+        """
         self.add(Verdict.ERROR, text, place)
+        self._lacks_value = True
 
     def findings(self, verdict: Verdict) -> list[Finding]:
         found = [finding for finding in self._findings if finding.verdict is verdict]

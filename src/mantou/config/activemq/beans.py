@@ -61,7 +61,7 @@ class Context:
         try:
             return self.placeholders.fill(text, warn, is_springs=is_springs)
         except Unresolved as error:
-            self.report.refuse(str(error), place)
+            self.report.lack(str(error), place)
             return None
 
     def settle(self) -> None:
@@ -199,7 +199,7 @@ class Bean:
         advice = "It may route or guard messages, so remove it only if you can do without it."
         if not self.java_class:
             advice = suggest(self.kind, [*honoured, *known], advice)
-        self.report.refuse(f"{self} is not known in <{holder}>. {advice}", self.place)
+        self.report.add(Verdict.ERROR, f"{self} is not known in <{holder}>. {advice}", self.place)
 
     def settle(self) -> None:
         if self._is_foreign:
@@ -223,7 +223,7 @@ class Bean:
                 hint = suggest(name, [*sorted(self._asked), *harmless, *unsupported])
                 if name in options.BROKER:
                     hint = f'Write Mantou\'s own settings as <?mantou {name}="..."?>.'
-                self.report.refuse(f"{self} has no {name}. {hint}", place)
+                self.report.add(Verdict.ERROR, f"{self} has no {name}. {hint}", place)
 
     def _report_gap(self, what: str, place: Place, gap: vocabulary.Gap) -> None:
         is_harmless = gap.verdict is Verdict.HARMLESS

@@ -1,7 +1,9 @@
 """Read Spring's placeholder configurers: their files, their syntax and their order."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
+from glob import glob
 from pathlib import Path
 
 from mantou.config import units
@@ -19,9 +21,18 @@ _PACKAGES = ("org.springframework.", "org.jasypt.", "org.apache.camel.")
 
 def install(nodes: list[Node], context: Context) -> None:
     """`nodes` are the top-level ones, in the order in which Spring reads them."""
-    beans = [context.bean(node) for node in nodes if _is_configurer(node)]
+    for node in filter(_is_configurer, nodes):
+        if _final(node, context) is not node:
+            context.bean(node).disregard()
+    final = dict.fromkeys(_final(node, context) for node in nodes)
+    beans = [context.bean(node) for node in final if _is_configurer(node)]
     beans.sort(key=lambda bean: bean.get("order", units.integer, _LAST))
     context.placeholders.configurers = [_configurer(bean) for bean in beans]
+
+
+def _final(node: Node, context: Context) -> Node:
+    """A later bean of the same id takes this one's place."""
+    return context.by_id.get(node.attributes.get("id") or node.attributes.get("name", ""), node)
 
 
 def _is_configurer(node: Node) -> bool:
@@ -41,13 +52,11 @@ def _configurer(bean: Bean) -> Configurer:
     placeholders.known_names += values
     own: Source = values.get
     mode = _mode(bean)
-    outside: list[Source] = [placeholders.system.get]
+    outside: list[Source] = [placeholders.option]
     if mode == "environment":
-        outside.append(
-            lambda name: placeholders.environment.get(placeholders.variable_for(name) or "")
-        )
+        outside.append(placeholders.variable_like)
     elif bean.flag("searchSystemEnvironment", True):
-        outside.append(placeholders.environment.get)
+        outside.append(placeholders.variable)
     if mode == "override" or (mode == "environment" and not bean.flag("localOverride", False)):
         sources = [*outside, own]
     else:
@@ -88,14 +97,29 @@ def _properties(bean: Bean, missing: list[Path]) -> dict[str, str]:
         bean.flag("ignoreResourceNotFound", False),
     )
     for text in bean.values("locations") + bean.values("location"):
-        for named in map(bean.context.placeholders.resource, units.names(text)):
-            for path in sorted(named.parent.glob(named.name)) if "*" in named.name else [named]:
+        for location in units.names(text):
+            for path in _files(location, bean):
                 if path.exists():
                     loaded |= _read(path, encoding)
                 elif not is_optional:
                     missing.append(path)
                     bean.report.warn(f"{path} is missing, so it fills no placeholders.", bean.place)
     return loaded | inline if bean.flag("localOverride", False) else inline | loaded
+
+
+def _files(location: str, bean: Bean) -> list[Path]:
+    if remote := re.match("(?i)(https?|ftp|jar):", location):
+        bean.report.lack(
+            f"A location with {remote[0]} is not supported. Save it as a file, and name that.",
+            bean.place,
+        )
+        return []
+    named = bean.context.placeholders.resource(location)
+    before, is_pattern, _ = str(named).partition("*")
+    # A pattern may match nothing, but the folder that it searches must be there.
+    if not is_pattern or not Path(f"{before}*").parent.is_dir():
+        return [named]
+    return sorted(map(Path, glob(str(named).replace("[", "[[]"), recursive=True)))  # noqa: PTH207
 
 
 def _held_by(member: Bean, missing: list[Path]) -> Mapping[str, str]:
@@ -141,22 +165,25 @@ def _encryption(configurer: Bean) -> jasypt.Encryption:
 
     def setting(name: str) -> str:
         for bean in beans:
+            if written := bean.written(name):
+                return configurer.context.fill(written, bean.place) or ""
             if value := (
-                bean.written(name)
-                or placeholders.environment.get(bean.word(f"{name}EnvName", ""))
+                placeholders.environment.get(bean.word(f"{name}EnvName", ""))
                 or placeholders.system.get(bean.word(f"{name}SysPropertyName", ""))
             ):
-                return configurer.context.fill(value, bean.place) or ""
+                return value
         return ""
 
     def generator(name: str) -> str:
         held = [each.disregard().java_class for bean in beans for each in bean.members(name)]
         return next(iter(held), setting(f"{name}ClassName")).strip().rpartition(".")[2]
 
+    variables = (bean.word("passwordEnvName", "") for bean in beans)
     kinds = [bean.kind for bean in beans]
     preset = next((jasypt.PRESETS[kind] for kind in kinds if kind in jasypt.PRESETS), None)
     return jasypt.Encryption(
         key=setting("password"),
+        key_variable=next(filter(None, variables), jasypt.KEY_VARIABLE),
         algorithm=setting("algorithm").strip() or preset or jasypt.DEFAULT_ALGORITHM,
         iterations=setting("keyObtentionIterations"),
         is_hex=setting("stringOutputType").strip().lower().startswith(("hex", "0x")),

@@ -120,6 +120,8 @@ def _listener(
     if not options.get("maxFrameSizeEnabled", units.flag, True):
         frame_bytes = None
     body_bytes = options.get("maxDataLength", units.size, None)
+    if frame_bytes and body_bytes and _SCHEMES[scheme] == "stomp":
+        frame_bytes = min(frame_bytes, body_bytes)
     listener = Listener(
         protocol=_protocol(_SCHEMES[scheme], options),
         host=parts[1].strip("[]"),

@@ -77,9 +77,11 @@ def parse_file(path: Path, *, allow_doctype: bool = False) -> Node:
     except etree.XMLSyntaxError:
         first = parser.error_log.filter_from_errors()[0]
         fix = _FIXES.get(first.type_name, "Check the quotes, and write & as &amp; and < as &lt;.")
+        # What follows a bare & may be the rest of a password.
+        cause = re.sub("^Entity '.*'", "Entity", first.message.strip())
         raise ConfigError(
             f"{path}:{first.line}: This is not well-formed XML "
-            f"({first.message.strip()}, column {first.column}). {fix}"
+            f"({cause}, column {first.column}). {fix}"
         ) from None
     doctype = root.getroottree().docinfo.internalDTD
     if doctype is not None and (doctype.entities() or not allow_doctype):
@@ -100,7 +102,7 @@ def _transcoded(data: bytes, path: Path) -> tuple[bytes, str | None]:
         return data, None
     try:
         return data.decode(_CODECS.get(declared, declared)).encode(), "utf-8"
-    except (LookupError, UnicodeError) as error:
+    except (LookupError, ValueError) as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise ConfigError(f"{path}:{line}: This cannot be read as {declared}. {_SAVE}") from None
 

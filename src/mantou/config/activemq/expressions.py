@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 _Value = int | float | str | None
-_LONG = re.compile(r"""('[^']*'|"[^"]*")|\b([0-9]+)[lL]\b""")
+_Tables = Mapping[str, Callable[[str], str | None]]
+_LITERAL = re.compile(r"""((?:'[^']*')+|(?:"[^"]*")+)|\b([0-9]+)[lL]\b""")
 _OPERATORS: dict[type[ast.operator], Callable[[Any, Any], _Value]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -19,12 +20,12 @@ _NEEDS_JAVA = "needs Java. Write its value, or use ${...}"
 _MAX_LENGTH = 1_000
 
 
-def evaluate(expression: str, tables: Mapping[str, Mapping[str, str]]) -> str:
+def evaluate(expression: str, tables: _Tables) -> str:
     """Raises ValueError with a reason that completes "The expression ..."."""
     if len(expression) > _MAX_LENGTH:
         raise ValueError(f"is longer than {_MAX_LENGTH:,} characters. Write its value")
     for choice in expression.split("?:"):
-        source = _LONG.sub(lambda found: found[1] or f"long({found[2]})", choice.strip())
+        source = _LITERAL.sub(_in_python, choice.strip())
         try:
             value, _ = _value(ast.parse(" ".join(source.splitlines()), mode="eval").body, tables)
         except (SyntaxError, TypeError, RecursionError, MemoryError):
@@ -36,7 +37,14 @@ def evaluate(expression: str, tables: Mapping[str, Mapping[str, str]]) -> str:
     return ""
 
 
-def _value(node: ast.expr, tables: Mapping[str, Mapping[str, str]]) -> tuple[_Value, int]:
+def _in_python(literal: re.Match[str]) -> str:
+    """In Spring's text a backslash is itself, and a quote is written twice."""
+    if text := literal[1]:
+        return repr(text[1:-1].replace(text[0] * 2, text[0]))
+    return f"long({literal[2]})"
+
+
+def _value(node: ast.expr, tables: _Tables) -> tuple[_Value, int]:
     """The value, and how many bits Java gives it if it is a whole number."""
     match node:
         case ast.Constant(value=int() | float() | str() as value) if not isinstance(value, bool):
@@ -45,7 +53,7 @@ def _value(node: ast.expr, tables: Mapping[str, Mapping[str, str]]) -> tuple[_Va
             return _fitted(value, 64)
         case ast.Subscript(value=ast.Name(id=table), slice=ast.Constant(value=str() as key)):
             if table in tables:
-                return tables[table].get(key), 32
+                return tables[table](key), 32
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return _value(ast.BinOp(ast.Constant(0), ast.Sub(), operand), tables)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:

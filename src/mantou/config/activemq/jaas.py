@@ -29,7 +29,7 @@ class Logins:
 def read_logins(entry: str | None, place: Place, context: Context) -> Logins:
     """`entry` is None where the file leaves the choice to ActiveMQ's default."""
     placeholders, report = context.placeholders, context.report
-    named = placeholders.system.get("java.security.auth.login.config", "login.config")
+    named = placeholders.option("java.security.auth.login.config") or "login.config"
     path = placeholders.resource(named)
     if not path.exists():
         report.notice(f"{path} is missing, so users.properties beside it is read.", place)
@@ -92,7 +92,7 @@ def _properties_accounts(
     for account in accounts.read_users(users, groups if has_groups else None, context.report):
         password = account.password
         if options.get("decrypt", "").lower() == "true" and jasypt.is_encrypted(password):
-            key = context.placeholders.environment.get("ACTIVEMQ_ENCRYPTION_PASSWORD", "")
+            key = context.placeholders.environment.get(jasypt.KEY_VARIABLE, "")
             try:
                 algorithm = options.get("algorithm", jasypt.DEFAULT_ALGORITHM)
                 password = jasypt.Encryption(key=key, algorithm=algorithm).decrypt(password)

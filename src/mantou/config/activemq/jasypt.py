@@ -8,6 +8,7 @@ from mantou.config import units
 from mantou.security import pbe
 
 DEFAULT_ALGORITHM = "PBEWithMD5AndDES"
+KEY_VARIABLE = "ACTIVEMQ_ENCRYPTION_PASSWORD"
 # Encryptors whose class fixes the algorithm.
 PRESETS = {
     "strongTextEncryptor": "PBEWithMD5AndTripleDES",
@@ -25,6 +26,7 @@ class Encryption:
     """An encryptor's settings, as they were written. An empty one has jasypt's default."""
 
     key: str = field(repr=False)
+    key_variable: str = KEY_VARIABLE
     algorithm: str = DEFAULT_ALGORITHM
     iterations: str = ""
     is_hex: bool = False
@@ -39,7 +41,7 @@ class Encryption:
             if name not in ("", "RandomSaltGenerator", "RandomIvGenerator", "NoIvGenerator"):
                 raise ValueError(f"{name} is not supported. {_INSTEAD}")
         if not self.key:
-            raise ValueError("there is no key. Set ACTIVEMQ_ENCRYPTION_PASSWORD")
+            raise ValueError(f"there is no key. Set {self.key_variable}")
         try:
             text = value.strip()[4:-1]
             data = bytes.fromhex(text) if self.is_hex else base64.b64decode(text)
@@ -54,5 +56,5 @@ class Encryption:
             return plain.decode()
         except ValueError:
             raise ValueError(
-                "the key is wrong, or the algorithm. Check ACTIVEMQ_ENCRYPTION_PASSWORD"
+                f"the key is wrong, or the algorithm. Check {self.key_variable}"
             ) from None

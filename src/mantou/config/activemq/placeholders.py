@@ -8,11 +8,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
 from mantou.config.activemq import expressions, jvm
-from mantou.config.report import suggest
+from mantou.config.errors import ConfigError
+from mantou.config.report import Place, suggest
 
 _EXPRESSION = re.compile(r"#\{([^}]*)\}")
 _BRACKETS = {"}": "{", "]": "[", ")": "("}
@@ -24,7 +26,7 @@ Source = Callable[[str], str | None]
 Warn = Callable[[str], None]
 
 
-class Unresolved(Exception):
+class Unresolved(ConfigError):
     """A value cannot be filled in. The text says why, and holds no secret."""
 
 
@@ -91,10 +93,20 @@ class Placeholders:
                 )
         return _EXPRESSION.sub(self._evaluate, text)
 
-    def variable_for(self, name: str) -> str | None:
-        """The variable that Spring's Environment takes for a name: DB_HOST for db.host."""
-        spellings = (name, re.sub("[.-]", "_", name))
-        return self._first_set(*spellings, *map(str.upper, spellings))
+    def option(self, name: str) -> str | None:
+        """The value of `-Dname`."""
+        if name not in self.system:
+            self._check_scripts(f"-D{name}", "Put that option into the variable ACTIVEMQ_OPTS")
+        return self.system.get(name)
+
+    def variable(self, name: str) -> str | None:
+        if name not in self.environment:
+            self._check_scripts(name, "Set that variable for Mantou")
+        return self.environment.get(name)
+
+    def variable_like(self, name: str) -> str | None:
+        """What Spring's Environment takes for a name: DB_HOST's value for db.host."""
+        return self.variable(self._variable_for(name) or "")
 
     def resource(self, location: str, beside: Path | None = None) -> Path:
         """Java looks on its class path, which holds `conf`, or in the working folder."""
@@ -148,21 +160,38 @@ class Placeholders:
         return default
 
     def _anywhere(self, name: str) -> str | None:
-        if name in self.system:
-            return self.system[name]
-        return self.environment.get(self._first_set(name) or self._loose_variable(name) or "")
+        if (value := self.option(name)) is not None:
+            return value
+        return self.variable(self._first_set(name) or self._loose_variable(name) or "")
 
     def _loose_variable(self, name: str) -> str | None:
         """Never for a single word, since ${user} does not mean the shell's USER."""
         if not re.search("[._-]", name):
             return None
-        return self._first_set(name.removeprefix("env.")) or self.variable_for(name)
+        return self._first_set(name.removeprefix("env.")) or self._variable_for(name)
+
+    def _variable_for(self, name: str) -> str | None:
+        spellings = (name, re.sub("[.-]", "_", name))
+        return self._first_set(*spellings, *map(str.upper, spellings))
 
     def _first_set(self, *variables: str) -> str | None:
-        return next((variable for variable in variables if variable in self.environment), None)
+        known = (each for each in variables if each in self.environment or each in self._scripted)
+        return next(known, None)
+
+    @cached_property
+    def _scripted(self) -> dict[str, Place]:
+        return jvm.set_by_scripts(self.system)
+
+    def _check_scripts(self, setting: str, fix: str) -> None:
+        """What only ActiveMQ's start script sets must not give way to another value."""
+        if place := self._scripted.get(setting):
+            raise Unresolved(
+                f"{place} sets {setting}, and Mantou does not run that script. "
+                f"{fix}, or remove it there."
+            )
 
     def _evaluate(self, expression: re.Match[str]) -> str:
-        tables = {"systemProperties": self.system, "systemEnvironment": self.environment}
+        tables = {"systemProperties": self.option, "systemEnvironment": self.variable}
         try:
             return expressions.evaluate(expression[1], tables)
         except ValueError as error:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from mantou.config import accounts
 from mantou.config.activemq import jaas, policies
 from mantou.config.activemq.beans import Bean
+from mantou.config.report import Verdict
 from mantou.core.access import Right, User
 from mantou.core.address import Address, queue, topic
 from mantou.core.settings import CompositeDestination, RedeliveryPolicy
@@ -20,7 +21,11 @@ def read_plugins(
     security = SecuritySettings()
     redelivery: tuple[tuple[Address, RedeliveryPolicy], ...] = ()
     seen = set()
-    for plugin in broker.each("plugins", _SIMPLE, _JAAS, "authorizationPlugin", "redeliveryPlugin"):
+    errors = broker.report.findings(Verdict.ERROR)
+    honoured = broker.each("plugins", _SIMPLE, _JAAS, "authorizationPlugin", "redeliveryPlugin")
+    if broker.report.findings(Verdict.ERROR) != errors:
+        security = replace(security, accounts=())  # The refused one may be what logs users in.
+    for plugin in honoured:
         job = "authentication plugin" if plugin.kind in (_SIMPLE, _JAAS) else str(plugin)
         if job in seen:
             broker.report.refuse(f"This is a second {job}. Merge the two.", plugin.place)

@@ -86,8 +86,7 @@ def _is_active(beans: Node, context: Context) -> bool:
     if not (wanted := re.findall(r"[^,;\s]+", written)):
         return True
     chosen = (
-        placeholders.system.get(name)
-        or placeholders.environment.get(placeholders.variable_for(name) or "")
+        placeholders.option(name) or placeholders.variable_like(name)
         for name in ("spring.profiles.active", "spring.profiles.default")
     )
     active = re.findall(r"[^,\s]+", next(filter(None, chosen), "default"))

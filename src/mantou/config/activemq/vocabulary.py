@@ -132,6 +132,7 @@ _GROUP_CLASS = Gap(
     ("", "org.apache.activemq.jaas.groupprincipal"),
 )
 _GROUPS = Gap(_WARN, "A queue remembers the consumers of max_message_groups groups.", ("cached",))
+_WRAPPED = Gap(_STOP, "Write the inner policy alone. ActiveMQ.Retain works beside any.")
 _OWN_TABLES = (
     "Mantou's tables have fixed names, so brokers that share this schema would take each other's "
     "messages. Give each a schema or a database of its own, and remove it."
@@ -217,6 +218,7 @@ UNSUPPORTED: dict[str, dict[str, Gap]] = {
     },
     "storeUsage": {"percentLimit": Gap(_WARN, "Give limit as a size.")},
     "tempUsage": {"percentLimit": Gap(_WARN, "Give limit as a size.")},
+    "retainedMessageSubscriptionRecoveryPolicy": {"wrapped": _WRAPPED, "constructor-arg": _WRAPPED},
     "queue": {"DLQ": Gap(_WARN, "Only <deadLetterStrategy> makes a dead-letter queue.")},
     "simpleAuthenticationPlugin": {"userPasswords": _AS_USERS, "userGroups": _AS_USERS},
     "authorizationMap": {"groupClass": _GROUP_CLASS},

@@ -63,12 +63,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         (
             bean(
                 "com.mchange.v2.c3p0.ComboPooledDataSource",
-                jdbcUrl="jdbc:postgresql://a:1,[::1]:2/shop?currentSchema=mq&ssl=true",
+                jdbcUrl="jdbc:postgresql://a:1,[::1]:2/shop?ssl=true",
                 user="ann",
                 password=AWKWARD,
             ),
             "postgresql://ann@a:1,[::1]:2/shop",
-            {"currentschema": "mq", "sslmode": "verify-full"},
+            {"sslmode": "verify-full"},
         ),
     ],
     ids=["dbcp-postgresql", "dbcp-mysql", "hikari-mariadb", "by-properties", "two-hosts"],

@@ -9,13 +9,15 @@ from tests.config import test_placeholders
 from tests.differential import jvm
 from tests.interop import test_camel, test_spring_boot, test_stompit
 from tests.interop.jms import Runner
-from tests.support.java import CLIENTS
+from tests.store.test_tls import DRIVERS
+from tests.support.java import CLIENTS, maven_jars
 
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
         jobs = [
             *(pool.submit(Runner, client) for client in CLIENTS),
             pool.submit(jvm.build),
+            pool.submit(maven_jars, *DRIVERS),
             pool.submit(test_camel.build),
             pool.submit(test_placeholders.build),
             pool.submit(test_spring_boot.build),

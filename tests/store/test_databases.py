@@ -1,7 +1,6 @@
 """Meeting a database as operators have it: its URL, its settings, and what is in it already."""
 
 import asyncio
-import os
 import random
 import sys
 
@@ -11,10 +10,10 @@ from mantou.core.address import Kind
 from mantou.core.errors import StoreError
 from mantou.core.storage import Batch, DestinationRecord, NoteRecord, PositionRecord
 from mantou.store import open_store
+from mantou.store.queries import Query
 from mantou.store.url import parse_url
-from tests.security.certificates import make_certificates
 from tests.store.rows import log, put, read, restart, row, tidy, until, with_lease
-from tests.support.databases import PASSWORD, SERVERS, USER, shared
+from tests.support.databases import PASSWORD, USER, shared
 from tests.support.process import free_port
 
 
@@ -43,6 +42,21 @@ def test_a_url_is_read_in_the_usual_forms_and_shown_without_its_password(text, s
         ("postgresql://ann:secret@db:99999/mq", "must have the form"),
         ("postgresql://ann:secret@db/mq?lease_ms=5s", "from 500 to"),
         ("postgresql://ann:secret@db/mq?sslfactory=x", "'sslfactory'"),
+        ("postgresql://ann:secret@db/mq?gssEncMode=require", "'gssEncMode'"),
+        ("postgresql://ann:secret@db/mq?channel_binding=require", "'channel_binding'"),
+        ("postgresql://ann:secret@db/mq?ssl=require", "Give true or false"),
+        ("postgresql://ann:secret@db/mq?sslkey=client.pk8", "as PEM"),
+        ("postgresql://ann:secret@db/mq?service=other", "'service'"),
+        ("postgresql://ann:secret@db/mq?schema=other", "as currentSchema"),
+        ("postgresql://ann:secret@db/mq?options=-e", "-c name=value"),
+        ("postgresql://ann:secret@db/mq?targetServerType=secondary", "has to write"),
+        ("mysql://ann:secret@db/mq?currentSchema=other", "'currentSchema'"),
+        ("mysql://ann:secret@db/mq?socksProxyHost=gate", "'socksProxyHost'"),
+        ("mysql://ann:secret@db/mq?password2=secret", "'password2'"),
+        ("mysql://ann:secret@db/mq?tlsVersions=TLSv1.1", "neither TLSv1.2 nor"),
+        ("mariadb://ann:secret@db/mq?credentialType=AWS-IAM", "'credentialType'"),
+        ("mariadb://ann:secret@db/mq?enabledSslCipherSuites=x", "'enabledSslCipherSuites'"),
+        ("mariadb://ann:secret@db/mq?serverRsaPublicKeyFile=x", "'serverRsaPublicKeyFile'"),
         ("mysql://ann:secret@db/mq?sslmode=strict", "Use disable, prefer"),
         ("mysql://ann:secret@a,b/mq", "takes one host"),
     ],
@@ -74,29 +88,24 @@ async def test_a_mistake_in_the_url_stops_the_start(stores, server, database, mi
     assert PASSWORD not in str(error.value)
 
 
-@pytest.mark.parametrize("scheme", SERVERS)
-async def test_a_server_is_reached_over_tls_only_if_its_certificate_is_trusted(stores, scheme):
-    server = SERVERS[scheme]()
-    keys = make_certificates(server.folder)
-    os.chown(keys / "broker.key", keys.stat().st_uid, -1)
-    (keys / "broker.key").chmod(0o600)
-    server.options += {
-        "postgresql": ["--ssl=on", "--ssl-cert-file=../broker.crt", "--ssl-key-file=../broker.key"],
-        "mysql": [f"--ssl-cert={keys}/broker.crt", f"--ssl-key={keys}/broker.key"],
-    }[scheme]
-    with server:
-        url = f"{server.create_database()}?sslmode=verify-full&sslrootcert={keys}"
-        with pytest.raises(StoreError, match="certificate verify failed"):
-            await stores(f"{url}/stranger.crt")
-        store = await stores(f"{url}/ca.crt")
-        await store.commit(put(log(), messages=[row(1)]))
-        assert await read(store) == [row(1)]
-        await store.release()
-
-
 async def test_jdbc_tuning_options_are_named_in_a_warning(stores, database, caplog):
     assert (await stores(f"jdbc:{database}?relaxAutoCommit=true")).healthy
-    assert "relaxautocommit" in caplog.text
+    assert "relaxAutoCommit" in caplog.text
+
+
+async def test_mariadb_runs_a_urls_own_sql_and_still_commits(stores, sessions):
+    server = shared("mysql")
+    named, used = server.create_database(), server.create_database()
+    url = (
+        f"{named}?sessionVariables=autocommit=0,@a='x;y';@b=2"
+        f"&initSql=USE {parse_url(used).database}"
+    )
+    store = await stores(url)
+    await store.commit(put(log(), messages=[row(1)]))
+    assert server.sql("SELECT seq FROM mantou_messages", used) == ["1"]
+    assert server.sql("SELECT epoch FROM mantou_lease", used) == ["1"]
+    assert server.sql("SHOW TABLES", named) == []
+    assert await (await sessions(url)).rows(Query("SELECT @a, @b")) == [("x;y", 2)]
 
 
 async def test_names_stay_apart_in_a_database_that_folds_case_and_lacks_unicode(stores, server):

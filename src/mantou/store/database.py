@@ -52,7 +52,7 @@ class DatabaseStore(SqlStore):
         self._number = 0  # the fence's
         self._failed = False
         self._usage = Usage()
-        if ignored := self._driver.ignored_options:
+        if ignored := sorted(url.tuning + url.skipped):
             log.warning("These options in the store's URL have no effect in Mantou: %r", ignored)
 
     @property

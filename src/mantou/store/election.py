@@ -67,7 +67,7 @@ class Election:
                 session.close()
 
     async def _connect(self) -> Session:
-        async with asyncio.timeout(2 * CONNECT_TIMEOUT_S):
+        async with asyncio.timeout((len(self._url.hosts) + 1) * CONNECT_TIMEOUT_S):
             try:
                 session = await self._open()
             except Refused:

@@ -22,8 +22,8 @@ from mantou.store.session import (
     Refused,
     Session,
     SessionError,
-    ignorable,
 )
+from mantou.store.tls import client_context
 from mantou.store.url import DatabaseUrl
 
 _FAILURES = (MySQLError, OSError, EOFError, ValueError)
@@ -32,16 +32,6 @@ _UNCERTAIN = frozenset({1053, 1152, 1180, 1317, 1927, 1969, 3100, 4031, *range(1
 _NULL_REFUSED = 1048
 _MIN_PACKET_BYTES = 16 * 1024
 _WRITER_LOCK = "concat('mantou:', left(hex(database()), 40), ':', crc32(database()))"
-
-# Connector/J's and MariaDB's names for libpq's modes.
-_TLS_MODES = {
-    **{mode: mode for mode in ("disable", "prefer", "require", "verify-ca", "verify-full")},
-    "disabled": "disable",
-    "preferred": "prefer",
-    "required": "require",
-    "trust": "require",
-    "verify-identity": "verify-full",
-}
 
 
 class MysqlDriver:
@@ -68,13 +58,13 @@ class MysqlDriver:
                 "A MySQL store takes one host. Give the address that always leads to the primary."
             )
         self._url = url
-        options = dict(url.options)
-        self._socket = options.pop("unix_socket", None)
-        self._extra = {}
-        if _is_true(options.pop("allowpublickeyretrieval", None)):
-            self._extra["allow_public_key_retrieval"] = True
-        self._attempts = _tls_attempts(options, default="disable" if self._socket else "prefer")
-        self.ignored_options = ignorable(options)
+        self._socket = url.options.get("unix_socket")
+        mode = url.options.get("sslmode", "disable" if self._socket else "prefer")
+        self._attempts: list[ssl.SSLContext | None] = []  # the ways to connect, best first
+        if mode != "disable":
+            self._attempts.append(client_context(url.options, mode))
+        if mode in ("disable", "allow", "prefer"):
+            self._attempts.append(None)
 
     def literal(self, value: bytes) -> str:
         return f"x'{value.hex()}'"
@@ -92,6 +82,8 @@ class MysqlDriver:
                 # What worked is kept: a server without TLS logs each attempt at it.
                 self._attempts = [tls]
                 session = _MysqlSession(connection, self._url.lease_ms)
+                if sql := self._url.options.get("initsql"):
+                    await session.execute(sql)
                 await session.prepare()
                 return session
         raise failure
@@ -108,7 +100,7 @@ class MysqlDriver:
             ssl=tls,
             autocommit=True,
             connect_timeout=CONNECT_TIMEOUT_S,
-            **self._extra,
+            allow_public_key_retrieval="allowpublickeyretrieval" in url.options,
         )
         try:
             await connection.connect()
@@ -129,7 +121,7 @@ class _MysqlSession(Session):
     async def prepare(self) -> None:
         # The fence relies on strict mode, and durability on InnoDB not being substituted.
         await self.execute(
-            "SET sql_mode = 'TRADITIONAL', time_zone = '+00:00',"
+            "SET sql_mode = 'TRADITIONAL', time_zone = '+00:00', autocommit = 1,"
             " sql_select_limit = 18446744073709551615, sql_safe_updates = 0, completion_type = 0"
         )
         [(packet_bytes,)] = await self._select("SELECT @@max_allowed_packet")
@@ -257,42 +249,3 @@ def _translate(error: Exception) -> SessionError:
         from_server = code >= 1000 and not 2000 <= code < 3000
         return Refused(text) if from_server and code not in _UNCERTAIN else Disconnected(text)
     return Disconnected(str(error) or "it did not answer in time")
-
-
-def _is_true(value: str | None) -> bool:
-    return value is not None and value.lower() in ("true", "yes", "1", "")
-
-
-def _tls_attempts(options: dict[str, str], *, default: str) -> list[ssl.SSLContext | None]:
-    """Take the TLS options out of `options`, and return the ways to connect, best first."""
-    if (wanted := options.pop("usessl", None)) is not None:
-        default = "require" if _is_true(wanted) else "disable"
-    if _is_true(options.pop("requiressl", None)):
-        default = "require"
-    if _is_true(options.pop("verifyservercertificate", None)) or "sslrootcert" in options:
-        default = "verify-ca"
-    named = options.pop("sslmode", default)
-    mode = _TLS_MODES.get(named.lower().replace("_", "-"))
-    if mode is None:
-        raise StoreError(
-            f"sslmode in the store's URL is {named!r}. "
-            "Use disable, prefer, require, verify-ca or verify-full."
-        )
-    root, certificate, key = (options.pop(f"ssl{x}", None) for x in ("rootcert", "cert", "key"))
-    if mode == "disable":
-        return [None]
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = mode == "verify-full"
-    try:
-        if not mode.startswith("verify"):
-            context.verify_mode = ssl.CERT_NONE
-        elif root:
-            context.load_verify_locations(root)
-        else:
-            context.load_default_certs()
-        if certificate:
-            context.load_cert_chain(certificate, key)
-    except OSError as error:
-        files = ", ".join(filter(None, (root, certificate, key)))
-        raise StoreError(f"Cannot read the store's TLS files ({files}) as PEM: {error}.") from error
-    return [context, None] if mode == "prefer" else [context]

@@ -1,5 +1,6 @@
 """PostgreSQL. A batch of any shape is one prepared statement: one round trip and one sync."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Sequence
 from functools import lru_cache
@@ -11,6 +12,12 @@ import asyncpg
 
 from mantou.store import schema
 from mantou.store.changes import Change
+from mantou.store.postgres_checks import (
+    Connection,
+    is_true,
+    refuse_other_schema,
+    refuse_shared_session,
+)
 from mantou.store.queries import Query
 from mantou.store.schema import MESSAGES, Dialect, Table
 from mantou.store.session import (
@@ -19,8 +26,8 @@ from mantou.store.session import (
     Refused,
     Session,
     SessionError,
-    ignorable,
 )
+from mantou.store.tls import SYSTEM_ROOTS, client_context
 from mantou.store.url import DatabaseUrl
 
 T = TypeVar("T")
@@ -36,6 +43,7 @@ _FAILURES = (
 _UNCERTAIN = ("08", "57", "58", "XX", "40003")
 # Marks the writer's session, together with the fence table's ID.
 _LOCK_CLASS = 0x6D616E74
+_DSN_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "passfile")
 
 # Every query has one right index, whatever the statistics say.
 _SETTINGS = """
@@ -65,8 +73,9 @@ class PostgresDriver:
         blob="BYTEA NOT NULL",
         payload_size="octet_length(payload)",
         create_messages=_create_messages,
-        list_tables="SELECT relname::text FROM pg_class"
-        " WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid)",
+        list_tables="SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace"
+        " WHERE relkind IN ('r', 'p') AND pg_table_is_visible(pg_class.oid)"
+        " AND (nspname = current_schema() OR NOT starts_with(relname, 'mantou_'))",
         # With a plain =, the primary key would also give the order asked for.
         is_log="log_id = ANY(ARRAY[{}::bigint])",
     )
@@ -76,52 +85,82 @@ class PostgresDriver:
 
     def __init__(self, url: DatabaseUrl) -> None:
         self._url = url
-        options = dict(url.options)
-        if options.pop("ssl", "false").lower() in ("true", ""):
-            options.setdefault("sslmode", "verify-full")  # as JDBC reads it
-        self._settings = {"application_name": options.pop("applicationname", "mantou")}
-        for name in ("currentschema", "search_path"):
-            if name in options:
-                self._settings["search_path"] = options.pop(name)
-        socket_folder = options.pop("host", None)
-        self._hosts = [socket_folder or name for name, _ in url.hosts]
-        known = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "passfile")
-        passed = {name: options.pop(name) for name in known if name in options}
-        if len(url.hosts) > 1:
-            passed["target_session_attrs"] = "primary"
+        options = url.options
+        self._hosts = [(options.get("host", name), port) for name, port in url.hosts]
+        self._next_host = 0
+        self._unshared: set[tuple[str, int]] = set()  # hosts known to give us whole sessions
+        passed = {name: options[name] for name in _DSN_OPTIONS if name in options}
         self._dsn = f"postgresql://?{urlencode(passed)}"
-        self.ignored_options = ignorable(options)
+        self._tls = None  # the driver makes its own, as libpq would
+        if options.get("sslrootcert") == SYSTEM_ROOTS and options["sslmode"] != "disable":
+            self._tls = client_context(options, options["sslmode"])
 
     def literal(self, value: bytes) -> str:
         return f"decode('{value.hex()}', 'hex')"
 
     async def connect(self) -> Session:
+        """Try the hosts in turn, each with a time of its own, from the one that last served."""
+        hosts, first = self._hosts, self._next_host
+        failures: list[tuple[str, SessionError]] = []
+        for at in range(first, first + len(hosts)):
+            host = hosts[at % len(hosts)]
+            # Our caller may give up sooner than we do. Its next call must not begin here again.
+            self._next_host = at + 1
+            try:
+                async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                    session = await self._open_session(host)
+            except SessionError as error:
+                failures.append((f"{host[0]}:{host[1]}", error))
+            except _FAILURES as error:
+                failures.append((f"{host[0]}:{host[1]}", _translate(error)))
+            else:
+                self._next_host = at % len(hosts)
+                return session
+        if len(hosts) == 1:
+            raise failures[0][1]
+        kind = Refused if all(isinstance(each, Refused) for _, each in failures) else Disconnected
+        raise kind("; ".join(f"at {where}, {error}" for where, error in failures))
+
+    async def _open_session(self, host: tuple[str, int]) -> Session:
         url = self._url
-        # With no name, the driver looks for the server's socket in the usual folders.
-        where: dict[str, Any] = {"port": url.hosts[0][1]}
-        if all(self._hosts):
-            where = {"host": self._hosts, "port": [port for _, port in url.hosts]}
+        connection = await self._open(host)
         try:
-            connection = await asyncpg.connect(
-                self._dsn,
-                **where,
-                user=url.user,
-                password=url.password,
-                database=url.database,
-                timeout=CONNECT_TIMEOUT_S,
-                server_settings=self._settings,
-                statement_cache_size=256,
-                max_cached_statement_lifetime=0,
-            )
-        except _FAILURES as error:
-            raise _translate(error) from error
-        session = _PostgresSession(connection)
-        await session.script([_SETTINGS.format(lease_ms=url.lease_ms)])
-        return session
+            if len(self._hosts) > 1 and await is_true(connection, "pg_is_in_recovery()"):
+                raise Disconnected("it is a standby")
+            if host not in self._unshared:
+                await refuse_shared_session(connection, lambda: self._open(host))
+                self._unshared.add(host)
+            # Not with the login, where a pooler refuses them, or drops them without a word.
+            for name, value in url.settings.items():
+                await connection.execute("SELECT set_config($1, $2, false)", name, value)
+            if sql := url.options.get("initsql"):
+                await connection.execute(sql)
+            await refuse_other_schema(connection)
+            await connection.execute(_SETTINGS.format(lease_ms=url.lease_ms))
+        except BaseException:
+            connection.terminate()
+            raise
+        return _PostgresSession(connection)
+
+    async def _open(self, host: tuple[str, int]) -> Connection:
+        url = self._url
+        return await asyncpg.connect(
+            self._dsn,
+            # With no name, the driver looks for the server's socket in the usual folders.
+            host=host[0] or None,
+            port=host[1],
+            user=url.user,
+            password=url.password,
+            database=url.database,
+            ssl=self._tls,
+            server_settings={"application_name": url.options.get("applicationname", "mantou")},
+            statement_cache_size=256,
+            max_cached_statement_lifetime=0,
+        )
 
 
 class _PostgresSession(Session):
-    def __init__(self, connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     async def rows(self, query: Query) -> list[Any]:
@@ -149,6 +188,7 @@ class _PostgresSession(Session):
     async def become_writer(self) -> None:
         fence = "'mantou_fence'::regclass::oid"
         await self.execute(
+            "SET LOCAL ROLE NONE;"  # a role that the URL has us take on may not end our sessions
             "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
             f" WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objid = {fence}"
             " AND datname = current_database() AND usename = session_user"

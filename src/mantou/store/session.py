@@ -1,8 +1,7 @@
 """One connection to a database server, as the store and the lease see it."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
@@ -73,7 +72,6 @@ class Driver(Protocol):
     now_ms: str  # SQL for the server's time
     begin_snapshot: Sequence[str]  # opens a transaction that reads the tables as of one moment
     quote: str  # what goes around a table's name
-    ignored_options: list[str]
 
     def __init__(self, url: DatabaseUrl) -> None: ...
 
@@ -86,8 +84,6 @@ _DRIVERS = {
     "postgresql": ("asyncpg", "mantou.store.postgres", "PostgresDriver"),
     "mysql": ("asyncmy", "mantou.store.mysql", "MysqlDriver"),
 }
-# To pass over one of these would weaken a connection, or send it somewhere else.
-_WEIGHTY_OPTION = re.compile("ssl|tls|trust|cert|keystore|gss|auth|binding|socketfactory|^options$")
 
 
 def driver_for(url: DatabaseUrl) -> Driver:
@@ -101,14 +97,3 @@ def driver_for(url: DatabaseUrl) -> Driver:
         ) from error
     driver: Driver = getattr(import_module(module), name)(url)
     return driver
-
-
-def ignorable(options: Iterable[str]) -> list[str]:
-    """Return the names of options that no driver of ours knows, such as JDBC's tuning."""
-    names = sorted(options)
-    for name in filter(_WEIGHTY_OPTION.search, names):
-        raise StoreError(
-            f"The store's URL has the option {name!r}, which Mantou does not support. "
-            "For TLS, use sslmode, sslrootcert, sslcert and sslkey, with PEM files."
-        )
-    return names

@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from mantou.core.errors import StoreError
+from mantou.store.given import Given
+from mantou.store.options import sort_options
 
 DEFAULT_LEASE_MS = 3_500
 _MIN_LEASE_MS = 500
@@ -33,6 +35,10 @@ class DatabaseUrl:
     password: str | None = field(repr=False)
     lease_ms: int
     options: dict[str, str] = field(repr=False)  # the driver's, by lower-case name
+    settings: dict[str, str] = field(repr=False)  # PostgreSQL's, for each session
+    # The options that have no effect: a Java driver's tuning, and those that nobody knows.
+    tuning: tuple[str, ...]
+    skipped: tuple[str, ...]
 
     def __str__(self) -> str:
         """The URL without its password and options."""
@@ -60,9 +66,11 @@ def parse_url(text: str) -> DatabaseUrl:
             f"The store's URL must have the form {_EXAMPLE}. "
             "In a password, write / as %2F, ? as %3F and % as %25."
         )
-    pairs = (pair.partition("=") for pair in (shape["options"] or "").split("&") if pair)
-    options = {unquote(name).lower(): unquote(value) for name, _, value in pairs}
-    user, _, password = (shape["login"] or "").partition(":")
+    given = Given(map(_option, filter(None, (shape["options"] or "").split("&"))))
+    user, _, password = map(unquote, (shape["login"] or "").partition(":"))
+    user, password = given.pop("user") or user, given.pop("password") or password
+    lease_ms = given.pop("lease_ms")
+    options = sort_options(given, text.strip().partition(":/")[0].lower())
     default_port = 5432 if kind == "postgresql" else 3306
     return DatabaseUrl(
         kind=kind,
@@ -71,11 +79,20 @@ def parse_url(text: str) -> DatabaseUrl:
             for host in filter(None, hosts)
         ),
         database=unquote(shape["database"]),
-        user=options.pop("user", unquote(user)) or None,
-        password=options.pop("password", unquote(password)) or None,
-        lease_ms=_lease_ms(options.pop("lease_ms", str(DEFAULT_LEASE_MS))),
-        options=options,
+        user=user or None,
+        password=password or None,
+        lease_ms=DEFAULT_LEASE_MS if lease_ms is None else _lease_ms(lease_ms),
+        options=options.honoured,
+        settings=options.settings,
+        tuning=options.tuning,
+        skipped=options.skipped,
     )
+
+
+def _option(pair: str) -> tuple[str, str]:
+    name, _, value = pair.partition("=")
+    # A plus stays one in a password, but -c+name=value can mean only one thing.
+    return unquote(name), (unquote_plus if name == "options" else unquote)(value)
 
 
 def _lease_ms(text: str) -> int:

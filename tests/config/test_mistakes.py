@@ -89,9 +89,6 @@ UNSAFE_TO_IGNORE = {
         users(ann=("rye", "a")), rights('queue=">" read="a" groupClass="a.Role"')
     ): "groupClass",
     store("kahaDB", "<locker><lease-database-locker/></locker>"): "could all serve at once",
-    store("jdbcPersistenceAdapter", '<statements><statements tablePrefix="A_"/></statements>'): (
-        "would take each other's messages"
-    ),
 }
 
 

@@ -18,7 +18,16 @@ class Gap(NamedTuple):
 
 _AUDIT = "enableAudit maxAuditDepth maxProducersToAudit"
 _USAGE = "name parent percentUsageMinDelta pollingTime usagePortion executor limiter store total"
-_LOCKING = "useLock lockKeepAlivePeriod stopOnError brokerName brokerService usageManager"
+_LOCKING = """
+    lockKeepAlivePeriod stopOnError scheduledThreadPoolExecutor
+    brokerName brokerService usageManager
+"""
+_JOURNAL = f"""
+    # A journal in front of the database, to which we write directly
+    {_LOCKING} journal useJournal useQuickJournal journalLogFiles journalLogFileSize
+    journalThreadPriority checkpointInterval taskRunnerFactory useDedicatedTaskRunner
+    createTablesOnStartup
+"""
 
 # What changes nothing here, under the reason why.
 _HARMLESS: dict[str, str] = {
@@ -82,11 +91,19 @@ _HARMLESS: dict[str, str] = {
         indexLFUEvictionFactor indexWriteBatchSize journalMaxFileLength maxAsyncJobs
         journalMaxWriteBatchSize preallocationScope preallocationStrategy useIndexLFRUEviction
     """,
+    "mKahaDB": f"""
+        # Its journal of transactions across stores. Ours is one store.
+        {_LOCKING} transactionStore journalMaxFileLength journalWriteBatchSize
+        journalCleanupInterval checkForCorruption
+    """,
+    "filteredKahaDB": "queue topic tempQueue tempTopic destination perDestination",
+    "journaledJDBC": _JOURNAL,
+    "journalPersistenceAdapterFactory": _JOURNAL,
     "jdbcPersistenceAdapter": f"""
         # Whoever uses our tables holds the lease that lies in them
-        {_LOCKING} locker databaseLocker lockAcquireSleepInterval lockDataSource useDatabaseLock
+        {_LOCKING} lockAcquireSleepInterval
         # ActiveMQ's own tables and statements
-        {_AUDIT} adapter auditRecoveryDepth changeAutoCommitAllowed cleanupPeriod directory
+        {_AUDIT} auditRecoveryDepth changeAutoCommitAllowed cleanupPeriod directory
         createTablesOnStartup maxRows networkTimeout queryTimeout transactionIsolation wireFormat
     """,
     "systemUsage": "name parent executor checkLimitsLogLevel",
@@ -133,10 +150,10 @@ _GROUP_CLASS = Gap(
 )
 _GROUPS = Gap(_WARN, "A queue remembers the consumers of max_message_groups groups.", ("cached",))
 _WRAPPED = Gap(_STOP, "Write the inner policy alone. ActiveMQ.Retain works beside any.")
-_OWN_TABLES = (
-    "Mantou's tables have fixed names, so brokers that share this schema would take each other's "
-    "messages. Give each a schema or a database of its own, and remove it."
-)
+_NO_ARCHIVE = Gap(_WARN, "The setting retention keeps a topic's history.")
+_FAILS_IF_LOCKED = {
+    "failIfLocked": Gap(_WARN, 'A second broker stands by, unless wait_for_store="false".'),
+}
 
 # By element and property. An empty list is harmless.
 UNSUPPORTED: dict[str, dict[str, Gap]] = {
@@ -198,18 +215,18 @@ UNSUPPORTED: dict[str, dict[str, Gap]] = {
         "createConnector": Gap(_WARN, "Jolokia and the metrics have the figures of remote JMX."),
     },
     "kahaDB": {
-        "archiveDataLogs": Gap(_WARN, "The setting retention keeps a topic's history."),
+        "archiveDataLogs": _NO_ARCHIVE,
         "purgeRecoveredXATransactionStrategy": Gap(
             _WARN, "A prepared branch waits for its transaction manager.", ("", "never")
         ),
     },
-    "shared-file-locker": {
-        "failIfLocked": Gap(_WARN, 'A second broker stands by, unless wait_for_store="false".'),
-    },
-    "statements": {
-        "tablePrefix": Gap(_STOP, _OWN_TABLES, ("",)),
-        "messageTableName": Gap(_STOP, _OWN_TABLES, ("activemq_msgs",)),
-    },
+    "journaledJDBC": {"journalArchiveDirectory": _NO_ARCHIVE},
+    "journalPersistenceAdapterFactory": {"journalArchiveDirectory": _NO_ARCHIVE},
+    "filteredKahaDB": {"usage": Gap(_WARN, "The setting max_bytes limits one destination.")},
+    "shared-file-locker": _FAILS_IF_LOCKED,
+    "database-locker": _FAILS_IF_LOCKED,
+    "lease-database-locker": _FAILS_IF_LOCKED,
+    "transact-database-locker": _FAILS_IF_LOCKED,
     "jdbcPersistenceAdapter": {
         "useExternalMessageReferences": Gap(_WARN, "Bodies are kept in the database."),
     },
@@ -238,9 +255,6 @@ UNSUPPORTED: dict[str, dict[str, Gap]] = {
 HOLDERS = {
     "broker": ("managementContext", "shutdownHooks"),
     "policyEntry": ("messageGroupMapFactory",),
-    "kahaDB": ("locker",),
-    "mKahaDB": ("locker",),
-    "jdbcPersistenceAdapter": ("statements",),
 }
 
 _FINE = Gap(Verdict.HARMLESS, "")
@@ -252,7 +266,7 @@ _EVICTS = Gap(_STOP, "The oldest message would be dropped instead. Remove it to 
 _NO_REPLAY = Gap(
     _STOP, "Late subscribers would miss messages. Use timedSubscriptionRecoveryPolicy."
 )
-_LOCKED_ELSEWHERE = Gap(
+LOCKED_ELSEWHERE = Gap(
     _STOP,
     "Brokers that take turns by this lock could all serve at once. For failover, keep the "
     "messages in that database, with <jdbcPersistenceAdapter>.",
@@ -293,7 +307,6 @@ KINDS: dict[str, dict[str, Gap]] = {
     },
     "managementContext": {"managementContext": _FINE},
     "shutdownHooks": {"springContextHook": _FINE},
-    "statements": {"statements": _FINE},
     "messageGroupMapFactory": {
         "cachedMessageGroupMapFactory": _FINE,
         "simpleMessageGroupMapFactory": _GROUPS,
@@ -301,9 +314,9 @@ KINDS: dict[str, dict[str, Gap]] = {
     },
     "locker": {
         "shared-file-locker": _FINE,
-        "database-locker": _LOCKED_ELSEWHERE,
-        "lease-database-locker": _LOCKED_ELSEWHERE,
-        "transact-database-locker": _LOCKED_ELSEWHERE,
+        "database-locker": LOCKED_ELSEWHERE,
+        "lease-database-locker": LOCKED_ELSEWHERE,
+        "transact-database-locker": LOCKED_ELSEWHERE,
     },
     "destinationInterceptors": {"mirroredQueue": _NO_MIRRORS},
     "map": {"cachedLDAPAuthorizationMap": Gap(_STOP, "Write the rights in <authorizationMap>.")},

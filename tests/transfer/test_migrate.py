@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from mantou import connect
+from mantou.transfer.discovery import PROBE_CLIENT
 from tests.protocols.stomp.wire import PERSISTENT, Client, numbered
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
@@ -84,6 +85,9 @@ def test_subscribers_resume_exactly_where_they_were_though_the_migration_was_kil
         ("stored", "news.eu"),
     ]:
         assert interrupted(moment, destination, *flags).code == -signal.SIGKILL
+    refused = serve(data=data, wait=None)
+    assert refused.process.wait() == 1
+    assert "did not finish" in refused.log
     report = mantou("migrate", *flags).stdout
     assert "An earlier run had stored" in report
     assert ALL_MOVED in report
@@ -121,8 +125,14 @@ def test_activemq_crashing_midway_loses_and_repeats_nothing_in_a_database(old, t
     run = interrupted("acknowledged", "users", *flags, victim=source.pid)
     assert run.code == 3
     assert "run the same command again" in run.log
-    early = serve(*store, data=data)
+    refused = serve(*store, data=data, wait=None)
+    assert refused.process.wait() == 1
+    assert "mantou migrate again" in refused.log
+    assert "--accept-partial-migration" in refused.log
+    early = serve(*store, "--accept-partial-migration", data=data)
     assert "A migration into this store did not finish" in early.log
+    early.stop()
+    early = serve(*store, data=data)  # once is enough
     source.crash_and_restart()
     assert "in use by another broker" in mantou("migrate", *flags, code=1).stderr
     early.stop()
@@ -138,6 +148,8 @@ def test_what_cannot_be_moved_is_reported_and_unharmed(old, tenant, data, serve)
     tenant.receive(source.url, "topic://news", 0, **clashing)
     unsupported = {"durable": ("crm", "regex"), "selector": "REGEX('^inv', JMSType)"}
     tenant.receive(source.url, "topic://news", 0, **unsupported)
+    # For this one the whole topic is read, with what stays behind for the others.
+    tenant.receive(source.url, "topic://news", 0, durable=("crm", "picky"), selector="n < 0")
     tenant.receive(source.url, "topic://idle", 0, **connected, ending="stay")
     tenant.receive(source.url, "busy.>", 0, ending="stay")
     news = tenant.send(source.url, "topic://news", 3)
@@ -169,6 +181,7 @@ def test_what_cannot_be_moved_is_reported_and_unharmed(old, tenant, data, serve)
     ]:
         assert line in report
     assert ALL_MOVED not in report
+    assert "'picky' of client 'crm' on topic://news: " not in report
     assert tenant.receive(source.url, "topic://news", 3, **clashing) == news
     assert tenant.receive(source.url, "topic://news", 3, **unsupported) == news
 
@@ -289,7 +302,8 @@ LITTLE_MEMORY = """
 """
 SMALL_PAGES = """
 <destinationPolicy><policyMap><policyEntries>
-  <policyEntry topic=">" maxPageSize="5"/>
+  <policyEntry topic=">" maxPageSize="1"/>
+  <policyEntry topic="ranked" maxPageSize="2" prioritizedMessages="true"/>
 </policyEntries></policyMap></destinationPolicy>
 """
 DATA_SOURCE = """
@@ -377,9 +391,9 @@ def test_broker_with_tls_a_login_no_advisories_and_little_memory_is_emptied(
     assert tenant.receive(new.url, "topic://news", 400, **subscriber) == news[500:]
 
 
-def test_jdbc_store_is_searched_past_what_a_selector_rejects_and_mantou_moves_in_beside_it(
-    old, tenant, data, serve
-):
+@pytest.fixture
+def on_jdbc(old):
+    """An ActiveMQ that reads its tables in small pages, and the URL of its database."""
     jars = [DEBIAN_JARS / f"{name}.jar" for name in ("postgresql", "commons-dbcp2")]
     require(
         all(jar.exists() for jar in jars),
@@ -392,18 +406,65 @@ def test_jdbc_store_is_searched_past_what_a_selector_rejects_and_mantou_moves_in
         beans=DATA_SOURCE.format(url=urlsplit(database)),
         jars=jars,
     )
-    plain = {"durable": ("crm", "plain"), "selector": "n < 3 OR n >= 395"}
-    wildcard = {"durable": ("crm", "wildcard"), "selector": "n = 399"}
+    return source, database
+
+
+def test_jdbc_store_is_searched_past_what_a_selector_rejects_and_mantou_moves_in_beside_it(
+    on_jdbc, tenant, data, serve
+):
+    source, database = on_jdbc
+    plain = {"durable": ("crm", "plain"), "selector": "n < 3 OR n >= 795"}
+    wildcard = {"durable": ("crm", "wildcard"), "selector": "n = 799"}
     tenant.receive(source.url, "topic://news.eu", 0, **plain)
     tenant.receive(source.url, "topic://news.>", 0, **wildcard)
-    news = tenant.send(source.url, "topic://news.eu", 400)
+    news = tenant.send(source.url, "topic://news.eu", 800)
+    source.restart()
+    # The last message is also retained, so ActiveMQ offers a copy without reading the table.
+    client = Client(source.stomp_port).connect()
+    client.send("/topic/news.eu", "rejected", PERSISTENT | {"ActiveMQ.Retain": "true"})
+    client.disconnect()
+
+    shared("postgresql").sql("ANALYZE", database)  # or each page is slow to read
+    flags = "--data", data, "--store", database
+    report = mantou("migrate", "--from", source.url, *flags).stdout
+    assert "Moved 9 messages of 0 queues and 2 durable" in report
+    assert ALL_MOVED in report
+    subscribers = shared("postgresql").sql("SELECT DISTINCT client_id FROM activemq_acks", database)
+    assert subscribers == ["crm"]
+    new = serve(*flags)
+    assert tenant.receive(new.url, "topic://news.eu", 8, **plain) == news[:3] + news[795:]
+    assert tenant.receive(new.url, "topic://news.>", 1, **wildcard) == news[799:]
+
+
+def test_a_subscription_that_activemq_does_not_read_to_its_end_is_named_with_a_way_on(
+    on_jdbc, tenant, data, serve
+):
+    source, database = on_jdbc
+    # ActiveMQ means to do this itself, and on PostgreSQL gets the key's name wrong.
+    shared("postgresql").sql(
+        "ALTER TABLE activemq_acks DROP CONSTRAINT pk_activemq_acks,"
+        " ADD PRIMARY KEY (container, client_id, sub_name, priority)",
+        database,
+    )
+    picky = {"durable": ("crm", "picky"), "selector": "n >= 190"}
+    tenant.receive(source.url, "topic://ranked", 0, **picky)
+    ranked = tenant.send(source.url, "topic://ranked", 200)
+    # As a killed run leaves it.
+    tenant.receive(source.url, "topic://ranked", 0, durable=(PROBE_CLIENT, "probe"))
     source.restart()
 
-    flags = "--data", data, "--store", database
-    assert "Moved 9 messages" in mantou("migrate", "--from", source.url, *flags).stdout
-    new = serve(*flags)
-    assert tenant.receive(new.url, "topic://news.eu", 8, **plain) == news[:3] + news[395:]
-    assert tenant.receive(new.url, "topic://news.>", 1, **wildcard) == news[399:]
+    flags = "--from", source.url, "--data", data
+    report = mantou("migrate", *flags, code=1).stdout
+    assert "'picky' of client 'crm' on topic://ranked: ActiveMQ does not read on" in report
+    assert "maxRows at 200 or more" in report
+    assert ALL_MOVED not in report
+
+    file = source.folder / "activemq.xml"
+    file.write_text(file.read_text().replace('maxPageSize="2"', 'maxPageSize="200"'))
+    source.restart()
+    assert "and 1 durable subscription" in mantou("migrate", *flags).stdout
+    got = tenant.receive(serve(data=data).url, "topic://ranked", 10, **picky)
+    assert {message.id for message in got} == {message.id for message in ranked[190:]}
 
 
 @pytest.mark.parametrize("version", ["5.15.16", "6.1.7"])

@@ -34,6 +34,11 @@ logger = logging.getLogger("mantou")
 @click.option("--http-port", metavar="N", help="For the console and API.  [default: 8161]")
 @click.option("--start-empty", is_flag=True, help="Start although ActiveMQ's data is left behind.")
 @click.option(
+    "--accept-partial-migration",
+    is_flag=True,
+    help="Serve what an interrupted mantou migrate has brought.",
+)
+@click.option(
     "--compile/--no-compile",
     "compiles",
     default=None,

@@ -52,6 +52,7 @@ def load_settings(
     http_port: int | str | None = None,
     store: str | None = None,
     start_empty: bool = False,
+    accept_partial_migration: bool = False,
     environment: Mapping[str, str] = os.environ,
 ) -> Loaded:
     """Return the settings to start with, or raise ConfigError with every reason not to.
@@ -66,6 +67,7 @@ def load_settings(
         "http_port": http_port,
         "store": store,
         "start_empty": start_empty or None,
+        "accept_partial_migration": accept_partial_migration or None,
     }
     loaded = examine(config, flags, environment)
     if loaded.errors:
@@ -153,6 +155,7 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
         store=store,
         wait_for_store=chosen.get("wait_for_store", is_shared),
         start_empty=chosen.get("start_empty", False),
+        accept_partial_migration=chosen.get("accept_partial_migration", False),
         old_store=None if store == "memory:" else predecessor.find_old_store(draft.old_stores),
         listeners=listeners,
         http=endpoints.choose_http(draft, report),

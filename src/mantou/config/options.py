@@ -73,6 +73,7 @@ BROKER: dict[str, Parser] = {
     "store": str.strip,
     "wait_for_store": units.flag,
     "start_empty": units.flag,
+    "accept_partial_migration": units.flag,
     "host": str.strip,
     "openwire_port": _or_none(units.port),
     "stomp_port": _or_none(units.port),

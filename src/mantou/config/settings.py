@@ -47,6 +47,8 @@ class Settings:
     wait_for_store: bool = False
     # Start although ActiveMQ's messages would be left behind.
     start_empty: bool = False
+    # Serve a store whose migration was interrupted.
+    accept_partial_migration: bool = False
     # A folder of ActiveMQ's that holds data. A store that is new must then not be served from.
     old_store: Path | None = None
     listeners: tuple[Listener, ...] = (

@@ -1,6 +1,5 @@
 """Rebuild the broker from the store's records. No message is read, however many there are."""
 
-import logging
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +9,7 @@ from mantou.core.destination import Destination
 from mantou.core.errors import InvalidSelector, StoreError
 from mantou.core.log import Log
 from mantou.core.message import Place
-from mantou.core.notes import UNFINISHED_IMPORT, UNFINISHED_MIGRATION
+from mantou.core.notes import UNFINISHED_IMPORT
 from mantou.core.queue import Queue
 from mantou.core.selector import Selector
 from mantou.core.storage import (
@@ -31,7 +30,6 @@ from mantou.core.xa import ACKNOWLEDGED, Branch, Xid
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
-logger = logging.getLogger("mantou")
 R = TypeVar("R", bound=Record)
 
 
@@ -73,8 +71,6 @@ class Recovery:
         for note in self._all(NoteRecord):
             if note.name == UNFINISHED_IMPORT:
                 raise StoreError(note.value.decode(errors="replace"))
-            if note.name == UNFINISHED_MIGRATION:
-                logger.warning("%s", note.value.decode(errors="replace"))
 
     def _restore_subscriptions(self) -> None:
         broker = self._broker

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from mantou import security
 from mantou.config import predecessor
+from mantou.config.errors import ConfigError
 from mantou.config.settings import Settings
 from mantou.core.broker import Broker
 from mantou.core.clock import Clock
 from mantou.core.errors import StoreError
+from mantou.core.notes import UNFINISHED_MIGRATION
+from mantou.core.storage import Batch, NoteRecord
 from mantou.protocols.inflow import Inflow
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.server.clock import LoopClock
@@ -126,6 +129,22 @@ class Server:
         await self.store.acquire(on_standby=stands_by)
         if settings.old_store and not settings.start_empty and not await self.store.load():
             raise predecessor.refusal(settings.old_store)
+        if (note_id := await self.store.note_id(UNFINISHED_MIGRATION)) is not None:
+            await self._accept_partial_migration(note_id)
+
+    async def _accept_partial_migration(self, note_id: int) -> None:
+        if not self.settings.accept_partial_migration:
+            # Not a StoreError, on which a standby would try again and keep the migration out.
+            raise ConfigError(
+                f"A migration into {self.store.description} did not finish, so messages may still "
+                "be in ActiveMQ, and newer ones would overtake them. Run mantou migrate again to "
+                "its end. Or serve what has arrived, with --accept-partial-migration."
+            )
+        await self.store.commit(Batch(records={(NoteRecord, note_id): None}))
+        logger.warning(
+            "A migration into this store did not finish, and what has arrived is served, as asked. "
+            "A later mantou migrate adds the rest behind it."
+        )
 
     async def _serve(self) -> None:
         settings = self.settings.broker

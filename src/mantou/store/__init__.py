@@ -1,8 +1,14 @@
 """Where messages are kept: an embedded file, PostgreSQL, or MySQL and MariaDB."""
 
 from pathlib import Path
+from typing import Protocol
 
-from mantou.core.storage import Store
+from mantou.core import storage
+
+
+class Store(storage.Store, Protocol):
+    async def note_id(self, name: str) -> int | None:
+        """Find a note without loading all the records."""
 
 
 def open_store(url: str | None, data: Path, *, start_empty: bool = False) -> Store:

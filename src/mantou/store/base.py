@@ -38,6 +38,9 @@ class SqlStore(ABC):
     async def load(self) -> list[Record]:
         return await self.run(lambda: queries.load(self._dialect))
 
+    async def note_id(self, name: str) -> int | None:
+        return await self.run(lambda: queries.note_id(name))
+
     async def read(
         self,
         log_id: int,

@@ -48,6 +48,11 @@ def version(dialect: Dialect) -> Plan[int]:
     return int(found or 0)
 
 
+def note_id(name: str) -> Plan[int | None]:
+    notes = yield Query("SELECT name, id FROM mantou_notes")
+    return dict(notes).get(name.encode())
+
+
 def load(dialect: Dialect, recent: Recent | None = None) -> Plan[list[Record]]:
     newest_rows = yield Query(
         "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="

@@ -15,6 +15,8 @@ from mantou.transfer.source import UNLIMITED, Origin, Source
 
 # ActiveMQ usually shows a browser no more than this of one queue.
 BROWSE_LIMIT = 400
+# The client ID under which a migration looks at a topic with a subscription of its own.
+PROBE_CLIENT = "mantou-migrate-probe"
 _SCHEDULER = topic("ActiveMQ.Scheduler.Management")
 # ActiveMQ lists every durable subscription, offline ones too, to a peer that asks as a bridge.
 _BRIDGE = "mantou-migrate"
@@ -56,7 +58,7 @@ async def survey(source: Source) -> Survey:
     for subject in await _replay(source, "Connection"):
         if isinstance(subject, commands.ConnectionInfo):
             found.has_advisories = True
-            if subject.client_id and subject.client_id != source.client_id:
+            if subject.client_id and subject.client_id not in (source.client_id, PROBE_CLIENT):
                 found.client_ids.add(subject.client_id)
     if not found.has_advisories:
         found.queues = sorted(await browse(source, queue(">"), UNLIMITED))
@@ -99,7 +101,9 @@ async def list_durables(origin: Origin) -> list[Durable]:
             info.client_id, info.subscription_name, info.destination, info.selector, info.no_local
         )
         for info in answer.subscription_infos or ()
-        if info.client_id is not None and info.subscription_name is not None
+        if info.client_id is not None
+        and info.subscription_name is not None
+        and info.client_id != PROBE_CLIENT
     ]
     return sorted(durables, key=lambda durable: durable[:2])
 

@@ -16,11 +16,10 @@ from mantou.config.settings import Settings
 from mantou.core import cron
 from mantou.core.address import Address
 from mantou.core.errors import BrokerError, InvalidDestination, StoreError
-from mantou.transfer import discovery
+from mantou.transfer import discovery, probe
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable, Survey
 from mantou.transfer.errors import RUN_AGAIN, TransferError
 from mantou.transfer.source import (
-    SEARCH_ROWS,
     UNLIMITED,
     Delivery,
     Feed,
@@ -82,12 +81,14 @@ class _Migration:
         self._moved = 0
         self._done = 0
         self._planned = 0
+        self._depths: dict[Address, probe.Depth] = {}  # by a selective subscription's topic
 
     async def run(self, survey: Survey) -> Outcome:
         for _ in range(_MAX_ROUNDS):
             seen_before = self._moved + self._outcome.already_here
             await self._round(survey)
-            if self._moved + self._outcome.already_here == seen_before:
+            has_measured = await self._measure_topics(survey)
+            if self._moved + self._outcome.already_here == seen_before and not has_measured:
                 await self._look_for_leftovers(survey.queues)
                 break
             survey = await discovery.survey(self._source)
@@ -95,11 +96,6 @@ class _Migration:
             self._outcome.left["new messages"] = "They keep arriving. Stop their producers."
         await self._target.finish(emptied=not self._outcome.left)
         await self._report_the_rest(survey)
-        if any(durable.selector for durable in survey.durables):
-            self._outcome.notices.append(
-                "If ActiveMQ has a JDBC store: a subscription is taken to be empty once its "
-                f"selector has rejected {SEARCH_ROWS:,} messages in a row. Each run looks further."
-            )
         return self._outcome
 
     async def rehearse(self) -> Outcome:
@@ -127,6 +123,29 @@ class _Migration:
         clients = list(by_client.items())
         for start in range(0, len(clients), _CLIENTS_AT_ONCE):
             await self._move_subscriptions(dict(clients[start : start + _CLIENTS_AT_ONCE]))
+
+    async def _measure_topics(self, survey: Survey) -> bool:
+        """Learn how far selectors must search, and return whether that is news.
+
+        This comes after a round, which leaves a KahaDB store nothing to measure.
+        """
+        known = len(self._depths)
+        for durable in survey.durables:
+            if not durable.selector or str(durable) in self._outcome.left:
+                continue
+            with self._leaving_if_refused(durable):
+                if durable.topic not in self._depths:
+                    self._on_progress(f"Looking through {durable.topic}", self._done, self._planned)
+                    depth = await probe.measure(self._source.origin, durable.topic)
+                    self._depths[durable.topic] = depth
+                if (depth := self._depths[durable.topic]).is_blocked:
+                    self._outcome.left[str(durable)] = (
+                        "ActiveMQ does not read on past what the selector rejects, as on a JDBC "
+                        "store with prioritizedMessages, so it cannot say whether more follow. "
+                        "Restart it with the topic's maxPageSize and the store's maxRows at "
+                        f"{depth.messages} or more."
+                    )
+        return len(self._depths) > known
 
     def _plan(self, survey: Survey) -> tuple[list[Address], list[Durable]]:
         """Create everything here, so that it misses nothing, and return what can be drained."""
@@ -196,9 +215,11 @@ class _Migration:
                         self._outcome.left[str(durable)] = "Its client has just changed it."
 
     async def _move_subscription(self, client: Source, durable: Durable) -> None:
+        depth = self._depths.get(durable.topic) if durable.selector else None
         with self._leaving_if_refused(durable):
             async with client.drain(
                 durable.topic,
+                search_steps=depth.steps if depth else 0,
                 subscription_name=durable.name,
                 selector=durable.selector,
                 no_local=durable.no_local,

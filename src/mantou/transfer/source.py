@@ -38,12 +38,10 @@ UNLIMITED = 2**30
 # A little over the usual prefetch of 1,000, which a destination policy would replace.
 WINDOW = 1_024
 _BATCH_BYTES = 16 * MB
-_SEARCH_PAGES = 500
-# With ActiveMQ's default maxPageSize, a page of a JDBC store has 400 rows.
-SEARCH_ROWS = 400 * _SEARCH_PAGES
+_STEPS_AT_ONCE = 100
 _ANY_TOPIC = topic("ActiveMQ.Advisory.Connection")
 _SUBSCRIPTION_LIST_S = 15
-_GOODBYE_S = 5
+GOODBYE_S = 5
 _NONE_DELIVERED = -1
 _NO_WAIT = -1
 _RIGHTS = " Give --user and MANTOU_PASSWORD for an account that may read everything."
@@ -119,7 +117,7 @@ class Source:
         try:
             if self._logged_in:
                 with suppress(BrokerError, SourceUnreachable):
-                    await self.request(_removal(self.connection_id), timeout_s=_GOODBYE_S)
+                    await self.request(_removal(self.connection_id), timeout_s=GOODBYE_S)
                     self.send(commands.ShutdownInfo())
         finally:
             self._link.lost("it was closed")
@@ -168,8 +166,13 @@ class Source:
             await self._wait(lambda: seen == limit, None)
 
     @asynccontextmanager
-    async def drain(self, address: Address, **definition: Any) -> AsyncIterator["Feed"]:
-        """`definition` has the further fields of a ConsumerInfo for a durable subscription."""
+    async def drain(
+        self, address: Address, *, search_steps: int = 0, **definition: Any
+    ) -> AsyncIterator["Feed"]:
+        """`definition` has the further fields of a ConsumerInfo for a durable subscription.
+
+        Its backlog is taken to have ended once `search_steps` have brought nothing.
+        """
         inbox: deque[Delivery] = deque()
 
         def receive(delivery: Delivery | None) -> None:
@@ -177,7 +180,7 @@ class Source:
                 inbox.append(delivery)
 
         async with self._consumer(receive, address, prefetch_size=WINDOW, **definition) as info:
-            yield Feed(self, info, inbox)
+            yield Feed(self, info, inbox, search_steps)
 
     @asynccontextmanager
     async def _consumer(
@@ -194,7 +197,7 @@ class Source:
                 yield info
             except BaseException:
                 with suppress(BrokerError, SourceUnreachable):
-                    await self.request(_removal(consumer_id), timeout_s=_GOODBYE_S)
+                    await self.request(_removal(consumer_id), timeout_s=GOODBYE_S)
                 raise
             await self.request(_removal(consumer_id))
         finally:
@@ -225,7 +228,12 @@ class Source:
 class Feed:
     """The backlog of one queue or subscription. Acknowledge each batch before taking the next."""
 
-    def __init__(self, source: Source, info: ConsumerInfo, inbox: deque[Delivery]) -> None:
+    def __init__(
+        self, source: Source, info: ConsumerInfo, inbox: deque[Delivery], search_steps: int
+    ) -> None:
+        self.steps_taken = 0
+        self._search_steps = search_steps
+        self._window = WINDOW
         self._source = source
         self._info = info
         self._inbox = inbox
@@ -238,7 +246,7 @@ class Feed:
             return []
         if not self._inbox and self._info.destination.is_queue:
             await self._pull()
-        elif not self._inbox and self._info.selector:
+        elif not self._inbox:
             await self._search_on()
         batch: dict[object, Delivery] = {}
         size = 0
@@ -283,6 +291,20 @@ class Feed:
         )
         await source.request(step(TransactionType.COMMIT_ONE_PHASE))
 
+    async def hold(self, batch: list[Delivery]) -> None:
+        """Leave a subscription's messages unacknowledged, and make room for as many others."""
+        self._window += len(batch)
+        await self._source.request(self._set_prefetch())
+
+    def _set_prefetch(self) -> commands.ConsumerControl:
+        address = self._info.destination
+        return commands.ConsumerControl(
+            consumer_id=self._info.consumer_id,
+            # ActiveMQ would make a topic of whatever is named here.
+            destination=_ANY_TOPIC if names_several(address) else address,
+            prefetch=self._window,
+        )
+
     async def _pull(self) -> None:
         """A queue pages messages in on a thread of its own, and only a pull waits for that."""
         source, consumer_id, queue = self._source, self._info.consumer_id, self._info.destination
@@ -296,18 +318,16 @@ class Feed:
     async def _search_on(self) -> None:
         """On a JDBC store, a subscription rests after a page in which its selector found nothing.
 
-        Setting the prefetch makes it read one more page. Nothing tells when it has read the last.
+        Setting the prefetch makes it read on by a step. Nothing tells when it has read the last.
         """
-        address = self._info.destination
-        control = commands.ConsumerControl(
-            consumer_id=self._info.consumer_id,
-            # ActiveMQ would make a topic of whatever is named here.
-            destination=_ANY_TOPIC if names_several(address) else address,
-            prefetch=WINDOW,
-        )
-        for _ in range(_SEARCH_PAGES - 1):
-            self._source.send(control, gather=True)
-        await self._source.request(control)
+        for _ in range(0, self._search_steps, _STEPS_AT_ONCE):
+            control = self._set_prefetch()
+            for _ in range(_STEPS_AT_ONCE - 1):
+                self._source.send(control, gather=True)
+            await self._source.request(control)
+            self.steps_taken += _STEPS_AT_ONCE
+            if self._inbox:
+                return
 
 
 def names_several(address: Address) -> bool:

@@ -29,7 +29,7 @@ from mantou.transfer.stores import held_store
 _NOTE_PREFIX = "migration:"
 _UNFINISHED = (
     b"A migration into this store did not finish, so some messages may still be in ActiveMQ. "
-    b"Stop this broker, and run mantou migrate again to its end."
+    b"Run mantou migrate again to its end."
 )
 
 

@@ -1,5 +1,6 @@
 """Durable subscriptions."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from tests.differential.names import is_plural, overlap
@@ -257,14 +258,18 @@ class AckOutOfOrder(Difference):
     def __init__(self, world):
         super().__init__(world)
         self._uneven = set()
+        self._acknowledged = defaultdict(list)  # the numbers, by subscription
 
     def avoids(self, step):
         return step.verb in RESTARTS and bool(self._uneven)
 
     def note(self, step):
-        if step.verb in ("ack", "nack") and step.get("nth"):
-            consumer = self.world.consumers[step.who]
-            if consumer.subscription and (step.verb == "nack" or consumer.mode == "individual"):
+        if step.verb not in ("ack", "nack"):
+            return
+        consumer = self.world.consumers[step.who]
+        if consumer.subscription and consumer.holding.unacknowledged:
+            self._acknowledged[consumer.subscription].append(self.world.named_by(step).number)
+            if step.get("nth") and (step.verb == "nack" or consumer.mode == "individual"):
                 self._uneven.add(consumer.subscription)
 
     def see(self, ours):
@@ -272,5 +277,8 @@ class AckOutOfOrder(Difference):
         self._uneven = {
             key
             for key in self._uneven & set(world.subscriptions)
-            if not (holder := world.holder_of(key)) or holder.holding.held
+            if not (holder := world.holder_of(key))
+            or holder.holding.held
+            # KahaDB resumes behind the message that was acknowledged last.
+            or self._acknowledged[key][-1] < max(self._acknowledged[key])
         }

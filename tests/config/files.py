@@ -91,3 +91,8 @@ def bean(java_class, id="it", **properties):
         for name, value in properties.items()
     )
     return f'<bean id="{id}" class="{java_class}">{each}</bean>'
+
+
+def with_script(folder, text):
+    (folder / "bin").mkdir()
+    (folder / "bin/env").write_text(text)

@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.store.url import parse_url
-from tests.config.files import bean, refusal, usable, write
+from tests.config.files import bean, refusal, usable, with_script, write
 
 DBCP = "org.apache.commons.dbcp2.BasicDataSource"
 HIKARI = "com.zaxxer.hikari.HikariDataSource"
@@ -110,6 +110,9 @@ def test_a_trust_store_of_the_jvms_is_not_replaced_by_the_machines(tmp_path):
     ):
         assert "javax.net.ssl.trustStore" in refusal(file(url), java)
         assert usable(file(f"{url}&sslrootcert=db.pem"), java)
+
+    with_script(tmp_path, f'ACTIVEMQ_SSL_OPTS="{java["ACTIVEMQ_OPTS"]}"')
+    assert "name it as sslrootcert" in refusal(file(f"{MARIADB}?useSsl=true"))
 
 
 def test_a_certificate_on_the_class_path_is_found_in_conf(tmp_path):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mantou.config.describe import describe
-from tests.config.files import bean, refusal, usable, write
+from tests.config.files import bean, refusal, usable, with_script, write
 from tests.config.jetty import (
     JETTY,
     PAGES,
@@ -117,6 +117,46 @@ def test_a_jolokia_policy_is_found_where_older_releases_keep_it_or_a_variable_na
     assert usable(file).settings.http.rules.jolokia.commands == {"read"}
     named = usable(file, {"JOLOKIA_CONF": f"file:{tmp_path}/other.xml"})
     assert named.settings.http.rules.jolokia.commands == {"list"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["JOLOKIA_CONF=file:{}", "export JOLOKIA_CONF=file:{}", 'OPTS="-Djolokia.conf=file:{}"'],
+)
+def test_a_jolokia_policy_that_only_the_start_script_names_is_not_missed(tmp_path, line):
+    file, policy = write(tmp_path), tmp_path / "policy.xml"
+    policy.write_text("<restrict><commands/></restrict>")
+    with_script(tmp_path, line.format(policy))
+
+    assert "bin/env:1 sets" in refusal(file)
+    assert usable(file, {"JOLOKIA_CONF": str(policy)}).settings.http.rules.jolokia.commands == set()
+
+
+def test_an_address_that_only_the_start_script_gives_is_not_missed(tmp_path):
+    file = with_jetty(tmp_path, REALM + bean("org.apache.activemq.web.WebConsolePort"))
+    with_script(tmp_path, 'OPTS="-Djetty.host=127.0.0.2"')
+
+    assert "bin/env:1 sets -Djetty.host" in refusal(file)
+    assert usable(file, {"ACTIVEMQ_OPTS": "-Djetty.host=::1"}).settings.http.host == "::1"
+    assert usable(file, http_host="::1").settings.http.host == "::1"
+
+
+@pytest.mark.parametrize(("tag", "setting"), [("SystemProperty", "-DROLE"), ("Env", "ROLE")])
+def test_nor_does_a_default_in_jettys_own_files_stand_in_for_it(tmp_path, tag, setting):
+    file = with_configure(tmp_path, put("/*", f'<{tag} name="ROLE" default="user"/>'))
+    with_script(tmp_path, 'OPTS="-DROLE=admin"; export ROLE=admin')
+
+    assert f"bin/env:1 sets {setting}," in refusal(file)
+    given = usable(file, {"ACTIVEMQ_OPTS": "-DROLE=admin", "ROLE": "admin"})
+    assert given.settings.security.console.admin_roles == {"admin"}
+
+
+def test_a_property_of_jettys_comes_from_its_file_and_not_from_the_jvm(tmp_path):
+    file = with_configure(tmp_path, put("/*", '<Property name="role" default="admin"/>'))
+
+    given = usable(file, {"ACTIVEMQ_OPTS": "-Drole=user"})
+
+    assert given.settings.security.console.admin_roles == {"admin"}
 
 
 def test_a_proxys_word_for_the_client_stops_the_start_only_where_addresses_decide(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.config.files import bean, plugins, refusal, usable, users, write
+from tests.config.files import bean, plugins, refusal, usable, users, with_script, write
 from tests.support.java import compile_java, maven_jars
 
 CLASSIC = "org.springframework.beans.factory.config.PropertyPlaceholderConfigurer"
@@ -206,11 +206,6 @@ def test_a_location_that_java_would_fetch_is_never_passed_over(tmp_path):
 
     assert "https: is not supported" in error
     assert "rye" not in error
-
-
-def with_script(folder, text):
-    (folder / "bin").mkdir()
-    (folder / "bin/env").write_text(text)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def _check_trust(url: DatabaseUrl, source: Bean) -> None:
     """The machine's authorities stand in for Java's own, but not for a chosen few."""
     root = url.options.get("sslrootcert", SYSTEM_ROOTS if url.kind == "mysql" else None)
     verifies = url.options.get("sslmode", "").startswith("verify")
-    if verifies and root == SYSTEM_ROOTS and _TRUST_STORE in source.context.placeholders.system:
+    if verifies and root == SYSTEM_ROOTS and source.context.placeholders.has_option(_TRUST_STORE):
         raise StoreError(
             f"Java checks the database's certificate against -D{_TRUST_STORE}. Write the "
             "certificate to trust into a PEM file, and name it as sslrootcert in the url."

@@ -12,7 +12,8 @@ from mantou.config.textfiles import MAX_FILE_BYTES, read_properties
 _VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "ACTIVEMQ_OPTS", "ACTIVEMQ_SSL_OPTS")
 PROTOCOLS, CIPHER_SUITES = "jdk.tls.server.protocols", "jdk.tls.server.cipherSuites"
 _SECURITY_FILE = "java.security.properties"
-_SETTING = re.compile(r"(-D[\w.-]+)=|\bexport\s+(\w+)")
+# JOLOKIA_CONF needs no export, since bin/activemq hands it on.
+_SETTING = re.compile(r"(-D[\w.-]+|\bJOLOKIA_CONF)=|\bexport\s+(\w+)")
 # A comment, and the login.config that is read anyway.
 _USUAL = re.compile(r"(?:^|\s)#.*|auth\.login\.config=\S*(?i:conf)\W+login\.config(?![\w.-])")
 _GUARDS = (

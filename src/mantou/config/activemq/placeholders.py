@@ -99,6 +99,10 @@ class Placeholders:
             self._check_scripts(f"-D{name}", "Put that option into the variable ACTIVEMQ_OPTS")
         return self.system.get(name)
 
+    def has_option(self, name: str) -> bool:
+        """Whether ActiveMQ's JVM has `-Dname`, if only from its start script."""
+        return name in self.system or f"-D{name}" in self._scripted
+
     def variable(self, name: str) -> str | None:
         if name not in self.environment:
             self._check_scripts(name, "Set that variable for Mantou")

@@ -83,6 +83,11 @@ def _address(
 ) -> HttpSettings:
     system = context.placeholders.system
     for each in of_kind(components, "WebConsolePort"):
+        # The bean gives way to a -D option, so one that only the start script sets is an error.
+        if not chosen.keys() & {"host", "http_host"}:
+            context.placeholders.option("jetty.host")
+        if "http_port" not in chosen:
+            context.placeholders.option("jetty.port")
         system.setdefault("jetty.host", each.text("host").strip() or _EVERYWHERE)
         system.setdefault("jetty.port", str(each.get("port", units.port, 8161)))
     connectors = of_kind(components, *CONNECTORS)

@@ -6,6 +6,7 @@ from mantou.config import units
 from mantou.config.activemq.beans import Context
 from mantou.config.activemq.document import Node, parse_file
 from mantou.config.activemq.jetty.components import ARGUMENTS, Component
+from mantou.config.activemq.placeholders import Source
 from mantou.config.errors import ConfigError
 from mantou.config.textfiles import read_properties
 
@@ -18,8 +19,11 @@ def read_files(server: Component) -> list[Component]:
         return server.get(name, placeholders.resource, default)
 
     path = folder("jettyConfDirectory", placeholders.conf) / "jetty-spring.properties"
-    properties = {"jetty.base": placeholders.system["activemq.base"]} | placeholders.system
-    properties |= read_properties(path)
+    properties = read_properties(path)
+    # Of the JVM's options, ActiveMQ hands on only these.
+    for name in ("home", "base"):
+        install = properties.setdefault(f"activemq.{name}", placeholders.system[f"activemq.{name}"])
+        properties.setdefault(f"jetty.{name}", install)
     lists = ["jettyXmlFiles"]
     for scheme, default in (("Http", True), ("Https", False)):
         switch = f"{scheme.lower()}Enabled"
@@ -40,10 +44,10 @@ def read_files(server: Component) -> list[Component]:
 class _Reader:
     def __init__(self, properties: dict[str, str], context: Context) -> None:
         self._context = context
-        self._sources = {
-            "Property": properties,
-            "SystemProperty": context.placeholders.system,
-            "Env": context.placeholders.environment,
+        self._sources: dict[str, Source] = {
+            "Property": properties.get,
+            "SystemProperty": context.placeholders.option,
+            "Env": context.placeholders.variable,
         }
         self._by_id: dict[str, Component] = {}
         self.made: list[Component] = []
@@ -71,7 +75,7 @@ class _Reader:
                 self._evaluate(step)
             elif step.tag == "Set" and "property" in step.attributes:
                 # Without that property, it sets nothing at all.
-                if value := self._sources["Property"].get(step.attributes["property"]):
+                if value := self._sources["Property"](step.attributes["property"]):
                     target.add(name, step.place, [value.strip()])
             elif step.tag in ("Set", "Arg"):
                 if values := self._content(step):
@@ -123,8 +127,8 @@ class _Reader:
     def _look_up(self, node: Node) -> list[str | Component]:
         source, attributes = self._sources[node.tag], node.attributes
         for name in (attributes.get("name", ""), *units.names(attributes.get("deprecated", ""))):
-            if name in source:
-                return [source[name].strip()]
+            if (value := source(name)) is not None:
+                return [value.strip()]
         if default := attributes.get("default"):
             return [default]
         defaults = (child for child in node.children if child.tag == "Default")

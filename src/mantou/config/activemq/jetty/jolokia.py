@@ -57,7 +57,7 @@ def read_policy(api: Path, descriptor: Node | None, context: Context) -> Jolokia
 def _find(api: Path, descriptor: Node | None, context: Context) -> Path | None:
     """A policy that is named must exist, since Jolokia would otherwise refuse everything."""
     placeholders = context.placeholders
-    named = placeholders.environment.get("JOLOKIA_CONF") or placeholders.system.get("jolokia.conf")
+    named = placeholders.variable("JOLOKIA_CONF") or placeholders.option("jolokia.conf")
     classes = api / "WEB-INF/classes"
     usual = [placeholders.conf / _FILE, classes / _FILE]
     for node in descriptor.walk() if descriptor else ():

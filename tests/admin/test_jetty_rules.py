@@ -119,6 +119,9 @@ def test_a_servlet_that_was_taken_out_is_not_served(tmp_path):
         ({"include": "127.0.0.0/8", "exclude": "127.0.0.1"}, set()),
         ({"include": "127.0.0.1|/api/*"}, {"jolokia", "receive", "send"}),
         ({"exclude": "127.0.0.1|/api/*"}, {"pages", "xml", "metrics"}),
+        ({"exclude": "127.0.0.1|*.action"}, ALL - {"v1-send"}),
+        ({"exclude": "127.0.0.1|/admin/purgeDestination.action"}, ALL - {"v1-send"}),
+        ({"exclude": "127.0.0.1|/admin/browse.jsp"}, ALL - {"v1", "v1-send", "metrics"}),
     ],
 )
 def test_only_the_addresses_that_jetty_admits_get_in(tmp_path, calls, expected):
@@ -136,6 +139,52 @@ def test_no_other_spelling_of_a_request_gets_past_a_constraint(tmp_path):
             assert vic.get(path).status in (403, 404)
         assert vic.request("HEAD", "/admin/xml/queues.jsp").status == 403
         assert vic.get("/api/v1/queues/named.action").status == 404
+
+
+def test_a_path_that_may_only_read_runs_no_operation(tmp_path):
+    beans = constraint("/api/jolokia/*", "") + constraint("/api/jolokia/read/*", "admin")
+    queue = "org.apache.activemq:type=Broker,brokerName=localhost,destinationType=Queue"
+    purge = f"exec/{queue},destinationName=q/purge"
+    with Broker(config=with_jetty(tmp_path, REALM + PAGES + beans)) as broker:
+        olga = Web(broker.http_url, "olga:pw")
+        olga.send("/queues/q", "kept")
+
+        for path in (f"/api/jolokia/read/x?p={purge}", f"/api/%6Aolokia/read/x/jolokia/{purge}"):
+            assert olga.get(path).json["request"]["type"] == "read"
+        assert olga.bodies("/queues/q") == ["kept"]
+
+
+def test_a_constraint_on_one_path_of_the_api_holds_though_it_has_a_dot(tmp_path):
+    beans = REALM + PAGES + constraint("/api/v1/queues/a.b/purge", "")
+    with Broker(config=with_jetty(tmp_path, beans)) as broker:
+        olga = Web(broker.http_url, "olga:pw")
+        olga.send("/queues/a.b", "kept")
+
+        assert olga.refusal("POST", "/queues/a.b/purge")[0] == 403
+
+
+CLOSED = "/admin/purgeDestination.action", "/admin/deleteSubscriber.action"
+
+
+@pytest.mark.parametrize(
+    "beans",
+    [constraint(",".join(CLOSED), ""), address_filter(exclude=",".join(f"|{p}" for p in CLOSED))],
+    ids=["constraint", "filter"],
+)
+def test_an_action_that_is_closed_is_not_done_by_way_of_another(tmp_path, beans):
+    with Broker(config=with_jetty(tmp_path, REALM + PAGES + beans)) as broker:
+        with mantou.connect(broker.url, client_id="crm") as connection:
+            connection.topic("t").subscribe(durable="sync")
+            connection.queue("q").send("kept")
+        olga = Web(broker.http_url, "olga:pw")
+        queue = {"JMSDestination": "q", "JMSDestinationType": "queue"}
+
+        for action in ("deleteMessage", "deleteJob"):
+            assert olga.submit(action, **queue).status == 403
+        for action in ("skipSubscriber", "rewindSubscriber"):
+            assert olga.submit(action, clientId="crm", subscriberName="sync").status == 403
+        assert olga.submit("pauseDestination", **queue).status < 400
+        assert olga.bodies("/queues/q") == ["kept"]
 
 
 def test_jettys_headers_are_sent_but_loosen_none_of_ours(tmp_path):

@@ -87,6 +87,22 @@ def test_a_policy_lets_through_just_what_it_allows(under, policy, expected):
     assert web.bodies("/queues/q") == ([] if expected & PURGES else ["kept"])
 
 
+def test_an_operation_is_not_allowed_for_what_is_written_in_its_signature(under):
+    web = under(READ_ONLY + entry("allow", QUEUES, operation="*rowse*"))
+
+    assert web.jolokia(CALLS["browse"])["status"] == 200
+    assert web.jolokia(CALLS["purge"] | {"operation": "purge(browse)"})["status"] == 403
+    assert web.bodies("/queues/q") == ["kept"]
+
+
+def test_a_read_names_a_bounded_number_of_attributes(under):
+    web, call = under(""), {"type": "read", "mbean": QUEUE, "config": {"ignoreErrors": True}}
+    names = [f"a{n}" for n in range(1_001)]
+
+    assert len(web.jolokia(call | {"attribute": names[1:]})["value"]) == 1_000
+    assert "1,000" in web.jolokia(call | {"attribute": names})["error"]
+
+
 def test_a_policy_for_post_alone_refuses_get_by_name_and_leaves_the_api_alone(under):
     web = under("<http><method>POST</method></http>" + READ_ONLY)
 

@@ -4,6 +4,8 @@ Those rules know nothing of `/api/v1` and `/metrics`. Since these do what the co
 they are held to the pages' rules as well as to those on their own path.
 """
 
+from collections.abc import Iterator
+
 from aiohttp import web
 
 from mantou.core.access import User
@@ -14,12 +16,23 @@ from mantou.security.web_rules import ANY_ROLE, WebRules, fit
 _OWN_ROUTES = ("/api/v1/", "/metrics")
 _HOME = "/admin/index.jsp"
 _SENDING = "/api/message/"
+_ACTION = "/admin/any.action"
+# Here, each of these can destroy as much as the other one does in ActiveMQ.
+_AS_GOOD_AS = {
+    "/admin/deleteMessage.action": "/admin/purgeDestination.action",
+    "/admin/deleteJob.action": "/admin/purgeDestination.action",
+    "/admin/skipSubscriber.action": "/admin/deleteSubscriber.action",
+    "/admin/rewindSubscriber.action": "/admin/deleteSubscriber.action",
+}
 
 
 def check_address(rules: WebRules, request: web.Request) -> None:
     peer = request.remote
-    paths = [request.path, _HOME] if _is_own(request) else [request.path]
     for each in rules.address_filters:
+        paths = [request.path, _AS_GOOD_AS.get(request.path, request.path)]
+        if _is_own(request):
+            listed = (clients.path for clients in (*each.included, *each.excluded))
+            paths += (page for _, page in _pages(request, [_HOME, _ACTION, *listed]))
         if not (peer and all(each.admits(peer, path) for path in paths)):
             raise AccessDenied(
                 f"Jetty's address filter does not admit {peer} to {request.path}. "
@@ -29,23 +42,30 @@ def check_address(rules: WebRules, request: web.Request) -> None:
 
 def check_path(rules: WebRules, request: web.Request, user: User | None) -> None:
     roles = {ANY_ROLE, *(user.groups if user else ())}
-    # The slash keeps a queue named `a.jsp` from being taken for a page.
-    path = f"{request.path}/" if _is_own(request) and "." in request.path else request.path
+    path = request.path
+    if _is_own(request) and "." in path and all(each.path != path for each in rules.constraints):
+        path += "/"  # which keeps a queue named `a.jsp` from being taken for a page
     # A HEAD is answered as a GET is, so it must not slip past a constraint on GET.
     for method in ("HEAD", "GET") if request.method == "HEAD" else (request.method,):
-        _check(rules, method, path, roles)
+        for each in dict.fromkeys((path, _AS_GOOD_AS.get(path, path))):
+            _check(rules, method, each, roles)
     if not _is_own(request):
         _check_served(rules, request.path)
     elif not _has_own_constraint(rules, request.method, request.path):
-        changes = request.method not in ("GET", "HEAD")
-        for page in (each.path for each in rules.constraints if each.path.startswith("/admin/")):
-            if page.endswith(".jsp"):
-                _check(rules, "GET", page, roles)
-            elif changes and page.endswith(".action"):
-                _check(rules, "POST", page, roles)
-        if changes and CONSOLE_USER in roles:  # All that it could do is to send.
+        for method, page in _pages(request, [each.path for each in rules.constraints]):
+            _check(rules, method, page, roles)
+        if _changes(request) and CONSOLE_USER in roles:  # All that it could do is to send.
             _check_served(rules, _SENDING)
             _check(rules, "POST", _SENDING, roles)
+
+
+def _pages(request: web.Request, paths: list[str]) -> Iterator[tuple[str, str]]:
+    """Those of `paths` whose work a request to one of our own routes may do, with their methods."""
+    for page in paths:
+        if page.startswith("/admin/") and page.endswith(".jsp"):
+            yield "GET", page
+        elif page.startswith("/admin/") and page.endswith(".action") and _changes(request):
+            yield "POST", page
 
 
 def _check(rules: WebRules, method: str, path: str, roles: set[str]) -> None:
@@ -78,3 +98,7 @@ def _has_own_constraint(rules: WebRules, method: str, path: str) -> bool:
 
 def _is_own(request: web.Request) -> bool:
     return request.path.startswith(_OWN_ROUTES)
+
+
+def _changes(request: web.Request) -> bool:
+    return request.method not in ("GET", "HEAD")

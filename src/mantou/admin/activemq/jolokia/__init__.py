@@ -51,8 +51,9 @@ async def get(request: web.Request) -> web.Response:
     except AccessDenied as error:
         return _reply(request, describe(error))
     # In the path, a slash that was sent as %2F is part of a name.
-    raw = request.rel_url.raw_path.partition("/jolokia")[2]
-    segments = _split(request.query["p"]) if "p" in request.query else _split_raw(raw)
+    raw = "".join(request.rel_url.raw_path.split("/", 3)[3:])
+    # Jetty's constraints have judged the path, so as in Jolokia, `p` never replaces one.
+    segments = _split_raw(raw) or _split(request.query.get("p", ""))
     kind, *rest = segments or ["version"]
     fields = _URL_FIELDS.get(kind.lower(), ())
     call: Call = {"type": kind.lower(), **dict(zip(fields, rest, strict=False))}
@@ -142,6 +143,8 @@ async def _read(agent: _Agent, call: Call) -> object:
     names = [wanted] if isinstance(wanted, str) else wanted
     if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
         raise InvalidRequest("attribute must be a name, or a list of names.")
+    if len(names) > MAX_BULK:
+        raise InvalidRequest(f"Name {MAX_BULK:,} attributes at most in one request.")
     if not name.is_pattern:
         if isinstance(wanted, str):
             agent.restrictor.check_attribute(name.keys, wanted)

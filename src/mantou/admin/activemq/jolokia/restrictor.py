@@ -62,12 +62,15 @@ class Restrictor:
         bare = name.partition("(")[0]
 
         def allows(entry: MBeanEntry) -> bool:
-            return _is_among(name, entry.operations)
+            """The caller may write anything as a signature, so a pattern must fit the name too."""
+            listed = entry.operations
+            return name in listed or (_is_among(name, listed) and _is_among(bare, listed))
 
         def denies(entry: MBeanEntry) -> bool:
             """However the signature is spelled, or left out."""
-            is_overload = any(each.partition("(")[0] == bare for each in entry.operations)
-            return is_overload or allows(entry) or _is_among(bare, entry.operations)
+            listed = entry.operations
+            is_overload = any(each.partition("(")[0] == bare for each in listed)
+            return is_overload or _is_among(name, listed) or _is_among(bare, listed)
 
         self._check("exec", keys, f"Operation {name}", allows, denies)
 

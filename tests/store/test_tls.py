@@ -127,7 +127,9 @@ async def test_a_jdbc_url_reaches_the_servers_that_its_own_driver_reaches(
             assert verdicts == (kind in reached,) * 3, (options, kind)
 
 
-@pytest.mark.parametrize("option", ["useSsl=true", "useSSL=true", "ssl=true"])
+@pytest.mark.parametrize(
+    "option", ["useSsl=true", "useSSL=true", "ssl=true", "useSSL=false&sslrootcert=system"]
+)
 async def test_a_url_that_names_no_java_driver_gets_the_stricter_meaning(stores, secure, option):
     with pytest.raises(StoreError, match="certificate verify failed"):
         await stores(f"{secure('mysql').create_database()}?{option}")

@@ -60,6 +60,7 @@ def mysql_tls(given: Given, scheme: str) -> dict[str, str]:
         and not any(map(given.spelling, _MARIADB_ONLY))
     )
     tls = given.take(*_FILES)
+    names_root = "sslrootcert" in tls  # which no Java driver knows, so it was added for Mantou
     if root := given.pop("serversslcert"):
         tls["sslrootcert"] = root.removeprefix("file://").removeprefix("file:")
     mode = _mode(given)
@@ -75,7 +76,7 @@ def mysql_tls(given: Given, scheme: str) -> dict[str, str]:
         mode = _strictest(
             mode, "require" if trusts_any else "verify-ca" if any_name else "verify-full"
         )
-    elif mode is None and wanted is False and not required:
+    elif mode is None and wanted is False and not (required or names_root):
         mode = "disable"
     elif mode is None and (verifies or "sslrootcert" in tls):
         mode = "verify-ca"

@@ -136,7 +136,14 @@ async def test_a_new_store_is_refused_beside_activemqs_data_until_that_is_meant(
     with pytest.raises(RuntimeError, match="mantou_lease"):
         server.sql("SELECT * FROM mantou_lease", database)
 
+    # As a migration leaves it that is killed before its first commit.
     await (await stores(database, start_empty=True)).release()
+    with pytest.raises(StoreError, match=f"holds {what}"):
+        await stores(database)
+
+    store = await stores(database, start_empty=True)
+    await store.commit(put(log()))
+    await store.release()
     assert (await stores(database)).healthy
     assert server.sql(f"SELECT ID FROM {table}", database) == ["7"]
 

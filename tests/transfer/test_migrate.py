@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from mantou import connect
+from mantou.config.settings import Settings
 from mantou.transfer.discovery import PROBE_CLIENT
+from mantou.transfer.target import open_target
 from tests.protocols.stomp.wire import PERSISTENT, Client, numbered
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
@@ -112,6 +114,16 @@ def test_subscribers_resume_exactly_where_they_were_though_the_migration_was_kil
     assert [message for message in got if "topic://news.eu" in message.rest] == news
     assert [message for message in got if "topic://news.us" in message.rest] == abroad
     assert [last] == live
+
+
+async def test_a_store_is_marked_as_unfinished_from_the_first_commit_of_a_migration(data, serve):
+    async with open_target(Settings(data=data)):
+        pass
+
+    refused = serve(data=data, wait=None)
+
+    assert refused.process.wait() == 1
+    assert "did not finish" in refused.log
 
 
 def test_activemq_crashing_midway_loses_and_repeats_nothing_in_a_database(old, tenant, data, serve):

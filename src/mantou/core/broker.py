@@ -22,7 +22,7 @@ from mantou.core.directory import Directory
 from mantou.core.errors import StoreError
 from mantou.core.expiry import DueSweep
 from mantou.core.faults import Faults
-from mantou.core.journal import Journal
+from mantou.core.journal import Change, Journal
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
 from mantou.core.notes import Notes
@@ -102,13 +102,15 @@ class Broker:
         has_room = self.store.spill_bytes < self.limits.max_spill_bytes
         return has_room and not self.memory.spill_is_refused
 
-    async def start(self) -> None:
-        """Recover from the store, which the caller has acquired."""
+    async def start(self, *notes: tuple[str, bytes]) -> None:
+        """Recover from the store, which the caller has acquired. `notes` join the first commit."""
         Recovery(self, await self.store.load()).run()
         self.journal.reserve_sequence()
         for address in self.settings.startup_destinations:
             for part in address.parts():
                 self.destinations.open(part).record()
+        for name, value in notes:
+            self.journal.submit(Change(lambda _: None, writes=[self.notes.write(name, value)]))
         self._writer = asyncio.create_task(self.journal.run())
         await self._commit()
         self._cleaner = Cleaner(self)

@@ -84,7 +84,7 @@ class Election:
             version = await session.run(queries.version(dialect))
             schema.refuse_newer(version, str(self._url))
             tables = await session.run(queries.table_names(dialect))
-            if version == 0 and not self._start_empty:
+            if not self._start_empty and await session.run(queries.is_new(tables)):
                 await self._refuse_activemq_data(session, tables)
             first_rows = {LEASE: f"1, 0, 0, 0, 0, {self._driver.literal(b'')}", FENCE: "1, 0, 0"}
             for table, row in first_rows.items():

@@ -48,6 +48,14 @@ def version(dialect: Dialect) -> Plan[int]:
     return int(found or 0)
 
 
+def is_new(tables: Sequence[str]) -> Plan[bool]:
+    """Whether nothing was ever committed. The tables may have been made all the same."""
+    for table in RECORD_TABLES.values():
+        if table.name in tables and (yield Query(f"SELECT id FROM {table.name} LIMIT 1")):
+            return False
+    return True
+
+
 def note_id(name: str) -> Plan[int | None]:
     notes = yield Query("SELECT name, id FROM mantou_notes")
     return dict(notes).get(name.encode())

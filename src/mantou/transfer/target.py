@@ -55,7 +55,7 @@ async def open_target(settings: Settings) -> AsyncIterator["Target"]:
         format = OpenWireFormat(settings.broker.limits)
         broker = Broker(settings.broker, store, _StillClock(), format)
         try:
-            await broker.start()
+            await broker.start((UNFINISHED_MIGRATION, _UNFINISHED))
             yield Target(broker)
         finally:
             await broker.stop(flush=False)  # each step has waited for its own commit

@@ -48,8 +48,8 @@ def by_api(method, path, **body):
     return lambda broker, user: web_as(broker, user).try_api(method, path, **body).status < 300
 
 
-def by_console(action):
-    fields = {"clientId": "crm", "subscriberName": "sync"}
+def by_console(action, **more):
+    fields = {"clientId": "crm", "subscriberName": "sync", **more}
     return lambda broker, user: web_as(broker, user).submit(action, **fields).status < 400
 
 
@@ -138,3 +138,37 @@ def test_a_reader_owns_the_subscription_that_it_makes_through_the_api(broker):
 
     assert ann.refusal("DELETE", path)[0] == 403
     bob.api("DELETE", path)
+
+
+def resume(connection):
+    return connection.topic("shop.events").subscribe(durable="sync")
+
+
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        by_api("PUT", PATH, topic="shop.events", owner="ann"),
+        by_command("subscriptions", "create", "crm", "sync", "shop.events", "--owner", "ann "),
+        by_console("createSubscriber", JMSDestination="shop.events", owner="ann"),
+    ],
+    ids=["API", "command", "console"],
+)
+def test_an_administrator_hands_a_subscription_over_with_its_backlog(broker, hand_over):
+    assert over_the_wire(resume)(broker, "bob")
+    assert not hand_over(broker, "bob")
+    assert not hand_over(broker, "max")
+
+    assert hand_over(broker, "root")
+    broker.restart()
+
+    assert not over_the_wire(resume)(broker, "bob")
+    with program(broker, "ann") as connection:
+        assert resume(connection).receive(timeout=60).text() == "kept"
+
+
+def test_a_subscription_that_is_made_for_one_user_cannot_be_claimed_by_another(broker):
+    web_as(broker, "root").api("DELETE", PATH)
+    web_as(broker, "root").api("PUT", PATH, topic="shop.events", owner="ann")
+
+    assert not over_the_wire(resume)(broker, "bob")
+    assert over_the_wire(resume)(broker, "ann")

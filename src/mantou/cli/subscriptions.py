@@ -1,5 +1,7 @@
 """`mantou subscriptions`: list, create, delete and rewind durable subscriptions."""
 
+from typing import Any
+
 import click
 
 from mantou.admin import names
@@ -55,14 +57,13 @@ def list_(
 @click.argument("name")
 @click.argument("topic")
 @click.option("--selector", help="Keep only the messages that match.")
+@click.option("--owner", help="The only user who may resume it. Hands over one that exists.")
 @with_api
-def create(
-    api: Api, as_json: bool, client_id: str, name: str, topic: str, selector: str | None
-) -> None:
+def create(api: Api, as_json: bool, client_id: str, name: str, topic: str, **options: Any) -> None:
     """Start keeping a topic's messages for a program that has yet to connect."""
     client_id, name = names.trimmed(client_id), names.trimmed(name)
     topic = str(Address(Kind.TOPIC, new_name(topic, Kind.TOPIC)))
-    made = api.call("PUT", "subscriptions", client_id, name, topic=topic, selector=selector)
+    made = api.call("PUT", "subscriptions", client_id, name, topic=topic, **options)
     tables.show(as_json, made, f"Created {client_id} / {name} on {topic}.")
 
 

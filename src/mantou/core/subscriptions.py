@@ -146,7 +146,8 @@ class Subscriptions:
         mine = not subscription.owner or (user is not None and user.name == subscription.owner)
         if not (mine or self._broker.access.is_administrator(user)):
             raise AccessDenied(
-                f"The {subscription} belongs to another user. Choose another client ID or name."
+                f"The {subscription} belongs to another user. Choose another client ID or name, "
+                "or have an administrator hand it over with mantou subscriptions create --owner."
             )
 
     def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:

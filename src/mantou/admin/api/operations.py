@@ -56,10 +56,11 @@ class Transfer(Selection, Target):
 
 @dataclass
 class NewSubscription:
-    """What a durable subscription listens to."""
+    """What a durable subscription listens to, and which user may resume it."""
 
     topic: str
     selector: str | None = None
+    owner: str | None = None
 
 
 @dataclass
@@ -260,7 +261,7 @@ async def create_subscription(
 ) -> views.Subscription:
     """Create a durable subscription. One that exists with other settings is a conflict."""
     key = SubscriptionKey(client_id, name)
-    await admin.subscriptions.create(key, body.topic, body.selector)
+    await admin.subscriptions.create(key, body.topic, body.selector, body.owner)
     return await admin.subscriptions.get(key)
 
 

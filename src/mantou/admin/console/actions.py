@@ -195,7 +195,7 @@ async def _create_subscriber(admin: Management, form: Form) -> Step:
         typed = {name: names.trimmed(value) for name, value in form.items()}
         key = links.subscription_in(typed)
         topic = names.destination(required(form, "JMSDestination"), Kind.TOPIC, only=True)
-        await admin.subscriptions.create(key, str(topic), form.get("selector"))
+        await admin.subscriptions.create(key, str(topic), form.get("selector"), form.get("owner"))
         return links.page_of(key), f"Created {key}."
 
     return Step(
@@ -209,6 +209,7 @@ async def _create_subscriber(admin: Management, form: Form) -> Step:
             Field("subscriberName", "Subscription name"),
             Field("JMSDestination", "Topic"),
             Field("selector", "Selector", "Optional, as in region = 'eu'", required=False),
+            Field("owner", "Owner", "Optional: the only user who may resume it", required=False),
         ),
     )
 

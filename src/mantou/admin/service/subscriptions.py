@@ -69,12 +69,19 @@ class Subscriptions:
     async def get(self, key: SubscriptionKey) -> views.Subscription:
         return await self._describe(find_subscription(self._caller, key))
 
-    async def create(self, key: SubscriptionKey, topic: str, selector: str | None) -> None:
-        """Whoever manages the topic makes it for the first program that comes. A reader owns it."""
+    async def create(
+        self, key: SubscriptionKey, topic: str, selector: str | None, owner: str | None = None
+    ) -> None:
+        """A reader makes it for itself; who manages the topic, for `owner` or the first comer."""
         caller, address = self._caller, Address.parse(topic, Kind.TOPIC)
         broker, text = caller.broker, (selector or "").strip()
         caller.require_operator()
         caller.require(Right.READ, address)
+        if owner := (owner or "").strip():
+            if not caller.is_administrator:
+                caller.require(Right.ADMIN, address)
+            if len(owner) > broker.limits.max_name_length:
+                raise InvalidRequest("owner is longer than max_name_length. Give a user's name.")
         parsed = Selector(text, broker.limits) if text else None
         known = broker.subscriptions.get(*key)
         if known is None:
@@ -82,9 +89,9 @@ class Subscriptions:
                 broker.destinations.check_name(part)
                 if part.kind == Kind.TOPIC and not part.is_pattern:
                     broker.destinations.open(part, caller.client)
-            made = broker.subscriptions.open(*key, address, parsed)
-            if caller.user and not broker.subscriptions.manages_topics_of(made, caller.user):
-                made.owner = caller.user.name
+            known = broker.subscriptions.open(*key, address, parsed)
+            if caller.user and not broker.subscriptions.manages_topics_of(known, caller.user):
+                known.owner = caller.user.name
         else:
             broker.subscriptions.check_owner(known, caller.user)
             if not known.is_defined_as(address, parsed, known.no_local):
@@ -92,6 +99,10 @@ class Subscriptions:
                     f"The {known} exists with another topic or selector. Delete it first, which "
                     "drops its backlog, or choose another name."
                 )
+        if owner and owner != known.owner:
+            known.owner = owner
+            broker.journal.save_next(known)
+            caller.log(f"gave the {known} to {owner!r}")
         await broker.journal.commit()
 
     async def delete(self, key: SubscriptionKey) -> None:

@@ -1,5 +1,6 @@
 """What people type into the console and the commands, and times in the API."""
 
+from html import unescape
 from urllib.parse import unquote
 
 import pytest
@@ -105,7 +106,7 @@ def test_a_look_alike_that_a_program_made_stays_reachable_and_apart(web, run, br
     web.submit("sendMessage", JMSDestination=odd, JMSText="form", JMSPersistent="on")
     run(
         "send",
-        names.spelled(queue(odd)).replace('"', 'queue://"', 1),
+        names.in_full(queue(odd)),
         "command",
         "--url",
         broker.url,
@@ -123,6 +124,43 @@ def test_deleting_a_look_alike_subscription_spares_the_other(web, run):
     assert web.names("/subscriptions") == ["sync"]
 
 
+def test_creating_takes_the_odd_names_that_exist_and_lists_tell_them_apart(web, run):
+    web.api("PUT", "/subscriptions/crm%20/sync", topic="users ")
+    web.api("PUT", "/queues/orders%20")
+    run("queues", "create", "orders ")
+    web.submit("createDestination", JMSDestination="/queue/orders ")
+    run("subscriptions", "create", "crm ", " sync", "/topic/users ")
+    web.submit("createSubscriber", clientId="crm ", subscriberName="sync", JMSDestination="users ")
+    lists = [web.names(f"/{each}") for each in ("queues", "topics", "subscriptions")]
+    assert lists == [["orders "], ["users "], ["sync"]]
+
+    for command, page, shown in (
+        ("queues", "queues", '"orders "'),
+        ("topics", "topics", '"users "'),
+        ("subscriptions", "subscribers", '"users "'),
+        ("subscriptions", "subscribers", '"crm "'),
+    ):
+        assert shown in run(command)
+        assert f">{shown}<" in unescape(web.get(f"/admin/{page}.jsp").text)
+    assert run("subscriptions", "delete", '"crm "', "sync") == 'Deleted "crm " / sync.\n'
+    assert run("queues", "delete", '"orders "') == 'Deleted queue://"orders ".\n'
+
+
+@pytest.mark.parametrize("typed", ["topic:/users", "topic:users", "Topic//users"])
+def test_a_mistyped_prefix_makes_no_look_alike(web, run, typed):
+    form = {"JMSDestination": typed, "JMSDestinationType": "topic"}
+    for answer in (
+        run("topics", "create", typed, code=2),
+        run("subscriptions", "create", "crm", "sync", typed, code=2),
+        web.submit("createDestination", **form).text,
+        web.submit("sendMessage", **form).text,
+    ):
+        assert f"Write topic://users, or topic://{typed} if" in answer
+    assert web.names("/topics") == []
+    run("topics", "create", f"topic://{typed}")
+    assert run("topics", "delete", typed) == f"Deleted topic://{typed}.\n"
+
+
 def test_each_member_of_a_list_is_read_as_a_name():
     assert names.destination("/topic/a , b,/queue/c ").parts() == [
         topic("a"),
@@ -132,12 +170,15 @@ def test_each_member_of_a_list_is_read_as_a_name():
 
 
 @given(
-    st.lists(st.sampled_from(['"', " ", "\u200b", "a", "/topic/", "queue://"]), min_size=1),
+    st.lists(
+        st.sampled_from(['"', " ", "\u200b", "a", "/topic/", "queue://", "topic:"]), min_size=1
+    ),
     st.sampled_from([Kind.QUEUE, Kind.TOPIC]),
 )
 def test_every_name_can_be_typed(pieces, kind):
     address = Address(kind, "".join(pieces))
     assert names.destination(names.spelled(address), kind, only=True) == address
+    assert names.unambiguous(names.in_full(address), durable=True) == address
 
 
 @pytest.mark.parametrize(("cron", "differs"), [("0/15 * * * *", True), ("*/15 * * * *", False)])

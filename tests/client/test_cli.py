@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -93,12 +94,57 @@ def test_a_flag_takes_a_time_with_its_unit(invoke, queue):
     assert (message.expires - message.timestamp).total_seconds() == 5_400
 
 
-def test_a_name_may_have_stomps_prefix_and_stray_spaces(run, invoke, connect, name):
-    which = ("--client-id", f"{name} ", "--durable", " sync")
-    run("receive", f"/topic/{name} ", *which, "--count", 0)
-    assert invoke("send", f" Topic:// {name}", "x", "--reply-to", "/queue/back ").exit_code == 0
-    message = take(connect(client_id=name).topic(name).subscribe(durable="sync"))
+def test_a_name_may_have_stomps_prefix(invoke, connect, name):
+    subscription = connect(client_id=name).topic(name).subscribe(durable="sync")
+    assert invoke("send", f" /Topic/{name}", "x", "--reply-to", "/queue/back").exit_code == 0
+    message = take(subscription)
     assert (message.body, message.reply_to) == ("x", "queue://back")
+
+
+@pytest.mark.parametrize(
+    ("exact", "typed"),
+    [
+        (("{} ", "{}", "s"), ("topic://{} ", "{}", "s")),
+        (("{} ", "{}", "s"), ("/topic/{} ", "{}", "s")),
+        (("/topic/{}", "{}", "s"), ("/topic/{}", "{}", "s")),
+        (("{}", "{} ", "s"), ("topic://{}", "{} ", "s")),
+        (("{}", "{}", " s"), ("topic://{}", "{}", " s")),
+    ],
+)
+def test_an_odd_name_costs_no_backlog_and_the_message_shows_the_way_to_it(
+    run, invoke, connect, name, exact, typed
+):
+    topic, client_id, durable = (each.format(name) for each in exact)
+    with connect(client_id=client_id) as connection:
+        connection.topic(topic).subscribe(durable=durable)
+    connect().topic(topic).send("kept")
+    topic, client_id, durable = (each.format(name) for each in typed)
+    words = ["receive", topic, "--client-id", client_id, "--durable", durable]
+
+    refusal = invoke(*words, "--count", 0)
+
+    assert refusal.exit_code == 2
+    odd, really = re.search(r"'([^']*)' is ambiguous.*, or (.*) if the", refusal.output).groups()
+    words[words.index(odd)] = shlex.split(really)[0]
+    assert run(*words, "--count", 1).stdout == b"kept\n"
+    assert invoke("unsubscribe", *words[1:]).exit_code == 0
+
+
+def test_a_list_of_topics_is_resumed_as_it_was_written(run, connect, name):
+    topics = f"topic://{name}.a, {name}.b"
+    with connect(client_id=name) as connection:
+        connection.topic(topics).subscribe(durable="s")
+    connect().topic(f"{name}.b").send("kept")
+    which = ("--client-id", name, "--durable", "s")
+    assert run("receive", topics, *which, "--count", 1, "--timeout", 5).stdout == b"kept\n"
+
+
+@pytest.mark.parametrize("command", ["send", "browse", "receive"])
+@pytest.mark.parametrize("typed", ["queue://orders ", "/queue/orders "])
+def test_a_space_around_a_name_is_ambiguous_on_the_wire(invoke, command, typed):
+    refusal = invoke(command, typed, "--count", 1, "--timeout", 1)
+    assert refusal.exit_code == 2
+    assert """Write queue://orders, or 'queue://"orders "' if""" in refusal.output
 
 
 def test_the_url_of_a_java_program_is_taken(run, invoke, broker, queue):

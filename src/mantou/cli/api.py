@@ -7,18 +7,16 @@ import json
 import os
 import ssl
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import click
 
 from mantou.admin import names
-from mantou.cli.failures import Failure, TimedOut, Unreachable
+from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
 from mantou.core.address import Kind
-from mantou.core.errors import InvalidDestination
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 
@@ -166,24 +164,11 @@ def confirm(question: str, yes: bool) -> None:
     click.confirm(escape(question), abort=True, err=True)
 
 
-def new_name(text: str, kind: Kind) -> str:
-    with _usage():
-        return names.destination(text, kind, only=True).name
-
-
 def existing_name(api: Api, text: str, kind: Kind) -> str:
-    with _usage():
+    with naming():
         return names.existing(
             text, kind, lambda exact: api.has(f"{kind.scheme}s", exact.name), only=True
         ).name
-
-
-@contextmanager
-def _usage() -> Iterator[None]:
-    try:
-        yield
-    except InvalidDestination as error:
-        raise click.UsageError(escape(str(error))) from None
 
 
 def _password(user: str) -> str:

@@ -47,9 +47,9 @@ class DestinationName(click.ParamType):  # type: ignore[type-arg] # not generic 
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return names.destination(str(value))
+            return names.unambiguous(str(value))
         except InvalidDestination as error:
-            self.fail(str(error), param, ctx)
+            self.fail(escape(str(error)), param, ctx)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

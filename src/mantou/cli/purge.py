@@ -2,11 +2,12 @@
 
 import click
 
+from mantou.admin import names
 from mantou.admin.formats import counted, outcome
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
-from mantou.core.address import Kind
+from mantou.core.address import Address, Kind
 
 
 @click.command("purge", epilog=EXIT_CODES)
@@ -26,6 +27,6 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
     name = existing_name(api, queue, Kind.QUEUE)
     pending = api.call("GET", "queues", name)["pending"]
     amount = "up to " * bool(selector) + counted(pending, "message")
-    confirm(f"Delete {amount} from queue://{name}?", yes or not pending)
+    confirm(f"Delete {amount} from {names.in_full(Address(Kind.QUEUE, name))}?", yes or not pending)
     result = api.call("POST", "queues", name, "purge", selector=selector)
     show(as_json, result, outcome("Deleted", result["messages"], result["skipped"]))

@@ -2,13 +2,14 @@
 
 import click
 
+from mantou.admin import names
 from mantou.cli import tables
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
-from mantou.core.address import Kind
+from mantou.core.address import Kind, queue
 
 _COLUMNS = (
-    tables.words("NAME", "name"),
+    tables.name("NAME", "name"),
     tables.count("PENDING", "pending"),
     tables.size("SIZE", "pending_bytes"),
     tables.age("OLDEST", "oldest_ms"),
@@ -51,4 +52,5 @@ def resume(api: Api, as_json: bool, name: str) -> None:
 
 def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:
     api.call("POST", "queues", name, verb)
-    tables.show(as_json, api.call("GET", "queues", name), f"{verb.title()}d queue://{name}.")
+    spelled = names.in_full(queue(name))
+    tables.show(as_json, api.call("GET", "queues", name), f"{verb.title()}d {spelled}.")

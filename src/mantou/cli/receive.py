@@ -7,11 +7,10 @@ import click
 import mantou
 from mantou.admin import names
 from mantou.cli import messaging
-from mantou.cli.failures import EXIT_CODES
-from mantou.cli.messaging import DestinationName, Login, Seconds, counted
+from mantou.cli.failures import EXIT_CODES, naming
+from mantou.cli.messaging import Login, Seconds, counted
 from mantou.cli.output import Output, json_option
 from mantou.client.consumer import SubscribeOptions
-from mantou.core.address import Address
 
 _MAX_PREFETCH = 100
 # A short wait for messages is no reason to give up on a broker that is slow to let us in.
@@ -19,7 +18,7 @@ _LEAST_PATIENCE_S = 5
 
 
 @click.command("receive", epilog=EXIT_CODES)
-@click.argument("destination", type=DestinationName())
+@click.argument("text", metavar="DESTINATION")
 @click.option("--durable", metavar="NAME", help="Start or resume this durable subscription.")
 @click.option("--selector", metavar="SQL", help="Take only the messages that match.")
 @click.option("--count", type=click.IntRange(min=0), metavar="N", help="Stop after N messages.")
@@ -28,7 +27,7 @@ _LEAST_PATIENCE_S = 5
 @messaging.with_login
 def command(
     login: Login,
-    destination: Address,
+    text: str,
     durable: str | None,
     selector: str | None,
     count: int | None,
@@ -47,9 +46,13 @@ def command(
       mantou receive queue://orders --selector "total > 100" --count 1 --timeout 5
       mantou receive queue://orders --json --timeout 1 > orders.jsonl
     """
+    with naming("DESTINATION"):
+        destination = names.unambiguous(text, durable=durable is not None)
     if durable is not None:
-        durable = names.trimmed(durable)
-        login = replace(login, client_id=names.trimmed(login.client_id or "") or None)
+        with naming("--durable"):
+            durable = names.unambiguous_name(durable)
+        with naming("--client-id"):
+            login = replace(login, client_id=names.unambiguous_name(login.client_id or "") or None)
         if destination.is_queue or not durable:
             raise click.UsageError("--durable takes a name, and a topic://. A queue keeps its own.")
         login.require_client_id()

@@ -7,15 +7,15 @@ import click
 from mantou.admin import names
 from mantou.admin.formats import counted
 from mantou.cli import tables
-from mantou.cli.api import Api, confirm, existing_name, new_name, with_api, yes_option
+from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.config import units
 from mantou.core.address import Address, Kind
 
 _COLUMNS = (
-    tables.words("CLIENT ID", "client_id"),
-    tables.words("NAME", "name"),
-    tables.words("TOPIC", "topic"),
+    tables.name("CLIENT ID", "client_id"),
+    tables.name("NAME", "name"),
+    tables.name("TOPIC", "topic"),
     tables.Column("STATE", lambda row: "active" if row["active"] else "offline", is_figure=False),
     tables.Column("PENDING", lambda row: f"{'<=' * _is_bound(row)}{row['pending']:,}"),
     tables.size("SIZE", "pending_bytes"),
@@ -61,10 +61,10 @@ def list_(
 @with_api
 def create(api: Api, as_json: bool, client_id: str, name: str, topic: str, **options: Any) -> None:
     """Start keeping a topic's messages for a program that has yet to connect."""
-    client_id, name = names.trimmed(client_id), names.trimmed(name)
-    topic = str(Address(Kind.TOPIC, new_name(topic, Kind.TOPIC)))
-    made = api.call("PUT", "subscriptions", client_id, name, topic=topic, **options)
-    tables.show(as_json, made, f"Created {client_id} / {name} on {topic}.")
+    client_id, name = _existing(api, client_id, name)
+    address = Address(Kind.TOPIC, existing_name(api, topic, Kind.TOPIC))
+    made = api.call("PUT", "subscriptions", client_id, name, topic=str(address), **options)
+    tables.show(as_json, made, f"Created {_shown(client_id, name)} on {names.in_full(address)}.")
 
 
 @command.command()
@@ -76,9 +76,9 @@ def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> Non
     """Delete an offline subscription and its backlog."""
     client_id, name = _existing(api, client_id, name)
     found = api.call("GET", "subscriptions", client_id, name)
-    confirm(f"Delete {client_id} / {name} and {_pending(found)}?", yes or not found["pending"])
+    confirm(f"Delete {_shown(client_id, name)} and {_pending(found)}?", yes or not found["pending"])
     api.call("DELETE", "subscriptions", client_id, name)
-    tables.show(as_json, found, f"Deleted {client_id} / {name}.")
+    tables.show(as_json, found, f"Deleted {_shown(client_id, name)}.")
 
 
 @command.command()
@@ -99,12 +99,15 @@ def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool)
         amount = _pending(found) if to == "end" else f"those of {_pending(found)} that are older"
         confirm(f"Skip {amount}?", yes)
     moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to)
-    tables.show(as_json, moved, f"Moved {client_id} / {name}: it has {_pending(moved)}.")
+    tables.show(as_json, moved, f"Moved {_shown(client_id, name)}: it has {_pending(moved)}.")
 
 
 def _existing(api: Api, client_id: str, name: str) -> tuple[str, str]:
-    exact, trimmed = (client_id, name), (names.trimmed(client_id), names.trimmed(name))
-    return exact if exact == trimmed or api.has("subscriptions", *exact) else trimmed
+    return names.subscription(client_id, name, lambda *key: api.has("subscriptions", *key))
+
+
+def _shown(client_id: str, name: str) -> str:
+    return f"{names.quoted(client_id)} / {names.quoted(name)}"
 
 
 def _skips(api: Api, subscription: tables.Row, to: str) -> bool:

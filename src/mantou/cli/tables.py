@@ -8,9 +8,9 @@ import click
 from rich.cells import cell_len
 
 from mantou.admin import formats, names
-from mantou.cli.api import Api, confirm, existing_name, new_name, with_api, yes_option
+from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.terminal import escape, to_json
-from mantou.core.address import Kind
+from mantou.core.address import Address, Kind
 
 Row = dict[str, Any]
 
@@ -36,6 +36,10 @@ def age(heading: str, field: str) -> Column:
 
 def words(heading: str, field: str) -> Column:
     return Column(heading, lambda row: row[field] or "", is_figure=False)
+
+
+def name(heading: str, field: str) -> Column:
+    return Column(heading, lambda row: names.quoted(row[field]), is_figure=False)
 
 
 def show(as_json: bool, value: object, text: str) -> None:
@@ -98,8 +102,8 @@ def add_destination_commands(
     @click.argument("name")
     @with_api
     def create(api: Api, as_json: bool, name: str) -> None:
-        made = api.call("PUT", collection, new_name(name, kind))
-        show(as_json, made, f"Created {noun}://{made['name']}.")
+        made = api.call("PUT", collection, existing_name(api, name, kind))
+        show(as_json, made, f"Created {names.in_full(Address(kind, made['name']))}.")
 
     @group.command(help=f"Delete a {noun} and its messages.")
     @click.argument("name")
@@ -107,7 +111,7 @@ def add_destination_commands(
     @with_api
     def delete(api: Api, as_json: bool, name: str, yes: bool) -> None:
         found = api.call("GET", collection, existing_name(api, name, kind))
-        address, messages = f"{noun}://{found['name']}", found[count_field]
+        address, messages = names.in_full(Address(kind, found["name"])), found[count_field]
         confirm(
             f"Delete {address} and {formats.counted(messages, 'message')}?", yes or not messages
         )

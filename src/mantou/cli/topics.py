@@ -8,7 +8,7 @@ from mantou.cli.failures import EXIT_CODES
 from mantou.core.address import Kind
 
 _COLUMNS = (
-    tables.words("NAME", "name"),
+    tables.name("NAME", "name"),
     tables.count("STORED", "stored"),
     tables.size("SIZE", "stored_bytes"),
     tables.count("DURABLE", "subscriptions"),

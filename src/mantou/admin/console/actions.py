@@ -17,6 +17,7 @@ from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, form_fields, management, number, required
 from mantou.admin.formats import counted, outcome, retention
 from mantou.admin.service import SCHEDULED, Management, Source
+from mantou.admin.service.sources import SubscriptionKey
 from mantou.admin.views import Affected
 from mantou.core.address import Kind, queue
 from mantou.core.errors import BrokerError
@@ -70,9 +71,9 @@ async def _create_destination(admin: Management, form: Form) -> Step:
 
     async def run() -> tuple[str, str]:
         kind, text = links.destination_in(form)
-        address = names.destination(text, kind, only=True)
+        address = names.existing(text, kind, admin.destinations.exists, only=True)
         await admin.destinations.create(address)
-        return links.page_of(address), f"Created {address}."
+        return links.page_of(address), f"Created {names.in_full(address)}."
 
     return Step(
         title=f"New {noun}",
@@ -93,10 +94,10 @@ async def _delete_destination(admin: Management, form: Form) -> Step:
 
     async def run() -> tuple[str, str]:
         await admin.destinations.delete(address)
-        return links.url(f"{address.kind.scheme}s.jsp"), f"Deleted {address}."
+        return links.url(f"{address.kind.scheme}s.jsp"), f"Deleted {names.in_full(address)}."
 
     return Step(
-        title=f"Delete {address.name}?",
+        title=f"Delete {names.quoted(address.name)}?",
         text=f"This deletes the {address.kind.scheme} and {counted(count, 'message')} for good.",
         button="Delete",
         run=run,
@@ -111,14 +112,16 @@ async def _set_paused(paused: bool, admin: Management, form: Form) -> Step:
 
     async def run() -> tuple[str, str]:
         await admin.destinations.set_paused(view.name, paused)
-        return page, f"{verb}d {view.name}."
+        return page, f"{verb}d {names.quoted(view.name)}."
 
     text = (
         "Consumers get nothing more until you resume it. Sends still succeed."
         if paused
         else f"Delivery starts again, with {counted(view.pending, 'message')} pending."
     )
-    return Step(title=f"{verb} {view.name}?", text=text, button=verb, run=run, back=page)
+    return Step(
+        title=f"{verb} {names.quoted(view.name)}?", text=text, button=verb, run=run, back=page
+    )
 
 
 async def _choice(admin: Management, source: Source, form: Form) -> tuple[int | str, str]:
@@ -148,7 +151,7 @@ async def _delete_messages(admin: Management, form: Form) -> Step:
     if source is SCHEDULED:
         title, text = "Delete from the schedule?", f"This cancels {amount}, repeats included."
     else:
-        name = links.destination_in(form).name
+        name = names.quoted(links.destination_in(form).name)
         title = f"Purge {name}?" if which == "" else f"Delete from {name}?"
         text = f"This deletes {amount} for good."
     button = "Purge" if which == "" else "Delete"
@@ -166,10 +169,12 @@ async def _transfer(verb: str, admin: Management, form: Form) -> Step:
         )
         transfer = admin.messages.move if verb == "Move" else admin.messages.copy
         done = "Moved" if verb == "Move" else "Copied"
-        return page, _outcome(done, await transfer(source, which, target), f" to {target}")
+        return page, _outcome(
+            done, await transfer(source, which, target), f" to {names.in_full(target)}"
+        )
 
     return Step(
-        title=f"{verb} from {source.name}",
+        title=f"{verb} from {names.quoted(source.name)}",
         text=f"{verb} {amount} to another destination.",
         button=verb,
         run=run,
@@ -192,9 +197,15 @@ async def _retry(admin: Management, form: Form) -> Step:
 
 async def _create_subscriber(admin: Management, form: Form) -> Step:
     async def run() -> tuple[str, str]:
-        typed = {name: names.trimmed(value) for name, value in form.items()}
-        key = links.subscription_in(typed)
-        topic = names.destination(required(form, "JMSDestination"), Kind.TOPIC, only=True)
+        exists = admin.subscriptions.exists
+        key = SubscriptionKey(
+            *names.subscription(
+                *links.subscription_in(form), lambda *key: exists(SubscriptionKey(*key))
+            )
+        )
+        topic = names.existing(
+            required(form, "JMSDestination"), Kind.TOPIC, admin.destinations.exists, only=True
+        )
         await admin.subscriptions.create(key, str(topic), form.get("selector"), form.get("owner"))
         return links.page_of(key), f"Created {key}."
 

@@ -120,6 +120,7 @@ def _environment() -> jinja2.Environment:
         counted=formats.counted,
         protocol=formats.protocol,
         retention=formats.retention,
+        quoted=names.quoted,
     )
     environment.globals.update(
         url=links.url,
@@ -129,6 +130,7 @@ def _environment() -> jinja2.Environment:
         queue=queue,
         topic=topic,
         address=Address.parse,
+        in_full=names.in_full,
         spelled=names.spelled,
         key=SubscriptionKey,
         version=version(),

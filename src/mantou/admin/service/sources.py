@@ -4,6 +4,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from mantou.admin.errors import NotFound
+from mantou.admin.names import quoted
 from mantou.admin.service.caller import Caller
 from mantou.core.access import Right
 from mantou.core.address import Address, queue, topic
@@ -17,7 +18,7 @@ class SubscriptionKey(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.client_id} / {self.name}"
+        return f"{quoted(self.client_id)} / {quoted(self.name)}"
 
 
 class Schedule(Enum):

@@ -188,6 +188,10 @@ def test_what_narrows_the_tls_of_activemqs_jvm_is_never_passed_over(configured, 
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/env").write_text(f'#OPTS="-Docsp.enable=true"\nOPTS="-Xmx1g {option}"\n')
     assert "env:2: -Djdk.tls.server.protocols guards" in refusal(file)
+    (tmp_path / "bin/env").unlink()
+    (tmp_path / "bin/macosx").mkdir()
+    (tmp_path / "bin/macosx/wrapper.conf").write_text(f"wrapper.java.additional.20={option}")
+    assert "wrapper.conf:1: -Djdk.tls.server.protocols guards" in refusal(file)
     (listener,) = usable(file, {"ACTIVEMQ_SSL_OPTS": option}).settings.listeners
     assert listener.tls.minimum_version == ssl.TLSVersion.TLSv1_3
 

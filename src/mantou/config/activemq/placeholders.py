@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from mantou.config.activemq import expressions, jvm
+from mantou.config.activemq import expressions, jvm, launchers
 from mantou.config.errors import ConfigError
 from mantou.config.report import Place, suggest
 
@@ -184,13 +184,13 @@ class Placeholders:
 
     @cached_property
     def _scripted(self) -> dict[str, Place]:
-        return jvm.set_by_scripts(self.system)
+        return launchers.read_settings(self.system)
 
     def _check_scripts(self, setting: str, fix: str) -> None:
         """What only ActiveMQ's start script sets must not give way to another value."""
         if place := self._scripted.get(setting):
             raise Unresolved(
-                f"{place} sets {setting}, and Mantou does not run that script. "
+                f"{place} sets {setting}, and Mantou does not run ActiveMQ's launchers. "
                 f"{fix}, or remove it there."
             )
 

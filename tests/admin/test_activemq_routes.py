@@ -186,6 +186,8 @@ def test_every_reference_and_every_search_result_can_be_read(web, connect):
     assert "consumerId=Durable(a_b_s_t)" in away["objectName"]
     assert read(web, away["objectName"], "ClientId") == "a:b"
     assert read(web, f"{BROKER},service=Health", "CurrentStatus") == "Good"
+    health = {"type": "exec", "mbean": f"{BROKER},service=Health", "operation": "healthStatus()"}
+    assert web.jolokia(health)["value"] == "Good"
     assert web.get(f"/api/jolokia/read/{BROKER}/Queues/0/objectName").json["value"] in references
     assert len(web.get("/api/jolokia/list/org.apache.activemq").json["value"]) == len(beans)
 

@@ -41,9 +41,6 @@ def open_routes(file):
             connection.topic("t").send("x")
         for user in ("olga", "vic", "mona"):
             web, json = Web(broker.http_url, f"{user}:pw"), {"Content-Type": "application/json"}
-            if web.get("/").status == 401:  # Each further try would be held up for longer.
-                found.append(set())
-                continue
             statuses = {
                 name: web.request(method, path, '{"body": "x"}' * (method == "POST"), json).status
                 for name, (method, path) in ROUTES.items()
@@ -103,6 +100,20 @@ def test_the_constraints_of_the_newest_releases_hold_too(tmp_path):
     puts = put("/admin/*", "admin") + put("/api/jolokia/*", "monitor") + put("/*", "user", "admin")
 
     assert open_routes(with_configure(tmp_path, puts)) == [ALL - {"jolokia"}, set(), {"jolokia"}]
+
+
+def test_a_refusal_names_what_the_user_lacks(tmp_path):
+    with Broker(config=with_jetty(tmp_path, REALM + PAGES + application("admin"))) as broker:
+        vic, mona = (Web(broker.http_url, f"{user}:pw") for user in ("vic", "mona"))
+
+        for path in ("/admin/queues.jsp", "/api/v1/queues", "/metrics"):
+            reply = mona.get(path)
+            assert reply.status == 403 and "needs a role admin or user" in reply.text
+        assert Web(broker.http_url, "mona:wrong").get("/").status == 401
+        for method, path in ("DELETE", ""), ("POST", "/seek"):
+            reply = vic.request(method, f"/api/v1/subscriptions/crm/messages{path}")
+            assert reply.status == 403 and "takes the admin role" in reply.text
+        assert "is turned off" in vic.request("POST", "/api/v1/queues/q/messages").text
 
 
 def test_a_servlet_that_was_taken_out_is_not_served(tmp_path):
@@ -179,7 +190,7 @@ def test_an_action_that_is_closed_is_not_done_by_way_of_another(tmp_path, beans)
         olga = Web(broker.http_url, "olga:pw")
         queue = {"JMSDestination": "q", "JMSDestinationType": "queue"}
 
-        for action in ("deleteMessage", "deleteJob"):
+        for action in ("deleteMessage", "deleteJob", "moveMessage"):
             assert olga.submit(action, **queue).status == 403
         for action in ("skipSubscriber", "rewindSubscriber"):
             assert olga.submit(action, clientId="crm", subscriberName="sync").status == 403

@@ -263,7 +263,7 @@ def test_jettys_users_alone_get_into_the_console_each_in_their_role(keys, serve)
     http.request(owner, "PUT", "/api/v1/queues/buns")
 
     assert "buns" in http.request(visitor, "GET", "/admin/queues.jsp")
-    for login, status in ((visitor, "403"), (("nora", "bagel"), "401"), (ANN, "401")):
+    for login, status in ((visitor, "403"), (("nora", "bagel"), "403"), (ANN, "401")):
         with pytest.raises(Refused, match=f"^{status}"):
             http.request(login, "POST", "/api/v1/queues/buns/purge", {})
 

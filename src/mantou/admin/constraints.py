@@ -21,6 +21,7 @@ _ACTION = "/admin/any.action"
 _AS_GOOD_AS = {
     "/admin/deleteMessage.action": "/admin/purgeDestination.action",
     "/admin/deleteJob.action": "/admin/purgeDestination.action",
+    "/admin/moveMessage.action": "/admin/purgeDestination.action",
     "/admin/skipSubscriber.action": "/admin/deleteSubscriber.action",
     "/admin/rewindSubscriber.action": "/admin/deleteSubscriber.action",
 }
@@ -54,9 +55,22 @@ def check_path(rules: WebRules, request: web.Request, user: User | None) -> None
     elif not _has_own_constraint(rules, request.method, request.path):
         for method, page in _pages(request, [each.path for each in rules.constraints]):
             _check(rules, method, page, roles)
-        if _changes(request) and CONSOLE_USER in roles:  # All that it could do is to send.
-            _check_served(rules, _SENDING)
-            _check(rules, "POST", _SENDING, roles)
+        if _changes(request) and CONSOLE_USER in roles:
+            _check_may_send(rules, request, roles)
+
+
+def _check_may_send(rules: WebRules, request: web.Request, roles: set[str]) -> None:
+    """In ActiveMQ, sending is the one change that takes no administrator."""
+    try:
+        _check_served(rules, _SENDING)
+        _check(rules, "POST", _SENDING, roles)
+    except AccessDenied:
+        if request.method == "POST" and request.path.endswith("/messages"):
+            raise
+        raise AccessDenied(
+            f"{request.method} {request.path} takes the admin role, which Jetty's constraints "
+            "name for the console's actions. Give this user that role."
+        ) from None
 
 
 def _pages(request: web.Request, paths: list[str]) -> Iterator[tuple[str, str]]:

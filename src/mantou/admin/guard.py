@@ -12,6 +12,7 @@ from mantou.admin.errors import LoginNeeded
 from mantou.config.settings import HttpSettings, is_loopback
 from mantou.core.access import Authenticator, User
 from mantou.core.errors import AccessDenied
+from mantou.security.authentication import NoRole
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
@@ -66,6 +67,8 @@ class Guard:
         try:
             peer = request.remote or ""
             return await self._authenticator.authenticate(login.login, login.password, peer)
+        except NoRole:
+            raise
         except AccessDenied as error:
             raise LoginNeeded(str(error)) from None
 

@@ -1,11 +1,11 @@
 """Logins, rights and TLS. `build` turns the settings into the checks that the broker calls."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from mantou.core.access import Access, Authenticator, OpenAccess
-from mantou.security.authentication import NoLogin, PasswordLogin
+from mantou.core.access import Access, Authenticator, OpenAccess, User
+from mantou.security.authentication import NoLogin, NoRole, PasswordLogin
 from mantou.security.authorization import CONSOLE_ADMIN, CONSOLE_USER, GroupAccess
-from mantou.security.settings import Account, ConsoleLogin, SecuritySettings
+from mantou.security.settings import ConsoleLogin, SecuritySettings
 from mantou.security.throttle import Throttle
 
 
@@ -28,16 +28,27 @@ def build(settings: SecuritySettings, throttle: Throttle | None = None) -> Guard
         broker = PasswordLogin(settings.accounts, throttle, anonymous=settings.anonymous)
         console = PasswordLogin(settings.accounts, throttle)
     if settings.console is not None:
-        console = PasswordLogin(_console_accounts(settings.console), throttle)
+        console = _RoleLogin(settings.console, throttle)
     return Guard(broker, GroupAccess(settings.rights, settings.administrators), console)
 
 
-def _console_accounts(login: ConsoleLogin) -> list[Account]:
-    admitted = []
-    for account in login.accounts:
-        roles = account.groups | {"*"}
-        if roles & login.admin_roles:
-            admitted.append(replace(account, groups=account.groups | {CONSOLE_ADMIN}))
-        elif roles & login.user_roles:
-            admitted.append(replace(account, groups=account.groups | {CONSOLE_USER}))
-    return admitted
+class _RoleLogin:
+    """Jetty's own users, who also need one of the roles that it admits."""
+
+    required = True
+
+    def __init__(self, login: ConsoleLogin, throttle: Throttle) -> None:
+        self._login = login
+        self._passwords = PasswordLogin(login.accounts, throttle)
+
+    async def authenticate(self, name: str | None, password: str | None, peer: str) -> User | None:
+        user, login = await self._passwords.authenticate(name, password, peer), self._login
+        assert user is not None
+        for roles, mark in (login.admin_roles, CONSOLE_ADMIN), (login.user_roles, CONSOLE_USER):
+            if roles & (user.groups | {"*"}):
+                return User(user.name, user.groups | {mark})
+        admitted = " or ".join(sorted(login.admin_roles | login.user_roles)) or "that is admitted"
+        raise NoRole(
+            f"By Jetty's constraints, the user {user.name!r} needs a role {admitted}. "
+            "Give this user such a role."
+        )

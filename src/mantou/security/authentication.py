@@ -15,6 +15,10 @@ from mantou.security.throttle import Throttle, Turns
 log = logging.getLogger(__name__)
 
 
+class NoRole(AccessDenied):
+    """The password is right, so asking for it again would not help."""
+
+
 class NoLogin:
     required = False
 

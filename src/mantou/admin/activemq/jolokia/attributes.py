@@ -43,7 +43,7 @@ def _percent(used: int, limit: int) -> int:
     return used * 100 // limit
 
 
-def _health(admin: Management, status: views.Status) -> str:
+def health(admin: Management, status: views.Status) -> str:
     problems = [each.text for each in status.attention if each.kind in ("store", "memory")]
     return f"Getting Worried {{{' '.join(problems)}}}" if problems else "Good"
 
@@ -154,7 +154,7 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "QueueSubscribers": partial(_consumers, Kind.QUEUE),
         "TopicSubscribers": partial(_consumers, Kind.TOPIC),
     },
-    "health": {"CurrentStatus": _health},
+    "health": {"CurrentStatus": health},
     "scheduler": {"ScheduledMessageCount": _total("scheduled")},
     "queue": {
         **_destination(Kind.QUEUE),

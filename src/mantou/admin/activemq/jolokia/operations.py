@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from mantou.admin import views
-from mantou.admin.activemq.jolokia import beans
+from mantou.admin.activemq.jolokia import attributes, beans
 from mantou.admin.activemq.jolokia.beans import BeanKind
 from mantou.admin.errors import InvalidRequest, NotFound
 from mantou.admin.exchange import number, parse_json
@@ -66,6 +66,11 @@ def _source(view: View) -> Source:
     if isinstance(view, views.Subscription):
         return SubscriptionKey(view.client_id, view.name)
     return _address(view)
+
+
+@_operation("healthStatus", "health")
+async def _health_status(admin: Management, view: views.Status) -> str:
+    return attributes.health(admin, view)
 
 
 @_operation("addQueue", "broker")

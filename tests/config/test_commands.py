@@ -12,6 +12,7 @@ from mantou.cli import main
 from mantou.config.textfiles import read_properties
 from mantou.security.passwords import hash_password, verify
 from tests.config.files import SAMPLE, plugins, usable, users, write
+from tests.config.jetty import address_filter, with_jetty
 
 
 @pytest.fixture
@@ -34,6 +35,10 @@ def test_check_prints_the_report_and_the_settings_and_makes_nothing(mantou, tmp_
         assert part in output
     assert "data: store" in output and "max_headers" not in output
     assert not list(tmp_path.iterdir())
+
+
+def test_check_shows_an_entry_that_holds_nothing(mantou, tmp_path):
+    assert "- (empty)" in mantou("config", "check", with_jetty(tmp_path, address_filter()))
 
 
 def test_check_shows_the_untouched_limits_on_request(mantou):

@@ -139,7 +139,7 @@ def _lines(values: dict[str, Any], indent: str) -> Iterator[str]:
         elif isinstance(value, list) and isinstance(value[0], dict):
             yield f"{indent}{name}:"
             for member in value:
-                first, *rest = _lines(member, indent + "    ")
+                first, *rest = list(_lines(member, indent + "    ")) or ["(empty)"]
                 yield f"{indent}  - {first.lstrip()}"
                 yield from rest
         else:

@@ -20,15 +20,15 @@ def make_certificates(folder):
 
     The broker's certificate comes from an intermediate, so clients need it to send its chain.
     """
-    root = _issue("ca", signs=True)
-    intermediate = _issue("intermediate", root, signs=True)
+    root = issue("ca", signs=True)
+    intermediate = issue("intermediate", root, signs=True)
     holders = {
         "ca": [root],
-        "broker": [_issue("broker", intermediate), intermediate],
-        "client": [_issue("client", root)],
-        "sibling": [_issue("sibling", intermediate), intermediate],
-        "stranger": [_issue("stranger")],
-        "weak": [_issue("weak", curve=ec.SECP192R1)],
+        "broker": [issue("broker", intermediate), intermediate],
+        "client": [issue("client", root)],
+        "sibling": [issue("sibling", intermediate), intermediate],
+        "stranger": [issue("stranger")],
+        "weak": [issue("weak", curve=ec.SECP192R1)],
     }
     locked = serialization.BestAvailableEncryption(PASSWORD.encode())
     for name, chain in holders.items():
@@ -67,14 +67,20 @@ def handshake(server, client):
     return ends[1]
 
 
-def _issue(name, issuer=None, *, signs=False, curve=ec.SECP256R1):
-    key = ec.generate_private_key(curve())
+def issue(
+    name, issuer=None, *, signs=False, curve=ec.SECP256R1, key=None, days=(-1, 1), purposes=None
+):
+    key = key or ec.generate_private_key(curve())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     signer, signer_name = (issuer[0], issuer[1].subject) if issuer else (key, subject)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
     builder = x509.CertificateBuilder(
-        signer_name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
+        signer_name,
+        subject,
+        key.public_key(),
+        x509.random_serial_number(),
+        *(now + n * day for n in days),
     )
     for extension, critical in (
         (x509.BasicConstraints(ca=signs, path_length=None), True),
@@ -84,4 +90,6 @@ def _issue(name, issuer=None, *, signs=False, curve=ec.SECP256R1):
         (x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False),
     ):
         builder = builder.add_extension(extension, critical)
+    if purposes:
+        builder = builder.add_extension(purposes, False)
     return key, builder.sign(signer, hashes.SHA256())

@@ -80,7 +80,7 @@ def _context(draft: Draft, report: Report, *, need_certificate: bool) -> ssl.SSL
         return None
     try:
         clients = ssl.CERT_REQUIRED if need_certificate else ssl.CERT_NONE
-        return server_context(draft.keys, clients=clients)
+        return server_context(draft.keys, clients=clients, warn=report.warn)
     except TlsError as error:
         report.refuse(str(error))
         return None

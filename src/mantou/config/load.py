@@ -17,6 +17,12 @@ from mantou.core.settings import BrokerSettings, Policy
 from mantou.security.settings import SecuritySettings
 
 DEFAULT_FILE = Path("conf/activemq.xml")
+_CONNECTOR_LIMITS = {
+    "max_frame_bytes",
+    "max_connections",
+    "max_consumers_per_connection",
+    "max_producers_per_connection",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +140,9 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
         report.refuse("tls_key and tls_client_ca need a certificate. Set tls_certificate.")
     listeners = endpoints.choose_listeners(draft, report)
     # A variable beats a connector's own limit, so the broker's applies.
-    unset: Options = dict.fromkeys(given.keys() & {"max_frame_bytes", "max_connections"})
+    unset: Options = dict.fromkeys(given.keys() & _CONNECTOR_LIMITS)
+    if "max_frame_bytes" in unset:
+        unset["max_stomp_frame_bytes"] = None
     listeners = tuple(replace(listener, **unset) for listener in listeners)
     store = chosen.get("store", base.store)
     is_shared = base.wait_for_store

@@ -19,6 +19,10 @@ class Listener:
     tls: ssl.SSLContext | None = None
     max_connections: int | None = None
     max_frame_bytes: int | None = None
+    # On a port for both protocols, where STOMP has a lower limit.
+    max_stomp_frame_bytes: int | None = None
+    max_consumers_per_connection: int | None = None
+    max_producers_per_connection: int | None = None
     backlog: int = 5_000
     allow_link_stealing: bool = False
     # OpenWire: the longest silence that is offered; 0 turns keep-alive off.

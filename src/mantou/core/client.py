@@ -88,6 +88,9 @@ class Client:
         self.reconnected = reconnected
         self.serial = broker.journal.next_id()
         self.connected_ms = broker.clock.now_ms()
+        # Its connector's own limits, in place of the broker's.
+        self.max_consumers: int | None = None
+        self.max_producers: int | None = None
         self.congested = False
         self.closed = False
         self.quiet_until_ms = 0
@@ -180,7 +183,7 @@ class Client:
         """Announce a producer. Sending does not need it, but counts and advisories do."""
         if producer_id in self.producers:
             return
-        _check_count(len(self.producers), self.broker.limits, "producers")
+        _check_count(len(self.producers), self.broker.limits, "producers", self.max_producers)
         targets = []
         if address is not None and (
             not address.is_temporary or self.broker.destinations.get(address)
@@ -380,7 +383,7 @@ class Client:
 
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
         broker = self.broker
-        _check_count(len(self.consumers), broker.limits, "consumers")
+        _check_count(len(self.consumers), broker.limits, "consumers", self.max_consumers)
         parts = spec.address.parts()
         if not 0 < len(parts) <= _MAX_MEMBERS:
             raise InvalidDestination(f"A consumer can name 1 to {_MAX_MEMBERS:,} destinations.")
@@ -453,9 +456,11 @@ def _prefetch(broker: "Broker", spec: ConsumerSpec, asked: int | None) -> int:
     return min(default if configured is None else configured, limit)
 
 
-def _check_count(count: int, limits: object, things: str) -> None:
+def _check_count(count: int, limits: object, things: str, own_limit: int | None = None) -> None:
     setting = f"max_{things}_per_connection"
-    if count >= getattr(limits, setting):
+    if count >= (own_limit or getattr(limits, setting)):
+        if own_limit:
+            setting = f"this connector's maximum{things.title()}AllowedPerConnection"
         raise LimitExceeded(
             f"This connection has its limit of {count:,} open {things}. "
             f"End some, or raise {setting}."

@@ -85,6 +85,10 @@ class Context:
     broker: Broker
     authenticator: Authenticator
     max_frame_bytes: int
+    # Where these are None, the wider limit holds.
+    max_stomp_frame_bytes: int | None = None
+    max_consumers: int | None = None
+    max_producers: int | None = None
     allow_link_stealing: bool = False
     max_inactivity_ms: int = 30_000
     default_heart_beat: tuple[int, int] = (0, 0)
@@ -137,6 +141,8 @@ def log_in(
                 steal=context.allow_link_stealing,
                 **details,
             )
+            outcome.max_consumers = context.max_consumers
+            outcome.max_producers = context.max_producers
             link.adopt(outcome)
         except BrokerError as error:
             logger.warning("Refused a login from %s: %r", link.name, str(error))

@@ -3,11 +3,12 @@
 import os
 import ssl
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mantou.security import ciphers
+from mantou.security import ciphers, handshakes
 
 if TYPE_CHECKING:
     from mantou.security.keystores import Identity
@@ -39,10 +40,12 @@ def server_context(
     clients: ssl.VerifyMode = ssl.CERT_NONE,
     protocols: list[str] | None = None,
     cipher_suites: list[str] | None = None,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
+    handshakes.log_failures(context)
     if protocols:
         versions = [_VERSIONS[name] for name in protocols if name in _VERSIONS]
         if not versions:
@@ -55,7 +58,11 @@ def server_context(
             raise TlsError(str(error)) from None
     _load_identity(context, keys)
     if clients != ssl.CERT_NONE:
-        _load_trusted(context, keys)
+        from mantou.security import anchors
+
+        for certificate in _load_trusted(context, keys):
+            if text := anchors.why_unusable(certificate, context.security_level):
+                warn(f"{keys.trusted}: {text}")
         context.verify_mode = clients
         # As in Java, any certificate of the trust store is an anchor, self-signed or not.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -119,7 +126,9 @@ def _load_entry(context: ssl.SSLContext, identity: "Identity", key_password: str
         context.load_cert_chain(path, password=password)
 
 
-def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
+def _load_trusted(context: ssl.SSLContext, keys: Keys) -> list[bytes]:
+    from mantou.security import anchors
+
     if keys.trusted is None:
         raise TlsError(
             "Client certificates are asked for, but nothing says which to trust. "
@@ -128,7 +137,7 @@ def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
     data = _read(keys.trusted)
     if _is_pem(data):
         _trust_pem(context, keys.trusted)
-        return
+        return anchors.in_pem(data)
     from mantou.security import keystores
 
     try:
@@ -138,6 +147,7 @@ def _load_trusted(context: ssl.SSLContext, keys: Keys) -> None:
         raise TlsError(f"{keys.trusted} {error}.") from None
     except (ssl.SSLError, ValueError):
         raise TlsError(f"{keys.trusted} holds no certificate to trust. Add one.") from None
+    return trusted
 
 
 def _trust_pem(context: ssl.SSLContext, path: Path) -> None:

@@ -36,11 +36,11 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
     chosen |= given
 
     keys = chosen_keys(chosen, connectors.read_keys(broker))
-    listeners, connection_limits = connectors.read_connectors(broker, keys)
+    listeners = connectors.read_connectors(broker, keys)
     if listeners is None:
         report.notice("There is no connector, so the default ones are opened.", broker.place)
     security, redelivery = plugins.read_plugins(broker)
-    core = _core_settings(broker, chosen, connection_limits)
+    core = _core_settings(broker, chosen)
     plugins.check_forwards(security, core.composites, broker)
     persistence = read_persistence(broker, core.name, chosen)
     http, console = jetty.read_console(roots, context, chosen, keys)
@@ -81,7 +81,8 @@ def _name(broker: Bean) -> str:
     return name
 
 
-def _core_settings(broker: Bean, chosen: Options, limit_values: dict[str, int]) -> BrokerSettings:
+def _core_settings(broker: Bean, chosen: Options) -> BrokerSettings:
+    limit_values: dict[str, int] = {}
     full_timeout_ms = None  # ActiveMQ's producers wait for space
     if usage := broker.one("systemUsage", "systemUsage"):
         full_timeout_ms = policies.full_timeout_ms(usage, None)

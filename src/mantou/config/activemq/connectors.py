@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -67,31 +68,32 @@ def _context_protocol(text: str) -> str:
     return f"TLSv{found[1]}" if found[1] else "TLS"
 
 
-def read_connectors(
-    broker: Bean, keys: Keys | None
-) -> tuple[list[Listener] | None, dict[str, int]]:
-    """Return the listeners, or None if the file has no connector, and the limits that they set."""
-    uris = [(uri, broker.place, False) for uri in broker.values("transportConnectorURIs")]
-    limits: dict[str, int] = {}
+def read_connectors(broker: Bean, keys: Keys | None) -> list[Listener] | None:
+    """None if the file has no connector."""
+    uris, context = broker.values("transportConnectorURIs"), broker.context
+    found = [_listener(uri, broker.place, False, keys, context) for uri in uris]
     connectors = broker.each("transportConnectors", "transportConnector")
     for connector in connectors:
         connector.text("name")
         steals = connector.flag("allowLinkStealing", False)
-        for role in ("Consumers", "Producers"):
-            if most := connector.get(f"maximum{role}AllowedPerConnection", units.positive, None):
-                limit = f"max_{role.lower()}_per_connection"
-                limits[limit] = max(most, limits.get(limit, 0))
+        consumers, producers = (
+            connector.get(f"maximum{role}AllowedPerConnection", units.positive, None)
+            for role in ("Consumers", "Producers")
+        )
         uri, starts = connector.word("uri", None), connector.flag("autoStart", True)
         if uri is None:
             broker.report.refuse(
                 '<transportConnector> needs uri="tcp://HOST:PORT".', connector.place
             )
-        elif starts:
-            uris.append((uri, connector.place_of("uri"), steals))
-    if not uris and not connectors:
-        return None, limits
-    found = (_listener(uri, place, steals, keys, broker.context) for uri, place, steals in uris)
-    return [listener for listener in found if listener], limits
+        elif starts and (one := _listener(uri, connector.place_of("uri"), steals, keys, context)):
+            found.append(
+                replace(
+                    one,
+                    max_consumers_per_connection=consumers,
+                    max_producers_per_connection=producers,
+                )
+            )
+    return [listener for listener in found if listener] if uris or connectors else None
 
 
 def _listener(
@@ -120,15 +122,16 @@ def _listener(
     if not options.get("maxFrameSizeEnabled", units.flag, True):
         frame_bytes = None
     body_bytes = options.get("maxDataLength", units.size, None)
-    if frame_bytes and body_bytes and _SCHEMES[scheme] == "stomp":
-        frame_bytes = min(frame_bytes, body_bytes)
+    stomp_bytes = body_bytes and min(body_bytes, frame_bytes or body_bytes)
+    protocol = _protocol(_SCHEMES[scheme], options)
     listener = Listener(
-        protocol=_protocol(_SCHEMES[scheme], options),
+        protocol=protocol,
         host=parts[1].strip("[]"),
         port=int(parts[2]),
         tls=_tls(scheme, keys, options, context.placeholders.system),
         max_connections=options.get("maximumConnections", units.positive, None),
-        max_frame_bytes=frame_bytes or body_bytes,
+        max_frame_bytes=(stomp_bytes or frame_bytes) if protocol == "stomp" else frame_bytes,
+        max_stomp_frame_bytes=stomp_bytes if protocol == "auto" else None,
         backlog=options.get("backlog", units.positive, usual.backlog),
         allow_link_stealing=options.get("allowLinkStealing", units.flag, steals),
         max_inactivity_ms=_inactivity_ms(options, usual.max_inactivity_ms),
@@ -196,7 +199,9 @@ def _tls(
     protocols = protocols or units.names(system.get(jvm.PROTOCOLS, ""))
     suites = suites or units.names(system.get(jvm.CIPHER_SUITES, ""))
     try:
-        context = server_context(keys, clients=clients, protocols=protocols, cipher_suites=suites)
+        context = server_context(
+            keys, clients=clients, protocols=protocols, cipher_suites=suites, warn=report.warn
+        )
     except TlsError as error:
         report.refuse(str(error), place)
         return None

@@ -41,7 +41,8 @@ class StompSession:
     def __init__(self, link: Link, context: Context) -> None:
         self._link = link
         self._context = context
-        limits = replace(context.broker.limits, max_frame_bytes=context.max_frame_bytes)
+        frame_bytes = context.max_stomp_frame_bytes or context.max_frame_bytes
+        limits = replace(context.broker.limits, max_frame_bytes=frame_bytes)
         self._decoder = Decoder(limits)
         self._conversation: Conversation | None = None
         self._login: asyncio.Task[None] | None = None

@@ -43,7 +43,11 @@ def read_context(
     clients = ssl.CERT_REQUIRED if needs or asks else ssl.CERT_OPTIONAL if wants else ssl.CERT_NONE
     try:
         return server_context(
-            keys, clients=clients, protocols=protocols, cipher_suites=cipher_suites
+            keys,
+            clients=clients,
+            protocols=protocols,
+            cipher_suites=cipher_suites,
+            warn=factory.context.report.warn,
         )
     except TlsError as error:
         factory.refuse(str(error))

@@ -10,12 +10,14 @@ from click.testing import CliRunner
 from mantou.cli import main
 from mantou.core.address import Kind
 from mantou.core.storage import CounterRecord, DestinationRecord
+from tests.config.files import bean, write
 from tests.protocols.stomp.wire import PERSISTENT, Client
 from tests.store.brokers import mantou
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql
 from tests.store.rows import log, put, row
 from tests.support.databases import shared
-from tests.support.process import wait_until
+from tests.support.process import free_port, wait_until
+from tests.transfer.sample import SAMPLE
 
 
 def run(*arguments):
@@ -177,3 +179,29 @@ def test_backup_sends_the_user_of_a_database_to_its_own_tools(tmp_path, monkeypa
     monkeypatch.setenv("MANTOU_STORE", "postgresql://db/mq")
     result = run("backup", tmp_path)
     assert (result.exit_code, "pg_dump" in result.output) == (1, True)
+
+
+@pytest.mark.parametrize("source", ["activemq.xml", "MANTOU_STORE"])
+def test_a_folder_beside_a_configured_database_is_ambiguous_until_the_store_is_named(
+    tmp_path, monkeypatch, source
+):
+    nobody = f"127.0.0.1:{free_port()}"
+    database = f"postgresql://{nobody}/mq"
+    monkeypatch.chdir(tmp_path)
+    if source == "MANTOU_STORE":
+        monkeypatch.setenv(source, f"{database}?password=hush")
+    else:
+        jdbc = '<persistenceAdapter><jdbcPersistenceAdapter dataSource="#it"/></persistenceAdapter>'
+        pool = bean("org.apache.commons.dbcp2.BasicDataSource", url=f"jdbc:{database}")
+        monkeypatch.setenv("MANTOU_CONFIG", str(write(tmp_path, jdbc, beans=pool)))
+    commands = [("import", SAMPLE), ("export", "out"), ("store", "check"), ("backup", "copy")]
+
+    for command in [*commands, ("migrate", "--from", f"tcp://{nobody}")]:
+        refusal = run(*command, "--data", "scratch")
+        assert refusal.exit_code == 1
+        assert f"{source} names the database {database}." in refusal.output
+    assert not (tmp_path / "scratch").exists()
+
+    for command in commands:
+        done = run(*command, "--data", "scratch", "--store", "embedded")
+        assert (done.exit_code, "scratch/mantou.db" in done.output) == (0, True)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from mantou.cli.store import config_option, data_option, locate
+from mantou.cli.failures import Failure
+from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.config.report import printable
 from mantou.core.errors import StoreError
 from mantou.store.backup import back_up
@@ -15,7 +16,8 @@ from mantou.store.backup import back_up
 @click.argument("folder", type=click.Path(path_type=Path))
 @data_option
 @config_option
-def command(folder: Path, data: Path | None, config: Path | None) -> None:
+@store_option
+def command(folder: Path, data: Path | None, config: Path | None, store: str | None) -> None:
     """Copy the embedded store into FOLDER, as it is at this moment. The broker may be running.
 
     The copy is a data folder: to restore it, start a broker on it.
@@ -24,15 +26,17 @@ def command(folder: Path, data: Path | None, config: Path | None) -> None:
     Example:
       mantou backup /backups/monday --data /var/lib/mantou
     """
-    settings = locate(config, data)
+    settings = locate(config, data, store)
     if settings.store is not None:
-        raise click.ClickException(
-            "This broker keeps its messages in a database. Back that up with its own tools "
-            "(pg_dump, or mariadb-dump --single-transaction), or use mantou export."
+        raise Failure(
+            f"This broker keeps its messages in the database {name_of(settings)}. Back that up "
+            "with its own tools (pg_dump, or mariadb-dump --single-transaction), or use mantou "
+            "export."
         )
     try:
         copy = back_up(settings.data, folder)
     except StoreError as error:
         raise click.ClickException(printable(str(error))) from None
-    click.echo(printable(f"Wrote {copy} ({copy.stat().st_size:,} bytes)."))
-    click.echo(printable(f"To restore it: mantou serve --data {shlex.quote(str(folder))}"))
+    click.echo(printable(f"Wrote {copy} ({copy.stat().st_size:,} bytes) from {name_of(settings)}."))
+    flags = ["--data", str(folder), *(["--store", store] if store else [])]
+    click.echo(printable(f"To restore it: mantou serve {shlex.join(flags)}"))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from mantou.cli.store import config_option, data_option, locate
+from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.cli.terminal import escape
-from mantou.cli.transferring import Bar, describe, refusals, store_option
+from mantou.cli.transferring import Bar, describe, refusals
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exporting import export_store, new_file
 from mantou.transfer.words import counted
@@ -50,7 +50,9 @@ def command(
             raise TransferError(
                 f"Cannot write to {where}: {error.strerror or error}. The store is as it was."
             ) from None
-    click.echo(escape(f"Exported {describe(totals)} to {where}."), err=piped)
+    click.echo(
+        escape(f"Exported {describe(totals)} from {name_of(settings)} to {where}."), err=piped
+    )
 
 
 def _check_replaceable(file: Path, force: bool) -> None:

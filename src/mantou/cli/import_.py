@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from mantou.cli.store import config_option, data_option, locate
+from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.cli.terminal import escape
-from mantou.cli.transferring import Bar, describe, refusals, store_option
+from mantou.cli.transferring import Bar, describe, refusals
 from mantou.transfer.importing import check_export, import_store
 from mantou.transfer.words import counted
 
@@ -56,5 +56,8 @@ def command(
                 bar.show(f"Imported {counted(done, 'message')}", done, total)
 
             totals = asyncio.run(import_store(settings, file, name, show))
-    outcome = f"{name} is whole, and holds" if dry_run else "Imported"
-    click.echo(escape(f"{outcome} {describe(totals)}."))
+    if dry_run:
+        outcome = f"{name} is whole, and holds {describe(totals)}, for {name_of(settings)}."
+    else:
+        outcome = f"Imported {describe(totals)} into {name_of(settings)}."
+    click.echo(escape(outcome))

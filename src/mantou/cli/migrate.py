@@ -8,9 +8,9 @@ import click
 
 from mantou.cli.failures import Failure
 from mantou.cli.messaging import CREDENTIAL_OPTIONS, Login
-from mantou.cli.store import config_option, data_option, locate
+from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.cli.terminal import escape
-from mantou.cli.transferring import Bar, refusals, store_option
+from mantou.cli.transferring import Bar, refusals
 from mantou.client.errors import InvalidUrl
 from mantou.client.url import parse
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable
@@ -63,7 +63,7 @@ def command(
             outcome = asyncio.run(work)
         except KeyboardInterrupt:
             raise Failure(f"Interrupted. {RUN_AGAIN}") from None
-    for line in _report(outcome, dry_run):
+    for line in _report(outcome, name_of(settings), dry_run):
         click.echo(escape(line))
     if outcome.left:
         raise SystemExit(1)
@@ -87,7 +87,7 @@ def _origin(login: Login) -> Origin:
     return Origin(endpoint, login.user or url.user, url.password or login.password(), tls)
 
 
-def _report(outcome: Outcome, dry_run: bool) -> Iterator[str]:
+def _report(outcome: Outcome, store: str, dry_run: bool) -> Iterator[str]:
     for holder, count in outcome.messages.items():
         if count is None:
             yield f"{'?':>11}  {holder}"
@@ -100,7 +100,7 @@ def _report(outcome: Outcome, dry_run: bool) -> Iterator[str]:
         f"{counted(subscriptions, 'durable subscription')}"
     )
     if dry_run:
-        yield f"Would move {holders}. Nothing was moved."
+        yield f"Would move {holders} into {store}. Nothing was moved."
     else:
         total = sum(filter(None, outcome.messages.values()))
         yield f"Moved {counted(total, 'message')} of {holders} into {outcome.store}."

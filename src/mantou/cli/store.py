@@ -8,18 +8,23 @@ from pathlib import Path
 
 import click
 
+from mantou.cli.failures import Failure
 from mantou.config.load import examine
 from mantou.config.report import printable
 from mantou.config.settings import Settings
 from mantou.core.errors import StoreError
 from mantou.store.check import Findings, check_database, check_folder
+from mantou.store.storefile import FILE_NAME
 from mantou.store.url import parse_url
 
 data_option = click.option(
     "--data",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="The broker's data folder.  [default: as for mantou serve]",
+    help="The folder of the embedded store.  [default: as for mantou serve]",
+)
+store_option = click.option(
+    "--store", metavar="URL", help="A postgresql:// or mysql:// store, or: embedded"
 )
 config_option = click.option(
     "--config",
@@ -30,13 +35,25 @@ config_option = click.option(
 
 
 def locate(config: Path | None, data: Path | None, store: str | None = None) -> Settings:
-    """Find the store that `mantou serve` would use with the same flags."""
+    """Find the store that `mantou serve` would use with the same flags, if they leave no doubt."""
     loaded = examine(config, {"data": data, "store": store}, os.environ)
     if loaded.errors:
         raise click.ClickException("\n".join(loaded.errors))
     if loaded.settings.store == "memory:":
         raise click.ClickException("This configuration keeps nothing, so it has no store.")
+    if data is not None and store is None and loaded.settings.store is not None:
+        source = "MANTOU_STORE" if os.environ.get("MANTOU_STORE", "").strip() else loaded.file
+        raise Failure(
+            f"--data names the folder {data}, but {source} names the database "
+            f"{name_of(loaded.settings)}. For the store in the folder, add --store embedded. For "
+            "the database, leave out --data, or set MANTOU_DATA instead. Nothing was changed."
+        )
     return loaded.settings
+
+
+def name_of(settings: Settings) -> str:
+    """The store's file, or its URL without a password."""
+    return str(parse_url(settings.store) if settings.store else settings.data / FILE_NAME)
 
 
 @click.group("store")
@@ -47,7 +64,7 @@ def command() -> None:
 @command.command()
 @data_option
 @config_option
-@click.option("--store", metavar="URL", help="A postgresql:// or mysql:// store.")
+@store_option
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON object.")
 def check(data: Path | None, config: Path | None, store: str | None, as_json: bool) -> None:
     """Read the whole store and report any damage. Nothing is changed, and a broker may be running.

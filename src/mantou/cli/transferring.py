@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -14,8 +13,6 @@ from mantou.core.errors import BrokerError
 from mantou.transfer.errors import SourceUnreachable, TransferError
 from mantou.transfer.inventory import Totals
 from mantou.transfer.words import counted
-
-store_option = click.option("--store", metavar="URL", help="A postgresql:// or mysql:// store.")
 
 
 class Bar:

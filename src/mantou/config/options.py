@@ -66,11 +66,15 @@ def _parsers(record: type[Limits] | type[Policy]) -> dict[str, Parser]:
     return parsers
 
 
+def _store(text: str) -> str | None:
+    return None if text.strip().lower() == "embedded" else text.strip()
+
+
 POLICY = _parsers(Policy)
 BROKER: dict[str, Parser] = {
     "name": str.strip,
     "data": _path,
-    "store": str.strip,
+    "store": _store,
     "wait_for_store": units.flag,
     "start_empty": units.flag,
     "accept_partial_migration": units.flag,

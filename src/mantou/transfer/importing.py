@@ -78,7 +78,8 @@ async def _clear(store: Store) -> None:
     if _UNFINISHED.name not in _note_names(records) and any(map(_is_worth_keeping, records)):
         raise TransferError(
             f"The store {store.description} already holds messages or subscriptions, and an "
-            "import does not merge. Nothing was changed. Give a new --data folder or database."
+            "import does not merge. Nothing was changed. Name another: "
+            "--data for an embedded store, --store for a database."
         )
     batch = Batch(records=dict.fromkeys((type(record), record.id) for record in records))
     batch.records[NoteRecord, _UNFINISHED.id] = _UNFINISHED

@@ -97,9 +97,14 @@ def test_command_logs_in_over_https_with_a_client_certificate(serve, tmp_path):
     url, trust = f"https://localhost:{broker.http_port}", ("--ca-file", str(keys / "ca.crt"))
     both = (*trust, "--certificate", str(keys / "client.pem"))
     assert "--ca-file" in mantou(url, "status", code=3)
-    mantou(url, "status", *trust, code=3)
+    assert "--certificate" in mantou(url, "status", *trust, code=3)
+    assert "write https://" in mantou(url.replace("https", "http"), "status", code=3)
     assert "Give --user" in mantou(url, "status", *both, code=1)
     assert "active" in mantou(url, "status", *both, "--user", "ann", MANTOU_PASSWORD="pässword")
+
+
+def test_https_on_a_console_without_tls_names_the_fix(web):
+    assert "Write http://" in mantou(web.url.replace("http", "https"), "status", code=3)
 
 
 def test_absent_broker_is_exit_code_3_and_the_password_is_not_shown():

@@ -52,11 +52,17 @@ def test_options_reach_their_broker_and_the_whole():
     assert (url.failover, url.user, url.password) == (Failover(max_attempts=3), "ann", "a&b")
 
 
+@pytest.mark.parametrize("url", ["tcp://a:1", "failover:(tcp://a:1,ssl://b:2)?randomize=false"])
+def test_a_url_may_be_pasted_from_a_properties_file(url):
+    assert parse(url.replace(":", r"\:").replace("=", r"\=")) == parse(url)
+
+
 @pytest.mark.parametrize(
     ("url", "words"),
     [
         ("", "no scheme"),
         ("a:61616", "no scheme"),
+        ("brokerURL=tcp://a:61616", "no scheme"),
         ("amqp://ann:secret@a", "has amqp://"),
         ("tcp://ann:secret@a:port", "host or port"),
         ("tcp://a/orders", "no path"),

@@ -1,6 +1,7 @@
 """What a URL demands of TLS, on real servers and beside the Java driver that it is for."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -149,6 +150,23 @@ async def test_a_server_is_reached_over_tls_only_if_its_certificate_is_trusted(
     await store.release()
     monkeypatch.setenv("SSL_CERT_FILE", f"{server.folder}/ca.crt")
     assert await read(await stores(f"{url}system")) == [row(1)]
+
+
+@pytest.mark.parametrize("scheme", SERVERS)
+async def test_a_failure_of_tls_names_its_fix(stores, secure, scheme):
+    keys, url = secure(scheme).folder, secure(scheme).create_database()
+    misnamed = re.sub("@[^:]+:", "@127.1:", url)
+    for attempt, fix in (
+        (f"{url}?ssl", "Add the option sslrootcert=FILE"),
+        (f"{url}?ssl&sslrootcert={keys}/stranger.crt", "Add the option sslrootcert=FILE"),
+        (f"{url}?ssl&sslrootcert=nope.crt", "option sslrootcert: /.*nope.crt cannot be read"),
+        (f"{url}?sslmode=require&sslcert=nope.crt", "option sslcert: /.*nope.crt cannot be read"),
+        (f"{url}?ssl&sslrootcert={keys}/broker.key", "take PEM files"),
+        (f"{misnamed}?ssl&sslrootcert={keys}/ca.crt", "as its certificate names it"),
+        (f"{shared(scheme).create_database()}?sslmode=require", "Turn it on there"),
+    ):
+        with pytest.raises(StoreError, match=fix):
+            await stores(attempt)
 
 
 async def test_mariadb_takes_a_certificate_in_the_url_and_a_choice_of_versions(sessions, secure):

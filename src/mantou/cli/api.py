@@ -23,6 +23,8 @@ DEFAULT_URL = "http://127.0.0.1:8161"
 _CONNECT_TIMEOUT_S = 10
 _READ_TIMEOUT_S = 60
 _PAGE = 1_000
+# Something listens there, and it ended the exchange.
+_HUNG_UP = (ssl.SSLError, ConnectionResetError, BrokenPipeError, http.client.HTTPException)
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
@@ -109,17 +111,32 @@ class Api:
         except TimeoutError:
             raise TimedOut(f"{self._where} did not answer in time.") from None
         except ssl.SSLCertVerificationError as error:
+            advice = (
+                "Give --api the host that it names."
+                if "mismatch" in error.verify_message
+                else "Name its issuer's with --ca-file."
+            )
             raise Unreachable(
-                f"The certificate of {self._where} is not trusted: {error.verify_message}. "
-                "Name its issuer's with --ca-file."
+                f"The certificate of {self._where} is not trusted: {error.verify_message}. {advice}"
             ) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             raise Unreachable(
-                f"Cannot reach the API at {self._where}: {str(error)[:200]}. Start the "
-                "broker with `mantou serve`, or give its console's address with --api."
+                f"Cannot reach the API at {self._where}: {str(error)[:200]}. {self._advice(error)}"
             ) from None
         finally:
             connection.close()
+
+    def _advice(self, error: Exception) -> str:
+        if not isinstance(error, _HUNG_UP):
+            return "Start the broker with `mantou serve`, or give its console's address with --api."
+        if self._tls is None:
+            return "If the console has TLS, write https:// in --api. Otherwise check the port."
+        if getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            return "That port has no TLS. Write http:// in --api, or check the port."
+        return (
+            "If the console demands a client certificate, give one that it trusts with "
+            "--certificate. Otherwise check the port."
+        )
 
 
 def with_api(function: Callable[..., None]) -> Callable[..., None]:

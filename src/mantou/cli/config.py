@@ -106,7 +106,10 @@ def _print_report(loaded: Loaded, everything: bool) -> None:
             click.secho(heading, bold=True, fg=colour)
             click.echo("".join(f"  {line}\n" for line in lines))
     subject = printable(str(loaded.file or "The default configuration"))
-    click.echo(f"{subject} {'cannot be used as it is' if loaded.errors else 'can be used'}.")
+    if loaded.errors:
+        click.echo(f"{subject} cannot be used as it is.")
+    else:
+        click.echo(f"{subject} has no errors. The store and the ports were not tried.")
 
 
 def _shown(settings: Settings, everything: bool) -> dict[str, Any]:

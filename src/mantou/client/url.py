@@ -80,6 +80,8 @@ class BrokerUrl:
 def parse(url: str) -> BrokerUrl:
     """Raises InvalidUrl, whose text never quotes a password."""
     url = url.strip()
+    if re.match(r"[\w+]+\\:", url):  # as Java writes it in a properties file
+        url = re.sub(r"\\(\W)", r"\1", url)
     if not url.lower().startswith("failover:"):
         endpoint, login = _parse_endpoint(url, {})
         return BrokerUrl((endpoint,), **login)
@@ -107,7 +109,7 @@ def _parse_endpoint(url: str, shared: dict[str, Any]) -> tuple[Endpoint, dict[st
     except ValueError:
         raise InvalidUrl("The URL's host or port is not valid. Write tcp://HOST:PORT.") from None
     if parts.scheme not in _USES_TLS:
-        found = f"has {parts.scheme}://" if "://" in url else "has no scheme"
+        found = f"has {parts.scheme}://" if parts.scheme and "://" in url else "has no scheme"
         raise InvalidUrl(
             f"The URL {found}, and the client speaks OpenWire. Write tcp://HOST:PORT, "
             "ssl://HOST:PORT or failover:(tcp://a:61616,tcp://b:61616)."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from mantou.core.errors import StoreError
-from mantou.store import lease, queries, schema
+from mantou.store import lease, queries, schema, tls
 from mantou.store.lease import LEASE, Lease, Watch
 from mantou.store.queries import Query
 from mantou.store.schema import Table
@@ -125,7 +125,8 @@ def cause(error: Exception) -> str:
 
 
 def unusable(url: DatabaseUrl, error: Exception) -> StoreError:
-    return StoreError(
-        f"Cannot use the database {url}: {cause(error)}. Check that the server is running, that "
-        "the database exists, and that this user may log in and create tables there."
+    advice = tls.advice(url.options, cause(error)) or (
+        "Check that the server is running, that the database exists, and that this user may log "
+        "in and create tables there."
     )
+    return StoreError(f"Cannot use the database {url}: {cause(error)}. {advice}")

@@ -4,8 +4,11 @@ The same option means more to one Java driver than to another. Where it is not c
 URL was written for, the stricter meaning holds.
 """
 
+import os
+import re
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
 
 from mantou.core.errors import StoreError
 from mantou.store.given import Given
@@ -25,6 +28,29 @@ _VERSION_OPTIONS = ("tlsversions", "enabledtlsprotocols", "enabledsslprotocolsui
 _FILES = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
 _MARIADB_ONLY = ("serversslcert", "disablesslhostnameverification", "permitmysqlscheme")
 _PGJDBC = "org.postgresql.ssl."
+# By what OpenSSL, the drivers and the servers say. The first that is found gives the advice.
+_ADVICE = {
+    "(hostname|ip address) mismatch": (
+        "Give the host as its certificate names it, or set sslmode=verify-ca to accept any name."
+    ),
+    "certificate (has expired|is not yet valid|revoked)": (
+        "Renew that certificate, or correct this machine's clock."
+    ),
+    "certificate verify failed|root certificate file": (
+        "Add the option sslrootcert=FILE, with the PEM certificate of the authority that signed "
+        "the server's, or correct it. For a public authority, write sslrootcert=system."
+    ),
+    "client certificate|certificate required|unknown ca|bad certificate": (
+        "Give a client certificate that the server trusts, as the options sslcert and sslkey."
+    ),
+    "rejected ssl upgrade|not support ssl|wrong version number": (
+        "The URL demands TLS, which the server does not offer. Turn it on there."
+    ),
+    "no certificate or crl found|pem lib|key values mismatch": (
+        "The options sslrootcert, sslcrl, sslcert and sslkey take PEM files. The key must be the "
+        "certificate's, and its password goes in sslpassword."
+    ),
+}
 
 
 def postgresql_tls(given: Given) -> dict[str, str]:
@@ -118,8 +144,19 @@ def client_context(options: Mapping[str, str], mode: str) -> ssl.SSLContext:
             context.load_cert_chain(certificate, key, options.get("sslpassword", ""))
     except OSError as error:
         files = ", ".join(filter(None, (root, certificate, key)))
-        raise StoreError(f"Cannot read the store's TLS files ({files}) as PEM: {error}.") from error
+        problem = f"Cannot read the store's TLS files ({files}) as PEM: {error}."
+        raise StoreError(f"{problem} {advice(options, str(error)) or ''}".rstrip()) from error
     return context
+
+
+def advice(options: Mapping[str, str], cause: str) -> str | None:
+    """What to do about a failure to connect, if it is one of TLS."""
+    if re.search("No such file|Permission denied|Is a directory", cause):  # and not which
+        for name in ("sslrootcert", "sslcrl", "sslcert", "sslkey"):
+            file = Path(options.get(name, SYSTEM_ROOTS))
+            if str(file) != SYSTEM_ROOTS and not (os.access(file, os.R_OK) and file.is_file()):
+                return f"Correct the option {name}: {file.absolute()} cannot be read."
+    return next((text for sign, text in _ADVICE.items() if re.search(sign, cause, re.I)), None)
 
 
 def _mode(given: Given) -> str | None:

@@ -94,12 +94,12 @@ class Proxy:
             self._links.append(link)
             self.accepted += 1
             for source, sink in (client, server), (server, client):
-                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=_relay, args=(link, source, sink), daemon=True).start()
 
 
 def _relay(link, source, sink):
     with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(65_536):
             if sink not in link.deaf:
                 sink.sendall(data)

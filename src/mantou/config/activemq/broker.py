@@ -46,7 +46,7 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
     http, console = jetty.read_console(roots, context, chosen, keys)
 
     if (http and http.tls) or any(listener.tls for listener in listeners or ()):
-        jvm.check_tls_guards(context.placeholders.system, report)
+        jvm.check_tls_guards(context.placeholders.system, context.placeholders.scripted, report)
     context.settle()
     for root in roots:
         spring.report_bystanders(root, context)

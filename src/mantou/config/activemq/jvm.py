@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from mantou.config.activemq import launchers
 from mantou.config.report import Place, Report
 from mantou.config.textfiles import read_properties
 
@@ -31,7 +30,9 @@ def system_properties(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
-def check_tls_guards(system: Mapping[str, str], report: Report) -> None:
+def check_tls_guards(
+    system: Mapping[str, str], scripted: Mapping[str, Place], report: Report
+) -> None:
     """Refuse what narrows Java's TLS in a way that ours cannot follow."""
     sources: list[tuple[Mapping[str, str], Place | None]] = [(system, None)]
     if named := system.get(_SECURITY_FILE, "").lstrip("=").removeprefix("file:"):
@@ -45,7 +46,6 @@ def check_tls_guards(system: Mapping[str, str], report: Report) -> None:
                     "instead, and remove it.",
                     place,
                 )
-    scripted = launchers.read_settings(system)
     for name in (*_GUARDS, _SECURITY_FILE, PROTOCOLS, CIPHER_SUITES):
         if name not in system and (place := scripted.get(f"-D{name}")):
             report.refuse(

@@ -101,7 +101,7 @@ class Placeholders:
 
     def has_option(self, name: str) -> bool:
         """Whether ActiveMQ's JVM has `-Dname`, if only from its start script."""
-        return name in self.system or f"-D{name}" in self._scripted
+        return name in self.system or f"-D{name}" in self.scripted
 
     def variable(self, name: str) -> str | None:
         if name not in self.environment:
@@ -179,16 +179,16 @@ class Placeholders:
         return self._first_set(*spellings, *map(str.upper, spellings))
 
     def _first_set(self, *variables: str) -> str | None:
-        known = (each for each in variables if each in self.environment or each in self._scripted)
+        known = (each for each in variables if each in self.environment or each in self.scripted)
         return next(known, None)
 
     @cached_property
-    def _scripted(self) -> dict[str, Place]:
+    def scripted(self) -> dict[str, Place]:
         return launchers.read_settings(self.system)
 
     def _check_scripts(self, setting: str, fix: str) -> None:
         """What only ActiveMQ's start script sets must not give way to another value."""
-        if place := self._scripted.get(setting):
+        if place := self.scripted.get(setting):
             raise Unresolved(
                 f"{place} sets {setting}, and Mantou does not run ActiveMQ's launchers. "
                 f"{fix}, or remove it there."

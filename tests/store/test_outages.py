@@ -6,6 +6,7 @@ import pytest
 
 from mantou.core.errors import StoreError, StoreLost
 from mantou.core.storage import Batch
+from mantou.store import lease
 from tests.store.rows import log, put, row, seqs, tidy, until, with_lease
 
 
@@ -103,6 +104,20 @@ async def test_a_longer_outage_ends_the_lease_and_the_store_is_taken_again(
     await comeback
     assert store.healthy
     assert await seqs(store) == [1]
+
+
+async def test_a_call_that_fails_just_as_the_lease_runs_out_reports_the_loss(
+    stores, proxy, proxied, monkeypatch
+):
+    store = await stores(with_lease(proxied, 600_000))
+    await store.commit(put(log()))
+    proxy.swallow_requests()
+    commit = await send(store, 1)
+    later = lease.monotonic() + 600
+    monkeypatch.setattr(lease, "monotonic", lambda: later)
+    proxy.cut()
+    with pytest.raises(StoreLost):
+        await commit
 
 
 async def test_an_idle_store_is_unhealthy_for_just_as_long_as_it_cannot_write(

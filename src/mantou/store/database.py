@@ -231,6 +231,7 @@ class DatabaseStore(SqlStore):
                     await self._session.become_writer()
                 result = await action(self._session)
         except BaseException as error:
+            self._timeout = None  # It has ended, so a loss that is found below cannot move it.
             self._disconnect()
             if isinstance(error, SessionError | TimeoutError):
                 self._failed = True
@@ -238,8 +239,7 @@ class DatabaseStore(SqlStore):
             if isinstance(error, TimeoutError):
                 raise Disconnected from error
             raise
-        finally:
-            self._timeout = None
+        self._timeout = None
         self._failed = False
         return result
 

@@ -38,6 +38,7 @@ class Link:
         endpoint: Endpoint,
         on_command: Callable[[Command], None],
         on_lost: Callable[["Link"], None],
+        prefetch_bytes: int = 0,
     ) -> None:
         self.endpoint = endpoint
         self.loss: str | None = None
@@ -53,11 +54,17 @@ class Link:
             initial_delay_ms=min(
                 negotiation.DEFAULT_INITIAL_DELAY_MS, endpoint.inactivity_ms // _BEATS_PER_SILENCE
             ),
+            extensions=True,
+            prefetch_bytes=prefetch_bytes,
         )
         self._agreement: negotiation.Agreement | None = None
         self.version = NEWEST_VERSION
         self._silent_beats = 0
         self._complaint: tuple[float, MantouError] | None = None
+
+    @property
+    def has_extensions(self) -> bool:
+        return self._agreement is not None and self._agreement.extensions
 
     async def open(self, tls: ssl.SSLContext | None, deadline: float) -> None:
         """Raises BrokerUnreachable."""

@@ -13,6 +13,8 @@ DEFAULT_INITIAL_DELAY_MS = 10_000
 _INACTIVITY = "MaxInactivityDuration"
 _INITIAL_DELAY = "MaxInactivityDurationInitalDelay"  # ActiveMQ's spelling
 _FRAME_SIZE = "MaxFrameSize"
+_EXTENSIONS = "MantouExtensions"
+_PREFETCH_BYTES = "MantouPrefetchBytes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,8 @@ class Agreement:
     initial_delay_ms: int
     # Whether the peer knows the JMS exceptions as `jakarta.jms`, as ActiveMQ 6 does.
     jakarta: bool
+    extensions: bool  # see extensions.py
+    prefetch_bytes: int  # for each of the peer's consumers. 0: no limit
 
 
 def offer(
@@ -32,6 +36,8 @@ def offer(
     inactivity_ms: int = DEFAULT_INACTIVITY_MS,
     initial_delay_ms: int = DEFAULT_INITIAL_DELAY_MS,
     version: int = NEWEST_VERSION,
+    extensions: bool = False,
+    prefetch_bytes: int = 0,
 ) -> WireFormatInfo:
     """Our first frame. It is encoded alike in every version."""
     return WireFormatInfo(
@@ -48,6 +54,8 @@ def offer(
             _INACTIVITY: Long(inactivity_ms),
             _INITIAL_DELAY: Long(initial_delay_ms),
             "ProviderName": "Mantou",
+            _EXTENSIONS: extensions,
+            _PREFETCH_BYTES: Long(prefetch_bytes),
         },
     )
 
@@ -74,6 +82,8 @@ def agree(
         and major.isdecimal()
         and len(major) < 4
         and int(major) >= 6,
+        extensions=all(side.properties.get(_EXTENSIONS) is True for side in (ours, theirs)),
+        prefetch_bytes=_number(theirs, _PREFETCH_BYTES),
     )
 
 

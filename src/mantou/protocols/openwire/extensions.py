@@ -1,0 +1,50 @@
+"""What Mantou's client and Mantou say to each other beyond ActiveMQ's OpenWire.
+
+They are used only if both opening frames offer them, and fit into ActiveMQ's commands:
+
+- An acknowledgement of the type REDELIVERED, of one message, whose cause is a `Release` or a `Hold`.
+- A consumer is sent no more while it has `prefetch_bytes` that its program has not taken.
+- A dispatch's own redelivery count leaves out what the message had when it was last held.
+"""
+
+from typing import NamedTuple
+
+from mantou.core.errors import IllegalState
+from mantou.core.message import Exposure
+from mantou.protocols.openwire.fields import Throwable
+
+_RELEASE = "mantou.Release"
+_HOLD = "mantou.Hold"
+
+
+class Release(NamedTuple):
+    """Put the message back in its place, as the consumer's close would."""
+
+    exposure: Exposure
+
+
+class Hold(NamedTuple):
+    """Keep the message for this queue or subscriber, and deliver it again after a delay."""
+
+    delay_ms: int
+    redeliveries: int  # its count from then on
+
+
+def to_cause(request: Release | Hold) -> Throwable:
+    if isinstance(request, Release):
+        return Throwable(_RELEASE, request.exposure.name)
+    return Throwable(_HOLD, f"{request.delay_ms} {request.redeliveries}")
+
+
+def from_cause(cause: Throwable | None) -> Release | Hold | None:
+    """None for any other cause. Raises IllegalState."""
+    name, text = cause or ("", "")
+    try:
+        if name == _RELEASE:
+            return Release(Exposure[text or ""])
+        if name == _HOLD:
+            delay_ms, redeliveries = map(int, (text or "").split())
+            return Hold(delay_ms, redeliveries)
+    except (KeyError, ValueError):
+        raise IllegalState(f"An acknowledgement's {name} cannot be {text!r}.") from None
+    return None

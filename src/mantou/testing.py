@@ -7,6 +7,7 @@ Under pytest, the fixture `mantou_broker` is one that has been started.
 """
 
 import asyncio
+import re
 import shutil
 import tempfile
 from concurrent.futures import Future
@@ -23,12 +24,15 @@ from mantou.server.node import Server
 
 __all__ = ["Broker"]
 
+# Text has been decoded already, so an encoding that it declares no longer applies.
+_DECLARATION = re.compile(r"<\?xml\s[^>]*>")
+
 
 class Broker:
     """It runs on a thread of its own, and keeps its ports and its messages across a restart.
 
     `data` is a folder for the store, which is then left in place. `config` is an activemq.xml,
-    whose addresses and store are replaced. MANTOU_* variables have no effect.
+    as a path or as text, whose addresses and store are replaced. MANTOU_* variables have no effect.
     """
 
     def __init__(
@@ -39,7 +43,7 @@ class Broker:
     ) -> None:
         self._data = None if data is None else Path(data)
         self._is_temporary = data is None
-        self._config = None if config is None else Path(config)
+        self._config = config
         self._ports: dict[str, int] = {}
         self._running: tuple[Server, asyncio.AbstractEventLoop, Thread] | None = None
         self._failure: BaseException | None = None
@@ -146,9 +150,7 @@ class Broker:
 
     def _settings(self) -> Settings:
         assert self._data is not None
-        settings = Settings()
-        if self._config is not None:
-            settings = load_settings(config=self._config, start_empty=True, environment={}).settings
+        settings = Settings() if self._config is None else _read(self._config)
         return replace(
             settings,
             data=self._data,
@@ -162,3 +164,12 @@ class Broker:
                 port=self._ports.get("http", 0), rules=(settings.http or HttpSettings()).rules
             ),
         )
+
+
+def _read(config: str | PathLike[str]) -> Settings:
+    if not (isinstance(config, str) and "<" in config):
+        return load_settings(config=Path(config), start_empty=True, environment={}).settings
+    with tempfile.TemporaryDirectory(prefix="mantou-") as folder:
+        file = Path(folder, "activemq.xml")
+        file.write_text(_DECLARATION.sub("", config, count=1), encoding="utf-8")
+        return _read(file)

@@ -231,15 +231,15 @@ class OpenWire(Connection):
         self._splitter = openwire.FrameSplitter(GB)
         self._recovered = ()
 
-    def negotiate(self, heartbeat_ms=0):
+    def negotiate(self, heartbeat_ms=0, **offered):
         offer = negotiation.offer(
-            max_frame_bytes=GB, inactivity_ms=heartbeat_ms, initial_delay_ms=heartbeat_ms
+            max_frame_bytes=GB, inactivity_ms=heartbeat_ms, initial_delay_ms=heartbeat_ms, **offered
         )
         self.write(self.encode(offer))
         return self
 
-    def log_in(self, client_id=None, *, heartbeat_ms=0):
-        self.negotiate(heartbeat_ms)
+    def log_in(self, client_id=None, *, heartbeat_ms=0, **offered):
+        self.negotiate(heartbeat_ms, **offered)
         self.client_id = client_id or self.id.value
         self.request(commands.ConnectionInfo(connection_id=self.id, client_id=self.client_id))
         self.request(commands.SessionInfo(session_id=ids.SessionId(self.id.value, 1)), NEVER)
@@ -299,7 +299,7 @@ class OpenWire(Connection):
         self.request(commands.DestinationInfo(connection_id=self.id, destination=address))
         return address
 
-    def ack(self, delivery, *, transaction=None, answer=NOW, kind=AckType.INDIVIDUAL):
+    def ack(self, delivery, *, transaction=None, answer=NOW, kind=AckType.INDIVIDUAL, cause=None):
         message_id = delivery.raw.message.message_id
         ack = commands.MessageAck(
             destination=delivery.raw.destination,
@@ -309,6 +309,7 @@ class OpenWire(Connection):
             first_message_id=message_id,
             last_message_id=message_id,
             message_count=1,
+            poison_cause=cause,
         )
         return self.request(ack, answer)
 

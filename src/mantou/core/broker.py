@@ -22,6 +22,7 @@ from mantou.core.directory import Directory
 from mantou.core.errors import StoreError
 from mantou.core.expiry import DueSweep
 from mantou.core.faults import Faults
+from mantou.core.holds import Holds
 from mantou.core.journal import Change, Journal
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
@@ -85,6 +86,7 @@ class Broker:
         self.destinations = Directory(self)
         self.expiry = DueSweep(self, self.dead_letters.expire_due)
         self.backlog_expiry = BacklogExpiry(self)
+        self.holds = Holds(self)
         self.publisher = Publisher(self)
         self.repeats = Repeats(self)
         self.retained = Retained(self)

@@ -5,7 +5,7 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 """
 
 import logging
-from collections import Counter
+from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
@@ -60,6 +60,15 @@ class Peer(Protocol):
         """If the peer has already hung up, return once its last words have been handled."""
 
 
+class _Flush:
+    """One that waits for the burials up to a number. Later ones must not keep it waiting."""
+
+    def __init__(self, last_burial: int, done: Done) -> None:
+        self.last_burial = last_burial
+        self.done = done
+        self.error: BrokerError | None = None
+
+
 class Client:
     def __init__(
         self,
@@ -102,9 +111,9 @@ class Client:
         self.branches: dict[Branch, None] = {}
         self.sender = Sender(self)
         self._dropping = False
-        self._burials = 0
-        self._after_burials: list[Done] = []
-        self._burial_error: BrokerError | None = None
+        self._last_burial = 0
+        self._burials: OrderedDict[int, None] = OrderedDict()  # those that have not ended
+        self._flushes: deque[_Flush] = deque()
 
     def __str__(self) -> str:
         user = "anonymous" if self.user is None else repr(self.user.name)
@@ -273,14 +282,15 @@ class Client:
     def flush_acks(self, done: Done) -> None:
         """The same, but without waiting for blocked sends, for which these may make room."""
         if self._burials:
-            self._after_burials.append(done)
+            self._flushes.append(_Flush(self._last_burial, done))
         else:
             self.broker.journal.flush(done)
 
     def begin_burial(self) -> Done:
         """A flush now waits for a move of rejected messages, which reports to what this returns."""
-        self._burials += 1
-        return self._end_burial
+        self._last_burial += 1
+        self._burials[self._last_burial] = None
+        return partial(self._end_burial, self._last_burial)
 
     def set_congested(self, congested: bool) -> None:
         """Deliver nothing while the peer is not reading. A sink may call this with True."""
@@ -336,16 +346,20 @@ class Client:
             consumer.browser.stop()
         self.broker.advisories.consumer(consumer, opened=False)
 
-    def _end_burial(self, error: BrokerError | None) -> None:
-        self._burials -= 1
-        self._burial_error = error = error or self._burial_error
-        if not self._burials:
-            waiting, self._after_burials, self._burial_error = self._after_burials, [], None
-            for done in waiting:
-                if error is None:
-                    self.flush_acks(done)
-                else:
-                    done(error)
+    def _end_burial(self, number: int, error: BrokerError | None) -> None:
+        del self._burials[number]
+        flushes = self._flushes
+        if error is not None:
+            for flush in flushes:
+                if flush.last_burial >= number:
+                    flush.error = error
+        oldest = next(iter(self._burials), self._last_burial + 1)
+        while flushes and flushes[0].last_burial < oldest:
+            flush = flushes.popleft()
+            if flush.error is None:
+                self.broker.journal.flush(flush.done)
+            else:
+                flush.done(flush.error)
 
     def _close(self, last_delivered: int, done: Done | None) -> None:
         if not self.closed:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final, Protocol
 
 from mantou.core.address import Address, connection_of
+from mantou.core.byte_window import ByteWindow
 from mantou.core.clock import Timer
 from mantou.core.content import Content
 from mantou.core.errors import RolledBack
@@ -50,6 +51,7 @@ class ConsumerSpec:
     id: str  # "connection:session:number"
     address: Address
     prefetch: int | None = None  # None: the default for this kind; 0: only on `pull`
+    prefetch_bytes: int = 0  # that its program has not taken. 0: no limit
     selector: str | None = None
     subscription_name: str | None = None
     no_local: bool = False
@@ -111,6 +113,8 @@ class Consumer:
         self.claimants: dict[Transaction, None] = {}  # those that have acknowledged for it
         self.kept: list[Place] = []  # rejected dead letters, which return when the consumer goes
         self._seen = 0  # in flight, but past the client's prefetch buffer
+        self._seen_through = 0  # the position of the last of those
+        self._bytes = ByteWindow(spec.prefetch_bytes) if spec.prefetch_bytes else None
         self._answered_tag = 0  # the last that was acknowledged or rejected
         self._answered_through = 0  # and the furthest position
         self._unanswered_since_ms: int | None = None  # kept only while there are redeliveries
@@ -158,6 +162,10 @@ class Consumer:
         if self.subscription is not None:
             self.subscription.dispatched += 1
         self.in_flight[message.seq] = message.place, self.dispatched
+        if self._bytes is not None:
+            self._bytes.add(message.seq, message.place.size)
+            if self._bytes.is_full and self.prefetch:
+                self.credit = 0
         if redeliveries and self._unanswered_since_ms is None:
             self._unanswered_since_ms = self.client.broker.clock.monotonic_ms()
         try:
@@ -219,6 +227,11 @@ class Consumer:
         if timeout_ms is not None and self.browser is None:
             self._end_pull_after(timeout_ms)
 
+    def withdraw_pull(self) -> None:
+        """The sink hears no more of it."""
+        self._cancel_pull()
+        self._pulled_through = self.dispatched
+
     def refresh(self) -> None:
         """Work out the credit, and use it."""
         had_credit = self.credit > 0
@@ -229,6 +242,8 @@ class Consumer:
         elif (isolation := self._isolation()) is not None:
             self.credit = 0
             self.client.broker.defer(isolation.end_if_clear)
+        elif self._bytes is not None and self._bytes.is_full and self.prefetch:
+            self.credit = 0
         else:
             self.credit = self.window
         if self.credit > 0 and not had_credit:
@@ -289,10 +304,46 @@ class Consumer:
 
     def mark_seen(self, tag: int) -> None:
         """The program has everything up to here, unacknowledged, so the window moves on."""
-        if tag in self.in_flight:
+        if tag not in self.in_flight:
+            return
+        if self._bytes is not None and self._bytes.remove_through(tag):
+            unseen = self._bytes.count
+        else:
             unseen = next(i for i, other in enumerate(reversed(self.in_flight)) if other == tag)
-            self._see(len(self.in_flight) - unseen)
-            self.refresh()
+        self._see(len(self.in_flight) - unseen)
+        self._seen_through = max(self._seen_through, self.in_flight[tag][1])
+        self.refresh()
+
+    def release(self, tag: int, exposure: Exposure) -> None:
+        """Put one message back in its place. A non-durable subscriber's is dropped."""
+        entry = self.in_flight.pop(tag, None)
+        if entry is None:
+            return
+        place, position = entry
+        if self._bytes is not None:
+            self._bytes.remove(tag)
+        if self._seen and position <= self._seen_through:
+            self._seen -= 1
+        if not self.in_flight:
+            self._unanswered_since_ms = None
+        # Releases come in runs, and the source is to be read again only once for each.
+        self.credit = 0
+        self.client.broker.defer(self.refresh)
+        for source, run in self.by_source([place]):
+            source.release(run, exposure)
+
+    def set_down(self, tag: int) -> list[tuple[Source, list[Place]]]:
+        """Give up one message, for the caller to finish. One that nothing stores is released."""
+        if (entry := self.in_flight.get(tag)) is None:
+            return []
+        address = entry[0].log.owner.address
+        if self.subscription is None and (address.is_temporary or not address.is_queue):
+            self.release(tag, Exposure.SEEN)
+            return []
+        places = self._take([tag])
+        self.dequeued += 1
+        self.refresh()
+        return self.by_source(places)
 
     def reject(self, tags: list[int], cause: str, *, duplicate: bool = False) -> None:
         """Move these messages to their dead-letter queue, or to the queue of duplicates."""
@@ -388,6 +439,7 @@ class Consumer:
         for transaction in self.claimants:
             for source, run in self.by_source(list(transaction.claims[self].values())):
                 source.count_seen(run)
+        self.client.broker.holds.count_unstored(self)
         self._give_back(max(seen, self._seen), doubtful, survived_ms)
         isolation = self._isolation()
         self.client.forget(self)
@@ -440,6 +492,9 @@ class Consumer:
                 places.append(entry[0])
                 self._answered_tag = tag
                 self._answered_through = max(self._answered_through, entry[1])
+        if self._bytes is not None:
+            for tag in tags:
+                self._bytes.remove(tag)
         if self._seen:
             self._seen = max(0, self._seen - len(places))
         if self._unanswered_since_ms is not None and places:

@@ -1,7 +1,7 @@
-"""Move rejected and expired messages aside. The copy and the removal are one commit."""
+"""Move rejected, held and expired messages aside. The copy and the removal are one commit."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
 
 DUPLICATES = queue("Mantou.Duplicates")
+MAX_REDELIVERIES = 2**31 - 1
+# Java does not reject a message for its count if it has this.
+_REDELIVERY_DELAY = "redeliveryDelay"
+# How much of its count is the redelivery plugin's doing, once a message has been held.
+_PLUGIN_RETRIES = "mantouPluginRetries"
 _MAX_RETRY_MS = 8_000
 _PUT_OFF_MS = 60_000
 
@@ -43,9 +48,16 @@ class Burial:
     duplicates: int = 0
 
 
+class Retry(NamedTuple):
+    delay_ms: int
+    due_ms: int
+    redeliveries: int  # the message's count from then on
+
+
 class _Reason(NamedTuple):
     cause: str | None  # None: it expired
     is_duplicate: bool = False
+    holds: Mapping[Place, Retry] | None = None
 
 
 class DeadLetters:
@@ -91,6 +103,13 @@ class DeadLetters:
             elif run:
                 reason, done = _Reason(cause, duplicate), consumer.client.begin_burial()
                 self._broker.spawn(self._fetch_and_bury(source, run, reason, done, RETRY_MS))
+
+    async def schedule(self, source: Holder, holds: Mapping[Place, Retry]) -> BrokerError | None:
+        """Move held messages to the scheduler. After a failure, that is tried again unasked."""
+        outcome: list[BrokerError | None] = []
+        places, reason = sorted(holds, key=attrgetter("log.id")), _Reason("", holds=holds)
+        await self._fetch_and_bury(source, places, reason, outcome.append, RETRY_MS)
+        return outcome[0]
 
     def add_expired(self, burial: Burial, message: Message, missed: list[Subscription]) -> None:
         """Add what follows from a message's expiry, in a queue or for these subscribers."""
@@ -172,7 +191,11 @@ class DeadLetters:
                 source.pass_expired(by_seq.pop(message.seq))
                 continue
             try:
-                self._add(burial, source, message, reason)
+                if reason.holds is None:
+                    self._add(burial, source, message, reason)
+                else:
+                    place = by_seq[message.seq]
+                    self._add_held(burial, source, place, message.content, reason.holds[place])
             except Exception as error:
                 self._broker.faults.report("Making a dead letter", error)
                 release = partial(source.release, [by_seq.pop(message.seq)], Exposure.UNSEEN)
@@ -198,6 +221,16 @@ class DeadLetters:
 
         self._broker.clock.call_later(delay_ms, again)
 
+    def _add_held(
+        self, burial: Burial, source: Holder, place: Place, content: Content, retry: Retry
+    ) -> None:
+        if isinstance(source, Subscription) and source.pin(place) is None:
+            return  # It was moved or deleted, so what it had in flight no longer counts.
+        if 0 < content.expiration_ms < retry.due_ms:  # It goes back in time to expire there.
+            retry = retry._replace(due_ms=content.expiration_ms)
+        properties = {**content.properties, _PLUGIN_RETRIES: _plugin_retries(content)}
+        burial.messages.append(self._again(replace(content, properties=properties), source, retry))
+
     def _add(self, burial: Burial, source: Holder, message: Message, reason: _Reason) -> None:
         broker, content, cause = self._broker, message.content, reason.cause
         subscribers = [source] if isinstance(source, Subscription) else []
@@ -210,11 +243,15 @@ class DeadLetters:
             return
         redelivery = self._redelivery.get(content.destination)
         if redelivery is not None and not content.destination.is_temporary:
-            attempts = content.redeliveries
+            attempts = _plugin_retries(content)
             if attempts < redelivery.max_redeliveries or redelivery.max_redeliveries < 0:
-                burial.messages.append(
-                    self._again(content, subscribers, _delay_ms(redelivery, attempts))
-                )
+                if _PLUGIN_RETRIES in content.properties:
+                    counted = {**content.properties, _PLUGIN_RETRIES: attempts + 1}
+                    content = replace(content, properties=counted)
+                delay_ms = _delay_ms(redelivery, attempts)
+                count = min(content.redeliveries + 1, MAX_REDELIVERIES)
+                retry = Retry(delay_ms, broker.clock.now_ms() + delay_ms, count)
+                burial.messages.append(self._again(content, source, retry))
                 return
             if not redelivery.dead_letter_when_exhausted:
                 return
@@ -264,17 +301,24 @@ class DeadLetters:
                 letter, missed, subscribers_of(message.log) if missed[1:] else ()
             )
         letter = letters.as_dead_letter(letter, target, cause, expiration_ms, origin)
+        letter.properties.pop(_PLUGIN_RETRIES, None)
         return publisher.place_routed(letter, origin)
 
-    def _again(self, content: Content, subscribers: list[Subscription], delay_ms: int) -> Message:
-        broker = self._broker
-        again = letters.addressed_to(broker.publisher.with_new_identity(content), subscribers)
+    def _again(self, content: Content, source: Holder, retry: Retry) -> Message:
         again = replace(
-            again,
-            properties={**again.properties, "redeliveryDelay": Long(delay_ms)},
-            redeliveries=min(content.redeliveries + 1, 2**31 - 1),
+            self._broker.publisher.with_new_identity(content),
+            properties={**content.properties, _REDELIVERY_DELAY: Long(retry.delay_ms)},
+            redeliveries=retry.redeliveries,
         )
-        return broker.scheduler.redelivery(again, broker.clock.now_ms() + delay_ms)
+        return self._broker.scheduler.redelivery(again, source, retry.due_ms)
+
+
+def _plugin_retries(content: Content) -> int:
+    """The property may have been copied from another message, so the count bounds it."""
+    stated = content.properties.get(_PLUGIN_RETRIES)
+    if isinstance(stated, int) and 0 <= stated < content.redeliveries:
+        return int(stated)
+    return content.redeliveries
 
 
 def _delay_ms(policy: RedeliveryPolicy, attempts: int) -> int:

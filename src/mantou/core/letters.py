@@ -49,6 +49,7 @@ def revived(letter: Content, origin: Address) -> Content:
         destination=origin,
         original_destination=None,
         expiration_ms=0,
+        redeliveries=0,
         properties={name: value for name, value in properties.items() if name not in _PROPERTIES},
     )
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from mantou.core import cron, letters
 from mantou.core.address import queue
+from mantou.core.backlog import Holder
 from mantou.core.content import MAX_LONG, Content, Long, Value
 from mantou.core.cron import CRON
 from mantou.core.errors import BrokerError, LimitExceeded, MalformedMessage, Unsupported
@@ -20,6 +21,7 @@ from mantou.core.log import Log
 from mantou.core.message import Exposure, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.settings import Policy
+from mantou.core.subscription import Subscription
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
@@ -33,7 +35,11 @@ JOB_ID = "scheduledJobId"
 SCHEDULER_ID = 0
 _REPEATS_LEFT = "mantouRepeatsLeft"
 _SCHEDULE = (DELAY, PERIOD, REPEAT, CRON, _REPEATS_LEFT)
-_MAX_DELAY_MS = 1 << 50
+# A redelivery names its subscriber by these. A dead letter's own wait under other names meanwhile.
+_SUBSCRIBER = (letters.SUBSCRIBER_CLIENT_ID, letters.SUBSCRIBER_NAME)
+_SET_ASIDE = {name: f"{name}.own" for name in _SUBSCRIBER}
+_PUT_BACK = {aside: name for name, aside in _SET_ASIDE.items()}
+MAX_DELAY_MS = 1 << 50
 _RETRY_MS = 1_000
 _PUT_OFF_MS = 60_000
 _REPORT_EVERY_MS = 30_000
@@ -90,9 +96,15 @@ class Scheduler:
         counted = {**properties, _REPEATS_LEFT: repeat, JOB_ID: content.message_id}
         return self._job(replace(content, properties=counted), due_ms)
 
-    def redelivery(self, content: Content, due_ms: int) -> Message:
-        """A job that fires once, whatever the message's own properties say."""
-        properties = {k: v for k, v in content.properties.items() if k != _REPEATS_LEFT}
+    def redelivery(self, content: Content, holder: Holder, due_ms: int) -> Message:
+        """A job that fires once, for this holder alone, whatever the message itself says."""
+        own = content.properties.items()
+        properties = {_SET_ASIDE.get(k, k): v for k, v in own if k != _REPEATS_LEFT}
+        if isinstance(holder, Subscription):
+            properties.update(zip(_SUBSCRIBER, (holder.client_id, holder.name), strict=True))
+        elif content.destination != holder.address:
+            origin = content.original_destination or content.destination
+            content = replace(content, destination=holder.address, original_destination=origin)
         return self._job(replace(content, properties=properties), due_ms)
 
     def _warn_of(self, expression: str, content: Content) -> None:
@@ -148,7 +160,7 @@ class Scheduler:
     def _copies(self, job: Message) -> list[Message]:
         broker, content = self._broker, job.content
         if _REPEATS_LEFT not in content.properties:
-            return self._send_back(content)
+            return self._send_back(job)
         now_ms = broker.clock.now_ms()
         properties = {k: v for k, v in content.properties.items() if k not in _SCHEDULE}
         # The time to live runs from now, and each firing is a message of its own.
@@ -165,16 +177,18 @@ class Scheduler:
             fired.shown_id = None
         return broker.publisher.place_routed(fired)
 
-    def _send_back(self, content: Content) -> list[Message]:
-        """Go back to the one queue or subscriber that rejected the message."""
-        broker = self._broker
-        if content.destination.is_queue:
-            return [
-                broker.publisher.place_in(broker.destinations.open(content.destination), content)
-            ]
-        again = letters.addressed_to(content, [])
-        subscriptions = broker.subscriptions.addressed_by(content, content.destination)
-        return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
+    def _send_back(self, job: Message) -> list[Message]:
+        """Go back to the one queue or subscriber that rejected or held the message."""
+        broker, properties = self._broker, job.content.properties
+        own = {_PUT_BACK.get(k, k): v for k, v in properties.items() if k not in _SUBSCRIBER}
+        again = replace(job.content, properties=own)
+        if letters.SUBSCRIBER_NAME not in properties and again.destination.is_queue:
+            return [broker.publisher.place_in(broker.destinations.open(again.destination), again)]
+        subscription = broker.subscriptions.get(*(str(properties.get(k)) for k in _SUBSCRIBER))
+        # One that is newer than the job only has the name of one that was deleted.
+        if subscription is None or subscription.id > job.seq:
+            return []
+        return [broker.publisher.place_in(subscription, again)]
 
     def _next_job(self, job: Message) -> list[Message]:
         content = job.content
@@ -215,7 +229,7 @@ def _number(properties: dict[str, Value], name: str, *, minimum: int = 0) -> int
         number = int(value) if isinstance(value, int | str) else None
     except ValueError:
         number = None
-    if number is None or not minimum <= number <= _MAX_DELAY_MS:
+    if number is None or not minimum <= number <= MAX_DELAY_MS:
         raise MalformedMessage(
             f"{name} is {str(value)[:100]!r}, and must be a whole number from {minimum} up."
         )

@@ -30,6 +30,7 @@ _MAX_PASSED: Final = 4_096
 
 class Subscription:
     __slots__ = (
+        "_must_reread",
         "_progress",
         "address",
         "away_since_ms",
@@ -88,6 +89,7 @@ class Subscription:
         self.expired = 0
         self.skipped = 0
         self._progress: dict[Log, SubscriptionProgress] = {}
+        self._must_reread = False  # messages were released while the consumer had no credit
 
     def __str__(self) -> str:
         return f"subscription {self.name!r} of client {self.client_id!r}"
@@ -100,7 +102,7 @@ class Subscription:
     def is_busy(self) -> bool:
         """Whether it has more to deliver, or is still finding out."""
         return self.reader is not None and (
-            self.reader.peek() is not None or bool(self.reader.heap)
+            self._must_reread or self.reader.peek() is not None or bool(self.reader.heap)
         )
 
     @property
@@ -271,6 +273,7 @@ class Subscription:
             del topic.connected[self]
         self.reader.close()
         self.reader = None
+        self._must_reread = False
         if self.selector is not None:
             self.selector.rest()
 
@@ -305,7 +308,11 @@ class Subscription:
 
     def dispatch(self) -> None:
         """Deliver what the consumer has credit for."""
-        reader, consumer = self.reader, self.consumer
+        consumer = self.consumer
+        if self._must_reread and consumer is not None and consumer.credit > 0:
+            self.close_reader()
+            self._open_reader(consumer)
+        reader = self.reader
         if reader is None or consumer is None:
             return
         if reader.missing:
@@ -397,7 +404,9 @@ class Subscription:
                 if exposure is not Exposure.UNSEEN:
                     self.pin(place)
                     progress.count_delivery(place, exposure, survived_ms)
-        if self.consumer is None or not self.consumer.closed:
+        if self.consumer is not None and self.consumer.credit <= 0:
+            self._must_reread = self.reader is not None
+        else:
             self.close_reader()
             self._resume()
 

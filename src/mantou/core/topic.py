@@ -90,7 +90,7 @@ class Topic(Destination):
         if consumer.filter is None or consumer.filter(message):
             message.stamp(self.broker.journal.next_id(), self.broker.clock.now_ms())
             message.log = self.passing
-            message.place = Place(self.passing, message.seq, 0, 0)
+            message.place = Place(self.passing, message.seq, 0, 0, len(message.payload))
             consumer.deliver_or_hold(message, 0)
 
     def overflow_copy(self, message: Message) -> Message:

@@ -11,6 +11,7 @@ from typing import Final
 from mantou.core.consumer import Consumer
 from mantou.core.errors import IllegalState
 from mantou.core.transaction import Transaction
+from mantou.protocols.openwire import extensions
 from mantou.protocols.openwire.commands import AckType, MessageAck
 from mantou.protocols.openwire.ids import ConsumerId
 
@@ -90,7 +91,9 @@ class PlainAcks:
         return position
 
 
-def apply(ack: MessageAck, consumer: Consumer, transaction: Transaction | None) -> None:
+def apply(
+    ack: MessageAck, consumer: Consumer, transaction: Transaction | None, *, extended: bool
+) -> None:
     if ack.last_message_id is None:
         raise IllegalState("An acknowledgement must name its last message.")
     last = ack.last_message_id.broker_sequence_id
@@ -98,7 +101,15 @@ def apply(ack: MessageAck, consumer: Consumer, transaction: Transaction | None) 
         consumer.mark_seen(last)
         return
     if ack.ack_type == AckType.REDELIVERED:
-        return  # The client redelivers by itself, and keeps its own count.
+        # With no request, the client redelivers by itself, and keeps its own count.
+        request = extensions.from_cause(ack.poison_cause) if extended else None
+        if isinstance(request, extensions.Release):
+            consumer.release(last, request.exposure)
+        elif request is not None:
+            consumer.client.broker.holds.hold(
+                consumer, last, request.delay_ms, request.redeliveries
+            )
+        return
     if ack.ack_type == AckType.INDIVIDUAL or ack.message_count == 1:
         tags = [last]
     else:

@@ -24,6 +24,7 @@ from mantou.protocols.openwire.answers import Answers
 from mantou.protocols.openwire.commands import AckType, Command, DestinationOperation
 from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.protocols.openwire.ids import ConsumerId, ProducerId, SessionId
+from mantou.protocols.openwire.negotiation import Agreement
 from mantou.protocols.openwire.stored import MessageReader
 
 NO_BRIDGES: Final = "Mantou does not support networks of brokers. Remove the networkConnector."
@@ -36,13 +37,15 @@ _PULL_FOR_EVER: Final = 0
 
 
 class Conversation:
-    def __init__(self, client: Client, link: Link, answers: Answers) -> None:
+    def __init__(self, client: Client, link: Link, answers: Answers, agreement: Agreement) -> None:
         self.client = client
         self.plain_acks = acks.PlainAcks()
         self._link = link
         self._answers = answers
         self._report = answers.report
         self._version = answers.version
+        self._extended = agreement.extensions
+        self._prefetch_bytes = agreement.prefetch_bytes
         self._reader = MessageReader(client.broker.limits)
         self._consumers: dict[ConsumerId, Consumer] = {}
         self._producers: set[ProducerId] = set()
@@ -85,11 +88,7 @@ class Conversation:
                 self._pull(command)
                 done(None)
             case commands.ConsumerControl():
-                if (consumer := self._consumers.get(command.consumer_id)) is not None:
-                    self.client.set_prefetch(consumer, command.prefetch)
-                    self._correct_prefetch(
-                        command.consumer_id, consumer.spec, consumer.prefetch, command.prefetch
-                    )
+                self._set_prefetch(command.consumer_id, command.prefetch)
                 done(None)
             case commands.DestinationInfo():
                 self._change_destination(command, done)
@@ -117,7 +116,7 @@ class Conversation:
         if ack.transaction_id is not None and ack.ack_type != AckType.DELIVERED:
             transaction = transactions.find(self.client, ack.transaction_id)
         if consumer is not None:
-            acks.apply(ack, consumer, transaction)
+            acks.apply(ack, consumer, transaction, extended=self._extended)
             self.plain_acks.learn(ack, frame, self._version, consumer.acknowledge_in_stream)
         elif transaction is not None:
             transaction.doom(RolledBack("It acknowledged a message of a consumer that is closed."))
@@ -142,6 +141,7 @@ class Conversation:
             id=str(consumer_id),
             address=info.destination,
             prefetch=info.prefetch_size,
+            prefetch_bytes=self._prefetch_bytes,
             selector=info.selector,
             subscription_name=info.subscription_name,
             no_local=info.no_local,
@@ -159,10 +159,19 @@ class Conversation:
                 self._correct_prefetch(consumer_id, spec, prefetch, info.prefetch_size)
             done(error)
 
-        sink = Dispatcher(self._link, self._version, consumer_id, info.destination)
+        sink = Dispatcher(
+            self._link, self._version, consumer_id, info.destination, extended=self._extended
+        )
         consumer = self.client.subscribe(spec, sink, opened)
         if not consumer.closed:
             self._consumers[consumer_id] = consumer
+
+    def _set_prefetch(self, consumer_id: ConsumerId, asked: int) -> None:
+        if (consumer := self._consumers.get(consumer_id)) is not None:
+            if self._extended and not asked:
+                consumer.withdraw_pull()
+            self.client.set_prefetch(consumer, asked)
+            self._correct_prefetch(consumer_id, consumer.spec, consumer.prefetch, asked)
 
     def _correct_prefetch(
         self, consumer_id: ConsumerId, spec: ConsumerSpec, prefetch: int, asked: int

@@ -18,9 +18,18 @@ _MAX_COUNT: Final = 2**31 - 1
 class Dispatcher:
     """The sink of one consumer."""
 
-    __slots__ = ("_as_stored", "_length", "_link", "_nothing", "_start", "_version")
+    __slots__ = ("_as_stored", "_extended", "_length", "_link", "_nothing", "_start", "_version")
 
-    def __init__(self, link: Link, version: int, consumer_id: ConsumerId, address: Address) -> None:
+    def __init__(
+        self,
+        link: Link,
+        version: int,
+        consumer_id: ConsumerId,
+        address: Address,
+        *,
+        extended: bool = False,
+    ) -> None:
+        self._extended = extended
         self._link = link
         self._version = version
         self._as_stored = version >= SAME_LAYOUT_SINCE
@@ -34,6 +43,8 @@ class Dispatcher:
         payload, end = message.payload, _NOT_REDELIVERED
         if redeliveries or message.flags & DELIVERED_BEFORE or not self._as_stored:
             payload, end = self._rewrite(message, redeliveries)
+            if self._extended:
+                end = INT32.pack(min(redeliveries, _MAX_COUNT))
         if len(payload) != self._length:
             self._length = len(payload)
             # The empty dispatch, with its size raised and its "no message" turned into "message".

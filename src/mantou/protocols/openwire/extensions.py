@@ -2,7 +2,8 @@
 
 They are used only if both opening frames offer them, and fit into ActiveMQ's commands:
 
-- An acknowledgement of the type REDELIVERED, of one message, whose cause is a `Release` or a `Hold`.
+- A REDELIVERED acknowledgement of one message, whose cause is a `Release` or a `Hold`.
+- A prefetch of 0 also withdraws an open pull, which then gets no answer.
 - A consumer is sent no more while it has `prefetch_bytes` that its program has not taken.
 - A dispatch's own redelivery count leaves out what the message had when it was last held.
 """

@@ -29,7 +29,7 @@ class OpenWireSession:
         self._context = context
         self._answers = Answers(link)
         self._offer, greeting = _greeting(context.max_frame_bytes, context.max_inactivity_ms)
-        self._agreed = False
+        self._agreement: negotiation.Agreement | None = None
         self._max_login_frame_bytes = context.broker.limits.max_login_frame_bytes
         self._max_frame_bytes = self._max_login_frame_bytes
         self._buffer = bytearray()
@@ -91,7 +91,7 @@ class OpenWireSession:
 
     def _handle(self, frame: bytes) -> None:
         command = decode(frame, self._answers.version)
-        if isinstance(command, WireFormatInfo) == self._agreed:
+        if isinstance(command, WireFormatInfo) == (self._agreement is not None):
             raise ProtocolError("A connection opens with WireFormatInfo, and sends it only once.")
         if isinstance(command, WireFormatInfo):
             self._agree(command)
@@ -126,8 +126,7 @@ class OpenWireSession:
                 raise ProtocolError(f"{type(command).__name__} came before a login.")
 
     def _agree(self, theirs: WireFormatInfo) -> None:
-        agreement = negotiation.agree(self._offer, theirs)
-        self._agreed = True
+        agreement = self._agreement = negotiation.agree(self._offer, theirs)
         self._answers.version, self._answers.jakarta = agreement.version, agreement.jakarta
         self._link.keep_alive(
             read_timeout_ms=agreement.inactivity_ms,
@@ -165,7 +164,8 @@ class OpenWireSession:
     def _logged_in(self, reconnecting: bool, done: Done, outcome: Client | BrokerError) -> None:
         self._login = None
         if isinstance(outcome, Client):
-            self._conversation = Conversation(outcome, self._link, self._answers)
+            assert self._agreement is not None
+            self._conversation = Conversation(outcome, self._link, self._answers, self._agreement)
             self._max_frame_bytes = self._context.max_frame_bytes
             done(None)
         else:
@@ -206,5 +206,7 @@ class OpenWireSession:
 
 @lru_cache(16)
 def _greeting(max_frame_bytes: int, inactivity_ms: int) -> tuple[WireFormatInfo, bytes]:
-    offer = negotiation.offer(max_frame_bytes=max_frame_bytes, inactivity_ms=inactivity_ms)
+    offer = negotiation.offer(
+        max_frame_bytes=max_frame_bytes, inactivity_ms=inactivity_ms, extensions=True
+    )
     return offer, encode(offer, NEWEST_VERSION)

@@ -14,17 +14,22 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager
 from ssl import SSLContext
+from types import EllipsisType
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from mantou.client import replies
+from mantou.client import closing, replies
 from mantou.client.addresses import Addressed, to_address
-from mantou.client.consumer import Consumer, SubscribeOptions, Verdict
+from mantou.client.consumer import Consumer
+from mantou.client.delivery import Verdict
 from mantou.client.drafts import Body, Draft, SendOptions, check_batch
 from mantou.client.event_loop import EventLoop
+from mantou.client.listener import listen
+from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
 from mantou.client.session import Session
+from mantou.client.subscribing import SubscribeOptions
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
 from mantou.core.address import Address, Kind
@@ -48,13 +53,40 @@ class _Opening(Generic[_Resource]):
         return self._resource
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._resource.close()
+        await self._resource.__aexit__(*exception)
 
 
 class _Subscribing(_Opening["Subscription"]):
-    async def __aiter__(self) -> AsyncIterator["Message"]:
-        async for message in await self:
-            yield message
+    def __aiter__(self) -> AsyncIterator["Message"]:
+        return _Messages(self, None)
+
+
+class _Messages:
+    """Not a generator, since nothing tells one at once that its loop was left."""
+
+    def __init__(self, source: "Subscription | _Subscribing", timeout: Duration | None) -> None:
+        self._source = source
+        self._timeout = timeout
+        self._loop: Loop | None = None
+
+    def __del__(self) -> None:
+        if self._loop is not None:
+            self._loop.leave()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> "Message":
+        if self._loop is None:
+            if isinstance(self._source, _Subscribing):
+                self._source = await self._source
+            self._loop = Loop(self._source._consumer, self._timeout)
+        if (delivery := await self._loop.next()) is None:
+            raise StopAsyncIteration
+        return Message(delivery)
+
+    async def aclose(self) -> None:
+        self.__del__()
 
 
 def connect(
@@ -64,7 +96,7 @@ def connect(
     user: str | None = None,
     password: str | None = None,
     ssl_context: SSLContext | None = None,
-    timeout: Duration | None = None,
+    timeout: Duration | EllipsisType | None = ...,
 ) -> _Opening["Connection"]:
     """Connect to a broker. Use the result in `async with`, or await it."""
 
@@ -87,7 +119,7 @@ class Connection:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+        await closing.close(self._session, None, ends_block=True)
 
     @property
     def connected(self) -> bool:
@@ -122,8 +154,8 @@ class Connection:
             raise
         await transaction.commit()
 
-    async def close(self) -> None:
-        await self._session.close()
+    async def close(self, timeout: Duration | None = None) -> None:
+        await closing.close(self._session, timeout)
 
 
 class Destination(Addressed):
@@ -175,9 +207,9 @@ class Queue(Destination):
     async def browse(self, *, selector: str | None = None) -> AsyncIterator["Message"]:
         consumer = Consumer(self._session, self._address, selector=selector, browser=True)
         try:
-            async for message in (await _open(consumer)).messages(self._session.timeout_s):
-                yield message
-            consumer.check_browsed()
+            await consumer.open()
+            while (delivery := await consumer.browse()) is not None:
+                yield Message(delivery)
         finally:
             consumer.remove()
 
@@ -205,39 +237,44 @@ class Subscription:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self._consumer.lifetime.end_own_loops()
         await self.close()
+
+    def __del__(self) -> None:
+        self._consumer.lifetime.drop()
 
     def __aiter__(self) -> AsyncIterator["Message"]:
         return self.messages()
 
-    async def messages(self, timeout: Duration | None = None) -> AsyncIterator["Message"]:
-        while (delivery := await self._consumer.next(timeout)) is not None:
-            yield Message(delivery)
+    def messages(self, timeout: Duration | None = None) -> AsyncIterator["Message"]:
+        return _Messages(self, timeout)
 
     async def receive(self, timeout: Duration | None = None) -> "Message | None":
         delivery = await self._consumer.receive(timeout)
         return None if delivery is None else Message(delivery)
 
-    def listen(self, handler: Callable[["Message"], Awaitable[object] | None]) -> Self:
-        """Await `handler` in a task of its own: `ack` when it returns, `nack` when it raises."""
+    def listen(
+        self, handler: Callable[["Message"], Awaitable[object] | None], *, concurrency: int = 1
+    ) -> Self:
+        """Await `handler` in so many tasks: `ack` when it returns, `nack` when it raises."""
         if not callable(handler):
             raise TypeError("The handler must be a function that takes a message.")
-        self._consumer.listen(lambda delivery: handler(Message(delivery)))
+        listen(self._consumer, lambda delivery: handler(Message(delivery)), concurrency)
         return self
 
     async def wait(self, timeout: Duration | None = None) -> bool:
-        return await self._consumer.wait(timeout)
+        return await self._consumer.lifetime.wait(timeout)
 
-    async def close(self) -> None:
-        await self._consumer.close()
+    async def close(self, timeout: Duration | None = None) -> None:
+        await self._consumer.close(timeout)
 
 
 class Message(Received):
     async def ack(self) -> None:
         self._delivery.consumer.settle(self._delivery, Verdict.ACK)
 
-    async def nack(self, reason: str = "") -> None:
-        self._delivery.consumer.settle(self._delivery, Verdict.NACK, reason)
+    async def nack(self, reason: str = "", *, delay: Duration | None = None) -> None:
+        self._delivery.consumer.settle(self._delivery, Verdict.NACK, reason, delay)
 
     async def reject(self, reason: str = "The subscriber rejected it.") -> None:
         self._delivery.consumer.settle(self._delivery, Verdict.REJECT, reason)

@@ -1,11 +1,13 @@
 """Broken networks, through a proxy, and brokers that die by kill -9."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
 
 import pytest
 
 import mantou
+from mantou.client import session
 from tests.client.steps import consume, drain, failover, numbers, rest, take
 from tests.support.activemq import ActiveMQ
 from tests.support.process import PATIENCE_S, free_port, wait_until
@@ -30,8 +32,119 @@ def reconnect(proxy, connection, cut=None):
     wait_until(lambda: proxy.accepted > before and connection.connected, "the reconnect")
 
 
-def test_without_failover_a_lost_connection_raises_everywhere(connect, proxy, name):
-    queue = connect(proxy.url).queue(name)
+def test_a_plain_url_reconnects_and_stores_a_repeated_send_once(connect, proxy, queue, pool):
+    mine = connect(proxy.url).queue(queue.name)
+    proxy.swallow_responses()
+    sending = pool.submit(mine.send, "once")
+    wait_until(lambda: list(queue.browse()), "the message to be stored")
+    proxy.cut()
+    sending.result(PATIENCE_S)
+    assert drain(mine) == ["once"]
+
+
+@pytest.mark.parametrize("url", ["{}", "failover:({})"])
+def test_by_default_no_call_waits_for_ever_for_a_broker_that_is_away(
+    connect, proxy, name, monkeypatch, url
+):
+    connection = connect(url.format(proxy.url))
+    monkeypatch.setattr(connection._session, "_outage_s", 0.1)
+    queue = connection.queue(name)
+    loop = queue.subscribe().messages(timeout=0)
+    proxy.admitting = False
+    proxy.cut()
+    wait_until(lambda: not connection.connected, "the loss to be noticed")
+    begin = connection.transaction().__enter__
+    for call in queue.send, lambda: queue.send_many(["a"]), queue.subscribe, begin, loop.__next__:
+        with pytest.raises(mantou.Timeout, match="could not be reached again"):
+            call()
+    proxy.admitting = True
+    wait_until(lambda: connection.connected, "the reconnect")
+    assert drain(queue) == []
+
+
+def test_by_default_the_first_connect_to_a_failover_url_gives_up(monkeypatch):
+    monkeypatch.setattr(session, "OUTAGE_PATIENCE_S", 0.1)
+    with pytest.raises(mantou.BrokerUnreachable, match="Gave up"):
+        mantou.connect(f"failover:(tcp://127.0.0.1:{free_port()})")
+
+
+@pytest.mark.parametrize(("option", "arguments"), [("", {"timeout": None}), ("&timeout=-1", {})])
+def test_a_program_can_choose_to_wait_without_limit(
+    connect, proxy, queue, pool, monkeypatch, option, arguments
+):
+    monkeypatch.setattr(session, "OUTAGE_PATIENCE_S", 0.001)
+    connection = connect(failover(proxy.url, options=option), **arguments)
+    proxy.admitting = False
+    proxy.cut()
+    sending = pool.submit(connection.queue(queue.name).send, "patient")
+    with pytest.raises(TimeoutError):
+        sending.result(0.2)
+    proxy.admitting = True
+    assert sending.result(PATIENCE_S)
+
+
+def test_a_broker_that_is_there_may_hold_a_producer_back(connect, proxy, name, pool, monkeypatch):
+    connection = connect(proxy.url)
+    monkeypatch.setattr(connection._session, "_outage_s", 0.01)
+    proxy.swallow_responses()
+    sending = pool.submit(connection.queue(name).send, "slow")
+    assert not wait([sending], 0.2).done
+
+
+def test_a_drain_loop_does_not_take_an_outage_for_an_empty_queue(resilient, proxy, queue, pool):
+    subscription = resilient.queue(queue.name).subscribe()
+    proxy.admitting = False
+    proxy.cut()
+    wait_until(lambda: not resilient.connected, "the loss to be noticed")
+    queue.send("meanwhile")
+    first = pool.submit(next, subscription.messages(timeout=1), None)
+    assert not wait([first], 1.2).done
+    proxy.admitting = True
+    assert first.result(PATIENCE_S).body == "meanwhile"
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_transaction_that_is_run_until_it_commits_takes_effect_once(
+    resilient, proxy, connection, name, durable
+):
+    source = resilient.topic(name) if durable else resilient.queue(name)
+    subscription = source.subscribe(durable="sync") if durable else source.subscribe()
+    source.send("order")
+    order = take(subscription)
+    reconnect(proxy, resilient)
+
+    def bill():
+        with resilient.transaction():
+            resilient.queue(f"{name}.invoices").send("invoice")
+            order.ack()
+
+    with pytest.raises(mantou.TransactionRolledBack):
+        bill()
+    bill()
+    assert rest(source, subscription) == []
+    assert drain(connection.queue(f"{name}.invoices")) == ["invoice"]
+
+
+def test_a_handler_that_outlasts_a_reconnect_does_not_meet_its_own_message(resilient, proxy, queue):
+    calls, go_on = SimpleQueue(), threading.Event()
+
+    def handle(message):
+        calls.put(message.body)
+        if message.body == "slow":
+            go_on.wait(PATIENCE_S)
+
+    with resilient.queue(queue.name).subscribe().listen(handle, concurrency=3):
+        queue.send("slow")
+        assert calls.get(timeout=PATIENCE_S) == "slow"
+        reconnect(proxy, resilient)
+        queue.send("next")
+        assert calls.get(timeout=PATIENCE_S) == "next"
+        go_on.set()
+    assert calls.empty()
+
+
+def test_with_no_attempts_to_reconnect_a_lost_connection_raises_everywhere(connect, proxy, name):
+    queue = connect(failover(proxy.url, options="&maxReconnectAttempts=0")).queue(name)
     queue.send("held")
     subscription = queue.subscribe()
     message = take(subscription)
@@ -155,7 +268,7 @@ def test_a_silent_broker_is_noticed(connect, proxy, name):
     assert proxy.accepted >= 2
 
 
-def test_heartbeats_go_on_while_a_handler_blocks(connect, broker, queue):
+def test_heartbeats_go_on_while_a_handler_blocks(connect, broker, queue, caplog):
     connection = connect(f"{broker.url}?wireFormat.maxInactivityDuration=1500")
     finished = threading.Event()
 
@@ -167,6 +280,7 @@ def test_heartbeats_go_on_while_a_handler_blocks(connect, broker, queue):
     with connection.queue(queue.name).subscribe().listen(handle):
         assert finished.wait(PATIENCE_S)
     assert connection.connected
+    assert "Reconnecting" not in caplog.text
     assert drain(queue) == []
 
 

@@ -10,7 +10,7 @@ from mantou.cli import messaging
 from mantou.cli.failures import EXIT_CODES, naming
 from mantou.cli.messaging import Login, Seconds, counted
 from mantou.cli.output import Output, json_option
-from mantou.client.consumer import SubscribeOptions
+from mantou.client.subscribing import SubscribeOptions
 
 _MAX_PREFETCH = 100
 # A short wait for messages is no reason to give up on a broker that is slow to let us in.

@@ -4,16 +4,21 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ssl import SSLContext
+from types import EllipsisType
 from typing import Self, Unpack
 
-from mantou.client import replies
+from mantou.client import closing, replies
 from mantou.client.addresses import Addressed, to_address
-from mantou.client.consumer import Consumer, Delivery, SubscribeOptions, Verdict
+from mantou.client.consumer import Consumer
+from mantou.client.delivery import Delivery, Verdict
 from mantou.client.drafts import Body, Draft, SendOptions, check_batch
+from mantou.client.listener import listen
+from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
 from mantou.client.session import Session
+from mantou.client.subscribing import SubscribeOptions
 from mantou.client.threads import Threads
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
@@ -27,12 +32,12 @@ def connect(
     user: str | None = None,
     password: str | None = None,
     ssl_context: SSLContext | None = None,
-    timeout: Duration | None = None,
+    timeout: Duration | EllipsisType | None = ...,
 ) -> "Connection":
     """Connect to `tcp://host:port`, `ssl://host:port` or `failover:(url,url)`.
 
-    Durable subscriptions need a `client_id`. `timeout` bounds each wait for the broker, in seconds:
-    without it, a failover connection waits for as long as the broker is away.
+    Durable subscriptions need a `client_id`. A connection that is lost is made again. By default a
+    call waits 30 s for a broker that is away. `timeout` bounds every wait, and None bounds none.
     """
     threads = Threads()
     session = Session(threads, url, client_id, user, password, ssl_context, timeout)
@@ -52,7 +57,7 @@ class Connection:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._threads.run(closing.close(self._session, None, ends_block=True))
 
     @property
     def connected(self) -> bool:
@@ -94,9 +99,9 @@ class Connection:
             raise
         self._threads.run(transaction.commit())
 
-    def close(self) -> None:
-        """Wait for running handlers, and give unacknowledged messages back to the broker."""
-        self._threads.run(self._session.close())
+    def close(self, timeout: Duration | None = None) -> None:
+        """Let handlers and loops finish their messages, for at most `timeout`. The rest go back."""
+        self._threads.run_unless_interrupting(closing.close(self._session, timeout))
 
 
 class Destination(Addressed):
@@ -157,11 +162,11 @@ class Queue(Destination):
         """Yield the messages that are waiting, and leave them there."""
         consumer = Consumer(self._session, self._address, selector=selector, browser=True)
         try:
-            yield from self._open(consumer).messages(self._session.timeout_s)
-            consumer.check_browsed()
+            self._threads.run(consumer.open())
+            while (delivery := self._threads.run(consumer.browse())) is not None:
+                yield Message(delivery, self._threads)
         finally:
-            with self._threads.lock:
-                consumer.remove()
+            self._threads.soon(consumer.remove)
 
 
 class Topic(Destination):
@@ -179,7 +184,7 @@ class Topic(Destination):
 
 
 class Subscription:
-    """Iterate over it, call `receive`, or `listen`. It stays open until it is closed."""
+    """Iterate over it, call `receive`, or `listen`."""
 
     def __init__(self, consumer: Consumer, threads: Threads) -> None:
         self._consumer = consumer
@@ -189,36 +194,45 @@ class Subscription:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        with self._threads.lock:
+            self._consumer.lifetime.end_own_loops()
         self.close()
+
+    def __del__(self) -> None:
+        self._consumer.lifetime.drop()
 
     def __iter__(self) -> Iterator["Message"]:
         return self.messages()
 
     def messages(self, timeout: Duration | None = None) -> Iterator["Message"]:
         """Yield messages until none has come for `timeout`, or the subscription is closed."""
-        while (delivery := self._threads.run(self._consumer.next(timeout))) is not None:
-            yield Message(delivery, self._threads)
+        loop = Loop(self._consumer, timeout)
+        try:
+            while (delivery := self._threads.run(loop.next())) is not None:
+                yield Message(delivery, self._threads)
+        finally:
+            loop.leave()
 
     def receive(self, timeout: Duration | None = None) -> "Message | None":
         """The next message, or None if none comes within `timeout`."""
         delivery = self._threads.run(self._consumer.receive(timeout))
         return None if delivery is None else Message(delivery, self._threads)
 
-    def listen(self, handler: Callable[["Message"], object]) -> Self:
-        """Call `handler` on a thread of its own: `ack` when it returns, `nack` when it raises."""
+    def listen(self, handler: Callable[["Message"], object], *, concurrency: int = 1) -> Self:
+        """Call `handler` on so many threads: `ack` when it returns, `nack` when it raises."""
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("The handler must be a plain function. mantou.aio takes async ones.")
         with self._threads.lock:
-            self._consumer.listen(lambda delivery: handler(Message(delivery, self._threads)))
+            listen(self._consumer, lambda each: handler(Message(each, self._threads)), concurrency)
         return self
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """True once it is closed, False at the timeout. Raises whatever else ended it."""
-        return self._threads.run(self._consumer.wait(timeout))
+        return self._threads.run(self._consumer.lifetime.wait(timeout))
 
-    def close(self) -> None:
+    def close(self, timeout: Duration | None = None) -> None:
         """Stop receiving. A durable subscription goes on collecting messages on the broker."""
-        self._threads.run(self._consumer.close())
+        self._threads.run_unless_interrupting(self._consumer.close(timeout))
 
 
 class Message(Received):
@@ -232,9 +246,12 @@ class Message(Received):
         """It has been dealt with."""
         self._settle(Verdict.ACK, "")
 
-    def nack(self, reason: str = "") -> None:
-        """It failed: deliver it again after a delay, or reject it if that was its last chance."""
-        self._settle(Verdict.NACK, reason)
+    def nack(self, reason: str = "", *, delay: Duration | None = None) -> None:
+        """It failed: deliver it again, or reject it if that was its last chance.
+
+        With a `delay` the broker holds it that long, and other messages go first.
+        """
+        self._settle(Verdict.NACK, reason, delay)
 
     def reject(self, reason: str = "The subscriber rejected it.") -> None:
         """It can never succeed: move it to the dead-letter queue."""
@@ -244,6 +261,6 @@ class Message(Received):
         """Send to its `reply_to`, with its correlation ID."""
         return self._threads.run(replies.reply(self._delivery, body, options))
 
-    def _settle(self, verdict: Verdict, reason: str) -> None:
+    def _settle(self, verdict: Verdict, reason: str, delay: Duration | None = None) -> None:
         with self._threads.lock:
-            self._delivery.consumer.settle(self._delivery, verdict, reason)
+            self._delivery.consumer.settle(self._delivery, verdict, reason, delay)

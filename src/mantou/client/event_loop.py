@@ -2,7 +2,10 @@
 
 import asyncio
 import inspect
+import os
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from ssl import SSLContext
 from typing import Any, cast
 
@@ -11,6 +14,9 @@ from mantou.client.url import Endpoint
 
 
 class EventLoop:
+    lock = nullcontext()
+    survives_fork = False  # The child shares the loop's selector with its parent.
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
@@ -39,6 +45,23 @@ class EventLoop:
         if inspect.isawaitable(result):
             await result
 
+    def soon(self, action: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(action)
+
+    async def let_others_run(self) -> None:
+        await asyncio.sleep(0)
+
+    def caller(self) -> object:
+        return asyncio.current_task()
+
+    def is_another(self, caller: object) -> bool:
+        return caller is not self.caller() and not cast(asyncio.Task[Any], caller).done()
+
+    def is_cancelled(self) -> bool:
+        task = asyncio.current_task(self._loop)
+        return task is not None and task.cancelling() > 0
+
 
 class _Signal:
     __slots__ = ("_loop", "_sleepers")
@@ -49,6 +72,10 @@ class _Signal:
 
     def notify(self) -> None:
         while self._sleepers:
+            _wake(self._sleepers.pop(0))
+
+    def notify_one(self) -> None:
+        if self._sleepers:
             _wake(self._sleepers.pop(0))
 
     async def wait(self, timeout_s: float | None) -> None:
@@ -74,6 +101,7 @@ class _Channel(asyncio.Protocol):
         self._loop = loop
         self._receiver = receiver
         self._gathered = bytearray()
+        self._is_ours = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -92,9 +120,18 @@ class _Channel(asyncio.Protocol):
             self._flush()
 
     def close(self) -> None:
-        self._transport.abort()
+        if self._is_ours:
+            self._transport.abort()
+
+    def disown(self) -> None:
+        self._is_ours = False
+        # To close the transport would take the socket out of the parent's selector too.
+        if not self._transport.is_closing():
+            with Path(os.devnull).open("rb") as nothing:
+                descriptor = self._transport.get_extra_info("socket").fileno()
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
     def _flush(self) -> None:
         data, self._gathered = self._gathered, bytearray()
-        if data and not self._transport.is_closing():
+        if data and self._is_ours and not self._transport.is_closing():
             self._transport.write(data)

@@ -42,6 +42,7 @@ class Link:
     ) -> None:
         self.endpoint = endpoint
         self.loss: str | None = None
+        self.is_unreadable = False  # and so would the next be, at the same frame
         self.changed = runtime.signal()
         self._runtime = runtime
         self._on_command = on_command
@@ -130,6 +131,7 @@ class Link:
                     return
                 self._handle(decode(frame, self.version))
         except ProtocolError as error:
+            self.is_unreadable = True
             self.lost(str(error).rstrip(".") if self._agreement else "it does not speak OpenWire")
 
     def lost(self, reason: str) -> None:
@@ -142,6 +144,11 @@ class Link:
             self._channel.close()
         self.changed.notify()
         self._on_lost(self)
+
+    def disown(self) -> None:
+        self.loss = "it stays with the process that this one was forked from"
+        if self._channel is not None:
+            self._channel.disown()
 
     def _handle(self, command: Command | WireFormatInfo) -> None:
         if isinstance(command, WireFormatInfo):

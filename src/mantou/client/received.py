@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal
 
-from mantou.client.consumer import Delivery
+from mantou.client.delivery import Delivery
 from mantou.client.errors import InvalidMessage
 from mantou.core.address import Address
 from mantou.core.errors import MalformedMessage
@@ -25,6 +25,11 @@ class Received:
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
         self._message = delivery.message
+
+    def __del__(self) -> None:
+        delivery = self._delivery
+        if delivery.verdict is None and delivery.is_from_loop:
+            delivery.consumer.lifetime.drop_message(delivery)
 
     def __repr__(self) -> str:
         return f"<Message {self.id!r} from {self.destination!r}, {self.kind}>"

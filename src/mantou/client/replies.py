@@ -1,9 +1,11 @@
 """Request and reply. A connection's requests share one temporary queue for their replies."""
 
+import logging
 from collections.abc import Callable
 
 from mantou.client import errors
-from mantou.client.consumer import Consumer, Delivery, Verdict
+from mantou.client.consumer import Consumer
+from mantou.client.delivery import Delivery, Verdict
 from mantou.client.drafts import Body, SendOptions
 from mantou.client.errors import MantouError, fresh
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
@@ -11,13 +13,15 @@ from mantou.client.sending import prepare, send
 from mantou.client.session import Session
 from mantou.core.address import Address
 
+logger = logging.getLogger("mantou.client")
+
 DEFAULT_TIMEOUT_S = 30
 
 
 class Replies:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._address: Address | None = None
+        self._consumer: Consumer | None = None
         self._opening = False
         self._opened = session.runtime.signal()
         self._expected: dict[str, Callable[[Delivery | MantouError], None]] = {}
@@ -69,19 +73,19 @@ class Replies:
         session = self._session
         if not await wait_until(self._opened, lambda: not self._opening, deadline):
             raise errors.Timeout("The queue for replies could not be made in time.")
-        if self._address is None:
+        if self._consumer is None or self._consumer.failure is not None:
             self._opening = True
             try:
                 await session.wait_for_link(deadline)
                 address = await session.create_temporary_queue()
                 consumer = Consumer(session, address, max_redeliveries=None)
                 await consumer.open()
-                self._address = address
+                self._consumer = consumer
                 session.runtime.spawn(self._distribute(consumer), "mantou-replies")
             finally:
                 self._opening = False
                 self._opened.notify()
-        return self._address
+        return self._consumer.info.destination
 
     async def _distribute(self, consumer: Consumer) -> None:
         try:
@@ -92,14 +96,32 @@ class Replies:
                 if note := self._expected.get(delivery.message.correlation_id or ""):
                     note(delivery)
         except MantouError as error:
-            self._address = None
             for note in self._expected.values():
                 note(error)
 
 
 async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
-    request = delivery.message
+    """A request that nobody waits for must not be worked on again because its reply failed."""
+    request, session = delivery.message, delivery.consumer.session
     if request.reply_to is None:
-        raise errors.InvalidDestination("The message has no reply_to, so nobody awaits a reply.")
+        error = errors.InvalidDestination("The message has no reply_to, so nobody awaits a reply.")
+        if session.transaction.get() is None:
+            delivery.no_requester = error
+        raise error
     defaults: SendOptions = {"correlation_id": request.correlation_id or str(request.message_id)}
-    return await send(delivery.consumer.session, request.reply_to, body, defaults | options)
+    if not request.reply_to.is_temporary:
+        return await send(session, request.reply_to, body, defaults | options)
+    message = prepare(session, request.reply_to, body, defaults | options)
+    transaction = session.transaction.get()
+    try:
+        if transaction is None:
+            await session.call(message)
+        else:
+            await transaction.send(message, survives=(errors.InvalidDestination,))
+    except errors.InvalidDestination as error:
+        if transaction is None:
+            delivery.no_requester = error
+            raise
+        # To raise would undo the work, and the requester could as well have left at the commit.
+        logger.warning("Nobody gets the reply to %r: %r", str(request.message_id), str(error))
+    return str(message.message_id)

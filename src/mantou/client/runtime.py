@@ -6,6 +6,7 @@ Under either, the client's code runs one piece at a time, and others get their t
 
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -26,6 +27,8 @@ class Signal(Protocol):
     def notify(self) -> None:
         """Wake whoever waits now."""
 
+    def notify_one(self) -> None: ...
+
     async def wait(self, timeout_s: float | None) -> None: ...
 
 
@@ -43,8 +46,18 @@ class Channel(Protocol):
 
     def close(self) -> None: ...
 
+    def disown(self) -> None:
+        """In a forked child: let go of the socket, and leave it working for the parent."""
+
 
 class Runtime(Protocol):
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        """Held by whoever runs the client's code."""
+
+    @property
+    def survives_fork(self) -> bool: ...
+
     def signal(self) -> Signal: ...
 
     async def dial(
@@ -57,6 +70,20 @@ class Runtime(Protocol):
 
     async def call(self, handler: Callable[[], Any]) -> None:
         """Run the program's own code, while the client goes on."""
+
+    def soon(self, action: Callable[[], None]) -> None:
+        """Run it at a safe point. This may be called from anywhere, also by a finalizer."""
+
+    async def let_others_run(self) -> None: ...
+
+    def caller(self) -> object:
+        """The running thread or task."""
+
+    def is_another(self, caller: object) -> bool:
+        """Whether that is a thread or task other than the running one, and has not ended."""
+
+    def is_cancelled(self) -> bool:
+        """Whether the running task itself was told to end, and not just one that it awaited."""
 
 
 def seconds(duration: Duration, name: str) -> float:

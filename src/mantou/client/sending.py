@@ -8,7 +8,6 @@ from functools import partial
 
 from mantou.client.drafts import Body, Draft, SendOptions, compose
 from mantou.client.errors import MantouError, fresh
-from mantou.client.runtime import deadline_after, wait_until
 from mantou.client.session import Request, Session
 from mantou.core.address import Address
 from mantou.protocols.openwire import commands
@@ -102,9 +101,9 @@ class Batch:
         self._low_water = messages, size
         while unanswered and not self._is_low():
             before = len(unanswered)
-            await wait_until(self._progress, self._is_low, deadline_after(session.timeout_s))
+            await session.wait(self._progress, self._is_low)
             if len(unanswered) == before:
-                self._fail(next(iter(unanswered)), session.timeout(session.timeout_s))
+                self._fail(next(iter(unanswered)), session.timeout())
                 self.abandon()
 
     def _is_low(self) -> bool:

@@ -12,16 +12,16 @@ import ssl
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
+from types import EllipsisType
 from typing import TYPE_CHECKING
 
-from mantou.client import errors
+from mantou.client import errors, forking
 from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
-from mantou.client.runtime import Duration, Runtime, deadline_after, seconds, wait_until
+from mantou.client.runtime import Duration, Runtime, Signal, deadline_after, seconds, wait_until
 from mantou.client.url import Endpoint, Failover, parse
 from mantou.core.address import Address, Kind
 from mantou.protocols.openwire import commands
@@ -36,6 +36,9 @@ logger = logging.getLogger("mantou.client")
 
 CLOSE_TIMEOUT_S = 15
 SESSION_NUMBER = 1
+# How long a call waits for a broker that is away, unless the program chooses.
+OUTAGE_PATIENCE_S = 30
+_PREFETCH_BYTES = 16 * 1024 * 1024
 # A link that lasts less long does not start the back-off afresh.
 _STEADY_S = 1
 _NO_LIMIT_S = 86_400
@@ -59,7 +62,7 @@ class Session:
         user: str | None,
         password: str | None,
         ssl_context: ssl.SSLContext | None,
-        timeout: Duration | None,
+        timeout: Duration | EllipsisType | None,
     ) -> None:
         self.runtime = runtime
         self.url = parse(url)
@@ -71,45 +74,75 @@ class Session:
                 "The URL has verifyHostName=true, and ssl_context does not check host names. "
                 "Set its check_hostname."
             )
-        failover = self.url.failover
-        if timeout is None and self.url.timeout_ms:
-            timeout = self.url.timeout_ms / 1000
-        if timeout is None and failover and failover.timeout_ms > 0:
-            timeout = failover.timeout_ms / 1000
+        self._policy = policy = self.url.failover or Failover()
+        is_chosen = timeout is not ... or policy.timeout_ms is not None
+        if isinstance(timeout, EllipsisType) or timeout is None:
+            timeout_ms = self.url.timeout_ms or max(policy.timeout_ms or 0, 0)
+            timeout = timeout_ms / 1000 or None
+        # For any one answer. Without it, a broker that is there may hold a producer back at will.
         self.timeout_s = None if timeout is None else seconds(timeout, "timeout")
-        host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
-        self.id = ConnectionId(f"ID:{host}-{uuid.uuid4().hex[:20]}:1")
-        self.producer_id = ProducerId(self.id.value, SESSION_NUMBER, 1)
+        self._outage_s = None if is_chosen else OUTAGE_PATIENCE_S
         self.client_id = client_id or self.url.client_id
         self.link: Link | None = None
         self.failure: MantouError | None = None  # once set, the session is over
+        self.is_closing = False
         self.changed = runtime.signal()
         self.consumers: dict[int, Consumer] = {}
+        self.dropped: set[Consumer] = set()  # by the program, and not yet ended
         self.transaction: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
         self.numbers = count(1)
         self.message_numbers = count(1)
-        self._login = commands.ConnectionInfo(
-            connection_id=self.id,
-            client_id=self.client_id or self.id.value,
-            user_name=self.url.user if user is None else user,
-            password=self.url.password if password is None else password,
-            fault_tolerant=failover is not None,
-        )
+        self._user = self.url.user if user is None else user
+        self._password = self.url.password if password is None else password
+        self._take_new_identity()
         self._tls = ssl_context
         self._requests: dict[int, Request] = {}
         self._command_id = 0
         self._temporaries: list[Address] = []
         self._delay_ms: float = 0
-        self._closing = False
-        self._stop_supervisor: Callable[[], object] = lambda: None
+        self._lost_at = 0.0
+        self._is_forked = False
+        self._has_said_goodbye = False
+        self._stop_supervisor: Callable[[], object] | None = None
+        forking.watch(self, runtime.lock)
 
     async def open(self) -> None:
-        await self._connect(deadline_after(self.timeout_s))
-        self._stop_supervisor = self.runtime.spawn(self._supervise(), "mantou-heartbeat")
+        policy = self._policy
+        if self.url.failover is None:
+            await self._connect_to(self.url.endpoints[0], deadline_after(self.timeout_s))
+        else:
+            attempts = policy.max_startup_attempts
+            is_chosen = attempts is not None or policy.max_attempts >= 0
+            deadline = deadline_after(self.timeout_s if is_chosen else self._patience_s)
+            if attempts is None or attempts < 0:
+                attempts = policy.max_attempts
+            await self._connect(attempts, deadline, again=False)
+        self._supervise_in_background()
+
+    def forked(self) -> None:
+        """The parent keeps the socket, the client ID and the subscriptions."""
+        if (link := self.link) is not None:
+            link.disown()
+        self.link = self._stop_supervisor = None
+        self._requests.clear()
+        self._temporaries.clear()
+        error = errors.IllegalState(
+            "This belongs to the process that this one was forked from. Connect after the fork."
+        )
+        for consumer in list(self.consumers.values()):
+            consumer.lifetime.handling.clear()
+            consumer.fail(error)
+        if self.runtime.survives_fork and not self.is_closing:
+            self._is_forked, self.client_id = True, None
+            self._take_new_identity()
+        else:
+            self._end(error)
 
     def check(self) -> None:
         if self.failure is not None:
             raise fresh(self.failure)
+        if self._is_forked and self._stop_supervisor is None:
+            self._supervise_in_background()  # A child connects when it first needs to.
 
     def submit(
         self, command: Command, answered: Answered, *, repeatable: bool = True, gather: bool = False
@@ -132,7 +165,6 @@ class Session:
         command: Command,
         *,
         repeatable: bool = True,
-        timeout_s: float | None = None,
         agreed: Callable[[], None] | None = None,
     ) -> None:
         """Return once the broker has agreed.
@@ -149,28 +181,47 @@ class Session:
             answers.append(error)
             signal.notify()
 
-        timeout_s = timeout_s or self.timeout_s
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
         request = self.submit(command, answered, repeatable=repeatable)
         try:
-            await wait_until(signal, answers.__len__, deadline)
+            await self.wait(signal, answers.__len__)
         finally:
             self.withdraw(request)
         if not answers:
-            raise self.timeout(timeout_s)
+            raise self.timeout()
         if answers[0] is not None:
             raise fresh(answers[0])
 
-    async def wait_for_link(self, deadline: float | None) -> Link:
+    async def wait(self, signal: Signal, ready: Callable[[], object]) -> bool:
+        """Wait for the broker. False when the time is up: raise `timeout()`."""
+        if self.timeout_s is not None or self._outage_s is None:
+            return await wait_until(signal, ready, deadline_after(self.timeout_s))
+        deadline = time.monotonic() + self._outage_s
+        while not await wait_until(signal, ready, deadline):
+            now = time.monotonic()
+            deadline = (now if self.link else self._lost_at) + self._outage_s
+            if deadline <= now:
+                return False
+        return True
+
+    async def wait_for_link(self, deadline: float | None = None) -> Link:
+        self.check()
+        deadline = deadline or deadline_after(self._patience_s)
         await wait_until(self.changed, lambda: self.link or self.failure, deadline)
         self.check()
         if self.link is None:
             raise errors.Timeout(f"{self.url} could not be reached again in time.")
         return self.link
 
-    def timeout(self, timeout_s: float | None) -> errors.Timeout:
+    def timeout(self) -> errors.Timeout:
         state = "did not answer" if self.link else "could not be reached again"
-        return errors.Timeout(f"{self.url} {state} within {timeout_s:g} s.")
+        return errors.Timeout(f"{self.url} {state} within {self._patience_s:g} s.")
+
+    def make_way(self, durable: str | None) -> None:
+        """Subscriptions that the program has dropped must not keep their messages, or that name."""
+        for consumer in self.dropped.copy():
+            consumer.lifetime.stop()
+            if durable is not None and consumer.info.subscription_name == durable:
+                consumer.remove()
 
     async def create_temporary_queue(self) -> Address:
         address = Address(Kind.TEMP_QUEUE, f"{self.id}:{next(self.numbers)}")
@@ -178,6 +229,7 @@ class Session:
         return address
 
     async def unsubscribe(self, name: str) -> None:
+        self.make_way(name)
         link = self.link
         try:
             await self.call(
@@ -193,6 +245,11 @@ class Session:
                 raise
 
     def require_client_id(self) -> str:
+        if self._is_forked:
+            raise errors.IllegalState(
+                "A durable subscription needs a client ID, and any that this connection had stays "
+                "with the process that this one was forked from. Connect after the fork."
+            )
         if not self.client_id:
             raise errors.IllegalState(
                 "A durable subscription is known by its name and the connection's client ID. "
@@ -200,27 +257,44 @@ class Session:
             )
         return self.client_id
 
-    async def close(self) -> None:
-        """Let handlers finish, and have the broker store what was acknowledged."""
-        if self._closing:
-            return
-        self._closing = True
-        try:
-            consumers = list(self.consumers.values())
-            for consumer in consumers:
-                consumer.stop()
-            for consumer in consumers:
-                await consumer.wait_for_handler()
-            for consumer in consumers:
-                consumer.remove()
-            if (link := self.link) is not None:
-                goodbye = commands.RemoveInfo(object_id=self.id, last_delivered_sequence_id=-1)
-                with suppress(MantouError):
-                    await self.call(goodbye, repeatable=False, timeout_s=CLOSE_TIMEOUT_S)
-                link.write(commands.ShutdownInfo())
-        finally:
-            self._end(errors.Closed("The connection is closed."))
+    async def say_goodbye(self) -> None:
+        """Have the broker store what was acknowledged. Several callers may be here at once."""
+
+        def answered(_: MantouError | None) -> None:
+            if self.link is not None:
+                self.link.write(commands.ShutdownInfo())
+            self.end_by_close()
+
+        if self.link is not None and not self._has_said_goodbye:
+            self._has_said_goodbye = True
+            goodbye = commands.RemoveInfo(object_id=self.id, last_delivered_sequence_id=-1)
+            self.submit(goodbye, answered, repeatable=False)
+        await wait_until(self.changed, lambda: not self.link, deadline_after(CLOSE_TIMEOUT_S))
+
+    def end_by_close(self) -> None:
+        self._end(errors.Closed("The connection is closed."))
+        if self._stop_supervisor is not None:
             self._stop_supervisor()
+
+    @property
+    def _patience_s(self) -> float | None:
+        return self._outage_s if self.timeout_s is None else self.timeout_s
+
+    def _take_new_identity(self) -> None:
+        host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
+        self.id = ConnectionId(f"ID:{host}-{uuid.uuid4().hex[:20]}:1")
+        self.producer_id = ProducerId(self.id.value, SESSION_NUMBER, 1)
+        self._login = commands.ConnectionInfo(
+            connection_id=self.id,
+            client_id=self.client_id or self.id.value,
+            user_name=self._user,
+            password=self._password,
+            fault_tolerant=self._policy.max_attempts != 0,
+        )
+
+    def _supervise_in_background(self) -> None:
+        self._lost_at = time.monotonic()
+        self._stop_supervisor = self.runtime.spawn(self._supervise(), "mantou-heartbeat")
 
     def _creation(self, address: Address) -> Command:
         return commands.DestinationInfo(
@@ -240,22 +314,15 @@ class Session:
                     if time.monotonic() - since > _STEADY_S:
                         self._delay_ms = 0
                 if self.failure is None:
-                    await self._connect(None)
+                    await self._connect(self._policy.max_attempts, None, again=True)
                     logger.info("Connected to %s again.", self.url)
         except MantouError as error:
             self._end(error)
         finally:
             self._end(errors.ConnectionLost("The connection's background task was stopped."))
 
-    async def _connect(self, deadline: float | None) -> None:
-        policy = self.url.failover
-        if policy is None:
-            await self._connect_to(self.url.endpoints[0], deadline)
-            return
-        again = self._login.failover_reconnect
-        limit = policy.max_attempts
-        if not again and policy.max_startup_attempts >= 0:
-            limit = policy.max_startup_attempts
+    async def _connect(self, limit: int, deadline: float | None, *, again: bool) -> None:
+        policy = self._policy
         endpoints = list(self.url.endpoints)
         if policy.randomize and not policy.in_order:
             random.shuffle(endpoints)
@@ -294,7 +361,7 @@ class Session:
     async def _connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
         limit = time.monotonic() + (endpoint.connect_timeout_ms / 1000 or _NO_LIMIT_S)
         deadline = min(limit, deadline or limit)
-        link = Link(self.runtime, endpoint, self._handle, self._handle_loss)
+        link = Link(self.runtime, endpoint, self._handle, self._handle_loss, _PREFETCH_BYTES)
         try:
             await link.open(self._tls, deadline)
             await self._log_in(link, deadline)
@@ -360,9 +427,9 @@ class Session:
     def _handle_loss(self, link: Link) -> None:
         if link is not self.link:
             return
-        self.link = None
+        self.link, self._lost_at = None, time.monotonic()
         error = link.error()
-        if self.url.failover is None or self.url.failover.max_attempts == 0 or self._closing:
+        if self._policy.max_attempts == 0 or link.is_unreadable or self.is_closing:
             self._end(error)
             return
         logger.warning("Reconnecting: %r", str(error))

@@ -9,6 +9,7 @@ import inspect
 import selectors
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -24,9 +25,12 @@ _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class Threads:
+    survives_fork = True
+
     def __init__(self) -> None:
-        # Re-entrant, because a signal handler may close a connection in the middle of a call.
+        # Re-entrant, because a signal handler or a finalizer may run in the middle of a call.
         self.lock = threading.RLock()
+        self._probe = threading.Condition(self.lock)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         with self.lock:
@@ -35,6 +39,13 @@ class Threads:
             except StopIteration as finished:
                 return cast(T, finished.value)
         raise AssertionError("A coroutine of the blocking client suspended.")
+
+    def run_unless_interrupting(self, work: Coroutine[Any, Any, None]) -> None:
+        """A signal handler that has interrupted the client's own code leaves it to a thread."""
+        if self._is_interrupting():
+            self.spawn(work, "mantou-close")
+        else:
+            self.run(work)
 
     def signal(self) -> Signal:
         return _Signal(self.lock)
@@ -50,7 +61,11 @@ class Threads:
         return _Channel(connection, self.lock, receiver)
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
-        threading.Thread(target=self.run, args=(work,), name=name, daemon=True).start()
+        try:
+            threading.Thread(target=self.run, args=(work,), name=name, daemon=True).start()
+        except RuntimeError:
+            work.close()
+            raise
         return lambda: None
 
     async def call(self, handler: Callable[[], Any]) -> None:
@@ -59,6 +74,39 @@ class Threads:
         if inspect.iscoroutine(result):
             result.close()
             raise TypeError("The handler returned a coroutine. Use mantou.aio for async handlers.")
+
+    def soon(self, action: Callable[[], None]) -> None:
+        async def later() -> None:
+            action()
+
+        # A finalizer must not wait: its thread may hold a lock that the holder of ours needs.
+        if not self._is_interrupting() and self.lock.acquire(blocking=False):
+            try:
+                action()
+            finally:
+                self.lock.release()
+        elif not sys.is_finalizing():
+            with suppress(RuntimeError):  # the program is exiting
+                self.spawn(later(), "mantou-close")
+
+    async def let_others_run(self) -> None:
+        """The interpreter sees to that."""
+
+    def caller(self) -> object:
+        return threading.current_thread()
+
+    def is_another(self, caller: object) -> bool:
+        return caller is not self.caller() and cast(threading.Thread, caller).is_alive()
+
+    def is_cancelled(self) -> bool:
+        return False
+
+    def _is_interrupting(self) -> bool:
+        try:
+            self._probe.notify()  # which is allowed only to the thread that holds the lock
+        except RuntimeError:
+            return False
+        return True
 
     @contextmanager
     def _unlocked(self) -> Iterator[None]:
@@ -77,6 +125,9 @@ class _Signal:
 
     def notify(self) -> None:
         self._condition.notify_all()
+
+    def notify_one(self) -> None:
+        self._condition.notify()
 
     async def wait(self, timeout_s: float | None) -> None:
         self._condition.wait(timeout_s)
@@ -115,6 +166,11 @@ class _Channel:
         if not self._closed:
             self._closed = True
             self._bell.send(b"!")
+
+    def disown(self) -> None:
+        self._closed = True
+        for each in self._socket, self._bell, self._ear:
+            each.close()
 
     def _flush(self) -> None:
         try:

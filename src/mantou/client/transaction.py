@@ -8,14 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mantou.client import errors
-from mantou.client.consumer import Delivery
+from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
-from mantou.client.runtime import deadline_after, wait_until
 from mantou.client.session import Session
 from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import AckType, TransactionType
+from mantou.protocols.openwire.commands import TransactionType
 from mantou.protocols.openwire.ids import LocalTransactionId
+
+_GONE_BACK = (
+    "The transaction was rolled back. A message that it acknowledged has gone back to the broker, "
+    "as happens at a reconnect, and will be delivered again."
+)
 
 
 class Transaction:
@@ -23,7 +27,7 @@ class Transaction:
         self._session = session
         self._id = LocalTransactionId(session.id, next(session.numbers))
         self._link: Link | None = None
-        self._deliveries: list[Delivery] = []
+        self._deliveries: dict[Delivery, None] = {}
         self._doom: errors.TransactionRolledBack | None = None
         self._ended = False
 
@@ -42,17 +46,21 @@ class Transaction:
         if outer is not None and not outer._ended:
             raise errors.IllegalState("Transactions do not nest. End the outer one first.")
         # Its answer is not needed: the broker would refuse whatever followed a failed start.
-        self._link = await session.wait_for_link(deadline_after(session.timeout_s))
+        self._link = await session.wait_for_link()
         session.submit(self._info(TransactionType.BEGIN), self._begun, repeatable=False)
 
     def enlist(self, message: commands.Message) -> None:
         self._check()
         message.transaction_id = self._id
 
-    async def send(self, message: commands.Message) -> None:
+    async def send(
+        self, message: commands.Message, *, survives: tuple[type[MantouError], ...] = ()
+    ) -> None:
         self.enlist(message)
         try:
             await self._session.call(message, repeatable=False)
+        except survives:
+            raise
         except MantouError as error:
             raise self.doom(error) from None
         except BaseException:
@@ -61,8 +69,21 @@ class Transaction:
 
     def acknowledge(self, delivery: Delivery) -> None:
         self._check()
-        delivery.consumer.pin()
-        self._deliveries.append(delivery)
+        if delivery in self._deliveries:
+            return
+        # Without this acknowledgement, the sends could take effect twice.
+        if delivery.verdict is Verdict.NACK:
+            raise self.doom(errors.TransactionRolledBack(_GONE_BACK))
+        if delivery.verdict is not None:
+            raise self.doom(
+                errors.IllegalState(
+                    f"The message has already been {delivery.verdict.value}, so this transaction "
+                    "cannot commit."
+                )
+            )
+        delivery.verdict, delivery.is_claimed = Verdict.ACK, True
+        delivery.consumer.lifetime.claims += 1
+        self._deliveries[delivery] = None
 
     def doom(self, error: MantouError) -> MantouError:
         """A part failed, so the whole must not commit. Return what that part should raise."""
@@ -74,18 +95,21 @@ class Transaction:
         session = self._session
         try:
             self._check()
+            for delivery in list(self._deliveries):
+                # Otherwise a program that runs its transaction until it commits would never end.
+                if delivery.rollback is not None and delivery.has_gone_back:
+                    await delivery.consumer.reclaim(delivery)
+                    if delivery.has_gone_back:
+                        break
+            self._check()
             if any(delivery.has_gone_back for delivery in self._deliveries):
-                raise errors.TransactionRolledBack(
-                    "The transaction was rolled back. A message that it acknowledged has gone "
-                    "back to the broker, as happens at a reconnect, and will be delivered again."
-                )
-        except MantouError as error:
+                raise errors.TransactionRolledBack(_GONE_BACK)
+        except BaseException as error:
             self.roll_back(error)
             raise
         self._ended = True
         for delivery in self._deliveries:
-            delivery.consumer.write_ack(delivery, AckType.INDIVIDUAL, transaction_id=self._id)
-            delivery.consumer.forget(delivery)
+            delivery.consumer.window.finish(delivery, transaction_id=self._id)
         answers: list[MantouError | None] = []
         signal = session.runtime.signal()
 
@@ -95,8 +119,8 @@ class Transaction:
             signal.notify()
 
         session.submit(self._info(TransactionType.COMMIT_ONE_PHASE), answered, repeatable=False)
-        await wait_until(signal, answers.__len__, deadline_after(session.timeout_s))
-        outcome = answers[0] if answers else session.timeout(session.timeout_s)
+        await session.wait(signal, answers.__len__)
+        outcome = answers[0] if answers else session.timeout()
         if isinstance(outcome, errors.ConnectionFailed | errors.Closed | errors.Timeout):
             raise errors.TransactionInDoubt(
                 f"The commit was not answered, so it may or may not have taken effect. {outcome}"
@@ -115,11 +139,13 @@ class Transaction:
             self.doom(error)
 
     def _release(self, cause: BaseException | None) -> None:
-        deliveries, self._deliveries = self._deliveries, []
+        deliveries, self._deliveries = self._deliveries, {}
         for delivery in deliveries:
+            delivery.is_claimed = False
             if cause is not None:
-                delivery.consumer.retry(delivery, f"{type(cause).__name__}: {cause}")
-            delivery.consumer.unpin()
+                delivery.consumer.roll_back(delivery, f"{type(cause).__name__}: {cause}")
+            delivery.consumer.lifetime.claims -= 1
+            delivery.consumer.lifetime.end_if_idle()
 
     def _check(self) -> None:
         if self._ended:

@@ -41,14 +41,14 @@ class Failover:
     """An attempt is one try at each broker. -1 means no limit."""
 
     initial_delay_ms: int = 10
-    max_delay_ms: int = 30_000
+    max_delay_ms: int = 5_000
     back_off: bool = True
     multiplier: float = 2.0
     max_attempts: int = -1
-    max_startup_attempts: int = -1
+    max_startup_attempts: int | None = None
     randomize: bool = True
     in_order: bool = False
-    timeout_ms: int = -1
+    timeout_ms: int | None = None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -67,6 +67,10 @@ class BrokerUrl:
     max_redeliveries: int = 6
     first_redelivery_delay_ms: int = 1_000
     redelivery_delay_ms: int | None = None
+    max_redelivery_delay_ms: int = 60_000
+    backs_off: bool = True
+    redelivery_backoff: float = 2.0
+    overtake: bool | None = None
     exclusive: bool = False
     retroactive: bool = False
     drops_expired: bool = True

@@ -104,6 +104,10 @@ CONNECTION: Options = {
     "jms.redeliveryPolicy.maximumRedeliveries": ("max_redeliveries", _limit),
     "jms.redeliveryPolicy.initialRedeliveryDelay": ("first_redelivery_delay_ms", _count),
     "jms.redeliveryPolicy.redeliveryDelay": ("redelivery_delay_ms", _count),
+    "jms.redeliveryPolicy.maximumRedeliveryDelay": ("max_redelivery_delay_ms", _limit),
+    "jms.redeliveryPolicy.useExponentialBackOff": ("backs_off", _flag),
+    "jms.redeliveryPolicy.backOffMultiplier": ("redelivery_backoff", _factor),
+    "jms.nonBlockingRedelivery": ("overtake", _flag),
     "jms.exclusiveConsumer": ("exclusive", _flag),
     "jms.useRetroactiveConsumer": ("retroactive", _flag),
     "jms.consumerExpiryCheckEnabled": ("drops_expired", _flag),
@@ -114,7 +118,7 @@ CONNECTION: Options = {
         "checkForDuplicates clientIDPrefix closeTimeout connectResponseTimeout connectionIDPrefix "
         "consumerFailoverRedeliveryWaitPeriod copyMessageOnSend disableTimeStampsByDefault "
         "dispatchAsync maxThreadPoolSize messagePrioritySupported nestedMapAndListEnabled "
-        "nonBlockingRedelivery objectMessageSerializationDefered optimizeAcknowledge "
+        "objectMessageSerializationDefered optimizeAcknowledge "
         "optimizeAcknowledgeTimeOut optimizedAckScheduledAckInterval optimizedMessageDispatch "
         "producerWindowSize rmIdFromConnectionId sendAcksAsync statsEnabled "
         "transactedIndividualAck trustAllPackages trustedPackages useAsyncSend useCompression "
@@ -125,11 +129,7 @@ CONNECTION: Options = {
         "jms.prefetchPolicy.",
         "maximumPendingMessageLimit optimizeDurableTopicPrefetch queueBrowserPrefetch",
     ),
-    **_passed_over(
-        "jms.redeliveryPolicy.",
-        "backOffMultiplier collisionAvoidancePercent maximumRedeliveryDelay useCollisionAvoidance "
-        "useExponentialBackOff",
-    ),
+    **_passed_over("jms.redeliveryPolicy.", "collisionAvoidancePercent useCollisionAvoidance"),
     **_passed_over("jms.blobTransferPolicy.", "bufferSize defaultUploadUrl uploadUrl"),
 }
 

@@ -1,0 +1,54 @@
+"""One attempt to have the program deal with a message. A retry is a new one."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from mantou.client.link import Link
+from mantou.core.address import Address
+from mantou.protocols.openwire import commands
+
+if TYPE_CHECKING:
+    from mantou.client.consumer import Consumer
+
+
+class Verdict(Enum):
+    ACK = "acknowledged"
+    NACK = "given back"
+    REJECT = "rejected"
+
+
+@dataclass(slots=True, eq=False)
+class Delivery:
+    consumer: "Consumer"
+    message: commands.Message
+    destination: Address
+    link: Link | None  # the one it came by
+    order: int  # of arrival, which a retry keeps
+    redeliveries: int
+    unanswered: int = 0  # those of them that the broker has counted since it last held it
+    retry_at: float | None = None
+    lane: Hashable = None  # while it is this one's turn among its message group
+    is_out: bool = False  # with the program, which can still settle it
+    is_from_loop: bool = False
+    verdict: Verdict | None = None
+    is_claimed: bool = False  # by a transaction that has not ended
+    rollback: str | None = None  # why the last one that claimed it failed
+    no_requester: Exception | None = None  # what `reply` raised
+
+    @property
+    def is_stale(self) -> bool:
+        return self.link is not self.consumer.session.link
+
+    @property
+    def has_gone_back(self) -> bool:
+        return self.consumer.failure is not None or (self.is_stale and self.consumer.is_kept)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.is_out and (self.verdict is None or self.is_claimed)
+
+    @property
+    def key(self) -> tuple[str, Address]:
+        return str(self.message.message_id), self.destination

@@ -1,0 +1,124 @@
+"""When a consumer ends.
+
+A close *stops* it: nothing more is handed out. It stays open on the broker until it is idle, so
+that a handler, a loop's body or a transaction can still settle the message that it is working on.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from mantou.client.delivery import Delivery
+from mantou.client.errors import fresh
+from mantou.client.runtime import Duration, deadline_after, wait_until
+
+if TYPE_CHECKING:
+    from mantou.client.consumer import Consumer
+
+# The consumer whose handler this thread or task runs.
+handler_of: "ContextVar[Consumer | None]" = ContextVar("handler_of", default=None)
+
+
+class Lifetime:
+    def __init__(self, consumer: "Consumer") -> None:
+        self.is_stopped = False
+        self.is_dropped = False
+        self.was_read = False
+        self.handling: set[Delivery] = set()
+        self.looping: dict[Delivery, object] = {}  # with the thread or task of the loop
+        self.claims = 0  # by transactions
+        self.cancel_handlers: Callable[[], None] | None = None  # set while it is listening
+        self.accident: BaseException | None = None  # what ended its handlers, if no close did
+        self._consumer = consumer
+        self._runtime = consumer.session.runtime
+
+    def has(self, delivery: Delivery) -> bool:
+        return delivery in self.handling or delivery in self.looping
+
+    def working_loops(self) -> list[object]:
+        return [owner for delivery, owner in self.looping.copy().items() if delivery.is_unsettled]
+
+    def is_working_here(self) -> bool:
+        """Whether to wait for its work would be to wait for oneself."""
+        return handler_of.get() is self._consumer or self._runtime.caller() in self.working_loops()
+
+    def end_own_loops(self) -> None:
+        """A `with` block has ended, and so has any loop inside, even if its iterator lives on."""
+        for delivery, owner in self.looping.copy().items():
+            if not self._runtime.is_another(owner):
+                self.looping.pop(delivery, None)
+
+    def stop(self) -> None:
+        consumer = self._consumer
+        if not self.is_stopped:
+            self.is_stopped = True
+            if consumer.failure is None and not self._is_idle():
+                consumer.release_prefetched()
+        self.end_if_idle()
+
+    def end_if_idle(self) -> None:
+        if self.is_stopped:
+            if self._is_idle():
+                self._consumer.retry_rolled_back()
+                self._consumer.remove()
+            self._consumer.changed.notify()
+
+    def end_now(self) -> None:
+        self._consumer.remove()
+        if self.handling and self.cancel_handlers is not None:
+            self.cancel_handlers()
+        self.handling.clear()
+        self._consumer.changed.notify()
+
+    async def close(self, deadline: float | None) -> None:
+        consumer = self._consumer
+
+        def is_done() -> bool:
+            # Without a link a handler may wait for ever, and could acknowledge nothing anyway.
+            return not self.handling or (deadline is None and consumer.session.link is None)
+
+        self.stop()
+        if handler_of.get() is None and not await wait_until(consumer.changed, is_done, deadline):
+            self.end_now()
+
+    async def wait(self, timeout: Duration | None) -> bool:
+        consumer = self._consumer
+
+        def has_ended() -> bool:
+            return (self.is_stopped or consumer.failure is not None) and not self.handling
+
+        if not await wait_until(consumer.changed, has_ended, deadline_after(timeout)):
+            return False
+        if self.accident is not None:
+            raise self.accident
+        if consumer.failure is not None and not self.is_stopped:
+            raise fresh(consumer.failure)
+        return True
+
+    # The garbage collector calls the next three, on any thread and in the middle of anything.
+
+    def drop(self) -> None:
+        """The program can no longer reach the subscription, so nobody would read what it has."""
+        consumer = self._consumer
+        if self.was_read and self.cancel_handlers is None and consumer.failure is None:
+            self.is_dropped = not self.is_stopped
+            consumer.session.dropped.add(consumer)
+            self._runtime.soon(self.stop)
+
+    def drop_message(self, delivery: Delivery) -> None:
+        delivery.is_out = False
+        self._reconsider()
+
+    def leave_loop(self, delivery: Delivery) -> None:
+        self.looping.pop(delivery, None)
+        self._reconsider()
+
+    def _reconsider(self) -> None:
+        if self.is_stopped:
+            self._runtime.soon(self.end_if_idle)
+
+    def _is_idle(self) -> bool:
+        if self.handling or self.claims or self.working_loops():
+            return False
+        seen = self._consumer.window.seen.values()
+        return not (self.is_dropped and any(each.is_unsettled for each in seen))

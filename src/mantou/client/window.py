@@ -1,0 +1,140 @@
+"""What a consumer tells the broker of its messages: acknowledgements, and room for more.
+
+OpenWire says how far the program has got by one position, and a broker counts a delivery for all
+that lies before it. So no position that is sent from here passes a message that is still unseen.
+"""
+
+from collections.abc import Container, Iterable
+from operator import attrgetter
+
+from mantou.client.delivery import Delivery
+from mantou.client.inbox import Inbox
+from mantou.client.session import Session
+from mantou.core.message import Exposure
+from mantou.protocols.openwire import commands
+from mantou.protocols.openwire.commands import AckType
+from mantou.protocols.openwire.extensions import Hold, Release, to_cause
+from mantou.protocols.openwire.fields import Throwable
+from mantou.protocols.openwire.ids import TransactionId
+
+_ORDER = attrgetter("order")
+_MAX_REASON_LENGTH = 2_000
+# Beyond this many, retries that wait in the client take up the prefetch.
+_MAX_WAITING_RETRIES = 1_000
+
+
+class Window:
+    def __init__(self, session: Session, info: commands.ConsumerInfo) -> None:
+        self.prefetch = info.prefetch_size
+        # In flight on this link and shown to the program, by order.
+        self.seen: dict[int, Delivery] = {}
+        self.is_pulling = False
+        self.is_shut = False
+        self._session = session
+        self._info = info
+        self._extension = 0  # how many of the seen the broker leaves out of the prefetch
+
+    @property
+    def has_extensions(self) -> bool:
+        link = self._session.link
+        return link is not None and link.has_extensions
+
+    def reset(self) -> None:
+        self.seen.clear()
+        self.is_pulling = self.is_shut = False
+        self._extension = 0
+
+    def finish(
+        self,
+        delivery: Delivery,
+        ack_type: AckType = AckType.INDIVIDUAL,
+        cause: Throwable | None = None,
+        transaction_id: TransactionId | None = None,
+    ) -> None:
+        if self._write(delivery, ack_type, 1, cause, transaction_id):
+            self.seen.pop(delivery.order, None)
+            if self._extension:
+                self._extension -= 1
+
+    def reject(self, delivery: Delivery, reason: str) -> None:
+        cause = Throwable("java.lang.Throwable", reason[:_MAX_REASON_LENGTH])
+        self.finish(delivery, AckType.POISON, cause)
+
+    def hand_back(self, delivery: Delivery, how: Release | Hold) -> None:
+        self.finish(delivery, AckType.REDELIVERED, to_cause(how))
+
+    def ask_for_more(self, inbox: Inbox, concurrency: int) -> None:
+        """The program wants a message, so those that it has already must not fill the prefetch."""
+        link, info = self._session.link, self._info
+        if link is None or len(inbox.delayed) >= _MAX_WAITING_RETRIES:
+            return
+        if not self.prefetch:
+            if not self.is_pulling and inbox.parked < concurrency:
+                self.is_pulling = True
+                link.write(
+                    commands.MessagePull(consumer_id=info.consumer_id, destination=info.destination)
+                )
+        elif len(self.seen) > self._extension:
+            seen = self._before_unseen(inbox) if inbox.has_lanes else self.seen.values()
+            if (more := len(seen) - self._extension) > 0:
+                self._extension += more
+                self._write(next(reversed(seen)), AckType.DELIVERED, more)
+
+    def release(
+        self, deliveries: Iterable[Delivery], interrupted: Container[Delivery] = ()
+    ) -> None:
+        """Take no more, and give these back, each with what is known of it. Needs extensions."""
+        link, info = self._session.link, self._info
+        assert link is not None
+        if not self.is_shut:
+            self.is_shut = True
+            link.write(
+                commands.ConsumerControl(consumer_id=info.consumer_id, destination=info.destination)
+            )
+        for delivery in sorted(deliveries, key=_ORDER):
+            exposure = Exposure.SEEN if delivery.order in self.seen else Exposure.UNSEEN
+            # That we could not wait for a handler says nothing against its message.
+            self.hand_back(
+                delivery, Release(Exposure.DOUBTFUL if delivery in interrupted else exposure)
+            )
+
+    def goodbye(self, inbox: Inbox, interrupted: Container[Delivery]) -> commands.RemoveInfo:
+        if self.seen and self.has_extensions:
+            self.release(self.seen.values(), interrupted)
+        seen = self._before_unseen(inbox)
+        return commands.RemoveInfo(
+            object_id=self._info.consumer_id,
+            last_delivered_sequence_id=seen[-1].message.message_id.broker_sequence_id
+            if seen
+            else -1,
+        )
+
+    def _before_unseen(self, inbox: Inbox) -> list[Delivery]:
+        end = inbox.first_unseen()
+        return [self.seen[order] for order in sorted(self.seen) if end is None or order < end]
+
+    def _write(
+        self,
+        delivery: Delivery,
+        ack_type: AckType,
+        messages: int,
+        cause: Throwable | None = None,
+        transaction_id: TransactionId | None = None,
+    ) -> bool:
+        link = self._session.link
+        if link is None or link is not delivery.link:
+            return False
+        message_id = delivery.message.message_id
+        ack = commands.MessageAck(
+            destination=delivery.destination,
+            transaction_id=transaction_id,
+            consumer_id=self._info.consumer_id,
+            ack_type=ack_type,
+            first_message_id=None if ack_type is AckType.DELIVERED else message_id,
+            last_message_id=message_id,
+            message_count=messages,
+            poison_cause=cause,
+        )
+        is_release = self.is_shut and ack_type is AckType.REDELIVERED
+        link.write(ack, gather=transaction_id is not None or is_release)
+        return True

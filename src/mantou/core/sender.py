@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address
-from mantou.core.errors import BrokerError, Done, LimitExceeded
+from mantou.core.errors import BrokerError, Done, InvalidDestination, LimitExceeded
 from mantou.core.journal import Change
 from mantou.core.message import Message
 from mantou.core.repeats import Producer
@@ -153,7 +153,9 @@ class Sender:
             if transaction is not None:
                 transaction.add(admitted, len(copies))
         except BrokerError as error:
-            if transaction is not None:
+            # A reply whose requester has gone is no reason to undo the work, and to do it again.
+            is_unwanted = message.address.is_temporary and isinstance(error, InvalidDestination)
+            if transaction is not None and not is_unwanted:
                 transaction.doom(error)
             if producer is not None:
                 producer.refuse(message.producer_sequence)

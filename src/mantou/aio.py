@@ -36,6 +36,7 @@ from mantou.core.address import Address, Kind
 
 __all__ = ["Connection", "Destination", "Message", "Queue", "Subscription", "Topic", "connect"]
 
+_T = TypeVar("_T")
 _Resource = TypeVar("_Resource", "Connection", "Subscription")
 
 
@@ -175,14 +176,15 @@ class Destination(Addressed):
         check_batch(bodies)
         batch = Batch(self._session, self._address, options)
         try:
-            try:
-                async for body in bodies if isinstance(bodies, AsyncIterable) else _each(bodies):
-                    if not await batch.add(body):
-                        break
-            except Exception:
-                await batch.finish()
-                raise
-            return await batch.finish()
+            with batch.span:
+                try:
+                    async for body in _each(bodies):
+                        if not await batch.add(body):
+                            break
+                except Exception:
+                    await batch.finish()
+                    raise
+                return await batch.finish()
         finally:
             batch.abandon()
 
@@ -288,6 +290,9 @@ async def _open(consumer: Consumer) -> Subscription:
     return Subscription(consumer)
 
 
-async def _each(bodies: Iterable[Body | Draft]) -> AsyncIterator[Body | Draft]:
-    for body in bodies:
-        yield body
+def _each(bodies: Iterable[_T] | AsyncIterable[_T]) -> AsyncIterable[_T]:
+    async def listed(bodies: Iterable[_T]) -> AsyncIterator[_T]:
+        for body in bodies:
+            yield body
+
+    return bodies if isinstance(bodies, AsyncIterable) else listed(bodies)

@@ -190,6 +190,23 @@ async def test_a_close_with_a_timeout_cancels_a_stuck_task(broker, queue):
     assert (task.cancelled(), await subscription.wait(), drain(queue)) == (True, True, ["kept"])
 
 
+def test_a_handler_can_still_make_a_request_while_a_close_waits_for_it(connect, connection, queue):
+    echo, entered = f"{queue.name}.echo", threading.Event()
+    connection.queue(echo).subscribe().listen(lambda message: message.reply(message.body))
+
+    def handle(message):
+        worker.queue(echo).request("before")
+        entered.set()
+        wait_until(lambda: worker._session.is_closing, "the close")
+        worker.queue(queue.name).send(worker.queue(echo).request("during").body)
+
+    queue.send("job")
+    with connect() as worker:
+        worker.queue(queue.name).subscribe().listen(handle)
+        assert entered.wait(PATIENCE_S)
+    assert drain(queue) == ["during"]
+
+
 def test_a_handler_that_closes_its_connection_keeps_its_ack(connect, queue):
     queue.send_many(["first", "second"])
     with connect() as connection:

@@ -123,14 +123,15 @@ class Destination(Addressed):
         run = self._threads.run
         batch = Batch(self._session, self._address, options)
         try:
-            try:
-                for body in bodies:
-                    if not run(batch.add(body)):
-                        break
-            except Exception:
-                run(batch.finish())
-                raise
-            return run(batch.finish())
+            with batch.span:
+                try:
+                    for body in bodies:
+                        if not run(batch.add(body)):
+                            break
+                except Exception:
+                    run(batch.finish())
+                    raise
+                return run(batch.finish())
         finally:
             with self._threads.lock:
                 batch.abandon()

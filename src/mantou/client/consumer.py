@@ -21,6 +21,7 @@ from mantou.client.retries import RetryPolicy, Waiters
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S, Session
 from mantou.client.subscribing import RetryOptions, consumer_info
+from mantou.client.tracing import tracer
 from mantou.client.window import Window
 from mantou.core.address import Address
 from mantou.protocols.openwire import commands
@@ -65,6 +66,7 @@ class Consumer:
         self.inbox = Inbox()
         self.window = Window(session, self.info)
         self.lifetime = Lifetime(self)
+        self.serves_a_call = browser  # so a close leaves it to the handler that made the call
         self.concurrency = 1
         self.last_retry_at = 0.0
         self._retries = RetryPolicy(session.url, **retries)
@@ -95,8 +97,10 @@ class Consumer:
     async def receive(self, timeout: Duration | None) -> Delivery | None:
         """None at the timeout. Raises Closed once the subscription is."""
         self.lifetime.was_read = True
-        delivery = await self.next(deadline_after(timeout))
-        if delivery is None and self.lifetime.is_stopped:
+        since_ns = time.time_ns()
+        if (delivery := await self.next(deadline_after(timeout))) is not None:
+            tracer().received(delivery, since_ns)
+        elif self.lifetime.is_stopped:
             raise errors.Closed("The subscription is closed.")
         return delivery
 
@@ -129,10 +133,7 @@ class Consumer:
         """None at the end. A browse that stopped short must not pass for the whole queue."""
         delivery = await self.next(deadline_after(self.session.timeout_s))
         if delivery is None and (not self._at_end or self.failure is not None):
-            closed = (
-                errors.Closed("The connection is closed.") if self.lifetime.is_stopped else None
-            )
-            raise fresh(self.failure or closed or self.session.timeout())
+            raise fresh(self.failure or self.session.timeout())
         return delivery
 
     def settle(

@@ -15,6 +15,7 @@ from mantou.client.consumer import Consumer
 from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.lifetime import handler_of
+from mantou.client.tracing import tracer
 
 logger = logging.getLogger("mantou.client")
 
@@ -122,7 +123,8 @@ class _Listener:
     async def _call(self, delivery: Delivery) -> str | None:
         """Return why it failed."""
         try:
-            await self._runtime.call(partial(self._handler, delivery))
+            with tracer().process(delivery):
+                await self._runtime.call(partial(self._handler, delivery))
         except (SystemExit, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:

@@ -6,6 +6,7 @@ from mantou.client.consumer import Consumer
 from mantou.client.delivery import Delivery
 from mantou.client.runtime import Duration, deadline_after, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S
+from mantou.client.tracing import NO_SPAN, tracer
 
 
 class Loop:
@@ -13,6 +14,7 @@ class Loop:
         self._consumer = consumer
         self._timeout = timeout
         self._current: Delivery | None = None
+        self._span = NO_SPAN
         consumer.lifetime.was_read = True
 
     async def next(self) -> Delivery | None:
@@ -20,13 +22,14 @@ class Loop:
         consumer = self._consumer
         session, lifetime = consumer.session, consumer.lifetime
         if self._current is not None:
+            self._span.end()
             lifetime.looping.pop(self._current, None)
             self._current = None
             lifetime.end_if_idle()
         if (delivery := await self._fetch()) is not None:
             delivery.is_from_loop = True
             lifetime.looping[delivery] = session.runtime.caller()
-            self._current = delivery
+            self._current, self._span = delivery, tracer().process(delivery)
         elif session.is_closing:
             # A close that waited for this loop must be done before the program can exit.
             await wait_until(
@@ -37,6 +40,7 @@ class Loop:
     def leave(self) -> None:
         """The garbage collector may call this."""
         if self._current is not None:
+            self._span.end()
             self._consumer.lifetime.leave_loop(self._current)
             self._current = None
 

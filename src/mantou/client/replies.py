@@ -11,6 +11,7 @@ from mantou.client.errors import MantouError, fresh
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.sending import prepare, send
 from mantou.client.session import Session
+from mantou.client.tracing import Span, tracer
 from mantou.core.address import Address
 
 logger = logging.getLogger("mantou.client")
@@ -29,6 +30,17 @@ class Replies:
     async def request(
         self, address: Address, body: Body, timeout: Duration | None, options: SendOptions
     ) -> Delivery:
+        with tracer().send(self._session, address) as span:
+            return await self._request(address, body, timeout, options, span)
+
+    async def _request(
+        self,
+        address: Address,
+        body: Body,
+        timeout: Duration | None,
+        options: SendOptions,
+        span: Span,
+    ) -> Delivery:
         session = self._session
         if session.transaction.get() is not None:
             raise errors.IllegalState(
@@ -39,7 +51,7 @@ class Replies:
             raise TypeError("request() sets reply_to itself. Use send() to choose one.")
         deadline = deadline_after(timeout)
         reply_to = await self._open(deadline)
-        message = prepare(session, address, body, options)
+        message = prepare(session, address, body, options, span)
         message.reply_to = reply_to
         # Responders quote either the request's correlation ID or its message ID.
         message.correlation_id = message.correlation_id or str(message.message_id)
@@ -79,6 +91,7 @@ class Replies:
                 await session.wait_for_link(deadline)
                 address = await session.create_temporary_queue()
                 consumer = Consumer(session, address, max_redeliveries=None)
+                consumer.serves_a_call = True
                 await consumer.open()
                 self._consumer = consumer
                 session.runtime.spawn(self._distribute(consumer), "mantou-replies")
@@ -89,9 +102,7 @@ class Replies:
 
     async def _distribute(self, consumer: Consumer) -> None:
         try:
-            while True:
-                delivery = await consumer.receive(None)
-                assert delivery is not None
+            while (delivery := await consumer.next(None)) is not None:
                 consumer.settle(delivery, Verdict.ACK)
                 if note := self._expected.get(delivery.message.correlation_id or ""):
                     note(delivery)
@@ -109,19 +120,13 @@ async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
             delivery.no_requester = error
         raise error
     defaults: SendOptions = {"correlation_id": request.correlation_id or str(request.message_id)}
-    if not request.reply_to.is_temporary:
-        return await send(session, request.reply_to, body, defaults | options)
-    message = prepare(session, request.reply_to, body, defaults | options)
-    transaction = session.transaction.get()
+    gone = (errors.InvalidDestination,) if request.reply_to.is_temporary else ()
     try:
-        if transaction is None:
-            await session.call(message)
-        else:
-            await transaction.send(message, survives=(errors.InvalidDestination,))
-    except errors.InvalidDestination as error:
-        if transaction is None:
+        return await send(session, request.reply_to, body, defaults | options, harmless=gone)
+    except gone as error:
+        if session.transaction.get() is None:
             delivery.no_requester = error
             raise
         # To raise would undo the work, and the requester could as well have left at the commit.
         logger.warning("Nobody gets the reply to %r: %r", str(request.message_id), str(error))
-    return str(message.message_id)
+        return ""

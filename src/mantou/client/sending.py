@@ -9,6 +9,7 @@ from functools import partial
 from mantou.client.drafts import Body, Draft, SendOptions, compose
 from mantou.client.errors import MantouError, fresh
 from mantou.client.session import Request, Session
+from mantou.client.tracing import Span, tracer
 from mantou.core.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.ids import MessageId
@@ -18,21 +19,32 @@ _WINDOW_BYTES = 8 * 1024 * 1024
 
 
 def prepare(
-    session: Session, address: Address, body: Body | Draft, options: SendOptions
+    session: Session, address: Address, body: Body | Draft, options: SendOptions, span: Span
 ) -> commands.Message:
     """The caller must submit the message before it next awaits."""
     if isinstance(body, Draft):
         options, body = body.over(options), body.body
     message_id = MessageId(session.producer_id, next(session.message_numbers))
-    return compose(address, message_id, body, options)
+    message = compose(address, message_id, body, span.stamp(options))
+    span.sent(message)
+    return message
 
 
-async def send(session: Session, address: Address, body: Body, options: SendOptions) -> str:
-    message = prepare(session, address, body, options)
-    if (transaction := session.transaction.get()) is None:
-        await session.call(message)
-    else:
-        await transaction.send(message)
+async def send(
+    session: Session,
+    address: Address,
+    body: Body,
+    options: SendOptions,
+    *,
+    harmless: tuple[type[MantouError], ...] = (),
+) -> str:
+    """Any failure that is not `harmless` stops the commit of a transaction."""
+    with tracer().send(session, address) as span:
+        message = prepare(session, address, body, options, span)
+        if (transaction := session.transaction.get()) is None:
+            await session.call(message)
+        else:
+            await transaction.send(message, harmless)
     return str(message.message_id)
 
 
@@ -50,6 +62,7 @@ class Batch:
         self._added = 0
         self._low_water = 0, 0
         self._failure: tuple[int, MantouError] | None = None
+        self.span = tracer().send(session, address)
 
     async def add(self, body: Body | Draft) -> bool:
         """False once a message has failed: call `finish`."""
@@ -59,7 +72,7 @@ class Batch:
             return False
         index = self._added
         try:
-            message = prepare(self._session, self._address, body, self._options)
+            message = prepare(self._session, self._address, body, self._options, self.span)
             if self._transaction is not None:
                 self._transaction.enlist(message)
             request = self._session.submit(

@@ -54,12 +54,12 @@ class Transaction:
         message.transaction_id = self._id
 
     async def send(
-        self, message: commands.Message, *, survives: tuple[type[MantouError], ...] = ()
+        self, message: commands.Message, harmless: tuple[type[MantouError], ...]
     ) -> None:
         self.enlist(message)
         try:
             await self._session.call(message, repeatable=False)
-        except survives:
+        except harmless:
             raise
         except MantouError as error:
             raise self.doom(error) from None

@@ -2,8 +2,10 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -92,7 +94,8 @@ def examples(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
 
 
-def test_the_references_examples_run(mantou_broker, capsys):
+def test_the_references_examples_run(mantou_broker, capsys, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
     with mantou.connect(mantou_broker.url) as connection:
         for example in examples("python-client.md", "python"):
             scope = {

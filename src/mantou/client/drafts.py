@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from mantou.client.addresses import Addressed, to_address
 from mantou.client.errors import InvalidMessage
 from mantou.client.runtime import Duration, seconds
+from mantou.core import cron, header_properties
 from mantou.core.address import Address
 from mantou.core.content import Long
 from mantou.core.errors import MalformedMessage
@@ -19,9 +20,13 @@ from mantou.protocols.openwire.primitives import INT32, encode_map, encode_strea
 Body: TypeAlias = str | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any] | None
 
 _DELAY = "AMQ_SCHEDULED_DELAY"
-# A message that was delayed once has this, and a broker does not delay such a message again.
+_PERIOD = "AMQ_SCHEDULED_PERIOD"
+_REPEAT = "AMQ_SCHEDULED_REPEAT"
+# A message that was delayed once has this, and ActiveMQ does not delay such a message again.
 _JOB_ID = "scheduledJobId"
+_SCHEDULE = (_JOB_ID, _DELAY, _PERIOD, _REPEAT, cron.CRON)
 _DEFAULT_PRIORITY = 4
+_MAX_REPEAT = 2**31 - 1
 
 
 class SendOptions(TypedDict, total=False):
@@ -33,6 +38,9 @@ class SendOptions(TypedDict, total=False):
     ttl: Duration | None
     priority: int
     delay: Duration | None
+    repeat: int | None
+    period: Duration | None
+    cron: str | None
     correlation_id: str | None
     reply_to: Addressed | str | None
     type: str | None
@@ -108,23 +116,83 @@ def _apply(options: SendOptions, message: commands.Message) -> None:
     if unknown := options.keys() - _OPTION_NAMES:
         known = ", ".join(SendOptions.__annotations__)
         raise TypeError(f"{min(unknown)!r} is not an option of a send. These are: {known}.")
-    message.persistent = bool(options.get("persistent", True))
-    message.priority = options.get("priority", _DEFAULT_PRIORITY)
-    if not isinstance(message.priority, int) or not 0 <= message.priority <= 9:
-        raise ValueError(f"priority must be from 0 to 9, not {message.priority!r}.")
-    if (ttl := options.get("ttl")) is not None and (ttl_s := seconds(ttl, "ttl")):
-        message.expiration = message.timestamp + math.ceil(ttl_s * 1000)
-    message.correlation_id = _text(options.get("correlation_id"), "correlation_id")
-    message.type = _text(options.get("type"), "type")
-    message.group_id = _text(options.get("group"), "group")
-    if (reply_to := options.get("reply_to")) is not None:
-        message.reply_to = to_address(reply_to)
-    properties = options.get("properties") or {}
-    if (delay := options.get("delay")) is not None and (delay_s := seconds(delay, "delay")):
-        properties = {name: value for name, value in properties.items() if name != _JOB_ID}
-        properties[_DELAY] = Long(math.ceil(delay_s * 1000))
+    priority = options.get("priority")
+    if "priority" in options and not (isinstance(priority, int) and 0 <= priority <= 9):
+        raise ValueError(f"priority must be from 0 to 9, not {priority!r}.")
+    ttl_ms, reply_to = _ms(options.get("ttl"), "ttl"), options.get("reply_to")
+    properties, headers = header_properties.split(
+        options.get("properties") or {},
+        persistent=bool(options["persistent"]) if "persistent" in options else None,
+        priority=priority,
+        expiration_ms=message.timestamp + ttl_ms if ttl_ms else None,
+        correlation_id=_text(options.get("correlation_id"), "correlation_id"),
+        type=_text(options.get("type"), "type"),
+        group_id=_text(options.get("group"), "group"),
+        reply_to=None if reply_to is None else to_address(reply_to),
+    )
+    message.persistent = headers.get("persistent", True)
+    message.priority = headers.get("priority", _DEFAULT_PRIORITY)
+    message.timestamp = headers.get("timestamp_ms", message.timestamp)
+    message.expiration = headers.get("expiration_ms", 0)
+    message.correlation_id = headers.get("correlation_id")
+    message.type = headers.get("type")
+    message.group_id = headers.get("group_id")
+    message.group_sequence = headers.get("group_sequence", 0)
+    message.reply_to = headers.get("reply_to")
+    if schedule := _schedule(options):
+        properties = _scheduled(properties, schedule)
     if properties:
         message.marshalled_properties = encode_map(properties)
+
+
+def _schedule(options: SendOptions) -> dict[str, Any]:
+    """The properties that ask a broker for it."""
+    schedule: dict[str, Any] = {}
+    delay_ms, period_ms = _ms(options.get("delay"), "delay"), _ms(options.get("period"), "period")
+    repeat = options.get("repeat")
+    if repeat is not None:
+        if isinstance(repeat, bool) or not isinstance(repeat, int):
+            raise TypeError(f"repeat must be an int, not {repeat!r}.")
+        if not 0 <= repeat <= _MAX_REPEAT:
+            raise ValueError(
+                f"repeat must be from 0 to {_MAX_REPEAT:,}, not {repeat}. For no end, use cron."
+            )
+        if repeat and not period_ms:
+            raise ValueError("repeat needs a period above 0: the time between two deliveries.")
+    if period_ms:
+        if repeat is None:
+            raise ValueError(
+                "period needs repeat: the number of deliveries after the first. For no end, use "
+                "cron."
+            )
+        schedule |= {_PERIOD: Long(period_ms), _REPEAT: repeat}
+        if delay_ms == 0:  # A broker takes that for no delay given, and waits one period.
+            delay_ms = 1
+    if delay_ms:
+        schedule[_DELAY] = Long(delay_ms)
+    if (expression := _text(options.get("cron"), "cron")) is not None:
+        schedule[cron.CRON] = expression = " ".join(expression.split())
+        try:
+            cron.next_ms(expression, time.time_ns() // 1_000_000)
+        except MalformedMessage as error:
+            raise InvalidMessage(str(error).replace(cron.CRON, "cron", 1)) from None
+    return schedule
+
+
+def _scheduled(properties: dict[str, Any], schedule: dict[str, Any]) -> dict[str, Any]:
+    if _JOB_ID in properties:  # They are a received message's, whose schedule is over.
+        properties = {name: value for name, value in properties.items() if name not in _SCHEDULE}
+    for name, value in schedule.items():
+        if str(properties.get(name, value)) != str(value):
+            raise ValueError(
+                f"The property {name} is {properties[name]!r:.100}, and the option "
+                f"{name.rpartition('_')[2].lower()} says otherwise. Give one of them."
+            )
+    return properties | schedule
+
+
+def _ms(duration: Duration | None, name: str) -> int | None:
+    return None if duration is None else math.ceil(seconds(duration, name) * 1000)
 
 
 def _text(value: object, name: str) -> str | None:

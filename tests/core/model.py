@@ -46,6 +46,8 @@ class Debt:
     state: State = State.WAITING
     was_delivered: bool = False
     may_look_redelivered: bool = False
+    count: int = 0  # of redeliveries, as last stated
+    held_until_ms: int | None = None  # Once it has been held, it has no place in the order.
 
 
 @dataclass(eq=False)
@@ -69,6 +71,7 @@ class Inbox:
             for debt in self.debts.values()
             if debt.certain
             and debt.state is State.WAITING
+            and debt.held_until_ms is None
             and colour in (None, debt.message.colour)
             and not debt.message.has_expired(now_ms)
         ]
@@ -86,20 +89,25 @@ class Inbox:
             if other.goes_before(message)
             and (self.keeps_priorities or other.priority == message.priority)
         ]
-        assert not overtaken, f"{number} overtook {overtaken}"
+        assert now_ms >= (debt.held_until_ms or 0), f"{number} came before its delay was over"
+        assert not overtaken or debt.held_until_ms is not None, f"{number} overtook {overtaken}"
         if debt.was_delivered:
             assert redeliveries, f"{number} came again, and does not say so"
         elif not debt.may_look_redelivered:
             assert not redeliveries, f"{number} is new, and says that it is redelivered"
         debt.state, debt.certain, debt.was_delivered = State.IN_FLIGHT, True, True
+        debt.count = redeliveries
         return debt
 
     def restart(self, *, crash):
         for number, debt in list(self.debts.items()):
             answered = debt.state is State.ANSWERED
-            if not debt.message.persistent or (answered and not crash):
+            # What returns to a subscriber is stored, even if it is not persistent.
+            may_last = debt.message.persistent or debt.held_until_ms is not None
+            if not may_last or (answered and not crash):
                 del self.debts[number]
-            elif answered or not debt.message.confirmed:
+            elif answered or not (debt.message.confirmed and debt.message.persistent):
                 debt.certain = False
             debt.state = State.WAITING
             debt.may_look_redelivered |= crash
+            debt.held_until_ms = debt.held_until_ms and 0  # The hold may not have been stored.

@@ -27,6 +27,7 @@ from hypothesis.stateful import (
 
 from mantou.core import backlog, census, cleaner, letters, memory, progress, reader
 from mantou.core.address import queue, topic
+from mantou.core.message import Exposure
 from mantou.core.settings import Policy
 from tests.core.harness import Answer, Harness, turns
 from tests.core.model import Inbox, Sent, State
@@ -195,6 +196,36 @@ class Machine(RuleBasedStateMachine):
     @with_programs
     @step(
         who=choice,
+        skip=st.integers(0, 2),
+        count=st.integers(1, 8),
+        exposure=st.sampled_from(Exposure),
+        stops=st.booleans(),
+    )
+    async def release(self, who, skip, count, exposure, stops):
+        program = pick(self.programs, who)
+        if stops:
+            program.prefetch = 0
+            program.receiver.consumer.set_prefetch(0)
+        for tag, debt in self.give_up(program, skip, count):
+            debt.was_delivered = exposure is not Exposure.UNSEEN or debt.count > 0
+            program.receiver.consumer.release(tag, exposure)
+
+    @with_programs
+    @step(
+        who=choice,
+        skip=st.integers(0, 2),
+        count=st.integers(1, 4),
+        ms=st.sampled_from([0, 90, 900]),
+    )
+    async def hold(self, who, skip, count, ms):
+        program = pick(self.programs, who)
+        for tag, debt in self.give_up(program, skip, count):
+            debt.held_until_ms = self.core.clock.now_ms() + ms
+            self.core.broker.holds.hold(program.receiver.consumer, tag, ms, debt.count + 1)
+
+    @with_programs
+    @step(
+        who=choice,
         count=st.integers(0, 5),
         burst=st.none() | bursts,
         end=st.sampled_from(["commit", "commit", "rollback", None]),
@@ -271,6 +302,12 @@ class Machine(RuleBasedStateMachine):
                 program.receiver.consumer.acknowledge(self.answer(program, 0, 100))
             await core.settle()
         await self.rest()
+        assert not [
+            number
+            for inbox in self.inboxes()
+            for number, debt in inbox.debts.items()
+            if debt.certain and debt.state is State.WAITING and not debt.message.expires_ms
+        ]
         await core.advance(1_200)
         dead = await core.drain(DEAD_LETTERS)
         rejected = [d for d in dead if "wrong" in d.content.properties[letters.CAUSE]]
@@ -420,6 +457,12 @@ class Machine(RuleBasedStateMachine):
             debt.state = State.ANSWERED
             program.answered.append((inbox, debt))
         return tags
+
+    def give_up(self, program, skip, count):
+        for tag in list(program.in_flight)[skip : skip + count]:
+            inbox, debt = program.in_flight.pop(tag)
+            debt.state = State.ANSWERED if inbox in self.plain else State.WAITING
+            yield tag, debt
 
     def when_stored(self, program):
         answered = list(program.answered)

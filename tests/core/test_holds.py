@@ -12,6 +12,7 @@ from mantou.core.settings import (
     Forward,
     Limits,
     RedeliveryPolicy,
+    VirtualTopic,
 )
 from tests.core.harness import Answer, numbered, turns
 
@@ -282,3 +283,18 @@ async def test_a_stream_of_holds_shares_commits_and_keeps_no_flush_waiting(core,
     assert core.store.batches - before < 30
     await core.advance(5_000)
     assert receiver.texts() == numbered(1_000)
+
+
+async def test_a_copy_that_shows_its_virtual_topic_shows_it_again_and_stays_in_its_queue(start):
+    inbox, other = queue("Consumer.A.VirtualTopic.T"), queue("Consumer.B.VirtualTopic.T")
+    published = topic("VirtualTopic.T")
+    core = await start(
+        virtual_topics=(VirtualTopic(shows_topic=True),), startup_destinations=(inbox, other)
+    )
+    await core.connect().send(published, "m")
+    receiver = await core.connect().subscribe(inbox)
+    assert [delivery.content.destination for delivery in receiver.deliveries] == [published]
+    await hold_all(core, receiver)
+    await core.advance(5_000)
+    assert [delivery.content.destination for delivery in receiver.deliveries] == [published]
+    assert await core.texts(other) == ["m"]

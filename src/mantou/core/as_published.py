@@ -22,7 +22,7 @@ class AsPublished:
         if origin is not None and any(
             virtual.shows_topic
             and any(name.matches(origin) for name in virtual.topics())
-            and (stands_for := virtual.topic_of(message.address)) is not None
+            and (stands_for := virtual.topic_of(message.content.destination)) is not None
             and stands_for.matches(origin)
             for virtual in self._broker.settings.virtual_topics
         ):

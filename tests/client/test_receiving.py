@@ -262,6 +262,15 @@ def test_a_late_reply_is_not_taken_for_the_next_one(connect, queue):
     assert queue.request("second", correlation_id="mine").body == "SECOND"
 
 
+def test_a_request_and_its_reply_heed_headers_that_are_given_as_properties(connection, queue):
+    with pytest.raises(TypeError, match="sets reply_to itself"):
+        queue.request(properties={"JMSReplyTo": "elsewhere"})
+    queue.send("question", reply_to=queue)
+    with queue.subscribe() as subscription:
+        take(subscription).reply(properties={"JMSCorrelationID": "mine"})
+        assert take(subscription).correlation_id == "mine"
+
+
 def test_a_temporary_queue_is_read_by_its_owner(connect, connection):
     temporary = connection.temporary_queue()
     connect().destination(str(temporary)).send("hello")

@@ -47,7 +47,7 @@ class Replies:
                 "A request inside a transaction would leave only at the commit, and so never be "
                 "answered. Make it outside."
             )
-        if options.get("reply_to") is not None:
+        if options.get("reply_to") is not None or _has_property(options, "JMSReplyTo"):
             raise TypeError("request() sets reply_to itself. Use send() to choose one.")
         deadline = deadline_after(timeout)
         reply_to = await self._open(deadline)
@@ -119,7 +119,9 @@ async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
         if session.transaction.get() is None:
             delivery.no_requester = error
         raise error
-    defaults: SendOptions = {"correlation_id": request.correlation_id or str(request.message_id)}
+    defaults: SendOptions = {}
+    if not _has_property(options, "JMSCorrelationID"):
+        defaults["correlation_id"] = request.correlation_id or str(request.message_id)
     gone = (errors.InvalidDestination,) if request.reply_to.is_temporary else ()
     try:
         return await send(session, request.reply_to, body, defaults | options, harmless=gone)
@@ -130,3 +132,7 @@ async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
         # To raise would undo the work, and the requester could as well have left at the commit.
         logger.warning("Nobody gets the reply to %r: %r", str(request.message_id), str(error))
         return ""
+
+
+def _has_property(options: SendOptions, name: str) -> bool:
+    return bool((options.get("properties") or {}).get(name))

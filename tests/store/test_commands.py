@@ -2,6 +2,8 @@
 
 import json
 import resource
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -205,3 +207,71 @@ def test_a_folder_beside_a_configured_database_is_ambiguous_until_the_store_is_n
     for command in commands:
         done = run(*command, "--data", "scratch", "--store", "embedded")
         assert (done.exit_code, "scratch/mantou.db" in done.output) == (0, True)
+
+
+def send(broker, *texts):
+    client = Client(broker.stomp_port).connect()
+    for text in texts:
+        client.send("/queue/orders", text, PERSISTENT)
+
+
+def orders(broker):
+    client = Client(broker.stomp_port).connect()
+    client.send("/queue/orders", "end", PERSISTENT)
+    client.subscribe("/queue/orders")
+    return list(iter(lambda: client.message().text, "end"))
+
+
+@pytest.mark.parametrize("copy", ["backup", "backup that was served", "stopped folder"])
+def test_a_copy_laid_over_a_killed_brokers_folder_is_refused_until_the_logs_are_gone(
+    serve, tmp_path, copy
+):
+    broker, kept = serve(), tmp_path / "kept"
+    send(broker, "old")
+    if copy == "stopped folder":
+        assert broker.stop() == 0
+        shutil.copytree(broker.data, kept)
+        broker.start()
+    else:
+        assert mantou("backup", kept, "--data", broker.data).returncode == 0
+    if copy == "backup that was served":
+        assert serve(data=kept).stop() == 0
+    send(broker, "new" * 50_000, "newer")  # one for each log
+    broker.kill()
+    shutil.copytree(kept, broker.data, dirs_exist_ok=True)
+    before = contents(broker.data)
+
+    assert broker.start(wait=None).process.wait() == 1
+    assert "were written for another file" in broker.log
+    for command in ["store", "check"], ["backup", tmp_path / "again"]:
+        assert "move mantou.db-* out" in run(*command, "--data", broker.data).output
+    assert contents(broker.data) == before
+
+    for file in broker.data.glob("mantou.db-*"):
+        file.unlink()
+    assert orders(broker.start()) == ["old"]
+
+
+@pytest.mark.parametrize("stamp", [None, b"", bytes(16)])
+def test_a_killed_store_opens_whole_though_its_stamp_is_lost(serve, stamp):
+    broker = serve()
+    send(broker, "old" * 50_000, "new")
+    broker.kill()
+    file = broker.data / "mantou.db-stamp"
+    file.unlink() if stamp is None else file.write_bytes(stamp)
+    assert orders(broker.start()) == ["old" * 50_000, "new"]
+
+
+@pytest.mark.parametrize("folder", ["monday's", "data/backups/monday"])
+def test_the_restore_that_backup_advises_leaves_the_backup_as_it_is(serve, tmp_path, folder):
+    broker = serve(data=tmp_path / "data")
+    send(broker, "old")
+    advice = mantou("backup", tmp_path / folder, "--data", broker.data).stdout.splitlines()[-1]
+    before = contents(tmp_path / folder)
+    send(broker, "new")
+    broker.kill()
+
+    subprocess.run(["sh", "-c", advice], check=True)
+
+    assert orders(broker.start()) == ["old"]
+    assert contents(tmp_path / folder.replace("data/", "data.old/")) == before

@@ -20,7 +20,8 @@ from mantou.store.backup import back_up
 def command(folder: Path, data: Path | None, config: Path | None, store: str | None) -> None:
     """Copy the embedded store into FOLDER, as it is at this moment. The broker may be running.
 
-    The copy is a data folder: to restore it, start a broker on it.
+    The copy is a data folder. To restore it, stop the broker, move its folder aside, and put a
+    copy of FOLDER in its place. A broker that is started on FOLDER itself uses the backup up.
 
     \b
     Example:
@@ -38,5 +39,9 @@ def command(folder: Path, data: Path | None, config: Path | None, store: str | N
     except StoreError as error:
         raise click.ClickException(printable(str(error))) from None
     click.echo(printable(f"Wrote {copy} ({copy.stat().st_size:,} bytes) from {name_of(settings)}."))
-    flags = ["--data", str(folder), *(["--store", store] if store else [])]
-    click.echo(printable(f"To restore it: mantou serve {shlex.join(flags)}"))
+    live = settings.data.resolve()
+    click.echo("To restore it, stop the broker and run:")
+    if folder.resolve().is_relative_to(live):  # It moves aside with the rest.
+        folder = Path(f"{live}.old", folder.resolve().relative_to(live))
+    steps = ["mv", str(live), f"{live}.old"], ["cp", "-a", str(folder.resolve()), str(live)]
+    click.echo(printable("  " + " && ".join(map(shlex.join, steps))))

@@ -93,7 +93,7 @@ class EmbeddedStore(LocalStore):
             with suppress(*FAILURES):
                 self._committer.write((), last=True)
             with suppress(*FAILURES):
-                self._committer.close()
+                self._file.close(self._committer)
         self._lock.release()
 
     async def _append(self, changes: list[Change], need: Need) -> bool:
@@ -151,7 +151,7 @@ class EmbeddedStore(LocalStore):
                 return True
             if self._shrunk:
                 # Only a checkpoint cuts the file.
-                storefile.checkpoint(connection)
+                connection.checkpoint()
                 self._shrunk = False
         except sqlite3.Error as error:
             if storefile.is_out_of_room(error):

@@ -78,6 +78,11 @@ class Connection:
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self._cursor.execute(sql, parameters).fetchall()
 
+    def checkpoint(self) -> bool:
+        """Copy the write-ahead log into the file. False if a reader has kept some of it back."""
+        [(busy, pages, copied)] = self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        return bool(not busy and pages == copied)
+
     def run(self, plan: Plan[T]) -> T:
         try:
             query = next(plan)

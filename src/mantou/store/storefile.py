@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from mantou.core.errors import StoreError
-from mantou.store import commitlog, queries, schema
+from mantou.store import commitlog, pairing, queries, schema
 from mantou.store.changes import Change
 from mantou.store.committer import CREATE_SALT, SALT, Committer, stored_salt
 from mantou.store.folder import NO_ROOM, DiskFull, Room, sync
@@ -118,7 +118,15 @@ def open_read_only(path: Path) -> Connection:
     if path.stat().st_size == 0:
         # SQLite would take it for a new store, and delete its write-ahead log.
         raise Damaged(path, "the file is empty")
-    mode = "mode=ro" if log_of(path).exists() else "immutable=1"
+    has_log = log_of(path).exists()
+    if has_log and pairing.is_replaced(path):
+        raise StoreError(
+            f"The logs beside {path} were written for another file, as when a backup is copied "
+            "into the folder of a broker that was killed. Nothing was changed. To start from this "
+            f"file as it is, move {FILE_NAME}-* out of the folder. Otherwise put back the "
+            f"{FILE_NAME} that was there."
+        )
+    mode = "mode=ro" if has_log else "immutable=1"
     return Connection(f"{path.resolve().as_uri()}?{mode}", uri=True)
 
 
@@ -163,10 +171,17 @@ class StoreFile:
     def make_room(self, connection: Connection) -> None:
         """Empty the write-ahead log. Deletes then reuse its space, and need none from the disk."""
         self.room.give_up_reserve()
-        checkpoint(connection)
+        connection.checkpoint()
+
+    def close(self, committer: Committer) -> None:
+        committer.close()
+        if not log_of(self.path).exists():
+            pairing.forget(self.path)
 
     def _open(self) -> Committer:
         version, recent = self._inspect()
+        if not log_of(self.path).exists():
+            pairing.forget(self.path)
         connection = Connection(
             str(self.path),
             "journal_mode = WAL",
@@ -182,8 +197,10 @@ class StoreFile:
                 committer.write((), last=True)
             connection.upgrade(version)
             # After a crash or a failed sync, the log's end may be only in the system's cache.
-            checkpoint(connection)
+            is_whole = connection.checkpoint()
             self._allocate_logs(committer.log)
+            if is_whole and self.room.spare_bytes() > 0:  # A full disk must not stop a start.
+                pairing.renew(connection, self.path)
             committer.write(())
         except BaseException:
             committer.close()
@@ -248,7 +265,3 @@ class StoreFile:
             for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):
                 file.write(bytes(PAGE_BYTES))
             os.fsync(file.fileno())
-
-
-def checkpoint(connection: Connection) -> None:
-    connection.rows("PRAGMA wal_checkpoint(PASSIVE)")

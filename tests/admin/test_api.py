@@ -117,7 +117,7 @@ def test_messages_are_copied_moved_and_deleted_singly_and_by_selector(broker, we
     web.api("DELETE", third)
     assert web.refusal("DELETE", third)[0] == 404
     moved = web.api("POST", "/queues/q/move", to="other", selector="n = 3")
-    assert moved == {"messages": 1, "skipped": 0}
+    assert moved == {"messages": 1, "skipped": 0, "reason": None}
     web.api("POST", "/queues/q/purge", selector="n = 4")
     broker.restart()
     assert (web.bodies("/queues/q"), web.bodies("/queues/other")) == (["0", "5"], ["0", "1", "3"])
@@ -135,7 +135,9 @@ def test_deletions_are_logged_on_one_line_each(web, caplog):
 def test_message_that_a_consumer_holds_is_not_moved(web, connect):
     web.send("/queues/q", "held")
     connect().queue("q").subscribe().receive(30)
-    assert web.api("POST", "/queues/q/move", to="other") == {"messages": 0, "skipped": 1}
+    result = web.api("POST", "/queues/q/move", to="other")
+    assert "A consumer or a transaction has them" in result.pop("reason")
+    assert result == {"messages": 0, "skipped": 1}
     assert web.refusal("DELETE", "/queues/q")[0] == 409
 
 
@@ -153,6 +155,7 @@ def test_full_queue_refuses_a_send_and_a_move_and_nothing_is_lost(web):
     result = web.api("POST", "/queues/q/move", to="small")
     small = web.api("GET", "/queues/small")
     assert 0 < small["pending_bytes"] <= small["max_bytes"]
+    assert "'queue://small' has no room" in result.pop("reason")
     assert result == {"messages": small["pending"], "skipped": web.pending("/queues/q")}
     assert sum(result.values()) == 5
     assert web.refusal("POST", "/queues/small/messages", body="x" * 1_000)[0] == 507
@@ -169,7 +172,9 @@ def test_retried_dead_letter_goes_to_its_queue_or_to_its_subscriber_alone(web, c
         subscription.receive(30).reject()
     eventually(lambda: web.try_api("GET", DLQ).json.get("pending"), 2)
     web.send(DLQ, "never failed")
-    assert web.api("POST", f"{DLQ}/retry") == {"messages": 2, "skipped": 1}
+    result = web.api("POST", f"{DLQ}/retry")
+    assert "is no dead letter" in result.pop("reason")
+    assert result == {"messages": 2, "skipped": 1}
     assert take(durable, 1) == ["event"]
     assert web.bodies("/queues/q") == ["job"]
     assert web.bodies("/subscriptions/other/sync") == ["event"]

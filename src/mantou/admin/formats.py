@@ -39,11 +39,11 @@ def retention(age_ms: int | None, max_bytes: int | None) -> str:
     return " or ".join(limits if max_bytes is None else [*limits, size(max_bytes)])
 
 
-def outcome(verb: str, done: int, skipped: int, where: str = "") -> str:
+def outcome(verb: str, done: int, skipped: int, reason: str | None, where: str = "") -> str:
     text = f"{verb} {counted(done, 'message')}{where}."
     if skipped:
-        text += f" Left {skipped:,}, which a consumer holds or which had nowhere to go."
-    return text
+        text += f" Left {skipped:,}. {reason or ''}"
+    return text.strip()
 
 
 def moment(time_ms: int) -> str:

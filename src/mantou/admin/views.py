@@ -173,10 +173,11 @@ class MessagePage:
 
 @dataclass(slots=True)
 class Affected:
-    """How many messages were touched, and how many were left: with a consumer, or refused."""
+    """How many messages were touched, and how many were left, and why those were."""
 
     messages: int
     skipped: int
+    reason: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)

@@ -18,6 +18,8 @@ _COMMANDS = {
     "topics": "List, create and delete topics.",
     "subscriptions": "List, create, delete and rewind durable subscriptions.",
     "purge": "Delete every message in a queue.",
+    "move": "Move a queue's or a subscription's messages to another queue.",
+    "copy": "Copy a queue's or a subscription's messages to another queue.",
     "retry": "Send dead letters back to where they came from.",
     "config": "Check an activemq.xml, or write a new one.",
     "passwd": "Hash a password for a users file.",

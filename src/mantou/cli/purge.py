@@ -29,4 +29,5 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
     amount = "up to " * bool(selector) + counted(pending, "message")
     confirm(f"Delete {amount} from {names.in_full(Address(Kind.QUEUE, name))}?", yes or not pending)
     result = api.call("POST", "queues", name, "purge", selector=selector)
-    show(as_json, result, outcome("Deleted", result["messages"], result["skipped"]))
+    text = outcome("Deleted", result["messages"], result["skipped"], result.get("reason"))
+    show(as_json, result, text)

@@ -2,29 +2,38 @@
 
 import click
 
-from mantou.admin.formats import outcome
+from mantou.cli import moving
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
-from mantou.cli.tables import show
 from mantou.core.address import Kind
 
 
 @click.command("retry", epilog=EXIT_CODES)
 @click.argument("queue", default="ActiveMQ.DLQ")
 @click.option("--selector", help="Retry only the messages that match.")
+@click.option("--durable", metavar="NAME", help="The subscription for letters that name none.")
+@moving.client_id_option
 @with_api
-def command(api: Api, as_json: bool, queue: str, selector: str | None) -> None:
+def command(
+    api: Api,
+    as_json: bool,
+    queue: str,
+    selector: str | None,
+    durable: str | None,
+    client_id: str | None,
+) -> None:
     """Send the dead letters in QUEUE (ActiveMQ.DLQ by default) back to where they came from.
 
-    One that a durable subscriber rejected goes to that subscriber alone. The exit code is 1 if
-    some had to be left.
+    One that a durable subscriber rejected goes to that subscriber alone. ActiveMQ's letters may
+    not say which that was, and stay unless you name it. The exit code is 1 if some had to be left.
 
     \b
-    Example:
+    Examples:
       mantou retry --selector "mantouClientId = 'crm'"
+      mantou retry --client-id crm --durable sync
     """
     name = existing_name(api, queue, Kind.QUEUE)
-    result = api.call("POST", "queues", name, "retry", selector=selector)
-    show(as_json, result, outcome("Retried", result["messages"], result["skipped"]))
-    if result["skipped"]:
-        raise SystemExit(1)
+    key = moving.subscription(api, client_id, durable)
+    whom = {"client_id": key[0], "subscription": key[1]} if key else {}
+    result = api.call("POST", "queues", name, "retry", query=None, selector=selector, **whom)
+    moving.report(as_json, result, "Retried")

@@ -1,24 +1,24 @@
 """What an operator does to stored messages. Each returns once the change is synced."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mantou.core import backlog, letters
 from mantou.core.address import Address
-from mantou.core.errors import BrokerError, Done, IllegalState, InvalidDestination
-from mantou.core.journal import Change, until_done
-from mantou.core.message import Exposure, Message
+from mantou.core.bulk import Action, Bulk
+from mantou.core.content import Content
+from mantou.core.errors import IllegalState, InvalidDestination
+from mantou.core.journal import until_done
+from mantou.core.message import Message
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.subscription import Subscription
+from mantou.core.taking import QueueTaker, check_room
 from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
-
-Action = Callable[[Message], list[Message]]
-"""Returns the messages to send in place of, or beside, the one that it is given."""
 
 
 def discard(message: Message) -> list[Message]:
@@ -43,8 +43,11 @@ def send_to(broker: "Broker", address: Address) -> Action:
     return action
 
 
-def retry(broker: "Broker") -> Action:
-    """Send a dead letter to those who missed it. It takes no route, which would reach others."""
+def retry(broker: "Broker", otherwise: Subscription | None = None) -> Action:
+    """Send a dead letter to those who missed it. It takes no route, which would reach others.
+
+    A topic's letter that does not say who they are is for the subscription `otherwise`.
+    """
 
     def action(message: Message) -> list[Message]:
         letter, origin = message.content, message.content.original_destination
@@ -53,16 +56,7 @@ def retry(broker: "Broker") -> Action:
         again = letters.revived(broker.publisher.with_new_identity(letter), origin)
         if origin.is_queue:
             return [broker.publisher.place_in(broker.destinations.open(origin), again)]
-        if not letters.names_subscribers(letter):
-            raise IllegalState(
-                f"Message {letter.message_id!r} does not say which subscribers of {origin} missed "
-                "it. To give it to all of them, move it to that topic."
-            )
-        if not (subscriptions := broker.subscriptions.addressed_by(letter, origin)):
-            raise InvalidDestination(
-                f"The durable subscription that missed {letter.message_id!r} no longer exists. "
-                "Move or delete the message instead."
-            )
+        subscriptions = _missed_by(broker, letter, origin, otherwise)
         return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
     return action
@@ -78,40 +72,22 @@ async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool =
             f"Message {message.content.message_id!r} is with a consumer. Wait until it is "
             "acknowledged, or close that consumer."
         )
-    await until_done(lambda done: _stage(queue, message, action, remove, done))
+    sends = action(message)
+    if remove:
+        await until_done(partial(QueueTaker(queue).take, message, sends))
+    else:
+        check_room(queue, sends, is_move=False)
+        await queue.broker.publisher.commit(sends)
     return True
 
 
 async def apply_to_all(
-    queue: Queue, action: Action, *, accepts: Filter | None = None, remove: bool = True
+    queue: Queue, action: Action, *, accepts: Filter | None = None
 ) -> tuple[int, int]:
-    """Act on the messages that are there now, a page at a time, each message atomically.
-
-    Returns how many were done, and how many were left: with a consumer, or refused by the action.
-    """
-    done = left = 0
-    for log, end_seq in [(log, log.tail.seq) for log in queue.logs.values()]:
-        after_seq = 0
-        while after_seq < end_seq and not log.dropped:
-            page, after_seq = await backlog.page(log, after_seq)
-            outcomes: list[BrokerError | None] = []
-            for message in page:
-                if message.seq > end_seq or (accepts is not None and not accepts(message)):
-                    continue
-                try:
-                    if remove and message.seq in log.held:
-                        raise IllegalState("It is with a consumer.")
-                    _stage(queue, message, action, remove, outcomes.append)
-                except BrokerError:
-                    left += 1
-                if queue.broker.memory.store_is_behind:  # One letter may be for many subscribers.
-                    after_seq = message.seq
-                    break
-            await queue.broker.journal.commit()
-            if failure := next(filter(None, outcomes), None):
-                raise failure
-            done += len(outcomes)
-    return done, left
+    """Replace each message atomically. Returns how many were done, and how many were left."""
+    bulk = Bulk(queue, action, remove=True, in_order=False)
+    await bulk.run(accepts)
+    return bulk.done, bulk.left
 
 
 async def purge(queue: Queue) -> int:
@@ -134,21 +110,31 @@ async def seek(subscription: Subscription, *, to_ms: int | None) -> None:
     await subscription.broker.journal.commit()
 
 
-def _stage(queue: Queue, message: Message, action: Action, remove: bool, done: Done) -> None:
-    """Raises if the action refuses, or if there is no room."""
-    publisher, sends = queue.broker.publisher, action(message)
-    if (shortage := publisher.shortage(sends, is_move=remove)) is not None:
-        raise shortage.error()
-    places = [message.place] if remove else []
-
-    def finished(error: BrokerError | None) -> None:
-        if error is not None:
-            queue.release(places, Exposure.UNSEEN)
-        done(error)
-
-    if remove:
-        queue.take(message.place)
-    publisher.stage(Change(finished, sends, ((queue, places),), flush=True, is_move=remove))
+def _missed_by(
+    broker: "Broker", letter: Content, origin: Address, otherwise: Subscription | None
+) -> list[Subscription]:
+    if letters.names_subscribers(letter):
+        if found := broker.subscriptions.addressed_by(letter, origin):
+            return found
+        raise InvalidDestination(
+            f"The durable subscription that missed {letter.message_id!r} no longer exists. "
+            "Move or delete the message instead."
+        )
+    # A letter that ActiveMQ made names no subscriber, but the queue that it put it in may.
+    policy, candidates = broker.policy_for(origin).dead_letters, broker.subscriptions.on(origin)
+    if policy.individual and policy.per_subscriber:
+        named = [
+            c for c in candidates if letters.target_for(policy, origin, [c]) == letter.destination
+        ]
+        if len(named) == 1:
+            return named
+    if otherwise is not None and otherwise in candidates:
+        return [otherwise]
+    raise IllegalState(
+        f"Message {letter.message_id!r} does not say which subscribers of {origin} missed it. "
+        "Name one with mantou retry --client-id ID --durable NAME. To give it to all of them, "
+        "move it to that topic."
+    )
 
 
 def _reaches_somebody(message: Message) -> bool:

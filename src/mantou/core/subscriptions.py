@@ -33,6 +33,7 @@ class Subscriptions:
         self._by_name: dict[tuple[str, str], Subscription] = {}
         self._by_topic: PatternMap[Subscription] = PatternMap()
         self.no_local_clients: Counter[str | None] = Counter()
+        self.being_moved: set[Subscription] = set()
 
     def __len__(self) -> int:
         return len(self._by_name)

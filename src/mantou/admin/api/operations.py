@@ -55,6 +55,22 @@ class Transfer(Selection, Target):
 
 
 @dataclass
+class Retry(Selection):
+    """Which dead letters to retry, and the subscription for those of a topic that name none."""
+
+    client_id: str | None = None
+    subscription: str | None = None
+
+    @property
+    def key(self) -> SubscriptionKey | None:
+        if self.client_id is None and self.subscription is None:
+            return None
+        if not (self.client_id and self.subscription):
+            raise InvalidRequest("A subscription is named by both client_id and subscription.")
+        return SubscriptionKey(self.client_id, self.subscription)
+
+
+@dataclass
 class NewSubscription:
     """What a durable subscription listens to, and which user may resume it."""
 
@@ -152,9 +168,9 @@ async def copy_messages(admin: Management, name: str, body: Transfer) -> Affecte
 
 
 @_route("POST", "/queues/{name}/retry")
-async def retry_messages(admin: Management, name: str, body: Selection) -> Affected:
+async def retry_messages(admin: Management, name: str, body: Retry) -> Affected:
     """Send dead letters back to the queue or subscriber that they came from."""
-    return await admin.messages.retry(queue(name), body.selector)
+    return await admin.messages.retry(queue(name), body.selector, body.key)
 
 
 @_route("GET", "/queues/{name}/messages")
@@ -279,6 +295,18 @@ async def seek_subscription(
     key = SubscriptionKey(client_id, name)
     await admin.subscriptions.seek(key, body.to)
     return await admin.subscriptions.get(key)
+
+
+@_route("POST", "/subscriptions/{client_id}/{name}/move")
+async def move_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
+    """Move an offline subscription's pending messages to another destination."""
+    return await admin.messages.move(SubscriptionKey(client_id, name), body.selector, body.address)
+
+
+@_route("POST", "/subscriptions/{client_id}/{name}/copy")
+async def copy_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
+    """Copy a subscription's pending messages to another destination."""
+    return await admin.messages.copy(SubscriptionKey(client_id, name), body.selector, body.address)
 
 
 @_route("GET", "/subscriptions/{client_id}/{name}/messages")

@@ -137,7 +137,7 @@ async def _choice(admin: Management, source: Source, form: Form) -> tuple[int | 
 
 
 def _outcome(verb: str, affected: Affected, where: str = "") -> str:
-    return outcome(verb, affected.messages, affected.skipped, where)
+    return outcome(verb, affected.messages, affected.skipped, affected.reason, where)
 
 
 async def _delete_messages(admin: Management, form: Form) -> Step:

@@ -21,11 +21,13 @@ from mantou.admin.service.sources import (
     SubscriptionKey,
     find_queue,
     find_subscription,
+    subscription_to_change,
 )
 from mantou.admin.views import Affected, MessagePage
 from mantou.core import backlog, operations
 from mantou.core.access import Right
 from mantou.core.address import Address
+from mantou.core.bulk import Action, Bulk
 from mantou.core.content import Content
 from mantou.core.errors import BrokerError, LimitExceeded, Unsupported
 from mantou.core.message import Message
@@ -126,21 +128,31 @@ class Messages:
         return affected
 
     async def move(
-        self, source: Address, which: Which, target: Address, *, maximum: int = 0
+        self, source: Source, which: Which, target: Address, *, maximum: int = 0
     ) -> Affected:
-        self._queue(source, Right.ADMIN)
-        return await self._apply(source, which, self._sending_to(source, target), maximum)
+        if isinstance(source, SubscriptionKey):
+            subscription_to_change(self._caller, source)
+        else:
+            self._queue(source, Right.ADMIN)
+        action = self._sending_to(source, which, target)
+        affected = await self._apply(source, which, action, maximum, in_order=True)
+        amount = counted(affected.messages, "message")
+        self._caller.log(f"moved {amount} from {str(source)!r} to {str(target)!r}")
+        return affected
 
     async def copy(
-        self, source: Address, which: Which, target: Address, *, maximum: int = 0
+        self, source: Source, which: Which, target: Address, *, maximum: int = 0
     ) -> Affected:
         self._caller.require_operator()
-        return await self._apply(
-            source, which, self._sending_to(source, target), maximum, remove=False
-        )
+        action = self._sending_to(source, which, target)
+        return await self._apply(source, which, action, maximum, remove=False, in_order=True)
 
-    async def retry(self, source: Address, which: Which) -> Affected:
-        send_back = operations.retry(self._caller.broker)
+    async def retry(
+        self, source: Address, which: Which, otherwise: SubscriptionKey | None = None
+    ) -> Affected:
+        """A topic's letter that names no subscriber is for the subscription `otherwise`."""
+        subscription = find_subscription(self._caller, otherwise) if otherwise else None
+        send_back = operations.retry(self._caller.broker, subscription)
 
         def action(message: Message) -> list[Message]:
             if (origin := message.content.original_destination) is not None:
@@ -179,31 +191,37 @@ class Messages:
             sent = sent_before + outcomes.count(None)
             raise type(error)(f"{error} {sent:,} were sent before that.") if sent else error
 
-    def _sending_to(self, source: Address, target: Address) -> operations.Action:
-        broker = self._queue(source, Right.READ).broker
+    def _sending_to(self, source: Source, which: Which, target: Address) -> Action:
+        holder = self._holder(source, Right.READ)
         if target == source:
             raise InvalidRequest(f"The messages are in {target} already. Name another destination.")
-        broker.router.resolve(target, self._caller.client)  # checks the rights
-        return operations.send_to(broker, target)
+        if isinstance(which, str):  # A mistake in it must not leave a new target behind.
+            self._filter(holder, which, Right.READ)
+        holder.broker.router.resolve(target, self._caller.client)  # checks the rights
+        return operations.send_to(holder.broker, target)
 
     async def _apply(
         self,
         source: Source,
         which: Which,
-        action: operations.Action,
+        action: Action,
         maximum: int,
         *,
         remove: bool = True,
+        in_order: bool = False,
     ) -> Affected:
         right = Right.ADMIN if remove else Right.READ
-        queue = self._queue(source, right)
         if not isinstance(which, int):
-            accepts = self._filter(queue, which, right)
-            if maximum > 0:
-                accepts = _at_most(maximum, accepts)
-            return Affected(
-                *await operations.apply_to_all(queue, action, accepts=accepts, remove=remove)
+            # Only a move or a copy takes a subscription, and has checked who may.
+            is_subscription = in_order and isinstance(source, SubscriptionKey)
+            holder = (
+                self._holder(source, Right.READ) if is_subscription else self._queue(source, right)
             )
+            accepts = None if is_subscription and not which else self._filter(holder, which, right)
+            bulk = Bulk(holder, action, remove=remove, in_order=in_order)
+            await bulk.run(_at_most(maximum, accepts) if maximum > 0 else accepts)
+            return Affected(bulk.done, bulk.left, bulk.reason if bulk.left else None)
+        queue = self._queue(source, right)
         await self._one(queue, which, right)
         if not await operations.apply_to_one(queue, which, action, remove=remove):
             raise _gone(which)

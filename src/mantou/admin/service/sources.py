@@ -49,6 +49,16 @@ def find_subscription(caller: Caller, key: SubscriptionKey) -> Subscription:
     return found
 
 
+def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription:
+    """For whatever takes messages from its backlog."""
+    subscription = find_subscription(caller, key)
+    caller.require_operator()
+    if subscription.owner and not caller.is_administrator:
+        caller.require(Right.READ, subscription.address)
+    caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
+    return subscription
+
+
 def _find(caller: Caller, address: Address) -> object:
     # The refusal comes first, so that it does not tell whether the name is in use.
     if not caller.sees(address):

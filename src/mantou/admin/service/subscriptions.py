@@ -11,7 +11,12 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
-from mantou.admin.service.sources import SubscriptionKey, find_subscription, find_topic
+from mantou.admin.service.sources import (
+    SubscriptionKey,
+    find_subscription,
+    find_topic,
+    subscription_to_change,
+)
 from mantou.admin.views import Page
 from mantou.config import units
 from mantou.core import backlog, operations
@@ -106,12 +111,12 @@ class Subscriptions:
         await broker.journal.commit()
 
     async def delete(self, key: SubscriptionKey) -> None:
-        broker = self._to_change(key).broker
+        broker = subscription_to_change(self._caller, key).broker
         self._caller.log(f"deleted the {broker.subscriptions.delete(*key)}")
         await broker.journal.commit()
 
     async def seek(self, key: SubscriptionKey, to: str) -> None:
-        subscription = self._to_change(key)
+        subscription = subscription_to_change(self._caller, key)
         to_ms: int | None = 0
         if to == "end":
             to_ms = None
@@ -167,15 +172,6 @@ class Subscriptions:
     def _on(self, topic: str) -> Iterable[Subscription]:
         caller = self._caller
         return find_topic(caller, topic).subscriptions if topic else caller.broker.subscriptions
-
-    def _to_change(self, key: SubscriptionKey) -> Subscription:
-        caller = self._caller
-        subscription = find_subscription(caller, key)
-        caller.require_operator()
-        if subscription.owner and not caller.is_administrator:
-            caller.require(Right.READ, subscription.address)
-        caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
-        return subscription
 
     async def _describe(self, subscription: Subscription) -> views.Subscription:
         return snapshots.subscription(subscription, await self._ages.oldest_ms(subscription))

@@ -1,0 +1,84 @@
+"""What `move` and `copy` share: the source, the target, and the report."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from mantou.admin import names
+from mantou.admin.formats import outcome
+from mantou.cli.api import Api, with_api
+from mantou.cli.failures import Failure, naming
+from mantou.cli.tables import show
+from mantou.core.address import Address, Kind
+
+client_id_option = click.option("--client-id", metavar="ID", help="The subscription's client.")
+
+
+def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
+    for decorate in (
+        with_api,
+        client_id_option,
+        click.option("--durable", metavar="NAME", help="Take this subscription's backlog."),
+        click.option("--selector", metavar="SQL", help="Take only the messages that match."),
+        click.argument("target"),
+        click.argument("source"),
+    ):
+        function = decorate(function)
+    return function
+
+
+def subscription(api: Api, client_id: str | None, durable: str | None) -> tuple[str, str] | None:
+    if client_id is None and durable is None:
+        return None
+    if not (client_id and durable):
+        raise click.UsageError("A subscription is named by both --client-id and --durable.")
+    return names.subscription(client_id, durable, lambda *key: api.has("subscriptions", *key))
+
+
+def run(
+    action: str,
+    verb: str,
+    *,
+    api: Api,
+    as_json: bool,
+    source: str,
+    target: str,
+    selector: str | None,
+    durable: str | None,
+    client_id: str | None,
+) -> None:
+    if selector is not None and not selector.strip():  # as from a shell variable that is not set
+        raise click.UsageError(f"--selector is empty. Leave it out to {action} every message.")
+    path = _path(api, source, subscription(api, client_id, durable))
+    to = _address(api, target, Kind.QUEUE, "TARGET")
+    result = api.call("POST", *path, action, to=str(to), selector=selector)
+    report(as_json, result, verb, f" to {names.in_full(to)}")
+
+
+def report(as_json: bool, result: dict[str, Any], verb: str, where: str = "") -> None:
+    text = outcome(verb, result["messages"], result["skipped"], result.get("reason"), where)
+    show(as_json, result, text)
+    if result["skipped"]:
+        raise SystemExit(1)
+
+
+def _path(api: Api, source: str, key: tuple[str, str] | None) -> tuple[str, ...]:
+    address = _address(api, source, Kind.TOPIC if key else Kind.QUEUE, "SOURCE")
+    if address.is_queue == bool(key):
+        raise click.UsageError(
+            "SOURCE is a queue, or a topic with the --client-id and --durable of a subscription."
+        )
+    if key is None:
+        return "queues", address.name
+    topic = Address(Kind.TOPIC, api.call("GET", "subscriptions", *key)["topic"])
+    if set(topic.parts()) != set(address.parts()):
+        raise Failure(
+            f"That subscription is on {names.in_full(topic)}, not on {names.in_full(address)}."
+        )
+    return "subscriptions", *key
+
+
+def _address(api: Api, text: str, default: Kind, parameter: str) -> Address:
+    with naming(parameter):
+        return names.existing(text, default, lambda it: api.has(f"{it.kind.scheme}s", it.name))

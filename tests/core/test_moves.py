@@ -1,0 +1,194 @@
+"""Moving and copying a backlog: each message is in exactly one place, whatever happens."""
+
+import asyncio
+import random
+
+import pytest
+
+from mantou.core import bulk, operations
+from mantou.core.address import queue, topic
+from mantou.core.bulk import Bulk
+from mantou.core.content import Body, BodyKind, Content
+from mantou.core.errors import IllegalState, StoreError
+from mantou.core.settings import Policy
+from tests.core.harness import numbered, turns
+
+ORDERS, NEWS, TARGET = queue("orders"), topic("news"), queue("target")
+
+
+@pytest.fixture(autouse=True)
+def short_pages(monkeypatch):
+    monkeypatch.setattr(bulk, "PAGE_ROWS", 4)
+
+
+def is_odd(message):
+    return int(message.content.body.read()[1:]) % 2 == 1
+
+
+def holder_of(core, kind):
+    if kind == "queue":
+        return core.broker.destinations.get(ORDERS)
+    return core.broker.subscriptions.get("crm", "s")
+
+
+def consume(connection, kind, **options):
+    if kind == "queue":
+        return connection.subscribe(ORDERS, **options)
+    return connection.subscribe(NEWS, name="s", **options)
+
+
+async def rest_of(core, kind):
+    return await (core.texts(ORDERS) if kind == "queue" else core.texts(NEWS, "crm", name="s"))
+
+
+async def fill(core, kind, count):
+    """A `private` backlog begins as a migrated one does, and goes on in the topic."""
+    await core.drain(NEWS, "other", name="s")
+    await core.drain(NEWS, "crm", name="s")
+    texts, publisher = numbered(count), core.broker.publisher
+    if kind == "private":
+        contents = [
+            Content(
+                destination=NEWS,
+                body=Body(BodyKind.TEXT, text),
+                producer_id="ID:a:1:1",
+                producer_sequence=number,
+            )
+            for number, text in enumerate(texts[: count // 2], 1)
+        ]
+        await publisher.commit([publisher.place_in(holder_of(core, kind), c) for c in contents])
+    await core.connect().send(
+        ORDERS if kind == "queue" else NEWS, *texts[count // 2 * (kind == "private") :]
+    )
+    return texts
+
+
+async def move(core, kind, accepts=None, *, remove=True):
+    action = operations.send_to(core.broker, TARGET)
+    run = Bulk(holder_of(core, kind), action, remove=remove, in_order=True)
+    await run.run(accepts)
+    return run
+
+
+every_kind = pytest.mark.parametrize("kind", ["queue", "subscription", "private"])
+
+
+@every_kind
+@pytest.mark.parametrize("remove", [True, False])
+@pytest.mark.parametrize("accepts", [None, is_odd])
+async def test_what_matches_arrives_in_order_and_the_rest_stays_in_order(
+    core, kind, remove, accepts
+):
+    texts = await fill(core, kind, 21)
+    wanted = texts[1::2] if accepts else texts
+    staying = [text for text in texts if not remove or text not in wanted]
+
+    run = await move(core, kind, accepts, remove=remove)
+
+    assert (run.done, run.left) == (len(wanted), 0)
+    await core.advance(5_000)
+    holder = holder_of(core, kind)
+    assert (holder.count if kind == "queue" else holder.pending()[0]) == len(staying)
+    assert holder.dequeued == len(texts) - len(staying)
+    await core.restart(crash=True)
+    assert (await core.texts(TARGET), await rest_of(core, kind)) == (wanted, staying)
+    others = {"queue": [], "subscription": texts, "private": texts[10:]}[kind]
+    assert await core.texts(NEWS, "other", name="s") == others
+    await core.advance(5_000)
+    assert core.store.stored_rows() == 0
+
+
+@every_kind
+@pytest.mark.parametrize("seed", range(8))
+async def test_crashes_failed_writes_and_consumers_lose_and_double_nothing(core, kind, seed):
+    dice = random.Random(seed)
+    texts = await fill(core, kind, 60)
+    consumed = []
+    for _ in range(5):
+        core.store.slowness = dice.randrange(3)
+        runs = [asyncio.ensure_future(move(core, kind, is_odd)) for _ in range(dice.randint(1, 2))]
+        await turns(dice.randrange(120))
+        event = dice.choice(["crash", "refusal", "consumer"])
+        if event == "crash":
+            for run in runs:
+                run.cancel()
+            await core.restart(crash=True)
+        elif event == "refusal":
+            core.store.refuse_next(1)
+        else:
+            connection = core.connect("crm")
+            receiver = await consume(connection, kind, prefetch=5)
+            taken = dice.sample(got := receiver.take(), min(2, len(got)))
+            await receiver.ack(*taken)
+            await connection.close()
+            consumed += [delivery.text for delivery in taken]
+        for outcome in await asyncio.gather(*runs, return_exceptions=True):
+            assert isinstance(outcome, Bulk | StoreError | IllegalState | asyncio.CancelledError)
+        core.store.mend()
+        await core.advance(1_000)
+    await move(core, kind, is_odd)
+    await core.restart(crash=True)
+
+    assert sorted(await core.texts(TARGET)) == sorted(set(texts[1::2]) - set(consumed))
+    assert await rest_of(core, kind) == [text for text in texts[::2] if text not in consumed]
+    await core.drain(NEWS, "other", name="s")
+    await core.advance(5_000)
+    assert core.store.stored_rows() == 0
+
+
+async def test_persistent_and_other_messages_keep_their_order(core):
+    connection = core.connect()
+    for number, text in enumerate(numbered(9)):
+        await connection.send(ORDERS, text, persistent=number % 3 != 0)
+    await move(core, "queue")
+    assert await core.texts(TARGET) == numbered(9)
+
+
+@pytest.mark.parametrize("kind", ["queue", "subscription"])
+async def test_nothing_overtakes_a_message_for_which_there_is_no_room(start, kind):
+    core = await start(policies=((TARGET, Policy(max_bytes=1_000)),))
+    await fill(core, kind, 1)
+    await core.connect().send(ORDERS if kind == "queue" else NEWS, "x" * 1_000, "small")
+
+    run = await move(core, kind)
+
+    assert (run.done, run.left, "has no room" in run.reason) == (1, 2, True)
+    assert await rest_of(core, kind) == ["x" * 1_000, "small"]
+
+
+async def test_a_connected_subscription_is_copied_but_not_moved(core):
+    texts = await fill(core, "subscription", 6)
+    receiver = await consume(core.connect("crm"), "subscription", prefetch=2)
+    with pytest.raises(IllegalState, match="has a consumer"):
+        await move(core, "subscription")
+    await move(core, "subscription", remove=False)
+    assert await core.texts(TARGET) == [each.text for each in await receiver.drain()] == texts
+
+
+async def test_a_rewind_stops_a_move_and_is_not_undone_by_it(core):
+    texts = await fill(core, "subscription", 40)
+    run = asyncio.ensure_future(move(core, "subscription"))
+    while not holder_of(core, "subscription").dequeued:
+        await turns(1)
+    await operations.seek(holder_of(core, "subscription"), to_ms=0)
+    assert "rewound" in (await run).reason
+    assert await rest_of(core, "subscription") == texts
+
+
+async def test_a_message_that_stays_keeps_its_count_and_one_that_expired_is_not_moved(core):
+    await fill(core, "subscription", 1)
+    connection = core.connect("crm")
+    receiver = await consume(connection, "subscription")
+    await receiver.close(receiver.take()[0].tag)
+    await connection.send(NEWS, "m1", ttl_ms=100)
+    await connection.send(NEWS, "m3")
+    await connection.close()
+    core.clock.elapsed_ms += 200
+
+    await move(core, "subscription", is_odd)
+
+    await core.advance(60_000)
+    assert await core.texts(TARGET) == ["m3"]
+    assert await core.texts(queue("ActiveMQ.DLQ")) == ["m1"]
+    [stayed] = await core.drain(NEWS, "crm", name="s")
+    assert (stayed.text, stayed.redeliveries) == ("m0", 1)

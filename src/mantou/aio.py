@@ -17,7 +17,7 @@ from ssl import SSLContext
 from types import EllipsisType
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from mantou.client import closing, replies
+from mantou.client import closing, inquiries, replies
 from mantou.client.addresses import Addressed, to_address
 from mantou.client.consumer import Consumer
 from mantou.client.delivery import Verdict
@@ -139,6 +139,9 @@ class Connection:
     async def temporary_queue(self) -> "Queue":
         return Queue(self, await self._session.create_temporary_queue())
 
+    async def describe(self, durable: str) -> inquiries.Durable | None:
+        return await inquiries.describe(self._session, durable)
+
     async def unsubscribe(self, durable: str) -> None:
         await self._session.unsubscribe(durable)
 
@@ -206,6 +209,9 @@ class Queue(Destination):
         consumer = Consumer(self._session, self._address, exclusive=exclusive, **options)
         return _Subscribing(_open(consumer))
 
+    async def exists(self) -> bool:
+        return await inquiries.exists(self._session, self._address)
+
     async def browse(self, *, selector: str | None = None) -> AsyncIterator["Message"]:
         consumer = Consumer(self._session, self._address, selector=selector, browser=True)
         try:
@@ -222,11 +228,17 @@ class Topic(Destination):
         *,
         durable: str | None = None,
         no_local: bool = False,
+        replace: bool = True,
         **options: Unpack[SubscribeOptions],
     ) -> _Subscribing:
         """Await the result, enter it by `async with`, or iterate over it."""
         consumer = Consumer(
-            self._session, self._address, durable=durable, no_local=no_local, **options
+            self._session,
+            self._address,
+            durable=durable,
+            no_local=no_local,
+            replace=replace,
+            **options,
         )
         return _Subscribing(_open(consumer))
 

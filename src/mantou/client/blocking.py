@@ -7,7 +7,7 @@ from ssl import SSLContext
 from types import EllipsisType
 from typing import Self, Unpack
 
-from mantou.client import closing, replies
+from mantou.client import closing, inquiries, replies
 from mantou.client.addresses import Addressed, to_address
 from mantou.client.consumer import Consumer
 from mantou.client.delivery import Delivery, Verdict
@@ -80,6 +80,10 @@ class Connection:
     def temporary_queue(self) -> "Queue":
         """A new queue that only this connection can read, and that ends with it."""
         return Queue(self, self._threads.run(self._session.create_temporary_queue()))
+
+    def describe(self, durable: str) -> inquiries.Durable | None:
+        """One of this client ID's durable subscriptions, or None if there is no such one."""
+        return self._threads.run(inquiries.describe(self._session, durable))
 
     def unsubscribe(self, durable: str) -> None:
         """Delete one of this client ID's durable subscriptions, and its backlog. Close it first."""
@@ -159,6 +163,10 @@ class Queue(Destination):
         """Start receiving. An `exclusive` subscriber gets every message while it is the first."""
         return self._open(Consumer(self._session, self._address, exclusive=exclusive, **options))
 
+    def exists(self) -> bool:
+        """Whether the broker has it. Asking does not create it."""
+        return self._threads.run(inquiries.exists(self._session, self._address))
+
     def browse(self, *, selector: str | None = None) -> Iterator["Message"]:
         """Yield the messages that are waiting, and leave them there."""
         consumer = Consumer(self._session, self._address, selector=selector, browser=True)
@@ -176,11 +184,22 @@ class Topic(Destination):
         *,
         durable: str | None = None,
         no_local: bool = False,
+        replace: bool = True,
         **options: Unpack[SubscribeOptions],
     ) -> "Subscription":
-        """Start receiving. With a `durable` name, the broker keeps messages while you are away."""
+        """Start receiving. With a `durable` name, the broker keeps messages while you are away.
+
+        A name that has another topic or selector starts afresh. With `replace=False` it raises.
+        """
         return self._open(
-            Consumer(self._session, self._address, durable=durable, no_local=no_local, **options)
+            Consumer(
+                self._session,
+                self._address,
+                durable=durable,
+                no_local=no_local,
+                replace=replace,
+                **options,
+            )
         )
 
 
@@ -265,3 +284,9 @@ class Message(Received):
     def _settle(self, verdict: Verdict, reason: str, delay: Duration | None = None) -> None:
         with self._threads.lock:
             self._delivery.consumer.settle(self._delivery, verdict, reason, delay)
+
+
+def put_back(message: Message) -> None:
+    """For a command whose output failed: the message is next again, and is not counted."""
+    with message._threads.lock:
+        message._delivery.consumer.put_back(message._delivery)

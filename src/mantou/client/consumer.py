@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Unpack
 
-from mantou.client import errors
+from mantou.client import errors, inquiries
 from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.inbox import Inbox
@@ -44,6 +44,7 @@ class Consumer:
         prefetch: int | None = None,
         durable: str | None = None,
         no_local: bool = False,
+        replace: bool = True,
         exclusive: bool = False,
         browser: bool = False,
         **retries: Unpack[RetryOptions],
@@ -75,6 +76,7 @@ class Consumer:
         self._rolled_back: dict[Delivery, None] = {}
         # Messages acknowledged after their link was lost, which the broker will send again.
         self._early_acks: dict[tuple[str, Address], None] = {}
+        self._may_replace = replace or durable is None
         self._opened = False
         self._leaving = False
         self._at_end = False
@@ -85,6 +87,8 @@ class Consumer:
 
         self.session.check()
         self.session.make_way(self.info.subscription_name)
+        if not self._may_replace:
+            self.info = await inquiries.resuming(self.session, self.info)
         self.session.consumers[self.info.consumer_id.value] = self
         try:
             await self.session.call(replace(self.info), agreed=opened)
@@ -164,6 +168,13 @@ class Consumer:
             self._rolled_back.pop(delivery, None)
         if self.lifetime.is_stopped:
             self.lifetime.end_if_idle()
+
+    def put_back(self, delivery: Delivery) -> None:
+        """The program has done nothing with it: it is next again, and no delivery is counted."""
+        if delivery.is_unsettled and not delivery.has_gone_back and delivery.retry_at is None:
+            delivery.is_out = False
+            self.window.seen.pop(delivery.order, None)
+            self.inbox.ready.appendleft(delivery)
 
     def roll_back(self, delivery: Delivery, reason: str) -> None:
         """The transaction that acknowledged it has failed."""

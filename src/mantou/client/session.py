@@ -51,6 +51,7 @@ class Request:
     command: Command
     answered: Answered
     repeatable: bool
+    response: commands.Response | None = None
 
 
 class Session:
@@ -95,7 +96,7 @@ class Session:
         self._user = self.url.user if user is None else user
         self._password = self.url.password if password is None else password
         self._take_new_identity()
-        self._tls = ssl_context
+        self.tls = ssl_context
         self._requests: dict[int, Request] = {}
         self._command_id = 0
         self._temporaries: list[Address] = []
@@ -166,8 +167,8 @@ class Session:
         *,
         repeatable: bool = True,
         agreed: Callable[[], None] | None = None,
-    ) -> None:
-        """Return once the broker has agreed.
+    ) -> commands.Response | None:
+        """Return the broker's answer, once it has agreed.
 
         A reconnect may come between the answer and the return. So what it would have to restore is
         noted by `agreed`, which is called with the answer.
@@ -190,6 +191,7 @@ class Session:
             raise self.timeout()
         if answers[0] is not None:
             raise fresh(answers[0])
+        return request.response
 
     async def wait(self, signal: Signal, ready: Callable[[], object]) -> bool:
         """Wait for the broker. False when the time is up: raise `timeout()`."""
@@ -256,6 +258,15 @@ class Session:
                 "Give connect() a client_id."
             )
         return self.client_id
+
+    def login_as(self, other: ConnectionId) -> commands.ConnectionInfo:
+        """The same user's, for a second connection."""
+        return commands.ConnectionInfo(
+            connection_id=other,
+            client_id=other.value,
+            user_name=self._user,
+            password=self._password,
+        )
 
     async def say_goodbye(self) -> None:
         """Have the broker store what was acknowledged. Several callers may be here at once."""
@@ -363,7 +374,7 @@ class Session:
         deadline = min(limit, deadline or limit)
         link = Link(self.runtime, endpoint, self._handle, self._handle_loss, _PREFETCH_BYTES)
         try:
-            await link.open(self._tls, deadline)
+            await link.open(self.tls, deadline)
             await self._log_in(link, deadline)
             self.check()
         except BaseException:
@@ -415,6 +426,7 @@ class Session:
                 if isinstance(command, commands.ExceptionResponse):
                     request.answered(errors.refusal(command.exception))
                 else:
+                    request.response = command
                     request.answered(None)
         elif isinstance(command, commands.MessageDispatch):
             if (consumer := self.consumers.get(command.consumer_id.value)) is not None:

@@ -162,6 +162,7 @@ class Client:
                 consumer.selector,
                 no_local=spec.no_local,
                 retroactive=spec.retroactive,
+                replace=spec.replaces,
                 client=self,
             ).attach(consumer)
         else:
@@ -420,7 +421,11 @@ class Client:
     def _attach(self, consumer: Consumer) -> None:
         destinations = self.broker.destinations
         parts = consumer.spec.address.parts()
-        named = [destinations.open(part, self) for part in parts if not part.is_pattern]
+        named = [
+            destinations.open(part, self)
+            for part in parts
+            if not part.is_pattern and (consumer.spec.creates or part.is_temporary)
+        ]
         for destination in named:
             self._check_mine(destination, "consume from")
         for part in parts:

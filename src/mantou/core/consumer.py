@@ -59,6 +59,8 @@ class ConsumerSpec:
     exclusive: bool = False
     retroactive: bool = False
     priority: int = 0
+    creates: bool = True  # a destination that is missing
+    replaces: bool = True  # a durable subscription that was defined otherwise
 
 
 def _sender(content: Content) -> str:

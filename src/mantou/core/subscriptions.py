@@ -68,6 +68,7 @@ class Subscriptions:
         *,
         no_local: bool = False,
         retroactive: bool = False,
+        replace: bool = True,
         client: "Client | None" = None,
     ) -> Subscription:
         """Return the subscription, which starts afresh if it is new or was defined otherwise.
@@ -77,6 +78,11 @@ class Subscriptions:
         self._check(client_id, name, address)
         known = self.get(client_id, name)
         if known is not None:
+            if not (replace or known.is_defined_as(address, selector, no_local)):
+                raise IllegalState(
+                    f"The {known} has another topic, selector or noLocal. To replace it would "
+                    "delete its backlog."
+                )
             if client is not None and known.is_defined_as(address, selector, no_local):
                 self.check_owner(known, client.user)
             elif client is not None:

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from mantou.client.inquiries import bridge_greeting
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.content import Content
 from mantou.core.cron import CRON
 from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands, mapping
-from mantou.protocols.openwire.ids import BrokerId, ProducerId, XATransactionId
+from mantou.protocols.openwire.ids import ProducerId, XATransactionId
 from mantou.transfer.errors import TransferError
 from mantou.transfer.source import UNLIMITED, Origin, Source
 
@@ -18,12 +19,6 @@ BROWSE_LIMIT = 400
 # The client ID under which a migration looks at a topic with a subscription of its own.
 PROBE_CLIENT = "mantou-migrate-probe"
 _SCHEDULER = topic("ActiveMQ.Scheduler.Management")
-# ActiveMQ lists every durable subscription, offline ones too, to a peer that asks as a bridge.
-_BRIDGE = "mantou-migrate"
-_BRIDGE_PROPERTIES = (
-    f"name={_BRIDGE}\nsyncDurableSubs=true\nconsumerTTL=-1\n"
-    "dynamicallyIncludedDestinations=[topic://>]\n"
-)
 
 
 class Durable(NamedTuple):
@@ -82,13 +77,7 @@ async def survey(source: Source) -> Survey:
 
 
 async def list_durables(origin: Origin) -> list[Durable]:
-    greeting = commands.BrokerInfo(
-        broker_id=BrokerId(_BRIDGE),
-        broker_name=_BRIDGE,
-        network_connection=True,
-        network_properties=_BRIDGE_PROPERTIES,
-    )
-    async with origin.connect(greeting=greeting) as bridge:
+    async with origin.connect(greeting=bridge_greeting("mantou-migrate")) as bridge:
         answer = await bridge.subscription_list()
     if answer is None:
         raise TransferError(

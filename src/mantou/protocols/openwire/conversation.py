@@ -8,6 +8,7 @@ from functools import partial
 from struct import Struct
 from typing import Final
 
+from mantou.core.address import Address
 from mantou.core.client import Client
 from mantou.core.consumer import Consumer, ConsumerSpec
 from mantou.core.errors import (
@@ -19,7 +20,7 @@ from mantou.core.errors import (
     Unsupported,
 )
 from mantou.protocols.link import Link
-from mantou.protocols.openwire import acks, commands, transactions
+from mantou.protocols.openwire import acks, commands, extensions, inquiries, transactions
 from mantou.protocols.openwire.answers import Answers
 from mantou.protocols.openwire.commands import AckType, Command, DestinationOperation
 from mantou.protocols.openwire.dispatch import Dispatcher
@@ -90,6 +91,10 @@ class Conversation:
             case commands.ConsumerControl():
                 self._set_prefetch(command.consumer_id, command.prefetch)
                 done(None)
+            case commands.BrokerSubscriptionInfo() if self._extended:
+                self._tell(command, inquiries.subscription(self.client, command), done)
+            case commands.DestinationInfo(operation_type=extensions.LOOK_UP) if self._extended:
+                self._tell(command, inquiries.destination(self.client, command.destination), done)
             case commands.DestinationInfo():
                 self._change_destination(command, done)
             case commands.RemoveSubscriptionInfo():
@@ -104,6 +109,13 @@ class Conversation:
                 done(None)
             case _:
                 raise Unsupported(f"Mantou does not take {type(command).__name__} from a client.")
+
+    def _tell(self, question: Command, found: Command | Address | None, done: Done) -> None:
+        if found is None:
+            done(None)
+        else:
+            answer = commands.DataResponse(correlation_id=question.command_id, data=found)
+            self._answers.send(answer)
 
     def _open_window(self, producer: ProducerId, size: int, error: BrokerError | None) -> None:
         size += _WINDOW_OVERHEAD_BYTES
@@ -149,6 +161,8 @@ class Conversation:
             exclusive=info.exclusive,
             retroactive=info.retroactive,
             priority=info.priority,
+            creates=not (self._extended and info.browser),
+            replaces=info.broker_path != extensions.NO_REPLACING,
         )
 
         def opened(error: BrokerError | None) -> None:

@@ -6,6 +6,10 @@ They are used only if both opening frames offer them, and fit into ActiveMQ's co
 - A prefetch of 0 also withdraws an open pull, which then gets no answer.
 - A consumer is sent no more while it has `prefetch_bytes` that its program has not taken.
 - A dispatch's own redelivery count leaves out what the message had when it was last held.
+- A browser creates no queue, and a consumer whose broker path is `NO_REPLACING` is refused where it
+  would replace a durable subscription.
+- A BrokerSubscriptionInfo with one subscription's name, and a DestinationInfo whose operation is
+  `LOOK_UP`, are answered with a DataResponse if the thing exists, and otherwise with a plain one.
 """
 
 from typing import NamedTuple
@@ -13,7 +17,10 @@ from typing import NamedTuple
 from mantou.core.errors import IllegalState
 from mantou.core.message import Exposure
 from mantou.protocols.openwire.fields import Throwable
+from mantou.protocols.openwire.ids import BrokerId
 
+NO_REPLACING = (BrokerId("mantou.NoReplacing"),)
+LOOK_UP = 64
 _RELEASE = "mantou.Release"
 _HOLD = "mantou.Hold"
 

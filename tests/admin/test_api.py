@@ -125,6 +125,18 @@ def test_messages_are_copied_moved_and_deleted_singly_and_by_selector(broker, we
     assert web.pending("/queues/q") == 0
 
 
+def test_a_property_that_is_really_a_header_sets_it_in_the_api_and_the_console(web, connect):
+    given = {"JMSXGroupID": "g", "JMSCorrelationID": "c", "JMSPriority": 9, "n": 1}
+    web.send("/queues/q", "x", properties=given)
+    web.submit("sendMessage", JMSDestination="q", JMSPersistent="on", properties=json.dumps(given))
+    sent = [
+        (m.group, m.correlation_id, m.priority, m.properties) for m in connect().queue("q").browse()
+    ]
+    assert sent == [("g", "c", 9, {"n": 1})] * 2
+    status, text = web.refusal("POST", "/queues/q/messages", properties=given, group_id="h")
+    assert (status, "Give one of them" in text) == (400, True)
+
+
 def test_deletions_are_logged_on_one_line_each(web, caplog):
     caplog.set_level("INFO", "mantou.admin")
     web.send("/queues/a%0Ab", "x", "y")
@@ -136,7 +148,7 @@ def test_message_that_a_consumer_holds_is_not_moved(web, connect):
     web.send("/queues/q", "held")
     connect().queue("q").subscribe().receive(30)
     result = web.api("POST", "/queues/q/move", to="other")
-    assert "A consumer or a transaction has them" in result.pop("reason")
+    assert "A consumer or a transaction had them" in result.pop("reason")
     assert result == {"messages": 0, "skipped": 1}
     assert web.refusal("DELETE", "/queues/q")[0] == 409
 

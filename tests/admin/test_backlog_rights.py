@@ -20,6 +20,7 @@ def broker():
     with Broker(config=Path(__file__).parent / "conf" / "users.xml") as started:
         root = web_as(started, "root")
         root.api("PUT", PATH, topic="shop.events")
+        root.api("PUT", "/queues/shop.out")
         root.send("/topics/shop.events", "kept")
         yield started
 
@@ -81,6 +82,18 @@ WAYS = {
         "destroy",
     ),
 }
+
+
+def test_a_backlog_is_moved_only_by_its_owner_and_only_to_where_that_may_write(broker):
+    with program(broker, "ann") as connection:
+        connection.topic("shop.events").subscribe(durable="sync")
+    assert not by_api("POST", f"{PATH}/copy", to="shop.out")(broker, "eve")
+    assert not by_api("POST", f"{PATH}/move", to="shop.out")(broker, "bob")
+    assert not by_api("POST", f"{PATH}/move", to="secret")(broker, "ann")
+    assert backlog(broker) == ["kept"]
+
+    assert by_api("POST", f"{PATH}/move", to="shop.out")(broker, "ann")
+    assert (backlog(broker), web_as(broker, "ann").bodies("/queues/shop.out")) == ([], ["kept"])
 
 
 def backlog(broker):

@@ -6,9 +6,13 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+from mantou import Draft, connect
 from mantou.cli import api, main
-from tests.admin.web import eventually
+from tests.admin.web import Web, eventually
+from tests.client.steps import consume, take
 from tests.security.certificates import make_certificates
+from tests.support.process import Process
+from tests.support.serve import MANTOU
 
 
 def mantou(url, *arguments, code=0, **environment):
@@ -54,6 +58,75 @@ def test_nothing_is_destroyed_unasked(web, run):
     assert run("purge", "q", "--selector", "n = 1", "--yes") == "Deleted 2 messages.\n"
     run("queues", "delete", "q", "--yes")
     assert run("queues") == "No queues.\n"
+
+
+def test_a_queue_is_copied_and_moved_by_a_selector(web, run):
+    for n in range(4):
+        web.send("/queues/q", str(n), properties={"n": n})
+    assert run("copy", "q", "queue://all") == "Copied 4 messages to queue://all.\n"
+    assert "Moved 2 messages" in run("move", "/queue/q", "high", "--selector", "n > 1")
+    assert [web.bodies(f"/queues/{name}") for name in ("all", "high", "q")] == [
+        ["0", "1", "2", "3"],
+        ["2", "3"],
+        ["0", "1"],
+    ]
+    assert "Left 2. Nobody subscribes" in run("move", "q", "topic://void", code=1)
+    assert "no queue named 'typo'" in run("move", "typo", "new", code=1)
+    run("move", "q", "new", "--selector", "((", code=1)
+    run("move", "q", "new", "--selector", " ", code=2)
+    assert web.try_api("GET", "/queues/new").status == 404
+
+
+def test_a_subscriptions_backlog_is_moved_and_what_it_does_not_select_is_not(web, run):
+    run("subscriptions", "create", "crm", "sync", "users", "--selector", "n > 0")
+    for n in range(4):
+        web.send("/topics/users", str(n), properties={"n": n})
+    which = ("--client-id", "crm", "--durable", "sync")
+    assert "is on topic://users" in run("move", "topic://other", "q", *which, code=1)
+    run("move", "topic://users", "q", code=2)
+    run("copy", "topic://users", "all", *which)
+    run("move", "users", "q", *which, "--selector", "n <> 1")
+    assert (web.bodies("/queues/all"), web.bodies("/queues/q")) == (["1", "2", "3"], ["2", "3"])
+    assert web.bodies("/subscriptions/crm/sync") == ["1"]
+
+
+@pytest.mark.parametrize("source", ["orders", "users --client-id crm --durable sync"])
+def test_a_move_that_kill_cuts_short_leaves_each_message_in_one_place(serve, source):
+    broker = serve()
+    web, bodies = Web(broker.http_url), [str(n) for n in range(6_000)]
+    path = "/queues/orders" if source == "orders" else "/subscriptions/crm/sync"
+    web.api("PUT", "/subscriptions/crm/sync", topic="users")
+    with connect(broker.url) as connection:
+        drafts = (Draft(body, properties={"n": int(body)}) for body in bodies)
+        connection.destination(
+            "queue://orders" if source == "orders" else "topic://users"
+        ).send_many(drafts)
+    name, *which = source.split()
+    words = ["move", name, "out", *which, "--selector", "n % 3 > 0"]
+    with (
+        connect(broker.url) as connection,
+        connection.queue("out").subscribe(prefetch=1) as watcher,
+        Process([*MANTOU, *words, "--api", broker.http_url]) as process,
+    ):
+        take(watcher)
+        broker.kill()
+        process.wait()
+    broker.start()
+    assert 0 < web.pending("/queues/out") == len(bodies) - web.pending(path)
+
+    mantou(broker.http_url, *words)
+
+    with connect(broker.url, client_id="crm") as connection:
+        assert [m.body for m in connection.queue("out").browse()] == [
+            body for body in bodies if int(body) % 3
+        ]
+        rest = (
+            connection.queue("orders").subscribe()
+            if source == "orders"
+            else connection.topic("users").subscribe(durable="sync")
+        )
+        assert web.pending(path) == 2_000
+        assert consume(rest, 2_000) == bodies[::3]
 
 
 def test_subscription_is_created_skipped_rewound_and_deleted(web, run):

@@ -10,7 +10,7 @@ from mantou.core.address import queue, topic
 from mantou.core.bulk import Bulk
 from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import IllegalState, StoreError
-from mantou.core.settings import Policy
+from mantou.core.settings import DeadLetterPolicy, Policy
 from tests.core.harness import numbered, turns
 
 ORDERS, NEWS, TARGET = queue("orders"), topic("news"), queue("target")
@@ -192,3 +192,30 @@ async def test_a_message_that_stays_keeps_its_count_and_one_that_expired_is_not_
     assert await core.texts(queue("ActiveMQ.DLQ")) == ["m1"]
     [stayed] = await core.drain(NEWS, "crm", name="s")
     assert (stayed.text, stayed.redeliveries) == ("m0", 1)
+
+
+@pytest.mark.parametrize(
+    ("queue_name", "named", "receivers"),
+    [
+        ("ActiveMQ.DLQ", None, []),
+        ("ActiveMQ.DLQ", "other", ["other"]),
+        ("ActiveMQ.DLQ.Topic.news.crm:s", None, ["crm"]),
+        ("ActiveMQ.DLQ.Topic.news.crm:s", "other", ["crm"]),
+    ],
+)
+async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
+    start, queue_name, named, receivers
+):
+    letters = DeadLetterPolicy(individual=True, per_subscriber=True)
+    core = await start(default_policy=Policy(dead_letters=letters))
+    await fill(core, "subscription", 0)
+    cause = {"dlqDeliveryFailureCause": "java.lang.Throwable: Delivery[7] exceeds the limit"}
+    await core.connect().send(queue(queue_name), "m", original_destination=NEWS, properties=cause)
+
+    retry = operations.retry(core.broker, named and core.broker.subscriptions.get(named, "s"))
+    result = await operations.apply_to_all(core.broker.destinations.get(queue(queue_name)), retry)
+
+    assert result == (len(receivers), 1 - len(receivers))
+    assert [
+        each for each in ("crm", "other") if await core.texts(NEWS, each, name="s")
+    ] == receivers

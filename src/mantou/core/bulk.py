@@ -20,7 +20,7 @@ Action = Callable[[Message], list[Message]]
 """Returns the messages to send in place of, or beside, the one that it is given."""
 
 _PAGE_BYTES = 1 * MB
-_IN_FLIGHT = "A consumer or a transaction has them. Stop that program, and try again."
+_IN_FLIGHT = "A consumer or a transaction had them. For any that remain, stop it and try again."
 
 
 class Bulk:

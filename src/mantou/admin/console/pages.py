@@ -216,7 +216,7 @@ def _draft(form: Mapping[str, str]) -> Draft:
         body=form.get("JMSText", "").replace("\r\n", "\n"),  # Browsers send every break as CRLF.
         properties=properties,
         persistent="JMSPersistent" in form,
-        priority=number(form, "JMSPriority", 4),
+        priority=number(form, "JMSPriority", 4) if form.get("JMSPriority", "").strip() else None,
         time_to_live_ms=_span_ms(form, "JMSTimeToLive"),
         correlation_id=form.get("JMSCorrelationID") or None,
         type=form.get("JMSType") or None,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
 from mantou.config import units
-from mantou.core import cron
+from mantou.core import cron, header_properties
 from mantou.core.address import Address, Kind
 from mantou.core.content import Body, BodyKind, Content, Long, Value
 from mantou.core.settings import Limits
@@ -21,14 +21,15 @@ _SPAN_MAX_MS = 2**53
 class Draft:
     """A message to send. `body` is a string (Base64 for bytes), or an object for a map.
 
-    A time is a number of milliseconds, or a string such as `5m`.
+    A time is a number of milliseconds, or a string such as `5m`. By default it is persistent, with
+    priority 4. A property such as `JMSXGroupID` sets its header.
     """
 
     body: Any = ""
     body_kind: Literal["text", "bytes", "map"] = "text"
     properties: dict[str, Any] = field(default_factory=dict)
-    persistent: bool = True
-    priority: int = 4
+    persistent: bool | None = None
+    priority: int | None = None
     time_to_live_ms: int | str = 0
     correlation_id: str | None = None
     type: str | None = None
@@ -41,25 +42,28 @@ class Draft:
     cron: str | None = None
 
     def content(self, destination: Address, now_ms: int, limits: Limits) -> Content:
-        _check_range("priority", self.priority, 0, 9)
+        _check_range("priority", self.priority or 0, 0, 9)
         _check_range("group_sequence", self.group_sequence, -1, _INT_MAX)
         _check_range("repeat", self.repeat, 0, _INT_MAX)
         time_to_live_ms = span_ms("time_to_live_ms", self.time_to_live_ms)
         if len(self.properties) > limits.max_headers:
             raise InvalidRequest(f"A message can have {limits.max_headers:,} properties at most.")
-        return Content(
-            destination=destination,
-            body=self._body(),
-            properties=_primitives(self.properties, "Property") | self._schedule(),
+        properties, headers = header_properties.split(
+            _primitives(self.properties, "Property"),
             persistent=self.persistent,
             priority=self.priority,
-            timestamp_ms=now_ms,
-            expiration_ms=now_ms + time_to_live_ms if time_to_live_ms else 0,
+            expiration_ms=now_ms + time_to_live_ms if time_to_live_ms else None,
             correlation_id=self.correlation_id,
             type=self.type,
             reply_to=Address.parse(self.reply_to, Kind.QUEUE) if self.reply_to else None,
             group_id=self.group_id,
-            group_sequence=self.group_sequence,
+            group_sequence=self.group_sequence or None,
+        )
+        return Content(
+            destination=destination,
+            body=self._body(),
+            properties=properties | self._schedule(),
+            **{"persistent": True, "priority": 4, "timestamp_ms": now_ms, **headers},
         )
 
     def warning(self) -> str | None:

@@ -16,7 +16,8 @@ from click.testing import CliRunner
 import mantou
 from mantou.cli import main
 from mantou.cli.terminal import escape, to_json
-from tests.client.steps import drain, numbers, rest, take
+from tests.admin.web import Web
+from tests.client.steps import consume, drain, numbers, rest, take
 from tests.support.process import PATIENCE_S, Process, clean_environment, free_port
 from tests.support.serve import MANTOU
 
@@ -86,6 +87,24 @@ def test_send_sets_headers_and_typed_properties(invoke, queue):
     assert (first.priority, first.persistent, first.type, first.group) == (9, False, "Order", "g")
     assert (first.correlation_id, first.reply_to) == ("c", "topic://answers")
     assert (first.expires - first.timestamp).total_seconds() == 600
+
+
+def test_a_property_that_is_really_a_header_sets_it_or_is_refused(invoke, queue):
+    given = "JMSXGroupID=g", "JMSCorrelationID=c", "JMSPriority=9", "JMSDeliveryMode=1"
+    flags = [f"--property={pair}" for pair in given]
+    assert invoke("send", queue, "x", *flags).exit_code == 0
+    assert "Give one of them" in invoke("send", queue, *flags, "--group", "h", stdin=b"y").stderr
+    [sent] = queue.browse()
+    assert (sent.group, sent.correlation_id, sent.priority, sent.persistent) == ("g", "c", 9, False)
+    assert sent.properties == {}
+
+
+def test_send_repeats_and_follows_a_cron_expression(invoke, broker, queue):
+    assert invoke("send", queue, "--repeat", 2, "--period", "10ms", stdin=b"x").exit_code == 0
+    assert consume(queue.subscribe(), 3) == ["x"] * 3
+    assert invoke("send", queue, "--cron", "0 9 1 1 *", stdin=b"new year").exit_code == 0
+    jobs = Web(broker.http_url).api("GET", "/scheduled")["items"]
+    assert [job["body"] for job in jobs if job["destination"] == str(queue)] == ["new year"]
 
 
 def test_a_flag_takes_a_time_with_its_unit(invoke, queue):
@@ -295,6 +314,10 @@ def test_progress_is_shown_on_a_terminal(run, queue):
     [
         ("send orders x", 2, "queue://NAME"),
         ("send queue://q x -p nameless", 2, "NAME=TEXT"),
+        ("send queue://q x --repeat 2", 2, "--period"),
+        ("send queue://q x --period 2", 2, "--repeat"),
+        ("receive queue://q --replace", 2, "--durable"),
+        ("receive queue://q --raw --json", 2, "do not go together"),
         ("send queue://q x --ttl nan", 2, "seconds"),
         ("send queue://q x --url stomp://127.0.0.1:{closed}", 2, "speaks OpenWire"),
         ("send queue://q x --url tcp://127.0.0.1:{closed}", 3, "Is the broker running?"),

@@ -113,7 +113,9 @@ def test_the_command_references_examples_run(mantou_broker):
     script = "".join(examples("cli.md", "sh")).replace("> orders.jsonl", "")
     done = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script],
-        env=clean_environment(MANTOU_URL=mantou_broker.url, PATH=path),
+        env=clean_environment(
+            MANTOU_URL=mantou_broker.url, MANTOU_API_URL=mantou_broker.http_url, PATH=path
+        ),
         cwd=ROOT,
         capture_output=True,
     )

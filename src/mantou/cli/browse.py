@@ -4,10 +4,11 @@ from itertools import islice
 
 import click
 
+import mantou
 from mantou.cli import messaging
-from mantou.cli.failures import EXIT_CODES
+from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
-from mantou.cli.output import Output, json_option
+from mantou.cli.output import Output, format_options
 from mantou.core.address import Address
 
 
@@ -16,7 +17,7 @@ from mantou.core.address import Address
 @click.option("--selector", metavar="SQL", help="Show only the messages that match.")
 @click.option("--count", type=click.IntRange(min=1), metavar="N", help="Stop after N messages.")
 @click.option("--timeout", type=Seconds(), help="Give up if the broker takes longer to answer.")
-@json_option
+@format_options
 @messaging.with_login
 def command(
     login: Login,
@@ -25,6 +26,7 @@ def command(
     count: int | None,
     timeout: float | None,
     as_json: bool,
+    raw: bool,
 ) -> None:
     """Write the messages that wait in queue://NAME to standard output, without consuming them.
 
@@ -37,13 +39,26 @@ def command(
         raise click.UsageError(
             "Only a queue:// can be browsed. The console shows a durable subscription's backlog."
         )
-    output = Output(as_json=as_json)
+    output = Output(as_json=as_json, raw=raw)
     with (
         login.connect(timeout) as connection,
         messaging.progress("Browsing", queue, count, shown=not output.is_terminal) as advance,
     ):
-        for message in islice(connection.queue(str(queue)).browse(selector=selector), count):
-            output.write(message)
-            advance()
+        for part in queue.parts():
+            if not part.is_pattern and _is_missing(connection.queue(str(part))):
+                raise Failure(
+                    f"There is no queue named {part.name!r}. Check its spelling and case."
+                )
+        with output.failures():
+            for message in islice(connection.queue(str(queue)).browse(selector=selector), count):
+                output.write(message)
+                advance()
     output.check()
     messaging.tell(f"Browsed {counted(output.written)}.")
+
+
+def _is_missing(queue: "mantou.Queue") -> bool:
+    try:
+        return not queue.exists()
+    except mantou.Refused:  # ActiveMQ may not say. The browse is refused too, if it should be.
+        return False

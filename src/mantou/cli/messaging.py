@@ -72,7 +72,7 @@ class Login:
                 user=self.user,
                 password=self.password(),
                 ssl_context=self.ssl_context(),
-                timeout=timeout,
+                timeout=timeout or ...,
             ) as connection:
                 yield connection
         except mantou.InvalidUrl as error:

@@ -1,12 +1,14 @@
 """`mantou send`: send arguments, or standard input."""
 
+import itertools
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from io import BufferedIOBase
+from typing import Any, cast
 
 import click
 
@@ -56,12 +58,12 @@ def _read_properties(_: object, __: object, pairs: tuple[str, ...]) -> dict[str,
 @click.option("--ttl", type=Seconds(), help="Expire after this long: 90, 5m or 1h30m.")
 @click.option("--delay", type=Seconds(), help="Deliver after this long.")
 @click.option(
-    "--priority",
-    type=click.IntRange(0, 9),
-    default=4,
-    show_default=True,
-    metavar="N",
-    help="9 is the most urgent.",
+    "--repeat", type=click.IntRange(0, 2**31 - 1), metavar="N", help="Deliver N more times."
+)
+@click.option("--period", type=Seconds(), help="The time between those deliveries.")
+@click.option("--cron", metavar="EXPRESSION", help='Deliver at these times: "0 9 * * 1-5".')
+@click.option(
+    "--priority", type=click.IntRange(0, 9), metavar="N", help="9 is the most urgent.  [default: 4]"
 )
 @click.option("--correlation-id", help="The JMSCorrelationID header.")
 @click.option("--reply-to", type=DestinationName(), help="Where answers should go.")
@@ -83,12 +85,14 @@ def command(
 ) -> None:
     """Send each BODY, or each line of standard input, to queue://NAME or topic://NAME.
 
-    Empty lines are skipped. It succeeds only once the broker has confirmed every message.
+    Empty lines are skipped. It reads nothing until the broker has accepted the login, the
+    destination and the options, and succeeds only once the broker has confirmed every message.
 
     \b
     Examples:
       mantou send topic://users '{"id": 7}'
       mantou send queue://orders --ttl 5m -p region=eu -p total:=12.5 < orders.txt
+      mantou send queue://reports daily --cron "0 9 * * 1-5"
       mantou send queue://scans --whole --bytes < page.png
     """
     if whole and bodies:
@@ -97,7 +101,13 @@ def command(
         raise click.UsageError("Standard input is closed. Give a BODY.")
     if as_bytes and as_json:
         raise click.UsageError("--json and --bytes do not go together: a record says what it is.")
-    options["persistent"] = not non_persistent
+    if (options["period"] is None) != (options["repeat"] is None) and options["repeat"] != 0:
+        raise click.UsageError("--repeat and --period go together. For no end, use --cron.")
+    # What is not given is left to a property such as JMSPriority.
+    if non_persistent:
+        options["persistent"] = False
+    if options["priority"] is None:
+        del options["priority"]
     source = _Source(bodies, whole=whole, as_bytes=as_bytes, as_json=as_json)
     typed = not bodies and sys.stdin.isatty()
     total = len(bodies) * count or None
@@ -105,17 +115,20 @@ def command(
         login.connect(timeout) as connection,
         messaging.progress("Sending to", destination, total, shown=not typed) as advance,
     ):
+        target = connection.destination(str(destination))
+        if not bodies:
+            _rehearse(connection, target, options)
         if typed:
             messaging.tell("Type the message." if whole else "Type a message on each line.")
             messaging.tell("End with Ctrl-D.")
-        given = 0
+        sent = given = 0
         warn_once = lru_cache(_warn_of_cron)
 
-        def drafts() -> Iterator["mantou.Draft"]:
+        def copies(drafts: Iterator["mantou.Draft"]) -> Iterator["mantou.Draft"]:
             nonlocal given
-            for draft in source:
-                properties = draft.options.get("properties") or {}
-                if expression := (options["properties"] | properties).get(cron.CRON):
+            for draft in drafts:
+                properties = options["properties"] | (draft.options.get("properties") or {})
+                if expression := options["cron"] or properties.get(cron.CRON):
                     warn_once(str(expression))
                 for _ in range(count):
                     yield draft
@@ -123,12 +136,34 @@ def command(
                     advance()
 
         try:
-            sent = connection.destination(str(destination)).send_many(drafts(), **options)
+            # What a pipe has given up is lost if it is refused, so each read waits for the last.
+            for drafts in source:
+                sent += target.send_many(copies(drafts), **options)
         except mantou.MantouError as error:
-            raise messaging.failure(error, f"Confirmed: {counted(error.confirmed)}.") from None
+            confirmed = counted(sent + error.confirmed)
+            raise messaging.failure(error, f"Confirmed: {confirmed}.") from None
         except ValueError as error:
-            raise Failure(f"{source.place}: {error}. Confirmed: {counted(given)}.") from None
+            problem = str(error).rstrip(".")
+            raise Failure(f"{source.place}: {problem}. Confirmed: {counted(given)}.") from None
     messaging.tell(f"Sent {counted(sent)} to {destination}.")
+
+
+class _Rehearsed(Exception):
+    pass
+
+
+def _rehearse(
+    connection: "mantou.Connection", target: "mantou.Destination", options: dict[str, Any]
+) -> None:
+    """Have the broker judge a send, in a transaction that is rolled back, so nobody gets it."""
+    try:
+        with suppress(_Rehearsed), connection.transaction():
+            target.send("", **options)
+            raise _Rehearsed
+    except mantou.MantouError as error:
+        raise messaging.failure(error, "Nothing was read or sent.") from None
+    except ValueError as error:
+        raise click.UsageError(escape(str(error))) from None
 
 
 def _warn_of_cron(expression: str) -> None:
@@ -151,38 +186,38 @@ class _Source:
         self, bodies: tuple[str, ...], *, whole: bool, as_bytes: bool, as_json: bool
     ) -> None:
         self.place = "Standard input"
+        self._numbers = itertools.count(1)
         self._bodies = bodies
         self._whole = whole
         self._as_bytes = as_bytes
         self._as_json = as_json
 
-    def __iter__(self) -> Iterator["mantou.Draft"]:
-        for data in self._pieces():
+    def __iter__(self) -> Iterator[Iterator["mantou.Draft"]]:
+        """The messages of each read."""
+        if self._bodies:
+            yield self._drafts("Argument", map(os.fsencode, self._bodies))
+            return
+        stream = cast(BufferedIOBase, sys.stdin.buffer)
+        if self._whole:
+            yield self._drafts(None, [stream.read()])
+        elif self._as_bytes:
+            for block in text_input.blocks(stream):
+                yield self._drafts("Line", block.removesuffix(b"\n").split(b"\n"))
+        else:
+            yield from (self._drafts("Line", lines) for lines in text_input.lines(stream))
+
+    def _drafts(self, noun: str | None, pieces: Iterable[bytes]) -> Iterator["mantou.Draft"]:
+        keeps_empty = bool(self._bodies or self._whole)
+        for data in pieces:
+            if noun:
+                self.place = f"{noun} {next(self._numbers)}"
             if self._as_bytes:
-                yield mantou.Draft(data)
+                if data or keeps_empty:
+                    yield mantou.Draft(data)
                 continue
             text = _argument(data) if self._bodies else text_input.as_text(data)
             if self._as_json:
                 if text.strip():
                     yield from_record(text)
-            elif text or self._bodies or self._whole:  # A line may hold nothing but the mark.
+            elif text or keeps_empty:  # A line may hold nothing but the mark.
                 yield mantou.Draft(text)
-
-    def _pieces(self) -> Iterator[bytes]:
-        if self._bodies:
-            for number, body in enumerate(self._bodies, 1):
-                self.place = f"Argument {number}"
-                yield os.fsencode(body)
-        elif self._whole:
-            yield sys.stdin.buffer.read()
-        else:
-            stream = sys.stdin.buffer
-            lines = (
-                (line.removesuffix(b"\n") for line in stream)
-                if self._as_bytes
-                else text_input.lines(stream)
-            )
-            for number, line in enumerate(lines, 1):
-                self.place = f"Line {number}"
-                if line:
-                    yield line

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from io import BufferedIOBase
 from itertools import chain
-from typing import BinaryIO
 
 from mantou.config.textfiles import decode
 
+_READ_BYTES = 1024 * 1024
 _CONTROL = re.compile("[\x80-\x9f]")
 
 
@@ -21,13 +22,26 @@ def as_text(data: bytes) -> str:
     return text
 
 
-def lines(stream: BinaryIO) -> Iterator[bytes]:
-    """Each line for `as_text`, as soon as it has come: a pipe may stay open for ever."""
+def blocks(stream: BufferedIOBase) -> Iterator[bytes]:
+    """The whole lines of each read, as soon as they have come: a pipe may stay open for ever."""
+    begun: list[bytes] = []
+    while data := stream.read1(_READ_BYTES):
+        whole, end, rest = data.rpartition(b"\n")
+        if end:
+            yield b"".join([*begun, whole, end])
+            begun = []
+        begun.append(rest)
+    if last := b"".join(begun):
+        yield last
+
+
+def lines(stream: BufferedIOBase) -> Iterator[list[bytes]]:
+    """The lines of each block, for `as_text`."""
     from bs4.dammit import EncodingDetector
 
-    first = stream.readline()
+    later = blocks(stream)
+    first = next(later, b"")
     if EncodingDetector.strip_byte_order_mark(first.ljust(4))[1] in (None, "utf-8"):
-        for line in chain([first], stream):
-            yield from line.splitlines()
+        yield from (block.splitlines() for block in chain([first], later))
     else:  # In a wider encoding, the byte of a line end may be half of any character.
-        yield from as_text(first + stream.read()).encode().splitlines()
+        yield as_text(b"".join([first, *later])).encode().splitlines()

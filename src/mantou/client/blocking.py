@@ -19,7 +19,7 @@ from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
 from mantou.client.session import Session
 from mantou.client.subscribing import SubscribeOptions
-from mantou.client.threads import Threads
+from mantou.client.threads import Driver, Threads
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
 from mantou.core.address import Address, Kind
@@ -48,7 +48,7 @@ def connect(
 class Connection:
     """Made by `connect`. Use it in a `with` block, or call `close`."""
 
-    def __init__(self, session: Session, threads: Threads) -> None:
+    def __init__(self, session: Session, threads: Driver) -> None:
         self._session = session
         self._threads = threads
         self._replies = replies.Replies(session)
@@ -98,8 +98,7 @@ class Connection:
             with transaction.current():
                 yield
         except BaseException as error:
-            with self._threads.lock:
-                transaction.roll_back(error)
+            self._threads.do(transaction.roll_back, error)
             raise
         self._threads.run(transaction.commit())
 
@@ -137,8 +136,7 @@ class Destination(Addressed):
                     raise
                 return run(batch.finish())
         finally:
-            with self._threads.lock:
-                batch.abandon()
+            self._threads.do(batch.abandon)
 
     def request(
         self,
@@ -206,7 +204,7 @@ class Topic(Destination):
 class Subscription:
     """Iterate over it, call `receive`, or `listen`."""
 
-    def __init__(self, consumer: Consumer, threads: Threads) -> None:
+    def __init__(self, consumer: Consumer, threads: Driver) -> None:
         self._consumer = consumer
         self._threads = threads
 
@@ -214,8 +212,7 @@ class Subscription:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._threads.lock:
-            self._consumer.lifetime.end_own_loops()
+        self._threads.do(self._consumer.lifetime.end_own_loops)
         self.close()
 
     def __del__(self) -> None:
@@ -242,8 +239,9 @@ class Subscription:
         """Call `handler` on so many threads: `ack` when it returns, `nack` when it raises."""
         if not callable(handler) or inspect.iscoroutinefunction(handler):
             raise TypeError("The handler must be a plain function. mantou.aio takes async ones.")
-        with self._threads.lock:
-            listen(self._consumer, lambda each: handler(Message(each, self._threads)), concurrency)
+        self._threads.do(
+            listen, self._consumer, lambda each: handler(Message(each, self._threads)), concurrency
+        )
         return self
 
     def wait(self, timeout: Duration | None = None) -> bool:
@@ -258,7 +256,7 @@ class Subscription:
 class Message(Received):
     """A received message. It is delivered again unless it is acknowledged or rejected."""
 
-    def __init__(self, delivery: Delivery, threads: Threads) -> None:
+    def __init__(self, delivery: Delivery, threads: Driver) -> None:
         super().__init__(delivery)
         self._threads = threads
 
@@ -282,11 +280,9 @@ class Message(Received):
         return self._threads.run(replies.reply(self._delivery, body, options))
 
     def _settle(self, verdict: Verdict, reason: str, delay: Duration | None = None) -> None:
-        with self._threads.lock:
-            self._delivery.consumer.settle(self._delivery, verdict, reason, delay)
+        self._threads.do(self._delivery.consumer.settle, self._delivery, verdict, reason, delay)
 
 
 def put_back(message: Message) -> None:
     """For a command whose output failed: the message is next again, and is not counted."""
-    with message._threads.lock:
-        message._delivery.consumer.put_back(message._delivery)
+    message._threads.do(message._delivery.consumer.put_back, message._delivery)

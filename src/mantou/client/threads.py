@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from mantou.client.runtime import GATHER_BYTES, Channel, Receiver, Signal
 from mantou.client.url import Endpoint
@@ -22,6 +22,18 @@ T = TypeVar("T")
 
 _READ_BYTES = 64 * 1024
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Driver(Protocol):
+    """How a thread runs the client's code: `Threads`, or a worker's event loop on its behalf."""
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T: ...
+
+    def run_unless_interrupting(self, work: Coroutine[Any, Any, None]) -> None: ...
+
+    def do(self, action: Callable[..., None], *arguments: Any) -> None: ...
+
+    def soon(self, action: Callable[[], None]) -> None: ...
 
 
 class Threads:
@@ -46,6 +58,10 @@ class Threads:
             self.spawn(work, "mantou-close")
         else:
             self.run(work)
+
+    def do(self, action: Callable[..., None], *arguments: Any) -> None:
+        with self.lock:
+            action(*arguments)
 
     def signal(self) -> Signal:
         return _Signal(self.lock)

@@ -8,6 +8,7 @@ import json
 import linecache
 import logging
 import os
+import re
 import select
 import sys
 import threading
@@ -27,6 +28,8 @@ _TRACEBACK_BYTES = 8 * 1024
 _EXIT_PATIENCE_S = 4.0
 # Even a slow reader takes this much in that time.
 _WRITE_BYTES = 64 * 1024
+# An exception's text may quote a message, whose lines must not pass for the log's own.
+_INNER_LINE = re.compile(r"(?!\A)\n(?=\S)")
 
 
 class _Event(NamedTuple):
@@ -38,7 +41,8 @@ class _Event(NamedTuple):
 
     def traceback(self) -> str:
         """This reads source files."""
-        text = "".join(self.error.format()).rstrip("\n") if self.error else ""
+        parts = self.error.format() if self.error else ()
+        text = "".join(_INNER_LINE.sub("\n  ", part) for part in parts).rstrip("\n")
         linecache.clearcache()  # or the next exception would have the loop check them for changes
         return text
 
@@ -47,7 +51,9 @@ def _as_text(event: _Event) -> str:
     # Mantou reads a time without a zone as UTC, so any other names its own.
     moment = time.strftime("%Y-%m-%d %H:%M:%S%z", time.localtime(event.time)).removesuffix("+0000")
     line = f"{moment} {event.level:<7} {printable(event.message)}"
-    return f"{line}\n{event.traceback()}" if event.error else line
+    return (
+        "\n".join([line, *map(printable, event.traceback().split("\n"))]) if event.error else line
+    )
 
 
 def _as_json(event: _Event) -> str:

@@ -4,6 +4,18 @@ import argparse
 
 import mantou
 
+worker = mantou.Worker(client_id="bbb")
+
+
+@worker.topic("userSyncTopic", durable="bbb")
+def update(message: mantou.Message) -> None:
+    print(message.text(), flush=True)
+
+
+def follow(url: str) -> None:
+    """The subscriber as a service: it outlasts the broker's restarts, and stops at a signal."""
+    worker.run(url)
+
 
 def subscribe(url: str) -> None:
     """Print what is waiting, and leave after two quiet seconds. The subscription stays."""
@@ -23,7 +35,7 @@ def publish(url: str) -> None:
 
 
 if __name__ == "__main__":
-    commands = {"subscribe": subscribe, "publish": publish}
+    commands = {"follow": follow, "subscribe": subscribe, "publish": publish}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("url", nargs="?", default="tcp://localhost:61616")

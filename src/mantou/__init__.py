@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         TransactionRolledBack,
     )
     from mantou.core.content import Byte, Char, Float, Long, Short
+    from mantou.worker.app import Worker
 
 __all__ = [
     "AccessDenied",
@@ -71,10 +72,11 @@ __all__ = [
     "TransactionFailed",
     "TransactionInDoubt",
     "TransactionRolledBack",
+    "Worker",
     "connect",
 ]
 
-_HOMES = ("core.content", "client.errors", "client.drafts", "client.blocking")
+_HOMES = ("core.content", "client.errors", "client.drafts", "client.blocking", "worker.app")
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 

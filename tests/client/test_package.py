@@ -39,7 +39,7 @@ def test_the_clients_load_nothing_of_the_server():
 
 
 def test_the_reference_has_every_public_name_and_the_true_exception_tree():
-    text = (ROOT / "docs/python-client.md").read_text()
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("python-client", "workers"))
     assert [name for name in mantou.__all__ if not re.search(rf"\b{name}\b", text)] == []
     ancestors, drawn = [Exception], set()
     for indent, name in re.findall(
@@ -70,12 +70,12 @@ def test_the_command_reference_has_every_option_of_the_clients_commands(name):
 def test_the_readmes_first_snippet_is_a_durable_subscriber(broker, connect, tmp_path):
     readme = (ROOT / "README.md").read_text()
     block = re.search(r"(?s)```python\n(.*?)```", readme)
-    assert len(block[1].splitlines()) <= 10
+    assert len(block[1].splitlines()) <= 12
     assert readme[: block.end()].count("\n") <= FIRST_SCREEN_LINES
     assert DEFAULT_URL in block[1]
     script = tmp_path / "subscriber.py"
     script.write_text(block[1].replace(DEFAULT_URL, broker.url))
-    name = re.search(r'topic\("(.*?)"\)', block[1])[1]
+    name = re.search(r'topic\("(.*?)"', block[1])[1]
     command = [sys.executable, "-u", script]
     topic = connect().topic(name)
     comings_and_goings = connect().topic(f"ActiveMQ.Advisory.Consumer.Topic.{name}").subscribe()

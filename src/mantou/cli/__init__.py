@@ -13,6 +13,7 @@ _COMMANDS = {
     "receive": "Receive messages and write them to standard output.",
     "browse": "Show a queue's messages without consuming them.",
     "unsubscribe": "Delete a durable subscription and its backlog.",
+    "worker": "Run a Python module's message handlers as a service.",
     "status": "Show a running broker's health and totals.",
     "queues": "List, create and delete queues.",
     "topics": "List, create and delete topics.",

@@ -226,3 +226,20 @@ def test_a_handler_that_swallows_a_rollback_does_not_acknowledge_the_undone_work
     with queue.subscribe(redelivery_delay=0).listen(handle):
         assert finished.wait(PATIENCE_S)
     assert drain(queue) == []
+
+
+def test_breaks_do_not_use_up_the_retries_of_a_held_message(shared_mantou, proxy_to, name):
+    proxy = proxy_to(shared_mantou.openwire_port)
+    with mantou.connect(proxy.url) as connection:
+        queue = connection.queue(name)
+        queue.send_many(numbers(2))  # two, since a break is blamed on one that is alone
+        subscription = queue.subscribe()
+        for message in [take(subscription), take(subscription)]:
+            message.nack(delay=0)
+        wait_until(lambda: len(subscription._consumer.inbox.ready) == 2, "them to be prefetched")
+        proxy.cut()
+        wait_until(lambda: proxy.accepted == 2 and connection.connected, "the reconnect")
+        messages = [take(subscription), take(subscription)]
+        for message in messages:
+            message.nack(delay=0)
+        assert [each.redeliveries for each in (*messages, take(subscription))] == [2, 2, 2]

@@ -306,3 +306,57 @@ async def main():
 asyncio.run(main())
 """) == ["True"]
     assert drain(queue) == ["parent"]
+
+
+def test_a_close_waits_for_a_handler_also_while_the_broker_is_away(connect, proxy, name):
+    connection, started, may_end = connect(proxy.url), threading.Event(), threading.Event()
+    queue = connection.queue(name)
+    queue.send("slow")
+    subscription = queue.subscribe().listen(lambda _: (started.set(), may_end.wait(PATIENCE_S)))
+    assert started.wait(PATIENCE_S)
+    proxy.admitting = False
+    proxy.cut()
+    wait_until(lambda: not connection.connected, "the loss to be noticed")
+    with ThreadPoolExecutor() as pool:
+        has_waited = pool.submit(lambda: (subscription.close(), may_end.is_set())[1])
+        wait_until(lambda: subscription._consumer.lifetime.is_stopped, "the close")
+        subscription.wait(0.05)
+        may_end.set()
+        assert has_waited.result(PATIENCE_S)
+
+
+@pytest.mark.parametrize("how", ["cancelled", "from a handler, with a timeout"])
+async def test_a_close_that_stops_waiting_frees_a_durable_subscription(broker, name, how):
+    started = asyncio.Event()
+
+    async def handle(message):
+        started.set()
+        if how != "cancelled":
+            await subscription.close(timeout=0)
+        await asyncio.Event().wait()
+
+    async with mantou.aio.connect(broker.url, client_id=name) as connection:
+        topic = connection.topic(name)
+        subscription = (await topic.subscribe(durable="sync")).listen(handle)
+        await topic.send("stuck")
+        await started.wait()
+        if how == "cancelled":
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(subscription.close(), 0.01)
+        assert await subscription.wait(PATIENCE_S)
+        async with topic.subscribe(durable="sync") as again:
+            assert (await again.receive(PATIENCE_S)).body == "stuck"
+
+
+async def test_a_commit_that_was_cancelled_does_not_keep_its_subscription_open(broker, name):
+    async with mantou.aio.connect(broker.url, client_id=name) as connection:
+        topic = connection.topic(name)
+        with pytest.raises(TimeoutError):
+            async with topic.subscribe(durable="sync") as subscription:
+                await topic.send_many(numbers(2))
+                message = await subscription.receive(PATIENCE_S)
+                async with asyncio.timeout(None) as limit, connection.transaction():
+                    await message.ack()
+                    limit.reschedule(0)
+        async with topic.subscribe(durable="sync") as again:
+            assert (await again.receive(PATIENCE_S)).body == "1"

@@ -184,7 +184,7 @@ class Consumer:
                 self.window.seen[delivery.order] = delivery
             self._rolled_back[delivery] = None
             self.changed.notify()
-            if not self._retries.allows(delivery.redeliveries + 1):
+            if not self._retries.allows(delivery.next_count):
                 self.retry_rolled_back()
 
     def retry_rolled_back(self) -> None:
@@ -311,7 +311,7 @@ class Consumer:
     def _retry(self, failed: Delivery, reason: str, asked_delay_s: float | None) -> None:
         if failed.has_gone_back:
             return
-        redeliveries = failed.redeliveries + 1
+        redeliveries = failed.next_count
         can_hold = self.is_kept and self.window.has_extensions
         if asked_delay_s is not None and self.is_kept and not can_hold:
             raise errors.Refused(

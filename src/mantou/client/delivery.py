@@ -50,5 +50,10 @@ class Delivery:
         return self.is_out and (self.verdict is None or self.is_claimed)
 
     @property
+    def next_count(self) -> int:
+        """Its retry's, without the mark that any break can put on it anew after each hold."""
+        return self.redeliveries + (not 0 < self.unanswered < self.redeliveries)
+
+    @property
     def key(self) -> tuple[str, Address]:
         return str(self.message.message_id), self.destination

@@ -26,7 +26,7 @@ class Lifetime:
         self.was_read = False
         self.handling: set[Delivery] = set()
         self.looping: dict[Delivery, object] = {}  # with the thread or task of the loop
-        self.claims = 0  # by transactions
+        self.claims: set[object] = set()  # the transactions that it stays open for
         self.cancel_handlers: Callable[[], None] | None = None  # set while it is listening
         self.accident: BaseException | None = None  # what ended its handlers, if no close did
         self._consumer = consumer
@@ -71,15 +71,11 @@ class Lifetime:
         self._consumer.changed.notify()
 
     async def close(self, deadline: float | None) -> None:
-        consumer = self._consumer
-
-        def is_done() -> bool:
-            # Without a link a handler may wait for ever, and could acknowledge nothing anyway.
-            return not self.handling or (deadline is None and consumer.session.link is None)
-
         self.stop()
-        if handler_of.get() is None and not await wait_until(consumer.changed, is_done, deadline):
-            self.end_now()
+        if handler_of.get() is None:
+            await self._wait_for_handlers(deadline)
+        elif deadline is not None:  # A handler would wait for itself, or for one that waits for it.
+            self._runtime.spawn(self._wait_for_handlers(deadline), "mantou-close")
 
     async def wait(self, timeout: Duration | None) -> bool:
         consumer = self._consumer
@@ -112,6 +108,14 @@ class Lifetime:
     def leave_loop(self, delivery: Delivery) -> None:
         self.looping.pop(delivery, None)
         self._reconsider()
+
+    async def _wait_for_handlers(self, deadline: float | None) -> None:
+        """A wait that is cancelled or interrupted ends as one whose time is up."""
+        try:
+            await wait_until(self._consumer.changed, lambda: not self.handling, deadline)
+        finally:
+            if self.handling:
+                self.end_now()
 
     def _reconsider(self) -> None:
         if self.is_stopped:

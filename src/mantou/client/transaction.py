@@ -4,7 +4,7 @@ A transaction lives on one link, and is never replayed on another. Its acknowled
 the commit, so after a rollback their messages are simply still ours.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from mantou.client import errors
@@ -82,7 +82,7 @@ class Transaction:
                 )
             )
         delivery.verdict, delivery.is_claimed = Verdict.ACK, True
-        delivery.consumer.lifetime.claims += 1
+        delivery.consumer.lifetime.claims.add(self)
         self._deliveries[delivery] = None
 
     def doom(self, error: MantouError) -> MantouError:
@@ -119,7 +119,11 @@ class Transaction:
             signal.notify()
 
         session.submit(self._info(TransactionType.COMMIT_ONE_PHASE), answered, repeatable=False)
-        await session.wait(signal, answers.__len__)
+        try:
+            await session.wait(signal, answers.__len__)
+        finally:
+            # If nobody waits for the answer, then neither does a close. The broker has the acks.
+            self._let_go(self._deliveries)
         outcome = answers[0] if answers else session.timeout()
         if isinstance(outcome, errors.ConnectionFailed | errors.Closed | errors.Timeout):
             raise errors.TransactionInDoubt(
@@ -144,8 +148,12 @@ class Transaction:
             delivery.is_claimed = False
             if cause is not None:
                 delivery.consumer.roll_back(delivery, f"{type(cause).__name__}: {cause}")
-            delivery.consumer.lifetime.claims -= 1
-            delivery.consumer.lifetime.end_if_idle()
+        self._let_go(deliveries)
+
+    def _let_go(self, deliveries: Iterable[Delivery]) -> None:
+        for lifetime in {delivery.consumer.lifetime for delivery in deliveries}:
+            lifetime.claims.discard(self)
+            lifetime.end_if_idle()
 
     def _check(self) -> None:
         if self._ended:

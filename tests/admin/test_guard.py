@@ -86,7 +86,7 @@ def test_console_beyond_loopback_admits_nobody_without_a_user():
     request = make_mocked_request("GET", "/", {"Host": "MQ.example:8161"})
     guard.check_host(request)
     with pytest.raises(AccessDenied, match="needs a user"):
-        asyncio.run(guard.identify(request))
+        asyncio.run(guard.identify(request, is_page=True))
 
 
 def test_connection_that_makes_no_request_is_closed_and_its_words_are_not_logged(serve):

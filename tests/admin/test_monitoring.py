@@ -76,6 +76,7 @@ async def rig():
     broker = Broker(settings, store, clock, OpenWireFormat(settings.limits))
     await broker.start()
     node = SimpleNamespace(broker=broker, role="active", store=store, settings=Settings(), ports={})
+    node.access = broker.access
     monitor = Monitor(node)
     admin = Management(node, monitor, None, "test")
 
@@ -114,7 +115,7 @@ async def test_subscriber_needs_attention_after_an_hour_away_with_a_backlog(rig)
     await rig.admin.messages.send(topic("users"), Draft())
     await rig.admin.messages.send(queue("ActiveMQ.DLQ"), Draft())
     assert (await rig.wait(3_599)).keys() == {"dead_letters"}
-    assert (await rig.wait(1))["away"].startswith("crm / sync has been away for 1 h")
+    assert (await rig.wait(1))["away"].startswith("crm / sync has not connected in its first 1 h")
 
 
 async def test_counts_are_shown_while_the_store_cannot_be_read(rig):

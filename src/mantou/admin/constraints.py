@@ -51,7 +51,7 @@ def check_path(rules: WebRules, request: web.Request, user: User | None) -> None
         for each in dict.fromkeys((path, _AS_GOOD_AS.get(path, path))):
             _check(rules, method, each, roles)
     if not _is_own(request):
-        _check_served(rules, request.path)
+        check_served(rules, request.path)
     elif not _has_own_constraint(rules, request.method, request.path):
         for method, page in _pages(request, [each.path for each in rules.constraints]):
             _check(rules, method, page, roles)
@@ -62,7 +62,7 @@ def check_path(rules: WebRules, request: web.Request, user: User | None) -> None
 def _check_may_send(rules: WebRules, request: web.Request, roles: set[str]) -> None:
     """In ActiveMQ, sending is the one change that takes no administrator."""
     try:
-        _check_served(rules, _SENDING)
+        check_served(rules, _SENDING)
         _check(rules, "POST", _SENDING, roles)
     except AccessDenied:
         if request.method == "POST" and request.path.endswith("/messages"):
@@ -97,7 +97,7 @@ def _check(rules: WebRules, method: str, path: str, roles: set[str]) -> None:
             )
 
 
-def _check_served(rules: WebRules, path: str) -> None:
+def check_served(rules: WebRules, path: str) -> None:
     for removed in rules.removed:
         if fit(removed, path):
             raise AccessDenied(

@@ -20,6 +20,10 @@ class LoginNeeded(BrokerError):
     """The request has no valid user name and password."""
 
 
+class SignInNeeded(LoginNeeded):
+    """A browser asked for one of the console's pages, and has no session."""
+
+
 _STATUS_AND_CODE: dict[type[BrokerError], tuple[int, str]] = {
     InvalidRequest: (400, "invalid_request"),
     errors.InvalidDestination: (400, "invalid_destination"),

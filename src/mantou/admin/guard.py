@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
 
-from mantou.admin.errors import LoginNeeded
+from mantou.admin.errors import LoginNeeded, SignInNeeded
+from mantou.admin.sessions import Sessions
 from mantou.config.settings import HttpSettings, is_loopback
 from mantou.core.access import Authenticator, User
 from mantou.core.errors import AccessDenied
@@ -33,6 +34,7 @@ class Guard:
         machine = socket.gethostname()
         names = (http.host, machine, machine.partition(".")[0], *http.allowed_hosts)
         self._names = {_hostname(f"//{name}") for name in names} - {""}
+        self._sessions = Sessions()
         self._key = secrets.token_bytes(32)
 
     @property
@@ -52,25 +54,55 @@ class Guard:
                 "Use its IP address, or add the name to MANTOU_HTTP_ALLOWED_HOSTS."
             )
 
-    async def identify(self, request: web.Request) -> User | None:
+    async def identify(self, request: web.Request, *, is_page: bool) -> User | None:
+        """A session counts for the console's pages alone. Programs give a password each time."""
+        self._check_unlocked()
+        if not self._authenticator.required:
+            return None
+        headers = request.headers
+        # Whatever the cookie says stands, since a browser never forgets a Basic password.
+        if is_page and (token := request.cookies.get(_cookie_name(request))) is not None:
+            if (user := self._sessions.user_of(token)) is None:
+                raise SignInNeeded("Sign in again.")
+            return user
+        try:
+            login = BasicAuth.decode(headers.get("Authorization", ""), encoding="utf-8")
+        except ValueError:
+            refusal = SignInNeeded if is_page and _is_browser(request) else LoginNeeded
+            raise refusal("Log in with a user name and password.") from None
+        return await self.log_in(request, login.login, login.password)
+
+    async def log_in(self, request: web.Request, name: str, password: str) -> User | None:
+        self._check_unlocked()
+        try:
+            return await self._authenticator.authenticate(name, password, request.remote or "")
+        except NoRole:
+            raise
+        except AccessDenied as error:
+            raise LoginNeeded(str(error)) from None
+
+    def begin_session(
+        self, request: web.Request, response: web.Response, user: User | None
+    ) -> None:
+        if user is not None:
+            self._replace_session(request, response, self._sessions.begin(user))
+
+    def end_session(self, request: web.Request, response: web.Response) -> None:
+        self._replace_session(request, response, "signed-out")
+
+    def _replace_session(self, request: web.Request, response: web.Response, token: str) -> None:
+        name = _cookie_name(request)
+        self._sessions.end(request.cookies.get(name, ""))
+        # Behind a proxy that ends TLS, only the form's origin shows that the browser has it.
+        secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(name, token, httponly=True, samesite="Lax", secure=secure)
+
+    def _check_unlocked(self) -> None:
         if self.locked:
             raise AccessDenied(
                 f"The console listens on {self._host}, beyond loopback, so it needs a user, and "
                 "none is configured. Add one as docs/security.md describes."
             )
-        if not self._authenticator.required:
-            return None
-        try:
-            login = BasicAuth.decode(request.headers.get("Authorization", ""), encoding="utf-8")
-        except ValueError:
-            raise LoginNeeded("Log in with a user name and password.") from None
-        try:
-            peer = request.remote or ""
-            return await self._authenticator.authenticate(login.login, login.password, peer)
-        except NoRole:
-            raise
-        except AccessDenied as error:
-            raise LoginNeeded(str(error)) from None
 
     def form_token(self, user: User | None) -> str:
         name = user.name if user else ""
@@ -99,9 +131,7 @@ def _is_same_site(request: web.Request) -> bool:
         return site in ("same-origin", "none")
     # Over plain HTTP, browsers send that header to loopback alone, and a page can hide its
     # Referer. So a browser has to show where it came from.
-    is_browser = headers.get("User-Agent", "").startswith("Mozilla/") and (
-        "Accept-Language" in headers
-    )
+    is_browser = _is_browser(request)
     source = headers.get("Origin") or headers.get("Referer")
     if source is None:
         return not is_browser
@@ -111,6 +141,17 @@ def _is_same_site(request: web.Request) -> bool:
     # ActiveMQ makes scripts send an Origin, and they tend to say http://localhost.
     name = _hostname(source if "//" in source else f"//{source}")
     return bool(name) and (name == _hostname(f"//{host}") or is_loopback(name))
+
+
+def _is_browser(request: web.Request) -> bool:
+    headers = request.headers
+    return headers.get("User-Agent", "").startswith("Mozilla/") and "Accept-Language" in headers
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Browsers share cookies among a host's ports, and so among its brokers."""
+    port = request.headers.get("Host", "").rpartition(":")[2]
+    return f"mantou-session-{port}" if port.isascii() and port.isdecimal() else "mantou-session"
 
 
 def _hostname(url: str) -> str:

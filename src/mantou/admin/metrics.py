@@ -84,14 +84,16 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
         yield f"mantou_role{_labels(role=role)} {int(role == status.role)}\n"
     yield _figures([_Family("ready", "ready", "1 if /readyz succeeds.")], status)
     yield _figures(_STORE, status.store)
-    yield _commit_histogram(admin.monitor)
+    if admin.caller.sees_totals:
+        yield _commit_histogram(admin.monitor)
     if status.totals is None:
         return
     broker = admin.caller.broker
     yield _figures(_TOTALS, status.totals)
-    yield _figures(_COUNTERS, broker.counters)
-    yield _figures(_JOURNAL, broker.journal)
-    yield _figures(_FAULTS, broker.faults)
+    if admin.caller.sees_totals:
+        yield _figures(_COUNTERS, broker.counters)
+        yield _figures(_JOURNAL, broker.journal)
+        yield _figures(_FAULTS, broker.faults)
     until_ms = broker.clock.monotonic_ms() + AGES_MS
     subscriptions = [
         (_labels(client_id=each.client_id, subscription=each.name, topic=each.topic), each)
@@ -127,8 +129,9 @@ def _reader(field: str, now_ms: int) -> Callable[[Any], float | None]:
 
 def _figures(families: Iterable[_Family], source: object) -> str:
     return "".join(
-        f"{_heading(name, text)}mantou_{name} {int(getattr(source, field))}\n"
+        f"{_heading(name, text)}mantou_{name} {int(value)}\n"
         for name, field, text in families
+        if (value := getattr(source, field)) is not None
     )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from mantou.config.settings import Settings
+    from mantou.core.access import Access
     from mantou.core.broker import Broker
     from mantou.core.storage import Store
     from mantou.protocols.inflow import Inflow
@@ -28,6 +29,9 @@ class Node(Protocol):
 
     @property
     def store(self) -> Store: ...
+
+    @property
+    def access(self) -> Access: ...
 
     @property
     def settings(self) -> Settings: ...

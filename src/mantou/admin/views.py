@@ -66,7 +66,10 @@ class Topic:
 
 @dataclass(slots=True, kw_only=True)
 class Subscription:
-    """A durable subscription. While `upper_bound` is set, `pending` is still being counted."""
+    """A durable subscription. While `upper_bound` is set, `pending` is still being counted.
+
+    `last_seen_ms` is null while it is active, and if it has never connected.
+    """
 
     client_id: str
     name: str
@@ -89,13 +92,18 @@ class Subscription:
 
 @dataclass(slots=True, kw_only=True)
 class Holder:
-    """The subscriber that is furthest behind on a topic, and what deleting it would free."""
+    """Who keeps messages on disk, and what would be freed without it.
 
-    topic: str
-    client_id: str
-    name: str
-    active: bool
-    last_seen_ms: int | None
+    A subscription is the one that is furthest behind of those that follow its `topic`.
+    """
+
+    kind: Literal["subscription", "retention", "queue", "scheduled"]
+    destination: str | None = None
+    topic: str | None = None
+    client_id: str | None = None
+    name: str | None = None
+    active: bool | None = None
+    last_seen_ms: int | None = None
     held_bytes: int
     freed_bytes: int
 
@@ -135,7 +143,8 @@ class Connection:
 class Message:
     """A stored message. `seq` addresses it; `id` is the JMSMessageID that programs see.
 
-    Bytes are in Base64. A list cuts bodies short, and then sets `body_truncated`.
+    Bytes are in Base64. A list cuts bodies short, and then sets `body_truncated`. `preview` is
+    how the body begins, as text, if it can be read as that.
     """
 
     seq: int
@@ -160,6 +169,7 @@ class Message:
     body_kind: Literal["none", "text", "bytes", "map", "stream", "object"]
     body: Any
     body_truncated: bool
+    preview: str | None
     error: str | None
 
 
@@ -184,7 +194,7 @@ class Affected:
 class Concern:
     """Something that an operator should look at."""
 
-    kind: Literal["store", "memory", "dead_letters", "growing", "away", "paused"]
+    kind: Literal["store", "memory", "full", "dead_letters", "growing", "away", "paused"]
     text: str
     destination: str | None = None
     client_id: str | None = None
@@ -193,35 +203,39 @@ class Concern:
 
 @dataclass(slots=True, kw_only=True)
 class Totals:
-    """Figures for the whole broker. `backlog` counts a message once, however many wait for it."""
+    """Figures for all that the user sees. Those that only the whole broker has may be null.
+
+    `backlog` counts a message once, however many wait for it.
+    """
 
     started_ms: int
-    connections: int
-    consumers: int
-    producers: int
-    queues: int
-    topics: int
-    subscriptions: int
-    scheduled: int
-    backlog: int
-    enqueued: int
-    dequeued: int
-    enqueued_per_second: float
-    dequeued_per_second: float
-    memory_bytes: int
-    memory_limit_bytes: int
+    connections: int = 0
+    consumers: int = 0
+    producers: int = 0
+    queues: int = 0
+    topics: int = 0
+    subscriptions: int = 0
+    scheduled: int | None = None
+    backlog: int = 0
+    backlog_upper_bound: bool = False
+    enqueued: int = 0
+    dequeued: int = 0
+    enqueued_per_second: float | None = None
+    dequeued_per_second: float | None = None
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
 
 
 @dataclass(slots=True, kw_only=True)
 class StoreState:
-    """Where the messages are, and how much room they take."""
+    """Where the messages are, and how much room they take. Null is hidden from this user."""
 
-    description: str
+    description: str | None = None
     healthy: bool
-    size_bytes: int
-    limit_bytes: int
-    spill_bytes: int
-    spill_limit_bytes: int
+    size_bytes: int | None = None
+    limit_bytes: int | None = None
+    spill_bytes: int | None = None
+    spill_limit_bytes: int | None = None
 
 
 @dataclass(slots=True, kw_only=True)

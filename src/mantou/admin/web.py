@@ -1,17 +1,20 @@
 """The HTTP server: it runs on the broker's loop, and every request passes the guard."""
 
 import logging
+from dataclasses import replace
 from http import HTTPStatus
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from mantou.admin import activemq, api, console, constraints, metrics
+from mantou.admin.console import signing_in
+from mantou.admin.console.signing_in import SIGN_IN, SIGN_OUT
 from mantou.admin.doorway import Doorway
-from mantou.admin.errors import status_and_code
+from mantou.admin.errors import SignInNeeded, status_and_code
 from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
 from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
-from mantou.admin.intake import taken_in
+from mantou.admin.intake import posted_fields, taken_in
 from mantou.admin.node import Node
 from mantou.admin.service import Management, is_ready
 from mantou.admin.service.monitor import Monitor
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # Orchestrators probe these without a login, under whatever name they like.
 _PROBES = ("/healthz", "/readyz")
+_MAX_CARRIED_BYTES = 256 * 1024
 
 
 class WebServer:
@@ -72,7 +76,12 @@ class WebServer:
             # The style sheet is public, so that even a refusal can be read.
             if not request.path.startswith(console.STATIC):
                 self._guard.check_host(request)
-                user = await self._guard.identify(request)
+                if request.method == "POST" and request.path in (SIGN_IN, SIGN_OUT):
+                    return await self._serve_stranger(request, handler)
+                try:
+                    user = await self._guard.identify(request, is_page=console.is_page(request))
+                except SignInNeeded:
+                    return await self._serve_stranger(request, _ask_to_sign_in)
                 constraints.check_path(self._http.rules, request, user)
                 request[MANAGEMENT] = Management(
                     self._node, self._monitor, user, request.remote or ""
@@ -94,6 +103,18 @@ class WebServer:
         except ConnectionError:
             return web.Response(status=400)  # The client has gone, and that is not our fault.
 
+    async def _serve_stranger(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        constraints.check_served(self._http.rules, console.ROOT)
+        if request.method not in ("GET", "HEAD"):
+            refuse_cross_site(request)
+        # A form that is carried through the sign-in grows up to threefold.
+        size = _MAX_CARRIED_BYTES * (4 if request.path == SIGN_IN else 1)
+        if (request.content_length or 0) > size:
+            return signing_in.form(request, {})
+        limits = replace(self._node.settings.broker.limits, max_frame_bytes=size)
+        async with taken_in(request, limits, self._node.inflow):
+            return await handler(request)
+
     async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers["Server"] = "Mantou"
         response.headers.setdefault("Cache-Control", "no-store")
@@ -111,6 +132,10 @@ class WebServer:
         ready = is_ready(node)
         state = {"ready": ready, "role": node.role, "store_healthy": node.store.healthy}
         return json_reply(state, 200 if ready else 503)
+
+
+async def _ask_to_sign_in(request: web.Request) -> web.Response:
+    return signing_in.form(request, await posted_fields(request))
 
 
 def _explain(request: web.Request, error: web.HTTPClientError) -> str:

@@ -38,6 +38,8 @@ def to_plain(value: Any) -> Any:
         return {"$base64": b64encode(value).decode()}
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
+    if isinstance(value, mantou.Float):
+        return value.as_written()
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
     if isinstance(value, dict):

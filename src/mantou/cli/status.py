@@ -33,16 +33,25 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         "Ports",
         ", ".join(f"{protocol(name)} {port}" for name, port in sorted(status["ports"].items())),
     )
-    yield "Store", store["description"]
+    if store["description"] is not None:
+        yield "Store", store["description"]
     if totals is None:
         return
     health = "healthy" if store["healthy"] else "failing"
-    yield "", f"{health}, {size(store['size_bytes'])} of {size(store['limit_bytes'])}"
+    if store["size_bytes"] is not None:
+        health += f", {size(store['size_bytes'])} of {size(store['limit_bytes'])}"
+    yield "Store" * (store["description"] is None), health
     yield "Holds", _counts(totals, "queue", "topic", "subscription")
     yield "Clients", _counts(totals, "connection", "consumer", "producer")
-    yield "Backlog", f"{counted(totals['backlog'], 'message')}, {totals['scheduled']:,} scheduled"
+    backlog = "at most " * totals["backlog_upper_bound"] + counted(totals["backlog"], "message")
+    scheduled = "" if totals["scheduled"] is None else f", {totals['scheduled']:,} scheduled"
+    yield "Backlog", backlog + scheduled
     for label, field in (("In", "enqueued"), ("Out", "dequeued")):
-        yield label, f"{totals[field + '_per_second']:,.1f} a second, {totals[field]:,} in all"
+        rate = totals[field + "_per_second"]
+        yield (
+            label,
+            ("" if rate is None else f"{rate:,.1f} a second, ") + f"{totals[field]:,} in all",
+        )
     for index, concern in enumerate(status["attention"]):
         yield "" if index else "Attention", concern["text"]
 

@@ -1,5 +1,6 @@
 """What a message says, in no protocol's terms: headers, typed properties and a body."""
 
+from array import array
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TypeAlias
@@ -31,6 +32,14 @@ class Float(float):
     """A 32-bit float. A plain `float` is 64 bits wide."""
 
     __slots__ = ()
+
+    def as_written(self) -> float:
+        """The shortest decimal that stands for it, as Java prints: 19.99, not 19.98999977."""
+        for digits in range(1, 10):
+            short = float(f"{self:.{digits}g}")
+            if array("f", [short])[0] == self:
+                return short
+        return float(self)
 
 
 class Char(str):

@@ -31,6 +31,7 @@ class Destination:
         self.consumers: dict[Consumer, None] = {}
         self.subscriptions: dict[Subscription, None] = {}  # of a topic
         self.producer_count = 0
+        self.no_room_at_ms: int | None = None  # when a send last found none, by the monotonic clock
         # Since the broker started.
         self.enqueued = 0
         self.dispatched = 0

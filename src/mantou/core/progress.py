@@ -4,9 +4,11 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final
 
+from mantou.core.destination import Destination
 from mantou.core.isolation import Suspects
 from mantou.core.log import Log
 from mantou.core.message import Exposure, Place
+from mantou.core.ordinals import Ordinals
 from mantou.core.storage import Batch, PositionRecord
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 _ENTRY: Final = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
 _MARK_HEADROOM: Final = 2048
 _NO_MARK: Final = 1 << 62
+# With up to this many subscribers, a topic's backlog is exact, at a bit a message for each.
+_MAX_ITEMISED: Final = 256
 
 
 def pack_places(entries: Iterable[tuple[Place, int]]) -> bytes:
@@ -150,17 +154,20 @@ class Progress:
 class Tally:
     """The messages up to a position that a subscription has yet to finish."""
 
-    __slots__ = ("count", "through", "volume")
+    __slots__ = ("count", "ordinals", "through", "volume")
 
     def __init__(self, through: Place, count: int, volume: int) -> None:
         self.through = through
         self.count = count
         self.volume = volume
+        self.ordinals: Ordinals | None = None  # which they are
 
     def remove(self, place: Place) -> None:
         if place.seq <= self.through.seq:
             self.count -= 1
             self.volume -= place.size
+            if self.ordinals is not None:
+                self.ordinals.discard(place.ordinal)
 
 
 class SubscriptionProgress(Progress):
@@ -239,8 +246,22 @@ class SubscriptionProgress(Progress):
             self.log.journal.untrimmed[self.log] = None
         if after_seq <= self.counted_seq() < reached.seq:
             tally = self._tally()
-            sizes = [place.size for place in wanted if place.seq > tally.through.seq]
-            self.tally = Tally(reached, tally.count + len(sizes), tally.volume + sum(sizes))
+            if tally is not self.tally and self._may_itemise():
+                tally.ordinals = self._unfinished_ordinals()
+            new = [place for place in wanted if place.seq > tally.through.seq]
+            tally.through = reached
+            tally.count += len(new)
+            tally.volume += sum(place.size for place in new)
+            if tally.ordinals is not None:
+                tally.ordinals.extend(place.ordinal for place in new)
+            self.tally = tally
+
+    def pending_ordinals(self) -> tuple[Ordinals | None, int]:
+        """Which messages `pending` counts: these, if known, and all that follow this ordinal."""
+        position = self.position()
+        if self.tally is not None and self.tally.through.seq > position.seq:
+            return self.tally.ordinals, self.tally.through.ordinal
+        return self._unfinished_ordinals(), position.ordinal
 
     def finish(self, seq: int) -> None:
         place = self.unfinished.pop(seq)
@@ -287,6 +308,15 @@ class SubscriptionProgress(Progress):
     def saved(self, committed: bool) -> None:
         self.leaving.clear()
         super().saved(committed)
+
+    def _may_itemise(self) -> bool:
+        owner = self.log.owner
+        return isinstance(owner, Destination) and len(owner.subscriptions) <= _MAX_ITEMISED
+
+    def _unfinished_ordinals(self) -> Ordinals:
+        ordinals = Ordinals()
+        ordinals.extend(sorted(place.ordinal for place in self.unfinished.values()))
+        return ordinals
 
     def _tally(self) -> Tally:
         position = self.position()

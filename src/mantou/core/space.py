@@ -37,27 +37,35 @@ class Shortage(NamedTuple):
 def find_shortage(
     broker: "Broker", messages: list[Message], is_move: bool, may_overfill: MayOverfill | None
 ) -> Shortage | None:
-    limits, store = broker.limits, broker.store
     for message in messages:
         log = message.log
-        if not log.kept:
-            continue
-        policy = log.owner.policy
-        if policy.max_bytes is not None and is_full(log.owner, policy.max_bytes, message):
-            assert isinstance(log.owner, Destination)
-            if may_overfill is None or not may_overfill(log.owner.address):
-                return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
-        if is_move:
-            continue
-        if log.durable:
-            if store.size_bytes >= limits.max_store_bytes:
-                text = _explain_store(broker, "store", limits.max_store_bytes, "max_store_bytes")
-                return Shortage(policy.full_timeout_ms, text)
-        elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
-            text = _explain_store(broker, "spill file", limits.max_spill_bytes, "max_spill_bytes")
+        if log.kept and (shortage := _shortage(broker, message, is_move, may_overfill)):
+            if isinstance(log.owner, Destination):
+                log.owner.no_room_at_ms = broker.clock.monotonic_ms()
+            return shortage
+    return None
+
+
+def _shortage(
+    broker: "Broker", message: Message, is_move: bool, may_overfill: MayOverfill | None
+) -> Shortage | None:
+    limits, store, log = broker.limits, broker.store, message.log
+    policy = log.owner.policy
+    if policy.max_bytes is not None and is_full(log.owner, policy.max_bytes, message):
+        assert isinstance(log.owner, Destination)
+        if may_overfill is None or not may_overfill(log.owner.address):
+            return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
+    if is_move:
+        return None
+    if log.durable:
+        if store.size_bytes >= limits.max_store_bytes:
+            text = _explain_store(broker, "store", limits.max_store_bytes, "max_store_bytes")
             return Shortage(policy.full_timeout_ms, text)
-        elif broker.memory.spill_is_behind and broker.memory.spill_is_refused:
-            return Shortage(policy.full_timeout_ms, _explain_no_spill)
+    elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
+        text = _explain_store(broker, "spill file", limits.max_spill_bytes, "max_spill_bytes")
+        return Shortage(policy.full_timeout_ms, text)
+    elif broker.memory.spill_is_behind and broker.memory.spill_is_refused:
+        return Shortage(policy.full_timeout_ms, _explain_no_spill)
     return None
 
 

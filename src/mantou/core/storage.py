@@ -59,7 +59,7 @@ class SubscriptionRecord(NamedTuple):
     selector: str
     no_local: int
     owner: str
-    last_seen_ms: int
+    last_seen_ms: int  # 0 while connected. Negative: it was made then, and has never connected
     replay_id: int  # tells one rewind from another
     replay_through_seq: int
 

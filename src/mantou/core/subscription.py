@@ -41,6 +41,7 @@ class Subscription:
         "dequeued",
         "dispatched",
         "expired",
+        "has_connected",
         "id",
         "last_seen_ms",
         "name",
@@ -73,7 +74,9 @@ class Subscription:
         self.no_local = bool(record.no_local)
         self.owner = record.owner  # a user's name, or ""
         # Stored as 0 while connected, so that a crash does not make it look long gone.
-        self.last_seen_ms = record.last_seen_ms or broker.clock.now_ms()
+        # Until it first connects, it is the time of its making, which is stored negated.
+        self.last_seen_ms = abs(record.last_seen_ms) or broker.clock.now_ms()
+        self.has_connected = record.last_seen_ms >= 0
         # By the monotonic clock, and so never from before the broker's start.
         self.away_since_ms = broker.clock.monotonic_ms()
         self.replay_id = record.replay_id
@@ -234,7 +237,7 @@ class Subscription:
         return self.private
 
     def attach(self, consumer: Consumer) -> None:
-        self.consumer = consumer
+        self.consumer, self.has_connected = consumer, True
         consumer.subscription = self
         self._open_reader(consumer)
         self.broker.journal.save_next(self)
@@ -452,6 +455,7 @@ class Subscription:
         self.broker.journal.save_next(self)
 
     def save(self, batch: Batch) -> None:
+        last_seen_ms = self.last_seen_ms if self.has_connected else -self.last_seen_ms
         record = SubscriptionRecord(
             self.id,
             self.client_id,
@@ -460,7 +464,7 @@ class Subscription:
             self.selector.text if self.selector else "",
             int(self.no_local),
             self.owner,
-            0 if self.consumer is not None else self.last_seen_ms,
+            0 if self.consumer is not None else last_seen_ms,
             self.replay_id,
             self.replay_through_seq,
         )

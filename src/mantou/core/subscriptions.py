@@ -111,9 +111,8 @@ class Subscriptions:
                 client or "an operator",
             )
             self._remove(known)
-        record = SubscriptionRecord(
-            self._broker.journal.next_id(), client_id, name, "", "", no_local, owner, 0, 0, 0
-        )
+        new_id, now_ms = self._broker.journal.next_id(), self._broker.clock.now_ms()
+        record = SubscriptionRecord(new_id, client_id, name, "", "", no_local, owner, -now_ms, 0, 0)
         subscription = self.add(Subscription(self._broker, record, address, selector))
         self._start(subscription, retroactive, client)
         return subscription

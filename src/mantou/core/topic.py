@@ -109,13 +109,18 @@ class Topic(Destination):
         if log is self.overflow:
             positions = (cursor.next_position() for cursor in log.cursors)
             return min(positions, key=lambda place: place.seq, default=log.tail)
+        holder = self.holder_of(log)
+        return log.tail if holder is None else holder.floor(log)
+
+    def holder_of(self, log: Log) -> "Subscription | None":
+        """The subscription that needs the oldest of the log's messages."""
         holder = self._holders.get(log)
         # The last holder usually still holds it, which spares a look at all the others.
         if holder not in self.subscriptions or holder.floor(log).ordinal > log.floor().ordinal:
             if not self.subscriptions:
-                return log.tail
+                return None
             holder = self._holders[log] = min(self.subscriptions, key=lambda s: s.floor(log).seq)
-        return holder.floor(log)
+        return holder
 
     def furthest_behind(self) -> "Subscription | None":
         """The subscription that keeps the most of this topic on disk."""

@@ -54,6 +54,7 @@ class Server:
         self.ports: dict[str, int] = {}
         self._clock = clock or LoopClock()
         self._guard = security.build(settings.security)
+        self.access = self._guard.access
         self._web: WebServer | None = None
         self._stop = asyncio.Event()
         self._release_by = 0.0
@@ -149,7 +150,7 @@ class Server:
     async def _serve(self) -> None:
         settings = self.settings.broker
         broker = Broker(
-            settings, self.store, self._clock, OpenWireFormat(settings.limits), self._guard.access
+            settings, self.store, self._clock, OpenWireFormat(settings.limits), self.access
         )
         ports = Ports(broker, self._guard.authenticator)
         flush = True

@@ -109,7 +109,7 @@ async def get_history(admin: Management) -> list[views.Sample]:
 @_route("GET", "/holders")
 async def list_holders(admin: Management) -> list[views.Holder]:
     """The subscribers that keep the most on disk."""
-    return await admin.subscriptions.holders()
+    return await admin.holders()
 
 
 @_route("GET", "/queues")

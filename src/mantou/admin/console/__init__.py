@@ -4,15 +4,26 @@ from functools import partial
 
 from aiohttp import web
 
-from mantou.admin.console import actions, pages
+from mantou.admin.console import actions, pages, signing_in
 from mantou.admin.console.rendering import ROOT, STATIC, error_page, static_file
 
-__all__ = ["STATIC", "add_routes", "error_page"]
+__all__ = ["ROOT", "STATIC", "add_routes", "error_page", "is_page"]
+
+_HOMES = ("/", "/index.html", "/admin", ROOT)
+
+
+def is_page(request: web.Request) -> bool:
+    """The XML feeds lie among the pages, and are for programs."""
+    path = request.path
+    return path in _HOMES or (path.startswith(ROOT) and not path.startswith(ROOT + "xml/"))
 
 
 def add_routes(router: web.UrlDispatcher) -> None:
-    for path in ("/", "/index.html", "/admin", ROOT):
+    for path in _HOMES:
         router.add_get(path, pages.home)
+    router.add_post(signing_in.SIGN_IN, signing_in.sign_in)
+    router.add_post(signing_in.SIGN_OUT, signing_in.sign_out)
+    router.add_get(signing_in.SIGN_IN, pages.home)
     router.add_get(STATIC + "{name}", static_file)
     for name, page in pages.PAGES.items():
         router.add_get(ROOT + name, page)

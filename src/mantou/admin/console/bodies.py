@@ -2,6 +2,8 @@
 
 import json
 
+from mantou.admin.console import json_text
+from mantou.admin.service.snapshots import as_text
 from mantou.admin.views import Message
 
 MAX_TEXT = 256 * 1024
@@ -14,30 +16,25 @@ def renderings(message: Message, raw: bytes) -> dict[str, str]:
     if message.body_kind in ("map", "stream"):
         label = message.body_kind.capitalize()
         return {label: _cut(json.dumps(message.body, indent=2, ensure_ascii=False))}
-    text = message.body if message.body_kind == "text" else _as_text(raw)
+    text = message.body if message.body_kind == "text" else as_text(raw)
     if text:
-        if pretty := _pretty_json(text):
-            views["JSON"] = _cut(pretty)
+        is_json = len(text) <= MAX_TEXT and json_text.is_json(text)
+        if is_json and (pretty := json_text.indented(text, 8 * MAX_TEXT)):
+            views["JSON"] = pretty
         views["Text"] = _cut(text)
     if raw:
         views["Hex"] = _hex_dump(raw)
     return views
 
 
-def _as_text(raw: bytes) -> str | None:
-    try:
-        return None if b"\0" in raw else raw.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def _pretty_json(text: str) -> str | None:
-    if len(text) > MAX_TEXT or not text.lstrip().startswith(("{", "[")):
-        return None
-    try:
-        return json.dumps(json.loads(text), indent=2, ensure_ascii=False)
-    except (ValueError, RecursionError):
-        return None
+def extension(body_kind: str, raw: bytes) -> str:
+    """For a download. None that a browser would run."""
+    if body_kind == "object":
+        return "ser"
+    if (text := as_text(raw)) is None:
+        return "bin"
+    is_json = json_text.is_json(text) if len(text) <= MAX_TEXT else text.lstrip()[:1] in "{["
+    return "json" if is_json else "txt"
 
 
 def _hex_dump(raw: bytes) -> str:

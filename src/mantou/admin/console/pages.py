@@ -47,7 +47,7 @@ async def overview(request: web.Request) -> web.Response:
         status=status,
         rates=chart(samples, ("enqueued_per_second", "dequeued_per_second"), status.now_ms),
         backlog=chart(samples, ("backlog",), status.now_ms),
-        holders=await admin.subscriptions.holders(3),
+        holders=await admin.holders(3),
     )
 
 
@@ -107,7 +107,7 @@ async def subscribers(request: web.Request) -> web.Response:
     admin, query = management(request), list_query(request.query)
     state = request.query.get("state", "all")
     page = await admin.subscriptions.page(_by_name(query, Kind.TOPIC), state=state)
-    holders = await admin.subscriptions.holders(3)
+    holders = await admin.holders(3)
     return render(request, "subscribers.html", page=page, query=query, state=state, holders=holders)
 
 
@@ -146,7 +146,8 @@ async def message(request: web.Request) -> web.Response:
         seq = await messages.find(source, required(request.query, "id"))
     if "download" in request.query:
         raw = await messages.body(source, seq)
-        disposition = f'attachment; filename="message-{seq}"'
+        name = f"message-{seq}.{bodies.extension((await messages.get(source, seq)).body_kind, raw)}"
+        disposition = f'attachment; filename="{name}"'
         return web.Response(body=raw, headers={"Content-Disposition": disposition})
     view = await messages.get(source, seq)
     views = {} if view.error else bodies.renderings(view, await messages.body(source, seq))

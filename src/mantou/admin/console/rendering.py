@@ -1,7 +1,8 @@
 """Turn a template into a reply. Every value is escaped, and no template marks one as safe."""
 
 import hashlib
-from functools import cache
+import json
+from functools import cache, partial
 from http import HTTPStatus
 from importlib import import_module
 from importlib.resources import files
@@ -22,6 +23,7 @@ __all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "
 STATIC = ROOT + "static/"
 
 _STATIC_TYPES = {
+    "badge.js": "text/javascript",
     "console.css": "text/css",
     "console.js": "text/javascript",
     "logo.svg": "image/svg+xml",
@@ -114,6 +116,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         n="{:,}".format,
         rate=lambda rate: f"{rate:,.0f}" if rate >= 10 or rate == 0 else f"{rate:.1f}",
+        json=partial(json.dumps, ensure_ascii=False),
         size=formats.size,
         span=formats.span,
         moment=formats.moment,

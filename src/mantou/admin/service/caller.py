@@ -7,7 +7,7 @@ from functools import cached_property
 from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.core.access import Right, User
-from mantou.core.address import Address
+from mantou.core.address import Address, queue, topic
 from mantou.core.broker import Broker
 from mantou.core.client import Client
 from mantou.core.errors import AccessDenied, BrokerError
@@ -73,11 +73,19 @@ class Caller:
 
     @property
     def is_administrator(self) -> bool:
-        return self.broker.access.is_administrator(self.user)
+        return self.node.access.is_administrator(self.user)
 
     @cached_property
     def sees_everything(self) -> bool:
         return self._is_onlooker or self.is_administrator
+
+    @cached_property
+    def sees_totals(self) -> bool:
+        """Figures for the whole broker tell of every destination."""
+        return self.sees(queue(">")) and self.sees(topic(">"))
+
+    def owns(self, client: Client) -> bool:
+        return bool(client.user and self.user and client.user.name == self.user.name)
 
     def now_ms(self) -> int:
         return self._broker.clock.now_ms() if self._broker else time.time_ns() // 1_000_000
@@ -87,7 +95,7 @@ class Caller:
         return self.sees_everything or any(self.may(right, address) for right in Right)
 
     def may(self, right: Right, address: Address) -> bool:
-        return all(self.broker.access.allows(self.user, right, part) for part in address.parts())
+        return all(self.node.access.allows(self.user, right, part) for part in address.parts())
 
     def require(self, right: Right, address: Address) -> None:
         if not self.may(right, address):

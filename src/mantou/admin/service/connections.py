@@ -85,9 +85,7 @@ class Connections:
         return client
 
     def _is_seen(self, client: Client) -> bool:
-        caller = self._caller
-        is_own = bool(client.user and caller.user and client.user.name == caller.user.name)
-        return is_own or caller.sees_everything
+        return self._caller.owns(client) or self._caller.sees_everything
 
 
 def _words(client: Client) -> str:

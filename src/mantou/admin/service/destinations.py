@@ -52,7 +52,7 @@ class Destinations:
         """Advisory topics come and go with every destination, so they show only when sought."""
         topics = self._all_topics(advisories="advisory" in query.search.casefold())
         page = await select(topics, query, keep=self._is_seen, text=_name, columns=_TOPIC_COLUMNS)
-        return page.holding([snapshots.topic(each) for each in page.items])
+        return page.holding([snapshots.topic(each, self._caller) for each in page.items])
 
     async def every_queue(self, *, ages_until_ms: int = 0) -> AsyncIterator[views.Queue]:
         async for queues in slices(self._all_queues()):
@@ -65,13 +65,13 @@ class Destinations:
     async def every_topic(self) -> AsyncIterator[views.Topic]:
         async for topics in slices(self._all_topics(advisories=False)):
             for each in filter(self._is_seen, topics):
-                yield snapshots.topic(each)
+                yield snapshots.topic(each, self._caller)
 
     async def queue(self, name: str) -> views.Queue:
         return await self._describe(find_queue(self._caller, name))
 
     def topic(self, name: str) -> views.Topic:
-        return snapshots.topic(find_topic(self._caller, name))
+        return snapshots.topic(find_topic(self._caller, name), self._caller)
 
     def exists(self, address: Address) -> bool:
         found = self._caller.broker.destinations.get(address)

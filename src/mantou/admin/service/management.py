@@ -6,6 +6,7 @@ from mantou.admin.service import status
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.connections import Connections
 from mantou.admin.service.destinations import Destinations
+from mantou.admin.service.holders import holders
 from mantou.admin.service.messages import Messages
 from mantou.admin.service.monitor import Monitor
 from mantou.admin.service.subscriptions import Subscriptions
@@ -39,4 +40,7 @@ class Management:
         return await status.report(self.caller, self.monitor)
 
     def history(self) -> list[views.Sample]:
-        return list(self.monitor.samples)
+        return list(self.monitor.samples) if self.caller.sees_totals else []
+
+    async def holders(self, limit: int = 20) -> list[views.Holder]:
+        return await holders(self.caller, limit)

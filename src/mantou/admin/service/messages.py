@@ -276,7 +276,9 @@ def raw_body(content: Content) -> bytes:
     if isinstance(value, bytes):
         return value
     if isinstance(value, dict | list):
-        return json.dumps(snapshots.plain(value)).encode()
+        return json.dumps(snapshots.plain(value), ensure_ascii=False).encode(
+            errors="backslashreplace"
+        )
     return b"" if value is None else str(value).encode(errors="replace")
 
 

@@ -10,12 +10,10 @@ from itertools import pairwise
 from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.admin.service.ages import Ages
-from mantou.admin.service.listing import slices
+from mantou.admin.service.backlogs import backlogs
 from mantou.admin.views import Sample
 from mantou.core.address import Address
 from mantou.core.broker import Broker
-from mantou.core.destination import Destination
-from mantou.core.topic import Topic
 
 SAMPLE_MS = 5_000
 GROWTH_MINUTES = 3
@@ -86,7 +84,7 @@ class Monitor:
         if now[0] - last[0] < SAMPLE_MS:
             return
         self._last, seconds = now, (now[0] - last[0]) / 1000
-        waiting = await backlogs(broker)
+        waiting = (await backlogs(broker)).counts
         self.samples.append(
             Sample(
                 time_ms=broker.clock.now_ms(),
@@ -122,23 +120,3 @@ class Monitor:
     def _count_commit(self, seconds: float) -> None:
         self.commit_counts[bisect_left(COMMIT_BUCKETS_S, seconds)] += 1
         self.commit_seconds += seconds
-
-
-async def backlogs(broker: Broker) -> dict[Address, int]:
-    """How many messages somebody waits for, in each destination that has any."""
-    waiting: dict[Address, int] = {}
-    async for destinations in slices(broker.destinations):
-        waiting.update((d.address, count) for d in destinations if d.logs and (count := _owed(d)))
-    async for subscriptions in slices(broker.subscriptions):
-        for subscription in subscriptions:
-            log, address = subscription.private, subscription.address
-            if log is not None and (count := log.tail.ordinal - subscription.floor(log).ordinal):
-                waiting[address] = waiting.get(address, 0) + count
-    return waiting
-
-
-def _owed(destination: Destination) -> int:
-    if isinstance(destination, Topic):
-        logs = (log for log in destination.logs.values() if log.count)
-        return sum(log.tail.ordinal - destination.needed_from(log).ordinal for log in logs)
-    return destination.count

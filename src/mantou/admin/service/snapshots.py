@@ -1,14 +1,17 @@
 """Describe the core's objects as views. Only counters are read, so nothing here waits."""
 
 import base64
+import codecs
+import json
 import math
 from typing import Any
 
 from mantou.admin import views
+from mantou.admin.service.caller import Caller
 from mantou.core import backlog
 from mantou.core.client import Client
 from mantou.core.consumer import Consumer
-from mantou.core.content import BodyKind, Value
+from mantou.core.content import BodyKind, Float, Value
 from mantou.core.errors import BrokerError
 from mantou.core.message import Message
 from mantou.core.queue import Queue
@@ -39,14 +42,18 @@ def queue(queue: Queue, oldest_ms: int | None = None) -> views.Queue:
     )
 
 
-def topic(topic: Topic) -> views.Topic:
-    consumers = topic.active_consumers()
+def topic(topic: Topic, caller: Caller) -> views.Topic:
+    consumers, subscriptions = topic.active_consumers(), list(topic.subscriptions)
+    if not caller.sees_totals:  # A wildcard's subscriber can be hidden, though this topic is not.
+        consumers = [each for each in consumers if caller.sees(each.spec.address)]
+        subscriptions = [each for each in subscriptions if caller.sees(each.address)]
     return views.Topic(
         name=topic.address.name,
         stored=topic.count,
         stored_bytes=topic.volume,
-        subscriptions=len(topic.subscriptions),
-        offline_subscriptions=len(topic.subscriptions) + len(topic.consumers) - len(consumers),
+        subscriptions=len(subscriptions),
+        offline_subscriptions=len(subscriptions)
+        - sum(each.subscription is not None for each in consumers),
         in_flight=sum(each.in_flight_from(topic) for each in consumers),
         consumers=len(consumers),
         producers=topic.producer_count,
@@ -72,7 +79,7 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
         owner=subscription.owner or None,
         active=consumer is not None,
         connection_id=consumer.client.connection_id if consumer else None,
-        last_seen_ms=None if consumer else subscription.last_seen_ms,
+        last_seen_ms=last_seen_ms(subscription),
         pending=pending,
         pending_bytes=pending_bytes,
         upper_bound=not subscription.is_counted,
@@ -82,6 +89,11 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
         dispatched=subscription.dispatched,
         dequeued=subscription.dequeued,
     )
+
+
+def last_seen_ms(subscription: Subscription) -> int | None:
+    is_away = subscription.consumer is None and subscription.has_connected
+    return subscription.last_seen_ms if is_away else None
 
 
 def consumer(consumer: Consumer) -> views.Consumer:
@@ -125,12 +137,9 @@ def program_consumers(client: Client) -> list[Consumer]:
 
 def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> views.Message:
     content = message.content
-    body, truncated, error = None, False, None
+    value, truncated, error = None, False, None
     try:
-        if whole:
-            body = plain(content.body.read())
-        else:
-            body, truncated = _preview(message)
+        value, truncated = (content.body.read(), False) if whole else _beginning(message)
     except BrokerError as problem:
         error = str(problem)
     is_job = holder is holder.broker.scheduler.queue
@@ -156,7 +165,8 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
         user_id=content.user_id,
         properties=plain(content.properties),
         body_kind=content.body.kind.value,
-        body=body,
+        body=plain(value),
+        preview=None if content.body.kind is BodyKind.OBJECT else _preview(value),
         body_truncated=truncated,
         error=error,
     )
@@ -168,6 +178,8 @@ def plain(value: Value) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, Float):
+        return value.as_written()
     if isinstance(value, dict):
         return {name: plain(each) for name, each in value.items()}
     if isinstance(value, list):
@@ -175,12 +187,28 @@ def plain(value: Value) -> Any:
     return value
 
 
-def _preview(message: Message) -> tuple[Any, bool]:
+def _beginning(message: Message) -> tuple[Value, bool]:
     body, size = message.content.body, len(message.payload)
     is_structured = body.kind in (BodyKind.MAP, BodyKind.STREAM)
     if size > (16 * PREVIEW_LENGTH if is_structured else _MAX_PREVIEWED_BYTES):
         return None, True
     value = body.read()
     if isinstance(value, str | bytes):
-        return plain(value[:PREVIEW_LENGTH]), len(value) > PREVIEW_LENGTH
-    return plain(value), False
+        return value[:PREVIEW_LENGTH], len(value) > PREVIEW_LENGTH
+    return value, False
+
+
+def _preview(value: Value) -> str | None:
+    if isinstance(value, dict | list):
+        value = json.dumps(plain(value), ensure_ascii=False)
+    elif isinstance(value, bytes):
+        value = as_text(value[:PREVIEW_LENGTH], is_whole=False)
+    return value[:PREVIEW_LENGTH] if isinstance(value, str) else None
+
+
+def as_text(raw: bytes, *, is_whole: bool = True) -> str | None:
+    """None unless the bytes are text in UTF-8, as JSON from STOMP clients often is."""
+    try:
+        return None if b"\0" in raw else codecs.utf_8_decode(raw, "strict", is_whole)[0]
+    except UnicodeDecodeError:
+        return None

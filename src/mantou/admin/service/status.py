@@ -1,24 +1,16 @@
-"""The node's health and totals, and what an operator should look at."""
+"""The node's health and totals, as far as the caller may know them."""
 
-import heapq
-from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 
 from mantou.admin import views
-from mantou.admin.formats import counted, size, span
 from mantou.admin.node import Node
+from mantou.admin.service.backlogs import Backlogs, backlogs
 from mantou.admin.service.caller import Caller
+from mantou.admin.service.concerns import concerns
 from mantou.admin.service.listing import slices
-from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor, backlogs
-from mantou.admin.views import Concern
-from mantou.core.address import Address, Kind
-from mantou.core.broker import Broker
-from mantou.core.subscription import Subscription
-
-_NEARLY_FULL = 0.8
-_LONG_AWAY_MS = 3_600_000
-_CONCERNS_OF_A_KIND = 5
+from mantou.admin.service.monitor import Monitor
+from mantou.core.address import Kind
 
 
 @cache
@@ -33,26 +25,17 @@ def is_ready(node: Node) -> bool:
 
 async def report(caller: Caller, monitor: Monitor) -> views.Status:
     node = caller.node
-    limits = node.settings.broker.limits
-    store = views.StoreState(
-        description=node.store.description,
-        healthy=node.store.healthy,
-        size_bytes=node.store.size_bytes,
-        limit_bytes=limits.max_store_bytes,
-        spill_bytes=node.store.spill_bytes,
-        spill_limit_bytes=limits.max_spill_bytes,
-    )
+    limits, store = node.settings.broker.limits, views.StoreState(healthy=node.store.healthy)
+    if caller.sees_everything:
+        store.description = node.store.description
+    if caller.sees_totals:
+        store.size_bytes, store.limit_bytes = node.store.size_bytes, limits.max_store_bytes
+        store.spill_bytes, store.spill_limit_bytes = node.store.spill_bytes, limits.max_spill_bytes
     totals, attention = None, []
     if caller.is_served:
-        broker = caller.broker
-        waiting = await backlogs(broker)
-        totals = await _totals(broker, monitor, sum(waiting.values()))
-        attention = [
-            *_shortages(store, totals),
-            *await _stuck_queues(caller, waiting),
-            *_growing(caller, monitor, waiting),
-            *await _long_away(caller),
-        ]
+        waiting = await backlogs(caller.broker)
+        totals = await _totals(caller, monitor, waiting)
+        attention = await concerns(caller, monitor, waiting.counts)
     return views.Status(
         name=node.settings.broker.name,
         version=version(),
@@ -66,99 +49,36 @@ async def report(caller: Caller, monitor: Monitor) -> views.Status:
     )
 
 
-async def _totals(broker: Broker, monitor: Monitor, backlog: int) -> views.Totals:
-    queues = topics = consumers = producers = 0
+async def _totals(caller: Caller, monitor: Monitor, waiting: Backlogs) -> views.Totals:
+    broker, totals = caller.broker, views.Totals(started_ms=caller.broker.started_ms)
     async for destinations in slices(broker.destinations):
-        queues += sum(d.address.kind == Kind.QUEUE for d in destinations)
-        topics += sum(
-            d.address.kind == Kind.TOPIC and not d.address.is_advisory for d in destinations
-        )
+        for each in destinations:
+            if caller.sees_totals or caller.sees(each.address):
+                totals.queues += each.address.kind == Kind.QUEUE
+                totals.topics += each.address.kind == Kind.TOPIC and not each.address.is_advisory
+                if not (caller.sees_totals or each.address.is_advisory):
+                    totals.enqueued += each.enqueued
+                    totals.dequeued += each.dequeued
     async for clients in slices(broker.clients):
-        consumers += sum(not c.spec.address.is_advisory for each in clients for c in each.consumers)
-        producers += sum(len(each.producers) for each in clients)
-    latest = monitor.samples[-1] if monitor.samples else None
-    return views.Totals(
-        started_ms=broker.started_ms,
-        connections=len(broker.clients),
-        consumers=consumers,
-        producers=producers,
-        queues=queues,
-        topics=topics,
-        subscriptions=len(broker.subscriptions),
-        scheduled=broker.scheduler.queue.count,
-        backlog=backlog,
-        enqueued=broker.counters.enqueued,
-        dequeued=broker.counters.dequeued,
-        enqueued_per_second=latest.enqueued_per_second if latest else 0.0,
-        dequeued_per_second=latest.dequeued_per_second if latest else 0.0,
-        memory_bytes=broker.memory.used_bytes,
-        memory_limit_bytes=broker.limits.max_memory_bytes,
-    )
-
-
-def _shortages(store: views.StoreState, totals: views.Totals) -> Iterator[Concern]:
-    if not store.healthy:
-        yield Concern(kind="store", text="The store is failing, so sends are refused. See the log.")
-    if store.size_bytes > _NEARLY_FULL * store.limit_bytes:
-        text = f"The store holds {size(store.size_bytes)} of its {size(store.limit_bytes)}."
-        yield Concern(kind="store", text=text)
-    if totals.memory_bytes > _NEARLY_FULL * totals.memory_limit_bytes:
-        text = f"Messages fill {size(totals.memory_bytes)} of {size(totals.memory_limit_bytes)}."
-        yield Concern(kind="memory", text=text)
-
-
-async def _stuck_queues(caller: Caller, waiting: dict[Address, int]) -> list[Concern]:
-    broker = caller.broker
-    dead: dict[Address, int] = {}
-    paused: dict[Address, int] = {}
-    async for addresses in slices(waiting):
+        for client in clients:
+            if caller.sees_totals or caller.owns(client):
+                totals.connections += 1
+                totals.consumers += sum(not c.spec.address.is_advisory for c in client.consumers)
+                totals.producers += len(client.producers)
+    async for addresses in slices(waiting.counts):
         for address in addresses:
-            found = broker.destinations.get(address)
-            if found is not None and address.kind == Kind.QUEUE:
-                if broker.dead_letters.is_dead_letter_destination(address):
-                    dead[address] = waiting[address]
-                elif found.paused:
-                    paused[address] = waiting[address]
-    concerns = []
-    for address, count in _largest(caller, dead):
-        text = f"{address.name} holds {counted(count, 'dead letter')}."
-        concerns.append(Concern(kind="dead_letters", text=text, destination=str(address)))
-    for address, count in _largest(caller, paused):
-        text = f"{address.name} is paused, with {counted(count, 'message')} waiting."
-        concerns.append(Concern(kind="paused", text=text, destination=str(address)))
-    return concerns
-
-
-def _growing(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> Iterator[Concern]:
-    exists = caller.broker.destinations.get
-    growth = {a: n for a, n in monitor.growth().items() if a in waiting and not a.is_temporary}
-    for address, count in _largest(caller, growth):
-        if exists(address):
-            text = f"{address.name} gained {counted(count, 'message')} in {GROWTH_MINUTES} minutes."
-            yield Concern(kind="growing", text=text, destination=str(address))
-
-
-async def _long_away(caller: Caller) -> list[Concern]:
-    now_ms = caller.now_ms()
-    pending: dict[Subscription, int] = {}
-    async for subscriptions in slices(caller.broker.subscriptions):
-        for each in subscriptions:
-            away = each.consumer is None and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
-            if away and (count := each.pending()[0]) and caller.sees(each.address):
-                pending[each] = count
-    return [
-        Concern(
-            kind="away",
-            text=f"{each.client_id} / {each.name} has been away for "
-            f"{span(now_ms - each.last_seen_ms)}, with {counted(pending[each], 'message')} kept.",
-            destination=str(each.address),
-            client_id=each.client_id,
-            subscription=each.name,
-        )
-        for each in heapq.nlargest(_CONCERNS_OF_A_KIND, pending, key=pending.__getitem__)
-    ]
-
-
-def _largest(caller: Caller, counts: dict[Address, int]) -> list[tuple[Address, int]]:
-    seen = ((address, count) for address, count in counts.items() if caller.sees(address))
-    return heapq.nlargest(_CONCERNS_OF_A_KIND, seen, key=lambda entry: entry[1])
+            if caller.sees_totals or caller.sees(address):
+                totals.backlog += waiting.counts[address]
+                totals.backlog_upper_bound |= address in waiting.upper_bounds
+    if not caller.sees_totals:
+        async for subscriptions in slices(broker.subscriptions):
+            totals.subscriptions += sum(caller.sees(each.address) for each in subscriptions)
+        return totals
+    latest = monitor.samples[-1] if monitor.samples else None
+    totals.subscriptions, totals.scheduled = len(broker.subscriptions), broker.scheduler.queue.count
+    totals.enqueued, totals.dequeued = broker.counters.enqueued, broker.counters.dequeued
+    totals.enqueued_per_second = latest.enqueued_per_second if latest else 0.0
+    totals.dequeued_per_second = latest.dequeued_per_second if latest else 0.0
+    totals.memory_bytes = broker.memory.used_bytes
+    totals.memory_limit_bytes = broker.limits.max_memory_bytes
+    return totals

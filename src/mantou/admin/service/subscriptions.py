@@ -1,6 +1,5 @@
-"""List, create, delete and move durable subscriptions, and find who keeps the disk full."""
+"""List, create, delete and move durable subscriptions."""
 
-import heapq
 import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
@@ -19,13 +18,12 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.views import Page
 from mantou.config import units
-from mantou.core import backlog, operations
+from mantou.core import operations
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
-from mantou.core.errors import IllegalState
+from mantou.core.errors import AccessDenied, IllegalState
 from mantou.core.selector import Selector
 from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
 
 _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "client_id": lambda each: (each.client_id.casefold(), each.name),
@@ -97,6 +95,8 @@ class Subscriptions:
             known = broker.subscriptions.open(*key, address, parsed)
             if caller.user and not broker.subscriptions.manages_topics_of(known, caller.user):
                 known.owner = caller.user.name
+        elif not self._is_seen(known):
+            raise AccessDenied("This user may not use that client ID and name. Choose others.")
         else:
             broker.subscriptions.check_owner(known, caller.user)
             if not known.is_defined_as(address, parsed, known.no_local):
@@ -139,35 +139,7 @@ class Subscriptions:
         """How many messages a rewind to the start would leave pending, and from which topics."""
         subscription = find_subscription(self._caller, key)
         count = sum(log.count for log in subscription.logs())
-        return count, [snapshots.topic(each) for each in subscription.topics]
-
-    async def holders(self, limit: int = 20) -> list[views.Holder]:
-        caller = self._caller
-        # For each topic, the two subscribers that pin the most: the second keeps its share anyway.
-        leaders: dict[Topic, list[tuple[int, Subscription]]] = {}
-        async for subscriptions in slices(caller.broker.subscriptions):
-            for each in subscriptions:
-                for topic in each.topics:
-                    pinned, two = each.pinned_bytes(topic), leaders.setdefault(topic, [])
-                    if pinned and (len(two) < 2 or pinned > two[1][0]):
-                        two[:] = sorted([*two, (pinned, each)], key=lambda entry: -entry[0])[:2]
-        held = (topic for topic, two in leaders.items() if two and self._is_seen(two[0][1]))
-        holders = []
-        for topic in heapq.nlargest(limit, held, key=lambda topic: leaders[topic][0][0]):
-            (held_bytes, first), *others = leaders[topic]
-            kept_bytes = max([await _retained_bytes(topic), *(pinned for pinned, _ in others)])
-            holders.append(
-                views.Holder(
-                    topic=topic.address.name,
-                    client_id=first.client_id,
-                    name=first.name,
-                    active=first.consumer is not None,
-                    last_seen_ms=None if first.consumer else first.last_seen_ms,
-                    held_bytes=held_bytes,
-                    freed_bytes=max(0, held_bytes - kept_bytes),
-                )
-            )
-        return holders
+        return count, [snapshots.topic(each, self._caller) for each in subscription.topics]
 
     def _on(self, topic: str) -> Iterable[Subscription]:
         caller = self._caller
@@ -178,18 +150,3 @@ class Subscriptions:
 
     def _is_seen(self, subscription: Subscription) -> bool:
         return not subscription.deleted and self._caller.sees(subscription.address)
-
-
-async def _retained_bytes(topic: Topic) -> int:
-    """How much of the topic its retention would keep if it had no subscribers."""
-    if not topic.retains:
-        return 0
-    age_ms, max_bytes = topic.policy.retention_ms, topic.policy.retention_bytes
-    since_ms = 0 if age_ms is None else topic.broker.clock.now_ms() - age_ms
-    kept = 0
-    for log in [log for log in topic.logs.values() if log.durable]:
-        start = log.floor()
-        if since_ms and topic.broker.store.healthy:
-            start = await backlog.locate(log, lambda message: message.stored_ms > since_ms)
-        kept += log.tail.volume - start.volume
-    return kept if max_bytes is None else min(kept, max_bytes)

@@ -47,8 +47,7 @@ def as_text(value: Value) -> str:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, Float) and math.isfinite(value):
-        shortest = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-        return str(next((each for each in shortest if to_single(each) == value), float(value)))
+        return str(value.as_written())
     return json.dumps(value, default=as_text, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -13,6 +13,7 @@ from mantou.admin.errors import NotActive
 from mantou.admin.formats import span
 from mantou.admin.service import Management
 from mantou.core.address import Address, Kind
+from mantou.core.errors import AccessDenied
 
 # Gets the service and the bean's view, and returns a value or something to await.
 Getter = Callable[[Management, Any], Any]
@@ -39,8 +40,8 @@ def _total(name: str) -> Getter:
     return lambda admin, status: getattr(_totals(status), name)
 
 
-def _percent(used: int, limit: int) -> int:
-    return used * 100 // limit
+def _percent(used: int | None, limit: int | None) -> int | None:
+    return None if used is None or limit is None else used * 100 // limit
 
 
 def health(admin: Management, status: views.Status) -> str:

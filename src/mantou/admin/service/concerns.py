@@ -1,0 +1,129 @@
+"""What an operator should look at."""
+
+import heapq
+from collections.abc import Iterator
+
+from mantou.admin.formats import counted, size, span
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.listing import slices
+from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
+from mantou.admin.views import Concern
+from mantou.core.address import Address, Kind
+from mantou.core.destination import Destination
+from mantou.core.subscription import Subscription
+
+_NEARLY_FULL = 0.8
+_LONG_AWAY_MS = 3_600_000
+_CONCERNS_OF_A_KIND = 5
+# A send that waits for room looks again ten times a second.
+_STILL_WAITING_MS = 2_000
+
+
+async def concerns(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> list[Concern]:
+    return [
+        *_shortages(caller),
+        *await _full(caller),
+        *await _stuck_queues(caller, waiting),
+        *_growing(caller, monitor, waiting),
+        *await _long_away(caller),
+    ]
+
+
+def _shortages(caller: Caller) -> Iterator[Concern]:
+    broker = caller.broker
+    store, limits = broker.store, broker.limits
+    if not store.healthy:
+        yield Concern(kind="store", text="The store is failing, so sends are refused. See the log.")
+    for what, used, limit in (
+        ("The store", store.size_bytes, limits.max_store_bytes),
+        ("The spill file", store.spill_bytes, limits.max_spill_bytes),
+        ("Memory", broker.memory.used_bytes, limits.max_memory_bytes),
+    ):
+        if used > _NEARLY_FULL * limit:
+            state = (
+                f"holds {size(used)} of its {size(limit)}"
+                if caller.sees_totals
+                else "is filling up"
+            )
+            yield Concern(kind="memory" if what == "Memory" else "store", text=f"{what} {state}.")
+
+
+async def _full(caller: Caller) -> list[Concern]:
+    since_ms = caller.broker.clock.monotonic_ms() - _STILL_WAITING_MS
+    found: dict[Destination, tuple[bool, float]] = {}  # whether it holds sends up, and how full
+    async for destinations in slices(caller.broker.destinations):
+        for each in destinations:
+            holds_up = each.no_room_at_ms is not None and each.no_room_at_ms > since_ms
+            limit = each.policy.max_bytes
+            share = 0.0 if limit is None else each.volume / max(limit, 1)
+            if (holds_up or share > _NEARLY_FULL) and caller.sees(each.address):
+                found[each] = holds_up, share
+    listed = []
+    for each in heapq.nlargest(_CONCERNS_OF_A_KIND, found, key=found.__getitem__):
+        name, limit = each.address.name, each.policy.max_bytes
+        texts = [f"Sends to {name} find no room, so they wait or are refused."] * found[each][0]
+        if limit is not None:
+            texts.append(
+                f"{'It' if texts else name} holds {size(each.volume)} of its {size(limit)}."
+            )
+        where = None if each.address.is_temporary else str(each.address)
+        listed.append(Concern(kind="full", text=" ".join(texts), destination=where))
+    return listed
+
+
+async def _stuck_queues(caller: Caller, waiting: dict[Address, int]) -> list[Concern]:
+    broker = caller.broker
+    dead: dict[Address, int] = {}
+    paused: dict[Address, int] = {}
+    async for addresses in slices(waiting):
+        for address in addresses:
+            found = broker.destinations.get(address)
+            if found is not None and address.kind == Kind.QUEUE:
+                if broker.dead_letters.is_dead_letter_destination(address):
+                    dead[address] = waiting[address]
+                elif found.paused:
+                    paused[address] = waiting[address]
+    concerns = []
+    for address, count in _largest(caller, dead):
+        text = f"{address.name} holds {counted(count, 'dead letter')}."
+        concerns.append(Concern(kind="dead_letters", text=text, destination=str(address)))
+    for address, count in _largest(caller, paused):
+        text = f"{address.name} is paused, with {counted(count, 'message')} waiting."
+        concerns.append(Concern(kind="paused", text=text, destination=str(address)))
+    return concerns
+
+
+def _growing(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> Iterator[Concern]:
+    exists = caller.broker.destinations.get
+    growth = {a: n for a, n in monitor.growth().items() if a in waiting and not a.is_temporary}
+    for address, count in _largest(caller, growth):
+        if exists(address):
+            text = f"{address.name} gained {counted(count, 'message')} in {GROWTH_MINUTES} minutes."
+            yield Concern(kind="growing", text=text, destination=str(address))
+
+
+async def _long_away(caller: Caller) -> list[Concern]:
+    now_ms = caller.now_ms()
+    pending: dict[Subscription, int] = {}
+    async for subscriptions in slices(caller.broker.subscriptions):
+        for each in subscriptions:
+            away = each.consumer is None and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
+            if away and (count := each.pending()[0]) and caller.sees(each.address):
+                pending[each] = count
+    return [
+        Concern(
+            kind="away",
+            text=f"{each.client_id} / {each.name} has "
+            f"{'been away for' if each.has_connected else 'not connected in its first'} "
+            f"{span(now_ms - each.last_seen_ms)}, with {counted(pending[each], 'message')} kept.",
+            destination=str(each.address),
+            client_id=each.client_id,
+            subscription=each.name,
+        )
+        for each in heapq.nlargest(_CONCERNS_OF_A_KIND, pending, key=pending.__getitem__)
+    ]
+
+
+def _largest(caller: Caller, counts: dict[Address, int]) -> list[tuple[Address, int]]:
+    seen = ((address, count) for address, count in counts.items() if caller.sees(address))
+    return heapq.nlargest(_CONCERNS_OF_A_KIND, seen, key=lambda entry: entry[1])

@@ -7,7 +7,6 @@ import pytest
 
 import mantou
 from mantou.admin.service.backlogs import backlogs
-from mantou.core import progress
 from mantou.core.address import topic
 from tests.admin.web import Web, eventually
 from tests.core.harness import Harness
@@ -96,8 +95,6 @@ def holders(web):
     ]
 
 
-
-
 def test_holders_are_ranked_by_all_that_they_keep_on_disk(web, connect):
     connection, body = connect(), "x" * 100_000
     for client_id, name in ("wild", "all.>"), ("one", "all.0"), ("big", "big"), ("fleeting", "ram"):
@@ -135,8 +132,12 @@ def test_a_producer_that_waits_for_room_needs_attention(mantou_broker):
         connection.topic("small").send("x" * 5_000)
         assert attention() == []
         sending = pool.submit(connection.topic("small").send, "x" * 6_000)
-        text = "Sends to small find no room, so they wait or are refused. It holds 5 KB of its 10 KB."
-        eventually(lambda: [(kind, words[:50]) for kind, words in attention()], [("full", text[:50])])
+        text = (
+            "Sends to small find no room, so they wait or are refused. It holds 5 KB of its 10 KB."
+        )
+        eventually(
+            lambda: [(kind, words[:50]) for kind, words in attention()], [("full", text[:50])]
+        )
         assert "All is well" not in web.get("/admin/index.jsp").text
         web.api("DELETE", "/subscriptions/away/s")
         sending.result(60)

@@ -27,7 +27,7 @@ def sign_in(web, headers=BROWSER, **fields):
 
 
 def with_cookie(reply):
-    return {**BROWSER, "Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
+    return {**BROWSER, "Cookie": reply.headers.get_all("Set-Cookie")[-1].partition(";")[0]}
 
 
 def test_a_session_opens_the_pages_and_nothing_else_until_it_is_ended(web):
@@ -64,7 +64,11 @@ def test_signing_in_leads_nowhere_but_to_the_console(web, target):
 
 def test_a_session_runs_out_and_a_user_has_only_so_many():
     now = [0.0]
-    sessions, ann, bob = Sessions(lambda: now[0]), User("ann", frozenset()), User("bob", frozenset())
+    sessions, ann, bob = (
+        Sessions(lambda: now[0]),
+        User("ann", frozenset()),
+        User("bob", frozenset()),
+    )
     his, first, second, *_ = [sessions.begin(user) for user in (bob, *[ann] * 101)]
     now[0] = LIFETIME_S - 1
     assert [sessions.user_of(token) for token in (his, first, second)] == [bob, None, ann]
@@ -89,7 +93,10 @@ def test_totals_cover_only_what_the_user_has_rights_on(broker, web):
     assert ann.jolokia({"type": "read", "mbean": BEAN})["value"]["TotalEnqueueCount"] == 1
     assert not {("mantou_enqueued_total",), ("mantou_store_bytes",)} & ann.metrics().keys()
     path = root.api("GET", "/status")["store"]["description"]
-    assert (path in root.get("/admin/index.jsp").text, path in ann.get("/admin/index.jsp").text) == (
+    assert (
+        path in root.get("/admin/index.jsp").text,
+        path in ann.get("/admin/index.jsp").text,
+    ) == (
         True,
         False,
     )

@@ -13,7 +13,6 @@ from mantou.admin.errors import NotActive
 from mantou.admin.formats import span
 from mantou.admin.service import Management
 from mantou.core.address import Address, Kind
-from mantou.core.errors import AccessDenied
 
 # Gets the service and the bean's view, and returns a value or something to await.
 Getter = Callable[[Management, Any], Any]

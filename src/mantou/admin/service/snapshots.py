@@ -42,9 +42,10 @@ def queue(queue: Queue, oldest_ms: int | None = None) -> views.Queue:
     )
 
 
-def topic(topic: Topic, caller: Caller) -> views.Topic:
+def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
     consumers, subscriptions = topic.active_consumers(), list(topic.subscriptions)
-    if not caller.sees_totals:  # A wildcard's subscriber can be hidden, though this topic is not.
+    # A wildcard's subscriber can be hidden from a user, though this topic is not.
+    if caller is not None and not caller.sees_totals:
         consumers = [each for each in consumers if caller.sees(each.spec.address)]
         subscriptions = [each for each in subscriptions if caller.sees(each.address)]
     return views.Topic(

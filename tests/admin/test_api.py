@@ -146,7 +146,8 @@ def test_deletions_are_logged_on_one_line_each(web, caplog):
 
 def test_message_that_a_consumer_holds_is_not_moved(web, connect):
     web.send("/queues/q", "held")
-    connect().queue("q").subscribe().receive(30)
+    subscription = connect().queue("q").subscribe()
+    subscription.receive(30)
     result = web.api("POST", "/queues/q/move", to="other")
     assert "A consumer or a transaction had them" in result.pop("reason")
     assert result == {"messages": 0, "skipped": 1}
@@ -259,7 +260,8 @@ def test_holder_is_the_subscriber_furthest_behind_and_frees_only_its_own_share(w
 
 def test_closed_connection_gives_its_messages_back(web, connect):
     web.send("/queues/q", "job")
-    connect(client_id="worker").queue("q").subscribe().receive(30)
+    subscription = connect(client_id="worker").queue("q").subscribe()
+    subscription.receive(30)
     [connection] = web.api("GET", "/connections")["items"]
     [consumer] = web.api("GET", "/consumers?destination=queue://q")["items"]
     assert (connection["client_id"], connection["in_flight"]) == ("worker", 1)

@@ -130,10 +130,19 @@ async def test_break_gives_back_what_an_async_loop_had_prefetched(broker, name, 
                 break
 
 
-def test_a_message_that_a_loop_left_goes_back_once_the_program_drops_it(queue):
+@pytest.mark.parametrize("read", [take, lambda each: next(iter(each))], ids=["receive", "loop"])
+def test_a_dropped_subscriptions_message_goes_back_once_the_program_drops_it_too(queue, read):
     queue.send_many(numbers(2))
-    assert next(iter(queue.subscribe())).body == "0"
+    assert read(queue.subscribe()).body == "0"
     assert counts(queue, 2) == {"0": 1, "1": 0}
+
+
+def test_a_dropped_message_goes_back_after_its_transaction_rolls_back(connection, queue):
+    queue.send("undone")
+    with pytest.raises(KeyError), connection.transaction():
+        take(queue.subscribe()).ack()
+        raise KeyError
+    assert counts(queue, 1) == {"undone": 1}
 
 
 def test_a_durable_subscription_can_be_opened_again_after_a_break(topic):

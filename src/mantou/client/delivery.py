@@ -31,7 +31,6 @@ class Delivery:
     retry_at: float | None = None
     lane: Hashable = None  # while it is this one's turn among its message group
     is_out: bool = False  # with the program, which can still settle it
-    is_from_loop: bool = False
     verdict: Verdict | None = None
     is_claimed: bool = False  # by a transaction that has not ended
     rollback: str | None = None  # why the last one that claimed it failed

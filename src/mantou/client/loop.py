@@ -27,7 +27,6 @@ class Loop:
             self._current = None
             lifetime.end_if_idle()
         if (delivery := await self._fetch()) is not None:
-            delivery.is_from_loop = True
             lifetime.looping[delivery] = session.runtime.caller()
             self._current, self._span = delivery, tracer().process(delivery)
         elif session.is_closing:

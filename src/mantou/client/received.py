@@ -28,7 +28,7 @@ class Received:
 
     def __del__(self) -> None:
         delivery = self._delivery
-        if delivery.verdict is None and delivery.is_from_loop:
+        if delivery.is_unsettled:
             delivery.consumer.lifetime.drop_message(delivery)
 
     def __repr__(self) -> str:

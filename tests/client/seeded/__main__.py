@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 
 from tests.client.seeded.checker import check
 from tests.client.seeded.run import run
@@ -13,6 +14,8 @@ from tests.support.activemq import ActiveMQ
 from tests.support.serve import MantouProcess
 
 _SHOWN = 5
+_STRICT_ORDER = """<destinationPolicy><policyMap><defaultEntry>
+<policyEntry strictOrderDispatch="true"/></defaultEntry></policyMap></destinationPolicy>"""
 
 
 def main():
@@ -26,7 +29,7 @@ def main():
 
     started, tally, failed = time.monotonic(), Counter(), []
     seeds = sorted([*range(options.first, options.first + options.seeds)] * options.times)
-    kind = ActiveMQ if options.activemq else MantouProcess
+    kind = partial(ActiveMQ, broker=_STRICT_ORDER) if options.activemq else MantouProcess
     with tempfile.TemporaryDirectory() as folder, kind(folder) as broker:
         for seed in seeds:
             scenario = draw(seed, can_hold=not options.activemq)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import mantou
-from mantou.admin.service import messages as message_service
+from mantou.admin.service import selection
 from tests.admin.web import HOSTILE, eventually, segment
 
 CRM = "/subscriptions/crm/sync"
@@ -20,6 +20,9 @@ def take(subscription, count):
     for message in messages:
         message.ack()
     return [message.body for message in messages]
+
+
+NONE_ELSEWHERE = {"in_flight": 0, "held": 0}
 
 
 def test_created_paused_and_deleted_destinations_stay_so_after_a_restart(broker, web):
@@ -95,7 +98,7 @@ def test_list_cuts_a_body_that_the_message_itself_has_whole(web):
 
 
 def test_selective_browse_stops_at_its_budget_and_misses_nothing(web, connect, monkeypatch):
-    monkeypatch.setattr(message_service, "_SCAN_ROWS", 100)
+    monkeypatch.setattr(selection, "SCAN_ROWS", 100)
     drafts = [mantou.Draft(str(n), properties={"n": n}, persistent=n % 2 == 0) for n in range(700)]
     connect().queue("q").send_many(drafts)
     found, pages, after = [], 0, 0
@@ -117,7 +120,7 @@ def test_messages_are_copied_moved_and_deleted_singly_and_by_selector(broker, we
     web.api("DELETE", third)
     assert web.refusal("DELETE", third)[0] == 404
     moved = web.api("POST", "/queues/q/move", to="other", selector="n = 3")
-    assert moved == {"messages": 1, "skipped": 0, "reason": None}
+    assert moved == {"messages": 1, "skipped": 0, "reason": None, **NONE_ELSEWHERE}
     web.api("POST", "/queues/q/purge", selector="n = 4")
     broker.restart()
     assert (web.bodies("/queues/q"), web.bodies("/queues/other")) == (["0", "5"], ["0", "1", "3"])
@@ -150,7 +153,7 @@ def test_message_that_a_consumer_holds_is_not_moved(web, connect):
     subscription.receive(30)
     result = web.api("POST", "/queues/q/move", to="other")
     assert "A consumer or a transaction had them" in result.pop("reason")
-    assert result == {"messages": 0, "skipped": 1}
+    assert result == {"messages": 0, "skipped": 1, **NONE_ELSEWHERE}
     assert web.refusal("DELETE", "/queues/q")[0] == 409
 
 
@@ -169,7 +172,11 @@ def test_full_queue_refuses_a_send_and_a_move_and_nothing_is_lost(web):
     small = web.api("GET", "/queues/small")
     assert 0 < small["pending_bytes"] <= small["max_bytes"]
     assert "'queue://small' has no room" in result.pop("reason")
-    assert result == {"messages": small["pending"], "skipped": web.pending("/queues/q")}
+    assert result == {
+        "messages": small["pending"],
+        "skipped": web.pending("/queues/q"),
+        **NONE_ELSEWHERE,
+    }
     assert sum(result.values()) == 5
     assert web.refusal("POST", "/queues/small/messages", body="x" * 1_000)[0] == 507
 
@@ -187,7 +194,7 @@ def test_retried_dead_letter_goes_to_its_queue_or_to_its_subscriber_alone(web, c
     web.send(DLQ, "never failed")
     result = web.api("POST", f"{DLQ}/retry")
     assert "is no dead letter" in result.pop("reason")
-    assert result == {"messages": 2, "skipped": 1}
+    assert result == {"messages": 2, "skipped": 1, **NONE_ELSEWHERE}
     assert take(durable, 1) == ["event"]
     assert web.bodies("/queues/q") == ["job"]
     assert web.bodies("/subscriptions/other/sync") == ["event"]

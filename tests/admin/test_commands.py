@@ -63,8 +63,9 @@ def test_nothing_is_destroyed_unasked(web, run):
 def test_a_queue_is_copied_and_moved_by_a_selector(web, run):
     for n in range(4):
         web.send("/queues/q", str(n), properties={"n": n})
-    assert run("copy", "q", "queue://all") == "Copied 4 messages to queue://all.\n"
-    assert "Moved 2 messages" in run("move", "/queue/q", "high", "--selector", "n > 1")
+    assert "There is no queue://all. Create it?" in run("copy", "q", "all", code=2)
+    assert run("copy", "q", "queue://all", "-y") == "Copied 4 messages to queue://all.\n"
+    assert "Moved 2 messages" in run("move", "/queue/q", "high", "-y", "--selector", "n > 1")
     assert [web.bodies(f"/queues/{name}") for name in ("all", "high", "q")] == [
         ["0", "1", "2", "3"],
         ["2", "3"],
@@ -72,7 +73,7 @@ def test_a_queue_is_copied_and_moved_by_a_selector(web, run):
     ]
     assert "Left 2. Nobody subscribes" in run("move", "q", "topic://void", code=1)
     assert "no queue named 'typo'" in run("move", "typo", "new", code=1)
-    run("move", "q", "new", "--selector", "((", code=1)
+    run("move", "q", "new", "-y", "--selector", "((", code=1)
     run("move", "q", "new", "--selector", " ", code=2)
     assert web.try_api("GET", "/queues/new").status == 404
 
@@ -84,8 +85,8 @@ def test_a_subscriptions_backlog_is_moved_and_what_it_does_not_select_is_not(web
     which = ("--client-id", "crm", "--durable", "sync")
     assert "is on topic://users" in run("move", "topic://other", "q", *which, code=1)
     run("move", "topic://users", "q", code=2)
-    run("copy", "topic://users", "all", *which)
-    run("move", "users", "q", *which, "--selector", "n <> 1")
+    run("copy", "topic://users", "all", "-y", *which)
+    run("move", "users", "q", "-y", *which, "--selector", "n <> 1")
     assert (web.bodies("/queues/all"), web.bodies("/queues/q")) == (["1", "2", "3"], ["2", "3"])
     assert web.bodies("/subscriptions/crm/sync") == ["1"]
 

@@ -97,7 +97,7 @@ def test_operator_follows_a_subscriber_from_backlog_to_rewind_to_retry(page, web
     follow(page, "Overview")
     page.locator("li", has_text="1 dead letter").get_by_role("link").click()
     expect(page.locator(".messages")).to_contain_text("No such account")
-    confirm(page, "Retry", "1 message")
+    confirm(page, "Retry", "No such account")
     expect(page.get_by_role("status")).to_have_text("Retried 1 message.")
     assert subscription.receive(30).body == "first"
 
@@ -205,4 +205,4 @@ def test_every_form_makes_its_change(web, connect):
 def test_refused_form_keeps_what_was_typed(web):
     reply = web.submit("sendMessage", JMSDestination="q", JMSText="a long text", JMSPriority="11")
     assert reply.status == 400
-    assert "a long text" in reply.text and "priority must be from 0 to 9" in reply.text
+    assert "a long text" in reply.text and "Priority must be from 0 to 9" in reply.text

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from mantou.admin.service import snapshots
-from mantou.core import operations
+from mantou.core import operations, purging
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
 
@@ -110,7 +110,7 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
 async def test_a_purge_counts_as_dequeued_for_the_broker_too(core):
     await core.connect().send(WORK, *"abc")
 
-    await operations.purge(core.broker.destinations.get(WORK))
+    await purging.purge(core.broker.destinations.get(WORK))
 
     assert of_destination(core, WORK) == (3, 0, 3, 0)
     assert core.broker.counters.dequeued == 3

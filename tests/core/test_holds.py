@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from mantou.core import letters, operations
+from mantou.core import letters, operations, purging
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.errors import IllegalState, StoreError
 from mantou.core.settings import (
@@ -200,7 +200,7 @@ async def test_what_was_skipped_or_purged_in_flight_is_not_brought_back(core):
     consumer = await core.connect().subscribe(ORDERS)
     await core.connect().send(Address(Kind.QUEUE, "orders,topic://news"), "m")
     await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
-    await operations.purge(core.broker.destinations.get(ORDERS))
+    await purging.purge(core.broker.destinations.get(ORDERS))
     for receiver in (subscriber, consumer):
         assert len(receiver.deliveries) == 1
         await hold_all(core, receiver)

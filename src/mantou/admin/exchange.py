@@ -12,6 +12,7 @@ from mantou.admin.guard import Guard
 from mantou.admin.intake import posted_fields
 from mantou.admin.service import Management
 from mantou.admin.service.listing import MAX_PAGE, Query
+from mantou.config import units
 
 GUARD = web.AppKey("guard", Guard)
 MANAGEMENT = web.RequestKey("management", Management)
@@ -31,7 +32,7 @@ def number(
     if not text:
         return default
     try:
-        value = int(text)
+        value = units.grouped(text)
     except ValueError:
         raise InvalidRequest(f"{name} must be a whole number, not {text!r}.") from None
     if not low <= value <= high:

@@ -3,7 +3,7 @@
 Times are milliseconds since the epoch. Counts of traffic start at zero with the broker.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 T = TypeVar("T")
@@ -144,7 +144,8 @@ class Message:
     """A stored message. `seq` addresses it; `id` is the JMSMessageID that programs see.
 
     Bytes are in Base64. A list cuts bodies short, and then sets `body_truncated`. `preview` is
-    how the body begins, as text, if it can be read as that.
+    how the body begins, as text, if it can be read as that. `held` marks a scheduled one that
+    waits for a retry, and `cause` is why a dead letter died.
     """
 
     seq: int
@@ -159,6 +160,9 @@ class Message:
     persistent: bool
     priority: int
     redeliveries: int
+    in_flight: bool
+    held: bool
+    cause: str | None
     correlation_id: str | None
     type: str | None
     reply_to: str | None
@@ -175,19 +179,86 @@ class Message:
 
 @dataclass(slots=True)
 class MessagePage:
-    """Messages, oldest first. Pass `next` as `after` to go on, even if `items` is empty."""
+    """Messages, oldest first. Pass `next` as `after` to go on, even if `items` is empty.
+
+    Pass `previous` as `before` to go back.
+    """
 
     items: list[Message]
     next: int | None
+    previous: int | None = None
+
+
+@dataclass(slots=True)
+class Schedule:
+    """Scheduled messages, the next to be sent first. `total` counts all that match."""
+
+    items: list[Message]
+    total: int
+    offset: int
+    limit: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Cause:
+    """The dead letters of one cause and origin. `group` selects them."""
+
+    group: str
+    cause: str
+    origin: str | None
+    client_id: str | None
+    subscription: str | None
+    messages: int
+
+
+@dataclass(slots=True)
+class Causes:
+    """Dead letters by cause. Unless `complete`, only the oldest were `examined`."""
+
+    items: list[Cause]
+    examined: int
+    complete: bool
+
+
+@dataclass(slots=True)
+class Share:
+    """What a subscription has pending in a topic."""
+
+    client_id: str
+    name: str
+    messages: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Count:
+    """What a change would touch. Pass `through` to it, and it leaves what has come since.
+
+    `in_flight` are among `messages`. `held` for a retry and `scheduled` come on top, as do
+    `shared`, which are scheduled for other destinations as well.
+    """
+
+    messages: int
+    upper_bound: bool = False
+    in_flight: int = 0
+    held: int = 0
+    scheduled: int = 0
+    shared: int = 0
+    subscriptions: list[Share] = field(default_factory=list)
+    through: int
 
 
 @dataclass(slots=True)
 class Affected:
-    """How many messages were touched, and how many were left, and why those were."""
+    """How many messages were touched, and how many were left, and why those were.
+
+    Of those deleted, consumers still had `in_flight`, and `held` waited for a retry.
+    """
 
     messages: int
     skipped: int
     reason: str | None = None
+    in_flight: int = 0
+    held: int = 0
 
 
 @dataclass(slots=True, kw_only=True)

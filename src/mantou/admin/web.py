@@ -63,7 +63,7 @@ class WebServer:
         app.router.add_get("/metrics", metrics.handle)
         api.add_routes(app.router)
         activemq.add_routes(app, self._http.rules.jolokia)
-        console.add_routes(app.router)
+        console.add_routes(app)
         return app
 
     @web.middleware
@@ -93,6 +93,8 @@ class WebServer:
             async with self._monitor.while_broker_lasts(), taken_in(request, limits, inflow):
                 return await handler(request)
         except BrokerError as error:
+            if console.SHOW_AGAIN in request:
+                return await request[console.SHOW_AGAIN](error, status_and_code(error)[0])
             return _refusal(request, *status_and_code(error), str(error))
         except web.HTTPClientError as error:
             code = HTTPStatus(error.status).phrase.lower().replace(" ", "_").replace("-", "_")

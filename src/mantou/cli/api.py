@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 import click
 
 from mantou.admin import names
+from mantou.admin.views import Count, Share
 from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
 from mantou.core.address import Kind
@@ -70,6 +71,11 @@ class Api:
         if status == 401:
             message += " Give --user, and the password in MANTOU_PASSWORD or when asked."
         raise (Unreachable if status == 503 else Failure)(message)
+
+    def count(self, *path: str, **query: str | None) -> Count:
+        found = self.call("GET", *path, "count", query=query)
+        shares = [Share(**each) for each in found["subscriptions"]]
+        return Count(**found | {"subscriptions": shares})
 
     def has(self, *path: str) -> bool:
         """Only a clear no counts as one: a failure must not turn a command to another name."""

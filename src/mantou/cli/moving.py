@@ -7,7 +7,7 @@ import click
 
 from mantou.admin import names
 from mantou.admin.formats import outcome
-from mantou.cli.api import Api, with_api
+from mantou.cli.api import Api, confirm, with_api, yes_option
 from mantou.cli.failures import Failure, naming
 from mantou.cli.tables import show
 from mantou.core.address import Address, Kind
@@ -18,6 +18,7 @@ client_id_option = click.option("--client-id", metavar="ID", help="The subscript
 def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
     for decorate in (
         with_api,
+        yes_option,
         client_id_option,
         click.option("--durable", metavar="NAME", help="Take this subscription's backlog."),
         click.option("--selector", metavar="SQL", help="Take only the messages that match."),
@@ -47,11 +48,16 @@ def run(
     selector: str | None,
     durable: str | None,
     client_id: str | None,
+    yes: bool,
 ) -> None:
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError(f"--selector is empty. Leave it out to {action} every message.")
     path = _path(api, source, subscription(api, client_id, durable))
     to = _address(api, target, Kind.QUEUE, "TARGET")
+    api.call("GET", *path)  # A mistake in the source comes before a question on the target.
+    for part in to.parts():
+        if part.kind == Kind.QUEUE and not api.has("queues", part.name):
+            confirm(f"There is no {names.in_full(part)}. Create it?", yes)
     result = api.call("POST", *path, action, to=str(to), selector=selector)
     report(as_json, result, verb, f" to {names.in_full(to)}")
 

@@ -2,8 +2,8 @@
 
 import click
 
-from mantou.admin import names
-from mantou.admin.formats import counted, outcome
+from mantou.admin import names, stakes
+from mantou.admin.views import Affected
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
@@ -25,9 +25,14 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError("--selector is empty. Leave it out to delete every message.")
     name = existing_name(api, queue, Kind.QUEUE)
-    pending = api.call("GET", "queues", name)["pending"]
-    amount = "up to " * bool(selector) + counted(pending, "message")
-    confirm(f"Delete {amount} from {names.in_full(Address(Kind.QUEUE, name))}?", yes or not pending)
-    result = api.call("POST", "queues", name, "purge", selector=selector)
-    text = outcome("Deleted", result["messages"], result["skipped"], result.get("reason"))
-    show(as_json, result, text)
+    count = api.count("queues", name, selector=selector)
+    question = f"Delete {stakes.with_held(count)} from {names.in_full(Address(Kind.QUEUE, name))}?"
+    notes = stakes.of_purge(count, is_whole=not selector)
+    confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
+    through = None if yes else count.through
+    result = api.call("POST", "queues", name, "purge", selector=selector, through=through)
+    show(
+        as_json,
+        result,
+        " ".join([stakes.deleted(Affected(**result)), *stakes.still_to_come(count)]),
+    )

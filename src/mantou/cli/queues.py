@@ -2,7 +2,7 @@
 
 import click
 
-from mantou.admin import names
+from mantou.admin import names, stakes
 from mantou.cli import tables
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
@@ -31,7 +31,7 @@ def command() -> None:
     """
 
 
-tables.add_destination_commands(command, Kind.QUEUE, "pending", _COLUMNS)
+tables.add_destination_commands(command, Kind.QUEUE, _COLUMNS)
 
 
 @command.command()
@@ -53,4 +53,6 @@ def resume(api: Api, as_json: bool, name: str) -> None:
 def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:
     api.call("POST", "queues", name, verb)
     spelled = names.in_full(queue(name))
-    tables.show(as_json, api.call("GET", "queues", name), f"{verb.title()}d {spelled}.")
+    found = api.call("GET", "queues", name)
+    notes = stakes.in_flight(found["in_flight"]) if found["paused"] else []
+    tables.show(as_json, found, " ".join([f"{verb.title()}d {spelled}.", *notes]))

@@ -4,12 +4,11 @@ from typing import Any
 
 import click
 
-from mantou.admin import names
+from mantou.admin import names, stakes
 from mantou.admin.formats import counted
 from mantou.cli import tables
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
-from mantou.config import units
 from mantou.core.address import Address, Kind
 
 _COLUMNS = (
@@ -63,8 +62,11 @@ def create(api: Api, as_json: bool, client_id: str, name: str, topic: str, **opt
     """Start keeping a topic's messages for a program that has yet to connect."""
     client_id, name = _existing(api, client_id, name)
     address = Address(Kind.TOPIC, existing_name(api, topic, Kind.TOPIC))
+    existed = api.has("subscriptions", client_id, name)
     made = api.call("PUT", "subscriptions", client_id, name, topic=str(address), **options)
-    tables.show(as_json, made, f"Created {_shown(client_id, name)} on {names.in_full(address)}.")
+    what = f"{_shown(client_id, name)} on {names.in_full(address)}"
+    owner = f" Its owner is {made['owner']}." if made["owner"] else ""
+    tables.show(as_json, made, f"{what} exists already.{owner}" if existed else f"Created {what}.")
 
 
 @command.command()
@@ -76,7 +78,9 @@ def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> Non
     """Delete an offline subscription and its backlog."""
     client_id, name = _existing(api, client_id, name)
     found = api.call("GET", "subscriptions", client_id, name)
-    confirm(f"Delete {_shown(client_id, name)} and {_pending(found)}?", yes or not found["pending"])
+    count = api.count("subscriptions", client_id, name)
+    question = f"Delete {_shown(client_id, name)} and {stakes.with_held(count, 'pending message')}?"
+    confirm(question, yes or not (count.messages or count.held))
     api.call("DELETE", "subscriptions", client_id, name)
     tables.show(as_json, found, f"Deleted {_shown(client_id, name)}.")
 
@@ -94,11 +98,12 @@ def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool)
     UTC unless it names a zone. A rewind reaches as far back as the topic's retention.
     """
     client_id, name = _existing(api, client_id, name)
-    found = api.call("GET", "subscriptions", client_id, name)
-    if found["pending"] and _skips(api, found, to):
-        amount = _pending(found) if to == "end" else f"those of {_pending(found)} that are older"
-        confirm(f"Skip {amount}?", yes)
-    moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to)
+    count = api.count("subscriptions", client_id, name, to=to)
+    question = f"Skip {stakes.with_held(count, 'pending message')}?"
+    notes = stakes.in_flight(count.in_flight)
+    confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
+    through = None if yes else count.through
+    moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to, through=through)
     tables.show(as_json, moved, f"Moved {_shown(client_id, name)}: it has {_pending(moved)}.")
 
 
@@ -108,14 +113,6 @@ def _existing(api: Api, client_id: str, name: str) -> tuple[str, str]:
 
 def _shown(client_id: str, name: str) -> str:
     return f"{names.quoted(client_id)} / {names.quoted(name)}"
-
-
-def _skips(api: Api, subscription: tables.Row, to: str) -> bool:
-    try:
-        to_ms = units.past_ms(to, api.call("GET", "status")["now_ms"])
-    except ValueError:
-        return to == "end"  # The broker explains a position that it cannot read.
-    return bool(to_ms > (subscription["oldest_ms"] or 0))
 
 
 def _is_bound(row: tables.Row) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import click
 from rich.cells import cell_len
 
-from mantou.admin import formats, names
+from mantou.admin import formats, names, stakes
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.terminal import escape, to_json
 from mantou.core.address import Address, Kind
@@ -83,9 +83,7 @@ def list_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def add_destination_commands(
-    group: click.Group, kind: Kind, count_field: str, columns: Sequence[Column]
-) -> None:
+def add_destination_commands(group: click.Group, kind: Kind, columns: Sequence[Column]) -> None:
     noun = kind.scheme
     collection = f"{noun}s"
 
@@ -102,8 +100,11 @@ def add_destination_commands(
     @click.argument("name")
     @with_api
     def create(api: Api, as_json: bool, name: str) -> None:
-        made = api.call("PUT", collection, existing_name(api, name, kind))
-        show(as_json, made, f"Created {names.in_full(Address(kind, made['name']))}.")
+        name = existing_name(api, name, kind)
+        existed = api.has(collection, name)
+        made = api.call("PUT", collection, name)
+        address = names.in_full(Address(kind, made["name"]))
+        show(as_json, made, f"{address} exists already." if existed else f"Created {address}.")
 
     @group.command(help=f"Delete a {noun} and its messages.")
     @click.argument("name")
@@ -111,9 +112,11 @@ def add_destination_commands(
     @with_api
     def delete(api: Api, as_json: bool, name: str, yes: bool) -> None:
         found = api.call("GET", collection, existing_name(api, name, kind))
-        address, messages = names.in_full(Address(kind, found["name"])), found[count_field]
-        confirm(
-            f"Delete {address} and {formats.counted(messages, 'message')}?", yes or not messages
-        )
-        api.call("DELETE", collection, found["name"])
-        show(as_json, found, f"Deleted {address}.")
+        address = names.in_full(Address(kind, found["name"]))
+        count = api.count(collection, found["name"])
+        question = f"Delete {address} and {stakes.with_held(count)}?"
+        is_empty = not (count.messages or count.held or count.scheduled)
+        confirm(" ".join([question, *stakes.of_deletion(count)]), yes or is_empty)
+        query = {} if yes else {"through": str(count.through)}
+        api.call("DELETE", collection, found["name"], query=query)
+        show(as_json, found, stakes.gone(address, count))

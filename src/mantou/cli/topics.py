@@ -34,4 +34,4 @@ def command() -> None:
     """
 
 
-tables.add_destination_commands(command, Kind.TOPIC, "stored", _COLUMNS)
+tables.add_destination_commands(command, Kind.TOPIC, _COLUMNS)

@@ -56,10 +56,16 @@ def duration_ms(text: str) -> int:
     return math.ceil(total_ms)  # Zero often means never, so a short time must not round to it.
 
 
+def grouped(text: str) -> int:
+    """A whole number, which may have commas between its thousands."""
+    is_grouped = re.fullmatch(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+", text.strip())
+    return int(text.replace(",", "") if is_grouped else text)
+
+
 def milliseconds(text: str) -> int:
     """A time in a place where a bare number counts milliseconds."""
     try:
-        value = int(text)
+        value = grouped(text)
     except ValueError:
         return duration_ms(text)
     if value < 0:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from mantou.core.address import Address
+from mantou.core.address import Address, Kind
 
 
 class Right(Enum):
@@ -25,6 +25,9 @@ class Access(Protocol):
     def allows(self, user: User | None, right: Right, address: Address) -> bool:
         """`address` is never a composite. A pattern needs the right on all that it can match."""
 
+    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
+        """Whether there is any name of this kind on which the user has the right."""
+
     def is_administrator(self, user: User | None) -> bool:
         """Whether the user may take over or delete other users' subscriptions and branches."""
 
@@ -33,6 +36,9 @@ class OpenAccess:
     """Everyone may do everything."""
 
     def allows(self, user: User | None, right: Right, address: Address) -> bool:
+        return True
+
+    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
         return True
 
     def is_administrator(self, user: User | None) -> bool:

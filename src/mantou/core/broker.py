@@ -23,6 +23,7 @@ from mantou.core.errors import StoreError
 from mantou.core.expiry import DueSweep
 from mantou.core.faults import Faults
 from mantou.core.holds import Holds
+from mantou.core.jobs import Jobs
 from mantou.core.journal import Change, Journal
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
@@ -92,6 +93,7 @@ class Broker:
         self.retained = Retained(self)
         self.router = Router(self)
         self.scheduler = Scheduler(self)
+        self.jobs = Jobs(self.scheduler)
         self.subscriptions = Subscriptions(self)
         self._cleaner: Cleaner | None = None
         self._writer: asyncio.Task[None] | None = None

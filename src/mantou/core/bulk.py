@@ -121,7 +121,7 @@ class Bulk:
             self._taker.check()
         except IllegalState as error:
             self._is_stopped, self.reason = True, str(error)
-        return [each for each in messages if each.seq in stored and not _is_removed(each)]
+        return [each for each in messages if each.seq in stored and not is_removed(each)]
 
     def _stage(self, message: Message, is_wanted: bool) -> None:
         taker = self._taker
@@ -154,7 +154,7 @@ class Bulk:
         self._failure = self._failure or error
 
 
-def _is_removed(message: Message) -> bool:
+def is_removed(message: Message) -> bool:
     """Whether it has gone since the store was read, which no commit has followed."""
     log, seq = message.log, message.seq
     is_kept = log.durable or seq <= log.spill_edge.seq or seq in log.cache

@@ -16,7 +16,7 @@ from mantou.core.errors import MalformedMessage
 _COUNTS = ("JMSXDeliveryCount", "JMSRedelivered")
 _BROKERS_NOTES = frozenset(
     {
-        *("redeliveryDelay", "mantouPluginRetries", "mantouRepeatsLeft"),
+        *("redeliveryDelay", "mantouPluginRetries", "mantouRepeatsLeft", "mantouJob"),
         *("mantouClientId", "mantouSubscriptionName", "mantouSubscriptions"),
     }
 )

@@ -11,6 +11,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Final, Protocol, TypeVar
 
 from mantou.core.clock import Clock, Timer
@@ -249,6 +250,11 @@ class Journal:
             raise self._lost
         self.schedule(job)
         return await result
+
+    async def last_shown_seq(self) -> int:
+        """The sequence that parts the messages in the logs from all that are yet to come."""
+        await self.call(partial(asyncio.sleep, 0))  # A batch is numbered before it is shown.
+        return self.sequence
 
     def publish(self, message: Message) -> None:
         """Number a transient message and show it at once."""

@@ -107,8 +107,8 @@ class Log:
         newer.reverse()
         return newer
 
-    def remove(self, places: list[Place]) -> None:
-        """Delete held messages from anywhere in the log."""
+    def remove(self, places: list[Place]) -> int:
+        """Delete held messages from anywhere in the log. Return how many were still in it."""
         held, cache, floor_seq = self.held, self.cache, self.floor_seq
         on_disk_through = self.tail.seq if self.durable else (self._spilling or self.spill_edge).seq
         count = volume = freed = 0
@@ -131,6 +131,7 @@ class Log:
             self._uncache(freed)
         if self._deleting:
             self.journal.save_soon(self)
+        return count
 
     def leave(self, place: Place) -> list["Saveable"]:
         """Have the next batch delete a message, if that commits."""

@@ -67,7 +67,7 @@ async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool =
     message = await backlog.find(queue, seq)
     if message is None:
         return False
-    if remove and seq in message.log.held:
+    if remove and QueueTaker(queue).is_in_flight(message):
         raise IllegalState(
             f"Message {message.content.message_id!r} is with a consumer. Wait until it is "
             "acknowledged, or close that consumer."
@@ -90,24 +90,40 @@ async def apply_to_all(
     return bulk.done, bulk.left
 
 
-async def purge(queue: Queue) -> int:
-    count = queue.purge()
-    await queue.broker.journal.commit()
-    return count
+async def seek(
+    subscription: Subscription, *, to_ms: int | None, through_seq: int | None = None
+) -> None:
+    """Move to the first message that arrived at or after a time. 0 is the start, None the end.
 
+    No message after `through_seq` is skipped.
+    """
 
-async def seek(subscription: Subscription, *, to_ms: int | None) -> None:
-    """Move to the first message that arrived at or after a time. 0 is the start, None the end."""
+    def is_past(message: Message) -> bool:
+        is_newer = through_seq is not None and message.seq > through_seq
+        return is_newer or (to_ms is not None and message.stored_ms >= to_ms)
+
     positions = []
     for log in list(subscription.logs()):
-        if to_ms is None:
+        if to_ms is None and through_seq is None:
             positions.append(log.tail)
-        elif log is not subscription.private:
-            positions.append(await backlog.locate(log, lambda m: m.stored_ms >= to_ms))
+        elif to_ms is None or log is not subscription.private:
+            positions.append(await backlog.locate(log, is_past))
     if subscription.deleted:
         raise InvalidDestination(f"The {subscription} was deleted.")
-    subscription.move(positions)
+    subscription.move(positions, forwards=to_ms is None)
     await subscription.broker.journal.commit()
+
+
+async def last_seq_before(subscription: Subscription, time_ms: int) -> int:
+    """The sequence up to which a seek to this time skips."""
+    through_seq = await subscription.broker.journal.last_shown_seq()
+    for log in list(subscription.logs()):
+        end = log.tail
+        if log is not subscription.private:
+            found = await backlog.locate(log, lambda message: message.stored_ms >= time_ms)
+            if found.seq < end.seq:
+                through_seq = min(through_seq, found.seq)
+    return through_seq
 
 
 def _missed_by(

@@ -4,7 +4,7 @@ Invariant: a message is either available, or in its log's `held`. Consumers with
 form a pool with one reader, so a selective consumer finds its message however deep it lies.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heappush
 from itertools import groupby
 from operator import attrgetter
@@ -36,6 +36,7 @@ class Queue(Destination):
         self.progress: dict[Log, Progress] = {}
         self.exclusive: Seat | None = None
         self.blocked_by_group = False
+        self.on_settle: list[Callable[[list[Place]], None]] = []
         self._seats: dict[Consumer, Seat] = {}
         self._pools: dict[tuple[str, str] | None, Pool] = {}
         self._groups = Groups(broker.limits.max_message_groups, broker.memory)
@@ -166,10 +167,11 @@ class Queue(Destination):
     def settle(self, places: list[Place]) -> None:
         if self.deleted:
             return
-        super().settle(places)
+        for listener in self.on_settle:
+            listener(places)
         self._take_back(places)
         for log, run in _by_log(places):
-            log.remove(run)
+            self.count_dequeued(log.remove(run))  # One that was purged in flight was counted then.
             progress = self.progress[log]
             if progress.deliveries and [p for p in run if progress.forget(p.seq)]:
                 progress.touch()
@@ -208,20 +210,32 @@ class Queue(Destination):
         self.take(place)
         return place
 
-    def purge(self) -> int:
-        """Delete every message, those in flight too, and return how many there were."""
-        count = self.count
+    def purge(self, floors: list[Place] | None = None) -> tuple[int, int]:
+        """Delete every message, or those up to these positions. Those in flight go too.
+
+        Return how many there were, and how many of them were in flight.
+        """
+        count, in_flight = self.count, 0
         self._recall_all()
-        for log, progress in self.progress.items():
-            log.trim(log.tail)
-            log.held.clear()
-            if progress.deliveries:
-                progress.forget_all()
+        for floor in [log.tail for log in self.progress] if floors is None else floors:
+            log, progress = floor.log, self.progress[floor.log]
+            log.trim(floor)
+            for seq in [seq for seq in log.held if seq <= floor.seq]:
+                in_flight += not log.held.pop(seq)
+            if [
+                seq
+                for seq in list(progress.deliveries)
+                if seq <= floor.seq and progress.forget(seq)
+            ]:
                 progress.touch()
             for cursor in log.cursors:
-                cursor.reset(log.tail)
+                cursor.reset(floor)
+        count -= self.count
         self.count_dequeued(count)
-        return count
+        if self.count:
+            self._open_to_all()
+            self.broker.defer(self.dispatch)
+        return count, in_flight
 
     def set_paused(self, paused: bool) -> None:
         """A paused queue accepts messages and delivers none."""

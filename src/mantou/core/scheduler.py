@@ -5,12 +5,13 @@ it, sends the copy and stores the next job, all in one commit.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mantou.core import cron, letters
-from mantou.core.address import queue
+from mantou.core.address import Address, queue
 from mantou.core.backlog import Holder
 from mantou.core.content import MAX_LONG, Content, Long, Value
 from mantou.core.cron import CRON
@@ -20,6 +21,7 @@ from mantou.core.journal import Change
 from mantou.core.log import Log
 from mantou.core.message import Exposure, Message, Place
 from mantou.core.queue import Queue
+from mantou.core.reader import Filter
 from mantou.core.settings import Policy
 from mantou.core.subscription import Subscription
 
@@ -34,16 +36,21 @@ REPEAT = "AMQ_SCHEDULED_REPEAT"
 JOB_ID = "scheduledJobId"
 SCHEDULER_ID = 0
 _REPEATS_LEFT = "mantouRepeatsLeft"
-_SCHEDULE = (DELAY, PERIOD, REPEAT, CRON, _REPEATS_LEFT)
+_NUMBER = "mantouJob"  # the sequence that a repeating job had at first
+_OURS = (_REPEATS_LEFT, _NUMBER)
+_SCHEDULE = (DELAY, PERIOD, REPEAT, CRON, *_OURS)
 # A redelivery names its subscriber by these. A dead letter's own wait under other names meanwhile.
 _SUBSCRIBER = (letters.SUBSCRIBER_CLIENT_ID, letters.SUBSCRIBER_NAME)
 _SET_ASIDE = {name: f"{name}.own" for name in _SUBSCRIBER}
 _PUT_BACK = {aside: name for name, aside in _SET_ASIDE.items()}
 MAX_DELAY_MS = 1 << 50
 _RETRY_MS = 1_000
+_HELD_BACK_MS = 50
 _PUT_OFF_MS = 60_000
 _REPORT_EVERY_MS = 30_000
 _MAX_CRON_WARNINGS = 1_000
+
+Recipient = Address | tuple[str, str]  # or a subscription's client ID and name
 
 
 class Scheduler:
@@ -53,6 +60,8 @@ class Scheduler:
         self.queue.policy = Policy(full_timeout_ms=broker.settings.default_policy.full_timeout_ms)
         self.queue.recorded = True  # it is always there, so it needs no record
         self.sweep = self.queue.sweep = DueSweep(broker, self._fire_due, is_punctual=True)
+        self.put_off: set[int] = set()  # jobs that are due, and are tried again later
+        self._held_back: list[Filter] = []
         self._quiet_until_ms = 0
         self._warned_of: set[str] = set()
 
@@ -94,18 +103,28 @@ class Scheduler:
         if expression := properties.get(CRON):
             self._warn_of(str(expression), content)
         counted = {**properties, _REPEATS_LEFT: repeat, JOB_ID: content.message_id}
+        counted.pop(_NUMBER, None)
         return self._job(replace(content, properties=counted), due_ms)
 
     def redelivery(self, content: Content, holder: Holder, due_ms: int) -> Message:
         """A job that fires once, for this holder alone, whatever the message itself says."""
         own = content.properties.items()
-        properties = {_SET_ASIDE.get(k, k): v for k, v in own if k != _REPEATS_LEFT}
+        properties = {_SET_ASIDE.get(k, k): v for k, v in own if k not in _OURS}
         if isinstance(holder, Subscription):
             properties.update(zip(_SUBSCRIBER, (holder.client_id, holder.name), strict=True))
         elif content.destination != holder.address:
             origin = content.original_destination or content.destination
             content = replace(content, destination=holder.address, original_destination=origin)
         return self._job(replace(content, properties=properties), due_ms)
+
+    @contextmanager
+    def holding_back(self, accepts: Filter) -> Iterator[None]:
+        """Inside, no job that matches begins to fire."""
+        self._held_back.append(accepts)
+        try:
+            yield
+        finally:
+            self._held_back.remove(accepts)
 
     def _warn_of(self, expression: str, content: Content) -> None:
         """Neither protocol has a way to warn a sender."""
@@ -121,14 +140,20 @@ class Scheduler:
 
     async def _fire_due(self, log: Log, places: list[Place]) -> None:
         waiting: list[Place] = []
+        held_back: list[Place] = []
         for job in await self.sweep.take(self.queue, log, places):
             try:
-                self._fire(job, waiting)
+                if any(accepts(job) for accepts in self._held_back):
+                    held_back.append(job.place)
+                else:
+                    self._fire(job, waiting)
             except Exception as error:
                 self._broker.faults.report("Sending a scheduled message", error)
                 self._release_after(_PUT_OFF_MS, [job.place])
         if waiting:
             self._release_after(_RETRY_MS, waiting)
+        if held_back:
+            self._release_after(_HELD_BACK_MS, held_back)
 
     def _fire(self, job: Message, waiting: list[Place]) -> None:
         publisher = self._broker.publisher
@@ -149,7 +174,13 @@ class Scheduler:
         publisher.stage(Change(finished, [*copies, *following], settled, is_move=is_move))
 
     def _release_after(self, delay_ms: int, places: list[Place]) -> None:
-        self._broker.clock.call_later(delay_ms, lambda: self.queue.release(places, Exposure.UNSEEN))
+        def release() -> None:
+            left = [place for place in places if place.seq in self.put_off]  # if not cancelled
+            self.put_off.difference_update(place.seq for place in left)
+            self.queue.release(left, Exposure.UNSEEN)
+
+        self.put_off.update(place.seq for place in places)
+        self._broker.clock.call_later(delay_ms, release)
 
     def _report(self, explain: Callable[[], str]) -> None:
         now_ms = self._broker.clock.monotonic_ms()
@@ -208,7 +239,40 @@ class Scheduler:
             left = _number(properties, REPEAT, minimum=-1)
         else:
             return []
-        return [self._job(replace(content, properties={**properties, _REPEATS_LEFT: left}), due_ms)]
+        properties = {**properties, _REPEATS_LEFT: left, _NUMBER: Long(number(job))}
+        return [self._job(replace(content, properties=properties), due_ms)]
+
+
+def number(job: Message) -> int:
+    """Its sequence changes whenever it fires, and this does not."""
+    first = job.content.properties.get(_NUMBER)
+    return int(first) if isinstance(first, int) else job.seq
+
+
+def is_held(job: Message) -> bool:
+    return _REPEATS_LEFT not in job.content.properties
+
+
+def recipient(whom: Address | Subscription) -> Recipient:
+    return (whom.client_id, whom.name) if isinstance(whom, Subscription) else whom
+
+
+def recipients(job: Message) -> list[Recipient]:
+    properties = job.content.properties
+    if is_held(job) and letters.SUBSCRIBER_NAME in properties:
+        client_id, name = (str(properties.get(each)) for each in _SUBSCRIBER)
+        return [(client_id, name)]
+    return [*job.content.destination.parts()]
+
+
+def is_for(job: Message, whom: Address | Subscription) -> bool:
+    is_namesake = isinstance(whom, Subscription) and whom.id > job.seq
+    return not is_namesake and recipient(whom) in recipients(job)
+
+
+def first_due_ms(properties: dict[str, Value], now_ms: int) -> int | None:
+    """None if a send with these properties is not scheduled."""
+    return _first_due_ms(properties, now_ms) if _asks(properties) else None
 
 
 def _asks(properties: dict[str, Value]) -> bool:

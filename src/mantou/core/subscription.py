@@ -427,15 +427,24 @@ class Subscription:
             progress.cursor.pass_over(place.seq)
         return progress.unfinished[place.seq]
 
-    def move(self, positions: list[Place]) -> None:
-        """Read on from these positions. What is in flight no longer counts."""
+    def move(self, positions: list[Place], *, forwards: bool = False) -> None:
+        """Read on from these positions. What is in flight no longer counts.
+
+        With `forwards`, only the messages up to them are finished, and nothing comes again.
+        """
         self.close_reader()
         self.replay_id = self.broker.journal.next_id()
         pending = self.pending()[0]
         for position in positions:
             log = position.log
-            if not log.dropped:
-                progress = self.progress(log)
+            if log.dropped:
+                continue
+            progress = self.progress(log)
+            if forwards and position.seq < progress.position().seq:
+                for seq in [seq for seq in progress.unfinished if seq <= position.seq]:
+                    progress.finish(seq)
+                progress.touch()
+            else:
                 self.replay_through_seq = max(self.replay_through_seq, progress.place.seq)
                 progress.move(position if position.seq > log.floor_seq else log.floor())
         self.skipped += max(0, pending - self.pending()[0])

@@ -23,6 +23,7 @@ from mantou.core.subscription import Subscription
 class QueueTaker:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
+        self._put_off = queue.broker.scheduler.put_off
 
     def turn(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -31,7 +32,7 @@ class QueueTaker:
         pass
 
     def is_in_flight(self, message: Message) -> bool:
-        return message.seq in message.log.held
+        return message.seq in message.log.held and message.seq not in self._put_off
 
     def claims(self, message: Message) -> bool:
         return True
@@ -40,6 +41,7 @@ class QueueTaker:
         """Raises if there is no room."""
         queue, places = self._queue, [message.place]
         check_room(queue, sends, is_move=True)
+        self._put_off.discard(message.seq)
         queue.take(message.place)
         finished = _or_undo(done, partial(queue.release, places, Exposure.UNSEEN))
         queue.broker.publisher.stage(

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from mantou.core.access import Right, User
-from mantou.core.address import Address, topic
+from mantou.core.address import Address, Kind, topic
 from mantou.security.settings import Rights
 
 # The groups that mark the console's own accounts. No file can name them: commas separate groups.
@@ -31,6 +31,11 @@ class GroupAccess:
             return False
         holders = self._holders(right, address)
         return "*" in holders or not holders.isdisjoint(user.groups)
+
+    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
+        entries = [entry for entry, _ in self._rights.entries] if self._rights else []
+        names = (entry for entry in [Address(kind, ">"), *entries] if entry.kind == kind)
+        return any(self.allows(user, right, name) for name in names if not name.is_advisory)
 
     def is_administrator(self, user: User | None) -> bool:
         if user is None:

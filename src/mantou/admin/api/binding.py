@@ -54,7 +54,7 @@ class Operation:
             elif hint is Query:
                 arguments[name] = list_query(given)
             elif name in given:
-                value = number(given, name, 0) if hint is int else given[name]
+                value = number(given, name, 0) if hint in (int, int | None) else given[name]
                 arguments[name] = _checked(name, hint, value)
         result = await self.function(management(request), **arguments)
         if isinstance(result, bytes):

@@ -1,17 +1,17 @@
 """Every operation of the JSON API. Its docstring is its summary in the OpenAPI document."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from mantou.admin import views
 from mantou.admin.api.binding import Operation
+from mantou.admin.api.shapes import Messages, NewSubscription, Retry, Seek, Sent, Target, Transfer
 from mantou.admin.errors import InvalidRequest
-from mantou.admin.service import SCHEDULED, Management, SubscriptionKey
+from mantou.admin.service import SCHEDULED, Management, Selection, Source, SubscriptionKey
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.listing import Query
 from mantou.admin.views import Affected, MessagePage, Page
-from mantou.core.address import Address, Kind, queue, topic
+from mantou.core.address import Address, queue, topic
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -24,74 +24,6 @@ def _route(method: str, path: str) -> Callable[[F], F]:
         return function
 
     return register
-
-
-@dataclass
-class Selection:
-    """The messages that match a selector, or all of them if there is none."""
-
-    selector: str | None = None
-
-    def __post_init__(self) -> None:
-        # It may come from a variable that was never set, and would touch every message.
-        if self.selector is not None and not self.selector.strip():
-            raise InvalidRequest("selector is empty. Leave it out to mean every message.")
-
-
-@dataclass
-class Target:
-    """Where to put a message: `queue://NAME`, `topic://NAME`, or a queue's bare name."""
-
-    to: str
-
-    @property
-    def address(self) -> Address:
-        return Address.parse(self.to, Kind.QUEUE)
-
-
-@dataclass
-class Transfer(Selection, Target):
-    """Where to put the messages that match a selector, or all of them if there is none."""
-
-
-@dataclass
-class Retry(Selection):
-    """Which dead letters to retry, and the subscription for those of a topic that name none."""
-
-    client_id: str | None = None
-    subscription: str | None = None
-
-    @property
-    def key(self) -> SubscriptionKey | None:
-        if self.client_id is None and self.subscription is None:
-            return None
-        if not (self.client_id and self.subscription):
-            raise InvalidRequest("A subscription is named by both client_id and subscription.")
-        return SubscriptionKey(self.client_id, self.subscription)
-
-
-@dataclass
-class NewSubscription:
-    """What a durable subscription listens to, and which user may resume it."""
-
-    topic: str
-    selector: str | None = None
-    owner: str | None = None
-
-
-@dataclass
-class Seek:
-    """`start`, `end`, an ISO 8601 time (UTC unless it names a zone), or an age such as `90m`."""
-
-    to: str
-
-
-@dataclass
-class Sent:
-    """The new message's JMSMessageID, and a warning if its cron has other times in ActiveMQ."""
-
-    id: str
-    warning: str | None
 
 
 @_route("GET", "/status")
@@ -132,9 +64,23 @@ async def create_queue(admin: Management, name: str) -> views.Queue:
 
 
 @_route("DELETE", "/queues/{name}")
-async def delete_queue(admin: Management, name: str) -> None:
-    """Delete a queue and its messages."""
-    await admin.destinations.delete(queue(name))
+async def delete_queue(admin: Management, name: str, through: int | None = None) -> None:
+    """Delete a queue and its messages, held and scheduled ones too."""
+    await admin.destinations.delete(queue(name), through)
+
+
+@_route("GET", "/queues/{name}/count")
+async def count_queue(
+    admin: Management, name: str, selector: str = "", group: str = ""
+) -> views.Count:
+    """Count what a purge, a move or a deletion would touch."""
+    return await admin.counts.of(queue(name), Selection(selector, group))
+
+
+@_route("GET", "/queues/{name}/causes")
+async def list_causes(admin: Management, name: str) -> views.Causes:
+    """Group a queue's dead letters by cause and origin."""
+    return await admin.browsing.causes(queue(name))
 
 
 @_route("POST", "/queues/{name}/pause")
@@ -150,41 +96,49 @@ async def resume_queue(admin: Management, name: str) -> None:
 
 
 @_route("POST", "/queues/{name}/purge")
-async def purge_queue(admin: Management, name: str, body: Selection) -> Affected:
+async def purge_queue(admin: Management, name: str, body: Messages) -> Affected:
     """Delete a queue's messages."""
-    return await admin.messages.delete(queue(name), body.selector)
+    return await admin.messages.delete(queue(name), body.selection)
 
 
 @_route("POST", "/queues/{name}/move")
 async def move_messages(admin: Management, name: str, body: Transfer) -> Affected:
     """Move a queue's messages to another destination."""
-    return await admin.messages.move(queue(name), body.selector, body.address)
+    return await admin.messages.move(queue(name), body.selection, body.address)
 
 
 @_route("POST", "/queues/{name}/copy")
 async def copy_messages(admin: Management, name: str, body: Transfer) -> Affected:
     """Copy a queue's messages to another destination."""
-    return await admin.messages.copy(queue(name), body.selector, body.address)
+    return await admin.messages.copy(queue(name), body.selection, body.address)
 
 
 @_route("POST", "/queues/{name}/retry")
 async def retry_messages(admin: Management, name: str, body: Retry) -> Affected:
     """Send dead letters back to the queue or subscriber that they came from."""
-    return await admin.messages.retry(queue(name), body.selector, body.key)
+    return await admin.messages.retry(queue(name), body.selection, body.key)
 
 
 @_route("GET", "/queues/{name}/messages")
 async def browse_queue(
-    admin: Management, name: str, selector: str = "", after: int = 0, limit: int = 50
+    admin: Management,
+    name: str,
+    selector: str = "",
+    group: str = "",
+    after: int = 0,
+    before: int = 0,
+    limit: int = 50,
 ) -> MessagePage:
     """Read a queue's messages without consuming them."""
-    return await admin.messages.browse(queue(name), selector, after, limit)
+    return await _browse(
+        admin, queue(name), Selection(selector.strip(), group), after, before, limit
+    )
 
 
 @_route("POST", "/queues/{name}/messages")
 async def send_to_queue(admin: Management, name: str, body: Draft) -> Sent:
     """Send a message. A persistent one is on disk when the reply comes."""
-    return Sent(await admin.messages.send(queue(name), body), body.warning())
+    return await _send(admin, queue(name), body)
 
 
 @_route("GET", "/queues/{name}/messages/{seq}")
@@ -243,15 +197,21 @@ async def create_topic(admin: Management, name: str) -> views.Topic:
 
 
 @_route("DELETE", "/topics/{name}")
-async def delete_topic(admin: Management, name: str) -> None:
-    """Delete a topic and the messages that it keeps."""
-    await admin.destinations.delete(topic(name))
+async def delete_topic(admin: Management, name: str, through: int | None = None) -> None:
+    """Delete a topic and the messages that it keeps, scheduled ones too."""
+    await admin.destinations.delete(topic(name), through)
+
+
+@_route("GET", "/topics/{name}/count")
+async def count_topic(admin: Management, name: str) -> views.Count:
+    """Count what deleting a topic would take, and from whom."""
+    return await admin.counts.of(topic(name))
 
 
 @_route("POST", "/topics/{name}/messages")
 async def send_to_topic(admin: Management, name: str, body: Draft) -> Sent:
     """Publish a message. A persistent one is on disk when the reply comes."""
-    return Sent(await admin.messages.send(topic(name), body), body.warning())
+    return await _send(admin, topic(name), body)
 
 
 @_route("GET", "/subscriptions")
@@ -287,26 +247,34 @@ async def delete_subscription(admin: Management, client_id: str, name: str) -> N
     await admin.subscriptions.delete(SubscriptionKey(client_id, name))
 
 
+@_route("GET", "/subscriptions/{client_id}/{name}/count")
+async def count_backlog(
+    admin: Management, client_id: str, name: str, to: str = "end"
+) -> views.Count:
+    """Count the pending messages that a seek would skip."""
+    return await admin.counts.skipped_by(SubscriptionKey(client_id, name), to)
+
+
 @_route("POST", "/subscriptions/{client_id}/{name}/seek")
 async def seek_subscription(
     admin: Management, client_id: str, name: str, body: Seek
 ) -> views.Subscription:
     """Rewind a subscription to the start or to a time, or skip its backlog."""
     key = SubscriptionKey(client_id, name)
-    await admin.subscriptions.seek(key, body.to)
+    await admin.subscriptions.seek(key, body.to, body.through)
     return await admin.subscriptions.get(key)
 
 
 @_route("POST", "/subscriptions/{client_id}/{name}/move")
 async def move_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
     """Move an offline subscription's pending messages to another destination."""
-    return await admin.messages.move(SubscriptionKey(client_id, name), body.selector, body.address)
+    return await admin.messages.move(SubscriptionKey(client_id, name), body.selection, body.address)
 
 
 @_route("POST", "/subscriptions/{client_id}/{name}/copy")
 async def copy_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
     """Copy a subscription's pending messages to another destination."""
-    return await admin.messages.copy(SubscriptionKey(client_id, name), body.selector, body.address)
+    return await admin.messages.copy(SubscriptionKey(client_id, name), body.selection, body.address)
 
 
 @_route("GET", "/subscriptions/{client_id}/{name}/messages")
@@ -316,10 +284,12 @@ async def browse_subscription(
     name: str,
     selector: str = "",
     after: int = 0,
+    before: int = 0,
     limit: int = 50,
 ) -> MessagePage:
     """Read a subscription's pending messages without consuming them."""
-    return await admin.messages.browse(SubscriptionKey(client_id, name), selector, after, limit)
+    key = SubscriptionKey(client_id, name)
+    return await _browse(admin, key, Selection(selector.strip()), after, before, limit)
 
 
 @_route("GET", "/subscriptions/{client_id}/{name}/messages/{seq}")
@@ -368,7 +338,15 @@ async def browse_scheduled(
     admin: Management, selector: str = "", after: int = 0, limit: int = 50
 ) -> MessagePage:
     """List the messages that wait for their time."""
-    return await admin.messages.browse(SCHEDULED, selector, after, limit)
+    return await admin.browsing.after(SCHEDULED, Selection(selector.strip()), after, limit)
+
+
+@_route("GET", "/scheduled/due")
+async def list_due(
+    admin: Management, selector: str = "", offset: int = 0, limit: int = 50
+) -> views.Schedule:
+    """List scheduled messages by their time, the next first, with a total."""
+    return await admin.browsing.scheduled(Selection(selector.strip()), offset, limit)
 
 
 @_route("GET", "/scheduled/{seq}")
@@ -387,3 +365,18 @@ async def get_scheduled_body(admin: Management, seq: int) -> bytes:
 async def delete_scheduled(admin: Management, seq: int) -> None:
     """Cancel a scheduled message and its repeats."""
     await admin.messages.delete(SCHEDULED, seq)
+
+
+async def _send(admin: Management, address: Address, draft: Draft) -> Sent:
+    now_ms = admin.now_ms()
+    return Sent(await admin.messages.send(address, draft), draft.warning(), draft.due_ms(now_ms))
+
+
+async def _browse(
+    admin: Management, source: Source, selection: Selection, after: int, before: int, limit: int
+) -> MessagePage:
+    if after and before:
+        raise InvalidRequest("Give after or before, not both.")
+    if before:
+        return await admin.browsing.before(source, selection, before, limit)
+    return await admin.browsing.after(source, selection, after, limit)

@@ -4,10 +4,12 @@ from functools import partial
 
 from aiohttp import web
 
-from mantou.admin.console import actions, pages, signing_in
-from mantou.admin.console.rendering import ROOT, STATIC, error_page, static_file
+from mantou.admin.console import actions, pages, sending, signing_in, steps
+from mantou.admin.console.forms import SHOW_AGAIN
+from mantou.admin.console.rendering import ROOT, STATIC, TICKETS, error_page, static_file
+from mantou.admin.console.tickets import Tickets
 
-__all__ = ["ROOT", "STATIC", "add_routes", "error_page", "is_page"]
+__all__ = ["ROOT", "SHOW_AGAIN", "STATIC", "add_routes", "error_page", "is_page"]
 
 _HOMES = ("/", "/index.html", "/admin", ROOT)
 
@@ -18,7 +20,9 @@ def is_page(request: web.Request) -> bool:
     return path in _HOMES or (path.startswith(ROOT) and not path.startswith(ROOT + "xml/"))
 
 
-def add_routes(router: web.UrlDispatcher) -> None:
+def add_routes(app: web.Application) -> None:
+    router = app.router
+    app[TICKETS] = Tickets()
     for path in _HOMES:
         router.add_get(path, pages.home)
     router.add_post(signing_in.SIGN_IN, signing_in.sign_in)
@@ -28,7 +32,7 @@ def add_routes(router: web.UrlDispatcher) -> None:
     for name, page in pages.PAGES.items():
         router.add_get(ROOT + name, page)
     router.add_get(ROOT + "queueBrowse/{name:.+}", pages.queue_feed)
-    router.add_post(ROOT + "sendMessage.action", pages.submit_message)
+    router.add_post(ROOT + "sendMessage.action", sending.submit)
     for name, action in actions.ACTIONS.items():
-        router.add_get(f"{ROOT}{name}.action", partial(actions.ask, action))
-        router.add_post(f"{ROOT}{name}.action", partial(actions.perform, action))
+        router.add_get(f"{ROOT}{name}.action", partial(steps.ask, action))
+        router.add_post(f"{ROOT}{name}.action", partial(steps.perform, action))

@@ -1,13 +1,16 @@
 """The console's addresses, and how a request names a destination or a source of messages."""
 
 from collections.abc import Mapping
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 from mantou.admin.exchange import required
 from mantou.admin.service import SCHEDULED, Source, SubscriptionKey
 from mantou.core.address import Address, Kind
 
 ROOT = "/admin/"
+# Where in a list somebody is. Links carry these in `list`, so that the way back leads there.
+_PLACE_AMONG_MESSAGES = ("selector", "group", "after", "before", "offset")
+_PLACE_AMONG_NAMES = ("search", "sort", "offset", "limit")
 
 
 def url(page: str, *groups: Mapping[str, object], **more: object) -> str:
@@ -33,6 +36,25 @@ def page_of(source: Source) -> str:
         return url("scheduled.jsp")
     page = "browse.jsp" if source.is_queue else "topicSubscribers.jsp"
     return url(page, JMSDestination=source.name)
+
+
+def place_in(query: Mapping[str, str]) -> str:
+    names = dict.fromkeys(_PLACE_AMONG_MESSAGES + _PLACE_AMONG_NAMES)
+    here = {name: query[name] for name in names if query.get(name)}
+    return query.get("list") or urlencode(here, errors="replace")
+
+
+def back_to(source: Source, fields: Mapping[str, str]) -> str:
+    page, place = page_of(source), _place(fields, _PLACE_AMONG_MESSAGES)
+    return f"{page}{'&' if '?' in page else '?'}{urlencode(place)}" if place else page
+
+
+def back_to_list(page: str, fields: Mapping[str, str]) -> str:
+    return url(page, _place(fields, _PLACE_AMONG_NAMES))
+
+
+def _place(fields: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    return {name: value for name, value in parse_qsl(fields.get("list", "")) if name in names}
 
 
 def destination_in(fields: Mapping[str, str]) -> Address:

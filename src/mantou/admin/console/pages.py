@@ -1,34 +1,27 @@
-"""The console's pages. None of them changes anything, but for the send form's own POST."""
+"""The console's pages. None of them changes anything."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantou.admin import formats, names
-from mantou.admin.console import bodies, links
+from mantou.admin import names
+from mantou.admin.console import bodies, links, sending
 from mantou.admin.console.charts import chart
+from mantou.admin.console.lists import listing
 from mantou.admin.console.rendering import redirect, render
-from mantou.admin.errors import InvalidRequest, status_and_code
 from mantou.admin.exchange import (
-    GUARD,
-    form_fields,
     list_query,
     management,
     number,
-    parse_json,
     required,
 )
-from mantou.admin.service import SCHEDULED, Source
-from mantou.admin.service.drafts import Draft, span_ms
+from mantou.admin.service import SCHEDULED
 from mantou.admin.service.listing import Query
-from mantou.admin.views import MessagePage
 from mantou.core.address import Kind, queue, topic
-from mantou.core.errors import BrokerError, InvalidSelector
 
-_MAX_COPIES = 10_000
+# Grouping dead letters reads them all, so of more than this it waits for a reload.
+_MAX_REGROUPED = 1_000
 
 
 async def home(request: web.Request) -> web.Response:
@@ -71,9 +64,21 @@ async def queue_feed(request: web.Request) -> web.Response:
 
 
 async def browse(request: web.Request) -> web.Response:
-    name = required(request.query, "JMSDestination")
-    view = await management(request).destinations.queue(name)
-    return render(request, "queue.html", view=view, **await _messages(request, queue(name)))
+    admin, source = management(request), queue(required(request.query, "JMSDestination"))
+    view = await admin.destinations.queue(source.name)
+    found, causes = await listing(request, source), None
+    is_costly = "X-Refresh" in request.headers and view.pending > _MAX_REGROUPED
+    if view.dead_letters and not (found.is_hidden or found.selector or found.group or is_costly):
+        causes = await admin.browsing.causes(source)
+    return render(
+        request,
+        "queue.html",
+        http_status=found.status,
+        view=view,
+        source=source,
+        listing=found,
+        causes=causes,
+    )
 
 
 async def queue_consumers(request: web.Request) -> web.Response:
@@ -114,28 +119,15 @@ async def subscribers(request: web.Request) -> web.Response:
 async def subscriber(request: web.Request) -> web.Response:
     key = links.subscription_in(request.query)
     view = await management(request).subscriptions.get(key)
-    return render(request, "subscriber.html", view=view, **await _messages(request, key))
+    found = await listing(request, key)
+    return render(
+        request, "subscriber.html", http_status=found.status, view=view, source=key, listing=found
+    )
 
 
 async def scheduled(request: web.Request) -> web.Response:
-    return render(request, "scheduled.html", **await _messages(request, SCHEDULED))
-
-
-async def _messages(request: web.Request, source: Source) -> dict[str, Any]:
-    selector, after = request.query.get("selector", ""), number(request.query, "after", 0)
-    problem = None
-    try:
-        found = await management(request).messages.browse(source, selector, after, 50)
-    except InvalidSelector as error:
-        found, problem = MessagePage([], None), str(error)
-    return {
-        "source": source,
-        "messages": found,
-        "selector": selector,
-        "after": after,
-        "problem": problem,
-        "http_status": 400 if problem else 200,
-    }
+    found = await listing(request, SCHEDULED)
+    return render(request, "scheduled.html", http_status=found.status, listing=found)
 
 
 async def message(request: web.Request) -> web.Response:
@@ -172,71 +164,6 @@ async def network(request: web.Request) -> web.Response:
     return render(request, "error.html", title="No network bridges", message=text)
 
 
-async def send(request: web.Request) -> web.Response:
-    return render(request, "send.html", form={"JMSPersistent": "on", **request.query}, problem=None)
-
-
-async def submit_message(request: web.Request) -> web.Response:
-    admin, form = management(request), await form_fields(request)
-    request.app[GUARD].check_form_token(admin.user, form.get("secret", ""))
-    admin.caller.require_operator()
-    try:
-        destination = links.destination_in(form)
-        if not admin.destinations.exists(destination):
-            destination = names.existing(
-                destination.name, destination.kind, admin.destinations.exists
-            )
-        copies = number(form, "JMSMessageCount", 1, low=1, high=_MAX_COPIES)
-        draft = _draft(form)
-        if (reply_to := form.get("JMSReplyTo", "")).strip():
-            draft.reply_to = str(names.existing(reply_to, Kind.QUEUE, admin.destinations.exists))
-        drafts = [draft] * copies
-        if counter := form.get("JMSMessageCountHeader"):
-            drafts = [
-                replace(draft, properties=draft.properties | {counter: index + 1})
-                for index in range(copies)
-            ]
-        await admin.messages.send_all(destination, drafts)
-    except BrokerError as error:
-        status = status_and_code(error)[0]
-        return render(request, "send.html", http_status=status, form=form, problem=str(error))
-    # A composite or a virtual destination has no page of its own.
-    known = admin.destinations.exists(destination) and not destination.is_temporary
-    sent = f"Sent {formats.counted(copies, 'message')} to {destination}."
-    return redirect(
-        links.page_of(destination) if known else links.url("index.jsp"),
-        f"{sent} {warning}" if (warning := draft.warning()) else sent,
-    )
-
-
-def _draft(form: Mapping[str, str]) -> Draft:
-    properties = parse_json(form.get("properties", "").strip() or "{}", "The properties field")
-    if not isinstance(properties, dict):
-        raise InvalidRequest('Write the properties as a JSON object, such as {"region": "eu"}.')
-    draft = Draft(
-        body=form.get("JMSText", "").replace("\r\n", "\n"),  # Browsers send every break as CRLF.
-        properties=properties,
-        persistent="JMSPersistent" in form,
-        priority=number(form, "JMSPriority", 4) if form.get("JMSPriority", "").strip() else None,
-        time_to_live_ms=_span_ms(form, "JMSTimeToLive"),
-        correlation_id=form.get("JMSCorrelationID") or None,
-        type=form.get("JMSType") or None,
-        group_id=form.get("JMSXGroupID") or None,
-        group_sequence=number(form, "JMSXGroupSeq", 0, low=-1),
-        delay_ms=_span_ms(form, "AMQ_SCHEDULED_DELAY"),
-        period_ms=_span_ms(form, "AMQ_SCHEDULED_PERIOD"),
-        repeat=number(form, "AMQ_SCHEDULED_REPEAT", 0),
-        cron=form.get("AMQ_SCHEDULED_CRON") or None,
-    )
-    if form.get("bodyKind") == "map":
-        return replace(draft, body_kind="map", body=parse_json(draft.body, "The body"))
-    return replace(draft, body_kind="bytes") if form.get("bodyKind") == "bytes" else draft
-
-
-def _span_ms(form: Mapping[str, str], name: str) -> int:
-    return span_ms(name, form.get(name, "").strip() or 0)
-
-
 PAGES: dict[str, Handler] = {
     "index.jsp": overview,
     "queues.jsp": queues,
@@ -254,6 +181,6 @@ PAGES: dict[str, Handler] = {
     "connections.jsp": connections,
     "connection.jsp": connection,
     "network.jsp": network,
-    "send.jsp": send,
-    "sendMessage.action": send,
+    "send.jsp": sending.page,
+    "sendMessage.action": sending.page,
 }

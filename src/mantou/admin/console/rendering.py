@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import datetime
 from functools import cache, partial
 from http import HTTPStatus
 from importlib import import_module
@@ -14,6 +15,8 @@ from aiohttp import web
 from mantou.admin import formats, names
 from mantou.admin.console import links
 from mantou.admin.console.links import ROOT
+from mantou.admin.console.offers import Offers
+from mantou.admin.console.tickets import Tickets
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
 from mantou.core.address import Address, queue, topic
@@ -21,6 +24,7 @@ from mantou.core.address import Address, queue, topic
 __all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "static_file"]
 
 STATIC = ROOT + "static/"
+TICKETS = web.AppKey("tickets", Tickets)
 
 _STATIC_TYPES = {
     "badge.js": "text/javascript",
@@ -45,6 +49,9 @@ def render(
             admin=admin,
             now_ms=admin.now_ms() if admin else 0,
             token=request.app[GUARD].form_token(admin.user) if admin else "",
+            ticket=request.app[TICKETS].issue,
+            offered=Offers(request),
+            place=links.place_in(request.query),
             here=request.path.removeprefix(ROOT),
             parameters=dict(request.query),
             notice=unquote(notice),
@@ -93,6 +100,13 @@ def read_files() -> None:
         import_module(module)
 
 
+def _local_zone() -> str:
+    """The zone in which the broker reads a cron expression."""
+    now = datetime.now().astimezone()
+    offset = f"{now:%z}"
+    return "UTC" if now.tzname() == "UTC" else f"{now.tzname()}, UTC{offset[:3]}:{offset[3:5]}"
+
+
 @cache
 def _static_text(name: str) -> str:
     return (files("mantou.admin.console") / "static" / name).read_text(encoding="utf-8")
@@ -128,6 +142,8 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         url=links.url,
         page_of=links.page_of,
+        back_to=links.back_to,
+        local_zone=_local_zone,
         parameters_of=links.parameters_of,
         static=_static_url,
         queue=queue,

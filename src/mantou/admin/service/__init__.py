@@ -1,7 +1,17 @@
 """The management service. The console, the API and ActiveMQ's routes all go through it."""
 
 from mantou.admin.service.management import Management
+from mantou.admin.service.selection import EVERYTHING, Selection
 from mantou.admin.service.sources import SCHEDULED, Source, SubscriptionKey
 from mantou.admin.service.status import is_ready, version
 
-__all__ = ["SCHEDULED", "Management", "Source", "SubscriptionKey", "is_ready", "version"]
+__all__ = [
+    "EVERYTHING",
+    "SCHEDULED",
+    "Management",
+    "Selection",
+    "Source",
+    "SubscriptionKey",
+    "is_ready",
+    "version",
+]

@@ -5,15 +5,20 @@ from typing import Any
 
 from mantou.admin import views
 from mantou.admin.errors import InvalidRequest
+from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.selection import EVERYTHING, Selection
 from mantou.admin.service.sources import find_queue, find_topic
+from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
+from mantou.core import scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
+from mantou.core.errors import IllegalState
 from mantou.core.queue import Queue
 from mantou.core.topic import Topic
 
@@ -98,12 +103,46 @@ class Destinations:
         self._caller.client.create_destination(address)
         await self._caller.broker.journal.commit()
 
-    async def delete(self, address: Address) -> None:
-        caller = self._caller
+    def would_create(self, address: Address) -> list[Address]:
+        """The destinations that a send to this address, or a subscription to it, would make."""
+        router = self._caller.broker.router
+        return [
+            part
+            for part in address.parts()
+            if not (
+                self.exists(part) or part.is_pattern or part.is_temporary or router.forwards(part)
+            )
+        ]
+
+    async def delete(
+        self, address: Address, through: int | None = None, *, keep_scheduled: bool = False
+    ) -> None:
+        """What is held or scheduled for it goes too, or it would make the destination again."""
+        caller, broker = self._caller, self._caller.broker
         caller.require(Right.ADMIN, address)
-        caller.broker.destinations.delete(self._find(address))
-        caller.log(f"deleted {str(address)!r}")
-        await caller.broker.journal.commit()
+        self._find(address)
+        with broker.scheduler.holding_back(lambda job: scheduler.is_for(job, address)):
+            await broker.journal.commit()
+            if through is not None:
+                await self._check_nothing_came(address, through)
+            broker.destinations.delete(self._find(address))
+            caller.log(f"deleted {str(address)!r}")
+            waiting = Waiting(caller, address, Selection(through=broker.journal.sequence))
+            if cancelled := await (waiting.cancel_held if keep_scheduled else waiting.cancel_all)():
+                caller.log(f"cancelled {counted(cancelled, 'message')} for {str(address)!r}")
+        await broker.journal.commit()
+
+    async def _check_nothing_came(self, address: Address, through: int) -> None:
+        newest = (await Waiting(self._caller, address, EVERYTHING).count()).newest
+        await self._caller.broker.journal.last_shown_seq()
+        logs = self._find(address).logs.values()
+        if newest > through or any(
+            log.staged or (log.count and log.tail.seq > through) for log in logs
+        ):
+            raise IllegalState(
+                f"More messages have come for {str(address)!r} since they were counted, so it was "
+                "not deleted. Look at the new count, or stop its producers first."
+            )
 
     async def set_paused(self, name: str, paused: bool) -> None:
         found = find_queue(self._caller, name)

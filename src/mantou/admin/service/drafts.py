@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
 from mantou.config import units
-from mantou.core import cron, header_properties
+from mantou.core import cron, header_properties, scheduler
 from mantou.core.address import Address, Kind
 from mantou.core.content import Body, BodyKind, Content, Long, Value
 from mantou.core.settings import Limits
@@ -59,10 +59,13 @@ class Draft:
             group_id=self.group_id,
             group_sequence=self.group_sequence or None,
         )
+        properties |= self._schedule()
+        if self.repeat and scheduler.first_due_ms(properties, now_ms) is None:
+            raise InvalidRequest("repeat needs a period, which is the time between the messages.")
         return Content(
             destination=destination,
             body=self._body(),
-            properties=properties | self._schedule(),
+            properties=properties,
             **{"persistent": True, "priority": 4, "timestamp_ms": now_ms, **headers},
         )
 
@@ -70,6 +73,10 @@ class Draft:
         """What its sender should know, once it has been accepted."""
         expression = self.cron or self.properties.get(cron.CRON)
         return cron.warning(str(expression)) if expression else None
+
+    def due_ms(self, now_ms: int) -> int | None:
+        """When an accepted one is first sent, if it is scheduled."""
+        return scheduler.first_due_ms(self.properties | self._schedule(), now_ms)
 
     def _body(self) -> Body:
         if self.body_kind == "map":

@@ -3,12 +3,15 @@
 from mantou.admin import views
 from mantou.admin.node import Node
 from mantou.admin.service import status
+from mantou.admin.service.browsing import Browsing
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.connections import Connections
+from mantou.admin.service.counts import Counts
 from mantou.admin.service.destinations import Destinations
 from mantou.admin.service.holders import holders
 from mantou.admin.service.messages import Messages
 from mantou.admin.service.monitor import Monitor
+from mantou.admin.service.permissions import Permissions
 from mantou.admin.service.subscriptions import Subscriptions
 from mantou.core.access import User
 
@@ -22,6 +25,9 @@ class Management:
         self.caller = caller = Caller(node, user, host)
         self.connections = Connections(caller)
         self.destinations = Destinations(caller, monitor.ages)
+        self.browsing = Browsing(caller)
+        self.counts = Counts(caller)
+        self.may = Permissions(caller)
         self.messages = Messages(caller)
         self.subscriptions = Subscriptions(caller, monitor.ages)
 

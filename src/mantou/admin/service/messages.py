@@ -1,11 +1,12 @@
-"""Browse, send, delete, move, copy and retry messages.
+"""Read, send, delete, move, copy and retry messages.
 
 Messages are read from the store a page at a time, so a long job takes turns with the traffic.
 """
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import TypeAlias
 
 from mantou.admin import views
@@ -14,35 +15,36 @@ from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.drafts import Draft
-from mantou.admin.service.listing import MAX_PAGE
+from mantou.admin.service.selection import (
+    EVERYTHING,
+    Holder,
+    Selection,
+    filter_for,
+    holder_of,
+    queue_of,
+)
 from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
     SubscriptionKey,
-    find_queue,
     find_subscription,
     subscription_to_change,
 )
-from mantou.admin.views import Affected, MessagePage
-from mantou.core import backlog, operations
+from mantou.admin.service.waiting import Waiting
+from mantou.admin.views import Affected
+from mantou.core import backlog, operations, purging, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address
 from mantou.core.bulk import Action, Bulk
 from mantou.core.content import Content
-from mantou.core.errors import BrokerError, LimitExceeded, Unsupported
+from mantou.core.errors import BrokerError, LimitExceeded
 from mantou.core.message import Message
 from mantou.core.queue import Queue
-from mantou.core.reader import Filter
-from mantou.core.selector import Selector
 from mantou.core.settings import MB
-from mantou.core.subscription import Subscription
 
-# One message by its sequence, those that match a selector, or all.
-Which: TypeAlias = int | str | None
+# One message by its number, or several.
+Which: TypeAlias = int | Selection
 
-# One request examines no more than this, and then says where to go on.
-_SCAN_ROWS = 20_000
-_SCAN_BYTES = 64 * MB
 _SEND_ROWS = 200
 _SEND_BYTES = 4 * MB
 _MAX_WAIT_FOR_ROOM_MS = 30_000
@@ -52,50 +54,22 @@ class Messages:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
-    async def browse(self, source: Source, selector: str, after: int, limit: int) -> MessagePage:
-        if not 1 <= limit <= MAX_PAGE:
-            raise InvalidRequest(f"limit must be from 1 to {MAX_PAGE:,}, not {limit}.")
-        holder = self._holder(source, Right.READ)
-        accepts = self._filter(holder, selector, Right.READ)
-        items: list[views.Message] = []
-        rows = volume = 0
-        async for message in backlog.scan([holder], after):
-            if len(items) == limit or rows >= _SCAN_ROWS or volume >= _SCAN_BYTES:
-                return MessagePage(items, after)
-            rows, volume, after = rows + 1, volume + len(message.payload), message.seq
-            if accepts is None or accepts(message):
-                items.append(snapshots.message(holder, message, whole=False))
-        return MessagePage(items, None)
-
-    async def count(self, source: Source, selector: str) -> tuple[int, bool]:
-        """How many match, and whether that is exact. If not, it is an upper bound."""
-        holder = self._holder(source, Right.READ)
-        accepts = self._filter(holder, selector, Right.READ)
-        total = holder.pending()[0] if isinstance(holder, Subscription) else holder.count
-        if accepts is None:
-            return total, True
-        matched = rows = volume = 0
-        async for message in backlog.scan([holder]):
-            if rows >= _SCAN_ROWS or volume >= _SCAN_BYTES:
-                return matched + max(0, total - rows), False
-            matched += accepts(message)
-            rows, volume = rows + 1, volume + len(message.payload)
-        return matched, True
-
     async def find(self, source: Source, message_id: str) -> int:
-        """The sequence of the first message with this JMSMessageID. It takes a scan."""
-        async for message in backlog.scan([self._holder(source, Right.READ)]):
+        """The number of the first message with this JMSMessageID. It takes a scan."""
+        async for message in backlog.scan([holder_of(self._caller, source, Right.READ)]):
             if message.content.message_id == message_id:
-                return message.seq
+                return scheduler.number(message) if source is SCHEDULED else message.seq
         raise NotFound(f"Message {message_id!r} is not here. It may have been consumed.")
 
-    async def get(self, source: Source, seq: int) -> views.Message:
-        holder = self._holder(source, Right.READ)
-        return snapshots.message(holder, await self._one(holder, seq, Right.READ), whole=True)
+    async def get(self, source: Source, seq: int, *, whole: bool = True) -> views.Message:
+        holder = holder_of(self._caller, source, Right.READ)
+        async with self._one(holder, seq, Right.READ) as message:
+            return snapshots.message(holder, message, whole=whole)
 
     async def body(self, source: Source, seq: int) -> bytes:
-        holder = self._holder(source, Right.READ)
-        return raw_body((await self._one(holder, seq, Right.READ)).content)
+        holder = holder_of(self._caller, source, Right.READ)
+        async with self._one(holder, seq, Right.READ) as message:
+            return raw_body(message.content)
 
     async def send(self, destination: Address, draft: Draft) -> str:
         """Returns the message's ID, once it is stored."""
@@ -117,35 +91,34 @@ class Messages:
                 batch, volume = [], 0
         return ids
 
-    async def delete(self, source: Source, which: Which, *, maximum: int = 0) -> Affected:
-        """A `maximum` above zero leaves the later matches alone, here as in `move` and `copy`."""
-        if isinstance(source, Address) and which in (None, "") and maximum <= 0:
-            affected = Affected(await operations.purge(self._queue(source, Right.ADMIN)), 0)
+    async def delete(self, source: Source, which: Which) -> Affected:
+        queue = queue_of(self._caller, source, Right.ADMIN)
+        if isinstance(which, int) or which.maximum > 0:
+            affected = await self._apply(source, which, operations.discard)
+        elif source is SCHEDULED:
+            accepts = filter_for(self._caller, queue, which, Right.ADMIN)
+            affected = _outcome(await queue.broker.jobs.cancel(accepts or (lambda job: True)))
         else:
-            affected = await self._apply(source, which, operations.discard, maximum)
+            affected = await self._purge(queue, which)
         where = "the schedule" if source is SCHEDULED else repr(str(source))
         self._caller.log(f"deleted {counted(affected.messages, 'message')} from {where}")
         return affected
 
-    async def move(
-        self, source: Source, which: Which, target: Address, *, maximum: int = 0
-    ) -> Affected:
+    async def move(self, source: Source, which: Which, target: Address) -> Affected:
         if isinstance(source, SubscriptionKey):
             subscription_to_change(self._caller, source)
         else:
-            self._queue(source, Right.ADMIN)
-        action = self._sending_to(source, which, target)
-        affected = await self._apply(source, which, action, maximum, in_order=True)
+            queue_of(self._caller, source, Right.ADMIN)
+        action = await self._sending_to(source, which, target)
+        affected = await self._apply(source, which, action, in_order=True)
         amount = counted(affected.messages, "message")
         self._caller.log(f"moved {amount} from {str(source)!r} to {str(target)!r}")
         return affected
 
-    async def copy(
-        self, source: Source, which: Which, target: Address, *, maximum: int = 0
-    ) -> Affected:
+    async def copy(self, source: Source, which: Which, target: Address) -> Affected:
         self._caller.require_operator()
-        action = self._sending_to(source, which, target)
-        return await self._apply(source, which, action, maximum, remove=False, in_order=True)
+        action = await self._sending_to(source, which, target)
+        return await self._apply(source, which, action, remove=False, in_order=True)
 
     async def retry(
         self, source: Address, which: Which, otherwise: SubscriptionKey | None = None
@@ -159,7 +132,7 @@ class Messages:
                 self._caller.require(Right.WRITE, origin)
             return send_back(message)
 
-        return await self._apply(source, which, action, 0)
+        return await self._apply(source, which, action)
 
     async def _send_batch(self, batch: list[Message], sent_before: int) -> None:
         client = self._caller.client
@@ -191,12 +164,27 @@ class Messages:
             sent = sent_before + outcomes.count(None)
             raise type(error)(f"{error} {sent:,} were sent before that.") if sent else error
 
-    def _sending_to(self, source: Source, which: Which, target: Address) -> Action:
-        holder = self._holder(source, Right.READ)
+    async def _purge(self, queue: Queue, selection: Selection) -> Affected:
+        # These go first, or one might come back to the queue between the two.
+        held = await Waiting(self._caller, queue.address, selection).cancel_held()
+        if selection.looks_inside:
+            affected = await self._apply(queue.address, selection, operations.discard)
+        else:
+            count, in_flight = await purging.purge(queue, selection.through)
+            affected = Affected(count, 0, in_flight=in_flight)
+        affected.messages += held
+        affected.held = held
+        return affected
+
+    async def _sending_to(self, source: Source, which: Which, target: Address) -> Action:
+        holder = holder_of(self._caller, source, Right.READ)
         if target == source:
             raise InvalidRequest(f"The messages are in {target} already. Name another destination.")
-        if isinstance(which, str):  # A mistake in it must not leave a new target behind.
-            self._filter(holder, which, Right.READ)
+        # A mistake in the rest of the request must not leave a new target behind.
+        if isinstance(which, int):
+            await self.get(source, which, whole=False)
+        else:
+            filter_for(self._caller, holder, which, Right.READ)
         holder.broker.router.resolve(target, self._caller.client)  # checks the rights
         return operations.send_to(holder.broker, target)
 
@@ -205,69 +193,42 @@ class Messages:
         source: Source,
         which: Which,
         action: Action,
-        maximum: int,
         *,
         remove: bool = True,
         in_order: bool = False,
     ) -> Affected:
-        right = Right.ADMIN if remove else Right.READ
-        if not isinstance(which, int):
-            # Only a move or a copy takes a subscription, and has checked who may.
-            is_subscription = in_order and isinstance(source, SubscriptionKey)
-            holder = (
-                self._holder(source, Right.READ) if is_subscription else self._queue(source, right)
-            )
-            accepts = None if is_subscription and not which else self._filter(holder, which, right)
-            bulk = Bulk(holder, action, remove=remove, in_order=in_order)
-            await bulk.run(_at_most(maximum, accepts) if maximum > 0 else accepts)
-            return Affected(bulk.done, bulk.left, bulk.reason if bulk.left else None)
-        queue = self._queue(source, right)
-        await self._one(queue, which, right)
-        if not await operations.apply_to_one(queue, which, action, remove=remove):
-            raise _gone(which)
-        return Affected(1, 0)
+        caller, right = self._caller, Right.ADMIN if remove else Right.READ
+        if isinstance(which, int):
+            queue = queue_of(caller, source, right)
+            async with self._one(queue, which, right) as message:
+                if not await operations.apply_to_one(queue, message.seq, action, remove=remove):
+                    raise _gone(which)
+            return Affected(1, 0)
+        # Only a move or a copy takes a subscription, and has checked who may.
+        is_subscription = in_order and isinstance(source, SubscriptionKey)
+        holder = (
+            holder_of(caller, source, Right.READ)
+            if is_subscription
+            else queue_of(caller, source, right)
+        )
+        is_whole = is_subscription and which == EVERYTHING
+        bulk = Bulk(holder, action, remove=remove, in_order=in_order)
+        await bulk.run(None if is_whole else filter_for(caller, holder, which, right))
+        return _outcome(bulk)
 
-    async def _one(self, holder: Queue | Subscription, seq: int, right: Right) -> Message:
-        message = await backlog.find(holder, seq)
-        accepts = self._filter(holder, None, right)
-        if message is None or not (accepts is None or accepts(message)):
-            raise _gone(seq)
-        return message
-
-    def _holder(self, source: Source, right: Right) -> Queue | Subscription:
-        if not isinstance(source, SubscriptionKey):
-            return self._queue(source, right)
-        subscription = find_subscription(self._caller, source)
-        self._caller.require(right, subscription.address)
-        return subscription
-
-    def _queue(self, source: Source, right: Right) -> Queue:
-        caller = self._caller
-        if source is SCHEDULED:
-            if right is Right.ADMIN:
-                caller.require_operator()
-            return caller.broker.scheduler.queue  # The rights are those of each job's destination.
-        if not (isinstance(source, Address) and source.is_queue):
-            raise Unsupported(
-                "A topic's messages are shared by its subscribers. Browse one of those, or skip "
-                "its backlog."
-            )
-        caller.require(right, source)
-        return find_queue(caller, source.name)
-
-    def _filter(
-        self, holder: Queue | Subscription, selector: str | None, right: Right
-    ) -> Filter | None:
-        caller, broker = self._caller, holder.broker
-        tests: list[Filter] = []
-        if selector:
-            asked = Selector(selector, broker.limits)
-            tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))
-        if isinstance(holder, Subscription) and holder.is_selective:
-            tests.append(lambda m: m.log is holder.private or holder.accepts(m))
-        if holder is broker.scheduler.queue:
-            tests.append(lambda m: caller.may(right, m.content.destination))
-        return (lambda message: all(test(message) for test in tests)) if tests else None
+    @asynccontextmanager
+    async def _one(self, holder: Holder, seq: int, right: Right) -> AsyncIterator[Message]:
+        accepts = filter_for(self._caller, holder, EVERYTHING, right)
+        is_job = holder is holder.broker.scheduler.queue
+        found = (
+            holder.broker.jobs.pinned(seq)
+            if is_job
+            else nullcontext(await backlog.find(holder, seq))
+        )
+        async with found as message:
+            if message is None or not (accepts is None or accepts(message)):
+                raise _gone(seq)
+            yield message
 
 
 def raw_body(content: Content) -> bytes:
@@ -282,17 +243,8 @@ def raw_body(content: Content) -> bytes:
     return b"" if value is None else str(value).encode(errors="replace")
 
 
-def _at_most(maximum: int, accepts: Filter | None) -> Filter:
-    taken = 0
-
-    def accepts_the_first(message: Message) -> bool:
-        nonlocal taken
-        if taken == maximum or (accepts is not None and not accepts(message)):
-            return False
-        taken += 1
-        return True
-
-    return accepts_the_first
+def _outcome(bulk: Bulk) -> Affected:
+    return Affected(bulk.done, bulk.left, bulk.reason if bulk.left else None)
 
 
 def _gone(seq: int) -> NotFound:

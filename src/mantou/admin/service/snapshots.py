@@ -6,9 +6,9 @@ import json
 import math
 from typing import Any
 
-from mantou.admin import views
+from mantou.admin import causes, views
 from mantou.admin.service.caller import Caller
-from mantou.core import backlog
+from mantou.core import backlog, scheduler
 from mantou.core.client import Client
 from mantou.core.consumer import Consumer
 from mantou.core.content import BodyKind, Float, Value
@@ -146,7 +146,7 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
     is_job = holder is holder.broker.scheduler.queue
     origin = content.original_destination
     return views.Message(
-        seq=message.seq,
+        seq=scheduler.number(message) if is_job else message.seq,
         id=content.message_id,
         destination=str(content.destination),
         original_destination=str(origin) if origin else None,
@@ -158,6 +158,9 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
         persistent=content.persistent,
         priority=content.priority,
         redeliveries=backlog.redeliveries(holder, message),
+        in_flight=is_in_flight(holder, message),
+        held=is_job and scheduler.is_held(message),
+        cause=causes.summary(content),
         correlation_id=content.correlation_id,
         type=content.type,
         reply_to=str(content.reply_to) if content.reply_to else None,
@@ -171,6 +174,14 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
         body_truncated=truncated,
         error=error,
     )
+
+
+def is_in_flight(holder: Queue | Subscription, message: Message) -> bool:
+    log, seq = message.log, message.seq
+    if isinstance(holder, Queue):
+        return holder is not holder.broker.scheduler.queue and log.held.get(seq) is False
+    progress = holder.progress(log)
+    return seq in progress.unfinished and seq not in progress.returned
 
 
 def plain(value: Value) -> Any:

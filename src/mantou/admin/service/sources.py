@@ -3,9 +3,10 @@
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from mantou.admin.errors import NotFound
+from mantou.admin.errors import InvalidRequest, NotFound
 from mantou.admin.names import quoted
 from mantou.admin.service.caller import Caller
+from mantou.config import units
 from mantou.core.access import Right
 from mantou.core.address import Address, queue, topic
 from mantou.core.queue import Queue
@@ -57,6 +58,22 @@ def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription
         caller.require(Right.READ, subscription.address)
     caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
     return subscription
+
+
+def position_ms(to: str, now_ms: int) -> int | None:
+    """The time of a subscription's position as people write it. 0 is the start, None the end."""
+    if (word := to.strip().lower()) in ("start", "end"):
+        return 0 if word == "start" else None
+    try:
+        to_ms = units.past_ms(to, now_ms)
+    except ValueError as wanted:
+        raise InvalidRequest(f"{to!r} is no position. Write start, end, or {wanted}.") from None
+    if to_ms > now_ms:
+        raise InvalidRequest(
+            f"{to!r} is in the future, and would skip the whole backlog. A time is in UTC "
+            "unless it names a zone, as in 2025-03-01T09:00+09:00. To skip, write end."
+        )
+    return to_ms
 
 
 def _find(caller: Caller, address: Address) -> object:

@@ -10,14 +10,16 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import (
     SubscriptionKey,
     find_subscription,
     find_topic,
+    position_ms,
     subscription_to_change,
 )
+from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.config import units
 from mantou.core import operations
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
@@ -112,28 +114,23 @@ class Subscriptions:
 
     async def delete(self, key: SubscriptionKey) -> None:
         broker = subscription_to_change(self._caller, key).broker
-        self._caller.log(f"deleted the {broker.subscriptions.delete(*key)}")
+        deleted = broker.subscriptions.delete(*key)
+        self._caller.log(f"deleted the {deleted}")
+        await Waiting(
+            self._caller, deleted, Selection(through=broker.journal.sequence)
+        ).cancel_held()
         await broker.journal.commit()
 
-    async def seek(self, key: SubscriptionKey, to: str) -> None:
-        subscription = subscription_to_change(self._caller, key)
-        to_ms: int | None = 0
-        if to == "end":
-            to_ms = None
-        elif to != "start":
-            try:
-                to_ms = units.past_ms(to, self._caller.now_ms())
-            except ValueError as wanted:
-                raise InvalidRequest(
-                    f"{to!r} is no position. Write start, end, or {wanted}."
-                ) from None
-            if to_ms > self._caller.now_ms():
-                raise InvalidRequest(
-                    f"{to!r} is in the future, and would skip the whole backlog. A time is in UTC "
-                    "unless it names a zone, as in 2025-03-01T09:00+09:00. To skip, write end."
-                )
-        await operations.seek(subscription, to_ms=to_ms)
-        self._caller.log(f"moved the {subscription} to {to!r}")
+    async def seek(self, key: SubscriptionKey, to: str, through: int | None = None) -> int:
+        """Returns how many held messages went too, as they do in a skip to the end."""
+        caller = self._caller
+        subscription = subscription_to_change(caller, key)
+        to_ms, held = position_ms(to, caller.now_ms()), 0
+        if to_ms is None:
+            held = await Waiting(caller, subscription, Selection(through=through)).cancel_held()
+        await operations.seek(subscription, to_ms=to_ms, through_seq=through)
+        caller.log(f"moved the {subscription} to {to!r}")
+        return held
 
     def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
         """How many messages a rewind to the start would leave pending, and from which topics."""

@@ -15,7 +15,14 @@ from mantou.admin.activemq.jolokia import attributes, beans
 from mantou.admin.activemq.jolokia.beans import BeanKind
 from mantou.admin.errors import InvalidRequest, NotFound
 from mantou.admin.exchange import number, parse_json
-from mantou.admin.service import SCHEDULED, Management, Source, SubscriptionKey
+from mantou.admin.service import (
+    EVERYTHING,
+    SCHEDULED,
+    Management,
+    Selection,
+    Source,
+    SubscriptionKey,
+)
 from mantou.admin.service.drafts import Draft
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.content import Byte, Float, Long, Short
@@ -81,7 +88,7 @@ async def _add_queue(admin: Management, view: object, name: str) -> None:
 @_operation("removeQueue", "broker")
 async def _remove_queue(admin: Management, view: object, name: str) -> None:
     with suppress(NotFound):
-        await admin.destinations.delete(queue(name))
+        await admin.destinations.delete(queue(name), keep_scheduled=True)  # as in ActiveMQ
 
 
 @_operation("addTopic", "broker")
@@ -92,7 +99,7 @@ async def _add_topic(admin: Management, view: object, name: str) -> None:
 @_operation("removeTopic", "broker")
 async def _remove_topic(admin: Management, view: object, name: str) -> None:
     with suppress(NotFound):
-        await admin.destinations.delete(topic(name))
+        await admin.destinations.delete(topic(name), keep_scheduled=True)
 
 
 @_operation("createDurableSubscriber", "broker")
@@ -120,7 +127,7 @@ async def _destroy(admin: Management, view: views.Subscription) -> None:
 
 @_operation("purge", "queue")
 async def _purge(admin: Management, view: View) -> None:
-    await admin.messages.delete(_address(view), None)
+    await admin.messages.delete(_address(view), EVERYTHING)
 
 
 @_operation("pause", "queue")
@@ -176,7 +183,9 @@ async def _browse(admin: Management, view: View, selector: str = "") -> list[dic
     rows: list[dict[str, Any]] = []
     after: int | None = 0
     while after is not None and len(rows) < _BROWSE_ROWS:
-        page = await admin.messages.browse(source, selector, after, _BROWSE_ROWS - len(rows))
+        page = await admin.browsing.after(
+            source, Selection((selector or "").strip()), after, _BROWSE_ROWS - len(rows)
+        )
         after = page.next
         for message in page.items:
             if volume >= _BROWSE_BYTES:
@@ -269,7 +278,8 @@ async def _copy(admin: Management, view: View, message_id: str, to: str) -> bool
 
 @_operation("removeMatchingMessages", "queue")
 async def _remove_matching(admin: Management, view: View, selector: str, maximum: int = -1) -> int:
-    return (await admin.messages.delete(_address(view), selector, maximum=maximum)).messages
+    which = Selection(selector, maximum=maximum)
+    return (await admin.messages.delete(_address(view), which)).messages
 
 
 @_operation("moveMatchingMessagesTo", "queue")
@@ -277,7 +287,8 @@ async def _move_matching(
     admin: Management, view: View, selector: str, to: str, maximum: int = -1
 ) -> int:
     target = Address.parse(to, Kind.QUEUE)
-    return (await admin.messages.move(_address(view), selector, target, maximum=maximum)).messages
+    which = Selection(selector, maximum=maximum)
+    return (await admin.messages.move(_address(view), which, target)).messages
 
 
 @_operation("copyMatchingMessagesTo", "queue")
@@ -285,12 +296,13 @@ async def _copy_matching(
     admin: Management, view: View, selector: str, to: str, maximum: int = -1
 ) -> int:
     target = Address.parse(to, Kind.QUEUE)
-    return (await admin.messages.copy(_address(view), selector, target, maximum=maximum)).messages
+    which = Selection(selector, maximum=maximum)
+    return (await admin.messages.copy(_address(view), which, target)).messages
 
 
 @_operation("retryMessages", "queue")
 async def _retry_all(admin: Management, view: View) -> int:
-    return (await admin.messages.retry(_address(view), None)).messages
+    return (await admin.messages.retry(_address(view), EVERYTHING)).messages
 
 
 @_operation("removeJob", "scheduler")
@@ -300,4 +312,4 @@ async def _remove_job(admin: Management, view: object, job_id: str) -> None:
 
 @_operation("removeAllJobs", "scheduler")
 async def _remove_all_jobs(admin: Management, view: object) -> None:
-    await admin.messages.delete(SCHEDULED, None)
+    await admin.messages.delete(SCHEDULED, EVERYTHING)

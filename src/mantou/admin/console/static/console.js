@@ -14,20 +14,37 @@ async function load(address) {
   return { response, page };
 }
 
+// A row is known by its first link, and an action by its address. Neither ever turns into another.
+function keyOf(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const link = node.matches("tr, li") ? node.querySelector("a") : node.matches("[data-dialog]") && node;
+  return link ? `${node.nodeName} ${link.getAttribute("href")}` : node.nodeName;
+}
+
 // Change only what differs, so that focus, selections and scroll positions stay.
 function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  if (shown.nodeName !== fresh.nodeName || shown.nodeType !== Node.ELEMENT_NODE) {
-    shown.replaceWith(fresh);
+  if (shown.nodeType !== Node.ELEMENT_NODE) {
+    shown.nodeValue = fresh.nodeValue;
     return;
   }
   for (const name of shown.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) shown.setAttribute(name, value);
-  const [old, children] = [[...shown.childNodes], [...fresh.childNodes]];
-  children.forEach((child, i) => (old[i] ? patch(old[i], child) : shown.append(child)));
-  old.slice(children.length).forEach((child) => child.remove());
+  const unused = new Map();
+  for (const child of shown.childNodes) {
+    unused.set(keyOf(child), [...(unused.get(keyOf(child)) ?? []), child]);
+  }
+  const children = [...fresh.childNodes].map((child) => {
+    const known = unused.get(keyOf(child))?.shift();
+    if (known) patch(known, child);
+    return known ?? child;
+  });
+  for (const gone of [...unused.values()].flat()) gone.remove();
+  children.forEach((child, i) => {
+    if (shown.childNodes[i] !== child) shown.insertBefore(child, shown.childNodes[i] ?? null);
+  });
 }
 
 async function refresh() {
@@ -36,10 +53,13 @@ async function refresh() {
   try {
     const { response, page } = await load(location.href);
     if (!response.ok) problem = page.getElementById("problem")?.textContent ?? "";
+    const focused = document.activeElement;
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
       if (fresh) patch(region, fresh);
     }
+    // A row that has moved loses the focus on its way.
+    if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
   } catch {
     problem = "The broker does not answer, so these figures are out of date. Trying again…";
   }

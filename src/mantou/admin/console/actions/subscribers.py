@@ -1,0 +1,161 @@
+"""Create, delete, rewind and skip a durable subscription."""
+
+from mantou.admin import names, stakes, views
+from mantou.admin.console import links
+from mantou.admin.console.forms import Form, Question, ask_before_creating
+from mantou.admin.console.steps import Action, Field, Step, through_in
+from mantou.admin.console.tickets import Outcome
+from mantou.admin.exchange import required
+from mantou.admin.formats import counted, retention
+from mantou.admin.service import Management, SubscriptionKey
+from mantou.core.address import Kind
+
+_MAX_NAMED = 3
+
+
+async def _ask_create(admin: Management, form: Form) -> Step:
+    return Step(
+        title="New durable subscriber",
+        lines=["From now on its share is kept, until a program connects under these names."],
+        button="Create",
+        back=links.url("subscribers.jsp"),
+    )
+
+
+async def _create(admin: Management, form: Form) -> Outcome:
+    exists = admin.subscriptions.exists
+    typed = links.subscription_in(form)
+    key = SubscriptionKey(*names.subscription(*typed, lambda *key: exists(SubscriptionKey(*key))))
+    topic = names.existing(
+        required(form, "JMSDestination"), Kind.TOPIC, admin.destinations.exists, only=True
+    )
+    existed = exists(key)
+    if not existed:
+        ask_before_creating(admin, form, topic, "subscribe")
+    await admin.subscriptions.create(key, str(topic), form.get("selector"), form.get("owner"))
+    if not existed:
+        return links.page_of(key), f"Created {key}."
+    owner = (await admin.subscriptions.get(key)).owner
+    return links.page_of(key), f"{key} exists already." + f" Its owner is {owner}." * bool(owner)
+
+
+async def _ask_delete(admin: Management, form: Form) -> Step:
+    key = links.subscription_in(form)
+    lost = stakes.with_held(await admin.counts.of(key), "pending message")
+    return Step(
+        title=f"Delete {key}?",
+        lines=[
+            f"This deletes the subscription and {lost} for good.",
+            "Whatever is published from now on is lost to it too.",
+        ],
+        button="Delete",
+        back=links.back_to(key, form),
+        destructive=True,
+    )
+
+
+async def _delete(admin: Management, form: Form) -> Outcome:
+    key = links.subscription_in(form)
+    count = await admin.counts.of(key)
+    await admin.subscriptions.delete(key)
+    lost = stakes.with_held(count, "pending message")
+    return links.url("subscribers.jsp"), f"Deleted {key} and {lost}."
+
+
+async def _ask_rewind(admin: Management, form: Form) -> Step:
+    key = links.subscription_in(form)
+    replayable, topics = admin.subscriptions.replayable(key)
+    count = await admin.counts.of(key)
+    return Step(
+        title=f"Rewind {key}?",
+        lines=[
+            f"From the start, it gets up to {counted(replayable, 'message')}, those that it has "
+            "acknowledged included. If a time would skip pending messages, you are asked first.",
+            *_reach(topics),
+            *stakes.in_flight(count.in_flight, "may process", " twice"),
+            *stakes.still_to_come(count, held=True),
+        ],
+        button="Rewind",
+        back=links.back_to(key, form),
+    )
+
+
+def _reach(topics: list[views.Topic]) -> list[str]:
+    by_retention: dict[str, list[str]] = {}
+    for each in topics:
+        kept = retention(each.retention_ms, each.retention_bytes)
+        by_retention.setdefault(kept, []).append(names.quoted(each.name))
+    lines = []
+    for kept, which in by_retention.items():
+        more = f" and {len(which) - _MAX_NAMED:,} more" * (len(which) > _MAX_NAMED)
+        named = ", ".join(sorted(which)[:_MAX_NAMED]) + more
+        limit = kept or "none, so only what some subscriber still waits for is kept"
+        lines.append(f"Retention of {named}: {limit}.")
+    return lines
+
+
+async def _rewind(admin: Management, form: Form) -> Outcome:
+    key, to = links.subscription_in(form), form.get("time", "").strip() or "start"
+    through = through_in(form)
+    if through is None or form.get("confirmed") != to:
+        count = await admin.counts.skipped_by(key, to)
+        through = count.through
+        if (count.messages or count.held) and admin.may.change(key):
+            lost = stakes.with_held(count, "pending message")
+            text = f"This skips {lost} from before that time, which it has not acknowledged."
+            raise Question(
+                " ".join([text, *stakes.in_flight(count.in_flight)]),
+                f"Skip {stakes.amount(count)} and rewind",
+                {"confirmed": to, "through": str(through)},
+                destructive=True,
+            )
+    await admin.subscriptions.seek(key, to, through)
+    return links.back_to(
+        key, form
+    ), f"Rewound {key}: {stakes.amount(await admin.counts.of(key))} pending."
+
+
+async def _ask_skip(admin: Management, form: Form) -> Step:
+    key = links.subscription_in(form)
+    count = await admin.counts.of(key)
+    return Step(
+        title=f"Skip the backlog of {key}?",
+        lines=[
+            f"It will not get {stakes.with_held(count, 'pending message')}.",
+            "Other subscribers keep theirs.",
+            *stakes.in_flight(count.in_flight),
+        ],
+        button="Skip",
+        back=links.back_to(key, form),
+        destructive=True,
+        through=count.through,
+    )
+
+
+async def _skip(admin: Management, form: Form) -> Outcome:
+    key = links.subscription_in(form)
+    held = await admin.subscriptions.seek(key, "end", through_in(form))
+    left = await admin.counts.of(key)
+    lines = [
+        f"Skipped the backlog of {key}" + f", and {held:,} held for a retry" * bool(held) + "."
+    ]
+    if left.messages:
+        lines.append(f"Kept {stakes.amount(left)} that came after the count.")
+    return links.back_to(key, form), " ".join(lines + stakes.still_to_come(left, held=True))
+
+
+CREATE = Action(
+    _ask_create,
+    _create,
+    (
+        Field("clientId", "Client ID"),
+        Field("subscriberName", "Subscription name"),
+        Field("JMSDestination", "Topic"),
+        Field("selector", "Selector", "Optional, as in region = 'eu'", required=False),
+        Field("owner", "Owner", "Optional: the only user who may resume it", required=False),
+    ),
+)
+DELETE = Action(_ask_delete, _delete)
+_TIME_HINT = "Empty for the start. Or an age such as 2h, or a time such as 2025-03-01 09:00 (UTC)"
+REWIND = Action(_ask_rewind, _rewind, (Field("time", "Replay from", _TIME_HINT, required=False),))
+SKIP = Action(_ask_skip, _skip)

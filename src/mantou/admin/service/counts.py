@@ -1,0 +1,136 @@
+"""What a change would touch, for the question that comes before it.
+
+A count ends at a sequence, `through`. A change that is given that number leaves alone whatever
+has come since, so it never takes more than was confirmed.
+"""
+
+from dataclasses import replace
+
+from mantou.admin import views
+from mantou.admin.service import snapshots
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.selection import (
+    EVERYTHING,
+    Budget,
+    Holder,
+    Selection,
+    filter_for,
+    queue_of,
+    size_of,
+)
+from mantou.admin.service.sources import (
+    Source,
+    SubscriptionKey,
+    find_queue,
+    find_subscription,
+    find_topic,
+    position_ms,
+)
+from mantou.admin.service.waiting import Waiting
+from mantou.core import backlog, operations
+from mantou.core.access import Right
+from mantou.core.address import Address
+from mantou.core.reader import Filter, both
+from mantou.core.subscription import Subscription
+from mantou.core.topic import Topic
+
+
+class Counts:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def of(self, source: Source, selection: Selection = EVERYTHING) -> views.Count:
+        """Of the schedule, it counts what the caller may cancel."""
+        caller = self._caller
+        if isinstance(source, SubscriptionKey):
+            subscription = find_subscription(caller, source)
+            self._require_to_look(subscription.address, selection)
+            return await self._with_waiting(subscription, subscription, selection)
+        if not isinstance(source, Address):
+            return await self._matching(queue_of(caller, source, Right.READ), selection)
+        if not source.is_queue:
+            return await self._of_topic(find_topic(caller, source.name))
+        queue = find_queue(caller, source.name)
+        self._require_to_look(source, selection)
+        return await self._with_waiting(queue, source, selection)
+
+    async def skipped_by(self, key: SubscriptionKey, to: str) -> views.Count:
+        """The pending messages that a seek to this position would pass."""
+        subscription = find_subscription(self._caller, key)
+        to_ms = position_ms(to, self._caller.now_ms())
+        if to_ms is None:
+            return await self.of(key)
+        through = await operations.last_seq_before(subscription, to_ms)
+        accepts = both(
+            filter_for(self._caller, subscription, EVERYTHING, Right.READ),
+            lambda message: message.log is not subscription.private,
+        )
+        assert accepts is not None
+        return await _scan(subscription, accepts, through, ends_there=True)
+
+    def _require_to_look(self, address: Address, selection: Selection) -> None:
+        if selection.looks_inside and not self._caller.may(Right.ADMIN, address):
+            self._caller.require(Right.READ, address)
+
+    async def _with_waiting(
+        self, holder: Holder, whom: Address | Subscription, selection: Selection
+    ) -> views.Count:
+        count = await self._matching(holder, selection)
+        return await self._add_waiting(count, whom, selection)
+
+    async def _add_waiting(
+        self, count: views.Count, whom: Address | Subscription, selection: Selection
+    ) -> views.Count:
+        bounded = replace(selection, through=count.through)
+        tally = await Waiting(self._caller, whom, bounded).count()
+        return replace(count, held=tally.held, scheduled=tally.scheduled, shared=tally.shared)
+
+    async def _matching(self, holder: Holder, selection: Selection) -> views.Count:
+        through = await holder.broker.journal.last_shown_seq()
+        is_subscription = isinstance(holder, Subscription)
+        accepts = filter_for(self._caller, holder, selection, Right.ADMIN)
+        if accepts is None or (is_subscription and not selection.looks_inside):
+            view = (
+                snapshots.subscription(holder)
+                if isinstance(holder, Subscription)
+                else snapshots.queue(holder)
+            )
+            return views.Count(
+                messages=view.pending,
+                upper_bound=isinstance(view, views.Subscription) and view.upper_bound,
+                in_flight=min(view.in_flight, view.pending),
+                through=through,
+            )
+        is_schedule = holder is holder.broker.scheduler.queue
+        return await _scan(holder, accepts, through, ends_there=not is_schedule)
+
+    async def _of_topic(self, topic: Topic) -> views.Count:
+        through = await topic.broker.journal.last_shown_seq()
+        count = views.Count(messages=topic.count, through=through)
+        for each in topic.subscriptions:
+            if self._caller.sees(each.address) and (pending := _pending_in(topic, each)):
+                count.subscriptions.append(views.Share(each.client_id, each.name, pending))
+                count.in_flight += each.consumer.in_flight_from(topic) if each.consumer else 0
+        count.subscriptions.sort(key=lambda share: -share.messages)
+        return await self._add_waiting(count, topic.address, EVERYTHING)
+
+
+async def _scan(holder: Holder, accepts: Filter, through: int, *, ends_there: bool) -> views.Count:
+    count, budget, total = views.Count(messages=0, through=through), Budget(), size_of(holder)
+    async for message in backlog.scan([holder]):
+        if ends_there and message.seq > through:
+            break
+        if budget.is_spent:
+            is_filtered = isinstance(holder, Subscription) and holder.is_selective
+            unseen = total - (count.messages if is_filtered else budget.examined)
+            return replace(count, messages=count.messages + max(0, unseen), upper_bound=True)
+        budget.spend(message)
+        if accepts(message):
+            count.messages += 1
+            count.in_flight += snapshots.is_in_flight(holder, message)
+    return count
+
+
+def _pending_in(topic: Topic, subscription: Subscription) -> int:
+    positions = ((log, subscription.progress_if_any(log)) for log in topic.logs.values())
+    return sum(log.count if each is None else each.pending()[0] for log, each in positions)

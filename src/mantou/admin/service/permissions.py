@@ -1,0 +1,56 @@
+"""Whether the caller may make a kind of change, so that nobody is offered what is then refused."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.sources import SubscriptionKey, subscription_to_change
+from mantou.core.access import Right
+from mantou.core.address import Address, Kind
+from mantou.core.errors import BrokerError
+
+
+class Permissions:
+    """Where an address is None, the question is whether there is any such."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    @property
+    def operate(self) -> bool:
+        return self._caller.is_served and _passes(self._caller.require_operator)
+
+    def read(self, address: Address) -> bool:
+        return self._caller.may(Right.READ, address)
+
+    def manage(self, address: Address) -> bool:
+        return self._caller.may(Right.ADMIN, address)
+
+    def send(self, address: Address | None = None) -> bool:
+        if not self.operate:
+            return False
+        if address is not None:
+            return self._caller.may(Right.WRITE, address)
+        return any(self._anywhere(Right.WRITE, kind) for kind in (Kind.QUEUE, Kind.TOPIC))
+
+    def create(self, kind: Kind) -> bool:
+        return self._anywhere(Right.ADMIN, kind)
+
+    def subscribe(self, topic: Address | None) -> bool:
+        return self.operate and (
+            self._anywhere(Right.READ, Kind.TOPIC) if topic is None else self.read(topic)
+        )
+
+    def change(self, key: SubscriptionKey) -> bool:
+        return _passes(partial(subscription_to_change, self._caller, key))
+
+    def _anywhere(self, right: Right, kind: Kind) -> bool:
+        return self._caller.broker.access.allows_some(self._caller.user, right, kind)
+
+
+def _passes(check: Callable[[], object]) -> bool:
+    try:
+        check()
+    except BrokerError:
+        return False
+    return True

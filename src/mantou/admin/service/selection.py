@@ -1,0 +1,119 @@
+"""Which messages a request means, and which of those its caller may have."""
+
+from dataclasses import dataclass
+
+from mantou.admin import causes
+from mantou.admin.errors import InvalidRequest
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.sources import (
+    SCHEDULED,
+    Source,
+    SubscriptionKey,
+    find_queue,
+    find_subscription,
+)
+from mantou.core import backlog, scheduler
+from mantou.core.access import Right
+from mantou.core.address import Address, Kind
+from mantou.core.errors import Unsupported
+from mantou.core.message import Message
+from mantou.core.queue import Queue
+from mantou.core.reader import Filter
+from mantou.core.selector import Selector
+from mantou.core.settings import MB
+from mantou.core.subscription import Subscription
+
+Holder = Queue | Subscription
+
+SCAN_ROWS = 20_000
+_EVERYWHERE = [Address(kind, ">") for kind in Kind]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The messages that meet every condition that is given."""
+
+    selector: str | None = None
+    group: str | None = None  # of dead letters
+    through: int | None = None  # from a count: whatever came after it is left out
+    maximum: int = 0  # above zero, later matches are left out
+
+    def __post_init__(self) -> None:
+        if self.selector and not self.selector.strip():
+            raise InvalidRequest("selector is empty. Leave it out to mean every message.")
+
+    @property
+    def looks_inside(self) -> bool:
+        return bool(self.selector or self.group)
+
+
+EVERYTHING = Selection()
+
+
+class Budget:
+    """One request examines no more than this, and then says where it stopped."""
+
+    def __init__(self, rows: int | None = None, volume: int = 64 * MB) -> None:
+        self.examined = 0
+        self._rows = rows or SCAN_ROWS
+        self._volume = volume
+
+    @property
+    def is_spent(self) -> bool:
+        return self.examined >= self._rows or self._volume <= 0
+
+    def spend(self, message: Message) -> None:
+        self.examined += 1
+        self._volume -= len(message.payload)
+
+
+def holder_of(caller: Caller, source: Source, right: Right) -> Holder:
+    if not isinstance(source, SubscriptionKey):
+        return queue_of(caller, source, right)
+    subscription = find_subscription(caller, source)
+    caller.require(right, subscription.address)
+    return subscription
+
+
+def queue_of(caller: Caller, source: Source, right: Right) -> Queue:
+    if source is SCHEDULED:
+        if right is Right.ADMIN:
+            caller.require_operator()
+        return caller.broker.scheduler.queue  # The rights are those of each job's destination.
+    if not (isinstance(source, Address) and source.is_queue):
+        raise Unsupported(
+            "A topic's messages are shared by its subscribers. Browse one of those, or skip "
+            "its backlog."
+        )
+    caller.require(right, source)
+    return find_queue(caller, source.name)
+
+
+def size_of(holder: Holder) -> int:
+    return holder.pending()[0] if isinstance(holder, Subscription) else holder.count
+
+
+def filter_for(
+    caller: Caller, holder: Holder, selection: Selection, right: Right | None
+) -> Filter | None:
+    """None if it takes every message. One with a `maximum` serves for one pass.
+
+    `right` is what the caller needs on the destination of a scheduled message.
+    """
+    is_schedule = holder is caller.broker.scheduler.queue
+    tests: list[Filter] = []
+    if (through := selection.through) is not None:
+        tests.append(lambda m: (scheduler.number(m) if is_schedule else m.seq) <= through)
+    if selection.selector:
+        asked = Selector(selection.selector, caller.broker.limits)
+        tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))
+    if selection.group:
+        tests.append(lambda m: causes.group(m.content) == selection.group)
+    if isinstance(holder, Subscription) and holder.is_selective:
+        tests.append(lambda m: m.log is holder.private or holder.accepts(m))
+    if is_schedule and right and not all(caller.may(right, each) for each in _EVERYWHERE):
+        tests.append(lambda m: caller.may(right, m.content.destination))
+    if selection.maximum > 0:
+        countdown = iter(range(selection.maximum, 0, -1))
+        tests.append(lambda _: next(countdown, 0) > 0)
+    return (lambda message: all(test(message) for test in tests)) if tests else None

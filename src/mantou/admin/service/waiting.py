@@ -1,0 +1,59 @@
+"""The scheduled messages that are bound for a destination or a subscriber.
+
+Those that are held for a retry belong to its backlog, so whatever empties that takes them too.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.selection import Selection, filter_for
+from mantou.core import scheduler
+from mantou.core.address import Address
+from mantou.core.message import Message
+from mantou.core.subscription import Subscription
+
+
+@dataclass(slots=True)
+class Tally:
+    held: int = 0
+    scheduled: int = 0
+    shared: int = 0  # scheduled for other destinations as well
+    newest: int = 0
+
+
+class Waiting:
+    def __init__(self, caller: Caller, whom: Address | Subscription, selection: Selection) -> None:
+        self._jobs = caller.broker.jobs
+        self._whom = whom
+        self._accepts = filter_for(caller, caller.broker.scheduler.queue, selection, None)
+
+    async def count(self) -> Tally:
+        tally = Tally()
+        async for job in self._jobs.waiting_for(self._whom):
+            if self._accepts is None or self._accepts(job):
+                tally.held += scheduler.is_held(job)
+                tally.shared += _is_shared(job)
+                tally.scheduled += not (scheduler.is_held(job) or _is_shared(job))
+                tally.newest = max(tally.newest, scheduler.number(job))
+        return tally
+
+    async def cancel_held(self) -> int:
+        return await self._cancel(scheduler.is_held)
+
+    async def cancel_all(self) -> int:
+        """But for those that others wait for too."""
+        return await self._cancel(lambda job: not _is_shared(job))
+
+    async def _cancel(self, is_meant: Callable[[Message], bool]) -> int:
+        def accepts(job: Message) -> bool:
+            is_bound_here = scheduler.is_for(job, self._whom) and is_meant(job)
+            return is_bound_here and (self._accepts is None or self._accepts(job))
+
+        if not await self._jobs.may_wait_for(self._whom):
+            return 0
+        return (await self._jobs.cancel(accepts)).done
+
+
+def _is_shared(job: Message) -> bool:
+    return len(set(scheduler.recipients(job))) > 1

@@ -1,0 +1,83 @@
+"""What is at stake in a change, in the words that the console and the commands both use."""
+
+from mantou.admin.formats import counted, outcome
+from mantou.admin.names import quoted
+from mantou.admin.views import Affected, Count, Share
+
+_MAX_NAMED = 5
+
+
+def amount(count: Count, noun: str = "message") -> str:
+    return "up to " * (count.upper_bound and count.messages > 0) + counted(count.messages, noun)
+
+
+def and_held(count: Count) -> str:
+    return f" plus {count.held:,} held for a retry" if count.held else ""
+
+
+def with_held(count: Count, noun: str = "message") -> str:
+    return amount(count, noun) + and_held(count)
+
+
+def in_flight(number: int, verb: str = "may still process", how: str = "") -> list[str]:
+    if number == 1:
+        return [f"1 is in flight: a consumer has it, and {verb} it{how}."]
+    return [f"{number:,} are in flight: consumers have them, and {verb} them{how}."] * (number > 0)
+
+
+def left_in_flight(count: Count) -> list[str]:
+    return in_flight(count.in_flight, "will keep")
+
+
+def still_to_come(count: Count, *, held: bool = False) -> list[str]:
+    lines = []
+    if held and count.held:
+        lines.append(f"{counted(count.held, 'message')} held for a retry will still come back.")
+    if scheduled := count.scheduled + count.shared:
+        lines.append(f"{counted(scheduled, 'scheduled message')} will still arrive.")
+    return lines
+
+
+def of_purge(count: Count, *, is_whole: bool) -> list[str]:
+    flying = in_flight(count.in_flight) if is_whole else left_in_flight(count)
+    return flying + still_to_come(count)
+
+
+def of_deletion(count: Count) -> list[str]:
+    """What goes with a queue or a topic, besides its messages."""
+    lines = [_loss(share) for share in count.subscriptions[:_MAX_NAMED]]
+    if others := len(count.subscriptions[_MAX_NAMED:]):
+        lines.append(f"{counted(others, 'more subscriber')} will lose messages too.")
+    lines += in_flight(count.in_flight)
+    if count.scheduled:
+        lines.append(
+            f"It cancels {counted(count.scheduled, 'scheduled message')}, with any repeats."
+        )
+    return lines + _shared(count)
+
+
+def gone(name: str, count: Count) -> str:
+    """For a queue or a topic that was deleted."""
+    waiting = count.held + count.scheduled
+    cancelled = (
+        f", and {counted(waiting, 'message')} that waited in the schedule" if waiting else ""
+    )
+    return " ".join([f"Deleted {name}{cancelled}.", *_shared(count)])
+
+
+def deleted(affected: Affected) -> str:
+    held = f", {affected.held:,} of them held for a retry" if affected.held else ""
+    text = outcome("Deleted", affected.messages, affected.skipped, affected.reason, held)
+    return " ".join([text, *in_flight(affected.in_flight)])
+
+
+def _shared(count: Count) -> list[str]:
+    shared = counted(count.shared, "scheduled message")
+    return [f"{shared} for other destinations too will stay, and make it again."] * bool(
+        count.shared
+    )
+
+
+def _loss(share: Share) -> str:
+    who = f"{quoted(share.client_id)} / {quoted(share.name)}"
+    return f"The subscriber {who} loses {counted(share.messages, 'pending message')}."

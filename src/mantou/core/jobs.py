@@ -1,0 +1,118 @@
+"""Find and cancel scheduled messages, for an operator.
+
+A job is *held* if a consumer or the redelivery plugin put it there for a retry. It then belongs to
+the backlog that it left. Any other is a send that has yet to happen.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from heapq import heapify, heappop, heapreplace
+
+from mantou.core import backlog, scheduler
+from mantou.core.address import Address
+from mantou.core.bulk import Bulk, is_removed
+from mantou.core.log import Log
+from mantou.core.message import Message, Place
+from mantou.core.reader import Filter, fetch
+from mantou.core.scheduler import Scheduler
+from mantou.core.subscription import Subscription
+
+_INDEX_ROWS = 2_000
+_MAX_RECIPIENTS = 100_000
+
+
+class Jobs:
+    def __init__(self, source: Scheduler) -> None:
+        self._scheduler = source
+        self._queue = source.queue
+        # Whom the jobs up to a sequence were for, which spares all others a look through them.
+        self._recipients: set[scheduler.Recipient] = set()
+        self._known_through = 0
+
+    async def waiting_for(self, whom: Address | Subscription) -> AsyncIterator[Message]:
+        if await self.may_wait_for(whom):
+            async for job in backlog.scan([self._queue]):
+                if scheduler.is_for(job, whom):
+                    yield job
+
+    async def may_wait_for(self, whom: Address | Subscription) -> bool:
+        if not self._queue.count or len(self._recipients) > _MAX_RECIPIENTS:
+            self._recipients, self._known_through = set(), 0
+        recipients, after_seq = self._recipients, self._known_through
+        through_seq = await self._queue.broker.journal.last_shown_seq()
+        async for job in backlog.scan([self._queue], after_seq):
+            recipients.update(scheduler.recipients(job))
+        if recipients is self._recipients:
+            self._known_through = max(self._known_through, through_seq)
+        return scheduler.recipient(whom) in recipients
+
+    @asynccontextmanager
+    async def pinned(self, number: int) -> AsyncIterator[Message | None]:
+        """A job by its `number`, however often it has fired since. Inside, it does not fire."""
+        with self._scheduler.holding_back(lambda job: scheduler.number(job) == number):
+            await self._queue.broker.journal.commit()  # A firing under way stores the next job.
+            yield await backlog.find(self._queue, number) or await self._later_form(number)
+
+    async def cancel(self, accepts: Filter) -> Bulk:
+        """Delete the jobs that match. None of them fires meanwhile, and so none slips through."""
+        bulk = Bulk(self._queue, lambda job: [], remove=True, in_order=False)
+        with self._scheduler.holding_back(accepts):
+            await self._queue.broker.journal.commit()
+            await bulk.run(accepts)
+        return bulk
+
+    async def by_due_time(self) -> AsyncIterator[Place]:
+        """Every job, the next to fire first. This reads only the store's index."""
+        lanes = [_by_due_time(log) for log in self._queue.logs.values()]
+        heads = [(await anext(lane, None), index) for index, lane in enumerate(lanes)]
+        heap = [(head, index) for head, index in heads if head is not None]
+        heapify(heap)
+        while heap:
+            (_, _, place), index = heap[0]
+            yield place
+            if (head := await anext(lanes[index], None)) is None:
+                heappop(heap)
+            else:
+                heapreplace(heap, (head, index))
+
+    async def read(self, places: list[Place]) -> list[Message]:
+        """Those that are still there, in the same order."""
+        found: dict[int, Message] = {}
+        for log in {place.log for place in places}:
+            some = [place for place in places if place.log is log]
+            jobs = await log.journal.call(partial(fetch, log, some))
+            found |= {job.seq: job for job in jobs if not is_removed(job)}
+        return [found[place.seq] for place in places if place.seq in found]
+
+    async def _later_form(self, number: int) -> Message | None:
+        async for job in backlog.scan([self._queue], number):
+            if scheduler.number(job) == number:
+                return job
+        return None
+
+
+async def _by_due_time(log: Log) -> AsyncIterator[tuple[int, int, Place]]:
+    cached = sorted(((m.due_ms, m.seq, m.place) for m in log.cache.values()), reverse=True)
+    on_disk_through = log.tail.seq if log.durable else log.spill_edge.seq
+    after = 0, 0
+    while log.count and on_disk_through > log.floor_seq:
+        read = partial(
+            log.journal.store.due,
+            log.id,
+            spilled=not log.durable,
+            after=after,
+            max_rows=_INDEX_ROWS,
+        )
+        entries = await log.journal.call(read)
+        for due_ms, seq, size in entries:
+            while cached and cached[-1][:2] < (due_ms, seq):
+                yield cached.pop()
+            is_cached = not log.durable and seq > on_disk_through
+            if seq > log.floor_seq and not (is_cached or log.held.get(seq)):
+                yield due_ms, seq, Place(log, seq, 0, 0, size)
+        if len(entries) < _INDEX_ROWS:
+            break
+        after = entries[-1][:2]
+    while cached:
+        yield cached.pop()

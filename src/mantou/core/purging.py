@@ -1,0 +1,70 @@
+"""Purge a queue up to a sequence, in time that depends only on what came after it.
+
+A purge raises each log's floor, and has to know how much stays above it. That takes a read, since
+consumers with selectors leave holes. What they finish during that read is taken off the count.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from mantou.core import backlog
+from mantou.core.bulk import is_removed
+from mantou.core.log import Log
+from mantou.core.message import Place
+from mantou.core.queue import Queue
+
+
+async def purge(queue: Queue, through_seq: int | None = None) -> tuple[int, int]:
+    """Return how many messages were deleted, and how many of those consumers still have."""
+    floors = None
+    with ExitStack() as stack:
+        if through_seq is not None:
+            counts = [_Newer(log, through_seq) for log in queue.logs.values()]
+            for each in counts:
+                stack.enter_context(each.following(queue))
+            for each in counts:
+                await each.read()
+            floors = [each.floor() for each in counts]
+    outcome = queue.purge(floors)
+    await queue.broker.journal.commit()
+    return outcome
+
+
+class _Newer:
+    """Counts a log's messages after a sequence."""
+
+    def __init__(self, log: Log, after_seq: int) -> None:
+        self._log = log
+        self._end = log.tail
+        self._after_seq = self._read_seq = min(after_seq, log.tail.seq)
+        self._count = self._volume = 0
+
+    @contextmanager
+    def following(self, queue: Queue) -> Iterator[None]:
+        queue.on_settle.append(self._subtract)
+        try:
+            yield
+        finally:
+            queue.on_settle.remove(self._subtract)
+
+    async def read(self) -> None:
+        while self._read_seq < self._end.seq and not self._log.dropped:
+            messages, self._read_seq = await backlog.page(self._log, self._read_seq)
+            for message in messages:
+                if message.seq <= self._end.seq and not is_removed(message):
+                    self._count += 1
+                    self._volume += message.place.size
+
+    def floor(self) -> Place:
+        """Its ordinal and volume are the log's totals of removals, once all before it are gone."""
+        end = self._end
+        return Place(
+            self._log, self._after_seq, end.ordinal - self._count, end.volume - self._volume
+        )
+
+    def _subtract(self, places: list[Place]) -> None:
+        for place in places:
+            is_counted = self._after_seq < place.seq <= self._read_seq or place.seq > self._end.seq
+            if place.log is self._log and is_counted:
+                self._count -= 1
+                self._volume -= place.size

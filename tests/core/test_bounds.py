@@ -1,0 +1,114 @@
+"""A purge or a skip that is given a sequence takes nothing that came later."""
+
+import asyncio
+import random
+
+import pytest
+
+from mantou.core import operations, purging, scheduler
+from mantou.core.address import queue, topic
+from mantou.core.settings import Policy
+from tests.core.harness import turns
+
+WORK, NEWS = queue("work"), topic("news")
+REPEATING = {scheduler.PERIOD: 1_000, scheduler.REPEAT: -1}
+
+
+async def send_mixed(core, address, prefix, count, chance):
+    producer = core.connect()
+    for n in range(count):
+        headers = {"persistent": chance.random() < 0.7, "priority": chance.choice([1, 4])}
+        producer.post(
+            address, f"{prefix}{n}", properties={"pick": chance.random() < 0.3}, **headers
+        )
+    await core.settle()
+    return {f"{prefix}{n}" for n in range(count)}
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_a_purge_keeps_exactly_what_came_later_while_consumers_leave_holes(start, seed):
+    chance = random.Random(seed)
+    core = await start(default_policy=Policy(prioritized=True, memory_bytes=20_000))
+    await send_mixed(core, WORK, "old", 40, chance)
+    through = await core.broker.journal.last_shown_seq()
+    kept = await send_mixed(core, WORK, "new", 700, chance)
+    picker = await core.connect().subscribe(WORK, selector="pick", prefetch=40)
+    work, producer = core.broker.destinations.get(WORK), core.connect()
+
+    purge = asyncio.ensure_future(purging.purge(work, through))
+    while not purge.done():
+        taken = picker.take()
+        kept -= {each.text for each in taken}
+        picker.consumer.acknowledge([each.tag for each in taken], None)
+        kept.add(late := f"late{work.broker.journal.next_id()}")
+        producer.post(WORK, late, persistent=False, properties={"pick": chance.random() < 0.5})
+        await turns(chance.randint(1, 3))
+    await core.settle()
+    kept -= {each.text for each in await picker.drain()}
+
+    assert (work.count, work.dequeued) == (len(kept), work.enqueued - len(kept))
+    if seed % 2:
+        await core.restart()
+        work = core.broker.destinations.get(WORK)
+        count, texts = work.count, await core.texts(WORK)
+        assert len(texts) == count > 0
+        assert set(texts) <= kept
+    else:
+        assert sorted(await core.texts(WORK)) == sorted(kept)
+    assert (work.count, work.volume) == (0, 0)
+
+
+async def test_what_is_purged_in_flight_is_reported_and_dequeued_once(core):
+    consumer = await core.connect().subscribe(WORK, prefetch=2)
+    await core.connect().send(WORK, *"abc")
+    work = core.broker.destinations.get(WORK)
+
+    assert await purging.purge(work) == (3, 2)
+    await consumer.drain()
+
+    assert work.dequeued == core.broker.counters.dequeued == 3
+
+
+@pytest.mark.parametrize("prefetch", [1, 3, 10])
+async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
+    subscriber = await core.connect("me").subscribe(NEWS, name="s", prefetch=prefetch)
+    await core.drain(NEWS, "keeps the log", name="s")
+    await core.connect().send(NEWS, "old1", "old2")
+    through = await core.broker.journal.last_shown_seq()
+    await core.connect().send(NEWS, "new1", "new2", "new3")
+    subscription = core.broker.subscriptions.get("me", "s")
+
+    await operations.seek(subscription, to_ms=None, through_seq=through)
+
+    assert subscription.pending()[0] == 3
+    texts = [each.text for each in await subscriber.drain()]
+    assert [text for text in texts if "new" in text] == ["new1", "new2", "new3"]
+    await core.restart()
+    assert await core.texts(NEWS, "me", name="s") == []
+
+
+async def test_a_job_keeps_its_number_through_firings_and_restarts(core):
+    await core.connect().send(WORK, "tick", properties=REPEATING | {"mantouJob": 1})
+    [job] = [job async for job in core.broker.jobs.waiting_for(WORK)]
+    number = scheduler.number(job)
+    await core.advance(2_000)
+    await core.restart(crash=True)
+    await core.advance(1_000)
+
+    async with core.broker.jobs.pinned(number) as later:
+        assert (number, scheduler.number(later)) == (job.seq, number)
+        assert later.seq > number
+    assert not any("mantouJob" in each.content.properties for each in await core.drain(WORK))
+
+
+async def test_a_job_that_waits_for_room_can_be_cancelled(start):
+    core = await start(default_policy=Policy(max_bytes=1_000))
+    await core.connect().send(WORK, "x" * 400, properties=REPEATING)
+    await core.advance(5_000)
+    assert core.broker.scheduler.put_off
+
+    assert (await core.broker.jobs.cancel(lambda job: True)).done == 1
+
+    await core.drain(WORK)
+    await core.advance(5_000)
+    assert (await core.texts(WORK), core.broker.scheduler.queue.count) == ([], 0)

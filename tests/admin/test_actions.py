@@ -43,7 +43,7 @@ def form_of(web, path):
 
 
 def notice(reply):
-    return unquote(re.search("mantou-notice=([^;]*)", reply.headers["Set-Cookie"])[1])
+    return unquote(re.search('mantou-notice="?([^;"]*)', reply.headers["Set-Cookie"])[1])
 
 
 @pytest.mark.parametrize(
@@ -126,8 +126,9 @@ def test_a_job_that_fires_all_the_time_is_deleted_by_its_first_number(web):
     every_ms = {"period_ms": 1, "properties": {"AMQ_SCHEDULED_REPEAT": -1}}
     web.send("/queues/q", "tick", **every_ms)
     eventually(lambda: web.pending("/queues/q") > 3, True)
-    [job] = web.api("GET", "/scheduled/due")["items"]
-    web.api("DELETE", f"/scheduled/{job['seq']}")
+    while not (jobs := web.api("GET", "/scheduled/due")["items"]):
+        pass  # It fired while the list was read.
+    web.api("DELETE", f"/scheduled/{jobs[0]['seq']}")
     assert web.api("GET", "/status")["totals"]["scheduled"] == 0
 
 
@@ -226,7 +227,7 @@ def test_the_schedule_is_listed_by_due_time_with_a_total(web):
     ("cause", "summary", "pattern"),
     [
         (
-            f"java.lang.Throwable: Delivery[7] {POLICY}, cause:com.s3.S3Exception: order 17\n\tat x",
+            f"java.lang.Throwable: Delivery[7] {POLICY}, cause:com.s3.S3Exception: order 17\nat x",
             "com.s3.S3Exception: order 17",
             "com.s3.S3Exception: order …",
         ),

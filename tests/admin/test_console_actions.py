@@ -242,7 +242,13 @@ class TestWithUsers:
         root.api("PUT", CRM, topic="shop.events")
         pages = ["queues.jsp", "topics.jsp", "scheduled.jsp", SUBSCRIBER, "subscribers.jsp"]
         offers = {
-            "ann": {"Send", "Publish a message", "Schedule a message", "New subscriber", "Copy all"},
+            "ann": {
+                "Send",
+                "Publish a message",
+                "Schedule a message",
+                "New subscriber",
+                "Copy all",
+            },
             "max": {"New topic", "Delete", "Rewind", "Skip backlog"},
         }
         for user, expected in offers.items():

@@ -15,6 +15,9 @@ from mantou.admin.exchange import management, number
 from mantou.admin.service import Management
 from mantou.core.errors import BrokerError
 
+# A yes holds for the page that showed its question, and for no later one.
+_ANSWERS = ("create", "confirmed")
+
 
 @dataclass(frozen=True, slots=True)
 class Field:
@@ -89,7 +92,13 @@ def _render(
     is_question: bool = False,
     status: int = 200,
 ) -> web.Response:
-    elsewhere = {"secret", "ticket", *request.query, *(each.name for each in action.fields)}
+    elsewhere = {
+        "secret",
+        "ticket",
+        *_ANSWERS,
+        *request.query,
+        *(each.name for each in action.fields),
+    }
     hidden = {"create": ""} | {name: form[name] for name in form if name not in elsewhere}
     if step.through is not None:
         hidden["through"] = str(step.through)

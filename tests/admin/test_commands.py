@@ -2,6 +2,7 @@
 
 import json
 import socket
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -58,6 +59,36 @@ def test_nothing_is_destroyed_unasked(web, run):
     assert run("purge", "q", "--selector", "n = 1", "--yes") == "Deleted 2 messages.\n"
     run("queues", "delete", "q", "--yes")
     assert run("queues") == "No queues.\n"
+
+
+def test_what_comes_while_a_command_asks_is_kept(web, run, monkeypatch):
+    def agree_slowly(question, **_):
+        questions.append(question)
+        web.send("/queues/q", "late")
+        web.send("/topics/t", "late")
+
+    questions = []
+    monkeypatch.setattr(api, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+    monkeypatch.setattr(api.click, "confirm", agree_slowly)
+    web.api("PUT", "/subscriptions/crm/sync", topic="t")
+    web.send("/queues/q", "a", "b")
+    assert run("purge", "q") == "Deleted 2 messages.\n"
+    assert "it has 1 pending message" in run("subscriptions", "seek", "crm", "sync", "end")
+    assert "More messages have come" in run("queues", "delete", "q", code=1)
+    assert questions[:2] == ["Delete 2 messages from queue://q?", "Skip 1 pending message?"]
+
+
+def test_one_cause_of_dead_letters_is_retried(web, run, connect):
+    reasons = ["No stock for 17", "Bad JSON", "No stock for 240"]
+    web.send("/queues/q", *reasons)
+    with connect().queue("q").subscribe() as subscription:
+        for reason in reasons:
+            take(subscription).reject(reason)
+    group, rest = run("queues", "causes").splitlines()[1].split(maxsplit=1)
+    assert rest.split() == ["2", "queue://q", "No", "stock", "for", "…"]
+    run("retry", "--group", "", code=1)
+    assert run("retry", "--group", group) == "Retried 2 messages.\n"
+    assert web.bodies("/queues/q") == reasons[::2]
 
 
 def test_a_queue_is_copied_and_moved_by_a_selector(web, run):

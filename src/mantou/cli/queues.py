@@ -18,6 +18,14 @@ _COLUMNS = (
     tables.count("DEQUEUED", "dequeued"),
     tables.Column("", lambda row: "paused" if row["paused"] else "", is_figure=False),
 )
+_CAUSE_COLUMNS = (
+    tables.words("GROUP", "group"),
+    tables.count("LETTERS", "messages"),
+    tables.words("FROM", "origin"),
+    tables.words("CLIENT ID", "client_id"),
+    tables.words("SUBSCRIPTION", "subscription"),
+    tables.words("CAUSE", "cause"),
+)
 
 
 @click.group("queues", cls=tables.ListingGroup, epilog=EXIT_CODES)
@@ -48,6 +56,17 @@ def pause(api: Api, as_json: bool, name: str) -> None:
 def resume(api: Api, as_json: bool, name: str) -> None:
     """Deliver a paused queue's messages again."""
     _switch(api, as_json, existing_name(api, name, Kind.QUEUE), "resume")
+
+
+@command.command()
+@click.argument("name", default="ActiveMQ.DLQ")
+@with_api
+def causes(api: Api, as_json: bool, name: str) -> None:
+    """Group a queue's dead letters by cause and origin, for `mantou retry --group`."""
+    found = api.call("GET", "queues", existing_name(api, name, Kind.QUEUE), "causes")
+    tables.show_table(as_json, found["items"], _CAUSE_COLUMNS, "No dead letters.")
+    if not found["complete"]:
+        click.echo(f"Only the oldest {found['examined']:,} were examined.", err=True)
 
 
 def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:

@@ -11,6 +11,7 @@ from mantou.core.address import Kind
 @click.command("retry", epilog=EXIT_CODES)
 @click.argument("queue", default="ActiveMQ.DLQ")
 @click.option("--selector", help="Retry only the messages that match.")
+@click.option("--group", metavar="ID", help="Retry only this group of `mantou queues causes`.")
 @click.option("--durable", metavar="NAME", help="The subscription for letters that name none.")
 @moving.client_id_option
 @with_api
@@ -19,6 +20,7 @@ def command(
     as_json: bool,
     queue: str,
     selector: str | None,
+    group: str | None,
     durable: str | None,
     client_id: str | None,
 ) -> None:
@@ -35,5 +37,7 @@ def command(
     name = existing_name(api, queue, Kind.QUEUE)
     key = moving.subscription(api, client_id, durable)
     whom = {"client_id": key[0], "subscription": key[1]} if key else {}
-    result = api.call("POST", "queues", name, "retry", query=None, selector=selector, **whom)
+    result = api.call(
+        "POST", "queues", name, "retry", query=None, selector=selector, group=group, **whom
+    )
     moving.report(as_json, result, "Retried")

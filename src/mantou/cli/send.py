@@ -145,7 +145,10 @@ def command(
         except ValueError as error:
             problem = str(error).rstrip(".")
             raise Failure(f"{source.place}: {problem}. Confirmed: {counted(given)}.") from None
-    messaging.tell(f"Sent {counted(sent)} to {destination}.")
+    if any(options[name] for name in ("delay", "period", "cron")):
+        messaging.tell(f"Scheduled {counted(sent)} for {destination}.")
+    else:
+        messaging.tell(f"Sent {counted(sent)} to {destination}.")
 
 
 class _Rehearsed(Exception):

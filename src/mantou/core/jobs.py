@@ -26,8 +26,8 @@ class Jobs:
     def __init__(self, source: Scheduler) -> None:
         self._scheduler = source
         self._queue = source.queue
-        # Whom the jobs up to a sequence were for, which spares all others a look through them.
-        self._recipients: set[scheduler.Recipient] = set()
+        # Whom the jobs up to a sequence were for, and whether held. It spares the rest a scan.
+        self._recipients: set[tuple[scheduler.Recipient, bool]] = set()
         self._known_through = 0
 
     async def waiting_for(self, whom: Address | Subscription) -> AsyncIterator[Message]:
@@ -36,16 +36,16 @@ class Jobs:
                 if scheduler.is_for(job, whom):
                     yield job
 
-    async def may_wait_for(self, whom: Address | Subscription) -> bool:
+    async def may_wait_for(self, whom: Address | Subscription, *, only_held: bool = False) -> bool:
         if not self._queue.count or len(self._recipients) > _MAX_RECIPIENTS:
             self._recipients, self._known_through = set(), 0
         recipients, after_seq = self._recipients, self._known_through
         through_seq = await self._queue.broker.journal.last_shown_seq()
         async for job in backlog.scan([self._queue], after_seq):
-            recipients.update(scheduler.recipients(job))
+            recipients.update((each, scheduler.is_held(job)) for each in scheduler.recipients(job))
         if recipients is self._recipients:
             self._known_through = max(self._known_through, through_seq)
-        return scheduler.recipient(whom) in recipients
+        return any((scheduler.recipient(whom), held) in recipients for held in (True, only_held))
 
     @asynccontextmanager
     async def pinned(self, number: int) -> AsyncIterator[Message | None]:

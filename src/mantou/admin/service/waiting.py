@@ -39,19 +39,19 @@ class Waiting:
         return tally
 
     async def cancel_held(self) -> int:
-        return await self._cancel(scheduler.is_held)
+        is_worth_a_scan = await self._jobs.may_wait_for(self._whom, only_held=True)
+        return await self._cancel(scheduler.is_held) if is_worth_a_scan else 0
 
     async def cancel_all(self) -> int:
         """But for those that others wait for too."""
-        return await self._cancel(lambda job: not _is_shared(job))
+        is_worth_a_scan = await self._jobs.may_wait_for(self._whom)
+        return await self._cancel(lambda job: not _is_shared(job)) if is_worth_a_scan else 0
 
     async def _cancel(self, is_meant: Callable[[Message], bool]) -> int:
         def accepts(job: Message) -> bool:
             is_bound_here = scheduler.is_for(job, self._whom) and is_meant(job)
             return is_bound_here and (self._accepts is None or self._accepts(job))
 
-        if not await self._jobs.may_wait_for(self._whom):
-            return 0
         return (await self._jobs.cancel(accepts)).done
 
 

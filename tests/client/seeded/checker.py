@@ -1,7 +1,7 @@
 """Hold a history to what docs/python-client.md and docs/guarantees.md promise."""
 
 from collections import Counter, defaultdict
-from itertools import combinations
+from itertools import combinations, takewhile
 from math import inf
 
 from tests.client.seeded.history import job_of
@@ -100,7 +100,7 @@ def order(scenario, history, turns):
         if out_of_the_way.get(turn.job, inf) < turn.began:
             continue  # One that was held comes back at the front of a durable subscription.
         group = jobs[turn.job].group
-        is_alone = len(scenario.workers) == 1 and turn.life.concurrency == 1
+        is_alone = _is_alone(turn.life, scenario, history)
         for job in history.confirmed - dead if turn.job in history.confirmed else ():
             must_follow = job < turn.job and (is_alone or (group and group == jobs[job].group))
             if must_follow and turn.began < out_of_the_way.get(job, inf):
@@ -137,6 +137,14 @@ def marks(scenario, history, turns):
     for job, its_turns in turns.items() if _is_in_sequence(scenario, history) else ():
         if not all(turn.redeliveries for turn in its_turns[1:]):
             yield f"Job {job} came again unmarked: {turns[job]}"
+
+
+def _is_alone(life, scenario, history):
+    """After a break, a queue may still count the worker's last connection as a subscriber."""
+    earlier = takewhile(lambda each: each is not life, scenario.workers[0])
+    may_linger = history.breaks and any(each.closes_connection for each in earlier)
+    is_only = len(scenario.workers) == 1 and not may_linger
+    return life.concurrency == 1 and (scenario.is_durable or is_only)
 
 
 def _is_in_sequence(scenario, history):

@@ -23,7 +23,7 @@ from mantou.client.consumer import Consumer
 from mantou.client.delivery import Verdict
 from mantou.client.drafts import Body, Draft, SendOptions, check_batch
 from mantou.client.event_loop import EventLoop
-from mantou.client.listener import listen
+from mantou.client.listener import check_handler, listen
 from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
@@ -60,6 +60,9 @@ class _Opening(Generic[_Resource]):
 class _Subscribing(_Opening["Subscription"]):
     def __aiter__(self) -> AsyncIterator["Message"]:
         return _Messages(self, None)
+
+    def messages(self, timeout: Duration | None = None) -> AsyncIterator["Message"]:
+        return _Messages(self, timeout)
 
 
 class _Messages:
@@ -271,8 +274,7 @@ class Subscription:
         self, handler: Callable[["Message"], Awaitable[object] | None], *, concurrency: int = 1
     ) -> Self:
         """Await `handler` in so many tasks: `ack` when it returns, `nack` when it raises."""
-        if not callable(handler):
-            raise TypeError("The handler must be a function that takes a message.")
+        check_handler(handler)
         listen(self._consumer, lambda delivery: handler(Message(delivery)), concurrency)
         return self
 

@@ -9,6 +9,7 @@ import pytest
 
 import mantou
 import mantou.aio
+from tests.admin.web import Web
 from tests.client.steps import consume, drain, numbers, take
 from tests.support.process import PATIENCE_S, wait_until
 
@@ -93,7 +94,7 @@ def test_a_message_that_waited_behind_its_group_goes_back_uncounted(queue):
             assert {calls.get(timeout=PATIENCE_S) for _ in range(2)} == {"a1", "b1"}
     with queue.subscribe() as subscription:
         counts = {each.body: each.redeliveries for each in (take(subscription) for _ in range(3))}
-    assert (counts["a1"], counts["a2"]) == (3, 0)
+    assert (counts["a1"], counts["a2"]) == (1, 0)
 
 
 @pytest.mark.parametrize("concurrency", [0, 1.5, 10_001])
@@ -135,3 +136,45 @@ def test_large_messages_are_prefetched_only_up_to_a_size(shared_mantou, name):
             assert consume(second, 1)[0][0] in (3, 4)
         held += [take(first) for _ in range(6)]  # What the program has taken does not count.
         assert len({message.body[0] for message in held}) == 7
+
+
+@pytest.mark.parametrize("prefetch", [0, 1, 4])
+@pytest.mark.parametrize("durable", [False, True])
+def test_a_failing_group_does_not_fill_the_prefetch(queue, topic, durable, prefetch):
+    destination, options = (topic, {"durable": "sync"}) if durable else (queue, {})
+    calls = SimpleQueue()
+
+    def handle(message):
+        if message.group == "a":
+            raise OSError
+        calls.put(message.body)
+
+    with destination.subscribe(prefetch=prefetch, redelivery_delay=HOUR, **options) as subscription:
+        destination.send_many([*grouped(*(f"a{n}" for n in range(9))), *numbers(20)])
+        subscription.listen(handle, concurrency=4)
+        assert {calls.get(timeout=PATIENCE_S) for _ in range(20)} == set(numbers(20))
+
+
+def test_large_messages_that_wait_for_a_retry_are_limited_too(mantou_broker):
+    calls, web = SimpleQueue(), Web(mantou_broker.http_url)
+
+    def fail(message):
+        calls.put(message.redeliveries)
+        raise OSError
+
+    with mantou.connect(mantou_broker.url) as connection:
+        queue = connection.queue("large")
+        queue.send_many(mantou.Draft(bytes(5_000_000), group=str(n)) for n in range(24))
+        options = {"redelivery_delay": 0.5, "backoff": 1, "max_redeliveries": None}
+        queue.subscribe(**options).listen(fail, concurrency=2)
+        while calls.get(timeout=PATIENCE_S) < 3:
+            pass
+        assert web.api("GET", "/queues/large")["in_flight"] <= 12
+
+
+def test_a_handler_that_yields_is_refused(queue):
+    def handle(message):
+        yield
+
+    with pytest.raises(TypeError, match="yields"):
+        queue.subscribe().listen(handle)

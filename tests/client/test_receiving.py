@@ -129,8 +129,8 @@ def test_unacknowledged_messages_do_not_stall_a_subscription(queue, topic, kind,
 
 def test_with_a_prefetch_of_one_a_busy_subscriber_leaves_the_rest_to_others(queue):
     queue.send_many(numbers(4))
-    in_hand = take(queue.subscribe(prefetch=1))
-    assert (in_hand.body, consume(queue.subscribe(), 3)) == ("0", ["1", "2", "3"])
+    assert take(queue.subscribe(prefetch=1)).body == "0"
+    assert consume(queue.subscribe(), 3) == ["1", "2", "3"]
 
 
 def test_a_nacked_message_comes_back_first_after_its_delay(queue):

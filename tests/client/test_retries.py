@@ -1,6 +1,8 @@
 """When a message that failed comes again, and who waits for it."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from queue import SimpleQueue
 
 import pytest
@@ -243,3 +245,47 @@ def test_breaks_do_not_use_up_the_retries_of_a_held_message(shared_mantou, proxy
         for message in messages:
             message.nack(delay=0)
         assert [each.redeliveries for each in (*messages, take(subscription))] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("style", ["loop", "receive"])
+def test_a_block_that_fails_before_its_ack_has_its_message_retried(connection, queue, style):
+    queue.send_many(numbers(2))
+    subscription = queue.subscribe(redelivery_delay=0)
+    loop, done = iter(subscription), []
+    for _ in range(3):
+        message = next(loop) if style == "loop" else None
+        with suppress(ZeroDivisionError), connection.transaction():
+            message = message or take(subscription)
+            1 / (int(message.body) + message.redeliveries)
+            message.ack()
+            done.append(message.body)
+    assert done == numbers(2)
+
+
+@pytest.mark.parametrize("style", ["listen", "loop"])
+def test_deployments_during_an_outage_do_not_use_up_a_messages_retries(queue, style):
+    counts = SimpleQueue()
+
+    def fail(message):
+        counts.put(message.redeliveries)
+        message.nack()
+
+    queue.send("innocent")
+    for deployment in range(9):
+        with ThreadPoolExecutor() as pool, queue.subscribe(redelivery_delay=HOUR) as subscription:
+            lifetime = subscription._consumer.lifetime
+            if style == "listen":
+                subscription.listen(fail)
+            else:
+                pool.submit(list, map(fail, subscription))
+            assert counts.get(timeout=PATIENCE_S) == min(deployment, 1)
+            wait_until(lambda: style == "listen" or lifetime.waiting_loops, "the pause")  # noqa: B023
+
+
+def test_a_program_that_fails_and_leaves_at_once_has_each_run_counted(queue):
+    queue.send("bad")
+    for run in range(3):
+        with queue.subscribe() as subscription:
+            message = take(subscription)
+            assert message.redeliveries == run
+            message.nack()

@@ -130,10 +130,9 @@ async def test_break_gives_back_what_an_async_loop_had_prefetched(broker, name, 
                 break
 
 
-@pytest.mark.parametrize("read", [take, lambda each: next(iter(each))], ids=["receive", "loop"])
-def test_a_dropped_subscriptions_message_goes_back_once_the_program_drops_it_too(queue, read):
+def test_a_message_that_a_loop_left_goes_back_once_the_program_drops_it(queue):
     queue.send_many(numbers(2))
-    assert read(queue.subscribe()).body == "0"
+    assert next(iter(queue.subscribe())).body == "0"
     assert counts(queue, 2) == {"0": 1, "1": 0}
 
 

@@ -12,7 +12,7 @@ from mantou.client.addresses import Addressed, to_address
 from mantou.client.consumer import Consumer
 from mantou.client.delivery import Delivery, Verdict
 from mantou.client.drafts import Body, Draft, SendOptions, check_batch
-from mantou.client.listener import listen
+from mantou.client.listener import check_handler, listen
 from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
@@ -237,7 +237,8 @@ class Subscription:
 
     def listen(self, handler: Callable[["Message"], object], *, concurrency: int = 1) -> Self:
         """Call `handler` on so many threads: `ack` when it returns, `nack` when it raises."""
-        if not callable(handler) or inspect.iscoroutinefunction(handler):
+        check_handler(handler)
+        if inspect.iscoroutinefunction(handler):
             raise TypeError("The handler must be a plain function. mantou.aio takes async ones.")
         self._threads.do(
             listen, self._consumer, lambda each: handler(Message(each, self._threads)), concurrency

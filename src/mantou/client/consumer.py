@@ -119,13 +119,14 @@ class Consumer:
                 self.retry_rolled_back()
             if (delivery := inbox.take()) is not None:
                 if self._hand_over(delivery):
+                    self.window.narrow(inbox)
                     return delivery
                 inbox.end_turn(delivery)
                 continue
             if self._at_end:
                 break
             if not inbox.paused_until:
-                self.window.ask_for_more(inbox, self.concurrency)
+                self.window.ask_for_more(inbox)
             now = time.monotonic()
             if deadline is not None and deadline <= now:
                 break
@@ -177,7 +178,7 @@ class Consumer:
             self.inbox.ready.appendleft(delivery)
 
     def roll_back(self, delivery: Delivery, reason: str) -> None:
-        """The transaction that acknowledged it has failed."""
+        """The transaction that was to finish it has failed."""
         delivery.verdict, delivery.rollback = None, reason
         if self.failure is None:
             if not delivery.is_stale:
@@ -212,7 +213,7 @@ class Consumer:
     def release_prefetched(self) -> None:
         """Let other consumers have them, while this one finishes its work."""
         if self.is_kept and self.info.destination.is_queue and self.window.has_extensions:
-            self.window.release(self.inbox)
+            self.window.release(self.inbox, self.lifetime.blameless)
             self.inbox.clear()
 
     def remove(self) -> None:
@@ -220,7 +221,7 @@ class Consumer:
         if self.failure is not None:
             return
         self.lifetime.is_stopped = True
-        goodbye = self.window.goodbye(self.inbox, self.lifetime.handling)
+        goodbye = self.window.goodbye(self.inbox, self.lifetime.blameless)
         self.fail(errors.Closed("The subscription is closed, and its messages have gone back."))
         if self.session.link is None:
             return
@@ -304,6 +305,9 @@ class Consumer:
             self._give_up(delivery, delivery.redeliveries, "Never acknowledged.")
             return False
         delivery.is_out = True
+        delivery.pauses_served += delivery.retry_at is not None
+        if (transaction := self.session.transaction.get()) is not None:
+            transaction.note_received(delivery)
         if not delivery.is_stale:
             self.window.seen[delivery.order] = delivery
         return True
@@ -334,7 +338,7 @@ class Consumer:
         retry = Delivery(
             self, failed.message, failed.destination, failed.link, failed.order, redeliveries
         )
-        retry.retry_at = retry_at
+        retry.retry_at, retry.pauses_served = retry_at, failed.pauses_served
         if not retry.is_stale:
             self.window.seen[retry.order] = retry
         self.inbox.put_back(failed, retry, waiters)

@@ -29,8 +29,10 @@ class Delivery:
     redeliveries: int
     unanswered: int = 0  # those of them that the broker has counted since it last held it
     retry_at: float | None = None
+    pauses_served: int = 0  # since it arrived
     lane: Hashable = None  # while it is this one's turn among its message group
     is_out: bool = False  # with the program, which can still settle it
+    is_from_loop: bool = False
     verdict: Verdict | None = None
     is_claimed: bool = False  # by a transaction that has not ended
     rollback: str | None = None  # why the last one that claimed it failed

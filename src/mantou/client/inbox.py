@@ -17,6 +17,9 @@ from mantou.client.delivery import Delivery
 from mantou.client.retries import Waiters
 
 _ORDER = attrgetter("order")
+# Beyond these, retries and parked messages take up the prefetch, so that no more come.
+_MAX_ASIDE = 1_000
+_MAX_ASIDE_BYTES = 16 * 1024 * 1024
 
 
 class Inbox:
@@ -35,6 +38,15 @@ class Inbox:
     @property
     def next_retry_at(self) -> float | None:
         return self.paused_until or (self.delayed[0][0] if self.delayed else None)
+
+    @property
+    def is_full(self) -> bool:
+        if (count := len(self.delayed) + self.parked) < 2:
+            return False
+        if count >= _MAX_ASIDE:
+            return True
+        aside = chain(*self._lanes.values(), (each for _, _, each in self.delayed))
+        return sum(len(each.message.content or b"") for each in aside) >= _MAX_ASIDE_BYTES
 
     def first_unseen(self) -> int | None:
         """The `order` of the oldest message that the program has never had."""

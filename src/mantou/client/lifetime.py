@@ -26,14 +26,24 @@ class Lifetime:
         self.was_read = False
         self.handling: set[Delivery] = set()
         self.looping: dict[Delivery, object] = {}  # with the thread or task of the loop
+        self.waiting_loops = 0
         self.claims: set[object] = set()  # the transactions that it stays open for
         self.cancel_handlers: Callable[[], None] | None = None  # set while it is listening
         self.accident: BaseException | None = None  # what ended its handlers, if no close did
+        self._was_waiting = False  # when it was stopped
         self._consumer = consumer
         self._runtime = consumer.session.runtime
 
     def has(self, delivery: Delivery) -> bool:
         return delivery in self.handling or delivery in self.looping
+
+    def blameless(self, delivery: Delivery) -> bool:
+        """Whether only the stop has kept it from its handler's end, or from its first retry.
+
+        The next worker tries it at once, so to count that would let deployments use up its pauses.
+        """
+        is_pausing = delivery.retry_at is not None and not delivery.pauses_served
+        return delivery in self.handling or (is_pausing and self._was_waiting)
 
     def working_loops(self) -> list[object]:
         return [owner for delivery, owner in self.looping.copy().items() if delivery.is_unsettled]
@@ -52,6 +62,7 @@ class Lifetime:
         consumer = self._consumer
         if not self.is_stopped:
             self.is_stopped = True
+            self._was_waiting = self.cancel_handlers is not None or self.waiting_loops > 0
             if consumer.failure is None and not self._is_idle():
                 consumer.release_prefetched()
         self.end_if_idle()

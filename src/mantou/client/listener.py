@@ -4,6 +4,7 @@ One of them waits for the next message and the others wait for their turn to, so
 wakes one and not all.
 """
 
+import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,13 @@ from mantou.client.tracing import tracer
 logger = logging.getLogger("mantou.client")
 
 MAX_CONCURRENCY = 10_000
+
+
+def check_handler(handler: object) -> None:
+    if not callable(handler):
+        raise TypeError("The handler must be a function that takes a message.")
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("The handler yields, so a call would not run it. It must return.")
 
 
 def listen(consumer: Consumer, handler: Callable[[Delivery], Any], concurrency: int) -> None:

@@ -26,7 +26,13 @@ class Loop:
             lifetime.looping.pop(self._current, None)
             self._current = None
             lifetime.end_if_idle()
-        if (delivery := await self._fetch()) is not None:
+        lifetime.waiting_loops += 1
+        try:
+            delivery = await self._fetch()
+        finally:
+            lifetime.waiting_loops -= 1
+        if delivery is not None:
+            delivery.is_from_loop = True
             lifetime.looping[delivery] = session.runtime.caller()
             self._current, self._span = delivery, tracer().process(delivery)
         elif session.is_closing:

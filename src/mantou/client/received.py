@@ -28,7 +28,9 @@ class Received:
 
     def __del__(self) -> None:
         delivery = self._delivery
-        if delivery.is_unsettled:
+        if delivery.is_unsettled and (
+            delivery.is_from_loop or delivery.is_claimed or delivery.rollback
+        ):
             delivery.consumer.lifetime.drop_message(delivery)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from mantou.core.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.ids import ConsumerId
 
-_MAX_PREFETCH = 32_767
+MAX_PREFETCH = 32_767
 _BROWSER_PREFETCH = 500
 
 
@@ -48,8 +48,8 @@ def consumer_info(
     url = session.url
     if prefetch is None:
         prefetch = _BROWSER_PREFETCH if browser else _usual_prefetch(url, address, durable)
-    if not 0 <= prefetch <= _MAX_PREFETCH:
-        raise ValueError(f"prefetch must be from 0 to {_MAX_PREFETCH:,}, not {prefetch!r}.")
+    if not 0 <= prefetch <= MAX_PREFETCH:
+        raise ValueError(f"prefetch must be from 0 to {MAX_PREFETCH:,}, not {prefetch!r}.")
     return commands.ConsumerInfo(
         consumer_id=ConsumerId(session.id.value, SESSION_NUMBER, next(session.numbers)),
         destination=address,
@@ -71,5 +71,5 @@ def _usual_prefetch(url: BrokerUrl, address: Address, durable: str | None) -> in
     elif durable:
         choices = url.durable_prefetch, url.prefetch, 100
     else:
-        choices = url.topic_prefetch, url.prefetch, _MAX_PREFETCH
-    return min(next(each for each in choices if each is not None), _MAX_PREFETCH)
+        choices = url.topic_prefetch, url.prefetch, MAX_PREFETCH
+    return min(next(each for each in choices if each is not None), MAX_PREFETCH)

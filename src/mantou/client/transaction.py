@@ -28,6 +28,8 @@ class Transaction:
         self._id = LocalTransactionId(session.id, next(session.numbers))
         self._link: Link | None = None
         self._deliveries: dict[Delivery, None] = {}
+        self._received: list[Delivery] = []
+        self._caller: object = None
         self._doom: errors.TransactionRolledBack | None = None
         self._ended = False
 
@@ -45,6 +47,7 @@ class Transaction:
         outer = session.transaction.get()
         if outer is not None and not outer._ended:
             raise errors.IllegalState("Transactions do not nest. End the outer one first.")
+        self._caller = session.runtime.caller()
         # Its answer is not needed: the broker would refuse whatever followed a failed start.
         self._link = await session.wait_for_link()
         session.submit(self._info(TransactionType.BEGIN), self._begun, repeatable=False)
@@ -66,6 +69,10 @@ class Transaction:
         except BaseException:
             self.doom(MantouError("One of its sends was interrupted."))
             raise
+
+    def note_received(self, delivery: Delivery) -> None:
+        if not self._ended:
+            self._received.append(delivery)
 
     def acknowledge(self, delivery: Delivery) -> None:
         self._check()
@@ -125,6 +132,8 @@ class Transaction:
             # If nobody waits for the answer, then neither does a close. The broker has the acks.
             self._let_go(self._deliveries)
         outcome = answers[0] if answers else session.timeout()
+        if outcome is not None:
+            self._fail_unacknowledged(outcome)
         if isinstance(outcome, errors.ConnectionFailed | errors.Closed | errors.Timeout):
             raise errors.TransactionInDoubt(
                 f"The commit was not answered, so it may or may not have taken effect. {outcome}"
@@ -136,6 +145,7 @@ class Transaction:
         self._ended = True
         if self._link is self._session.link:
             self._session.submit(self._info(TransactionType.ROLLBACK), _ignore, repeatable=False)
+        self._fail_unacknowledged(cause)
         self._release(cause)
 
     def _begun(self, error: MantouError | None) -> None:
@@ -147,8 +157,20 @@ class Transaction:
         for delivery in deliveries:
             delivery.is_claimed = False
             if cause is not None:
-                delivery.consumer.roll_back(delivery, f"{type(cause).__name__}: {cause}")
+                delivery.consumer.roll_back(delivery, _describe(cause))
         self._let_go(deliveries)
+
+    def _fail_unacknowledged(self, cause: BaseException) -> None:
+        """A block mostly fails before its `ack`: of a message that it received, or its loop's."""
+        looping = [
+            delivery
+            for consumer in self._session.consumers.values()
+            for delivery, owner in consumer.lifetime.looping.copy().items()
+            if owner is self._caller
+        ]
+        for delivery in (*looping, *self._received):
+            if delivery.verdict is None:
+                delivery.consumer.roll_back(delivery, _describe(cause))
 
     def _let_go(self, deliveries: Iterable[Delivery]) -> None:
         for lifetime in {delivery.consumer.lifetime for delivery in deliveries}:
@@ -170,6 +192,10 @@ class Transaction:
         return commands.TransactionInfo(
             connection_id=self._session.id, transaction_id=self._id, type=step
         )
+
+
+def _describe(cause: BaseException) -> str:
+    return f"{type(cause).__name__}: {cause}"
 
 
 def _ignore(error: MantouError | None) -> None:

@@ -4,12 +4,13 @@ OpenWire says how far the program has got by one position, and a broker counts a
 that lies before it. So no position that is sent from here passes a message that is still unseen.
 """
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from mantou.client.delivery import Delivery
 from mantou.client.inbox import Inbox
 from mantou.client.session import Session
+from mantou.client.subscribing import MAX_PREFETCH
 from mantou.core.message import Exposure
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import AckType
@@ -19,8 +20,8 @@ from mantou.protocols.openwire.ids import TransactionId
 
 _ORDER = attrgetter("order")
 _MAX_REASON_LENGTH = 2_000
-# Beyond this many, retries that wait in the client take up the prefetch.
-_MAX_WAITING_RETRIES = 1_000
+
+Excuse = Callable[[Delivery], bool]
 
 
 class Window:
@@ -32,6 +33,7 @@ class Window:
         self.is_shut = False
         self._session = session
         self._info = info
+        self._extra = 0  # by how many the broker's prefetch has been raised
         self._extension = 0  # how many of the seen the broker leaves out of the prefetch
 
     @property
@@ -42,7 +44,7 @@ class Window:
     def reset(self) -> None:
         self.seen.clear()
         self.is_pulling = self.is_shut = False
-        self._extension = 0
+        self._extra = self._extension = 0
 
     def finish(
         self,
@@ -63,51 +65,69 @@ class Window:
     def hand_back(self, delivery: Delivery, how: Release | Hold) -> None:
         self.finish(delivery, AckType.REDELIVERED, to_cause(how))
 
-    def ask_for_more(self, inbox: Inbox, concurrency: int) -> None:
+    def ask_for_more(self, inbox: Inbox) -> None:
         """The program wants a message, so those that it has already must not fill the prefetch."""
         link, info = self._session.link, self._info
-        if link is None or len(inbox.delayed) >= _MAX_WAITING_RETRIES:
+        if link is None or inbox.is_full:
             return
         if not self.prefetch:
-            if not self.is_pulling and inbox.parked < concurrency:
+            if not self.is_pulling:
                 self.is_pulling = True
                 link.write(
                     commands.MessagePull(consumer_id=info.consumer_id, destination=info.destination)
                 )
-        elif len(self.seen) > self._extension:
+            return
+        if len(self.seen) > self._extension:
             seen = self._before_unseen(inbox) if inbox.has_lanes else self.seen.values()
             if (more := len(seen) - self._extension) > 0:
                 self._extension += more
                 self._write(next(reversed(seen)), AckType.DELIVERED, more)
+        if inbox.parked:  # Nor must those that wait behind their group, which no position can pass.
+            self._raise_prefetch(inbox.parked + max(len(self.seen) - self._extension, 0))
 
-    def release(
-        self, deliveries: Iterable[Delivery], interrupted: Container[Delivery] = ()
-    ) -> None:
+    def narrow(self, inbox: Inbox) -> None:
+        """Leave to other consumers the room that parked messages no longer need."""
+        if self._extra:
+            needed = inbox.parked + len(self.seen) if inbox.parked else 0
+            self._raise_prefetch(min(self._extra, needed))
+
+    def release(self, deliveries: Iterable[Delivery], is_blameless: Excuse | None = None) -> None:
         """Take no more, and give these back, each with what is known of it. Needs extensions."""
-        link, info = self._session.link, self._info
-        assert link is not None
         if not self.is_shut:
             self.is_shut = True
-            link.write(
-                commands.ConsumerControl(consumer_id=info.consumer_id, destination=info.destination)
-            )
+            self._set_prefetch(0)
         for delivery in sorted(deliveries, key=_ORDER):
             exposure = Exposure.SEEN if delivery.order in self.seen else Exposure.UNSEEN
-            # That we could not wait for a handler says nothing against its message.
-            self.hand_back(
-                delivery, Release(Exposure.DOUBTFUL if delivery in interrupted else exposure)
-            )
+            if is_blameless is not None and is_blameless(delivery):
+                exposure = Exposure.DOUBTFUL
+            self.hand_back(delivery, Release(exposure))
 
-    def goodbye(self, inbox: Inbox, interrupted: Container[Delivery]) -> commands.RemoveInfo:
+    def goodbye(self, inbox: Inbox, is_blameless: Excuse) -> commands.RemoveInfo:
         if self.seen and self.has_extensions:
-            self.release(self.seen.values(), interrupted)
-        seen = self._before_unseen(inbox)
+            self.release(self.seen.values(), is_blameless)
+        last = -1
+        for delivery in self._before_unseen(inbox):
+            message = delivery.message
+            if message.redelivery_counter and is_blameless(delivery):
+                break  # It is marked already.
+            last = message.message_id.broker_sequence_id
         return commands.RemoveInfo(
-            object_id=self._info.consumer_id,
-            last_delivered_sequence_id=seen[-1].message.message_id.broker_sequence_id
-            if seen
-            else -1,
+            object_id=self._info.consumer_id, last_delivered_sequence_id=last
         )
+
+    def _raise_prefetch(self, extra: int) -> None:
+        if extra != self._extra:
+            self._extra = extra
+            self._set_prefetch(min(self.prefetch + extra, MAX_PREFETCH))
+
+    def _set_prefetch(self, prefetch: int) -> None:
+        if (link := self._session.link) is not None:
+            info = self._info
+            link.write(
+                commands.ConsumerControl(
+                    consumer_id=info.consumer_id, destination=info.destination, prefetch=prefetch
+                )
+            )
 
     def _before_unseen(self, inbox: Inbox) -> list[Delivery]:
         end = inbox.first_unseen()

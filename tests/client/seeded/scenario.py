@@ -120,6 +120,9 @@ def _lives(dice, client, *, is_first):
 def _life(dice, overtake, ending, turns):
     can_listen = ending not in ("drop", "abandon")
     style = dice.choice(["receive", "hoard", "loop", "loop", *["listen"] * 4 * can_listen])
+    # What `receive` returned and nobody settled stays taken until the connection closes.
+    if ending == "abandon" or (ending, style) == ("drop", "hoard"):
+        style = "loop"
     is_close = ending in ("inside", "outside", "signal")
     return Life(
         style=style,

@@ -1,7 +1,9 @@
 """The commands that manage a running broker."""
 
 import json
+import os
 import socket
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -94,8 +96,7 @@ def test_one_cause_of_dead_letters_is_retried(web, run, connect):
 def test_a_queue_is_copied_and_moved_by_a_selector(web, run):
     for n in range(4):
         web.send("/queues/q", str(n), properties={"n": n})
-    assert "There is no queue://all. Create it?" in run("copy", "q", "all", code=2)
-    assert run("copy", "q", "queue://all", "-y") == "Copied 4 messages to queue://all.\n"
+    assert run("copy", "q", "queue://all") == "Copied 4 messages to queue://all, which is new.\n"
     assert "Moved 2 messages" in run("move", "/queue/q", "high", "-y", "--selector", "n > 1")
     assert [web.bodies(f"/queues/{name}") for name in ("all", "high", "q")] == [
         ["0", "1", "2", "3"],
@@ -107,6 +108,18 @@ def test_a_queue_is_copied_and_moved_by_a_selector(web, run):
     run("move", "q", "new", "-y", "--selector", "((", code=1)
     run("move", "q", "new", "--selector", " ", code=2)
     assert web.try_api("GET", "/queues/new").status == 404
+
+
+def test_on_a_terminal_a_move_asks_before_it_makes_a_queue(web):
+    web.send("/queues/q", "kept")
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"n\n")
+    command = [*MANTOU, "move", "q", "tpyo", "--api", web.url]
+    done = subprocess.run(command, stdin=terminal, capture_output=True, text=True, check=False)
+    os.close(keyboard)
+    os.close(terminal)
+    assert "There is no queue://tpyo. Create it?" in done.stderr
+    assert (done.returncode, web.names("/queues")) == (1, ["q"])
 
 
 def test_a_subscriptions_backlog_is_moved_and_what_it_does_not_select_is_not(web, run):

@@ -1,5 +1,6 @@
 """What `move` and `copy` share: the source, the target, and the report."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -55,11 +56,14 @@ def run(
     path = _path(api, source, subscription(api, client_id, durable))
     to = _address(api, target, Kind.QUEUE, "TARGET")
     api.call("GET", *path)  # A mistake in the source comes before a question on the target.
-    for part in to.parts():
-        if part.kind == Kind.QUEUE and not api.has("queues", part.name):
-            confirm(f"There is no {names.in_full(part)}. Create it?", yes)
+    new = [
+        part for part in to.parts() if part.kind == Kind.QUEUE and not api.has("queues", part.name)
+    ]
+    for part in new:
+        # A script gets its queue, as from `send`: nothing is lost by that.
+        confirm(f"There is no {names.in_full(part)}. Create it?", yes or not sys.stdin.isatty())
     result = api.call("POST", *path, action, to=str(to), selector=selector)
-    report(as_json, result, verb, f" to {names.in_full(to)}")
+    report(as_json, result, verb, f" to {names.in_full(to)}{', which is new' * bool(new)}")
 
 
 def report(as_json: bool, result: dict[str, Any], verb: str, where: str = "") -> None:

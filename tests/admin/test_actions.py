@@ -1,7 +1,9 @@
 """A change takes what was counted, once, and says what it leaves. No browser is needed here."""
 
 import asyncio
+import gc
 import re
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 from urllib.parse import unquote
@@ -12,6 +14,7 @@ from click.testing import CliRunner
 import mantou
 from mantou.admin import causes
 from mantou.admin.console import tickets
+from mantou.admin.console.forms import Question
 from mantou.admin.errors import InvalidRequest, NotActive
 from mantou.admin.service import browsing, selection
 from mantou.cli import main
@@ -68,6 +71,32 @@ def test_a_queue_that_has_gained_messages_since_its_count_is_not_deleted(web, la
     assert web.refusal("DELETE", f"/queues/q?through={through}")[0] == 409
     web.api("DELETE", f"/queues/q?through={web.api('GET', '/queues/q/count')['through']}")
     assert (web.names("/queues"), scheduled(web)) == ([], [])
+
+
+def test_a_subscriber_is_not_deleted_if_it_has_gained_messages_since_its_count(web):
+    web.api("PUT", CRM, topic="t", selector="mine")
+    web.send("/topics/t", "a", properties={"mine": True})
+    through = web.api("GET", f"{CRM}/count")["through"]
+    web.send("/topics/t", "late", properties={"mine": True})
+    assert web.refusal("DELETE", f"{CRM}?through={through}")[0] == 409
+    assert web.bodies(CRM) == ["a", "late"]
+    through = web.api("GET", f"{CRM}/count")["through"]
+    web.send("/topics/t", "for others")
+    web.api("DELETE", f"{CRM}?through={through}")
+    assert web.refusal("GET", CRM)[0] == 404
+
+
+def test_deleting_a_group_of_dead_letters_counts_the_held_ones_that_it_takes(web, connect):
+    web.send("/queues/q", "held", "waiting")
+    with connect().queue("q").subscribe() as subscription:
+        for _ in range(2):
+            subscription.receive(30).reject("no stock")
+    with connect().queue("ActiveMQ.DLQ").subscribe(prefetch=1) as subscription:
+        hold_one(web, subscription)
+    [cause] = web.api("GET", "/queues/ActiveMQ.DLQ/causes")["items"]
+    path = f"/admin/deleteMessage.action?JMSDestination=ActiveMQ.DLQ&group={cause['group']}"
+    assert "1 message of this cause and origin plus 1 held for a retry" in web.get(path).text
+    assert notice(web.post_form(path, form_of(web, path))).startswith("Deleted 2 messages")
 
 
 def test_a_purge_takes_held_messages_and_a_deletion_scheduled_ones_too(web, connect):
@@ -167,6 +196,24 @@ async def test_a_ticket_that_is_forgotten_or_was_cut_short_is_refused(monkeypatc
     with pytest.raises(NotActive, match="cut short"):
         await book.once(second, run)
     assert len(runs) == 1
+
+
+async def test_a_refusal_is_repeated_without_keeping_the_form_in_memory():
+    class Form(dict):
+        pass
+
+    async def run():
+        raise Question("Sure?", "Yes", {"confirmed": "all"})
+
+    book = tickets.Tickets()
+    ticket, forms = book.issue(), []
+    for _ in range(2):
+        forms.append(weakref.ref(form := Form(ticket=ticket)))
+        with pytest.raises(Question, match=r"^Sure\?$", check=lambda error: error.button == "Yes"):
+            await book.once(form, run)
+    del form
+    gc.collect()
+    assert [each() for each in forms] == [None, None]
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,42 @@ def test_what_arrives_after_the_count_is_kept(
     assert web.bodies(path, limit=1_000) == sent[counted : counted + 1_000]
 
 
+@pytest.mark.parametrize(
+    ("where", "path", "destination"),
+    [("browse.jsp?JMSDestination=q", "/queues/q", "queue://q"), (SUBSCRIBER, CRM, "topic://t")],
+)
+def test_a_deletion_asks_again_if_more_has_come(page, web, connect, where, path, destination):
+    web.api("PUT", CRM, topic="t")
+    target = connect().destination(destination)
+    target.send("counted")
+    page.goto(where)
+    page.locator("header.page").get_by_role("link", name="Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(" 1 (pending )?message "))
+    target.send("late")
+    press(page, "Delete")
+    refused(page, "More messages have come")
+    expect(page.locator("#step")).to_contain_text(re.compile(" 2 (pending )?messages "))
+    assert web.bodies(path) == ["counted", "late"]
+    target.send("later still")
+    press(page, "Delete with whatever has come")
+    told(page, "Deleted")
+    assert web.refusal("GET", path)[0] == 404
+
+
+def test_stray_spaces_make_no_look_alike_and_select_nothing(page, web, busy):
+    web.api("PUT", CRM, topic="t")
+    page.goto("subscribers.jsp")
+    follow(page, "New subscriber")
+    for label, text in ("Client ID", "crm "), ("Subscription name", " sync"), ("Topic", "t "):
+        page.get_by_role("dialog").get_by_label(label, exact=True).fill(text)
+    press(page, "Create")
+    told(page, "crm / sync exists already")
+    web.send("/queues/q", "kept")
+    page.goto("browse.jsp?JMSDestination=q&selector=+")
+    expect(rows(page)).to_have_text(["kept"])
+    expect(page.get_by_role("link", name="Delete matching")).to_have_count(0)
+
+
 def test_messages_in_flight_and_held_ones_are_named(page, web, connect, busy):
     web.send("/queues/q", "held", "taken", "waiting")
     subscription = connect().queue("q").subscribe(prefetch=1)

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import mantou
 from mantou.testing import Broker
 from tests.admin.test_console import figure, follow, page  # noqa: F401
+from tests.admin.web import Web
 
 USERS = Path(__file__).parent / "conf" / "users.xml"
 
@@ -37,6 +38,21 @@ def test_the_overview_follows_what_really_waits(page, web, connect):
     expect(page.get_by_text("All is well")).to_be_visible()
     web.send("/queues/small", "x" * 700)
     expect(page.get_by_text("small holds")).to_be_visible()
+
+
+def test_the_disk_is_held_by_a_wildcard_subscriber_that_never_connected(page, web, connect):
+    for client_id, name in ("wild", "all.>"), ("one", "big"):
+        web.api("PUT", f"/subscriptions/{client_id}/s", topic=name)
+    connection, body = connect(), "x" * 100_000
+    connection.topic("big").send_many([body] * 2)
+    connection.topic("big").send_many([body] * 5, persistent=False)
+    page.goto("subscribers.jsp")
+    holders = page.locator(".card", has_text="Who is holding the disk").get_by_role("link")
+    expect(holders).to_have_text(["one / s"])
+    for number in range(3):
+        connection.topic(f"all.{number}").send(body)
+    expect(holders).to_have_text(["wild / s", "one / s"])
+    expect(page.get_by_role("row", name="wild")).to_contain_text("never connected")
 
 
 def test_a_body_is_shown_as_it_was_sent(page, connect):
@@ -89,3 +105,19 @@ class TestWithUsers:
         expect(page.get_by_role("status")).to_have_text("You are signed out.")
         page.goto("queues.jsp")
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+    def test_a_form_keeps_its_input_through_a_restart_and_the_next_sign_in(self, page, broker):
+        root = Web(broker.http_url, "root:root-pw")
+        root.api("PUT", "/queues/shop.orders")
+        page.goto("send.jsp")
+        sign_in(page, "root")
+        page.get_by_label("Destination").fill("queue://shop.orders")
+        page.get_by_label("Body").fill("two & a half\n饅頭")
+        broker.restart()
+        page.get_by_role("button", name="Send").click()
+        sign_in(page, "root")
+        page.get_by_role("button", name="Continue").click()
+        expect(page.get_by_label("Body")).to_have_value("two & a half\n饅頭")
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("status")).to_contain_text("Sent 1 message")
+        assert root.bodies("/queues/shop.orders") == ["two & a half\n饅頭"]

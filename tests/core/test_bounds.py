@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from mantou.core import operations, purging, scheduler
+from mantou.core import backlog, operations, purging, scheduler
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
 from tests.core.harness import turns
@@ -112,3 +112,39 @@ async def test_a_job_that_waits_for_room_can_be_cancelled(start):
     await core.drain(WORK)
     await core.advance(5_000)
     assert (await core.texts(WORK), core.broker.scheduler.queue.count) == ([], 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_jobs_are_counted_rightly_while_they_come_fire_and_are_cancelled(core, seed):
+    chance, jobs, producer = random.Random(seed), core.broker.jobs, core.connect()
+    targets = [WORK, queue("other"), queue("work,other")]
+    for _ in range(12):
+        for _ in range(chance.choice([0, 5, 300])):
+            schedule = {
+                scheduler.DELAY: chance.randint(1, 3_000),
+                scheduler.PERIOD: 700,
+                scheduler.REPEAT: chance.choice([0, 0, 2]),
+            }
+            persistent = chance.random() < 0.7
+            producer.post(chance.choice(targets), "job", persistent=persistent, properties=schedule)
+        await core.settle()
+        racing = [core.advance(chance.randint(1, 900)), jobs.count(WORK), jobs.count(WORK)]
+        if chance.random() < 0.3:
+            racing.append(jobs.cancel(lambda job: job.seq % 3 == 0))
+        await asyncio.gather(*racing)
+        await core.settle()
+        bound = [
+            job.content.destination async for job in backlog.scan([core.broker.scheduler.queue])
+        ]
+        count = await jobs.count(WORK)
+        assert (count.scheduled, count.shared) == (bound.count(WORK), bound.count(targets[2]))
+
+
+async def test_a_second_count_of_jobs_reads_none_of_them_again(core, monkeypatch):
+    await core.connect().send(WORK, "soon", properties={scheduler.DELAY: 10})
+    await core.connect().send(WORK, "a", "b", properties={scheduler.DELAY: 60_000})
+    assert (await core.broker.jobs.count(WORK)).scheduled == 3
+    await core.advance(10)
+
+    monkeypatch.delattr(backlog, "page")
+    assert (await core.broker.jobs.count(WORK)).scheduled == 2

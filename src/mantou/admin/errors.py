@@ -16,6 +16,16 @@ class NotActive(BrokerError):
     """This node is starting or standing by, so it has no broker to manage."""
 
 
+class MoreHasCome(BrokerError):
+    """A deletion would take messages that came after their count."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"More messages have come for {what} since they were counted, so it was not deleted. "
+            "Look at the new count, or delete it with whatever has come."
+        )
+
+
 class LoginNeeded(BrokerError):
     """The request has no valid user name and password."""
 

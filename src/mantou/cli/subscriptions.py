@@ -81,7 +81,8 @@ def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> Non
     count = api.count("subscriptions", client_id, name)
     question = f"Delete {_shown(client_id, name)} and {stakes.with_held(count, 'pending message')}?"
     confirm(question, yes or not (count.messages or count.held))
-    api.call("DELETE", "subscriptions", client_id, name)
+    query = {} if yes else {"through": str(count.through)}
+    api.call("DELETE", "subscriptions", client_id, name, query=query)
     tables.show(as_json, found, f"Deleted {_shown(client_id, name)}.")
 
 

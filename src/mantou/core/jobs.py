@@ -12,6 +12,7 @@ from heapq import heapify, heappop, heapreplace
 from mantou.core import backlog, scheduler
 from mantou.core.address import Address
 from mantou.core.bulk import Bulk, is_removed
+from mantou.core.job_counts import JobCount, JobCounts
 from mantou.core.log import Log
 from mantou.core.message import Message, Place
 from mantou.core.reader import Filter, fetch
@@ -19,33 +20,31 @@ from mantou.core.scheduler import Scheduler
 from mantou.core.subscription import Subscription
 
 _INDEX_ROWS = 2_000
-_MAX_RECIPIENTS = 100_000
 
 
 class Jobs:
     def __init__(self, source: Scheduler) -> None:
         self._scheduler = source
         self._queue = source.queue
-        # Whom the jobs up to a sequence were for, and whether held. It spares the rest a scan.
-        self._recipients: set[tuple[scheduler.Recipient, bool]] = set()
-        self._known_through = 0
+        self._counts = JobCounts(source)
 
-    async def waiting_for(self, whom: Address | Subscription) -> AsyncIterator[Message]:
-        if await self.may_wait_for(whom):
-            async for job in backlog.scan([self._queue]):
+    async def waiting_for(
+        self, whom: Address | Subscription, after_seq: int = 0
+    ) -> AsyncIterator[Message]:
+        if await self._counts.of(scheduler.recipient(whom)):
+            async for job in backlog.scan([self._queue], after_seq):
                 if scheduler.is_for(job, whom):
                     yield job
 
-    async def may_wait_for(self, whom: Address | Subscription, *, only_held: bool = False) -> bool:
-        if not self._queue.count or len(self._recipients) > _MAX_RECIPIENTS:
-            self._recipients, self._known_through = set(), 0
-        recipients, after_seq = self._recipients, self._known_through
-        through_seq = await self._queue.broker.journal.last_shown_seq()
-        async for job in backlog.scan([self._queue], after_seq):
-            recipients.update((each, scheduler.is_held(job)) for each in scheduler.recipients(job))
-        if recipients is self._recipients:
-            self._known_through = max(self._known_through, through_seq)
-        return any((scheduler.recipient(whom), held) in recipients for held in (True, only_held))
+    async def count(self, whom: Address | Subscription, accepts: Filter | None = None) -> JobCount:
+        count = await self._counts.of(scheduler.recipient(whom))
+        has_namesake = isinstance(whom, Subscription) and count.first_seq < whom.id
+        if count and (accepts is not None or has_namesake):
+            count = JobCount()
+            async for job in self.waiting_for(whom):
+                if accepts is None or accepts(job):
+                    count.add(job)
+        return count
 
     @asynccontextmanager
     async def pinned(self, number: int) -> AsyncIterator[Message | None]:

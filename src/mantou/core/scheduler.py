@@ -61,6 +61,7 @@ class Scheduler:
         self.queue.recorded = True  # it is always there, so it needs no record
         self.sweep = self.queue.sweep = DueSweep(broker, self._fire_due, is_punctual=True)
         self.put_off: set[int] = set()  # jobs that are due, and are tried again later
+        self.on_fired: list[Callable[[Message], None]] = []
         self._held_back: list[Filter] = []
         self._quiet_until_ms = 0
         self._warned_of: set[str] = set()
@@ -169,6 +170,9 @@ class Scheduler:
             if error is not None:
                 self._report(error.__str__)
                 self._release_after(_RETRY_MS, [job.place])
+                return
+            for listener in self.on_fired:
+                listener(job)
 
         settled = ((self.queue, [job.place]),)
         publisher.stage(Change(finished, [*copies, *following], settled, is_move=is_move))
@@ -251,6 +255,10 @@ def number(job: Message) -> int:
 
 def is_held(job: Message) -> bool:
     return _REPEATS_LEFT not in job.content.properties
+
+
+def is_shared(job: Message) -> bool:
+    return len(set(recipients(job))) > 1
 
 
 def recipient(whom: Address | Subscription) -> Recipient:

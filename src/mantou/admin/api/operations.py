@@ -40,7 +40,7 @@ async def get_history(admin: Management) -> list[views.Sample]:
 
 @_route("GET", "/holders")
 async def list_holders(admin: Management) -> list[views.Holder]:
-    """The subscribers that keep the most on disk."""
+    """The subscribers, retentions, queues and scheduled messages that keep the most on disk."""
     return await admin.holders()
 
 
@@ -242,9 +242,11 @@ async def create_subscription(
 
 
 @_route("DELETE", "/subscriptions/{client_id}/{name}")
-async def delete_subscription(admin: Management, client_id: str, name: str) -> None:
+async def delete_subscription(
+    admin: Management, client_id: str, name: str, through: int | None = None
+) -> None:
     """Delete an offline subscription and its backlog."""
-    await admin.subscriptions.delete(SubscriptionKey(client_id, name))
+    await admin.subscriptions.delete(SubscriptionKey(client_id, name), through)
 
 
 @_route("GET", "/subscriptions/{client_id}/{name}/count")

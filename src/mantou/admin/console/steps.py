@@ -10,7 +10,7 @@ from mantou.admin import views
 from mantou.admin.console import forms, links
 from mantou.admin.console.forms import Form, Question
 from mantou.admin.console.rendering import render
-from mantou.admin.errors import NotFound
+from mantou.admin.errors import MoreHasCome, NotFound
 from mantou.admin.exchange import management, number
 from mantou.admin.service import Management
 from mantou.core.errors import BrokerError
@@ -50,6 +50,14 @@ class Action:
 
 def through_in(form: Form) -> int | None:
     return number(form, "through", 0) if "through" in form else None
+
+
+async def delete_as_counted(form: Form, delete: Callable[[int | None], Awaitable[None]]) -> None:
+    """Where messages never stop coming no count holds, so a second yes takes them all."""
+    try:
+        await delete(None if form.get("confirmed") == "all" else through_in(form))
+    except MoreHasCome as error:
+        raise Question(str(error), "Delete with whatever has come", {"confirmed": "all"}) from None
 
 
 async def ask(action: Action, request: web.Request) -> web.Response:

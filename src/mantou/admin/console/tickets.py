@@ -42,7 +42,7 @@ class Tickets:
         if key in self._outcomes:
             first = await asyncio.shield(self._outcomes[key])
             if isinstance(first, BrokerError):
-                raise first
+                raise _bare(first)
             return first[0], f"{first[1]} The form came twice, and counted once."
         if key[0] <= self._forgotten_through:
             raise InvalidRequest(STALE)
@@ -57,7 +57,7 @@ class Tickets:
         try:
             result = outcome = await run()
         except BrokerError as error:
-            result = error
+            result = _bare(error)
             raise
         finally:
             future.set_result(result)
@@ -70,3 +70,10 @@ class Tickets:
         if int(number) > self._issued:
             raise InvalidRequest(STALE)
         return int(number)
+
+
+def _bare(error: BrokerError) -> BrokerError:
+    """A copy without the traceback, which would keep the whole form in memory."""
+    copy = BrokerError.__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy

@@ -81,9 +81,8 @@ class Counts:
     async def _add_waiting(
         self, count: views.Count, whom: Address | Subscription, selection: Selection
     ) -> views.Count:
-        bounded = replace(selection, through=count.through)
-        tally = await Waiting(self._caller, whom, bounded).count()
-        return replace(count, held=tally.held, scheduled=tally.scheduled, shared=tally.shared)
+        jobs = await Waiting(self._caller, whom, selection).count()
+        return replace(count, held=jobs.held, scheduled=jobs.scheduled, shared=jobs.shared)
 
     async def _matching(self, holder: Holder, selection: Selection) -> views.Count:
         through = await holder.broker.journal.last_shown_seq()

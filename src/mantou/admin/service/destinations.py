@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from mantou.admin import views
-from mantou.admin.errors import InvalidRequest
+from mantou.admin.errors import InvalidRequest, MoreHasCome
 from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
-from mantou.admin.service.selection import EVERYTHING, Selection
+from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
@@ -18,7 +18,6 @@ from mantou.core import scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
-from mantou.core.errors import IllegalState
 from mantou.core.queue import Queue
 from mantou.core.topic import Topic
 
@@ -127,22 +126,21 @@ class Destinations:
                 await self._check_nothing_came(address, through)
             broker.destinations.delete(self._find(address))
             caller.log(f"deleted {str(address)!r}")
-            waiting = Waiting(caller, address, Selection(through=broker.journal.sequence))
+            through = broker.journal.sequence if through is None else through
+            waiting = Waiting(caller, address, Selection(through=through))
             if cancelled := await (waiting.cancel_held if keep_scheduled else waiting.cancel_all)():
                 caller.log(f"cancelled {counted(cancelled, 'message')} for {str(address)!r}")
         await broker.journal.commit()
 
     async def _check_nothing_came(self, address: Address, through: int) -> None:
-        newest = (await Waiting(self._caller, address, EVERYTHING).count()).newest
-        await self._caller.broker.journal.last_shown_seq()
-        logs = self._find(address).logs.values()
-        if newest > through or any(
-            log.staged or (log.count and log.tail.seq > through) for log in logs
-        ):
-            raise IllegalState(
-                f"More messages have come for {str(address)!r} since they were counted, so it was "
-                "not deleted. Look at the new count, or stop its producers first."
-            )
+        broker, what = self._caller.broker, repr(str(address))
+        async for job in broker.jobs.waiting_for(address, through):
+            if scheduler.number(job) > through:
+                raise MoreHasCome(what)
+        await broker.journal.last_shown_seq()
+        for log in self._find(address).logs.values():
+            if log.staged or (log.count and log.tail.seq > through):
+                raise MoreHasCome(what)
 
     async def set_paused(self, name: str, paused: bool) -> None:
         found = find_queue(self._caller, name)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from mantou.admin import views
-from mantou.admin.errors import InvalidRequest
+from mantou.admin.errors import InvalidRequest, MoreHasCome, NotFound
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
@@ -20,7 +20,7 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import operations
+from mantou.core import backlog, operations
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.errors import AccessDenied, IllegalState
@@ -112,8 +112,11 @@ class Subscriptions:
             caller.log(f"gave the {known} to {owner!r}")
         await broker.journal.commit()
 
-    async def delete(self, key: SubscriptionKey) -> None:
-        broker = subscription_to_change(self._caller, key).broker
+    async def delete(self, key: SubscriptionKey, through: int | None = None) -> None:
+        subscription, broker = subscription_to_change(self._caller, key), self._caller.broker
+        # One that is connected is refused below, whatever has come.
+        if through is not None and subscription.consumer is None:
+            await _check_nothing_came(subscription, through)
         deleted = broker.subscriptions.delete(*key)
         self._caller.log(f"deleted the {deleted}")
         await Waiting(
@@ -147,3 +150,11 @@ class Subscriptions:
 
     def _is_seen(self, subscription: Subscription) -> bool:
         return not subscription.deleted and self._caller.sees(subscription.address)
+
+
+async def _check_nothing_came(subscription: Subscription, through: int) -> None:
+    async for message in backlog.scan([subscription], through):
+        if not subscription.filters(message.log) or subscription.accepts(message):
+            raise MoreHasCome(f"the {subscription}")
+    if subscription.deleted:  # Its name may be another's by now.
+        raise NotFound(f"The {subscription} was deleted or replaced meanwhile.")

@@ -4,22 +4,14 @@ Those that are held for a retry belong to its backlog, so whatever empties that 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Selection, filter_for
 from mantou.core import scheduler
 from mantou.core.address import Address
+from mantou.core.job_counts import JobCount
 from mantou.core.message import Message
 from mantou.core.subscription import Subscription
-
-
-@dataclass(slots=True)
-class Tally:
-    held: int = 0
-    scheduled: int = 0
-    shared: int = 0  # scheduled for other destinations as well
-    newest: int = 0
 
 
 class Waiting:
@@ -28,24 +20,20 @@ class Waiting:
         self._whom = whom
         self._accepts = filter_for(caller, caller.broker.scheduler.queue, selection, None)
 
-    async def count(self) -> Tally:
-        tally = Tally()
-        async for job in self._jobs.waiting_for(self._whom):
-            if self._accepts is None or self._accepts(job):
-                tally.held += scheduler.is_held(job)
-                tally.shared += _is_shared(job)
-                tally.scheduled += not (scheduler.is_held(job) or _is_shared(job))
-                tally.newest = max(tally.newest, scheduler.number(job))
-        return tally
+    async def count(self) -> JobCount:
+        return await self._jobs.count(self._whom, self._accepts)
 
     async def cancel_held(self) -> int:
-        is_worth_a_scan = await self._jobs.may_wait_for(self._whom, only_held=True)
+        is_worth_a_scan = (await self._jobs.count(self._whom)).held
         return await self._cancel(scheduler.is_held) if is_worth_a_scan else 0
 
     async def cancel_all(self) -> int:
         """But for those that others wait for too."""
-        is_worth_a_scan = await self._jobs.may_wait_for(self._whom)
-        return await self._cancel(lambda job: not _is_shared(job)) if is_worth_a_scan else 0
+        count = await self._jobs.count(self._whom)
+        is_worth_a_scan = count.held or count.scheduled
+        return (
+            await self._cancel(lambda job: not scheduler.is_shared(job)) if is_worth_a_scan else 0
+        )
 
     async def _cancel(self, is_meant: Callable[[Message], bool]) -> int:
         def accepts(job: Message) -> bool:
@@ -53,7 +41,3 @@ class Waiting:
             return is_bound_here and (self._accepts is None or self._accepts(job))
 
         return (await self._jobs.cancel(accepts)).done
-
-
-def _is_shared(job: Message) -> bool:
-    return len(set(scheduler.recipients(job))) > 1

@@ -5,7 +5,7 @@ from functools import partial
 from mantou.admin import names, stakes
 from mantou.admin.console import links
 from mantou.admin.console.forms import Form
-from mantou.admin.console.steps import Action, Field, Step, through_in
+from mantou.admin.console.steps import Action, Field, Step, delete_as_counted
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import required
 from mantou.admin.formats import counted
@@ -50,7 +50,7 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
 async def _delete(admin: Management, form: Form) -> Outcome:
     address = links.destination_in(form)
     count = await admin.counts.of(address)
-    await admin.destinations.delete(address, through_in(form))
+    await delete_as_counted(form, partial(admin.destinations.delete, address))
     page = links.back_to_list(f"{address.kind.scheme}s.jsp", form)
     return page, stakes.gone(names.in_full(address), count)
 

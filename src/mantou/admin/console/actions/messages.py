@@ -60,8 +60,6 @@ async def _choice(admin: Management, source: Source, form: Form) -> _Choice:
             views.Count(messages=1, in_flight=+message.in_flight, through=which), message
         )
     count = await admin.counts.of(source, replace(which, through=None))
-    if which.group:
-        count.held = count.scheduled = count.shared = 0
     condition = " of this cause and origin" * bool(which.group)
     return _Choice(count, None, condition + f" matching {which.selector}" * bool(which.selector))
 

@@ -1,9 +1,11 @@
 """Create, delete, rewind and skip a durable subscription."""
 
+from functools import partial
+
 from mantou.admin import names, stakes, views
 from mantou.admin.console import links
 from mantou.admin.console.forms import Form, Question, ask_before_creating
-from mantou.admin.console.steps import Action, Field, Step, through_in
+from mantou.admin.console.steps import Action, Field, Step, delete_as_counted, through_in
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import required
 from mantou.admin.formats import counted, retention
@@ -41,23 +43,25 @@ async def _create(admin: Management, form: Form) -> Outcome:
 
 async def _ask_delete(admin: Management, form: Form) -> Step:
     key = links.subscription_in(form)
-    lost = stakes.with_held(await admin.counts.of(key), "pending message")
+    count = await admin.counts.of(key)
+    lost = stakes.with_held(count, "pending message")
     return Step(
         title=f"Delete {key}?",
         lines=[
             f"This deletes the subscription and {lost} for good.",
-            "Whatever is published from now on is lost to it too.",
+            "Whatever is published afterwards is lost to it too.",
         ],
         button="Delete",
         back=links.back_to(key, form),
         destructive=True,
+        through=count.through,
     )
 
 
 async def _delete(admin: Management, form: Form) -> Outcome:
     key = links.subscription_in(form)
     count = await admin.counts.of(key)
-    await admin.subscriptions.delete(key)
+    await delete_as_counted(form, partial(admin.subscriptions.delete, key))
     lost = stakes.with_held(count, "pending message")
     return links.url("subscribers.jsp"), f"Deleted {key} and {lost}."
 

@@ -293,6 +293,28 @@ with mantou.connect(url, client_id=name + "-parent") as connection:
     assert len({message.id for message in messages}) == 3
 
 
+@pytest.mark.parametrize("patched", ["before", "after"])
+def test_a_forked_childs_greenlets_can_send(run, queue, patched):
+    assert run(f"""
+import gevent.monkey
+if "{patched}" == "before":
+    gevent.monkey.patch_all()
+    gevent.get_hub().NOT_ERROR += (KeyError,)  # of `threading`, when an inherited thread ends
+connection = mantou.connect(url)
+queue = connection.queue(name)
+if (child := os.fork()) == 0:
+    if "{patched}" == "after":
+        gevent.monkey.patch_all(ssl=False)
+    gevent.joinall([gevent.spawn(queue.send, "child") for _ in range(8)], raise_error=True)
+    connection.close()
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+queue.send("parent")
+connection.close()
+""") == ["0"]
+    assert drain(queue) == ["child"] * 8 + ["parent"]
+
+
 def test_a_forked_child_is_told_that_an_asyncio_connection_is_not_its_own(run, queue):
     assert run("""
 import asyncio, multiprocessing, mantou.aio

@@ -21,6 +21,9 @@ class EventLoop:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
 
+    def forked(self) -> None:
+        """Nothing of it is used again."""
+
     def signal(self) -> Signal:
         return _Signal(self._loop)
 

@@ -2,31 +2,35 @@
 
 import os
 import threading
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
+
+from mantou.client.runtime import Runtime
 
 
 class Heir(Protocol):
+    runtime: Runtime
+
     def forked(self) -> None:
         """Called in the child, which has none of the parent's other threads."""
 
 
-_heirs: WeakKeyDictionary[Heir, AbstractContextManager[object]] = WeakKeyDictionary()
+_heirs: WeakSet[Heir] = WeakSet()
 _registry = threading.RLock()
 _held = ExitStack()
 
 
-def watch(heir: Heir, lock: AbstractContextManager[object]) -> None:
-    """A fork waits for `lock`, so that the child finds no change half made."""
+def watch(heir: Heir) -> None:
+    """A fork waits for its runtime's lock, so that the child finds no change half made."""
     with _registry:
-        _heirs[heir] = lock
+        _heirs.add(heir)
 
 
 def _before() -> None:
     _registry.acquire()
-    for lock in list(_heirs.values()):
-        _held.enter_context(lock)
+    for heir in list(_heirs):
+        _held.enter_context(heir.runtime.lock)
 
 
 def _after() -> None:
@@ -38,6 +42,7 @@ def _after_in_child() -> None:
     try:
         for heir in list(_heirs):
             heir.forked()
+            heir.runtime.forked()
     finally:
         _after()
 

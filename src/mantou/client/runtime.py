@@ -58,6 +58,9 @@ class Runtime(Protocol):
     @property
     def survives_fork(self) -> bool: ...
 
+    def forked(self) -> None:
+        """Called in the child."""
+
     def signal(self) -> Signal: ...
 
     async def dial(

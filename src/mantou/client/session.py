@@ -105,7 +105,7 @@ class Session:
         self._is_forked = False
         self._has_said_goodbye = False
         self._stop_supervisor: Callable[[], object] | None = None
-        forking.watch(self, runtime.lock)
+        forking.watch(self)
 
     async def open(self) -> None:
         policy = self._policy
@@ -305,7 +305,7 @@ class Session:
 
     def _supervise_in_background(self) -> None:
         self._lost_at = time.monotonic()
-        self._stop_supervisor = self.runtime.spawn(self._supervise(), "mantou-heartbeat")
+        self._stop_supervisor = self.runtime.spawn(self._supervise(self.id), "mantou-heartbeat")
 
     def _creation(self, address: Address) -> Command:
         return commands.DestinationInfo(
@@ -316,21 +316,23 @@ class Session:
         command.command_id = self._command_id = self._command_id % (2**31 - 1) + 1
         command.response_required = True
 
-    async def _supervise(self) -> None:
+    async def _supervise(self, own_id: ConnectionId) -> None:
+        """Under gevent this goes on in a forked child too, which has another ID and its own."""
         try:
-            while (link := self.link) is not None or self.failure is None:
-                if link is not None:
-                    since = time.monotonic()
-                    await link.keep_alive()
-                    if time.monotonic() - since > _STEADY_S:
-                        self._delay_ms = 0
-                if self.failure is None:
+            while self.id is own_id and self.failure is None:
+                if (link := self.link) is None:
                     await self._connect(self._policy.max_attempts, None, again=True)
                     logger.info("Connected to %s again.", self.url)
+                    continue
+                since = time.monotonic()
+                await link.keep_alive()
+                if time.monotonic() - since > _STEADY_S:
+                    self._delay_ms = 0
         except MantouError as error:
             self._end(error)
         finally:
-            self._end(errors.ConnectionLost("The connection's background task was stopped."))
+            if self.id is own_id:
+                self._end(errors.ConnectionLost("The connection's background task was stopped."))
 
     async def _connect(self, limit: int, deadline: float | None, *, again: bool) -> None:
         policy = self._policy

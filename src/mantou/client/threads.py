@@ -40,11 +40,15 @@ class Threads:
     survives_fork = True
 
     def __init__(self) -> None:
-        # Re-entrant, because a signal handler or a finalizer may run in the middle of a call.
-        self.lock = threading.RLock()
-        self._probe = threading.Condition(self.lock)
+        self._make_lock()
+
+    def forked(self) -> None:
+        # Not now: a server such as Gunicorn has gevent replace `threading` only after its fork.
+        self._needs_lock = True
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._needs_lock:
+            self._replace_lock()
         with self.lock:
             try:
                 work.send(None)
@@ -64,7 +68,7 @@ class Threads:
             action(*arguments)
 
     def signal(self) -> Signal:
-        return _Signal(self.lock)
+        return _Signal(self)
 
     async def dial(
         self, endpoint: Endpoint, tls: ssl.SSLContext | None, timeout_s: float, receiver: Receiver
@@ -117,6 +121,17 @@ class Threads:
     def is_cancelled(self) -> bool:
         return False
 
+    def _make_lock(self) -> None:
+        # Re-entrant, because a signal handler or a finalizer may run in the middle of a call.
+        self.lock = threading.RLock()
+        self._probe = threading.Condition(self.lock)
+        self._needs_lock = False
+
+    def _replace_lock(self) -> None:
+        with self.lock:
+            if self._needs_lock:
+                self._make_lock()
+
     def _is_interrupting(self) -> bool:
         try:
             self._probe.notify()  # which is allowed only to the thread that holds the lock
@@ -134,18 +149,24 @@ class Threads:
 
 
 class _Signal:
-    __slots__ = ("_condition",)
+    __slots__ = ("_condition", "_lock", "_threads")
 
-    def __init__(self, lock: threading.RLock) -> None:
-        self._condition = threading.Condition(lock)
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._lock: object = None  # that the condition was made for, at the first wait
 
     def notify(self) -> None:
-        self._condition.notify_all()
+        if self._lock is self._threads.lock:
+            self._condition.notify_all()
 
     def notify_one(self) -> None:
-        self._condition.notify()
+        if self._lock is self._threads.lock:
+            self._condition.notify()
 
     async def wait(self, timeout_s: float | None) -> None:
+        if self._lock is not self._threads.lock:
+            self._lock = self._threads.lock
+            self._condition: threading.Condition = threading.Condition(self._threads.lock)
         self._condition.wait(timeout_s)
 
 
@@ -222,6 +243,9 @@ class _Channel:
                 while wanted := self._turn(selector.select()):
                     if wanted != watched:
                         watched = selector.modify(self._socket, wanted).events
+            except (OSError, ValueError):
+                if not self._closed:  # A greenlet outlives a fork, and finds its socket disowned.
+                    raise
             finally:
                 with self._lock:
                     if not self._closed:

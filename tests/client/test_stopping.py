@@ -223,7 +223,6 @@ def test_a_handler_that_closes_its_connection_keeps_its_ack(connect, queue):
     assert drain(queue) == ["second"]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_handlers_exit_is_logged_and_raised_by_wait(queue, caplog):
     queue.send("kept")
     with queue.subscribe() as subscription, pytest.raises(SystemExit, match="3"):

@@ -81,8 +81,12 @@ class Threads:
         return _Channel(connection, self.lock, receiver)
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> Callable[[], object]:
+        def run() -> None:
+            with suppress(SystemExit):  # a handler's, which `wait` raises
+                self.run(work)
+
         try:
-            threading.Thread(target=self.run, args=(work,), name=name, daemon=True).start()
+            threading.Thread(target=run, name=name, daemon=True).start()
         except RuntimeError:
             work.close()
             raise

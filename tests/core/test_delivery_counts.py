@@ -247,3 +247,95 @@ async def test_an_ack_after_the_close_takes_what_nobody_else_has_got(source):
     assert [delivery.text for delivery in await heir.drain()] == ["a"]
     await source.core.restart()
     assert await source.counts() == {}
+
+
+IMAGES, MAILS = queue("images"), queue("mails")
+
+
+async def live(core, order, *, kills_after_ms, mail_ms, mail_prefetch):
+    """One start of a worker with two handlers. Returns the mails that it sent, and if it died."""
+    connection, began_ms, sent = core.connect(), {}, []
+    prefetch = {IMAGES: 1, MAILS: mail_prefetch}
+    receivers = {each: await connection.subscribe(each, prefetch=prefetch[each]) for each in order}
+    for now_ms in range(0, 60_000, 100):
+        for address, receiver in receivers.items():
+            for delivery in receiver.take():
+                if delivery.redeliveries > 6:
+                    await receiver.reject(delivery)
+                else:
+                    began_ms[address, delivery.tag, delivery.text] = now_ms
+                    if address == MAILS and len(began_ms) < mail_prefetch:  # A handler is free.
+                        receiver.consumer.mark_seen(delivery.tag)
+        for (address, tag, text), since_ms in list(began_ms.items()):
+            if address == IMAGES and now_ms - since_ms >= kills_after_ms:
+                await connection.die()
+                return sent, True
+            if address == MAILS and now_ms - since_ms >= mail_ms:
+                del began_ms[address, tag, text]
+                receivers[MAILS].consumer.acknowledge([tag])
+                sent.append(text)
+        await core.advance(100)
+        if not any(core.broker.destinations.get(each).count for each in order):
+            break
+    await connection.close()
+    return sent, False
+
+
+@pytest.mark.parametrize("order", [(IMAGES, MAILS), (MAILS, IMAGES)], ids=["first", "second"])
+@pytest.mark.parametrize(
+    ("killers", "kills_after_ms", "mails", "mail_ms", "mail_prefetch"),
+    [
+        (1, 100, 3, 500, 1),
+        (1, 100, 20, 500, 8),
+        (1, 100, 3, 10_000, 1),
+        (1, 3_000, 3, 10_000, 1),
+        (1, 500, 150, 100, 1),
+        (9, 100, 2, 5_000, 1),
+    ],
+)
+async def test_a_killer_takes_no_message_of_another_queue_along(
+    core, order, killers, kills_after_ms, mails, mail_ms, mail_prefetch
+):
+    await core.connect().send(IMAGES, *["killer"] * killers)
+    await core.connect().send(MAILS, *numbered(mails))
+    pace = {"kills_after_ms": kills_after_ms, "mail_ms": mail_ms, "mail_prefetch": mail_prefetch}
+    sent = []
+    for _ in range(20 * killers):
+        more, has_died = await live(core, order, **pace)
+        sent += more
+        if not has_died:
+            break
+
+    assert await core.texts(queue("ActiveMQ.DLQ")) == ["killer"] * killers
+    assert sorted(sent) == sorted(numbered(mails))
+
+
+async def test_the_handler_of_a_suspect_can_read_another_queue_at_once(source):
+    await source.send("suspect")
+    await source.lose_workers(3)
+    connection, receiver = await source.worker()
+    replies = await connection.subscribe(queue("replies"))
+    await connection.send(queue("replies"), "reply")
+
+    assert (receiver.texts(), replies.texts()) == (["suspect"], ["reply"])
+
+
+@pytest.mark.parametrize(("is_answered", "wait_ms"), [(True, 100), (False, 1_000)])
+async def test_suspects_of_many_queues_wait_once_and_briefly(core, is_answered, wait_ms):
+    queues = [queue(name) for name in numbered(5)]
+    for each in queues:
+        await core.connect().send(each, each.name)
+    for _ in range(2):
+        connection = core.connect()
+        for each in queues:
+            await connection.subscribe(each)
+        await connection.die()
+    connection = core.connect()
+    first, *others = [await connection.subscribe(each) for each in queues]
+    if is_answered:
+        await first.ack(*first.take())
+
+    await core.advance(wait_ms - 1)
+    assert not any(each.deliveries for each in others)
+    await core.advance(1)
+    assert [each.counts() for each in others] == [{each.name: 1} for each in queues[1:]]

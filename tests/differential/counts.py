@@ -46,10 +46,13 @@ class Counts(Rule):
         holding = consumer.holding
         was_seen = delivery in holding.seen
         if step.verb == "cut" and len(holding.held) == 1:
-            return counted, counted
+            is_alone = len(list(self.world.returned_by(step))) == 1
+            return counted if is_alone else marked, counted
         if leaves_doubt(step, consumer):
             # An acknowledgement that is short of final may have told the broker more.
-            may_know = was_seen and (consumer.is_java or consumer.has_claimed)
+            may_know = (
+                step.verb != "cut" and was_seen and (consumer.is_java or consumer.has_claimed)
+            )
             return marked, counted if may_know else marked
         is_joint = closes_several_readers(self.world, step)
         if not was_seen:

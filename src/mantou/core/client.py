@@ -5,12 +5,12 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 """
 
 import logging
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
 
-from mantou.core import history
+from mantou.core import blame, history
 from mantou.core.access import Right, User
 from mantou.core.address import Address
 from mantou.core.as_published import AsPublished
@@ -385,16 +385,9 @@ class Client:
             if not self.sender.has_waiting(branch):
                 self.broker.branches.abandon(branch)
         if died:
-            self._lose_consumers()
+            takers = [consumer for consumer in self.consumers if consumer.takes_messages]
+            blame.lose(takers, self.broker.journal.next_id())
         self.close_consumers(list(self.consumers), last_delivered)
-
-    def _lose_consumers(self) -> None:
-        in_flight: Counter[Address] = Counter()
-        consumers = [consumer for consumer in self.consumers if consumer.takes_messages]
-        for consumer in consumers:
-            in_flight[consumer.spec.address] += len(consumer.in_flight)
-        for consumer in consumers:
-            consumer.die(alone=len(consumer.in_flight) == in_flight[consumer.spec.address] == 1)
 
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
         broker = self.broker

@@ -399,11 +399,12 @@ class Consumer:
             self.returned = {tag: place for tag, (place, _) in self.in_flight.items()}
         self._close(seen, doubtful, None)
 
-    def die(self, *, alone: bool) -> None:
-        """Its connection ended without a word. `alone`: it had one message, its siblings none."""
+    def die(self, *, is_blamed: bool) -> None:
+        """Its connection ended without a word. `is_blamed`: on the one message that it had."""
+        self._seen = 0  # That its program had begun on a message does not make that the cause.
         since_ms, now_ms = self._unanswered_since_ms, self.client.broker.clock.monotonic_ms()
         survived_ms = 0 if since_ms is None else now_ms - since_ms
-        self._close(int(alone), len(self.in_flight), survived_ms)
+        self._close(int(is_blamed), len(self.in_flight), survived_ms)
 
     def reclaim(self, tags: list[int]) -> list[int]:
         """Take those of the `returned` that nobody else has got, to answer them after all."""

@@ -91,7 +91,7 @@ class Progress:
     def forget(self, seq: int) -> bool:
         """The message is finished. Return whether it had a count."""
         if self.suspects is not None:
-            self.suspects.seqs.discard(seq)
+            self.suspects.forget(seq)
         return self.deliveries.pop(seq, None) is not None
 
     def forget_all(self) -> None:

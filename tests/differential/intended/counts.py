@@ -42,7 +42,7 @@ class RepeatedDoubt(CountDifference):
     activemq = "Counts a delivery of each, every time"
     mantou = (
         "Marks each as redelivered, but such doubt [raises a count](guarantees.md#delivery-counts) "
-        "by one at most, ever. A message that was alone with a consumer that died is counted."
+        "by one at most, ever. A message that was alone on a connection that died is counted."
     )
     why = "Seven redeployments would dead-letter messages that no program has seen."
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from mantou.core import bulk, operations
-from mantou.core.address import queue, topic
+from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.bulk import Bulk
 from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import IllegalState, StoreError
@@ -219,3 +219,45 @@ async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
     assert [
         each for each in ("crm", "other") if await core.texts(NEWS, each, name="s")
     ] == receivers
+
+
+@pytest.mark.parametrize(
+    ("subscriber", "persistent", "is_copy", "done", "words"),
+    [
+        ({"name": "s", "selector": "n = 0"}, True, False, 1, "with a selector that takes"),
+        ({"name": "s", "selector": "n = 0"}, False, False, 1, "with a selector that takes"),
+        ({"selector": "n = 0"}, False, False, 1, "with a selector that takes"),
+        ({}, True, False, 0, "would not store it"),
+        ({}, True, True, 2, None),
+        ({}, False, False, 2, None),
+        ({"name": "s"}, True, False, 2, None),
+    ],
+)
+async def test_a_message_leaves_only_for_somebody_who_keeps_it_as_well(
+    core, subscriber, persistent, is_copy, done, words
+):
+    connection = core.connect("crm")
+    receiver = await connection.subscribe(NEWS, **subscriber)
+    for number, text in enumerate(numbered(2)):
+        await connection.send(ORDERS, text, persistent=persistent, properties={"n": number})
+
+    action = operations.send_to(core.broker, NEWS, is_copy=is_copy)
+    run = Bulk(holder_of(core, "queue"), action, remove=not is_copy, in_order=True)
+    await run.run(None)
+
+    await core.settle()
+    assert words in run.reason if words else run.reason is None
+    assert receiver.texts() == numbered(done)
+    assert await core.texts(ORDERS) == numbered(2)[0 if is_copy else done :]
+
+
+async def test_neither_a_move_nor_a_retry_puts_a_persistent_message_in_a_temporary_queue(core):
+    connection = core.connect()
+    temporary = Address(Kind.TEMP_QUEUE, f"{connection.client.id_prefix}1")
+    connection.client.create_destination(temporary)
+    cause = {"dlqDeliveryFailureCause": "It went wrong."}
+    await connection.send(ORDERS, "m", original_destination=temporary, properties=cause)
+
+    for action in operations.send_to(core.broker, temporary), operations.retry(core.broker):
+        assert await operations.apply_to_all(holder_of(core, "queue"), action) == (0, 1)
+    assert await core.texts(ORDERS) == ["m"]

@@ -25,7 +25,7 @@ def discard(message: Message) -> list[Message]:
     return []
 
 
-def send_to(broker: "Broker", address: Address) -> Action:
+def send_to(broker: "Broker", address: Address, *, is_copy: bool = False) -> Action:
     def action(message: Message) -> list[Message]:
         content, origin = message.content, message.content.destination
         if letters.CAUSE in content.properties:  # so that it can be retried from there too
@@ -33,11 +33,7 @@ def send_to(broker: "Broker", address: Address) -> Action:
         moved = broker.publisher.with_new_identity(content)
         moved = replace(moved, destination=address, original_destination=origin)
         copies = broker.publisher.place_routed(moved, origin)
-        if not any(map(_reaches_somebody, copies)):
-            raise IllegalState(
-                f"Nobody subscribes to {address}, so the message would be lost there. Check "
-                "the name, or create a subscription first."
-            )
+        _check_arrival(copies, address, must_be_stored=content.persistent and not is_copy)
         return copies
 
     return action
@@ -55,7 +51,9 @@ def retry(broker: "Broker", otherwise: Subscription | None = None) -> Action:
             raise IllegalState(f"Message {letter.message_id!r} is no dead letter. Move it instead.")
         again = letters.revived(broker.publisher.with_new_identity(letter), origin)
         if origin.is_queue:
-            return [broker.publisher.place_in(broker.destinations.open(origin), again)]
+            copies = [broker.publisher.place_in(broker.destinations.open(origin), again)]
+            _check_arrival(copies, origin, must_be_stored=again.persistent)
+            return copies
         subscriptions = _missed_by(broker, letter, origin, otherwise)
         return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
@@ -153,6 +151,27 @@ def _missed_by(
     )
 
 
-def _reaches_somebody(message: Message) -> bool:
-    owner = message.log.owner
-    return message.log.kept or (isinstance(owner, Topic) and bool(owner.consumers))
+def _check_arrival(copies: list[Message], address: Address, *, must_be_stored: bool) -> None:
+    if any(_is_kept(copy) and (copy.log.durable or not must_be_stored) for copy in copies):
+        return
+    if not any(_is_kept(copy) or _is_awaited(copy) for copy in copies):
+        raise IllegalState(
+            f"Nobody subscribes to {address} with a selector that takes the message, so it would "
+            "be lost there. Check the name, create a subscription, or select other messages."
+        )
+    if must_be_stored:
+        raise IllegalState(
+            f"The message is persistent, and {address} would not store it. Name a queue that is "
+            "not temporary, or a topic with a durable subscription that takes it, or copy it."
+        )
+
+
+def _is_kept(copy: Message) -> bool:
+    owner = copy.log.owner
+    return not isinstance(owner, Topic) or any(each.wanted([copy]) for each in owner.subscriptions)
+
+
+def _is_awaited(copy: Message) -> bool:
+    owner = copy.log.owner
+    consumers = owner.consumers if isinstance(owner, Topic) else ()
+    return any(each.filter is None or each.filter(copy) for each in consumers)

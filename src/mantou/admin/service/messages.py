@@ -117,7 +117,7 @@ class Messages:
 
     async def copy(self, source: Source, which: Which, target: Address) -> Affected:
         self._caller.require_operator()
-        action = await self._sending_to(source, which, target)
+        action = await self._sending_to(source, which, target, is_copy=True)
         return await self._apply(source, which, action, remove=False, in_order=True)
 
     async def retry(
@@ -176,7 +176,9 @@ class Messages:
         affected.held = held
         return affected
 
-    async def _sending_to(self, source: Source, which: Which, target: Address) -> Action:
+    async def _sending_to(
+        self, source: Source, which: Which, target: Address, *, is_copy: bool = False
+    ) -> Action:
         holder = holder_of(self._caller, source, Right.READ)
         if target == source:
             raise InvalidRequest(f"The messages are in {target} already. Name another destination.")
@@ -186,7 +188,7 @@ class Messages:
         else:
             filter_for(self._caller, holder, which, Right.READ)
         holder.broker.router.resolve(target, self._caller.client)  # checks the rights
-        return operations.send_to(holder.broker, target)
+        return operations.send_to(holder.broker, target, is_copy=is_copy)
 
     async def _apply(
         self,

@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import shlex
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -210,3 +211,36 @@ def test_browsing_a_mistyped_queue_says_so_and_does_not_create_it(broker, queue)
 def test_a_program_browses_a_missing_queue_as_empty_and_does_not_create_it(queue):
     assert list(queue.browse()) == []
     assert not queue.exists()
+
+
+@mantou_only
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("step", ["write", "secure"])
+@pytest.mark.parametrize("kind", [outlets.File, outlets.Outlet])
+def test_a_signal_never_falls_between_a_write_and_its_acknowledgement(
+    queue, tmp_path, number, step, kind
+):
+    queue.send_many(numbers(3))
+    with (tmp_path / "out").open("w") as file, queue.subscribe() as subscription:
+        output = Output(as_json=False, raw=False)
+        output.outlet = kind(file.fileno())
+        real = getattr(output.outlet, step)
+        setattr(output.outlet, step, lambda *data: (real(*data), signal.raise_signal(number)))
+        previous = signal.signal(number, lambda *_: pytest.fail("It was not put off."))
+        try:
+            with pytest.raises(SystemExit, match=str(128 + number)):
+                Drain(subscription, output, is_kept=True).run(None, None, lambda: None)
+        finally:
+            signal.signal(number, previous)
+    assert (tmp_path / "out").read_text().split() + drain(queue) == numbers(3)
+
+
+@mantou_only
+def test_a_reader_that_never_reads_does_not_hold_up_a_stop(broker, queue):
+    queue.send("x" * 300_000)
+    command = [*MANTOU, "receive", str(queue), "--url", broker.url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert select.select([process.stdout], [], [], PATIENCE_S)[0]
+        process.terminate()
+        assert process.wait(PATIENCE_S) == 128 + signal.SIGTERM
+    assert len(drain(queue)) == 1

@@ -9,10 +9,13 @@ from collections.abc import Callable
 
 import mantou
 from mantou.cli.output import Output
+from mantou.cli.stopping import signals_noted
 from mantou.client.blocking import put_back
 
 _MAX_UNSYNCED = 1_000
-_LOOK_AT_READER_S = 0.2
+_LOOK_UP_S = 0.2  # for a signal, and for a reader that has left
+# After a signal, how long a reader has to take the message that is on its way.
+_READER_PATIENCE_S = 2
 
 
 class Drain:
@@ -28,27 +31,33 @@ class Drain:
 
     def run(self, count: int | None, timeout: float | None, advance: Callable[[], None]) -> None:
         """Raises OSError if the output fails."""
-        try:
-            while self._output.written != count and (message := self._next(timeout)):
-                if self._write(message):
-                    advance()
-                if not self._outlet.is_file or len(self._unsafe) == _MAX_UNSYNCED:
+        is_file = self._outlet.is_file
+        with signals_noted(None if is_file else _READER_PATIENCE_S) as is_stopped:
+            try:
+                while self._output.written != count and (
+                    message := self._next(timeout, is_stopped)
+                ):
+                    if self._write(message):
+                        advance()
+                    if not is_file or len(self._unsafe) == _MAX_UNSYNCED:
+                        self._acknowledge()
+            finally:
+                if is_file:  # Also on a full disk.
                     self._acknowledge()
-        finally:
-            if self._outlet.is_file:  # Also after a signal, or on a full disk.
-                self._acknowledge()
 
-    def _next(self, timeout: float | None) -> "mantou.Message | None":
-        if self._unsafe:
+    def _next(
+        self, timeout: float | None, is_stopped: Callable[[], bool]
+    ) -> "mantou.Message | None":
+        if self._unsafe and not is_stopped():
             if message := self._subscription.receive(0):
                 return message
             self._acknowledge()
-        if not self._outlet.has_reader:
-            return self._subscription.receive(timeout)
         deadline = time.monotonic() + (timeout or float("inf"))
-        while (left_s := deadline - time.monotonic()) > 0:
+        left_s = _LOOK_UP_S
+        while left_s > 0 and not is_stopped():
             self._outlet.check()
-            if message := self._subscription.receive(min(left_s, _LOOK_AT_READER_S)):
+            left_s = max(deadline - time.monotonic(), 0)
+            if message := self._subscription.receive(min(left_s, _LOOK_UP_S)):
                 return message
         return None
 

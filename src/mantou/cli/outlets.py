@@ -16,7 +16,6 @@ class Outlet:
     """A terminal or a device, which has taken whatever was written."""
 
     is_file = False
-    has_reader = False
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -61,8 +60,6 @@ class File(Outlet):
 
 class Pipe(Outlet):
     """No event says that a pipe has become empty, so it is looked at, ever less often."""
-
-    has_reader = True
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)

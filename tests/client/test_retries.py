@@ -289,3 +289,31 @@ def test_a_program_that_fails_and_leaves_at_once_has_each_run_counted(queue):
             message = take(subscription)
             assert message.redeliveries == run
             message.nack()
+
+
+@pytest.mark.mantou_config("""
+<broker><plugins>
+  <simpleAuthenticationPlugin><users>
+    <authenticationUser username="root" password="pw" groups="admins"/>
+    <authenticationUser username="ann" password="pw" groups="readers"/>
+  </users></simpleAuthenticationPlugin>
+  <authorizationPlugin><map><authorizationMap><authorizationEntries>
+    <authorizationEntry queue=">" read="admins,readers" write="admins" admin="admins"/>
+    <authorizationEntry topic=">" read="admins,readers" write="admins" admin="admins"/>
+  </authorizationEntries></authorizationMap></map></authorizationPlugin>
+</plugins></broker>
+""")
+@pytest.mark.parametrize(("name", "options"), [("queue://a", {}), ("topic://a", {"durable": "s"})])
+def test_a_user_who_may_only_read_can_have_a_message_held(mantou_broker, name, options):
+    with (
+        mantou.connect(mantou_broker.url, user="root", password="pw") as root,
+        mantou.connect(mantou_broker.url, user="ann", password="pw", client_id="ann") as ann,
+    ):
+        root.destination(name).send("to create it")
+        subscription = ann.destination(name).subscribe(selector="n = 1", **options)
+        message_id = root.destination(name).send("bun", properties={"n": 1})
+        take(subscription).nack(delay=0.01)
+        again = take(subscription)
+        assert (again.id, again.properties["redeliveryDelay"]) == (message_id, 10)
+        with pytest.raises(mantou.AccessDenied):
+            ann.destination(name).send("bun")

@@ -261,3 +261,10 @@ def test_the_command_line_logs_in_over_tls(guarded, keys):
     arguments = ["send", "queue://shop.cli", "x", "--url", guarded, "--user", "ann", *files.split()]
     result = CliRunner().invoke(main, arguments, env={"MANTOU_PASSWORD": ANN["password"]})
     assert (result.exit_code, result.output) == (0, "")
+
+
+def test_a_worker_names_the_option_that_trusts_a_certificate(guarded, caplog):
+    worker = mantou.Worker(guarded)
+    worker.queue("shop.orders")(print)
+    with worker.running():
+        assert "not trusted" in caplog.text and "--ca-file" in caplog.text

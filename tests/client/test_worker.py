@@ -231,13 +231,29 @@ def test_a_wrong_selector_ends_it_before_any_handler_has_run(broker, queue, name
     assert take(queue.subscribe()).redeliveries == 0
 
 
-def test_replace_false_keeps_a_backlog_from_a_changed_selector(mantou_broker, seen):
-    with mantou.connect(mantou_broker.url, client_id="crm") as connection:
-        connection.topic("users").subscribe(durable="sync").close()
-    worker = mantou.Worker(mantou_broker.url, client_id="crm")
-    worker.topic("users", durable="sync", selector="vip", replace=False)(seen.put)
-    with pytest.raises(mantou.Refused, match="selector"), worker.running():
+@pytest.mark.parametrize(("suffix", "selector"), [("", "n > 1"), (".new", None)])
+def test_a_changed_subscription_keeps_its_backlog_unless_it_is_to_replace(
+    broker, name, seen, suffix, selector
+):
+    def deploy(topic, **options):
+        worker = mantou.Worker(broker.url, client_id=name)
+        worker.topic(topic, durable="sync", **options)(lambda message: seen.put(message.body))
+        return worker.running()
+
+    with deploy(name):
         pass
+    with mantou.connect(broker.url) as connection:
+        connection.topic(name).send("backlog")
+        with (
+            pytest.raises(mantou.IllegalState, match=r"its backlog.*replace=True"),
+            deploy(name + suffix, selector=selector),
+        ):
+            pass
+        with deploy(name):
+            assert seen.next() == "backlog"
+        with deploy(name + suffix, selector=selector, replace=True):
+            connection.topic(name + suffix).send("new", properties={"n": 2})
+            assert seen.next() == "new"
 
 
 def test_it_waits_for_a_broker_that_is_not_up_and_for_one_that_restarts(mantou_broker, seen):
@@ -337,16 +353,19 @@ def test_it_does_not_wait_for_its_own_stale_socket(broker, proxy, queue, name, s
 
 
 def test_a_subscription_that_the_broker_closes_is_made_again(strict_activemq, seen, caplog):
-    worker = mantou.Worker(strict_activemq.url)
+    port = free_port()
+    worker = mantou.Worker(strict_activemq.url, health_port=port)
 
     @worker.queue("slow", concurrency=2)
     def handle(message):
-        wait_until(lambda: "broker closed the subscription" in caplog.text, "the abort")
+        if message.body == "first" and not message.redeliveries:
+            wait_until(lambda: probe(port, "/readyz") == (503, State.CUT_OFF.value), "the abort")
         seen.put(message.body)
 
     with worker.running(), mantou.connect(strict_activemq.url) as connection:
         connection.queue("slow").send("first")
         assert seen.next() == "first"
+        assert "handler failed" not in caplog.text
         connection.queue("slow").send("second")
         wait_until(lambda: seen.next() == "second", "the second message")
     assert "Subscribing again for handle" in caplog.text
@@ -413,6 +432,15 @@ def test_time_without_a_broker_does_not_count_against_a_handler(waiting):
             health.beat(state)
             assert health.fault() == fault
     assert health.fault() is None
+
+
+def test_a_broker_that_keeps_dropping_a_stuck_worker_does_not_hide_that():
+    clock = Clock()
+    health = Health(300, clock)
+    with health.watching("cook"):
+        for clock.now in range(1, 320):
+            health.beat(State.WORKING if clock.now % 30 else State.CONNECTING)
+        assert health.fault() == "cook has run for more than 300 s"
 
 
 def test_a_blocked_event_loop_is_a_fault():

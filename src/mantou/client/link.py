@@ -170,7 +170,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"its certificate is not trusted ({error.verify_message.rstrip('.')}). "
-            "Trust its issuer, and connect by a name that the certificate has."
+            "Trust its issuer, with --ca-file or an ssl_context, and connect by a name that the "
+            "certificate has."
         )
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason or error}). {_PORT_HINT}"

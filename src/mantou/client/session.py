@@ -110,15 +110,32 @@ class Session:
     async def open(self) -> None:
         policy = self._policy
         if self.url.failover is None:
-            await self._connect_to(self.url.endpoints[0], deadline_after(self.timeout_s))
+            await self.connect_to(self.url.endpoints[0], deadline_after(self.timeout_s))
         else:
-            attempts = policy.max_startup_attempts
-            is_chosen = attempts is not None or policy.max_attempts >= 0
+            is_chosen = policy.max_startup_attempts is not None or policy.max_attempts >= 0
             deadline = deadline_after(self.timeout_s if is_chosen else self._patience_s)
-            if attempts is None or attempts < 0:
-                attempts = policy.max_attempts
-            await self._connect(attempts, deadline, again=False)
+            await self._connect(self._startup_attempts, deadline, again=False)
         self._supervise_in_background()
+
+    async def open_as_after_a_loss(self) -> None:
+        """Only a refused login ends the wait, or a limit on attempts in the URL."""
+        await self._connect(self._startup_attempts, None, again=True)
+        self._supervise_in_background()
+
+    async def connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
+        """One attempt, first or later. A subclass may wait before it, or try more than once."""
+        limit = time.monotonic() + (endpoint.connect_timeout_ms / 1000 or _NO_LIMIT_S)
+        deadline = min(limit, deadline or limit)
+        link = Link(self.runtime, endpoint, self._handle, self._handle_loss, _PREFETCH_BYTES)
+        try:
+            await link.open(self.tls, deadline)
+            await self._log_in(link, deadline)
+            self.check()
+        except BaseException:
+            link.lost("the client gave up")
+            raise
+        self._login.failover_reconnect = True
+        self._restore(link)
 
     def forked(self) -> None:
         """The parent keeps the socket, the client ID and the subscriptions."""
@@ -291,6 +308,11 @@ class Session:
     def _patience_s(self) -> float | None:
         return self._outage_s if self.timeout_s is None else self.timeout_s
 
+    @property
+    def _startup_attempts(self) -> int:
+        attempts = self._policy.max_startup_attempts
+        return self._policy.max_attempts if attempts is None or attempts < 0 else attempts
+
     def _take_new_identity(self) -> None:
         host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
         self.id = ConnectionId(f"ID:{host}-{uuid.uuid4().hex[:20]}:1")
@@ -347,7 +369,7 @@ class Session:
                 break
             for endpoint in endpoints:
                 try:
-                    await self._connect_to(endpoint, deadline)
+                    await self.connect_to(endpoint, deadline)
                 except MantouError as error:
                     # On a reconnect, the client ID may be held by our own stale socket.
                     taken = isinstance(error, errors.ClientIdInUse) and not again
@@ -370,20 +392,6 @@ class Session:
         due = time.monotonic() + self._delay_ms / 1000 * random.uniform(0.8, 1)
         await wait_until(self.changed, lambda: self.failure, min(due, deadline or due))
         self.check()
-
-    async def _connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
-        limit = time.monotonic() + (endpoint.connect_timeout_ms / 1000 or _NO_LIMIT_S)
-        deadline = min(limit, deadline or limit)
-        link = Link(self.runtime, endpoint, self._handle, self._handle_loss, _PREFETCH_BYTES)
-        try:
-            await link.open(self.tls, deadline)
-            await self._log_in(link, deadline)
-            self.check()
-        except BaseException:
-            link.lost("the client gave up")
-            raise
-        self._login.failover_reconnect = True
-        self._restore(link)
 
     async def _log_in(self, link: Link, deadline: float) -> None:
         answers: list[MantouError | None] = []

@@ -42,10 +42,14 @@ class Worker:
         *,
         durable: str | None = None,
         no_local: bool = False,
-        replace: bool = True,
+        replace: bool = False,
         **options: Unpack[HandlerOptions],
     ) -> Callable[[F], F]:
-        """Handle a topic's messages. A `durable` name needs the worker to have a client ID."""
+        """Handle a topic's messages. A `durable` name needs the worker to have a client ID.
+
+        A subscription that the broker has with another topic, selector or `no_local` is an error.
+        With `replace` it is deleted instead, with its backlog.
+        """
         return self._decorator(
             name, Kind.TOPIC, options, durable=durable, no_local=no_local, replace=replace
         )

@@ -20,6 +20,7 @@ class State(Enum):
     CONNECTING = "waiting for the broker"
     STANDBY = "waiting its turn"
     WORKING = "working"
+    CUT_OFF = "waiting to subscribe again"
     STOPPING = "stopping"
 
 
@@ -29,7 +30,7 @@ class Job:
 
     name: str
     message: Message | None
-    started: float
+    started: float  # by a clock that stands while the worker waits
     limit_s: float
 
     def __str__(self) -> str:
@@ -41,21 +42,23 @@ class Health:
         self.state = State.STARTING
         self._stuck_after_s = stuck_after_s
         self._clock = clock
-        self._beat = self._last_waited = clock()
+        self._beat = clock()
+        self._waited_s = 0.0
         self._jobs: dict[Job, None] = {}
 
     def beat(self, state: State) -> None:
         """The event loop calls this every BEAT_S."""
         self.state = state
-        self._beat = self._clock()
+        now = self._clock()
         if state in (State.CONNECTING, State.STANDBY):
-            self._last_waited = self._beat  # A handler may be waiting to send.
+            self._waited_s += now - self._beat  # A handler may be waiting to send.
+        self._beat = now
 
     @contextmanager
     def watching(
         self, name: str, message: Message | None = None, limit_s: float | None = None
     ) -> Iterator[None]:
-        job = Job(name, message, self._clock(), limit_s or self._stuck_after_s)
+        job = Job(name, message, self._clock() - self._waited_s, limit_s or self._stuck_after_s)
         self._jobs[job] = None
         try:
             yield
@@ -66,8 +69,8 @@ class Health:
         return list(self._jobs)
 
     def stuck(self) -> list[Job]:
-        now, since = self._clock(), self._last_waited
-        return [job for job in self.running() if now - max(job.started, since) > job.limit_s]
+        now = self._clock() - self._waited_s
+        return [job for job in self.running() if now - job.started > job.limit_s]
 
     def fault(self) -> str | None:
         if jobs := self.stuck():

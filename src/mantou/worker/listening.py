@@ -53,6 +53,11 @@ class Listening:
         durable = f", durable as {handler.durable!r}" if handler.durable else ""
         return f"{handler.name} ({str(handler.address)!r}{durable})"
 
+    @property
+    def is_cut_off(self) -> bool:
+        """The broker has closed its subscription, and it has yet to make another."""
+        return self._consumer.failure is not None
+
     async def subscribe(self) -> None:
         while True:
             try:
@@ -60,7 +65,12 @@ class Listening:
             except errors.Timeout:
                 self._consumer = self._new_consumer()
             except errors.Refused as error:
-                raise type(error)(f"Cannot subscribe for {self}: {error}") from None
+                if type(error) is errors.Refused and self._connections.session.link is None:
+                    # ActiveMQ went away while it was asked about the subscription.
+                    self._consumer = self._new_consumer()
+                    continue
+                text = f"Cannot subscribe for {self}: {error}{self._way_on(error)}"
+                raise type(error)(text) from None
 
     async def listen(self) -> None:
         """Ends only by raising."""
@@ -78,6 +88,18 @@ class Listening:
     def close(self) -> None:
         """Once no handler can begin any more."""
         self._pool.close()
+
+    def _way_on(self, error: errors.Refused) -> str:
+        if not self._handler.durable or self._handler.options["replace"]:
+            return ""
+        if type(error) is errors.Refused:
+            return " To take that risk, give the handler replace=True."
+        if "delete its backlog" in str(error):
+            return (
+                " To keep the backlog, change the handler back or give it a new durable name. To "
+                "delete it, run mantou unsubscribe, or give the handler replace=True."
+            )
+        return ""
 
     def _new_consumer(self) -> Consumer:
         session, handler = self._connections.session, self._handler

@@ -46,6 +46,7 @@ class Service:
         self._failure: BaseException | None = None
         self._deadline: float | None = None  # for the handlers, once it is stopping
         self._session: PatientSession | None = None  # once the lifespans have begun
+        self._listenings: list[Listening] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._working: asyncio.Timeout | None = None
 
@@ -116,9 +117,9 @@ class Service:
             stack.enter_context(probes.serving(health, settings.health_host, settings.health_port))
         for function in self._lifespans:
             await stack.enter_async_context(lifespan(function, health))
-        self._session = session
+        self._session, self._listenings = session, listenings
         stack.push_async_callback(self._drain, connections)
-        await session.open()
+        await session.open_as_after_a_loss()
         # No handler begins until the broker has agreed to all of them.
         for listening in listenings:
             await listening.subscribe()
@@ -166,6 +167,8 @@ class Service:
                 self._health.beat(State.STOPPING)
             elif self._session is None:
                 self._health.beat(State.STARTING)
+            elif self._session.link and any(each.is_cut_off for each in self._listenings):
+                self._health.beat(State.CUT_OFF)
             else:
                 self._health.beat(self._session.state)
                 if self._session.has_waited and self._session.link is None:

@@ -40,15 +40,7 @@ class PatientSession(Session):
             return State.WORKING
         return State.CONNECTING if self._standby_since is None else State.STANDBY
 
-    async def open(self) -> None:
-        """Only a refused login ends the wait, or a limit on attempts in the URL."""
-        attempts = self._policy.max_startup_attempts
-        if attempts is None or attempts < 0:
-            attempts = self._policy.max_attempts
-        await self._connect(attempts, None, again=True)
-        self._supervise_in_background()
-
-    async def _connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
+    async def connect_to(self, endpoint: Endpoint, deadline: float | None) -> None:
         try:
             while not await self._take_turn(endpoint, deadline):
                 waited_s = time.monotonic() - self._stand_by()
@@ -66,7 +58,7 @@ class PatientSession(Session):
             scout = Scout(self, endpoint)
             self._is_blind = not await scout.wait_until_free(self._stand_by)
         try:
-            await super()._connect_to(endpoint, deadline)
+            await super().connect_to(endpoint, deadline)
         except errors.ClientIdInUse:
             return False
         return True

@@ -266,6 +266,7 @@ def test_a_killed_store_opens_whole_though_its_stamp_is_lost(serve, stamp):
 def test_the_restore_that_backup_advises_leaves_the_backup_as_it_is(serve, tmp_path, folder):
     broker = serve(data=tmp_path / "data")
     send(broker, "old")
+    (tmp_path / "data.old").mkdir()  # by an earlier restore
     advice = mantou("backup", tmp_path / folder, "--data", broker.data).stdout.splitlines()[-1]
     before = contents(tmp_path / folder)
     send(broker, "new")
@@ -274,4 +275,4 @@ def test_the_restore_that_backup_advises_leaves_the_backup_as_it_is(serve, tmp_p
     subprocess.run(["sh", "-c", advice], check=True)
 
     assert orders(broker.start()) == ["old"]
-    assert contents(tmp_path / folder.replace("data/", "data.old/")) == before
+    assert contents(tmp_path / folder.replace("data/", "data.old1/")) == before

@@ -1,6 +1,7 @@
 """`mantou backup`: copy an embedded store, even while it is in use."""
 
 import shlex
+from itertools import count
 from pathlib import Path
 
 import click
@@ -41,7 +42,10 @@ def command(folder: Path, data: Path | None, config: Path | None, store: str | N
     click.echo(printable(f"Wrote {copy} ({copy.stat().st_size:,} bytes) from {name_of(settings)}."))
     live = settings.data.resolve()
     click.echo("To restore it, stop the broker and run:")
+    # Into a folder that an earlier restore has left, `mv` would move this one.
+    asides = (Path(f"{live}.old{number or ''}") for number in count())
+    aside = next(each for each in asides if not each.exists())
     if folder.resolve().is_relative_to(live):  # It moves aside with the rest.
-        folder = Path(f"{live}.old", folder.resolve().relative_to(live))
-    steps = ["mv", str(live), f"{live}.old"], ["cp", "-a", str(folder.resolve()), str(live)]
+        folder = aside / folder.resolve().relative_to(live)
+    steps = ["mv", str(live), str(aside)], ["cp", "-a", str(folder.resolve()), str(live)]
     click.echo(printable("  " + " && ".join(map(shlex.join, steps))))

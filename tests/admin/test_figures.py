@@ -7,6 +7,7 @@ import pytest
 
 import mantou
 from mantou.admin.service.backlogs import backlogs
+from mantou.admin.service.listing import slices, topic_count
 from mantou.core.address import topic
 from tests.admin.web import Web, eventually
 from tests.core.harness import Harness
@@ -85,6 +86,15 @@ async def test_with_too_many_selectors_the_backlog_says_that_it_is_a_bound(harne
     await harness.advance(5_000)
     found = await backlogs(harness.broker)
     assert (found.counts, found.upper_bounds) == ({NEWS: 3}, {NEWS})
+
+
+async def test_traffic_gets_a_turn_between_subscribers_of_many_topics(harness):
+    connection = harness.connect("me")
+    for name in "abc":
+        await (await connection.subscribe(topic("t.>"), name=name)).close()
+    await connection.send(topic(",".join(f"t.{n}" for n in range(200))), "x")
+    parts = slices(harness.broker.subscriptions, topic_count)
+    assert [[each.name for each in part] async for part in parts] == [["a", "b"], ["c"]]
 
 
 def holders(web):

@@ -4,6 +4,7 @@ import pytest
 
 import mantou
 from mantou.testing import Broker
+from tests.admin.test_sessions import sign_in, with_cookie
 from tests.admin.web import Web
 from tests.config.files import bean
 from tests.config.jetty import (
@@ -196,6 +197,33 @@ def test_an_action_that_is_closed_is_not_done_by_way_of_another(tmp_path, beans)
             assert olga.submit(action, clientId="crm", subscriberName="sync").status == 403
         assert olga.submit("pauseDestination", **queue).status < 400
         assert olga.bodies("/queues/q") == ["kept"]
+
+
+def test_a_session_is_held_to_the_same_rules_as_a_password(tmp_path):
+    beans = REALM + PAGES + constraint(CLOSED[0], "") + constraint("/admin/topics.jsp", "admin")
+    with Broker(config=with_jetty(tmp_path, beans)) as broker:
+        web = Web(broker.http_url)
+        with mantou.connect(broker.url) as connection:
+            connection.queue("q").send("kept")
+        olga, vic = (
+            with_cookie(sign_in(web, name=name, password="pw")) for name in ("olga", "vic")
+        )
+
+        assert [web.get("/admin/topics.jsp", each).status for each in (olga, vic)] == [200, 403]
+        assert web.post_form(CLOSED[0], {"JMSDestination": "q"}, olga).status == 403
+        pages = [web.get("/admin/browse.jsp?JMSDestination=q", each).text for each in (olga, vic)]
+        assert [("Pause</a>" in page, "Purge</a>" in page) for page in pages] == [
+            (True, False),
+            (False, False),
+        ]
+
+
+def test_an_address_that_is_kept_from_the_console_cannot_sign_in(tmp_path):
+    beans = REALM + PAGES + address_filter(exclude="|/admin/*")
+    with Broker(config=with_jetty(tmp_path, beans)) as broker:
+        reply = sign_in(Web(broker.http_url), name="olga", password="pw")
+
+    assert (reply.status, "Set-Cookie" in reply.headers) == (403, False)
 
 
 def test_jettys_headers_are_sent_but_loosen_none_of_ours(tmp_path):

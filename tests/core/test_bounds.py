@@ -9,6 +9,7 @@ from mantou.core import backlog, operations, purging, scheduler
 from mantou.core.address import queue, topic
 from mantou.core.settings import Policy
 from tests.core.harness import turns
+from tests.core.test_xa import IN, call, do_work, visible
 
 WORK, NEWS = queue("work"), topic("news")
 REPEATING = {scheduler.PERIOD: 1_000, scheduler.REPEAT: -1}
@@ -85,6 +86,37 @@ async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
     assert [text for text in texts if "new" in text] == ["new1", "new2", "new3"]
     await core.restart()
     assert await core.texts(NEWS, "me", name="s") == []
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("verb", ["commit", "rollback"])
+@pytest.mark.parametrize("is_counted", [False, True])
+async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a_count(
+    core, is_counted, verb, crash
+):
+    await core.connect().send(IN, "old")
+    through = await core.broker.journal.last_shown_seq()
+    holder = await core.connect().subscribe(IN, prefetch=1)
+    worker = await do_work(core)
+    await call(core, "prepare")
+    worker.client.close()
+    await holder.close()
+    if is_counted:
+        through = await core.broker.journal.last_shown_seq()
+    await core.connect().send(queue("in,topic://news"), "late")
+
+    await purging.purge(core.broker.destinations.get(IN), through)
+    await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
+    if crash:
+        await core.restart(crash=True)
+    await call(core, verb, **{"one_phase": False} if verb == "commit" else {})
+
+    kept = ["late"] if is_counted else ["taken", "left", "late"][verb == "commit" :]
+    for _ in range(2):
+        assert (await visible(core))[:2] == [kept, kept]
+        assert core.broker.destinations.get(IN).count == len(kept)
+        assert core.broker.subscriptions.get("me", "s").pending()[0] == len(kept)
+        await core.restart(crash=True)
 
 
 async def test_a_job_keeps_its_number_through_firings_and_restarts(core):

@@ -108,12 +108,8 @@ class Guard:
         name = user.name if user else ""
         return hmac.digest(self._key, name.encode(errors="replace"), "sha256").hex()
 
-    def check_form_token(self, user: User | None, token: str) -> None:
-        if not hmac.compare_digest(token.encode(errors="replace"), self.form_token(user).encode()):
-            raise AccessDenied(
-                "This form is out of date, perhaps because the broker restarted. "
-                "Nothing was changed. Reload the page and try again."
-            )
+    def is_form_token(self, user: User | None, token: str) -> bool:
+        return hmac.compare_digest(token.encode(errors="replace"), self.form_token(user).encode())
 
 
 def refuse_cross_site(request: web.Request) -> None:

@@ -38,10 +38,8 @@ async def submit(run: Run, show: Show, request: web.Request) -> web.Response:
     show_again: ShowAgain = partial(show, request, form)
     request[SHOW_AGAIN] = show_again
     try:
-        try:
-            request.app[GUARD].check_form_token(admin.user, form.get("secret", ""))
-        except AccessDenied:
-            raise AccessDenied(STALE) from None
+        if not request.app[GUARD].is_form_token(admin.user, form.get("secret", "")):
+            raise AccessDenied(STALE)
         asked = {**form, "": request.path}
         return redirect(*await request.app[TICKETS].once(asked, partial(run, admin, form)))
     except BrokerError as error:

@@ -24,7 +24,7 @@ class Backlogs:
 
 async def backlogs(broker: Broker) -> Backlogs:
     found = Backlogs()
-    async for destinations in slices(broker.destinations):
+    async for destinations in slices(broker.destinations, lambda each: len(each.subscriptions)):
         for destination in destinations:
             if not isinstance(destination, Topic):
                 found.add(destination.address, destination.count)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mantou.admin.formats import counted, size, span
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import slices
+from mantou.admin.service.listing import slices, topic_count
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
 from mantou.admin.views import Concern
 from mantou.core.address import Address, Kind
@@ -105,7 +105,7 @@ def _growing(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> I
 async def _long_away(caller: Caller) -> list[Concern]:
     now_ms = caller.now_ms()
     pending: dict[Subscription, int] = {}
-    async for subscriptions in slices(caller.broker.subscriptions):
+    async for subscriptions in slices(caller.broker.subscriptions, topic_count):
         for each in subscriptions:
             away = each.consumer is None and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
             if away and (count := each.pending()[0]) and caller.sees(each.address):

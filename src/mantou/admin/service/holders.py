@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import slices
+from mantou.admin.service.listing import slices, topic_count
 from mantou.admin.views import Holder
 from mantou.core import backlog
 from mantou.core.address import Address
@@ -37,7 +37,7 @@ class _Ranking:
     async def subscribers(self) -> AsyncIterator[Holder]:
         # Of those that follow the same name, one holds all that the others do.
         leaders: dict[Address, tuple[int, Subscription]] = {}
-        async for subscriptions in slices(self._caller.broker.subscriptions):
+        async for subscriptions in slices(self._caller.broker.subscriptions, topic_count):
             for each in subscriptions:
                 shares = _shares(each)
                 for log, held in shares.items():

@@ -2,17 +2,22 @@
 
 import asyncio
 import heapq
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.views import Page
+from mantou.core.subscription import Subscription
 
 T = TypeVar("T")
 
 MAX_PAGE = 1_000
 _SLICE = 250
+# A loop that turns without ever resting can keep the store's thread from the interpreter's lock.
+_WORK_S = 0.003
+_REST_S = 0.001
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,13 +29,27 @@ class Query:
     limit: int = 50
 
 
-async def slices(items: Iterable[T]) -> AsyncIterator[list[T]]:
-    """Walk a snapshot of `items`, and let the loop turn between slices."""
-    snapshot = list(items)
-    for start in range(0, len(snapshot), _SLICE):
-        if start:
-            await asyncio.sleep(0)
-        yield snapshot[start : start + _SLICE]
+async def slices(
+    items: Iterable[T], weight: Callable[[T], int] = lambda item: 1
+) -> AsyncIterator[list[T]]:
+    """Walk a snapshot of `items`, in slices of about equal weight, with rests for the traffic."""
+    part: list[T] = []
+    room, rested_s = _SLICE, time.monotonic()
+    for item in list(items):
+        if room <= 0:
+            yield part
+            if time.monotonic() - rested_s > _WORK_S:
+                await asyncio.sleep(_REST_S)
+                rested_s = time.monotonic()
+            part, room = [], _SLICE
+        part.append(item)
+        room -= weight(item) or 1
+    yield part
+
+
+def topic_count(subscription: Subscription) -> int:
+    """Its weight, since a wildcard's figures are sums over all its topics."""
+    return len(subscription.topics)
 
 
 async def select(
@@ -40,6 +59,7 @@ async def select(
     keep: Callable[[T], bool],
     text: Callable[[T], str],
     columns: Mapping[str, Callable[[T], Any]],
+    weight: Callable[[T], int] = lambda item: 1,
 ) -> Page[T]:
     column = query.sort.removeprefix("-") or next(iter(columns))
     if column not in columns:
@@ -47,7 +67,7 @@ async def select(
     wanted = query.search.casefold()
     found: list[T] = []
     keys: list[Any] = []
-    async for part in slices(items):
+    async for part in slices(items, weight):
         kept = [i for i in part if (not wanted or wanted in text(i).casefold()) and keep(i)]
         found += kept
         keys += map(columns[column], kept)

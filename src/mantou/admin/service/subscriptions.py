@@ -9,7 +9,7 @@ from mantou.admin.errors import InvalidRequest, MoreHasCome, NotFound
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.listing import Query, select, slices, topic_count
 from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import (
     SubscriptionKey,
@@ -54,13 +54,14 @@ class Subscriptions:
             keep=lambda each: bool(each.consumer) in _STATES[state] and self._is_seen(each),
             text=lambda each: f"{each.client_id} / {each.name}\n{each.address.name}",
             columns=_COLUMNS,
+            weight=topic_count,
         )
         return page.holding([await self._describe(each) for each in page.items])
 
     async def every(
         self, *, topic: str = "", ages_until_ms: int = 0
     ) -> AsyncIterator[views.Subscription]:
-        async for subscriptions in slices(self._on(topic)):
+        async for subscriptions in slices(self._on(topic), topic_count):
             for each in filter(self._is_seen, subscriptions):
                 oldest_ms = (
                     await self._ages.oldest_ms(each, ages_until_ms) if ages_until_ms else None

@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from mantou.core.broker import Broker
+from mantou.core.bulk import Bulk
 from mantou.core.consumer import UNKNOWN, ConsumerSpec
 from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import StoreError, StoreFull
@@ -384,3 +385,10 @@ class Harness:
 
     async def texts(self, address, client_id=None, **options):
         return [delivery.text for delivery in await self.drain(address, client_id, **options)]
+
+
+async def apply_to_all(queue, action, *, accepts=None):
+    """Replace each message. Returns how many were done, and how many were left."""
+    bulk = Bulk(queue, action, remove=True, in_order=False)
+    await bulk.run(accepts)
+    return bulk.done, bulk.left

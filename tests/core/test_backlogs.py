@@ -8,7 +8,7 @@ from mantou.core.errors import InvalidDestination
 from mantou.core.settings import DeadLetterPolicy, Policy
 from mantou.core.storage import SubscriptionRecord
 from mantou.core.subscription import Subscription
-from tests.core.harness import numbered
+from tests.core.harness import apply_to_all, numbered
 
 NEWS, DLQ = topic("news"), queue("ActiveMQ.DLQ")
 
@@ -24,7 +24,7 @@ def pending(core, client_id):
 
 async def retry(core):
     letters = core.broker.destinations.get(DLQ)
-    return await operations.apply_to_all(letters, operations.retry(core.broker))
+    return await apply_to_all(letters, operations.retry(core.broker))
 
 
 @pytest.mark.parametrize("persistent", [True, False])

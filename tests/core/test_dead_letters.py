@@ -18,7 +18,7 @@ from mantou.core.settings import (
     Policy,
     RedeliveryPolicy,
 )
-from tests.core.harness import numbered
+from tests.core.harness import apply_to_all, numbered
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
 
@@ -119,7 +119,7 @@ async def test_one_subscribers_dead_letter_and_its_retry_leave_the_others_alone(
     assert await core.texts(NEWS, "a", name="s") == []
 
     letters = core.broker.destinations.get(DLQ)
-    assert await operations.apply_to_all(letters, operations.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(letters, operations.retry(core.broker)) == (1, 0)
     await core.restart(crash=True)
     assert await core.texts(NEWS, "a", name="s") == ["x"]
     assert await core.texts(NEWS, "b", name="s") == ["x"]
@@ -206,7 +206,7 @@ async def test_a_dead_letter_takes_the_routes_of_its_queue_and_can_still_be_retr
     await reject_one(core, ORDERS)
 
     alerts = core.broker.destinations.get(queue("alerts"))
-    assert await operations.apply_to_all(alerts, operations.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(alerts, operations.retry(core.broker)) == (1, 0)
     assert await core.texts(ORDERS) == ["bad"]
 
 

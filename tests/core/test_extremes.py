@@ -14,7 +14,7 @@ from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.protocols.openwire.primitives import encode_map
 from mantou.protocols.openwire.stored import MessageReader
 from mantou.protocols.stomp import mapping
-from tests.core.harness import Answer
+from tests.core.harness import Answer, apply_to_all
 
 IN, OUT, NEWS, DLQ = queue("in"), queue("out"), topic("news"), queue("ActiveMQ.DLQ")
 LONGEST, INT, LONG = "x" * 65_535, 2**31 - 1, 2**63 - 1
@@ -108,7 +108,7 @@ async def test_a_grouped_message_is_routed_redelivered_dead_lettered_and_retried
     await core.restart(crash=True)
 
     letters = core.broker.destinations.get(DLQ)
-    assert await operations.apply_to_all(letters, operations.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(letters, operations.retry(core.broker)) == (1, 0)
     assert await take(core, OUT) == 1
 
 

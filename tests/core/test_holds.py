@@ -14,7 +14,7 @@ from mantou.core.settings import (
     RedeliveryPolicy,
     VirtualTopic,
 )
-from tests.core.harness import Answer, numbered, turns
+from tests.core.harness import Answer, apply_to_all, numbered, turns
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
 stored = pytest.mark.parametrize(("address", "name"), [(ORDERS, None), (NEWS, "s")])
@@ -139,7 +139,7 @@ async def test_a_held_dead_letter_can_still_be_retried_for_its_subscriber(core):
     await core.advance(5_000)
     assert subscriber.deliveries == []
 
-    await operations.apply_to_all(core.broker.destinations.get(DLQ), operations.retry(core.broker))
+    await apply_to_all(core.broker.destinations.get(DLQ), operations.retry(core.broker))
     await core.settle()
     assert subscriber.counts() == {"m": 0}
 
@@ -180,7 +180,7 @@ async def test_the_plugin_still_makes_its_own_retries_and_an_operator_starts_afr
             assert [delivery.redeliveries for delivery in receiver.deliveries] == [count + 1]
         await receiver.reject(*receiver.take())
         dead = core.broker.destinations.get(DLQ)
-        assert await operations.apply_to_all(dead, operations.retry(core.broker)) == (1, 0)
+        assert await apply_to_all(dead, operations.retry(core.broker)) == (1, 0)
         await core.settle()
         assert [(d.redeliveries, d.content.properties) for d in receiver.deliveries] == [(0, {})]
 

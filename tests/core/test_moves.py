@@ -11,7 +11,7 @@ from mantou.core.bulk import Bulk
 from mantou.core.content import Body, BodyKind, Content
 from mantou.core.errors import IllegalState, StoreError
 from mantou.core.settings import DeadLetterPolicy, Policy
-from tests.core.harness import numbered, turns
+from tests.core.harness import apply_to_all, numbered, turns
 
 ORDERS, NEWS, TARGET = queue("orders"), topic("news"), queue("target")
 
@@ -213,7 +213,7 @@ async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
     await core.connect().send(queue(queue_name), "m", original_destination=NEWS, properties=cause)
 
     retry = operations.retry(core.broker, named and core.broker.subscriptions.get(named, "s"))
-    result = await operations.apply_to_all(core.broker.destinations.get(queue(queue_name)), retry)
+    result = await apply_to_all(core.broker.destinations.get(queue(queue_name)), retry)
 
     assert result == (len(receivers), 1 - len(receivers))
     assert [
@@ -259,5 +259,5 @@ async def test_neither_a_move_nor_a_retry_puts_a_persistent_message_in_a_tempora
     await connection.send(ORDERS, "m", original_destination=temporary, properties=cause)
 
     for action in operations.send_to(core.broker, temporary), operations.retry(core.broker):
-        assert await operations.apply_to_all(holder_of(core, "queue"), action) == (0, 1)
+        assert await apply_to_all(holder_of(core, "queue"), action) == (0, 1)
     assert await core.texts(ORDERS) == ["m"]

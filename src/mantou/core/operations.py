@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 from mantou.core import backlog, letters
 from mantou.core.address import Address
-from mantou.core.bulk import Action, Bulk
+from mantou.core.bulk import Action
 from mantou.core.content import Content
 from mantou.core.errors import IllegalState, InvalidDestination
 from mantou.core.journal import until_done
 from mantou.core.message import Message
 from mantou.core.queue import Queue
-from mantou.core.reader import Filter
 from mantou.core.subscription import Subscription
 from mantou.core.taking import QueueTaker, check_room
 from mantou.core.topic import Topic
@@ -77,15 +76,6 @@ async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool =
         check_room(queue, sends, is_move=False)
         await queue.broker.publisher.commit(sends)
     return True
-
-
-async def apply_to_all(
-    queue: Queue, action: Action, *, accepts: Filter | None = None
-) -> tuple[int, int]:
-    """Replace each message atomically. Returns how many were done, and how many were left."""
-    bulk = Bulk(queue, action, remove=True, in_order=False)
-    await bulk.run(accepts)
-    return bulk.done, bulk.left
 
 
 async def seek(

@@ -72,17 +72,21 @@ def _shortage(
 def is_full(owner: object, max_bytes: int, message: Message) -> bool:
     if not isinstance(owner, Destination):
         return False
-    taken = owner.volume + sum(log.staged_bytes for log in owner.logs.values())
+    taken = _taken_bytes(owner)
     # An empty one takes any message, since waiting could never make more room.
     return taken > 0 and taken + len(message.payload) > max_bytes
+
+
+def _taken_bytes(destination: Destination) -> int:
+    return destination.volume + sum(log.staged_bytes for log in destination.logs.values())
 
 
 def _explain_full(destination: Destination, message: Message) -> Callable[[], str]:
     def explain() -> str:
         return (
             f"{str(destination.address)!r} has no room for {len(message.payload):,} more bytes: "
-            f"it holds {destination.volume:,}, and its limit is {destination.policy.max_bytes:,}. "
-            f"{_advice(destination)}, or raise its max_bytes."
+            f"it holds {_taken_bytes(destination):,}, and its limit is "
+            f"{destination.policy.max_bytes:,}. {_advice(destination)}, or raise its max_bytes."
         )
 
     return explain

@@ -293,3 +293,61 @@ def test_a_cause_is_the_exception_and_not_the_policy(cause, summary, pattern):
         destination=queue("q"), body=Body(BodyKind.TEXT, ""), properties={CAUSE: cause}
     )
     assert (causes.summary(letter), causes.pattern(letter)) == (summary, pattern or summary)
+
+
+@pytest.mark.parametrize(
+    ("action", "fields"),
+    [
+        ("deleteSubscriber", {}),
+        ("deleteSubscriber", {"confirmed": "all"}),
+        ("skipSubscriber", {}),
+        ("rewindSubscriber", {"time": "0s"}),
+    ],
+)
+def test_a_dialog_leaves_a_subscriber_that_was_made_again(web, action, fields):
+    web.api("PUT", CRM, topic="t")
+    path = f"/admin/{action}.action?clientId=crm&subscriberName=sync"
+    form = form_of(web, path)
+    web.api("DELETE", CRM)
+    web.api("PUT", CRM, topic="other")
+    assert "deleted and made again" in web.post_form(path, form | fields).text
+    assert web.api("GET", CRM)["topic"] == "other"
+
+
+@pytest.mark.parametrize("path", ["/queues/x", "/topics/x"])
+def test_a_count_does_not_serve_for_a_destination_that_was_made_again(web, path):
+    web.api("PUT", path)
+    through = web.api("GET", f"{path}/count")["through"]
+    web.api("DELETE", path)
+    web.api("PUT", path)
+    assert "made again" in web.refusal("DELETE", f"{path}?through={through}")[1]
+    if path.startswith("/queues"):
+        assert web.refusal("POST", f"{path}/purge", through=through)[0] == 409
+        assert web.refusal("POST", f"{path}/move", to="y", through=through)[0] == 409
+    assert web.api("GET", path)["name"] == "x"
+
+
+def test_messages_that_wait_for_their_groups_owner_are_not_in_flight(web, connect):
+    work = connect().queue("q")
+    work.send_many(map(str, range(300)), group="g")
+    owner = work.subscribe(prefetch=0)
+    first = owner.receive(30)
+    assert work.subscribe(prefetch=1).receive(0.1) is None
+    assert web.api("GET", "/queues/q")["in_flight"] == 1
+    rows = web.messages("/queues/q", limit=3)
+    assert [row["in_flight"] for row in rows] == [True, False, False]
+    web.api("DELETE", f"/queues/q/messages/{rows[2]['seq']}")
+    moved = web.api("POST", "/queues/q/move", to="out")
+    assert (moved["messages"], moved["skipped"]) == (298, 1)
+    assert web.bodies("/queues/out", limit=3) == ["1", "3", "4"]
+    first.ack()
+    work.send("next", group="g")
+    assert owner.receive(30).body == "next"
+
+
+def test_a_refusal_for_lack_of_room_counts_what_the_same_copy_has_brought(web):
+    web.send("/queues/q", *["x" * 200] * 5)
+    reason = web.api("POST", "/queues/q/copy", to="small")["reason"]
+    held = web.api("GET", "/queues/small")["pending_bytes"]
+    assert held
+    assert f"it holds {held:,}," in reason

@@ -26,6 +26,16 @@ class MoreHasCome(BrokerError):
         )
 
 
+class Replaced(BrokerError):
+    """What was counted has been deleted, and another has its name."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"Since the count, {what} was deleted and made again, so nothing was changed. "
+            "Look at the new one first."
+        )
+
+
 class LoginNeeded(BrokerError):
     """The request has no valid user name and password."""
 

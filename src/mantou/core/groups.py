@@ -73,6 +73,7 @@ class Aside:
 class Groups:
     def __init__(self, max_groups: int, memory: Memory) -> None:
         self.by_message: dict[int, Group] = {}  # what is outstanding, by seq
+        self.waiting: set[int] = set()  # of those, what is set aside
         self.unowned = Aside()
         self._by_name: OrderedDict[str, Group] = OrderedDict()
         self._max_groups = max_groups
@@ -154,4 +155,8 @@ class Groups:
     def _count(self, group: Group, message: Message, change: int) -> None:
         size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
         group.bytes += change * size
+        if change > 0:
+            self.waiting.add(message.seq)
+        else:
+            self.waiting.discard(message.seq)
         self._memory.count_waiting(message, size, change)

@@ -45,7 +45,12 @@ class Queue(Destination):
 
     @property
     def in_flight(self) -> int:
-        return sum(not removed for log in self.logs.values() for removed in log.held.values())
+        taken = sum(not removed for log in self.logs.values() for removed in log.held.values())
+        return taken - len(self._groups.waiting)
+
+    def is_in_flight(self, place: Place) -> bool:
+        """One that only waits for the owner of its group is not."""
+        return place.log.held.get(place.seq) is False and place.seq not in self._groups.waiting
 
     def redeliveries(self, place: Place) -> int:
         return self.progress[place.log].redeliveries(place)
@@ -250,6 +255,11 @@ class Queue(Destination):
         super().drop()
         for progress in self.progress.values():
             progress.drop()
+
+    def recall(self, place: Place) -> None:
+        """Make a message available, if it is set aside. Its neighbours are often wanted next."""
+        if place.seq in self._groups.waiting:
+            self._recall_all()
 
     def take_aside(self, places: list[Place]) -> list[Message]:
         """Return those of these that are set aside, which the caller then holds."""

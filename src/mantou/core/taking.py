@@ -32,7 +32,7 @@ class QueueTaker:
         pass
 
     def is_in_flight(self, message: Message) -> bool:
-        return message.seq in message.log.held and message.seq not in self._put_off
+        return self._queue.is_in_flight(message.place) and message.seq not in self._put_off
 
     def claims(self, message: Message) -> bool:
         return True
@@ -42,6 +42,7 @@ class QueueTaker:
         queue, places = self._queue, [message.place]
         check_room(queue, sends, is_move=True)
         self._put_off.discard(message.seq)
+        queue.recall(message.place)
         queue.take(message.place)
         finished = _or_undo(done, partial(queue.release, places, Exposure.UNSEEN))
         queue.broker.publisher.stage(

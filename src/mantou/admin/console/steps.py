@@ -52,10 +52,10 @@ def through_in(form: Form) -> int | None:
     return number(form, "through", 0) if "through" in form else None
 
 
-async def delete_as_counted(form: Form, delete: Callable[[int | None], Awaitable[None]]) -> None:
+async def delete_as_counted(form: Form, delete: Callable[..., Awaitable[None]]) -> None:
     """Where messages never stop coming no count holds, so a second yes takes them all."""
     try:
-        await delete(None if form.get("confirmed") == "all" else through_in(form))
+        await delete(through_in(form), with_newer=form.get("confirmed") == "all")
     except MoreHasCome as error:
         raise Question(str(error), "Delete with whatever has come", {"confirmed": "all"}) from None
 

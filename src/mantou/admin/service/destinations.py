@@ -11,7 +11,7 @@ from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
 from mantou.admin.service.selection import Selection
-from mantou.admin.service.sources import find_queue, find_topic
+from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
 from mantou.core import scheduler
@@ -114,19 +114,25 @@ class Destinations:
         ]
 
     async def delete(
-        self, address: Address, through: int | None = None, *, keep_scheduled: bool = False
+        self,
+        address: Address,
+        through: int | None = None,
+        *,
+        with_newer: bool = False,
+        keep_scheduled: bool = False,
     ) -> None:
         """What is held or scheduled for it goes too, or it would make the destination again."""
         caller, broker = self._caller, self._caller.broker
         caller.require(Right.ADMIN, address)
-        self._find(address)
+        check_not_replaced(self._find(address), through)
         with broker.scheduler.holding_back(lambda job: scheduler.is_for(job, address)):
             await broker.journal.commit()
-            if through is not None:
+            if through is not None and not with_newer:
                 await self._check_nothing_came(address, through)
+            check_not_replaced(self._find(address), through)
             broker.destinations.delete(self._find(address))
             caller.log(f"deleted {str(address)!r}")
-            through = broker.journal.sequence if through is None else through
+            through = broker.journal.sequence if through is None or with_newer else through
             waiting = Waiting(caller, address, Selection(through=through))
             if cancelled := await (waiting.cancel_held if keep_scheduled else waiting.cancel_all)():
                 caller.log(f"cancelled {counted(cancelled, 'message')} for {str(address)!r}")

@@ -27,6 +27,7 @@ from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
     SubscriptionKey,
+    check_not_replaced,
     find_subscription,
     subscription_to_change,
 )
@@ -165,6 +166,7 @@ class Messages:
             raise type(error)(f"{error} {sent:,} were sent before that.") if sent else error
 
     async def _purge(self, queue: Queue, selection: Selection) -> Affected:
+        check_not_replaced(queue, selection.through)
         # These go first, or one might come back to the queue between the two.
         held = await Waiting(self._caller, queue.address, selection).cancel_held()
         if selection.looks_inside:

@@ -9,6 +9,7 @@ from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
     SubscriptionKey,
+    check_not_replaced,
     find_queue,
     find_subscription,
 )
@@ -101,6 +102,7 @@ def filter_for(
     `right` is what the caller needs on the destination of a scheduled message.
     """
     is_schedule = holder is caller.broker.scheduler.queue
+    check_not_replaced(holder, selection.through)
     tests: list[Filter] = []
     if (through := selection.through) is not None:
         tests.append(lambda m: (scheduler.number(m) if is_schedule else m.seq) <= through)

@@ -179,7 +179,7 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
 def is_in_flight(holder: Queue | Subscription, message: Message) -> bool:
     log, seq = message.log, message.seq
     if isinstance(holder, Queue):
-        return holder is not holder.broker.scheduler.queue and log.held.get(seq) is False
+        return holder is not holder.broker.scheduler.queue and holder.is_in_flight(message.place)
     progress = holder.progress(log)
     return seq in progress.unfinished and seq not in progress.returned
 

@@ -3,12 +3,13 @@
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from mantou.admin.errors import InvalidRequest, NotFound
+from mantou.admin.errors import InvalidRequest, NotFound, Replaced
 from mantou.admin.names import quoted
 from mantou.admin.service.caller import Caller
 from mantou.config import units
 from mantou.core.access import Right
 from mantou.core.address import Address, queue, topic
+from mantou.core.destination import Destination
 from mantou.core.queue import Queue
 from mantou.core.subscription import Subscription
 from mantou.core.topic import Topic
@@ -58,6 +59,13 @@ def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription
         caller.require(Right.READ, subscription.address)
     caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
     return subscription
+
+
+def check_not_replaced(found: Destination | Subscription, through: int | None) -> None:
+    """IDs and sequences are one series, so one that was made after a count has a higher ID."""
+    if through is not None and found.id > through:
+        is_subscription = isinstance(found, Subscription)
+        raise Replaced(f"the {found}" if is_subscription else repr(str(found.address)))
 
 
 def position_ms(to: str, now_ms: int) -> int | None:

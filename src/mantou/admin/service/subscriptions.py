@@ -13,6 +13,7 @@ from mantou.admin.service.listing import Query, select, slices, topic_count
 from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import (
     SubscriptionKey,
+    check_not_replaced,
     find_subscription,
     find_topic,
     position_ms,
@@ -113,10 +114,16 @@ class Subscriptions:
             caller.log(f"gave the {known} to {owner!r}")
         await broker.journal.commit()
 
-    async def delete(self, key: SubscriptionKey, through: int | None = None) -> None:
+    def check_not_replaced(self, key: SubscriptionKey, through: int | None) -> None:
+        check_not_replaced(find_subscription(self._caller, key), through)
+
+    async def delete(
+        self, key: SubscriptionKey, through: int | None = None, *, with_newer: bool = False
+    ) -> None:
         subscription, broker = subscription_to_change(self._caller, key), self._caller.broker
+        check_not_replaced(subscription, through)
         # One that is connected is refused below, whatever has come.
-        if through is not None and subscription.consumer is None:
+        if through is not None and not with_newer and subscription.consumer is None:
             await _check_nothing_came(subscription, through)
         deleted = broker.subscriptions.delete(*key)
         self._caller.log(f"deleted the {deleted}")
@@ -130,7 +137,8 @@ class Subscriptions:
         caller = self._caller
         subscription = subscription_to_change(caller, key)
         to_ms, held = position_ms(to, caller.now_ms()), 0
-        if to_ms is None:
+        if to_ms is None:  # The count for a time ends there, which may be before it was made.
+            check_not_replaced(subscription, through)
             held = await Waiting(caller, subscription, Selection(through=through)).cancel_held()
         await operations.seek(subscription, to_ms=to_ms, through_seq=through)
         caller.log(f"moved the {subscription} to {to!r}")

@@ -7,7 +7,7 @@ from mantou.admin.console import links
 from mantou.admin.console.forms import Form, Question, ask_before_creating
 from mantou.admin.console.steps import Action, Field, Step, delete_as_counted, through_in
 from mantou.admin.console.tickets import Outcome
-from mantou.admin.exchange import required
+from mantou.admin.exchange import number, required
 from mantou.admin.formats import counted, retention
 from mantou.admin.service import Management, SubscriptionKey
 from mantou.core.address import Kind
@@ -81,6 +81,7 @@ async def _ask_rewind(admin: Management, form: Form) -> Step:
         ],
         button="Rewind",
         back=links.back_to(key, form),
+        through=count.through,
     )
 
 
@@ -100,7 +101,8 @@ def _reach(topics: list[views.Topic]) -> list[str]:
 
 async def _rewind(admin: Management, form: Form) -> Outcome:
     key, to = links.subscription_in(form), form.get("time", "").strip() or "start"
-    through = through_in(form)
+    admin.subscriptions.check_not_replaced(key, through_in(form))
+    through = number(form, "skips", 0) if "skips" in form else None
     if through is None or form.get("confirmed") != to:
         count = await admin.counts.skipped_by(key, to)
         through = count.through
@@ -110,7 +112,7 @@ async def _rewind(admin: Management, form: Form) -> Outcome:
             raise Question(
                 " ".join([text, *stakes.in_flight(count.in_flight)]),
                 f"Skip {stakes.amount(count)} and rewind",
-                {"confirmed": to, "through": str(through)},
+                {"confirmed": to, "skips": str(through)},
                 destructive=True,
             )
     await admin.subscriptions.seek(key, to, through)

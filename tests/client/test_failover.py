@@ -125,6 +125,27 @@ def test_a_transaction_that_is_run_until_it_commits_takes_effect_once(
     assert drain(connection.queue(f"{name}.invoices")) == ["invoice"]
 
 
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_a_transaction_that_is_run_again_takes_more_repeats_than_its_prefetch(
+    resilient, proxy, name, prefetch
+):
+    topic = resilient.topic(name)
+    subscription = topic.subscribe(durable="sync", prefetch=prefetch)
+    topic.send_many(numbers(6))
+    batch = [take(subscription) for _ in range(5)]
+    reconnect(proxy, resilient)
+
+    def finish():
+        with resilient.transaction():
+            for message in reversed(batch):
+                message.ack()
+
+    with pytest.raises(mantou.TransactionRolledBack):
+        finish()
+    finish()
+    assert rest(topic, subscription) == ["5"]
+
+
 def test_a_handler_that_outlasts_a_reconnect_does_not_meet_its_own_message(resilient, proxy, queue):
     calls, go_on = SimpleQueue(), threading.Event()
 

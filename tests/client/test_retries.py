@@ -198,6 +198,39 @@ def test_a_transaction_that_is_run_again_acknowledges_again(connection, queue):
         assert rest(queue, subscription) == ["invoice"]
 
 
+def test_a_transaction_can_be_run_again_on_a_messages_last_delivery(connection, queue, name):
+    queue.send_many(["saved", "lost"], properties={"mark": name})
+    with queue.subscribe(max_redeliveries=0) as subscription:
+        for message in take(subscription), take(subscription):
+            with pytest.raises(KeyError), connection.transaction():
+                message.ack()
+                raise KeyError
+            if message.body == "saved":
+                with connection.transaction():
+                    message.ack()
+        assert rest(queue, subscription) == []
+    assert dead_letter(connection, name).body == "lost"
+
+
+@pytest.mark.parametrize("overtake", [False, True])
+def test_a_transaction_can_be_run_again_although_a_dispatcher_has_asked_for_more(
+    connection, queue, topic, overtake
+):
+    source = topic if overtake else queue  # Only so does an overtaken retry wait in the client.
+    with source.subscribe(redelivery_delay=600, overtake=overtake) as jobs:
+        source.send("order")
+        order = take(jobs)
+        for _ in range(2):
+            with pytest.raises(KeyError), connection.transaction():
+                order.ack()
+                raise KeyError
+            assert jobs.receive(0) is None
+        with connection.transaction():
+            order.ack()
+            queue.send("invoice")
+    assert drain(queue) == ["invoice"]
+
+
 def test_a_transaction_never_commits_without_its_acknowledgement(connection, queue):
     queue.send_many(["done", "again"])
     with queue.subscribe(redelivery_delay=0) as subscription:

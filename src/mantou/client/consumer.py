@@ -8,6 +8,7 @@ here, as in ActiveMQ's Java client. One that may be overtaken is left to a broke
 import logging
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 from typing import Unpack
@@ -146,6 +147,8 @@ class Consumer:
     ) -> None:
         if self.info.browser:
             raise errors.IllegalState("A browsed message stays in its queue. Subscribe to take it.")
+        if delivery.retry is not None and verdict is not Verdict.NACK:
+            self._call_off_retry(delivery, delivery.retry)
         if verdict is Verdict.ACK and (transaction := self.session.transaction.get()):
             transaction.acknowledge(delivery)
             self._rolled_back.pop(delivery, None)
@@ -185,23 +188,28 @@ class Consumer:
                 self.window.seen[delivery.order] = delivery
             self._rolled_back[delivery] = None
             self.changed.notify()
-            if not self._retries.allows(delivery.next_count):
-                self.retry_rolled_back()
 
     def retry_rolled_back(self) -> None:
         for delivery in [each for each in self._rolled_back if not self.lifetime.has(each)]:
             del self._rolled_back[delivery]
-            self._retry(delivery, delivery.rollback or "", None)
+            delivery.retry = self._retry(delivery, delivery.rollback or "", None)
             delivery.verdict = Verdict.NACK
 
-    async def reclaim(self, stale: Delivery) -> None:
-        """Let a message from before a reconnect stand for its repeat, if that comes here."""
+    async def reclaim(self, stale: Iterable[Delivery]) -> None:
+        """Let messages from before a reconnect stand for their repeats, if those come here."""
+        wanted = {each.key: each for each in stale}
 
         def has_ended() -> bool:
-            if stale.has_gone_back and (repeat := self.inbox.take_repeat(stale)) is not None:
-                stale.link, stale.message, stale.order = repeat.link, repeat.message, repeat.order
-                self.window.seen[stale.order] = stale
-            return not stale.has_gone_back or self.failure is not None
+            for repeat in list(self.inbox):
+                if (own := wanted.pop(repeat.key, None)) is not None:
+                    self.inbox.remove(repeat)
+                    own.link, own.message, own.order = repeat.link, repeat.message, repeat.order
+                    self.window.seen[own.order] = own
+            if not wanted or self.failure is not None:
+                return True
+            if not self.inbox.ready and not self.window.is_shut:  # There may be more than fit.
+                self.window.ask_for_more(self.inbox)
+            return False
 
         await wait_until(self.changed, has_ended, deadline_after(_REPEAT_PATIENCE_S))
 
@@ -312,9 +320,10 @@ class Consumer:
             self.window.seen[delivery.order] = delivery
         return True
 
-    def _retry(self, failed: Delivery, reason: str, asked_delay_s: float | None) -> None:
+    def _retry(self, failed: Delivery, reason: str, asked_delay_s: float | None) -> Delivery | None:
+        """Return the retry, if it waits here."""
         if failed.has_gone_back:
-            return
+            return None
         redeliveries = failed.next_count
         can_hold = self.is_kept and self.window.has_extensions
         if asked_delay_s is not None and self.is_kept and not can_hold:
@@ -324,7 +333,7 @@ class Consumer:
             )
         if not self._retries.allows(redeliveries):
             self._give_up(failed, redeliveries, reason)
-            return
+            return None
         delay_s, waiters = asked_delay_s, Waiters.NOBODY
         if delay_s is None:
             delay_s = self._retries.delay_s(redeliveries)
@@ -334,7 +343,7 @@ class Consumer:
             self.last_retry_at = max(self.last_retry_at, retry_at)
         if waiters is Waiters.NOBODY and can_hold:
             self.window.hand_back(failed, Hold(math.ceil(delay_s * 1000), redeliveries))
-            return
+            return None
         retry = Delivery(
             self, failed.message, failed.destination, failed.link, failed.order, redeliveries
         )
@@ -343,6 +352,13 @@ class Consumer:
             self.window.seen[retry.order] = retry
         self.inbox.put_back(failed, retry, waiters)
         self.changed.notify()
+        return retry
+
+    def _call_off_retry(self, delivery: Delivery, retry: Delivery) -> None:
+        """It was another thread or task that turned to the next. This one is not done yet."""
+        delivery.retry = None
+        if self.inbox.remove(retry):
+            self.roll_back(delivery, delivery.rollback or "")
 
     def _give_up(self, delivery: Delivery, failures: int, reason: str) -> None:
         reason = f"Delivery {failures} failed, and was the last. {reason}".strip()

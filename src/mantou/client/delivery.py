@@ -36,6 +36,7 @@ class Delivery:
     verdict: Verdict | None = None
     is_claimed: bool = False  # by a transaction that has not ended
     rollback: str | None = None  # why the last one that claimed it failed
+    retry: "Delivery | None" = None  # made after that, as the program turned to the next
     no_requester: Exception | None = None  # what `reply` raised
 
     @property

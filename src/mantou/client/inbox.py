@@ -111,15 +111,29 @@ class Inbox:
 
     def take_repeat(self, original: Delivery) -> Delivery | None:
         """Take out what the broker has sent again of a message from before a reconnect."""
-        key = original.key
-        for line in (*self._lanes.values(), self.ready):
-            for repeat in line:
-                if repeat.key == key:
-                    line.remove(repeat)
-                    self.parked -= line is not self.ready
-                    self.end_turn(repeat)
-                    return repeat
+        key, number = original.key, original.message.message_id.producer_sequence_id
+        for each in self:
+            # The number first, since a key is slow to make.
+            if each.message.message_id.producer_sequence_id == number and each.key == key:
+                self.remove(each)
+                return each
         return None
+
+    def remove(self, delivery: Delivery) -> bool:
+        """False if it does not wait here."""
+        behind = self._lanes.get(delivery.message.group_id or delivery.key, deque())
+        if delivery in behind:
+            behind.remove(delivery)
+            self.parked -= 1
+        elif delivery in self.ready:
+            self.ready.remove(delivery)
+        elif (entry := (delivery.retry_at or 0, delivery.order, delivery)) in self.delayed:
+            self.delayed.remove(entry)
+            heapq.heapify(self.delayed)
+        else:
+            return False
+        self.end_turn(delivery)
+        return True
 
     def clear(self) -> None:
         self.ready.clear()

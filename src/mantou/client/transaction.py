@@ -102,12 +102,7 @@ class Transaction:
         session = self._session
         try:
             self._check()
-            for delivery in list(self._deliveries):
-                # Otherwise a program that runs its transaction until it commits would never end.
-                if delivery.rollback is not None and delivery.has_gone_back:
-                    await delivery.consumer.reclaim(delivery)
-                    if delivery.has_gone_back:
-                        break
+            await self._reclaim()
             self._check()
             if any(delivery.has_gone_back for delivery in self._deliveries):
                 raise errors.TransactionRolledBack(_GONE_BACK)
@@ -147,6 +142,13 @@ class Transaction:
             self._session.submit(self._info(TransactionType.ROLLBACK), _ignore, repeatable=False)
         self._fail_unacknowledged(cause)
         self._release(cause)
+
+    async def _reclaim(self) -> None:
+        """Or a transaction that is run again after a reconnect could never commit."""
+        stale = [each for each in self._deliveries if each.has_gone_back]
+        if all(each.rollback is not None for each in stale):
+            for consumer in {each.consumer for each in stale}:
+                await consumer.reclaim(each for each in stale if each.consumer is consumer)
 
     def _begun(self, error: MantouError | None) -> None:
         if error is not None:

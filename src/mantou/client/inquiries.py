@@ -3,24 +3,21 @@
 Mantou answers on the connection. ActiveMQ is asked on a second one, as its own tools ask.
 """
 
-import time
-import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from mantou.client import errors
-from mantou.client.link import Link
-from mantou.client.runtime import wait_until
 from mantou.client.session import Session
+from mantou.client.side_connection import SideConnection
+from mantou.client.url import Endpoint
 from mantou.core.address import Address, topic
 from mantou.core.errors import BrokerError
 from mantou.core.selector import Selector
 from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands, extensions
 from mantou.protocols.openwire.commands import Command, ConsumerInfo
-from mantou.protocols.openwire.ids import BrokerId, ConnectionId, ConsumerId, SessionId
+from mantou.protocols.openwire.ids import BrokerId
 
 _PATIENCE_S = 15
 _UNLIMITED = 2**30
@@ -80,15 +77,7 @@ async def exists(session: Session, queue: Address) -> bool:
     if link.has_extensions:
         question = commands.DestinationInfo(destination=queue, operation_type=extensions.LOOK_UP)
         return isinstance(await session.call(question), commands.DataResponse)
-    async with _aside(session, link) as aside:
-        # Our own connection is in this list, unless advisories are off.
-        if not await aside.advisories("Connection"):
-            raise errors.Refused(f"{link.endpoint} lists no queues, since its advisories are off.")
-        known = [
-            each.destination
-            for each in await aside.advisories("Queue")
-            if isinstance(each, commands.DestinationInfo)
-        ]
+    known = await _activemq_queues(session, link.endpoint)
     return all(any(map(part.matches, known)) for part in queue.parts())
 
 
@@ -100,8 +89,7 @@ async def _stored(session: Session, name: str) -> ConsumerInfo | None:
         found = answer.data if isinstance(answer, commands.DataResponse) else None
         return found if isinstance(found, ConsumerInfo) else None
     try:
-        async with _aside(session, link, bridge_greeting("mantou-client")) as aside:
-            listed = await aside.subscriptions()
+        listed = await _activemq_subscriptions(session, link.endpoint)
     except errors.MantouError as error:
         raise errors.Refused(
             f"{link.endpoint} does not say how the subscription {name!r} is defined, so resuming "
@@ -128,77 +116,30 @@ def _is_same(stored: ConsumerInfo, asked: ConsumerInfo) -> bool:
     return first == second and stored.no_local == asked.no_local
 
 
-class _Aside:
-    """A short connection with the session's login."""
+async def _activemq_queues(session: Session, endpoint: Endpoint) -> list[Address]:
+    subjects: list[object] = []
 
-    def __init__(self, session: Session, link: Link) -> None:
-        self.link = Link(session.runtime, link.endpoint, self._receive, lambda _: None)
-        self.id = ConnectionId(f"ID:mantou-inquiry-{uuid.uuid4().hex}:1")
-        self._heard: list[Command] = []
-        self._last_id = 0
+    def note(command: Command) -> None:
+        if isinstance(command, commands.MessageDispatch) and command.message is not None:
+            subjects.append(command.message.data_structure)
 
-    async def request(self, command: Command) -> None:
-        command.command_id = self._last_id = self._last_id + 1
-        command.response_required = True
-        self.link.write(command)
-        answer = await self._await(
-            lambda it: isinstance(it, commands.Response) and it.correlation_id == self._last_id
-        )
-        if isinstance(answer, commands.ExceptionResponse):
-            raise errors.refusal(answer.exception)
-
-    async def subscriptions(self) -> tuple[ConsumerInfo, ...]:
-        answer = await self._await(lambda it: isinstance(it, commands.BrokerSubscriptionInfo))
-        assert isinstance(answer, commands.BrokerSubscriptionInfo)
-        return answer.subscription_infos or ()
-
-    async def advisories(self, about: str) -> list[object]:
-        """A new listener is told of everything that exists, before its request is answered."""
-        consumer_id = ConsumerId(self.id.value, 1, self._last_id)
-        address = topic(f"ActiveMQ.Advisory.{about}")
-        await self.request(
-            ConsumerInfo(consumer_id=consumer_id, destination=address, prefetch_size=_UNLIMITED)
-        )
-        return [
-            each.message.data_structure
-            for each in self._heard
-            if isinstance(each, commands.MessageDispatch)
-            and each.consumer_id == consumer_id
-            and each.message is not None
-        ]
-
-    async def _await(self, is_it: Callable[[Command], bool]) -> Command:
-        def found() -> Command | None:
-            return next(filter(is_it, reversed(self._heard)), None)
-
-        deadline = time.monotonic() + _PATIENCE_S
-        await wait_until(self.link.changed, lambda: found() or self.link.loss, deadline)
-        if (command := found()) is not None:
-            return command
-        raise self.link.error() if self.link.loss else errors.Timeout("It did not answer in time.")
-
-    def _receive(self, command: Command) -> None:
-        self._heard.append(command)
-        if not isinstance(command, commands.MessageDispatch):
-            self.link.changed.notify()
+    side = SideConnection(session, endpoint, _PATIENCE_S, note)
+    async with side.logged_in():
+        await side.subscribe(topic("ActiveMQ.Advisory.Connection"), _UNLIMITED)
+        if not subjects:  # Our own connection would be among them.
+            raise errors.Refused(f"{endpoint} lists no queues, since its advisories are off.")
+        await side.subscribe(topic("ActiveMQ.Advisory.Queue"), _UNLIMITED)
+    return [each.destination for each in subjects if isinstance(each, commands.DestinationInfo)]
 
 
-@asynccontextmanager
-async def _aside(
-    session: Session, link: Link, greeting: Command | None = None
-) -> AsyncIterator[_Aside]:
-    aside = _Aside(session, link)
-    try:
-        await aside.link.open(session.tls, time.monotonic() + _PATIENCE_S)
-        if greeting is not None:
-            aside.link.write(greeting)
-        await aside.request(session.login_as(aside.id))
-        await aside.request(commands.SessionInfo(session_id=SessionId(aside.id.value, 1)))
-        try:
-            yield aside
-        finally:
-            with suppress(errors.MantouError):
-                await aside.request(commands.RemoveInfo(object_id=aside.id))
-                aside.link.write(commands.ShutdownInfo())
-    finally:
-        aside.link.lost("the client closed it")
+async def _activemq_subscriptions(session: Session, endpoint: Endpoint) -> tuple[ConsumerInfo, ...]:
+    lists: list[tuple[ConsumerInfo, ...]] = []
+
+    def note(command: Command) -> None:
+        if isinstance(command, commands.BrokerSubscriptionInfo):
+            lists.append(command.subscription_infos or ())
+
+    side = SideConnection(session, endpoint, _PATIENCE_S, note)
+    async with side.logged_in(bridge_greeting("mantou-client")):
+        await side.expect(lambda: lists)
+    return lists[-1]

@@ -156,10 +156,10 @@ class Connection:
         try:
             with transaction.current():
                 yield
+            await transaction.commit()
         except BaseException as error:
             transaction.roll_back(error)
             raise
-        await transaction.commit()
 
     async def close(self, timeout: Duration | None = None) -> None:
         await closing.close(self._session, timeout)

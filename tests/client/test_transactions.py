@@ -1,10 +1,12 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from queue import SimpleQueue
 
 import pytest
 
 import mantou
-from tests.client.steps import dead_letter, drain, numbers, rest, take
+from tests.client.steps import dead_letter, drain, failover, numbers, rest, take
 from tests.support.process import PATIENCE_S
 
 
@@ -51,6 +53,37 @@ def test_a_subscription_closed_inside_a_transaction_still_commits_its_acks(conne
     with connection.transaction(), queue.subscribe() as subscription:
         take(subscription).ack()
     assert drain(queue) == ["1"]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_any_point_of_a_commit_leaves_all_of_it_or_none(shared_mantou, name):
+    calls_left = 0
+
+    def interrupt(frame, event, argument):
+        nonlocal calls_left
+        if frame.f_globals.get("__name__", "").startswith("mantou.client."):
+            calls_left -= 1
+            if not calls_left:
+                raise KeyboardInterrupt
+
+    with mantou.connect(failover(shared_mantou.url)) as connection:
+        queue, tracer = connection.queue(name), sys.gettrace()
+        for calls in count(1):
+            queue.send("order")
+            with queue.subscribe() as subscription:
+                order, calls_left = take(subscription), calls
+                try:
+                    with connection.transaction():
+                        order.ack()
+                        queue.send("invoice")
+                        sys.settrace(interrupt)
+                    break
+                except KeyboardInterrupt:
+                    pass
+                finally:
+                    sys.settrace(tracer)
+            assert drain(queue) in (["order"], ["invoice"]), calls
+        assert calls > 10
 
 
 def test_another_threads_send_is_not_part_of_the_transaction(connection, queue):

@@ -97,10 +97,10 @@ class Connection:
         try:
             with transaction.current():
                 yield
+            self._threads.run(transaction.commit())
         except BaseException as error:
             self._threads.do(transaction.roll_back, error)
             raise
-        self._threads.run(transaction.commit())
 
     def close(self, timeout: Duration | None = None) -> None:
         """Let handlers and loops finish their messages, for at most `timeout`. The rest go back."""

@@ -6,6 +6,7 @@ the commit, so after a rollback their messages are simply still ours.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 
 from mantou.client import errors
 from mantou.client.delivery import Delivery, Verdict
@@ -22,6 +23,12 @@ _GONE_BACK = (
 )
 
 
+class _Stage(Enum):
+    OPEN = auto()
+    COMMITTING = auto()  # Its acknowledgements and its commit are being written.
+    ENDED = auto()
+
+
 class Transaction:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -31,7 +38,7 @@ class Transaction:
         self._received: list[Delivery] = []
         self._caller: object = None
         self._doom: errors.TransactionRolledBack | None = None
-        self._ended = False
+        self._stage = _Stage.OPEN
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -45,7 +52,7 @@ class Transaction:
     async def begin(self) -> None:
         session = self._session
         outer = session.transaction.get()
-        if outer is not None and not outer._ended:
+        if outer is not None and outer._stage is _Stage.OPEN:
             raise errors.IllegalState("Transactions do not nest. End the outer one first.")
         self._caller = session.runtime.caller()
         # Its answer is not needed: the broker would refuse whatever followed a failed start.
@@ -71,7 +78,7 @@ class Transaction:
             raise
 
     def note_received(self, delivery: Delivery) -> None:
-        if not self._ended:
+        if self._stage is _Stage.OPEN:
             self._received.append(delivery)
 
     def acknowledge(self, delivery: Delivery) -> None:
@@ -99,17 +106,14 @@ class Transaction:
         return fresh(self._doom) if isinstance(error, errors.ConnectionLost) else error
 
     async def commit(self) -> None:
+        """Call `roll_back` if it raises."""
         session = self._session
-        try:
-            self._check()
-            await self._reclaim()
-            self._check()
-            if any(delivery.has_gone_back for delivery in self._deliveries):
-                raise errors.TransactionRolledBack(_GONE_BACK)
-        except BaseException as error:
-            self.roll_back(error)
-            raise
-        self._ended = True
+        self._check()
+        await self._reclaim()
+        self._check()
+        if any(delivery.has_gone_back for delivery in self._deliveries):
+            raise errors.TransactionRolledBack(_GONE_BACK)
+        self._stage = _Stage.COMMITTING
         for delivery in self._deliveries:
             delivery.consumer.window.finish(delivery, transaction_id=self._id)
         answers: list[MantouError | None] = []
@@ -121,6 +125,7 @@ class Transaction:
             signal.notify()
 
         session.submit(self._info(TransactionType.COMMIT_ONE_PHASE), answered, repeatable=False)
+        self._stage = _Stage.ENDED
         try:
             await session.wait(signal, answers.__len__)
         finally:
@@ -137,7 +142,12 @@ class Transaction:
             raise errors.TransactionRolledBack(str(outcome))
 
     def roll_back(self, cause: BaseException) -> None:
-        self._ended = True
+        """Does nothing once the commit has left."""
+        stage, self._stage = self._stage, _Stage.ENDED
+        if stage is _Stage.ENDED or self._link is None:
+            return
+        if stage is _Stage.COMMITTING:  # Ctrl-C, and only the broker can tell how much went out.
+            self._link.lost("a commit was interrupted")
         if self._link is self._session.link:
             self._session.submit(self._info(TransactionType.ROLLBACK), _ignore, repeatable=False)
         self._fail_unacknowledged(cause)
@@ -180,7 +190,7 @@ class Transaction:
             lifetime.end_if_idle()
 
     def _check(self) -> None:
-        if self._ended:
+        if self._stage is not _Stage.OPEN:
             raise errors.IllegalState(
                 "This task was started inside a transaction, which has ended. Await it inside the "
                 "block, or start it outside."

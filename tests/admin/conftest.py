@@ -10,7 +10,7 @@ from tests.admin.web import Web
 
 @pytest.fixture
 def broker():
-    """Topics under `kept.` have a retention, and the queue `small` holds 1 KB."""
+    """Topics under `kept.` have a retention, `small` holds 1 KB, and `fork` forwards."""
     with Broker(config=Path(__file__).parent / "conf" / "retention.xml") as started:
         yield started
 

@@ -351,3 +351,51 @@ def test_a_refusal_for_lack_of_room_counts_what_the_same_copy_has_brought(web):
     held = web.api("GET", "/queues/small")["pending_bytes"]
     assert held
     assert f"it holds {held:,}," in reason
+
+
+def test_a_schedule_counts_for_the_queues_that_its_route_leads_to(web):
+    mirror = "/queues/Consumer.A.VirtualTopic.t"
+    web.api("PUT", mirror)
+    web.send("/queues/fork", "for one", delay_ms=HOUR)
+    web.send("/queues/fork", "for both", delay_ms=2 * HOUR, properties={"big": True})
+    web.send("/topics/VirtualTopic.t", "mirrored", delay_ms=3 * HOUR)
+
+    def waiting(path):
+        count = web.api("GET", f"{path}/count")
+        return [count[name] for name in ("scheduled", "shared", "mirrored")]
+
+    assert waiting("/queues/fork.all") == [1, 1, 0]
+    assert waiting("/queues/fork.big") == [0, 1, 0]
+    assert waiting(mirror) == [0, 0, 1]
+    assert waiting("/topics/VirtualTopic.t") == [1, 0, 0]
+    assert (
+        "make it again" in web.get("/admin/deleteDestination.action?JMSDestination=fork.big").text
+    )
+    web.api("DELETE", "/queues/fork.all")
+    web.api("DELETE", mirror)
+    assert scheduled(web) == ["for both", "mirrored"]
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_queue_is_deleted_with_what_its_counted_schedule_has_sent_since(web, persistent):
+    every_ms = {"period_ms": 1, "properties": {"AMQ_SCHEDULED_REPEAT": -1}}
+    web.send("/queues/q", "tick", persistent=persistent, **every_ms)
+    count = web.api("GET", "/queues/q/count")
+    eventually(lambda: web.pending("/queues/q") > count["messages"] + 2, True)
+    web.api("DELETE", f"/queues/q?through={count['through']}")
+    assert (web.names("/queues"), scheduled(web)) == ([], [])
+
+
+@pytest.mark.parametrize(("selector", "pending"), [("n = 1", 1), (None, 100)])
+def test_a_skip_counts_exactly_right_after_a_burst(web, connect, selector, pending):
+    web.api("PUT", CRM, topic="t", selector=selector)
+    topic = connect().topic("t")
+    topic.send_many(mantou.Draft("m", properties={"n": n}) for n in range(100))
+    count = web.api("GET", f"{CRM}/count")
+    assert (count["messages"], count["upper_bound"]) == (pending, False)
+    path = "/admin/skipSubscriber.action?clientId=crm&subscriberName=sync"
+    form = form_of(web, path)
+    topic.send_many(mantou.Draft("late", properties={"n": 2}) for _ in range(27))
+    said = notice(web.post_form(path, form))
+    assert said.startswith(f"Skipped {pending} message")
+    assert ("Kept 27 messages" in said, "Kept" in said) == (not selector, not selector)

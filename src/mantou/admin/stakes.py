@@ -33,7 +33,7 @@ def still_to_come(count: Count, *, held: bool = False) -> list[str]:
     lines = []
     if held and count.held:
         lines.append(f"{counted(count.held, 'message')} held for a retry will still come back.")
-    if scheduled := count.scheduled + count.shared:
+    if scheduled := count.scheduled + count.shared + count.mirrored:
         lines.append(f"{counted(scheduled, 'scheduled message')} will still arrive.")
     return lines
 
@@ -53,6 +53,9 @@ def of_deletion(count: Count) -> list[str]:
         lines.append(
             f"It cancels {counted(count.scheduled, 'scheduled message')}, with any repeats."
         )
+    if count.mirrored:
+        mirrored = counted(count.mirrored, "scheduled message")
+        lines.append(f"It will miss {mirrored} for its virtual topic, which others still get.")
     return lines + _shared(count)
 
 

@@ -234,7 +234,8 @@ class Count:
     """What a change would touch. Pass `through` to it, and it leaves what has come since.
 
     `in_flight` are among `messages`. `held` for a retry and `scheduled` come on top, as do
-    `shared`, which are scheduled for other destinations as well.
+    `shared`, which are scheduled for other destinations as well, and `mirrored`, which are
+    scheduled for a virtual topic that feeds this queue.
     """
 
     messages: int
@@ -243,6 +244,7 @@ class Count:
     held: int = 0
     scheduled: int = 0
     shared: int = 0
+    mirrored: int = 0
     subscriptions: list[Share] = field(default_factory=list)
     through: int
 

@@ -7,11 +7,12 @@ which is rare, all are read again.
 
 from dataclasses import dataclass, replace
 
-from mantou.core import backlog, scheduler
+from mantou.core import backlog, recipients
 from mantou.core.bulk import is_removed
 from mantou.core.log import Log
 from mantou.core.message import Message
-from mantou.core.scheduler import Recipient, Scheduler
+from mantou.core.recipients import Recipient, Tie
+from mantou.core.scheduler import Scheduler
 
 
 @dataclass(slots=True)
@@ -19,19 +20,22 @@ class JobCount:
     held: int = 0
     scheduled: int = 0
     shared: int = 0  # scheduled for other destinations as well
+    mirrored: int = 0  # scheduled for a virtual topic that feeds it
     first_seq: int = 0  # none of them is older
 
     def __bool__(self) -> bool:
-        return bool(self.held or self.scheduled or self.shared)
+        return bool(self.held or self.scheduled or self.shared or self.mirrored)
 
-    def add(self, job: Message, amount: int = 1) -> None:
+    def add(self, job: Message, tie: Tie, amount: int = 1) -> None:
         self.first_seq = min(self.first_seq or job.seq, job.seq)
-        if scheduler.is_held(job):
+        if tie is Tie.HELD:
             self.held += amount
-        elif scheduler.is_shared(job):
+        elif tie is Tie.OWN:
+            self.scheduled += amount
+        elif tie is Tie.SHARED:
             self.shared += amount
         else:
-            self.scheduled += amount
+            self.mirrored += amount
 
 
 class JobCounts:
@@ -57,7 +61,12 @@ class JobCounts:
                 for job in jobs:
                     if not is_removed(job):
                         self._add(job, 1)
-        return replace(self._counts.get(recipient, JobCount()))
+        mirrored = sum(
+            each.mirrored
+            for pattern, each in self._counts.items()
+            if each.mirrored and recipients.covers(pattern, recipient)
+        )
+        return replace(self._counts.get(recipient, JobCount()), mirrored=mirrored)
 
     def _take_off(self, job: Message) -> None:
         self._known_removals += 1
@@ -65,8 +74,8 @@ class JobCounts:
             self._add(job, -1)
 
     def _add(self, job: Message, amount: int) -> None:
-        for recipient in set(scheduler.recipients(job)):
+        for recipient, tie in recipients.ties(self._queue.broker.router, job).items():
             count = self._counts.setdefault(recipient, JobCount())
-            count.add(job, amount)
+            count.add(job, tie, amount)
             if not count:
                 del self._counts[recipient]

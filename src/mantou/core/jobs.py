@@ -9,13 +9,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from heapq import heapify, heappop, heapreplace
 
-from mantou.core import backlog, scheduler
+from mantou.core import backlog, recipients, scheduler
 from mantou.core.address import Address
 from mantou.core.bulk import Bulk, is_removed
 from mantou.core.job_counts import JobCount, JobCounts
 from mantou.core.log import Log
 from mantou.core.message import Message, Place
 from mantou.core.reader import Filter, fetch
+from mantou.core.recipients import Tie
 from mantou.core.scheduler import Scheduler
 from mantou.core.subscription import Subscription
 
@@ -28,22 +29,25 @@ class Jobs:
         self._queue = source.queue
         self._counts = JobCounts(source)
 
+    def tie(self, job: Message, whom: Address | Subscription) -> Tie | None:
+        return recipients.tie(self._queue.broker.router, job, whom)
+
     async def waiting_for(
         self, whom: Address | Subscription, after_seq: int = 0
     ) -> AsyncIterator[Message]:
-        if await self._counts.of(scheduler.recipient(whom)):
+        if await self._counts.of(recipients.recipient(whom)):
             async for job in backlog.scan([self._queue], after_seq):
-                if scheduler.is_for(job, whom):
+                if self.tie(job, whom):
                     yield job
 
     async def count(self, whom: Address | Subscription, accepts: Filter | None = None) -> JobCount:
-        count = await self._counts.of(scheduler.recipient(whom))
+        count = await self._counts.of(recipients.recipient(whom))
         has_namesake = isinstance(whom, Subscription) and count.first_seq < whom.id
         if count and (accepts is not None or has_namesake):
             count = JobCount()
             async for job in self.waiting_for(whom):
-                if accepts is None or accepts(job):
-                    count.add(job)
+                if (accepts is None or accepts(job)) and (tie := self.tie(job, whom)):
+                    count.add(job, tie)
         return count
 
     @asynccontextmanager

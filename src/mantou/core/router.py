@@ -1,6 +1,7 @@
 """Work out where a message goes: composite names, virtual topics and configured forwards."""
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
@@ -63,7 +64,7 @@ class Router:
             )
         targets: _Targets = {}
         for part in parts:
-            self._add(targets, part, None, client, ())
+            self._add(targets, part, client)
         return _as_route(targets)
 
     def resolve_leniently(self, address: Address) -> Route:
@@ -71,8 +72,21 @@ class Router:
         targets: _Targets = {}
         for part in address.parts():
             if not part.is_temporary or self._broker.destinations.get(part):
-                self._add(targets, part, None, None, ())
+                self._add(targets, part, None)
         return _as_route(targets)
+
+    def foresee(self, address: Address, message: Message) -> tuple[set[Address], set[Address]]:
+        """The names that would get it, and the patterns of virtual topics' queues. None is made."""
+        targets, mirrors = set(), set()
+        for part in address.parts():
+            for name, accepts, via in self._follow(part, None, None, ()):
+                if accepts is not None and not accepts(message):
+                    continue
+                if isinstance(via, VirtualTopic):
+                    mirrors.add(_queues_of(via, name))
+                else:
+                    targets.add(name)
+        return targets, mirrors
 
     def forwards(self, address: Address) -> bool:
         return bool(self._composites and self._composites.matching(address))
@@ -96,15 +110,22 @@ class Router:
             for name in composite.address.parts()
         ]
 
-    def _add(
+    def _add(self, targets: _Targets, address: Address, client: "Client | None") -> None:
+        for name, accepts, via in self._follow(address, None, client, ()):
+            if isinstance(via, VirtualTopic):
+                self._add_virtual(targets, via, name, accepts)
+            else:
+                _include(targets, self._broker.destinations.open(name, client), via, accepts)
+
+    def _follow(
         self,
-        targets: _Targets,
         address: Address,
         accepts: Filter | None,
         client: "Client | None",
         path: _Path,
         via: Address | None = None,
-    ) -> None:
+    ) -> Iterator[tuple[Address, Filter | None, Address | VirtualTopic | None]]:
+        """Each name that keeps a message with what forwards it there, and each virtual topic."""
         if client is not None:
             client.require(Right.WRITE, address)
         is_plain = not address.is_pattern
@@ -118,24 +139,22 @@ class Router:
             tests = [self._forwards[forward.selector] for forward in composite.forward_to]
             for forward, test in zip(composite.forward_to, tests, strict=True):
                 passes, longer = both(accepts, test), (*path, composite)
-                self._add(targets, forward.address, passes, client, longer, address)
+                yield from self._follow(forward.address, passes, client, longer, address)
             if not composite.send_when_not_matched:
                 kept += [] if composite.forward_only else [None]
             elif None not in tests:
                 kept.append(_none_of([test for test in tests if test is not None]))
         for test in kept:
-            destination = self._broker.destinations.open(address, client)
-            _include(targets, destination, via, both(accepts, test))
+            yield address, both(accepts, test), via
         for virtual in virtuals:
-            self._add_virtual(targets, virtual, address, accepts)
+            yield address, accepts, virtual
 
     def _add_virtual(
         self, targets: _Targets, virtual: VirtualTopic, topic: Address, accepts: Filter | None
     ) -> None:
         """The queues are subscriptions to the topic, so the sender needs no right on them."""
         destinations = self._broker.destinations
-        pattern = Address(Kind.QUEUE, virtual.prefix + topic.name + virtual.postfix)
-        queues = destinations.covered_by(pattern)
+        queues = destinations.covered_by(_queues_of(virtual, topic))
         for wildcard in destinations.wildcards.values():
             wanted = virtual.topic_of(wildcard.address)
             # Its consumers read the queues that it covers too, and must not get a message twice.
@@ -159,6 +178,10 @@ class Router:
                 str(queue.address),
             )
         return False
+
+
+def _queues_of(virtual: VirtualTopic, topic: Address) -> Address:
+    return Address(Kind.QUEUE, virtual.prefix + topic.name + virtual.postfix)
 
 
 def _include(

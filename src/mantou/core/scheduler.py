@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mantou.core import cron, letters
-from mantou.core.address import Address, queue
+from mantou.core.address import queue
 from mantou.core.backlog import Holder
 from mantou.core.content import MAX_LONG, Content, Long, Value
 from mantou.core.cron import CRON
@@ -49,8 +49,6 @@ _HELD_BACK_MS = 50
 _PUT_OFF_MS = 60_000
 _REPORT_EVERY_MS = 30_000
 _MAX_CRON_WARNINGS = 1_000
-
-Recipient = Address | tuple[str, str]  # or a subscription's client ID and name
 
 
 class Scheduler:
@@ -257,25 +255,13 @@ def is_held(job: Message) -> bool:
     return _REPEATS_LEFT not in job.content.properties
 
 
-def is_shared(job: Message) -> bool:
-    return len(set(recipients(job))) > 1
-
-
-def recipient(whom: Address | Subscription) -> Recipient:
-    return (whom.client_id, whom.name) if isinstance(whom, Subscription) else whom
-
-
-def recipients(job: Message) -> list[Recipient]:
-    properties = job.content.properties
-    if is_held(job) and letters.SUBSCRIBER_NAME in properties:
-        client_id, name = (str(properties.get(each)) for each in _SUBSCRIBER)
-        return [(client_id, name)]
-    return [*job.content.destination.parts()]
-
-
-def is_for(job: Message, whom: Address | Subscription) -> bool:
-    is_namesake = isinstance(whom, Subscription) and whom.id > job.seq
-    return not is_namesake and recipient(whom) in recipients(job)
+def subscriber(held: Message) -> tuple[str, str] | None:
+    """The client ID and name of the subscription that it goes back to, if it came from one."""
+    properties = held.content.properties
+    if letters.SUBSCRIBER_NAME not in properties:
+        return None
+    client_id, name = (str(properties.get(each)) for each in _SUBSCRIBER)
+    return client_id, name
 
 
 def first_due_ms(properties: dict[str, Value], now_ms: int) -> int | None:

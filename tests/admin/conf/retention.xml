@@ -8,5 +8,18 @@
         </policyEntries>
       </policyMap>
     </destinationPolicy>
+    <destinationInterceptors>
+      <virtualDestinationInterceptor>
+        <virtualDestinations>
+          <virtualTopic name="VirtualTopic.>"/>
+          <compositeQueue name="fork">
+            <forwardTo>
+              <queue physicalName="fork.all"/>
+              <filteredDestination queue="fork.big" selector="big"/>
+            </forwardTo>
+          </compositeQueue>
+        </virtualDestinations>
+      </virtualDestinationInterceptor>
+    </destinationInterceptors>
   </broker>
 </beans>

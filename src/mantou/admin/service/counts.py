@@ -65,8 +65,7 @@ class Counts:
             filter_for(self._caller, subscription, EVERYTHING, Right.READ),
             lambda message: message.log is not subscription.private,
         )
-        assert accepts is not None
-        return await _scan(subscription, accepts, through, ends_there=True)
+        return await scan(subscription, accepts, through, ends_there=True)
 
     def _require_to_look(self, address: Address, selection: Selection) -> None:
         if selection.looks_inside and not self._caller.may(Right.ADMIN, address):
@@ -82,26 +81,29 @@ class Counts:
         self, count: views.Count, whom: Address | Subscription, selection: Selection
     ) -> views.Count:
         jobs = await Waiting(self._caller, whom, selection).count()
-        return replace(count, held=jobs.held, scheduled=jobs.scheduled, shared=jobs.shared)
+        return replace(
+            count,
+            held=jobs.held,
+            scheduled=jobs.scheduled,
+            shared=jobs.shared,
+            mirrored=jobs.mirrored,
+        )
 
     async def _matching(self, holder: Holder, selection: Selection) -> views.Count:
         through = await holder.broker.journal.last_shown_seq()
-        is_subscription = isinstance(holder, Subscription)
         accepts = filter_for(self._caller, holder, selection, Right.ADMIN)
-        if accepts is None or (is_subscription and not selection.looks_inside):
+        is_subscription = isinstance(holder, Subscription)
+        if accepts is None or (is_subscription and selection == EVERYTHING):
             view = (
                 snapshots.subscription(holder)
                 if isinstance(holder, Subscription)
                 else snapshots.queue(holder)
             )
-            return views.Count(
-                messages=view.pending,
-                upper_bound=isinstance(view, views.Subscription) and view.upper_bound,
-                in_flight=min(view.in_flight, view.pending),
-                through=through,
-            )
+            if not (isinstance(view, views.Subscription) and view.upper_bound):
+                in_flight = min(view.in_flight, view.pending)
+                return views.Count(messages=view.pending, in_flight=in_flight, through=through)
         is_schedule = holder is holder.broker.scheduler.queue
-        return await _scan(holder, accepts, through, ends_there=not is_schedule)
+        return await scan(holder, accepts, through, ends_there=not is_schedule)
 
     async def _of_topic(self, topic: Topic) -> views.Count:
         through = await topic.broker.journal.last_shown_seq()
@@ -114,7 +116,10 @@ class Counts:
         return await self._add_waiting(count, topic.address, EVERYTHING)
 
 
-async def _scan(holder: Holder, accepts: Filter, through: int, *, ends_there: bool) -> views.Count:
+async def scan(
+    holder: Holder, accepts: Filter | None, through: int, *, ends_there: bool
+) -> views.Count:
+    """Exact, unless there is more to read than one request may."""
     count, budget, total = views.Count(messages=0, through=through), Budget(), size_of(holder)
     async for message in backlog.scan([holder]):
         if ends_there and message.seq > through:
@@ -124,7 +129,7 @@ async def _scan(holder: Holder, accepts: Filter, through: int, *, ends_there: bo
             unseen = total - (count.messages if is_filtered else budget.examined)
             return replace(count, messages=count.messages + max(0, unseen), upper_bound=True)
         budget.spend(message)
-        if accepts(message):
+        if accepts is None or accepts(message):
             count.messages += 1
             count.in_flight += snapshots.is_in_flight(holder, message)
     return count

@@ -14,11 +14,12 @@ from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import scheduler
+from mantou.core import backlog, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
 from mantou.core.queue import Queue
+from mantou.core.recipients import Tie
 from mantou.core.topic import Topic
 
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
@@ -125,7 +126,7 @@ class Destinations:
         caller, broker = self._caller, self._caller.broker
         caller.require(Right.ADMIN, address)
         check_not_replaced(self._find(address), through)
-        with broker.scheduler.holding_back(lambda job: scheduler.is_for(job, address)):
+        with broker.scheduler.holding_back(lambda job: bool(broker.jobs.tie(job, address))):
             await broker.journal.commit()
             if through is not None and not with_newer:
                 await self._check_nothing_came(address, through)
@@ -139,13 +140,23 @@ class Destinations:
         await broker.journal.commit()
 
     async def _check_nothing_came(self, address: Address, through: int) -> None:
+        """What a counted schedule has sent since is no news, if that schedule goes too."""
         broker, what = self._caller.broker, repr(str(address))
-        async for job in broker.jobs.waiting_for(address, through):
-            if scheduler.number(job) > through:
+        job_ids = set()
+        async for job in broker.jobs.waiting_for(address):
+            tie = broker.jobs.tie(job, address)
+            if tie is not Tie.MIRRORED and scheduler.number(job) > through:
+                raise MoreHasCome(what)
+            if tie is Tie.OWN:
+                job_ids.add(job.content.message_id)
+        found = self._find(address)
+        read_through = await broker.journal.last_shown_seq()
+        async for message in backlog.scan([found], through):
+            if str(message.content.properties.get(scheduler.JOB_ID)) not in job_ids:
                 raise MoreHasCome(what)
         await broker.journal.last_shown_seq()
-        for log in self._find(address).logs.values():
-            if log.staged or (log.count and log.tail.seq > through):
+        for log in found.logs.values():
+            if log.staged or (log.count and log.tail.seq > read_through):
                 raise MoreHasCome(what)
 
     async def set_paused(self, name: str, paused: bool) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 from mantou.admin import views
 from mantou.admin.errors import InvalidRequest, MoreHasCome, NotFound
-from mantou.admin.service import snapshots
+from mantou.admin.service import counts, snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices, topic_count
-from mantou.admin.service.selection import Selection
+from mantou.admin.service.selection import Selection, filter_for
 from mantou.admin.service.sources import (
     SubscriptionKey,
     check_not_replaced,
@@ -132,23 +132,38 @@ class Subscriptions:
         ).cancel_held()
         await broker.journal.commit()
 
-    async def seek(self, key: SubscriptionKey, to: str, through: int | None = None) -> int:
-        """Returns how many held messages went too, as they do in a skip to the end."""
+    async def seek(self, key: SubscriptionKey, to: str, through: int | None = None) -> views.Count:
+        """Returns what a skip to the end has passed, and the held messages that went too."""
         caller = self._caller
         subscription = subscription_to_change(caller, key)
-        to_ms, held = position_ms(to, caller.now_ms()), 0
+        to_ms, skipped = position_ms(to, caller.now_ms()), views.Count(messages=0, through=0)
         if to_ms is None:  # The count for a time ends there, which may be before it was made.
             check_not_replaced(subscription, through)
-            held = await Waiting(caller, subscription, Selection(through=through)).cancel_held()
-        await operations.seek(subscription, to_ms=to_ms, through_seq=through)
+            skipped = await self._skip(subscription, through)
+        else:
+            await operations.seek(subscription, to_ms=to_ms, through_seq=through)
         caller.log(f"moved the {subscription} to {to!r}")
-        return held
+        return skipped
 
     def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
         """How many messages a rewind to the start would leave pending, and from which topics."""
         subscription = find_subscription(self._caller, key)
         count = sum(log.count for log in subscription.logs())
         return count, [snapshots.topic(each, self._caller) for each in subscription.topics]
+
+    async def _skip(self, subscription: Subscription, through: int | None) -> views.Count:
+        selection = Selection(through=through)
+        held = await Waiting(self._caller, subscription, selection).cancel_held()
+        last = await subscription.broker.journal.last_shown_seq() if through is None else through
+        count = None
+        if subscription.is_selective or not subscription.is_counted:  # No subtraction tells.
+            accepts = filter_for(self._caller, subscription, selection, None)
+            count = await counts.scan(subscription, accepts, last, ends_there=True)
+        before = subscription.skipped
+        await operations.seek(subscription, to_ms=None, through_seq=through)
+        count = count or views.Count(messages=subscription.skipped - before, through=last)
+        count.held = held
+        return count
 
     def _on(self, topic: str) -> Iterable[Subscription]:
         caller = self._caller

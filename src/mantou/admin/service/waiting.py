@@ -3,14 +3,13 @@
 Those that are held for a retry belong to its backlog, so whatever empties that takes them too.
 """
 
-from collections.abc import Callable
 
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Selection, filter_for
-from mantou.core import scheduler
 from mantou.core.address import Address
 from mantou.core.job_counts import JobCount
 from mantou.core.message import Message
+from mantou.core.recipients import Tie
 from mantou.core.subscription import Subscription
 
 
@@ -25,19 +24,16 @@ class Waiting:
 
     async def cancel_held(self) -> int:
         is_worth_a_scan = (await self._jobs.count(self._whom)).held
-        return await self._cancel(scheduler.is_held) if is_worth_a_scan else 0
+        return await self._cancel(Tie.HELD) if is_worth_a_scan else 0
 
     async def cancel_all(self) -> int:
         """But for those that others wait for too."""
         count = await self._jobs.count(self._whom)
-        is_worth_a_scan = count.held or count.scheduled
-        return (
-            await self._cancel(lambda job: not scheduler.is_shared(job)) if is_worth_a_scan else 0
-        )
+        return await self._cancel(Tie.HELD, Tie.OWN) if count.held or count.scheduled else 0
 
-    async def _cancel(self, is_meant: Callable[[Message], bool]) -> int:
+    async def _cancel(self, *ties: Tie) -> int:
         def accepts(job: Message) -> bool:
-            is_bound_here = scheduler.is_for(job, self._whom) and is_meant(job)
+            is_bound_here = self._jobs.tie(job, self._whom) in ties
             return is_bound_here and (self._accepts is None or self._accepts(job))
 
         return (await self._jobs.cancel(accepts)).done

@@ -140,11 +140,9 @@ async def _ask_skip(admin: Management, form: Form) -> Step:
 
 async def _skip(admin: Management, form: Form) -> Outcome:
     key = links.subscription_in(form)
-    held = await admin.subscriptions.seek(key, "end", through_in(form))
+    skipped = await admin.subscriptions.seek(key, "end", through_in(form))
     left = await admin.counts.of(key)
-    lines = [
-        f"Skipped the backlog of {key}" + f", and {held:,} held for a retry" * bool(held) + "."
-    ]
+    lines = [f"Skipped {stakes.with_held(skipped)} of {key}."]
     if left.messages:
         lines.append(f"Kept {stakes.amount(left)} that came after the count.")
     return links.back_to(key, form), " ".join(lines + stakes.still_to_come(left, held=True))

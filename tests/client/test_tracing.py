@@ -96,6 +96,16 @@ def test_a_loops_body_is_a_span_that_ends_with_it(spans, queue, name):
     assert [span.attributes.get("error.type") for span in bodies] == [None, "reject"]
 
 
+def test_the_end_of_a_block_ends_the_span_of_an_iterator_that_lives_on(spans, queue, name):
+    queue.send("one")
+    with queue.subscribe() as subscription:
+        messages = subscription.messages()
+        next(messages).ack()
+    assert trace.get_current_span() is trace.INVALID_SPAN
+    assert list(messages) == []
+    assert len(spans(f"process {name}")) == 1
+
+
 async def test_tasks_side_by_side_keep_their_own_traces(spans, broker, name):
     both, seen = asyncio.Barrier(2), asyncio.Queue()
 

@@ -1,6 +1,6 @@
 """One attempt to have the program deal with a message. A retry is a new one."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING
@@ -33,6 +33,7 @@ class Delivery:
     lane: Hashable = None  # while it is this one's turn among its message group
     is_out: bool = False  # with the program, which can still settle it
     is_from_loop: bool = False
+    end_span: Callable[[], None] | None = None  # of the loop's turn
     verdict: Verdict | None = None
     is_claimed: bool = False  # by a transaction that has not ended
     rollback: str | None = None  # why the last one that claimed it failed

@@ -57,6 +57,8 @@ class Lifetime:
         for delivery, owner in self.looping.copy().items():
             if not self._runtime.is_another(owner):
                 self.looping.pop(delivery, None)
+                if delivery.end_span is not None:
+                    delivery.end_span()
 
     def stop(self) -> None:
         consumer = self._consumer

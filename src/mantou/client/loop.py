@@ -22,7 +22,7 @@ class Loop:
         consumer = self._consumer
         session, lifetime = consumer.session, consumer.lifetime
         if self._current is not None:
-            self._span.end()
+            self._end_span()
             lifetime.looping.pop(self._current, None)
             self._current = None
             lifetime.end_if_idle()
@@ -32,7 +32,7 @@ class Loop:
         finally:
             lifetime.waiting_loops -= 1
         if delivery is not None:
-            delivery.is_from_loop = True
+            delivery.is_from_loop, delivery.end_span = True, self._end_span
             lifetime.looping[delivery] = session.runtime.caller()
             self._current, self._span = delivery, tracer().process(delivery)
         elif session.is_closing:
@@ -45,9 +45,13 @@ class Loop:
     def leave(self) -> None:
         """The garbage collector may call this."""
         if self._current is not None:
-            self._span.end()
+            self._end_span()
             self._consumer.lifetime.leave_loop(self._current)
             self._current = None
+
+    def _end_span(self) -> None:
+        span, self._span = self._span, NO_SPAN
+        span.end()
 
     async def _fetch(self) -> Delivery | None:
         """Only a time with a broker and with no retry to come shows that there is nothing."""

@@ -207,6 +207,11 @@ def test_browsing_a_mistyped_queue_says_so_and_does_not_create_it(broker, queue)
     assert shell(broker.url, f"mantou browse {queue}").returncode == 0
 
 
+def test_the_dead_letter_queue_can_be_browsed_before_its_first_letter(mantou_broker):
+    done = shell(mantou_broker.url, "mantou browse queue://ActiveMQ.DLQ")
+    assert (done.returncode, done.stdout) == (0, "")
+
+
 @mantou_only
 def test_a_program_browses_a_missing_queue_as_empty_and_does_not_create_it(queue):
     assert list(queue.browse()) == []

@@ -10,6 +10,7 @@ from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.output import Output, format_options
 from mantou.core.address import Address
+from mantou.core.settings import DeadLetterPolicy
 
 
 @click.command("browse", epilog=EXIT_CODES)
@@ -45,7 +46,9 @@ def command(
         messaging.progress("Browsing", queue, count, shown=not output.is_terminal) as advance,
     ):
         for part in queue.parts():
-            if not part.is_pattern and _is_missing(connection.queue(str(part))):
+            # That one is made by the first dead letter, and monitors ask for it before.
+            is_known = part.is_pattern or part == DeadLetterPolicy().shared
+            if not is_known and _is_missing(connection.queue(str(part))):
                 raise Failure(
                     f"There is no queue named {part.name!r}. Check its spelling and case."
                 )

@@ -3,7 +3,6 @@
 Those that are held for a retry belong to its backlog, so whatever empties that takes them too.
 """
 
-
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Selection, filter_for
 from mantou.core.address import Address

@@ -224,6 +224,9 @@ async def test_a_refusal_is_repeated_without_keeping_the_form_in_memory():
         ({"JMSXGroupSeq": "9" * 12}, "Number in group must be from"),
         ({"JMSTimeToLive": "soon"}, "Time to live is"),
         ({"AMQ_SCHEDULED_REPEAT": "3"}, "Repeats needs a period"),
+        ({"AMQ_SCHEDULED_REPEAT": "3", "AMQ_SCHEDULED_DELAY": "1h"}, "Repeats needs a period"),
+        ({"AMQ_SCHEDULED_REPEAT": "3", "AMQ_SCHEDULED_CRON": "0 9 * * *"}, "Repeats needs a"),
+        ({"JMSReplyTo": "topic:/x"}, "Reply to: "),
         ({"AMQ_SCHEDULED_REPEAT": "5,000", "AMQ_SCHEDULED_PERIOD": "60,000"}, "Repeats is 5,000"),
         ({"AMQ_SCHEDULED_CRON": "daily"}, "Cron is"),
         ({"JMSDestination": ""}, "Destination is missing"),
@@ -286,6 +289,8 @@ def test_the_schedule_is_listed_by_due_time_with_a_total(web):
             "Expired",
         ),
         ("", "No cause was given", None),
+        ("Delivery 1 failed, and was the last. KeyError: 'a'", "KeyError: 'a'", None),
+        ("Delivery 7 failed, and was the last.", "Redelivered too often", None),
     ],
 )
 def test_a_cause_is_the_exception_and_not_the_policy(cause, summary, pattern):

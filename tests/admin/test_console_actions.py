@@ -239,6 +239,30 @@ def test_dead_letters_of_one_cause_are_retried_and_fit_a_tablet(page, web, conne
     assert web.bodies("/queues/orders.with.a.rather.long.name") == reasons[::2]
 
 
+def test_every_table_fits_from_a_tablet_up(page, web, connect):
+    name = "orders.with.a.rather.long.name"
+    web.api("PUT", CRM, topic=name, selector="region = 'eu' OR region IS NULL")
+    program = connect(client_id="warehouse-scanner-0042")
+    program.topic(name).subscribe(durable="stock")
+    program.queue(name).subscribe()
+    for kind in ("queues", "topics"):
+        web.send(f"/{kind}/{name}", "x" * 200_000)
+    pages = ["queues.jsp", "topics.jsp", "subscribers.jsp", "connections.jsp", SUBSCRIBER]
+    pages += [f"{it}.jsp?JMSDestination={name}" for it in ("browse", "queueConsumers")]
+    pages += [f"topicSubscribers.jsp?JMSDestination={name}"]
+    pages += ["connection.jsp?connectionID=warehouse-scanner-0042"]
+    overflow = """tables => {
+        for (const cell of document.querySelectorAll("td.number"))
+            if (/^\\d+$/.test(cell.textContent)) cell.textContent = "1,234,567";
+        return Math.max(...tables.map(it => it.scrollWidth - it.clientWidth));
+    }"""
+    for where in pages:
+        page.goto(where)
+        for width in (768, 820, 900, 1001, 1024, 1201):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.locator(".scroll").evaluate_all(overflow) == 0, (where, width)
+
+
 def test_the_selector_and_the_page_outlast_a_look_and_an_action(page, web, connect, busy):
     connect().queue("q").send_many(mantou.Draft(str(n), properties={"n": n}) for n in range(300))
     web.api("PUT", "/queues/other")

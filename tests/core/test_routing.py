@@ -2,8 +2,9 @@
 
 import pytest
 
-from mantou.core.access import User
+from mantou.core.access import OpenAccess, User
 from mantou.core.address import queue, topic
+from mantou.core.errors import AccessDenied
 from mantou.core.settings import CompositeDestination, Forward, Limits, Policy, VirtualTopic
 
 NEWS = topic("news")
@@ -308,3 +309,19 @@ async def test_a_consumers_wildcard_may_stand_for_a_virtual_topics_postfix(start
     await core.connect().send(topic("VirtualTopic.x"), "m")
 
     assert consumer.texts() == ["m"]
+
+
+async def test_a_topic_is_deleted_with_a_wildcards_backlog_only_by_its_owner(core):
+    class NoAdministrators(OpenAccess):
+        def is_administrator(self, user):
+            return False
+
+    core.access = NoAdministrators()
+    await core.restart()
+    owner = core.connect("crm", user=User("ann"))
+    await owner.subscribe(topic("*"), name="sync")
+    await owner.send(NEWS, "x")
+    with pytest.raises(AccessDenied, match="not yours"):
+        core.connect(user=User("bob")).client.delete_destination(NEWS)
+    owner.client.delete_destination(NEWS)
+    assert core.broker.destinations.get(NEWS) is None

@@ -1,8 +1,12 @@
 """What is at stake in a change, in the words that the console and the commands both use."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from mantou.admin.formats import counted, outcome
-from mantou.admin.names import quoted
+from mantou.admin.names import in_full, quoted
 from mantou.admin.views import Affected, Count, Share
+from mantou.core.address import Address
 
 _MAX_NAMED = 5
 
@@ -19,14 +23,30 @@ def with_held(count: Count, noun: str = "message") -> str:
     return amount(count, noun) + and_held(count)
 
 
-def in_flight(number: int, verb: str = "may still process", how: str = "") -> list[str]:
+def in_flight(
+    number: int, verb: str = "may still process", how: str = "", *, more: bool = False
+) -> list[str]:
+    these = f"{number:,}" + " more" * more
     if number == 1:
-        return [f"1 is in flight: a consumer has it, and {verb} it{how}."]
-    return [f"{number:,} are in flight: consumers have them, and {verb} them{how}."] * (number > 0)
+        return [f"{these} is in flight: a consumer has it, and {verb} it{how}."]
+    return [f"{these} are in flight: consumers have them, and {verb} them{how}."] * (number > 0)
+
+
+def waiting(count: Count) -> Count:
+    """What is taken by a change that leaves the messages in flight to their consumers."""
+    return replace(count, messages=count.messages - count.in_flight, in_flight=0)
 
 
 def left_in_flight(count: Count) -> list[str]:
-    return in_flight(count.in_flight, "will keep")
+    return in_flight(count.in_flight, "will keep", more=count.messages > count.in_flight)
+
+
+def made_again(queues: Collection[Address]) -> list[str]:
+    named = ", ".join(sorted(map(in_full, queues))[:_MAX_NAMED])
+    if len(queues) == 1:
+        return [f"{named} no longer exists, and is created again."]
+    named += f" and {len(queues) - _MAX_NAMED:,} more" * (len(queues) > _MAX_NAMED)
+    return [f"{named} no longer exist, and are created again."] * bool(queues)
 
 
 def still_to_come(count: Count, *, held: bool = False) -> list[str]:
@@ -61,10 +81,8 @@ def of_deletion(count: Count) -> list[str]:
 
 def gone(name: str, count: Count) -> str:
     """For a queue or a topic that was deleted."""
-    waiting = count.held + count.scheduled
-    cancelled = (
-        f", and {counted(waiting, 'message')} that waited in the schedule" if waiting else ""
-    )
+    jobs = count.held + count.scheduled
+    cancelled = f", and {counted(jobs, 'message')} that waited in the schedule" if jobs else ""
     return " ".join([f"Deleted {name}{cancelled}.", *_shared(count)])
 
 

@@ -57,7 +57,9 @@ def run(
     to = _address(api, target, Kind.QUEUE, "TARGET")
     api.call("GET", *path)  # A mistake in the source comes before a question on the target.
     new = [
-        part for part in to.parts() if part.kind == Kind.QUEUE and not api.has("queues", part.name)
+        part
+        for part in to.parts()
+        if part.kind == Kind.QUEUE and api.call("GET", "queues", part.name, "missing")
     ]
     for part in new:
         # A script gets its queue, as from `send`: nothing is lost by that.

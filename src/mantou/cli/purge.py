@@ -26,7 +26,8 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
         raise click.UsageError("--selector is empty. Leave it out to delete every message.")
     name = existing_name(api, queue, Kind.QUEUE)
     count = api.count("queues", name, selector=selector)
-    question = f"Delete {stakes.with_held(count)} from {names.in_full(Address(Kind.QUEUE, name))}?"
+    taken = stakes.waiting(count) if selector else count
+    question = f"Delete {stakes.with_held(taken)} from {names.in_full(Address(Kind.QUEUE, name))}?"
     notes = stakes.of_purge(count, is_whole=not selector)
     confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
     through = None if yes else count.through

@@ -13,6 +13,7 @@ from typing import Any, cast
 import click
 
 import mantou
+from mantou.admin import names
 from mantou.cli import messaging, text_input
 from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
@@ -146,9 +147,9 @@ def command(
             problem = str(error).rstrip(".")
             raise Failure(f"{source.place}: {problem}. Confirmed: {counted(given)}.") from None
     if any(options[name] for name in ("delay", "period", "cron")):
-        messaging.tell(f"Scheduled {counted(sent)} for {destination}.")
+        messaging.tell(f"Scheduled {counted(sent)} for {names.in_full(destination)}.")
     else:
-        messaging.tell(f"Sent {counted(sent)} to {destination}.")
+        messaging.tell(f"Sent {counted(sent)} to {names.in_full(destination)}.")
 
 
 class _Rehearsed(Exception):

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from mantou.admin import formats, names, stakes
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
+from mantou.cli.failures import Failure
 from mantou.cli.terminal import escape, to_json
 from mantou.core.address import Address, Kind
 
@@ -113,6 +114,8 @@ def add_destination_commands(group: click.Group, kind: Kind, columns: Sequence[C
     def delete(api: Api, as_json: bool, name: str, yes: bool) -> None:
         found = api.call("GET", collection, existing_name(api, name, kind))
         address = names.in_full(Address(kind, found["name"]))
+        if obstacle := api.call("GET", collection, found["name"], "obstacle")["reason"]:
+            raise Failure(obstacle)
         count = api.count(collection, found["name"])
         question = f"Delete {address} and {stakes.with_held(count)}?"
         is_empty = not (count.messages or count.held or count.scheduled)

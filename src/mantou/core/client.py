@@ -232,6 +232,7 @@ class Client:
             for destination in destinations.read_through(part):
                 if part.matches(destination.address):
                     self._check_mine(destination, "delete")
+                    self.broker.subscriptions.check_may_drop(destination, self.user)
                     count = destination.count
                     destinations.delete(destination)
                     if not part.is_temporary:

@@ -113,7 +113,7 @@ class Directory:
         """Delete a destination and its messages. Unless forced, one that is in use is refused."""
         address = destination.address
         if not force:
-            self._check_unused(destination)
+            self.check_unused(destination)
         del self._by_address[address]
         self._names.remove(address, destination)
         self.wildcards.pop(address, None)
@@ -172,7 +172,7 @@ class Directory:
                 "destinations. Delete unused ones, or raise max_destinations."
             )
 
-    def _check_unused(self, destination: Destination) -> None:
+    def check_unused(self, destination: Destination) -> None:
         address = destination.address
         users = [c for c in destination.consumers if address in c.spec.address.parts()]
         if users:

@@ -45,18 +45,22 @@ def retry(broker: "Broker", otherwise: Subscription | None = None) -> Action:
     """
 
     def action(message: Message) -> list[Message]:
-        letter, origin = message.content, message.content.original_destination
-        if origin is None or letters.CAUSE not in letter.properties:
-            raise IllegalState(f"Message {letter.message_id!r} is no dead letter. Move it instead.")
+        letter, origin = message.content, origin_of(message.content)
         again = letters.revived(broker.publisher.with_new_identity(letter), origin)
         if origin.is_queue:
             copies = [broker.publisher.place_in(broker.destinations.open(origin), again)]
             _check_arrival(copies, origin, must_be_stored=again.persistent)
             return copies
-        subscriptions = _missed_by(broker, letter, origin, otherwise)
+        subscriptions = missed_by(broker, letter, origin, otherwise)
         return [broker.publisher.place_in(subscription, again) for subscription in subscriptions]
 
     return action
+
+
+def origin_of(letter: Content) -> Address:
+    if letter.original_destination is None or letters.CAUSE not in letter.properties:
+        raise IllegalState(f"Message {letter.message_id!r} is no dead letter. Move it instead.")
+    return letter.original_destination
 
 
 async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool = True) -> bool:
@@ -114,7 +118,7 @@ async def last_seq_before(subscription: Subscription, time_ms: int) -> int:
     return through_seq
 
 
-def _missed_by(
+def missed_by(
     broker: "Broker", letter: Content, origin: Address, otherwise: Subscription | None
 ) -> list[Subscription]:
     if letters.names_subscribers(letter):

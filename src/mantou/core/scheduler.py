@@ -269,6 +269,10 @@ def first_due_ms(properties: dict[str, Value], now_ms: int) -> int | None:
     return _first_due_ms(properties, now_ms) if _asks(properties) else None
 
 
+def period_ms(properties: dict[str, Value]) -> int:
+    return _number(properties, PERIOD)
+
+
 def _asks(properties: dict[str, Value]) -> bool:
     return any(name in properties for name in (DELAY, PERIOD, CRON))
 

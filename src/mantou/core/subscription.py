@@ -155,6 +155,10 @@ class Subscription:
     def filters(self, log: Log) -> bool:
         return self.is_selective and not log.is_private
 
+    def pending_in(self, topic: "Topic") -> int:
+        positions = ((log, self.progress_if_any(log)) for log in topic.logs.values())
+        return sum(log.count if each is None else each.pending()[0] for log, each in positions)
+
     def wanted(self, messages: list[Message]) -> list[Message]:
         """Those of a page that pass its filter."""
         found = [message for message in messages if self.accepts(message)]

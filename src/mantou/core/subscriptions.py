@@ -13,6 +13,7 @@ from mantou.core import letters
 from mantou.core.access import Right, User
 from mantou.core.address import Address, Kind
 from mantou.core.content import Content
+from mantou.core.destination import Destination
 from mantou.core.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
 from mantou.core.patterns import PatternMap
 from mantou.core.selector import Selector
@@ -164,6 +165,20 @@ class Subscriptions:
                 f"The {subscription} has no owner yet, so deleting, replacing or moving it takes "
                 "the admin right on its topic. To resume it, give its own topic and selector."
             )
+
+    def check_may_drop(self, destination: Destination, user: User | None) -> None:
+        """A topic takes its share of a wildcard's backlog along. The user may not know whose."""
+        if not isinstance(destination, Topic):
+            return
+        for subscription in destination.subscriptions:
+            try:
+                self.check_may_destroy(subscription, user)
+            except AccessDenied:
+                if subscription.pending_in(destination):
+                    raise AccessDenied(
+                        f"{str(destination.address)!r} holds messages for a durable subscription "
+                        "that is not yours. Wait until it has them, or ask an administrator."
+                    ) from None
 
     def manages_topics_of(self, subscription: Subscription, user: User | None) -> bool:
         access = self._broker.access

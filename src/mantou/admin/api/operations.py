@@ -5,12 +5,22 @@ from typing import Any, Literal, TypeVar
 
 from mantou.admin import views
 from mantou.admin.api.binding import Operation
-from mantou.admin.api.shapes import Messages, NewSubscription, Retry, Seek, Sent, Target, Transfer
+from mantou.admin.api.shapes import (
+    Messages,
+    NewSubscription,
+    Obstacle,
+    Retry,
+    Seek,
+    Sent,
+    Target,
+    Transfer,
+)
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import SCHEDULED, Management, Selection, Source, SubscriptionKey
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.listing import Query
 from mantou.admin.views import Affected, MessagePage, Page
+from mantou.core.access import Right
 from mantou.core.address import Address, queue, topic
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
@@ -67,6 +77,19 @@ async def create_queue(admin: Management, name: str) -> views.Queue:
 async def delete_queue(admin: Management, name: str, through: int | None = None) -> None:
     """Delete a queue and its messages, held and scheduled ones too."""
     await admin.destinations.delete(queue(name), through)
+
+
+@_route("GET", "/queues/{name}/obstacle")
+async def get_queue_obstacle(admin: Management, name: str) -> Obstacle:
+    """Say why a deletion of the queue would be refused now."""
+    return Obstacle(admin.destinations.obstacle(queue(name)))
+
+
+@_route("GET", "/queues/{name}/missing")
+async def list_missing_queues(admin: Management, name: str) -> list[str]:
+    """What a send to this name would create. A name that is forwarded needs no queue."""
+    admin.caller.require(Right.WRITE, queue(name))
+    return [str(each) for each in admin.destinations.would_create(queue(name))]
 
 
 @_route("GET", "/queues/{name}/count")
@@ -200,6 +223,12 @@ async def create_topic(admin: Management, name: str) -> views.Topic:
 async def delete_topic(admin: Management, name: str, through: int | None = None) -> None:
     """Delete a topic and the messages that it keeps, scheduled ones too."""
     await admin.destinations.delete(topic(name), through)
+
+
+@_route("GET", "/topics/{name}/obstacle")
+async def get_topic_obstacle(admin: Management, name: str) -> Obstacle:
+    """Say why a deletion of the topic would be refused now."""
+    return Obstacle(admin.destinations.obstacle(topic(name)))
 
 
 @_route("GET", "/topics/{name}/count")

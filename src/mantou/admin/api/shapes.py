@@ -82,6 +82,13 @@ class Seek:
 
 
 @dataclass
+class Obstacle:
+    """What stands in the way of a deletion. `reason` is null if nothing does."""
+
+    reason: str | None
+
+
+@dataclass
 class Sent:
     """The new message's JMSMessageID, and a warning if its cron has other times in ActiveMQ.
 

@@ -1,6 +1,8 @@
 """Take in a form. Whatever refuses it, the form is shown again with what was typed."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from aiohttp import web
@@ -12,7 +14,7 @@ from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, form_fields, management
 from mantou.admin.service import Management
 from mantou.core.address import Address
-from mantou.core.errors import AccessDenied, BrokerError
+from mantou.core.errors import AccessDenied, BrokerError, InvalidDestination
 
 Form = Mapping[str, str]
 Run = Callable[[Management, Form], Awaitable[Outcome]]
@@ -57,5 +59,13 @@ def ask_before_creating(admin: Management, form: Form, address: Address, verb: s
 
 def labelled(error: BrokerError, labels: Mapping[str, str]) -> str:
     """An error begins with the name that a program gives the field, and a page has its own."""
-    name, space, rest = str(error).partition(" ")
-    return labels.get(name, name) + space + rest
+    return re.sub(r"^\w+(?=:? )", lambda name: labels.get(name[0], name[0]), str(error))
+
+
+@contextmanager
+def naming(field: str) -> Iterator[None]:
+    """Say in which field a destination is mistyped."""
+    try:
+        yield
+    except InvalidDestination as error:
+        raise InvalidDestination(f"{field}: {error}") from None

@@ -9,7 +9,7 @@ from mantou.core.address import Address, Kind
 
 ROOT = "/admin/"
 # Where in a list somebody is. Links carry these in `list`, so that the way back leads there.
-_PLACE_AMONG_MESSAGES = ("selector", "group", "after", "before", "offset")
+_PLACE_AMONG_MESSAGES = ("selector", "group", "causes", "after", "before", "offset")
 _PLACE_AMONG_NAMES = ("search", "sort", "offset", "limit")
 
 

@@ -67,5 +67,5 @@ def _has_rights(
         case "moveMessage":
             return may.read(address) and may.manage(address) and may.send()
         case "retryMessage":
-            return may.manage(address) and may.send(bound_for)
+            return may.manage(address) and may.retry(bound_for)
     return may.manage(address)

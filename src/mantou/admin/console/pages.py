@@ -5,7 +5,7 @@ from dataclasses import replace
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantou.admin import names
+from mantou.admin import names, views
 from mantou.admin.console import bodies, links, sending
 from mantou.admin.console.charts import chart
 from mantou.admin.console.lists import listing
@@ -16,7 +16,7 @@ from mantou.admin.exchange import (
     number,
     required,
 )
-from mantou.admin.service import SCHEDULED
+from mantou.admin.service import SCHEDULED, Management, Selection
 from mantou.admin.service.listing import Query
 from mantou.core.address import Kind, queue, topic
 
@@ -78,6 +78,17 @@ async def browse(request: web.Request) -> web.Response:
         source=source,
         listing=found,
         causes=causes,
+        may_retry_all=await _may_retry(admin, view, Selection()),
+        may_retry_matching=bool(found.items and (found.selector or found.group))
+        and await _may_retry(admin, view, Selection(found.selector, found.group)),
+    )
+
+
+async def _may_retry(admin: Management, view: views.Queue, selection: Selection) -> bool:
+    """Of too many letters to read at each refresh, only the dialog tells."""
+    return view.dead_letters and (
+        view.pending > _MAX_REGROUPED
+        or not await admin.retries.are_forbidden(queue(view.name), selection)
     )
 
 
@@ -86,7 +97,15 @@ async def queue_consumers(request: web.Request) -> web.Response:
     query = list_query(request.query)
     view = await admin.destinations.queue(name)
     page = await admin.connections.consumers(query, address=queue(name))
-    return render(request, "queue.html", view=view, source=queue(name), page=page, query=query)
+    return render(
+        request,
+        "queue.html",
+        view=view,
+        source=queue(name),
+        page=page,
+        query=query,
+        may_retry_all=await _may_retry(admin, view, Selection()),
+    )
 
 
 async def topics(request: web.Request) -> web.Response:

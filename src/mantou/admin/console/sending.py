@@ -72,11 +72,13 @@ async def _send(admin: Management, form: Form) -> Outcome:
     exists = admin.destinations.exists
     destination = links.destination_in(form)
     if not exists(destination):
-        destination = names.existing(destination.name, destination.kind, exists)
+        with forms.naming("JMSDestination"):
+            destination = names.existing(destination.name, destination.kind, exists)
     copies = number(form, "JMSMessageCount", 1, low=1, high=_MAX_COPIES)
     draft, now_ms = _draft(form), admin.now_ms()
     if (reply_to := form.get("JMSReplyTo", "")).strip():
-        draft.reply_to = str(names.existing(reply_to, Kind.QUEUE, exists))
+        with forms.naming("JMSReplyTo"):
+            draft.reply_to = str(names.existing(reply_to, Kind.QUEUE, exists))
     draft.content(
         destination, now_ms, admin.caller.broker.limits
     )  # Mistakes come before questions.
@@ -90,14 +92,15 @@ async def _send(admin: Management, form: Form) -> Outcome:
         ]
     await admin.messages.send_all(destination, drafts)
     amount, warning = formats.counted(copies, "message"), draft.warning() or ""
+    name = names.in_full(destination)
     if due_ms is not None:
         when = f"{formats.moment(due_ms)}, in {formats.span(due_ms - now_ms)}"
-        notice = f"Scheduled {amount} for {destination}, first due at {when}. {warning}"
+        notice = f"Scheduled {amount} for {name}, first due at {when}. {warning}"
         return links.url("scheduled.jsp"), notice.strip()
     # A composite or a virtual destination has no page of its own.
     has_page = exists(destination) and not destination.is_temporary
     back = links.page_of(destination) if has_page else links.url("index.jsp")
-    return back, f"Sent {amount} to {destination}."
+    return back, f"Sent {amount} to {name}."
 
 
 def _draft(form: Form) -> Draft:

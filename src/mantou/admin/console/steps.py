@@ -10,6 +10,7 @@ from mantou.admin import views
 from mantou.admin.console import forms, links
 from mantou.admin.console.forms import Form, Question
 from mantou.admin.console.rendering import render
+from mantou.admin.console.tickets import INPUT_IS_KEPT
 from mantou.admin.errors import MoreHasCome, NotFound
 from mantou.admin.exchange import management, number
 from mantou.admin.service import Management
@@ -31,8 +32,8 @@ class Field:
 class Step:
     title: str
     lines: list[str]
-    button: str
     back: str
+    button: str = ""  # none if there is nothing that can be done
     destructive: bool = False
     # Where the count that is shown ends. The change takes nothing that came later.
     through: int | None = None
@@ -74,13 +75,18 @@ async def _ask_again(
 ) -> web.Response:
     try:
         step = await action.ask(management(request), form)
-    except BrokerError:  # What it was about has gone, or no broker is serving.
+    except BrokerError as obstacle:  # What it was about has gone, or no broker is serving.
+        if isinstance(obstacle, NotFound):
+            error, status = obstacle, 404
         button = "" if isinstance(error, NotFound) else "Try again"
         step = Step(title="This did not go through", lines=[], button=button, back=_home(form))
-    if isinstance(error, Question):
+    if isinstance(error, Question) and step.button:
         destructive = step.destructive or error.destructive
         step = replace(step, button=error.button, answer=error.answer, destructive=destructive)
     problem = forms.labelled(error, {each.name: each.label for each in action.fields})
+    if not (action.fields and step.button):
+        problem = problem.removesuffix(INPUT_IS_KEPT)
+    step = replace(step, lines=[line for line in step.lines if line != problem])
     return _render(request, action, step, form, problem, isinstance(error, Question), status)
 
 
@@ -115,7 +121,7 @@ def _render(
         "step.html",
         http_status=status,
         step=step,
-        fields=action.fields,
+        fields=action.fields if step.button else (),
         hidden=hidden | dict(step.answer),
         form=form,
         problem=problem,

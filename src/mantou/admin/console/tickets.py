@@ -15,9 +15,10 @@ from mantou.core.errors import BrokerError
 Outcome = tuple[str, str]
 """The page to go to, and what to say there."""
 
+INPUT_IS_KEPT = " Your input is kept."
 STALE = (
     "This form is out of date: the broker has restarted or changed since it was opened. It did "
-    "nothing this time. If you had sent it before, check whether that worked. Your input is kept."
+    f"nothing this time. If you had sent it before, check whether that worked.{INPUT_IS_KEPT}"
 )
 _REMEMBERED = 10_000
 

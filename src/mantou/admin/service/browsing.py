@@ -19,7 +19,7 @@ from mantou.admin.views import MessagePage
 from mantou.core import backlog
 from mantou.core.access import Right
 from mantou.core.address import Address
-from mantou.core.message import Message, Place
+from mantou.core.message import Place
 from mantou.core.reader import Filter, first_page
 from mantou.core.settings import MB
 
@@ -141,21 +141,15 @@ class Browsing:
     async def causes(self, source: Address) -> views.Causes:
         """A queue's dead letters by cause and origin, the largest group first."""
         holder, budget = holder_of(self._caller, source, Right.READ), Budget()
-        groups: dict[str, views.Cause] = {}
+        grouping = causes.Grouping()
         is_complete = True
         async for message in backlog.scan([holder]):
             if budget.is_spent:
                 is_complete = False
                 break
             budget.spend(message)
-            if (cause := causes.summary(message.content)) is not None:
-                key = causes.group(message.content)
-                group = groups[key] = groups.get(key) or _group(key, cause, message)
-                group.messages += 1
-                if cause != group.cause:
-                    group.cause = causes.pattern(message.content) or cause
-        ranked = sorted(groups.values(), key=lambda group: -group.messages)
-        return views.Causes(ranked, budget.examined, is_complete)
+            grouping.add(message.content)
+        return views.Causes(grouping.ranked(), budget.examined, is_complete)
 
     def _open(
         self, source: Source, selection: Selection = EVERYTHING
@@ -196,16 +190,3 @@ async def _count(holder: Holder, accepts: Filter | None, after: int, end: int | 
         budget.spend(message)
         count += accepts is None or accepts(message)
     return count
-
-
-def _group(key: str, cause: str, letter: Message) -> views.Cause:
-    origin = letter.content.original_destination
-    client_id, name = causes.subscriber(letter.content) or (None, None)
-    return views.Cause(
-        group=key,
-        cause=cause,
-        origin=str(origin) if origin else None,
-        client_id=client_id,
-        subscription=name,
-        messages=0,
-    )

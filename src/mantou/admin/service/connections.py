@@ -42,6 +42,10 @@ class Connections:
     def get(self, connection_id: str) -> views.Connection:
         return snapshots.connection(self._find(connection_id))
 
+    def exists(self, connection_id: str) -> bool:
+        client = self._caller.broker.clients.get(connection_id)
+        return client is not None and self._is_seen(client)
+
     def close(self, connection_id: str) -> None:
         client = self._find(connection_id)
         self._caller.require_operator()

@@ -109,7 +109,7 @@ class Counts:
         through = await topic.broker.journal.last_shown_seq()
         count = views.Count(messages=topic.count, through=through)
         for each in topic.subscriptions:
-            if self._caller.sees(each.address) and (pending := _pending_in(topic, each)):
+            if self._caller.sees(each.address) and (pending := each.pending_in(topic)):
                 count.subscriptions.append(views.Share(each.client_id, each.name, pending))
                 count.in_flight += each.consumer.in_flight_from(topic) if each.consumer else 0
         count.subscriptions.sort(key=lambda share: -share.messages)
@@ -133,8 +133,3 @@ async def scan(
             count.messages += 1
             count.in_flight += snapshots.is_in_flight(holder, message)
     return count
-
-
-def _pending_in(topic: Topic, subscription: Subscription) -> int:
-    positions = ((log, subscription.progress_if_any(log)) for log in topic.logs.values())
-    return sum(log.count if each is None else each.pending()[0] for log, each in positions)

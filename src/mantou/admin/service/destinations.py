@@ -18,6 +18,7 @@ from mantou.core import backlog, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
+from mantou.core.errors import AccessDenied, IllegalState
 from mantou.core.queue import Queue
 from mantou.core.recipients import Tie
 from mantou.core.topic import Topic
@@ -131,6 +132,7 @@ class Destinations:
             if through is not None and not with_newer:
                 await self._check_nothing_came(address, through)
             check_not_replaced(self._find(address), through)
+            self._check_deletable(address)
             broker.destinations.delete(self._find(address))
             caller.log(f"deleted {str(address)!r}")
             through = broker.journal.sequence if through is None or with_newer else through
@@ -138,6 +140,28 @@ class Destinations:
             if cancelled := await (waiting.cancel_held if keep_scheduled else waiting.cancel_all)():
                 caller.log(f"cancelled {counted(cancelled, 'message')} for {str(address)!r}")
         await broker.journal.commit()
+
+    def obstacle(self, address: Address) -> str | None:
+        """Why a deletion would be refused now."""
+        try:
+            self._caller.require(Right.ADMIN, address)
+            self._check_deletable(address)
+        except (AccessDenied, IllegalState) as error:
+            return str(error)
+        return None
+
+    def _check_deletable(self, address: Address) -> None:
+        caller, broker = self._caller, self._caller.broker
+        found = self._find(address)
+        broker.subscriptions.check_may_drop(found, caller.user)
+        if any(
+            address in each.names and not caller.sees(each.address) for each in found.subscriptions
+        ):
+            raise AccessDenied(
+                f"{str(address)!r} has a durable subscription that is not yours. Ask an "
+                "administrator."
+            )
+        broker.destinations.check_unused(found)
 
     async def _check_nothing_came(self, address: Address, through: int) -> None:
         """What a counted schedule has sent since is no news, if that schedule goes too."""

@@ -60,7 +60,7 @@ class Draft:
             group_sequence=self.group_sequence or None,
         )
         properties |= self._schedule()
-        if self.repeat and scheduler.first_due_ms(properties, now_ms) is None:
+        if self.repeat and not scheduler.period_ms(properties):
             raise InvalidRequest("repeat needs a period, which is the time between the messages.")
         return Content(
             destination=destination,

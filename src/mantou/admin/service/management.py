@@ -12,6 +12,7 @@ from mantou.admin.service.holders import holders
 from mantou.admin.service.messages import Messages
 from mantou.admin.service.monitor import Monitor
 from mantou.admin.service.permissions import Permissions
+from mantou.admin.service.retries import Retries
 from mantou.admin.service.subscriptions import Subscriptions
 from mantou.core.access import User
 
@@ -29,6 +30,7 @@ class Management:
         self.counts = Counts(caller)
         self.may = Permissions(caller)
         self.messages = Messages(caller)
+        self.retries = Retries(caller)
         self.subscriptions = Subscriptions(caller, monitor.ages)
 
     @property

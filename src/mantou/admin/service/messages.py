@@ -15,6 +15,7 @@ from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.drafts import Draft
+from mantou.admin.service.retries import Retries
 from mantou.admin.service.selection import (
     EVERYTHING,
     Holder,
@@ -130,7 +131,7 @@ class Messages:
 
         def action(message: Message) -> list[Message]:
             if (origin := message.content.original_destination) is not None:
-                self._caller.require(Right.WRITE, origin)
+                Retries(self._caller).check_rights(origin)
             return send_back(message)
 
         return await self._apply(source, which, action)

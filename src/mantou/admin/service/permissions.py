@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mantou.admin.service.caller import Caller
+from mantou.admin.service.retries import Retries
 from mantou.admin.service.sources import SubscriptionKey, subscription_to_change
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
@@ -32,6 +33,11 @@ class Permissions:
         if address is not None:
             return self._caller.may(Right.WRITE, address)
         return any(self._anywhere(Right.WRITE, kind) for kind in (Kind.QUEUE, Kind.TOPIC))
+
+    def retry(self, origin: Address | None) -> bool:
+        if origin is None:
+            return self.send()
+        return _passes(partial(Retries(self._caller).check_rights, origin))
 
     def create(self, kind: Kind) -> bool:
         return self._anywhere(Right.ADMIN, kind)

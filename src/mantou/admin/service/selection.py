@@ -109,8 +109,8 @@ def filter_for(
     if selection.selector:
         asked = Selector(selection.selector, caller.broker.limits)
         tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))
-    if selection.group:
-        tests.append(lambda m: causes.group(m.content) == selection.group)
+    if group := selection.group:
+        tests.append(lambda m: causes.is_in(group, m.content))
     if isinstance(holder, Subscription) and holder.is_selective:
         tests.append(lambda m: m.log is holder.private or holder.accepts(m))
     if is_schedule and right and not all(caller.may(right, each) for each in _EVERYWHERE):

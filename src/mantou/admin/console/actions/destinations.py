@@ -4,7 +4,7 @@ from functools import partial
 
 from mantou.admin import names, stakes
 from mantou.admin.console import links
-from mantou.admin.console.forms import Form
+from mantou.admin.console.forms import Form, naming
 from mantou.admin.console.steps import Action, Field, Step, delete_as_counted
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import required
@@ -25,7 +25,8 @@ async def _ask_create(admin: Management, form: Form) -> Step:
 
 async def _create(admin: Management, form: Form) -> Outcome:
     kind, text = links.destination_in(form)
-    address = names.existing(text, kind, admin.destinations.exists, only=True)
+    with naming("JMSDestination"):
+        address = names.existing(text, kind, admin.destinations.exists, only=True)
     existed, name = admin.destinations.exists(address), names.in_full(address)
     await admin.destinations.create(address)
     return links.page_of(address), f"{name} exists already." if existed else f"Created {name}."
@@ -34,6 +35,9 @@ async def _create(admin: Management, form: Form) -> Outcome:
 async def _ask_delete(admin: Management, form: Form) -> Step:
     address = links.destination_in(form)
     count = await admin.counts.of(address)
+    if obstacle := admin.destinations.obstacle(address):
+        title = f"{names.quoted(address.name)} cannot be deleted now"
+        return Step(title=title, lines=[obstacle], back=links.back_to(address, form))
     return Step(
         title=f"Delete {names.quoted(address.name)}?",
         lines=[

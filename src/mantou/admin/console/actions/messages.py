@@ -5,7 +5,7 @@ from functools import partial
 
 from mantou.admin import names, stakes, views
 from mantou.admin.console import links
-from mantou.admin.console.forms import Form, ask_before_creating
+from mantou.admin.console.forms import Form, ask_before_creating, naming
 from mantou.admin.console.steps import Action, Field, Step, through_in
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import number, required
@@ -28,12 +28,16 @@ class _Choice:
     def is_everything(self) -> bool:
         return not (self.message or self.condition)
 
-    @property
-    def words(self) -> str:
-        return "the message below" if self.message else stakes.amount(self.count) + self.condition
+    def words(self, *, takes_in_flight: bool = False) -> str:
+        count = self.count if takes_in_flight else stakes.waiting(self.count)
+        if self.message:
+            return "the message below" if count.messages else "nothing"
+        return stakes.amount(count) + self.condition
 
     def step(self, title: str, lines: list[str], button: str, back: str) -> Step:
         through = None if self.message else self.count.through
+        if self.message and self.message.in_flight and button != "Copy":
+            button = ""
         return Step(
             title=title,
             lines=lines,
@@ -60,8 +64,12 @@ async def _choice(admin: Management, source: Source, form: Form) -> _Choice:
             views.Count(messages=1, in_flight=+message.in_flight, through=which), message
         )
     count = await admin.counts.of(source, replace(which, through=None))
-    condition = " of this cause and origin" * bool(which.group)
-    return _Choice(count, None, condition + f" matching {which.selector}" * bool(which.selector))
+    return _Choice(count, None, _condition(which))
+
+
+def _condition(which: Selection) -> str:
+    matching = f" matching {which.selector}" * bool(which.selector)
+    return " of this cause and origin" * bool(which.group) + matching
 
 
 def _told(verb: str, affected: Affected, where: str = "") -> str:
@@ -75,12 +83,13 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
     if source is SCHEDULED:
         title, lines = (
             "Delete from the schedule?",
-            [f"This cancels {choice.words}, repeats included."],
+            [f"This cancels {choice.words(takes_in_flight=True)}, repeats included."],
         )
     else:
         name, count = names.quoted(links.destination_in(form).name), choice.count
         title = f"Purge {name}?" if choice.is_everything else f"Delete from {name}?"
-        lines = [f"This deletes {choice.words}{stakes.and_held(count)} for good."]
+        words = choice.words(takes_in_flight=choice.is_everything)
+        lines = [f"This deletes {words}{stakes.and_held(count)} for good."]
         lines += stakes.of_purge(count, is_whole=choice.is_everything)
     step = choice.step(title, lines, button, links.back_to(source, form))
     return replace(step, destructive=True)
@@ -101,7 +110,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
 async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
     source = links.destination_in(form)
     choice = await _choice(admin, source, form)
-    lines = [f"{verb} {choice.words} to another destination."]
+    lines = [f"{verb} {choice.words(takes_in_flight=verb == 'Copy')} to another destination."]
     if verb == "Move":
         lines += stakes.left_in_flight(choice.count)
     lines += stakes.still_to_come(choice.count, held=True)
@@ -112,7 +121,9 @@ async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
 async def _transfer(verb: str, admin: Management, form: Form) -> Outcome:
     source = links.destination_in(form)
     which = await _which(admin, source, form)
-    target = names.existing(required(form, "destination"), Kind.QUEUE, admin.destinations.exists)
+    with naming("destination"):
+        text = required(form, "destination")
+        target = names.existing(text, Kind.QUEUE, admin.destinations.exists)
     ask_before_creating(admin, form, target, verb.lower())
     transfer = admin.messages.move if verb == "Move" else admin.messages.copy
     affected = await transfer(source, which, target)
@@ -122,12 +133,24 @@ async def _transfer(verb: str, admin: Management, form: Form) -> Outcome:
 
 async def _ask_retry(admin: Management, form: Form) -> Step:
     source = links.destination_in(form)
-    choice = await _choice(admin, source, form)
-    text = (
-        f"This sends {choice.words} back. One that a durable subscriber rejected goes to it alone."
-    )
-    lines = [text, *stakes.left_in_flight(choice.count)]
-    step = choice.step("Retry dead letters?", lines, "Retry", links.back_to(source, form))
+    which = await _which(admin, source, form)
+    if isinstance(which, int):
+        message = await admin.messages.get(source, which, whole=False)
+        outlook = await admin.retries.outlook(source, which)
+        choice = _Choice(outlook.count, message)
+    else:
+        outlook = await admin.retries.outlook(source, replace(which, through=None))
+        choice = _Choice(outlook.count, None, _condition(which))
+    lines = [
+        f"This sends {choice.words()} back. One that a durable subscriber rejected goes to it "
+        "alone.",
+        *stakes.made_again(outlook.creates),
+        *stakes.left_in_flight(choice.count),
+    ]
+    if outlook.stay:
+        lines.append(f"It leaves {counted(outlook.stay, 'message')} here. {outlook.reason}")
+    button = "Retry" if stakes.waiting(choice.count).messages else ""
+    step = choice.step("Retry dead letters?", lines, button, links.back_to(source, form))
     if form.get("group"):
         example = await admin.browsing.after(source, Selection(group=form["group"]), 0, 1)
         step = replace(step, message=next(iter(example.items), None), caption="The first of them")

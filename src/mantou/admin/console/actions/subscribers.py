@@ -4,7 +4,7 @@ from functools import partial
 
 from mantou.admin import names, stakes, views
 from mantou.admin.console import links
-from mantou.admin.console.forms import Form, Question, ask_before_creating
+from mantou.admin.console.forms import Form, Question, ask_before_creating, naming
 from mantou.admin.console.steps import Action, Field, Step, delete_as_counted, through_in
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import number, required
@@ -28,9 +28,9 @@ async def _create(admin: Management, form: Form) -> Outcome:
     exists = admin.subscriptions.exists
     typed = links.subscription_in(form)
     key = SubscriptionKey(*names.subscription(*typed, lambda *key: exists(SubscriptionKey(*key))))
-    topic = names.existing(
-        required(form, "JMSDestination"), Kind.TOPIC, admin.destinations.exists, only=True
-    )
+    with naming("JMSDestination"):
+        text = required(form, "JMSDestination")
+        topic = names.existing(text, Kind.TOPIC, admin.destinations.exists, only=True)
     existed = exists(key)
     if not existed:
         ask_before_creating(admin, form, topic, "subscribe")

@@ -1,0 +1,89 @@
+"""Which dead letters a retry would send back, for the question that comes before it."""
+
+from dataclasses import dataclass, field
+
+from mantou.admin import views
+from mantou.admin.service import snapshots
+from mantou.admin.service.caller import Caller
+from mantou.admin.service.selection import Budget, Selection, filter_for, queue_of
+from mantou.core import backlog, operations
+from mantou.core.access import Right
+from mantou.core.address import Address, queue, topic
+from mantou.core.errors import AccessDenied, BrokerError
+from mantou.core.message import Message
+from mantou.core.queue import Queue
+
+
+@dataclass(slots=True)
+class Outlook:
+    """`count` leaves out those that `stay`, of which the first does so for `reason`."""
+
+    count: views.Count
+    stay: int = 0
+    forbidden: int = 0  # of those
+    reason: str = ""
+    creates: set[Address] = field(default_factory=set)
+
+
+class Retries:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def outlook(self, source: Address, which: int | Selection) -> Outlook:
+        letters = queue_of(self._caller, source, Right.ADMIN)
+        count = views.Count(messages=0, through=await letters.broker.journal.last_shown_seq())
+        outlook, budget = Outlook(count), Budget()
+        if isinstance(which, int):
+            if letter := await backlog.find(letters, which):
+                self._add(outlook, letters, letter)
+            return outlook
+        accepts = filter_for(self._caller, letters, which, Right.ADMIN)
+        async for letter in backlog.scan([letters]):
+            if letter.seq > count.through:
+                break
+            if budget.is_spent:
+                count.messages += max(0, letters.count - budget.examined)
+                count.upper_bound = True
+                break
+            budget.spend(letter)
+            if accepts is None or accepts(letter):
+                self._add(outlook, letters, letter)
+        return outlook
+
+    async def are_forbidden(self, source: Address, selection: Selection) -> bool:
+        """Whether there are such letters, and the caller may send none of them back."""
+        may = self._caller.may
+        if not may(Right.ADMIN, source):
+            return True
+        if may(Right.WRITE, topic(">")) and all(may(right, queue(">")) for right in Right):
+            return False
+        outlook = await self.outlook(source, selection)
+        return outlook.forbidden > 0 and not outlook.count.messages
+
+    def check_rights(self, origin: Address) -> None:
+        self._caller.require(Right.WRITE, origin)
+        if self._is_gone(origin) and not origin.is_temporary:
+            self._caller.require(Right.ADMIN, origin)
+
+    def _is_gone(self, origin: Address) -> bool:
+        return origin.is_queue and self._caller.broker.destinations.get(origin) is None
+
+    def _add(self, outlook: Outlook, letters: Queue, letter: Message) -> None:
+        broker = letters.broker
+        try:
+            origin = operations.origin_of(letter.content)
+            self.check_rights(origin)
+            if not origin.is_queue:
+                operations.missed_by(broker, letter.content, origin, None)
+            elif origin.is_temporary:
+                broker.destinations.open(origin)  # which never creates one
+        except BrokerError as error:
+            outlook.stay += 1
+            outlook.forbidden += isinstance(error, AccessDenied)
+            outlook.reason = outlook.reason or str(error)
+            return
+        outlook.count.messages += 1
+        if snapshots.is_in_flight(letters, letter):
+            outlook.count.in_flight += 1
+        elif self._is_gone(origin):
+            outlook.creates.add(origin)

@@ -64,7 +64,7 @@ async def test_what_is_purged_in_flight_is_reported_and_dequeued_once(core):
     await core.connect().send(WORK, *"abc")
     work = core.broker.destinations.get(WORK)
 
-    assert await purging.purge(work) == (3, 2)
+    assert (await purging.purge(work))[:2] == (3, 2)
     await consumer.drain()
 
     assert work.dequeued == core.broker.counters.dequeued == 3

@@ -138,7 +138,7 @@ async def test_retention_by_size_keeps_the_newest_for_a_retroactive_subscriber(s
 async def test_a_purge_takes_messages_in_flight_too_and_the_queue_goes_on(core):
     await core.connect().send(ORDERS, *numbered(10))
     receiver = await core.connect().subscribe(ORDERS, prefetch=2)
-    assert await purging.purge(core.broker.destinations.get(ORDERS)) == (10, 2)
+    assert (await purging.purge(core.broker.destinations.get(ORDERS)))[:2] == (10, 2)
     await core.connect().send(ORDERS, "new")
     await receiver.ack(receiver.take()[0])
     await core.restart()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from mantou.core import letters, operations, purging
+from mantou.core import backlog, letters, operations, purging
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.errors import IllegalState, StoreError
 from mantou.core.settings import (
@@ -58,7 +58,7 @@ async def test_it_returns_after_the_delay_as_it_was(core, address, name, persist
     assert again.content.message_id == first.content.message_id
     assert again.content.properties == {"a": 1, "redeliveryDelay": 5_000, "mantouPluginRetries": 0}
     changed = "body properties redeliveries producer_id producer_sequence shown_id first_in_group"
-    before = {field: getattr(first.content, field) for field in changed.split()}
+    before = {field: getattr(first.content, field) for field in [*changed.split(), "lineage"]}
     assert replace(again.content, **before) == first.content
 
 
@@ -298,3 +298,48 @@ async def test_a_copy_that_shows_its_virtual_topic_shows_it_again_and_stays_in_i
     await core.advance(5_000)
     assert [delivery.content.destination for delivery in receiver.deliveries] == [published]
     assert await core.texts(other) == ["m"]
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+@pytest.mark.parametrize("answer", ["hold", "reject", "ack", "close", "commit", "roll back"])
+async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer, persistent):
+    core = await start(redelivery_policies=((queue(">"), RedeliveryPolicy(initial_delay_ms=5)),))
+    connection = core.connect()
+    receiver = await connection.subscribe(ORDERS, prefetch=1)
+    await connection.send(ORDERS, "poison", persistent=persistent)
+    through = await core.broker.journal.last_shown_seq()
+    await receiver.reject(*receiver.take())
+    await core.advance(5)
+    await connection.send(ORDERS, "late")
+    [again], orders = receiver.take(), core.broker.destinations.get(ORDERS)
+    if answer in ("commit", "roll back"):
+        connection.client.begin("t")
+        await receiver.ack(again, transaction=connection.client.transaction("t"))
+
+    assert (await purging.purge(orders, through))[:2] == (1, 1)
+
+    if answer == "hold":
+        ask_to_hold(receiver, again)
+    elif answer == "commit":
+        await connection.commit("t")
+    elif answer in ("reject", "ack"):
+        await getattr(receiver, answer)(again)
+    await connection.close()
+    await core.advance(60_000)
+    assert (orders.count, orders.in_flight, orders.dequeued, orders.doomed) == (1, 0, 2, set())
+    await core.restart(crash=True)
+    assert core.broker.destinations.get(ORDERS).count == 1
+    assert await core.texts(ORDERS) == ["late"]
+
+
+async def test_it_is_known_after_a_restart_and_a_copy_of_it_is_new(core):
+    await (await holding_one(core, ORDERS)).close()
+    through = await core.broker.journal.last_shown_seq()
+    await core.advance(5_000)
+    await core.restart(crash=True)
+    orders = core.broker.destinations.get(ORDERS)
+    [returned] = [each async for each in backlog.scan([orders])]
+    await core.connect().send(ORDERS, "sent on", lineage=returned.content.lineage)
+
+    assert (await purging.purge(orders, through)).messages == 1
+    assert await core.texts(ORDERS) == ["sent on"]

@@ -9,7 +9,7 @@ from mantou.core import backlog
 from mantou.core.errors import BrokerError, IllegalState
 from mantou.core.groups import order_of
 from mantou.core.journal import Change
-from mantou.core.message import Message
+from mantou.core.message import RETRIED, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.reader import PAGE_ROWS, Filter, fetch
 from mantou.core.settings import MB
@@ -35,6 +35,8 @@ class Bulk:
         self.done = 0
         self.left = 0
         self.reason: str | None = None  # why the first of those was left, or why all the rest were
+        self.is_stopped = False
+        self.on_trial: list[Place] = []  # of those left, what a consumer has for a retry
         self._holder = holder
         self._action = action
         self._remove = remove
@@ -42,7 +44,6 @@ class Bulk:
         # A position cannot pass a message that stays where it is.
         self._has_position = remove and isinstance(holder, Subscription)
         self._in_order = in_order or self._has_position
-        self._is_stopped = False
         self._failure: BrokerError | None = None
 
     async def run(self, accepts: Filter | None) -> None:
@@ -53,7 +54,7 @@ class Bulk:
         page: dict[Message, bool] = {}
         volume = 0
         async for message, is_wanted in self._candidates(accepts):
-            if self._is_stopped:
+            if self.is_stopped:
                 self.left += is_wanted
                 continue
             page[message] = is_wanted
@@ -120,13 +121,13 @@ class Bulk:
         try:
             self._taker.check()
         except IllegalState as error:
-            self._is_stopped, self.reason = True, str(error)
+            self.is_stopped, self.reason = True, str(error)
         return [each for each in messages if each.seq in stored and not is_removed(each)]
 
     def _stage(self, message: Message, is_wanted: bool) -> None:
         taker = self._taker
         try:
-            if self._is_stopped:
+            if self.is_stopped:
                 self.left += is_wanted
             elif not self._remove:
                 sends = self._action(message)
@@ -135,6 +136,8 @@ class Bulk:
             elif taker.is_in_flight(message):
                 self.left += is_wanted
                 self.reason = self.reason or (_IN_FLIGHT if is_wanted else None)
+                if is_wanted and message.flags & RETRIED:
+                    self.on_trial.append(message.place)
             elif not taker.claims(message):
                 return
             elif is_wanted:
@@ -144,7 +147,7 @@ class Bulk:
         except BrokerError as error:
             self.left += is_wanted
             if self._in_order or self.reason is None:
-                self._is_stopped, self.reason = self._in_order, str(error)
+                self.is_stopped, self.reason = self._in_order, str(error)
 
     def _count(self, error: BrokerError | None) -> None:
         self.done += error is None

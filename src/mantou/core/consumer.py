@@ -347,6 +347,12 @@ class Consumer:
         self.refresh()
         return self.by_source(places)
 
+    def disown(self, place: Place) -> bool:
+        """If it has this deleted message, it may still answer, as for one below the log's floor."""
+        if (entry := self.in_flight.get(place.seq)) is not None:
+            self.in_flight[place.seq] = Place(place.log, 0, 0, 0), entry[1]
+        return entry is not None
+
     def reject(self, tags: list[int], cause: str, *, duplicate: bool = False) -> None:
         """Move these messages to their dead-letter queue, or to the queue of duplicates."""
         self.client.broker.dead_letters.reject(self, self._take(tags), cause, duplicate=duplicate)

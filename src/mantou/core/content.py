@@ -3,7 +3,7 @@
 from array import array
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mantou.core.address import Address
 
@@ -80,6 +80,13 @@ class Body:
         return self._value
 
 
+class Lineage(NamedTuple):
+    """The numbers that a message keeps through holds and retries."""
+
+    first_seq: int  # in its queue or topic
+    job: int  # in the schedule, or 0 until it has first come back from there
+
+
 @dataclass(slots=True, kw_only=True)
 class Content:
     """Treat it as frozen once it belongs to a message: change a copy, by `dataclasses.replace`."""
@@ -106,6 +113,7 @@ class Content:
     user_id: str | None = None
     # Deliveries before the message came here, as in a migrated backlog.
     redeliveries: int = 0
+    lineage: Lineage | None = None
     # An advisory's subject (see `events`), or whatever a protocol needs to carry along.
     attachment: object = None
 

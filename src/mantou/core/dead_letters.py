@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from mantou.core import letters
+from mantou.core import letters, lineage
 from mantou.core.address import Address, queue
 from mantou.core.backlog import Holder
 from mantou.core.consumer import Consumer
@@ -191,11 +191,11 @@ class DeadLetters:
                 source.pass_expired(by_seq.pop(message.seq))
                 continue
             try:
+                place = by_seq[message.seq]
                 if reason.holds is None:
-                    self._add(burial, source, message, reason)
-                else:
-                    place = by_seq[message.seq]
-                    self._add_held(burial, source, place, message.content, reason.holds[place])
+                    self._add(burial, source, place, message, reason)
+                elif not _is_withdrawn(source, place):
+                    self._add_held(burial, source, message, reason.holds[place])
             except Exception as error:
                 self._broker.faults.report("Making a dead letter", error)
                 release = partial(source.release, [by_seq.pop(message.seq)], Exposure.UNSEEN)
@@ -221,17 +221,18 @@ class DeadLetters:
 
         self._broker.clock.call_later(delay_ms, again)
 
-    def _add_held(
-        self, burial: Burial, source: Holder, place: Place, content: Content, retry: Retry
-    ) -> None:
-        if isinstance(source, Subscription) and source.pin(place) is None:
-            return  # It was moved or deleted, so what it had in flight no longer counts.
+    def _add_held(self, burial: Burial, source: Holder, message: Message, retry: Retry) -> None:
+        content = message.content
         if 0 < content.expiration_ms < retry.due_ms:  # It goes back in time to expire there.
             retry = retry._replace(due_ms=content.expiration_ms)
         properties = {**content.properties, _PLUGIN_RETRIES: _plugin_retries(content)}
-        burial.messages.append(self._again(replace(content, properties=properties), source, retry))
+        burial.messages.append(
+            self._again(message, replace(content, properties=properties), source, retry)
+        )
 
-    def _add(self, burial: Burial, source: Holder, message: Message, reason: _Reason) -> None:
+    def _add(
+        self, burial: Burial, source: Holder, place: Place, message: Message, reason: _Reason
+    ) -> None:
         broker, content, cause = self._broker, message.content, reason.cause
         subscribers = [source] if isinstance(source, Subscription) else []
         if cause is None:
@@ -251,7 +252,8 @@ class DeadLetters:
                 delay_ms = _delay_ms(redelivery, attempts)
                 count = min(content.redeliveries + 1, MAX_REDELIVERIES)
                 retry = Retry(delay_ms, broker.clock.now_ms() + delay_ms, count)
-                burial.messages.append(self._again(content, source, retry))
+                if not _is_withdrawn(source, place):
+                    burial.messages.append(self._again(message, content, source, retry))
                 return
             if not redelivery.dead_letter_when_exhausted:
                 return
@@ -304,13 +306,21 @@ class DeadLetters:
         letter.properties.pop(_PLUGIN_RETRIES, None)
         return publisher.place_routed(letter, origin)
 
-    def _again(self, content: Content, source: Holder, retry: Retry) -> Message:
+    def _again(self, message: Message, content: Content, source: Holder, retry: Retry) -> Message:
         again = replace(
             self._broker.publisher.with_new_identity(content),
             properties={**content.properties, _REDELIVERY_DELAY: Long(retry.delay_ms)},
             redeliveries=retry.redeliveries,
+            lineage=lineage.of(message),
         )
         return self._broker.scheduler.redelivery(again, source, retry.due_ms)
+
+
+def _is_withdrawn(source: Holder, place: Place) -> bool:
+    """Whether an operator took it while it was in flight, so that it must not come back."""
+    if isinstance(source, Subscription):
+        return source.pin(place) is None
+    return isinstance(source, Queue) and place.seq in source.doomed
 
 
 def _plugin_retries(content: Content) -> int:

@@ -11,10 +11,11 @@ from heapq import heapify, heappop, heapreplace
 
 from mantou.core import backlog, recipients, scheduler
 from mantou.core.address import Address
-from mantou.core.bulk import Bulk, is_removed
+from mantou.core.bulk import Action, Bulk, is_removed
 from mantou.core.job_counts import JobCount, JobCounts
 from mantou.core.log import Log
 from mantou.core.message import Message, Place
+from mantou.core.operations import discard
 from mantou.core.reader import Filter, fetch
 from mantou.core.recipients import Tie
 from mantou.core.scheduler import Scheduler
@@ -55,11 +56,14 @@ class Jobs:
         """A job by its `number`, however often it has fired since. Inside, it does not fire."""
         with self._scheduler.holding_back(lambda job: scheduler.number(job) == number):
             await self._queue.broker.journal.commit()  # A firing under way stores the next job.
-            yield await backlog.find(self._queue, number) or await self._later_form(number)
+            yield await self.find(number)
 
-    async def cancel(self, accepts: Filter) -> Bulk:
-        """Delete the jobs that match. None of them fires meanwhile, and so none slips through."""
-        bulk = Bulk(self._queue, lambda job: [], remove=True, in_order=False)
+    async def find(self, number: int) -> Message | None:
+        return await backlog.find(self._queue, number) or await self._later_form(number)
+
+    async def cancel(self, accepts: Filter, action: Action = discard) -> Bulk:
+        """Take out the jobs that match. None of them fires meanwhile, and so none slips through."""
+        bulk = Bulk(self._queue, action, remove=True, in_order=False)
         with self._scheduler.holding_back(accepts):
             await self._queue.broker.journal.commit()
             await bulk.run(accepts)

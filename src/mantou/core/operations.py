@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mantou.core import backlog, letters
+from mantou.core import backlog, letters, lineage
 from mantou.core.address import Address
 from mantou.core.bulk import Action
 from mantou.core.content import Content
@@ -84,10 +84,11 @@ async def apply_to_one(queue: Queue, seq: int, action: Action, *, remove: bool =
 
 async def seek(
     subscription: Subscription, *, to_ms: int | None, through_seq: int | None = None
-) -> None:
+) -> int:
     """Move to the first message that arrived at or after a time. 0 is the start, None the end.
 
-    No message after `through_seq` is skipped.
+    No message that first came after `through_seq` is skipped. Returns the broker's sequence at
+    the moment of the move.
     """
 
     def is_past(message: Message) -> bool:
@@ -103,7 +104,11 @@ async def seek(
     if subscription.deleted:
         raise InvalidDestination(f"The {subscription} was deleted.")
     subscription.move(positions, forwards=to_ms is None)
+    at_seq = subscription.broker.journal.sequence
+    if to_ms is None and through_seq is not None:
+        await _skip_returned(subscription, through_seq)
     await subscription.broker.journal.commit()
+    return at_seq
 
 
 async def last_seq_before(subscription: Subscription, time_ms: int) -> int:
@@ -116,6 +121,17 @@ async def last_seq_before(subscription: Subscription, time_ms: int) -> int:
             if found.seq < end.seq:
                 through_seq = min(through_seq, found.seq)
     return through_seq
+
+
+async def _skip_returned(subscription: Subscription, through_seq: int) -> None:
+    log, after_seq = subscription.private, through_seq
+    end_seq = log.tail.seq if log else 0
+    while log is not None and after_seq < end_seq:
+        messages, after_seq = await backlog.page(log, after_seq)
+        if log.dropped:
+            return
+        if places := [each.place for each in messages if lineage.first_seq(each) <= through_seq]:
+            subscription.skip(places)
 
 
 def missed_by(

@@ -47,6 +47,7 @@ class Publisher:
             producer_id=producer_id,
             producer_sequence=sequence,
             shown_id=content.message_id,
+            lineage=None,
         )
 
     def admit(self, client: "Client", message: Message, route: Route) -> Message:

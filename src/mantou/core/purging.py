@@ -2,21 +2,29 @@
 
 A purge raises each log's floor, and has to know how much stays above it. That takes a read, since
 consumers with selectors leave holes. What they finish during that read is taken off the count.
+The read also finds the earlier messages that have come back from a retry, which go one by one.
 """
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
-from mantou.core import backlog
+from mantou.core import backlog, lineage
 from mantou.core.bulk import is_removed
 from mantou.core.log import Log
 from mantou.core.message import Place
 from mantou.core.queue import Queue
 
 
-async def purge(queue: Queue, through_seq: int | None = None) -> tuple[int, int]:
-    """Return how many messages were deleted, and how many of those consumers still have."""
-    floors = None
+class Purged(NamedTuple):
+    messages: int
+    in_flight: int  # of those, what consumers still have
+    at_seq: int  # the broker's sequence at that moment
+
+
+async def purge(queue: Queue, through_seq: int | None = None) -> Purged:
+    await queue.broker.journal.last_shown_seq()
+    floors, returned = None, []
     with ExitStack() as stack:
         if through_seq is not None:
             counts = [_Newer(log, through_seq) for log in queue.logs.values()]
@@ -25,7 +33,10 @@ async def purge(queue: Queue, through_seq: int | None = None) -> tuple[int, int]
             for each in counts:
                 await each.read()
             floors = [each.floor() for each in counts]
-    outcome = queue.purge(floors)
+            returned = [place for each in counts for place in each.returned.values()]
+    count, in_flight = queue.purge(floors)
+    in_flight += queue.purge_above_floor(returned)
+    outcome = Purged(count + len(returned), in_flight, queue.broker.journal.sequence)
     await queue.broker.journal.commit()
     return outcome
 
@@ -35,6 +46,8 @@ class _Newer:
 
     def __init__(self, log: Log, after_seq: int) -> None:
         self._log = log
+        self.returned: dict[int, Place] = {}  # those among them that first came before it
+        self._through_seq = after_seq
         self._end = log.tail
         self._after_seq = self._read_seq = min(after_seq, log.tail.seq)
         self._count = self._volume = 0
@@ -54,6 +67,8 @@ class _Newer:
                 if message.seq <= self._end.seq and not is_removed(message):
                     self._count += 1
                     self._volume += message.place.size
+                    if lineage.first_seq(message) <= self._through_seq:
+                        self.returned[message.seq] = message.place
 
     def floor(self) -> Place:
         """Its ordinal and volume are the log's totals of removals, once all before it are gone."""
@@ -68,3 +83,4 @@ class _Newer:
             if place.log is self._log and is_counted:
                 self._count -= 1
                 self._volume -= place.size
+                self.returned.pop(place.seq, None)

@@ -37,6 +37,7 @@ class Queue(Destination):
         self.exclusive: Seat | None = None
         self.blocked_by_group = False
         self.on_settle: list[Callable[[list[Place]], None]] = []
+        self.doomed: set[int] = set()  # purged while a transaction or a burial had them
         self._seats: dict[Consumer, Seat] = {}
         self._pools: dict[tuple[str, str] | None, Pool] = {}
         self._groups = Groups(broker.limits.max_message_groups, broker.memory)
@@ -174,6 +175,8 @@ class Queue(Destination):
             return
         for listener in self.on_settle:
             listener(places)
+        if self.doomed:
+            self.doomed.difference_update(place.seq for place in places)
         self._take_back(places)
         for log, run in _by_log(places):
             self.count_dequeued(log.remove(run))  # One that was purged in flight was counted then.
@@ -189,6 +192,9 @@ class Queue(Destination):
     ) -> None:
         if self.deleted:
             return
+        if self.doomed and (doomed := [place for place in places if place.seq in self.doomed]):
+            places = [place for place in places if place.seq not in self.doomed]
+            self.settle(doomed)
         self._take_back(places)
         returned = []
         for place in places:
@@ -241,6 +247,21 @@ class Queue(Destination):
             self._open_to_all()
             self.broker.defer(self.dispatch)
         return count, in_flight
+
+    def purge_above_floor(self, places: list[Place]) -> int:
+        """Delete these too, right after a `purge`. Return how many were in flight."""
+        gone, in_flight = [], 0
+        for place in places:
+            if place.seq not in place.log.held:
+                self.take(place)
+            else:
+                in_flight += 1
+                if not any(consumer.disown(place) for consumer in self.consumers):
+                    self.doomed.add(place.seq)
+                    continue
+            gone.append(place)
+        self.settle(gone)
+        return in_flight
 
     def set_paused(self, paused: bool) -> None:
         """A paused queue accepts messages and delivers none."""

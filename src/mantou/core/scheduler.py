@@ -10,16 +10,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mantou.core import cron, letters
+from mantou.core import cron, letters, lineage
 from mantou.core.address import queue
 from mantou.core.backlog import Holder
-from mantou.core.content import MAX_LONG, Content, Long, Value
+from mantou.core.content import MAX_LONG, Content, Lineage, Long, Value
 from mantou.core.cron import CRON
 from mantou.core.errors import BrokerError, LimitExceeded, MalformedMessage, Unsupported
 from mantou.core.expiry import DueSweep
 from mantou.core.journal import Change
 from mantou.core.log import Log
-from mantou.core.message import Exposure, Message, Place
+from mantou.core.message import RETRIED, Exposure, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.settings import Policy
@@ -60,6 +60,7 @@ class Scheduler:
         self.sweep = self.queue.sweep = DueSweep(broker, self._fire_due, is_punctual=True)
         self.put_off: set[int] = set()  # jobs that are due, and are tried again later
         self.on_fired: list[Callable[[Message], None]] = []
+        self.returns = lineage.Returns()
         self._held_back: list[Filter] = []
         self._quiet_until_ms = 0
         self._warned_of: set[str] = set()
@@ -114,7 +115,9 @@ class Scheduler:
         elif content.destination != holder.address:
             origin = content.original_destination or content.destination
             content = replace(content, destination=holder.address, original_destination=origin)
-        return self._job(replace(content, properties=properties), due_ms)
+        job = self._job(replace(content, properties=properties), due_ms)
+        job.flags |= RETRIED
+        return job
 
     @contextmanager
     def holding_back(self, accepts: Filter) -> Iterator[None]:
@@ -169,6 +172,8 @@ class Scheduler:
                 self._report(error.__str__)
                 self._release_after(_RETRY_MS, [job.place])
                 return
+            for copy in copies if is_held(job) else ():
+                self.returns.note(copy)
             for listener in self.on_fired:
                 listener(job)
 
@@ -212,16 +217,18 @@ class Scheduler:
 
     def _send_back(self, job: Message) -> list[Message]:
         """Go back to the one queue or subscriber that rejected or held the message."""
-        broker, properties = self._broker, job.content.properties
-        own = {_PUT_BACK.get(k, k): v for k, v in properties.items() if k not in _SUBSCRIBER}
-        again = replace(job.content, properties=own)
-        if letters.SUBSCRIBER_NAME not in properties and again.destination.is_queue:
-            return [broker.publisher.place_in(broker.destinations.open(again.destination), again)]
-        subscription = broker.subscriptions.get(*(str(properties.get(k)) for k in _SUBSCRIBER))
-        # One that is newer than the job only has the name of one that was deleted.
-        if subscription is None or subscription.id > job.seq:
-            return []
-        return [broker.publisher.place_in(subscription, again)]
+        broker, again, name = self._broker, as_returned(job), subscriber(job)
+        holder: Holder | None
+        if name is None and again.destination.is_queue:
+            holder = broker.destinations.open(again.destination)
+        else:
+            holder = broker.subscriptions.get(*name) if name else None
+            # One that is newer than the job only has the name of one that was deleted.
+            if holder is None or holder.id > job.seq:
+                return []
+        message = broker.publisher.place_in(holder, again)
+        message.flags |= RETRIED
+        return [message]
 
     def _next_job(self, job: Message) -> list[Message]:
         content = job.content
@@ -248,7 +255,18 @@ class Scheduler:
 def number(job: Message) -> int:
     """Its sequence changes whenever it fires, and this does not."""
     first = job.content.properties.get(_NUMBER)
-    return int(first) if isinstance(first, int) else job.seq
+    return int(first) if isinstance(first, int) else lineage.of(job).job or job.seq
+
+
+def first_seq(job: Message) -> int:
+    """The sequence from which on a count of its destination takes it in."""
+    return lineage.first_seq(job) if is_held(job) else number(job)
+
+
+def as_returned(held: Message) -> Content:
+    properties = held.content.properties
+    own = {_PUT_BACK.get(k, k): v for k, v in properties.items() if k not in _SUBSCRIBER}
+    return replace(held.content, properties=own, lineage=Lineage(first_seq(held), number(held)))
 
 
 def is_held(job: Message) -> bool:

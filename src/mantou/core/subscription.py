@@ -455,6 +455,22 @@ class Subscription:
         self.broker.journal.save_soon(self)
         self._resume()
 
+    def skip(self, places: list[Place]) -> None:
+        """Finish messages from anywhere in the private log, in flight or not."""
+        self.close_reader()
+        for place in places:
+            progress = self.progress(place.log)
+            if place.seq in progress.unfinished:
+                progress.finish(place.seq)
+            elif progress.is_pending(place.seq) and place.seq not in place.log.held:
+                place.log.cut_out(place)
+                progress.tally = None
+            else:
+                continue
+            progress.touch()
+            self.skipped += 1
+        self._resume()
+
     def drop(self) -> None:
         self.deleted = True
         self.close_reader()

@@ -74,8 +74,17 @@ class Counts:
     async def _with_waiting(
         self, holder: Holder, whom: Address | Subscription, selection: Selection
     ) -> views.Count:
-        count = await self._matching(holder, selection)
-        return await self._add_waiting(count, whom, selection)
+        schedule = holder.broker.scheduler.queue
+        before = schedule.enqueued, schedule.dequeued
+        count = await self._add_waiting(await self._matching(holder, selection), whom, selection)
+        if before == (schedule.enqueued, schedule.dequeued):
+            return count
+        # One may have changed sides between the two counts, and be in both or in neither.
+        waiting = Waiting(self._caller, whom, selection)
+        async with waiting.kept_back():
+            still = await self._matching(holder, selection)
+            held = await waiting.held_at(still.through)
+        return replace(await self._add_waiting(still, whom, selection), held=held)
 
     async def _add_waiting(
         self, count: views.Count, whom: Address | Subscription, selection: Selection

@@ -14,7 +14,7 @@ from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import backlog, scheduler
+from mantou.core import backlog, lineage, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.destination import Destination
@@ -169,14 +169,15 @@ class Destinations:
         job_ids = set()
         async for job in broker.jobs.waiting_for(address):
             tie = broker.jobs.tie(job, address)
-            if tie is not Tie.MIRRORED and scheduler.number(job) > through:
+            if tie is not Tie.MIRRORED and scheduler.first_seq(job) > through:
                 raise MoreHasCome(what)
             if tie is Tie.OWN:
                 job_ids.add(job.content.message_id)
         found = self._find(address)
         read_through = await broker.journal.last_shown_seq()
         async for message in backlog.scan([found], through):
-            if str(message.content.properties.get(scheduler.JOB_ID)) not in job_ids:
+            job_id = str(message.content.properties.get(scheduler.JOB_ID))
+            if lineage.first_seq(message) > through and job_id not in job_ids:
                 raise MoreHasCome(what)
         await broker.journal.last_shown_seq()
         for log in found.logs.values():

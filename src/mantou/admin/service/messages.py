@@ -5,20 +5,19 @@ Messages are read from the store a page at a time, so a long job takes turns wit
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from mantou.admin import views
 from mantou.admin.errors import InvalidRequest, NotFound
 from mantou.admin.formats import counted
-from mantou.admin.service import snapshots
+from mantou.admin.service import finding, snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.selection import (
     EVERYTHING,
-    Holder,
     Selection,
     filter_for,
     holder_of,
@@ -32,14 +31,14 @@ from mantou.admin.service.sources import (
     find_subscription,
     subscription_to_change,
 )
-from mantou.admin.service.waiting import Waiting
+from mantou.admin.service.waiting import Waiting, on_held
 from mantou.admin.views import Affected
 from mantou.core import backlog, operations, purging, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address
 from mantou.core.bulk import Action, Bulk
 from mantou.core.content import Content
-from mantou.core.errors import BrokerError, LimitExceeded
+from mantou.core.errors import BrokerError, IllegalState, LimitExceeded
 from mantou.core.message import Message
 from mantou.core.queue import Queue
 from mantou.core.settings import MB
@@ -65,13 +64,13 @@ class Messages:
 
     async def get(self, source: Source, seq: int, *, whole: bool = True) -> views.Message:
         holder = holder_of(self._caller, source, Right.READ)
-        async with self._one(holder, seq, Right.READ) as message:
-            return snapshots.message(holder, message, whole=whole)
+        async with finding.one(self._caller, holder, seq, Right.READ) as found:
+            return replace(snapshots.message(*found, whole=whole), seq=seq)
 
     async def body(self, source: Source, seq: int) -> bytes:
         holder = holder_of(self._caller, source, Right.READ)
-        async with self._one(holder, seq, Right.READ) as message:
-            return raw_body(message.content)
+        async with finding.one(self._caller, holder, seq, Right.READ) as found:
+            return raw_body(found.message.content)
 
     async def send(self, destination: Address, draft: Draft) -> str:
         """Returns the message's ID, once it is stored."""
@@ -112,7 +111,10 @@ class Messages:
         else:
             queue_of(self._caller, source, Right.ADMIN)
         action = await self._sending_to(source, which, target)
-        affected = await self._apply(source, which, action, in_order=True)
+        if isinstance(which, int) or which.maximum > 0:
+            affected = await self._apply(source, which, action, in_order=True)
+        else:
+            affected = await self._move_with_held(source, which, action)
         amount = counted(affected.messages, "message")
         self._caller.log(f"moved {amount} from {str(source)!r} to {str(target)!r}")
         return affected
@@ -168,16 +170,34 @@ class Messages:
 
     async def _purge(self, queue: Queue, selection: Selection) -> Affected:
         check_not_replaced(queue, selection.through)
-        # These go first, or one might come back to the queue between the two.
-        held = await Waiting(self._caller, queue.address, selection).cancel_held()
-        if selection.looks_inside:
-            affected = await self._apply(queue.address, selection, operations.discard)
-        else:
-            count, in_flight = await purging.purge(queue, selection.through)
-            affected = Affected(count, 0, in_flight=in_flight)
-        affected.messages += held
-        affected.held = held
+        waiting, at_seq = Waiting(self._caller, queue.address, selection), None
+        async with waiting.kept_back():
+            if selection.looks_inside:
+                bulk = await self._run(
+                    queue.address, selection, operations.discard, with_returned=True
+                )
+                affected = _outcome(bulk)
+            else:
+                count, in_flight, at_seq = await purging.purge(queue, selection.through)
+                affected = Affected(count, 0, in_flight=in_flight)
+            affected.held = await waiting.cancel_held(at_seq)
+        affected.messages += affected.held
         return affected
+
+    async def _move_with_held(
+        self, source: Source, selection: Selection, action: Action
+    ) -> Affected:
+        holder = holder_of(self._caller, source, Right.READ)
+        whom = holder.address if isinstance(holder, Queue) else holder
+        waiting = Waiting(self._caller, whom, selection)
+        async with waiting.kept_back():
+            bulk = await self._run(source, selection, action, in_order=True, with_returned=True)
+            held = None if bulk.is_stopped else await waiting.move_held(action)
+        if held is None:
+            return _outcome(bulk)
+        left = bulk.left + held.left
+        reason = (bulk.reason or held.reason) if left else None
+        return Affected(bulk.done + held.done, left, reason, held=held.done)
 
     async def _sending_to(
         self, source: Source, which: Which, target: Address, *, is_copy: bool = False
@@ -202,13 +222,35 @@ class Messages:
         remove: bool = True,
         in_order: bool = False,
     ) -> Affected:
+        if not isinstance(which, int):
+            return _outcome(
+                await self._run(source, which, action, remove=remove, in_order=in_order)
+            )
         caller, right = self._caller, Right.ADMIN if remove else Right.READ
-        if isinstance(which, int):
-            queue = queue_of(caller, source, right)
-            async with self._one(queue, which, right) as message:
-                if not await operations.apply_to_one(queue, message.seq, action, remove=remove):
-                    raise _gone(which)
-            return Affected(1, 0)
+        asked = queue_of(caller, source, right)
+        async with finding.one(caller, asked, which, right) as (holder, message):
+            if not isinstance(holder, Queue):
+                raise IllegalState(
+                    f"Message {which} has gone back to the {holder}. Try again once it is held, "
+                    "or skip that backlog."
+                )
+            if holder is not asked and holder is caller.broker.scheduler.queue:
+                action = on_held(caller.broker, action)
+            if not await operations.apply_to_one(holder, message.seq, action, remove=remove):
+                raise finding.gone(which)
+        return Affected(1, 0)
+
+    async def _run(
+        self,
+        source: Source,
+        which: Selection,
+        action: Action,
+        *,
+        remove: bool = True,
+        in_order: bool = False,
+        with_returned: bool = False,
+    ) -> Bulk:
+        caller, right = self._caller, Right.ADMIN if remove else Right.READ
         # Only a move or a copy takes a subscription, and has checked who may.
         is_subscription = in_order and isinstance(source, SubscriptionKey)
         holder = (
@@ -218,22 +260,11 @@ class Messages:
         )
         is_whole = is_subscription and which == EVERYTHING
         bulk = Bulk(holder, action, remove=remove, in_order=in_order)
-        await bulk.run(None if is_whole else filter_for(caller, holder, which, right))
-        return _outcome(bulk)
-
-    @asynccontextmanager
-    async def _one(self, holder: Holder, seq: int, right: Right) -> AsyncIterator[Message]:
-        accepts = filter_for(self._caller, holder, EVERYTHING, right)
-        is_job = holder is holder.broker.scheduler.queue
-        found = (
-            holder.broker.jobs.pinned(seq)
-            if is_job
-            else nullcontext(await backlog.find(holder, seq))
-        )
-        async with found as message:
-            if message is None or not (accepts is None or accepts(message)):
-                raise _gone(seq)
-            yield message
+        accepts = filter_for(caller, holder, which, right, with_returned=with_returned)
+        await bulk.run(None if is_whole else accepts)
+        if with_returned and isinstance(holder, Queue):
+            bulk.left -= await finding.wait_for_answers(holder, bulk.on_trial)
+        return bulk
 
 
 def raw_body(content: Content) -> bytes:
@@ -250,7 +281,3 @@ def raw_body(content: Content) -> bytes:
 
 def _outcome(bulk: Bulk) -> Affected:
     return Affected(bulk.done, bulk.left, bulk.reason if bulk.left else None)
-
-
-def _gone(seq: int) -> NotFound:
-    return NotFound(f"Message {seq} is not here. It may have been consumed.")

@@ -1,6 +1,7 @@
 """Which messages a request means, and which of those its caller may have."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from mantou.admin import causes
 from mantou.admin.errors import InvalidRequest
@@ -13,7 +14,7 @@ from mantou.admin.service.sources import (
     find_queue,
     find_subscription,
 )
-from mantou.core import backlog, scheduler
+from mantou.core import backlog, lineage, scheduler
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.errors import Unsupported
@@ -95,17 +96,24 @@ def size_of(holder: Holder) -> int:
 
 
 def filter_for(
-    caller: Caller, holder: Holder, selection: Selection, right: Right | None
+    caller: Caller,
+    holder: Holder,
+    selection: Selection,
+    right: Right | None,
+    *,
+    with_returned: bool = False,
 ) -> Filter | None:
     """None if it takes every message. One with a `maximum` serves for one pass.
 
-    `right` is what the caller needs on the destination of a scheduled message.
+    `right` is what the caller needs on the destination of a scheduled message. `with_returned`
+    is for a change that takes held messages: one that has come back since the count is no newcomer.
     """
     is_schedule = holder is caller.broker.scheduler.queue
     check_not_replaced(holder, selection.through)
     tests: list[Filter] = []
     if (through := selection.through) is not None:
-        tests.append(lambda m: (scheduler.number(m) if is_schedule else m.seq) <= through)
+        seq_of = lineage.first_seq if with_returned else attrgetter("seq")
+        tests.append(lambda m: (scheduler.number(m) if is_schedule else seq_of(m)) <= through)
     if selection.selector:
         asked = Selector(selection.selector, caller.broker.limits)
         tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))

@@ -21,7 +21,7 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import backlog, operations
+from mantou.core import backlog, lineage, operations
 from mantou.core.access import Right
 from mantou.core.address import Address, Kind
 from mantou.core.errors import AccessDenied, IllegalState
@@ -153,16 +153,19 @@ class Subscriptions:
 
     async def _skip(self, subscription: Subscription, through: int | None) -> views.Count:
         selection = Selection(through=through)
-        held = await Waiting(self._caller, subscription, selection).cancel_held()
-        last = await subscription.broker.journal.last_shown_seq() if through is None else through
-        count = None
-        if subscription.is_selective or not subscription.is_counted:  # No subtraction tells.
-            accepts = filter_for(self._caller, subscription, selection, None)
-            count = await counts.scan(subscription, accepts, last, ends_there=True)
-        before = subscription.skipped
-        await operations.seek(subscription, to_ms=None, through_seq=through)
-        count = count or views.Count(messages=subscription.skipped - before, through=last)
-        count.held = held
+        waiting = Waiting(self._caller, subscription, selection)
+        async with waiting.kept_back():
+            last = await subscription.broker.journal.last_shown_seq()
+            count = None
+            if subscription.is_selective or not subscription.is_counted:  # No subtraction tells.
+                accepts = filter_for(
+                    self._caller, subscription, selection, None, with_returned=True
+                )
+                count = await counts.scan(subscription, accepts, last, ends_there=True)
+            before = subscription.skipped
+            at_seq = await operations.seek(subscription, to_ms=None, through_seq=through)
+            count = count or views.Count(messages=subscription.skipped - before, through=last)
+            count.held = await waiting.cancel_held(at_seq)
         return count
 
     def _on(self, topic: str) -> Iterable[Subscription]:
@@ -177,8 +180,13 @@ class Subscriptions:
 
 
 async def _check_nothing_came(subscription: Subscription, through: int) -> None:
+    what = f"the {subscription}"
+    async for job in subscription.broker.jobs.waiting_for(subscription, through):
+        if lineage.first_seq(job) > through:
+            raise MoreHasCome(what)
     async for message in backlog.scan([subscription], through):
-        if not subscription.filters(message.log) or subscription.accepts(message):
-            raise MoreHasCome(f"the {subscription}")
+        is_its_own = not subscription.filters(message.log) or subscription.accepts(message)
+        if is_its_own and lineage.first_seq(message) > through:
+            raise MoreHasCome(what)
     if subscription.deleted:  # Its name may be another's by now.
         raise NotFound(f"The {subscription} was deleted or replaced meanwhile.")

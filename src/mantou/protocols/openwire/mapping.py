@@ -1,15 +1,17 @@
 """Convert between OpenWire's messages and the core's `Content`."""
 
+import re
+
 from mantou.core import events
 from mantou.core.address import Address
-from mantou.core.content import Body, BodyKind, Content, Value
+from mantou.core.content import Body, BodyKind, Content, Lineage, Value
 from mantou.core.errors import MalformedMessage
 from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.bodies import BlobBody, WireBody, encode_body
 from mantou.protocols.openwire.commands import DestinationOperation, Message, RemoveInfo
 from mantou.protocols.openwire.fields import Structure
-from mantou.protocols.openwire.ids import ConnectionId, ConsumerId, MessageId, ProducerId
+from mantou.protocols.openwire.ids import BrokerId, ConnectionId, ConsumerId, MessageId, ProducerId
 from mantou.protocols.openwire.primitives import (
     MAX_SHORT_STRING_BYTES,
     decode_map,
@@ -57,6 +59,7 @@ def to_content(message: Message, limits: Limits) -> Content:
         first_in_group=message.group_first_for_consumer,
         user_id=message.user_id,
         redeliveries=max(message.redelivery_counter, 0),
+        lineage=_read_lineage(message.cluster) if message.cluster else None,
         attachment=message.data_structure,
     )
 
@@ -106,6 +109,7 @@ def from_content(content: Content) -> Message:
         compressed=compressed,
         redelivery_counter=content.redeliveries,
         user_id=content.user_id,
+        cluster=_write_lineage(content.lineage) if content.lineage else None,
         group_first_for_consumer=content.first_in_group,
     )
     if isinstance(body, BlobBody) and isinstance(message, commands.BlobMessage):
@@ -113,6 +117,16 @@ def from_content(content: Content) -> Message:
         message.mime_type = body.mime_type
         message.deleted_by_broker = body.deleted_by_broker
     return message
+
+
+def _write_lineage(lineage: Lineage) -> tuple[BrokerId, ...]:
+    """ActiveMQ has no use for the field `cluster`, and unlike a property no program sees it."""
+    return (BrokerId(f"mantou:{lineage.first_seq}:{lineage.job}"),)
+
+
+def _read_lineage(cluster: tuple[BrokerId, ...]) -> Lineage | None:
+    found = re.fullmatch("mantou:([0-9]{1,19}):([0-9]{1,19})", str(cluster[0]))
+    return Lineage(int(found[1]), int(found[2])) if found else None
 
 
 def _check_lengths(content: Content) -> None:

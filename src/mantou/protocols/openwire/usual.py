@@ -123,6 +123,7 @@ def _is_usual(content: Content) -> bool:
         and content.group_id is None
         and content.user_id is None
         and content.attachment is None
+        and content.lineage is None
         and not (content.group_sequence or content.first_in_group or content.redeliveries)
     )
 

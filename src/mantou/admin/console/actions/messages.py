@@ -113,7 +113,9 @@ async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
     lines = [f"{verb} {choice.words(takes_in_flight=verb == 'Copy')} to another destination."]
     if verb == "Move":
         lines += stakes.left_in_flight(choice.count)
-    lines += stakes.still_to_come(choice.count, held=True)
+        if held := choice.count.held:
+            lines.append(f"It also moves {counted(held, 'message')} held for a retry.")
+    lines += stakes.still_to_come(choice.count, held=verb != "Move")
     title = f"{verb} from {names.quoted(source.name)}"
     return choice.step(title, lines, verb, links.back_to(source, form))
 

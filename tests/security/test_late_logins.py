@@ -1,6 +1,7 @@
 """A Java connection logs in when it is first used, and hears why if that is refused."""
 
 import socket
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -38,7 +39,10 @@ def log_in(connection, password="correct-horse"):
     connection.request(info)
 
 
-def outlast_the_login_timeout(broker):
+def outlast_the_login_timeout(broker, *connections):
+    for connection in connections:
+        connection.read()  # its offer, so the broker has accepted this one
+    time.sleep(0.05)  # Their time must start first, and it starts anew at their own offers.
     with Stomp(broker) as silent:
         assert "login_timeout" in silent.last_words()
 
@@ -46,7 +50,7 @@ def outlast_the_login_timeout(broker):
 def test_unused_connections_stay_until_their_places_are_needed(broker, connect):
     early = connect()
     strangers = [connect("127.0.0.2") for _ in range(3)]
-    outlast_the_login_timeout(broker)
+    outlast_the_login_timeout(broker, early, *strangers)
 
     for _ in range(3):
         log_in(connect())

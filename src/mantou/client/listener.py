@@ -30,9 +30,13 @@ def check_handler(handler: object) -> None:
         raise TypeError("The handler yields, so a call would not run it. It must return.")
 
 
-def listen(consumer: Consumer, handler: Callable[[Delivery], Any], concurrency: int) -> None:
+def check_concurrency(concurrency: object) -> None:
     if not isinstance(concurrency, int) or not 1 <= concurrency <= MAX_CONCURRENCY:
         raise ValueError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency!r}.")
+
+
+def listen(consumer: Consumer, handler: Callable[[Delivery], Any], concurrency: int) -> None:
+    check_concurrency(concurrency)
     if consumer.lifetime.is_stopped or consumer.failure is not None:
         raise fresh(consumer.failure or errors.Closed("The subscription is closed."))
     if consumer.lifetime.cancel_handlers is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mantou.client.listener import MAX_CONCURRENCY
+from mantou.client.listener import check_concurrency
 from mantou.client.runtime import Duration
 from mantou.client.subscribing import SubscribeOptions
 from mantou.client.url import BrokerUrl
@@ -57,8 +57,7 @@ def declare(
         raise TypeError(f"A {address.kind.scheme} has no option {min(unknown)!r}. It has {known}.")
     subscribing: dict[str, Any] = {**options, **own}
     concurrency = subscribing.pop("concurrency", 1)
-    if not isinstance(concurrency, int) or not 1 <= concurrency <= MAX_CONCURRENCY:
-        raise ValueError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency!r}.")
+    check_concurrency(concurrency)
     limit_s = stuck_seconds(subscribing.pop("stuck_after")) if "stuck_after" in options else None
     if _is(function, inspect.isgeneratorfunction) or _is(function, inspect.isasyncgenfunction):
         raise TypeError(f"{name} yields, so a call would not run it. A handler must return.")

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 # Nothing here may import a hot module, which would then come as source.
+from mantou.cli.log_options import log_options
 from mantou.compiled import loader
 from mantou.server import logs
 
@@ -45,20 +46,7 @@ logger = logging.getLogger("mantou")
     envvar="MANTOU_COMPILE",
     help="In a checkout, insist on the compiled broker, or run pure Python.",
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    envvar="MANTOU_LOG_FORMAT",
-    help="json writes one object for each event.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    envvar="MANTOU_LOG_LEVEL",
-    help="The least that is logged.  [default: info]",
-)
+@log_options("text", "info")
 def command(compiles: bool | None, log_format: str, log_level: str, **flags: Any) -> None:
     """Run the broker. Ctrl-C or SIGTERM stops it cleanly.
 

@@ -18,6 +18,7 @@ import mantou
 from mantou.admin import names
 from mantou.cli import messaging
 from mantou.cli.failures import Failure, naming
+from mantou.cli.log_options import log_options
 from mantou.cli.messaging import Login, Seconds
 from mantou.cli.terminal import escape
 from mantou.server import logs
@@ -43,18 +44,7 @@ _EXIT_PATIENCE_S = 3
 )
 @click.option("--health-host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
 @click.option("--timeout", type=Seconds(), help="How long a handler's call waits for the broker.")
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    envvar="MANTOU_LOG_FORMAT",
-    help="json writes one object for each event.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    envvar="MANTOU_LOG_LEVEL",
-    help="The least that is logged.  [default: info]",
-)
+@log_options()
 @messaging.with_login
 def command(
     login: Login, target: str, log_format: str | None, log_level: str | None, **flags: Any

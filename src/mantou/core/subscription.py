@@ -155,9 +155,12 @@ class Subscription:
     def filters(self, log: Log) -> bool:
         return self.is_selective and not log.is_private
 
+    def pending_of(self, log: Log) -> tuple[int, int]:
+        progress = self._progress.get(log)
+        return (log.count, log.volume) if progress is None else progress.pending()
+
     def pending_in(self, topic: "Topic") -> int:
-        positions = ((log, self.progress_if_any(log)) for log in topic.logs.values())
-        return sum(log.count if each is None else each.pending()[0] for log, each in positions)
+        return sum(self.pending_of(log)[0] for log in topic.logs.values())
 
     def wanted(self, messages: list[Message]) -> list[Message]:
         """Those of a page that pass its filter."""
@@ -190,8 +193,7 @@ class Subscription:
         """The messages and bytes that are not acknowledged. Until `is_counted`, an upper bound."""
         count = volume = 0
         for log in self.logs():
-            progress = self._progress.get(log)
-            more, more_volume = (log.count, log.volume) if progress is None else progress.pending()
+            more, more_volume = self.pending_of(log)
             count += more
             volume += more_volume
         return count, volume

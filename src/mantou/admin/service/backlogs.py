@@ -6,7 +6,6 @@ from mantou.admin.service.listing import slices
 from mantou.core.address import Address
 from mantou.core.broker import Broker
 from mantou.core.log import Log
-from mantou.core.subscription import Subscription
 from mantou.core.topic import Topic
 
 
@@ -34,7 +33,7 @@ async def backlogs(broker: Broker) -> Backlogs:
     async for subscriptions in slices(broker.subscriptions):
         for each in subscriptions:
             if each.private is not None:
-                found.add(each.address, _pending(each, each.private))
+                found.add(each.address, each.pending_of(each.private)[0])
     return found
 
 
@@ -45,13 +44,13 @@ async def _awaited(topic: Topic, log: Log) -> tuple[int, bool]:
         return 0, True
     start, end = holder.floor(log).ordinal, log.tail.ordinal
     at_most = min(end - start, log.count)
-    if _pending(holder, log) >= at_most and holder.has_counted(log):  # as is usual
+    if holder.pending_of(log)[0] >= at_most and holder.has_counted(log):  # as is usual
         return at_most, True
     # Bit n of the mask stands for the nth message after `start`.
     mask, all_after, largest, total, is_counted, is_itemised = 0, end, 0, 0, True, True
     async for subscriptions in slices(topic.subscriptions):
         for each in subscriptions:
-            if not (pending := _pending(each, log)):
+            if not (pending := each.pending_of(log)[0]):
                 continue
             largest, total = max(largest, pending), total + pending
             is_counted &= each.has_counted(log)
@@ -67,8 +66,3 @@ async def _awaited(topic: Topic, log: Log) -> tuple[int, bool]:
         return at_most, is_counted and at_most == largest
     earlier = mask & ((1 << all_after - start) - 1)
     return min(earlier.bit_count() + end - all_after, at_most), is_counted
-
-
-def _pending(subscription: Subscription, log: Log) -> int:
-    progress = subscription.progress_if_any(log)
-    return log.count if progress is None else progress.pending()[0]

@@ -1,19 +1,26 @@
 """A child process whose output is kept, and can be waited for."""
 
 import contextlib
+import fcntl
 import os
 import random
 import re
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 # Only a failing test waits this long, so it is generous to a busy machine.
 PATIENCE_S = 60
 
 _handed_out = set()
+# One byte for each port, locked until the process ends: tests run in several processes at once.
+_claims = os.open(
+    Path(tempfile.gettempdir(), f"mantou-test-ports-{os.getuid()}"), os.O_CREAT | os.O_RDWR, 0o600
+)
 
 
 def free_port():
@@ -23,6 +30,7 @@ def free_port():
         if port in _handed_out:
             continue
         with socket.socket() as probe, contextlib.suppress(OSError):
+            fcntl.lockf(_claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
             probe.bind(("127.0.0.1", port))
             _handed_out.add(port)
             return port

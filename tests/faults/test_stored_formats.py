@@ -4,6 +4,7 @@ import gzip
 import json
 import tarfile
 from contextlib import closing
+from random import Random
 from typing import get_args, get_type_hints
 
 import pytest
@@ -13,6 +14,7 @@ from mantou.core.address import queue, topic
 from mantou.protocols.openwire import commands, ids
 from mantou.store import schema, sqlite
 from mantou.store.backup import back_up
+from mantou.store.disk import Disk
 from mantou.store.folder import Room
 from mantou.store.storefile import StoreFile
 from tests.faults.connections import OpenWire, xid
@@ -182,7 +184,7 @@ def test_a_later_format_reads_a_pending_commit_log_by_its_own_layout(
         data = unpack_killed(generate.FOLDER / "1.killed.tar.gz", tmp_path / name)
         if by_way_of_a_backup:
             data = back_up(data, data / "backup").parent
-        StoreFile(data, Room(data, lambda: 0, reserve=False)).open().close()
+        StoreFile(data, Room(data, lambda: 0, reserve=False), Disk(), Random()).open().close()
         return [run_sql(data / "mantou.db", f"SELECT * FROM {table.name}") for table in today]
 
     today = schema.FORMATS[-1].tables

@@ -13,6 +13,7 @@ from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogReco
 from mantou.store import commitlog
 from mantou.store.backup import back_up
 from mantou.store.changes import Change
+from mantou.store.disk import Disk
 from mantou.store.schema import tables_of
 from tests.store.brokers import mantou
 from tests.store.damage import contents, run_sql
@@ -171,7 +172,7 @@ async def test_a_full_log_is_folded_and_used_again(stores, crashed, tmp_path):
     store = await stores()
     for seq in range(1, 121):
         await store.commit(put(log(), messages=[row(seq, payload=bytes(20_000))]))
-    assert (tmp_path / "data" / LOG).stat().st_size == commitlog.LOG_BYTES
+    assert (tmp_path / "data" / LOG).stat().st_size == Disk.commit_log_bytes
     assert 100 < len(in_tables(crashed())) < 120
     assert await seqs(await stores(data=crashed())) == list(range(1, 121))
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 HOT_MODULES = {
-    "core": "broker byte_window client consumer destination directory journal log memory message "
-    "progress publisher queue reader retained seats sender space subscription topic transaction xa",
+    "core": "broker byte_window checksums client consumer destination directory journal log memory "
+    "message progress publisher queue reader retained seats sender space subscription topic "
+    "transaction xa",
     "protocols/openwire": "acks answers conversation dispatch head session stored usual",
     "protocols/stomp": "answers codec conversation destinations headers mapping session "
     "subscription",

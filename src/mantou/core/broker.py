@@ -4,10 +4,10 @@ All state belongs to that loop, and no change awaits halfway through, so there a
 """
 
 import asyncio
-import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from random import Random
 from typing import Any
 
 from mantou.core.access import Access, OpenAccess
@@ -63,6 +63,7 @@ class Broker:
         clock: Clock,
         format: MessageFormat,
         access: Access | None = None,
+        random: Random | None = None,
     ) -> None:
         self.settings = settings
         self.limits = settings.limits
@@ -70,8 +71,9 @@ class Broker:
         self.clock = clock
         self.format = format
         self.access = access or OpenAccess()
+        self.random = random or Random()
         self.started_ms = clock.now_ms()
-        self.id = f"ID:mantou-{self.started_ms}-{secrets.token_hex(4)}"
+        self.id = f"ID:mantou-{self.started_ms}-{self.random.getrandbits(32):08x}"
         self.stopping = False
         self.counters = Counters()
         self.faults = Faults()

@@ -1,11 +1,11 @@
 """Move rejected, held and expired messages aside. The copy and the removal are one commit."""
 
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
+from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from mantou.core import letters, lineage
@@ -249,7 +249,7 @@ class DeadLetters:
                 if _PLUGIN_RETRIES in content.properties:
                     counted = {**content.properties, _PLUGIN_RETRIES: attempts + 1}
                     content = replace(content, properties=counted)
-                delay_ms = _delay_ms(redelivery, attempts)
+                delay_ms = _delay_ms(redelivery, attempts, broker.random)
                 count = min(content.redeliveries + 1, MAX_REDELIVERIES)
                 retry = Retry(delay_ms, broker.clock.now_ms() + delay_ms, count)
                 if not _is_withdrawn(source, place):
@@ -331,7 +331,7 @@ def _plugin_retries(content: Content) -> int:
     return content.redeliveries
 
 
-def _delay_ms(policy: RedeliveryPolicy, attempts: int) -> int:
+def _delay_ms(policy: RedeliveryPolicy, attempts: int, random: Random) -> int:
     delay: float = policy.delay_ms
     if attempts == 0:
         delay = policy.initial_delay_ms

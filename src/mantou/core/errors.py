@@ -59,6 +59,10 @@ class StoreLost(StoreError):
     """This broker may no longer use the store, and a commit in progress has an unknown outcome."""
 
 
+class StoreDamaged(StoreLost):
+    """Its files are not as they were written, and another write could make that worse."""
+
+
 class ProtocolError(Exception):
     """The peer sent bytes that cannot be parsed, so its connection cannot go on."""
 

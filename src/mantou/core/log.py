@@ -6,10 +6,10 @@ rest in the spill. Keeping the two apart is what lets non-persistent messages pa
 
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Final
-from zlib import crc32
 
+from mantou.core.checksums import seal
 from mantou.core.gaps import Gaps
-from mantou.core.message import CHECKSUM_SHIFT, Message, Place
+from mantou.core.message import Message, Place
 from mantou.core.storage import Batch, LogRecord, MessageRow, NoteRecord
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 # What Python's objects add to a payload that is held in memory.
 MESSAGE_OVERHEAD_BYTES: Final = 400
-_FLAGS: Final = (1 << CHECKSUM_SHIFT) - 1
 _SPILL_CHUNK_BYTES: Final = 2 * 1024 * 1024
 _SPILL_RETRY_MS: Final = 500
 
@@ -223,18 +222,12 @@ class Log:
         return self._spill_target_bytes is not None
 
     def row(self, message: Message) -> MessageRow:
-        place = message.place
-        return (
-            place.seq,
-            self.id,
-            place.ordinal,
-            place.volume,
-            message.stored_ms,
-            message.due_ms,
-            message.flags & _FLAGS | crc32(message.payload) << CHECKSUM_SHIFT,
-            self.journal.format.encoding,
-            message.payload,
-        )
+        place, payload, encoding = message.place, message.payload, self.journal.format.encoding
+        seq, ordinal, volume = place.seq, place.ordinal, place.volume
+        stored_ms, due_ms = message.stored_ms, message.due_ms
+        total = seq + self.id + ordinal + volume + stored_ms + due_ms + encoding
+        flags = seal(message.flags, payload, total)
+        return seq, self.id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload
 
     def save(self, batch: Batch) -> None:
         self._saving, self._deleting = self._deleting, []

@@ -20,8 +20,7 @@ DIRECTED: Final = 4  # a property may ask the broker to schedule or retain it
 DELIVERED_BEFORE: Final = 8  # its content counts redeliveries from before it came here
 RETAINED: Final = 16  # it asked its topic to retain it, by a property that is now gone
 RETRIED: Final = 32  # it is held for a retry, or has been: its content's `lineage` is its own
-# In a stored row, the bits from here up hold the payload's CRC-32. A row without one is trusted.
-CHECKSUM_SHIFT: Final = 16
+# In a stored row, the bits from 16 up hold its `checksums`.
 
 
 class Exposure(Enum):

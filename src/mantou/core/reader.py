@@ -10,12 +10,12 @@ from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import islice
 from typing import Final
-from zlib import crc32
 
+from mantou.core.checksums import is_payload_sound
 from mantou.core.content import Body, BodyKind, Content
 from mantou.core.journal import RETRY_MS, Journal
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES, Log
-from mantou.core.message import CHECKSUM_SHIFT, Message, Place
+from mantou.core.message import Message, Place
 from mantou.core.storage import MessageRow
 
 logger = logging.getLogger("mantou.store")
@@ -306,7 +306,7 @@ def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
         rows = [row for row in rows if row[0] > log.floor_seq]
     messages = log.journal.format.restore(log, rows)
     for index, message in enumerate(messages):
-        if (checksum := message.flags >> CHECKSUM_SHIFT) and checksum != crc32(message.payload):
+        if not is_payload_sound(message.flags, message.payload):
             messages[index] = _stand_in(message)
     return messages
 

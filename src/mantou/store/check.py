@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from zlib import crc32
 
 from mantou.core.address import Address, Kind
+from mantou.core.checksums import is_payload_sound
 from mantou.core.errors import StoreError
-from mantou.core.message import CHECKSUM_SHIFT
 from mantou.core.storage import (
     BranchMessageRecord,
     BranchRecord,
@@ -139,7 +138,7 @@ def _check_messages(
             if seq > log.floor_seq and seq not in recent.deleted:
                 count += 1
                 size += len(payload)
-                altered += flags >> CHECKSUM_SHIFT not in (0, crc32(payload))
+                altered += not is_payload_sound(flags, payload)
         if not (rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE))):
             break
         after = rows[-1][0]

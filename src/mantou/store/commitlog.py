@@ -7,7 +7,6 @@ tables also empties the log, by naming a new salt. Every call here blocks.
 Entries have the layout of the store's format, so the log is emptied before that is upgraded.
 """
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +15,9 @@ from typing import Any, Final
 from zlib import crc32
 
 from mantou.store.changes import Change
+from mantou.store.disk import Disk, File
 from mantou.store.schema import Table, current_version, tables_of
 
-LOG_BYTES: Final = 1024 * 1024
 _PAGE: Final = bytes(4096)
 _ENTRY: Final = Struct("<qII")  # the salt, and the length and CRC-32 of the changes
 _CHANGE: Final = Struct("<BII")  # the table's place in its format, and its new and deleted rows
@@ -119,35 +118,37 @@ def _decode_entry(entry: bytes, tables: Sequence[Table]) -> list[Change]:
 
 
 class CommitLog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, disk: Disk) -> None:
         self.path = path
-        self._descriptor = -1
+        self._disk = disk
+        self._size = disk.commit_log_bytes
+        self._file: File | None = None
         self._salt = 0
         self._position = 0
 
     @property
     def is_open(self) -> bool:
-        return self._descriptor >= 0
+        return self._file is not None
 
     @property
     def free_bytes(self) -> int:
         """For the next entry's changes. There are none while the log is not in use."""
-        return LOG_BYTES - _ENTRY_SIZE - self._position if self._salt else 0
+        return self._size - _ENTRY_SIZE - self._position if self._salt else 0
 
     def open(self) -> None:
         if sys.platform == "win32":
-            return  # It has no `pwrite`, so there every batch goes to the tables.
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+            return  # There every batch goes to the tables.
+        file = self._disk.open(self.path)
         try:
-            if (size := os.fstat(descriptor).st_size) < LOG_BYTES:
+            if (size := file.size()) < self._size:
                 # Page by page: a larger write is cached in larger units, which are slower to sync.
-                for position in range(size, LOG_BYTES, len(_PAGE)):
-                    os.pwrite(descriptor, _PAGE, position)
-                os.fsync(descriptor)
+                for position in range(size, self._size, len(_PAGE)):
+                    file.write(position, _PAGE)
+                file.sync()
         except BaseException:
-            os.close(descriptor)
+            file.close()
             raise
-        self._descriptor = descriptor
+        self._file = file
 
     def restart(self, salt: int) -> None:
         """The tables hold every entry so far, and name this salt. With 0, take no entries."""
@@ -155,29 +156,20 @@ class CommitLog:
 
     def append(self, entry: bytes) -> bool:
         """Return once it is synced. False: it was not written, and the log is as it was."""
+        assert self._file is not None
         data = _ENTRY.pack(self._salt, len(entry), crc32(entry)) + entry
         try:
-            if os.pwrite(self._descriptor, data, self._position) < len(data):
-                return False
+            self._file.write(self._position, data)
         except OSError:
             return False
         try:
-            _sync(self._descriptor)
+            self._file.sync()
         except OSError as error:
             raise SyncFailed(error.strerror) from error
         self._position += len(data)
         return True
 
     def close(self) -> None:
-        descriptor, self._descriptor, self._salt = self._descriptor, -1, 0
-        if descriptor >= 0:
-            os.close(descriptor)
-
-
-def _sync(descriptor: int) -> None:
-    if sys.platform == "darwin":
-        import fcntl
-
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # a plain sync stops at the drive's cache
-    else:
-        os.fdatasync(descriptor)
+        file, self._file, self._salt = self._file, None, 0
+        if file is not None:
+            file.close()

@@ -4,9 +4,8 @@ Invariant: the store is its tables with `recent` applied, and the commit log hol
 Every call here blocks.
 """
 
-import secrets
 from collections.abc import Sequence
-from pathlib import Path
+from random import Random
 from typing import Final
 
 from mantou.store import commitlog
@@ -34,10 +33,13 @@ def fold(connection: Connection, recent: Recent, salt: int, more: Sequence[Chang
 
 
 class Committer:
-    def __init__(self, connection: Connection, log_path: Path, recent: Recent) -> None:
+    def __init__(
+        self, connection: Connection, log: CommitLog, recent: Recent, random: Random
+    ) -> None:
         """Nothing goes to the log before the first `write`."""
         self.recent = recent
-        self.log = CommitLog(log_path)
+        self.log = log
+        self._random = random
         self.connection = connection
         self._newest_seq = 0
 
@@ -65,7 +67,7 @@ class Committer:
 
     def write(self, changes: Sequence[Change], *, last: bool = False) -> None:
         """Store these in the tables, in one transaction with all that is recent."""
-        salt = 1 + secrets.randbits(62) if self.log.is_open and not last else 0
+        salt = 1 + self._random.getrandbits(62) if self.log.is_open and not last else 0
         [(newest_seq,)] = self.connection.rows("SELECT coalesce(max(seq), 0) FROM mantou_messages")
         # A fold that fails may yet come to light after a crash, and would hide later entries.
         self.log.restart(0)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from random import Random, SystemRandom
 from typing import TypeVar
 
 from mantou.core.errors import StoreError, StoreLost
@@ -14,6 +15,7 @@ from mantou.store.base import Range
 from mantou.store.changes import Change, Need
 from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
+from mantou.store.disk import Disk
 from mantou.store.folder import DiskFull, FolderLock, Room
 from mantou.store.local import FAILURES, LocalStore
 from mantou.store.queries import Plan
@@ -31,12 +33,19 @@ _LOCK_POLL_S = 0.1
 class EmbeddedStore(LocalStore):
     _committer: Committer  # while there is a connection
 
-    def __init__(self, data: Path) -> None:
+    def __init__(
+        self,
+        data: Path,
+        *,
+        disk: Disk | None = None,
+        worker: Worker | None = None,
+        random: Random | None = None,
+    ) -> None:
         self._folder = data.absolute()
-        super().__init__(Worker(), self._folder)
-        self._file = StoreFile(
-            self._folder, Room(self._folder, lambda: self.size_bytes, reserve=True)
-        )
+        super().__init__(worker or Worker(), self._folder)
+        disk = disk or Disk()
+        room = Room(self._folder, lambda: self.size_bytes, reserve=True, free_bytes=disk.free_bytes)
+        self._file = StoreFile(self._folder, room, disk, random or SystemRandom())
         self._lock = FolderLock(self._folder)
         self.description = str(self._file.path)
         self._full = False

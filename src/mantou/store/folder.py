@@ -68,6 +68,10 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
 def make_folder(folder: Path) -> None:
     missing = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
@@ -121,10 +125,18 @@ class Room:
     space that is given up then, and no message is admitted until it has been won back.
     """
 
-    def __init__(self, folder: Path, used_bytes: Callable[[], int], *, reserve: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        used_bytes: Callable[[], int],
+        *,
+        reserve: bool,
+        free_bytes: Callable[[Path], int] = free_bytes,
+    ) -> None:
         """`used_bytes` tells how much of the file that grows is taken."""
         self._folder = folder
         self._used_bytes = used_bytes
+        self._free_bytes = free_bytes
         self._reserve = folder / "mantou.reserve" if reserve else None
         self._allowed_bytes = 0
         self._promised_bytes = 0  # when that was measured
@@ -140,7 +152,7 @@ class Room:
         return freed is not None and (size <= freed or self._may_grow(size - freed + promised))
 
     def _may_grow(self, size: int) -> bool:
-        free = shutil.disk_usage(self._folder).free + (_size(self._reserve) if self._reserve else 0)
+        free = self._free_bytes(self._folder) + (_size(self._reserve) if self._reserve else 0)
         return size <= min(free, _max_file_bytes() - self._used_bytes()) - _FLOOR_BYTES
 
     def _admits_new(self, size: int, promised: int) -> bool:
@@ -159,7 +171,7 @@ class Room:
         return min(self._spare_on_disk(), _max_file_bytes() - self._used_bytes() - MARGIN_BYTES)
 
     def _spare_on_disk(self) -> int:
-        spare = shutil.disk_usage(self._folder).free - MARGIN_BYTES
+        spare = self._free_bytes(self._folder) - MARGIN_BYTES
         if self._reserve is None or _size(self._reserve) >= RESERVE_BYTES:
             return spare
         if spare > RESERVE_BYTES and self._make_reserve(self._reserve):

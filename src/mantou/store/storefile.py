@@ -9,12 +9,14 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from random import Random
 
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreDamaged, StoreError
 from mantou.store import commitlog, pairing, queries, schema
 from mantou.store.changes import Change
 from mantou.store.committer import CREATE_SALT, SALT, Committer, stored_salt
-from mantou.store.folder import NO_ROOM, DiskFull, Room, sync
+from mantou.store.disk import Disk
+from mantou.store.folder import NO_ROOM, DiskFull, Room
 from mantou.store.recent import Recent
 from mantou.store.sqlite import DIALECT, PAGE_BYTES, Connection
 
@@ -26,7 +28,7 @@ _CHECKPOINT_PAGES = 1_000
 _LOG_BYTES = (_CHECKPOINT_PAGES + 100) * (PAGE_BYTES + 24)
 
 
-class Damaged(StoreError):
+class Damaged(StoreDamaged):
     def __init__(self, path: Path, cause: object) -> None:
         self.cause = str(cause)
         super().__init__(
@@ -141,9 +143,11 @@ def read_version(connection: Connection, path: Path) -> int:
 class StoreFile:
     """The caller holds the folder's lock."""
 
-    def __init__(self, folder: Path, room: Room) -> None:
+    def __init__(self, folder: Path, room: Room, disk: Disk, random: Random) -> None:
         self.path = folder / FILE_NAME
         self.room = room
+        self._disk = disk
+        self._random = random
 
     def open(self) -> Committer:
         if not self.path.exists():
@@ -182,8 +186,8 @@ class StoreFile:
         version, recent = self._inspect()
         if not log_of(self.path).exists():
             pairing.forget(self.path)
-        connection = Connection(
-            str(self.path),
+        connection = self._disk.connect(
+            self.path,
             "journal_mode = WAL",
             "synchronous = FULL",
             "fullfsync = ON",  # a plain fsync on macOS stops at the drive's cache
@@ -191,7 +195,12 @@ class StoreFile:
             f"journal_size_limit = {_LOG_BYTES}",
             "cache_size = -8192",
         )
-        committer = Committer(connection, commit_log_of(self.path), recent)
+        committer = Committer(
+            connection,
+            commitlog.CommitLog(commit_log_of(self.path), self._disk),
+            recent,
+            self._random,
+        )
         try:
             if not recent.is_empty:  # It is in the old format.
                 committer.write((), last=True)
@@ -217,9 +226,9 @@ class StoreFile:
             connection.upgrade(0)
             connection.rows(CREATE_SALT)
             connection.rows("PRAGMA journal_mode = WAL")
-        sync(draft)
+        self._disk.sync(draft)
         draft.rename(self.path)
-        sync(self.path.parent)
+        self._disk.sync(self.path.parent)
 
     def _inspect(self) -> tuple[int, Recent]:
         """Check what can be checked in a time that does not depend on the backlog."""
@@ -250,11 +259,11 @@ class StoreFile:
 
         SQLite ignores what follows the last valid frame, and keeps no lock on its log.
         """
-        if self.room.spare_bytes() < _LOG_BYTES + commitlog.LOG_BYTES:
+        if self.room.spare_bytes() < _LOG_BYTES + self._disk.commit_log_bytes:
             log.warning("%s", DiskFull(self.path.parent))
             return
         commits.open()
-        sync(self.path.parent)
+        self._disk.sync(self.path.parent)
         with suppress(FileNotFoundError), log_of(self.path).open("r+b", buffering=0) as file:
             if hasattr(os, "posix_fallocate"):
                 # Few commits come here, so holding the space is enough, and far quicker.

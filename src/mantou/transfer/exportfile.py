@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
+from mantou.core.checksums import is_payload_sound
 from mantou.core.errors import BrokerError, ProtocolError
-from mantou.core.message import CHECKSUM_SHIFT
 from mantou.core.settings import KB, MB, Limits
 from mantou.core.storage import BranchMessageRecord
 from mantou.protocols.openwire.stored import OpenWireFormat
@@ -178,7 +178,7 @@ def _is_marked_bad(entry: Entry) -> bool:
     """A message that was damaged in its store travels as it is: a broker sets it aside."""
     if not isinstance(entry, StoredMessage) or entry.encoding != OpenWireFormat.encoding:
         return False
-    return entry.flags >> CHECKSUM_SHIFT not in (0, zlib.crc32(entry.payload))
+    return not is_payload_sound(entry.flags, entry.payload)
 
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:

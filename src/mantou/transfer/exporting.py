@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mantou.config.settings import Settings
+from mantou.core.checksums import without_header_check
 from mantou.core.notes import UNFINISHED_IMPORT
 from mantou.core.settings import MB
 from mantou.core.storage import LogRecord, NoteRecord, Record, Store
@@ -107,5 +108,9 @@ async def _pages(store: Store, log: LogRecord) -> AsyncIterator[list[StoredMessa
             max_bytes=_PAGE_BYTES,
         )
     ):
-        yield list(map(StoredMessage._make, rows))
+        # An import gives each row other numbers, and a check of its own for them.
+        yield [
+            message._replace(flags=without_header_check(message.flags))
+            for message in map(StoredMessage._make, rows)
+        ]
         after_seq = rows[-1][0]

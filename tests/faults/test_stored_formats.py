@@ -139,11 +139,14 @@ def test_a_killed_store_of_any_format_gives_back_all_that_it_holds(
     check_everything(broker, connect(OpenWire, broker, "客户"))
 
 
-@pytest.mark.parametrize("version", VERSIONS[1:])
+@pytest.mark.parametrize("version", [*VERSIONS[1:], "made just now"])
 def test_a_store_with_gaps_gives_each_subscriber_what_it_missed_once(
     serve, connect, tmp_path, version
 ):
-    data = unpack_killed(generate.FOLDER / f"{version}.gaps.tar.gz", tmp_path / "data")
+    packed = generate.FOLDER / f"{version}.gaps.tar.gz"
+    if version == "made just now":
+        generate.with_gaps(packed := tmp_path / "fresh.tar.gz")
+    data = unpack_killed(packed, tmp_path / "data")
     exported, copy = tmp_path / "export", tmp_path / "copy"
     for words in (
         ["store", "check", "--data", data],

@@ -85,6 +85,7 @@ def test_check_reports_damage_and_changes_nothing(data, damage):
 )
 def test_check_finds_records_that_do_not_fit_together(data, sql, problem):
     run_sql(data / "mantou.db", sql)
+    run_sql(data / "mantou.db", "DROP TABLE mantou_checksums")  # A database server has none.
     result = run("store", "check", "--data", data)
     assert result.exit_code == 1
     assert problem in result.output

@@ -2,17 +2,19 @@
 
 import asyncio
 import json
+import os
 import random
 import shutil
 
 import pytest
 
 from mantou.core.address import Kind
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogRecord, NoteRecord
 from mantou.store import commitlog
 from mantou.store.backup import back_up
 from mantou.store.changes import Change
+from mantou.store.check import check_folder
 from mantou.store.disk import Disk
 from mantou.store.schema import tables_of
 from tests.store.brokers import mantou
@@ -20,6 +22,7 @@ from tests.store.damage import contents, run_sql
 from tests.store.rows import log, put, read, row, seqs, tidy
 
 LOG = "mantou.db-commits"
+HIGH_WATER = "mantou.db-highwater"
 
 
 @pytest.fixture
@@ -55,26 +58,61 @@ async def test_what_is_only_in_the_log_survives_a_crash_and_a_second_one(stores,
 
 
 async def test_a_torn_last_entry_is_dropped(stores, crashed):
+    store = await three_commits(stores)
+    high_water = (crashed() / HIGH_WATER).read_bytes()
+    await store.commit(put(log(), messages=[row(4)]))
+    flip(data := crashed(), b"bun 4")
+    (data / HIGH_WATER).write_bytes(high_water)
+    assert await seqs(await stores(data=data)) == [1, 2, 3]
+
+
+async def test_a_confirmed_last_entry_that_is_damaged_is_not_taken_for_torn(stores, crashed):
     await three_commits(stores)
     flip(data := crashed(), b"bun 3")
-    assert await seqs(await stores(data=data)) == [1, 2]
+    with pytest.raises(StoreDamaged, match=r"the last 1 commit\(s\) are missing"):
+        await stores(data=data)
+
+
+async def test_a_torn_sector_takes_no_earlier_entry_with_it(stores, crashed):
+    store = await three_commits(stores)
+    before = crashed()
+    await store.commit(put(log(), messages=[row(4)]))
+    old, new = ((data / LOG).read_bytes() for data in (before, crashed()))
+    sectors = ((old[at : at + 4096], new[at : at + 4096]) for at in range(0, len(old), 4096))
+    (before / LOG).write_bytes(b"".join(was if was == now else b"?" * 4096 for was, now in sectors))
+    assert await seqs(await stores(data=before)) == [1, 2, 3]
+
+
+async def test_an_entry_shows_that_an_earlier_fold_is_missing_without_the_high_water_mark(
+    stores, crashed
+):
+    store = await three_commits(stores)
+    await tidy(store)
+    await store.commit(put(log(), messages=[row(4)]))
+    data = crashed()
+    for name in HIGH_WATER, "mantou.db-wal":
+        (data / name).unlink()
+    with pytest.raises(StoreDamaged, match=r"are missing from mantou\.db-wal"):
+        await stores(data=data)
 
 
 async def test_a_damaged_entry_before_a_sound_one_is_refused_and_left_untouched(stores, crashed):
     await three_commits(stores)
     flip(data := crashed(), b"bun 2")
     before = contents(data)
-    with pytest.raises(StoreError, match=r"is damaged \(its commit log is unreadable"):
+    with pytest.raises(StoreError, match=r"is damaged \(mantou\.db-commits is unreadable"):
         await stores(data=data)
     check = mantou("store", "check", "--data", data)
-    assert (check.returncode, "commit log is unreadable" in check.stdout) == (1, True)
+    assert (check.returncode, "commits is unreadable" in check.stdout) == (1, True)
     assert all(contents(data)[name] == before[name] for name in before)
 
 
 async def test_entries_that_were_folded_are_not_taken_again(stores, crashed):
     store = await three_commits(stores)
     await tidy(store)
-    await store.commit(Batch(deleted=[2, 3]))
+    batch = put(log()._replace(last_seq=3, last_ordinal=3))
+    batch.deleted += [2, 3]
+    await store.commit(batch)
     await tidy(store)
     assert await seqs(await stores(data=crashed())) == [1]
 
@@ -83,10 +121,10 @@ async def test_a_backup_restored_beside_a_later_log_ignores_it(stores, crashed, 
     store = await three_commits(stores)
     backup = back_up(tmp_path / "data", tmp_path / "backup")
     await store.commit(Batch(messages=[row(4)], deleted=[1]))
-    data = crashed()
-    (data / "mantou.db-wal").unlink()
-    shutil.copy(backup, data)
-    assert await seqs(await stores(data=data)) == [1, 2, 3]
+    await store.release()
+    shutil.copy(backup, tmp_path / "data")
+    assert await seqs(await stores()) == [1, 2, 3]
+    assert await seqs(await stores(data=crashed())) == [1, 2, 3]
 
 
 async def test_the_file_alone_is_whole_after_a_clean_stop(stores, tmp_path, caplog):
@@ -96,11 +134,21 @@ async def test_the_file_alone_is_whole_after_a_clean_stop(stores, tmp_path, capl
     assert not caplog.text
 
 
-async def test_a_log_that_went_missing_after_a_crash_is_reported(stores, crashed, caplog):
+@pytest.mark.parametrize("left", [None, 500], ids=["missing", "cut short"])
+async def test_a_log_that_is_not_whole_after_a_crash_is_noticed_by_all(
+    stores, crashed, tmp_path, left
+):
     await three_commits(stores)
-    ((data := crashed()) / LOG).unlink()
-    await stores(data=data)
-    assert f"{LOG} is missing" in caplog.text
+    ((data := crashed()) / HIGH_WATER).unlink()  # as a power cut may
+    os.truncate(data / LOG, left) if left else (data / LOG).unlink()
+    before, cause = contents(data), f"{LOG} is {'cut short' if left else 'missing'}"
+    with pytest.raises(StoreDamaged, match=cause):
+        await stores(data=data)
+    with pytest.raises(StoreDamaged, match=cause):
+        back_up(data, tmp_path / "backup")
+    assert cause in check_folder(data).problems[0]
+    assert all(contents(data)[name] == before[name] for name in before)
+    assert not any((tmp_path / "backup").iterdir())
 
 
 async def test_check_counts_the_tables_and_the_log_as_one(stores, crashed):
@@ -185,7 +233,8 @@ def test_a_log_of_format_1_is_read():
     notes = b"\x09\1\0\0\0\0\0\0\0" + numbers(5, 1, 2) + b"nvv"
     entry = numbers(77) + bytes.fromhex("80000000 62d082a0") + messages + notes
     tables = tables_of(1)
-    assert commitlog.decode(entry + bytes(99), salt=77, version=1) == [
+    [found] = commitlog.scan(entry + bytes(99), version=1, salt=77)
+    assert found.changes == [
         Change(tables[0], [(*range(1, 9), b"bun")], (40,)),
         Change(tables[9], [(5, b"n", b"vv")], ()),
     ]

@@ -249,3 +249,11 @@ async def test_an_older_store_is_migrated_and_a_newer_one_refused(store, stores,
     newer = schema.current_version() + 1
     with pytest.raises(StoreError, match=rf"has format {newer}.*Upgrade Mantou"):
         await stores(url)
+
+
+async def test_an_audit_counts_the_rows_that_are_missing_above_the_floor(store):
+    record = log(floor_seq=2)._replace(removed_count=2)
+    await store.commit(put(record, log(2), messages=map(row, range(1, 10))))
+    assert [await store.audit(log_id) for log_id in (1, 2, 3)] == [0, 0, 0]
+    await store.commit(Batch(deleted=[1, 4, 5]))
+    assert await store.audit(1) == 2

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord
-from mantou.store import folder, sqlite
+from mantou.store import folder, sqlite, storefile
 from mantou.store.worker import Worker
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql
 from tests.store.rows import log, put, read, row, tidy
@@ -86,14 +86,26 @@ async def test_a_newer_store_is_left_untouched(stores, data):
     assert contents(data) == before
 
 
-async def test_damage_deep_in_a_backlog_is_an_error_when_it_is_read(stores, data):
+async def test_damage_deep_in_a_backlog_ends_the_use_of_the_store(stores, data, monkeypatch):
+    monkeypatch.setattr(storefile, "_WHOLE_INSPECTION_BYTES", 0)
     store = await stores()
     await store.commit(put(log(), messages=[row(n, payload=bytes(500)) for n in range(1, 2_000)]))
     await store.release()
     overwrite(data / "mantou.db", page=100)
     store = await stores()
-    with pytest.raises(StoreError, match="is damaged"):
+    with pytest.raises(StoreDamaged, match="is damaged"):
         await read(store)
+    assert not store.is_held()
+    await store.release()
+    with pytest.raises(StoreDamaged, match=r"malformed, says mantou\.db-damaged.*salvage"):
+        await stores()
+
+
+async def test_a_lost_file_is_not_replaced_by_an_empty_store(stores, data):
+    await (await stores()).release()
+    (data / "mantou.db").unlink()
+    with pytest.raises(StoreDamaged, match=r"the file is missing.*delete mantou\.db-\*"):
+        await stores()
 
 
 @pytest.mark.parametrize("how", ["acknowledged", "trimmed"])

@@ -20,7 +20,7 @@ HOT_MODULES = {
     "protocols/stomp": "answers codec conversation destinations headers mapping session "
     "subscription",
     "server": "clock connection outbox",
-    "store": "changes commitlog committer recent sqlite worker",
+    "store": "changes commitlog committer highwater manifest recent rowcodec sqlite worker",
 }
 # Begins each line of output that tells how far the build is.
 PROGRESS = "Now "

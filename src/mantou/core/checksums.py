@@ -41,5 +41,17 @@ def is_header_sound(row: MessageRow) -> bool:
     return isinstance(payload, bytes) and (is_right or check == 0)
 
 
+def are_headers_sound(rows: list[MessageRow], after_seq: int) -> bool:
+    """And in ascending order, which they may not be if an index is damaged."""
+    try:
+        for row in rows:
+            if row[0] <= after_seq or not is_header_sound(row):
+                return False
+            after_seq = row[0]
+    except TypeError:
+        return False
+    return True
+
+
 def _header_check(total: int) -> int:
     return total % _MODULUS + 1

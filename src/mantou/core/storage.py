@@ -219,6 +219,12 @@ class Store(Protocol):
         Rows that are never due are left out. An index serves it.
         """
 
+    async def audit(self, log_id: int) -> int:
+        """Return how many of a durable log's rows are missing, in time that grows with the log.
+
+        Raises StoreDamaged if they are only hidden, by an index that disagrees with its table.
+        """
+
     async def tidy(self) -> bool:
         """Do a few milliseconds of clean-up, and return whether more is waiting.
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from mantou.core.errors import StoreError
-from mantou.store import folder, storefile
-from mantou.store.committer import fold
+from mantou.store import folder, inspection, manifest, storefile
+from mantou.store.committer import Folded, fold
 from mantou.store.sqlite import Connection
 
 
@@ -18,7 +18,7 @@ def back_up(data: Path, target: Path) -> Path:
     copy = target / storefile.FILE_NAME
     try:
         folder.make_folder(target)
-        if copy.exists() or storefile.log_of(copy).exists():
+        if copy.exists() or any(target.glob(f"{copy.name}-*")):
             raise StoreError(f"{target} holds a store already. Name a new folder for the backup.")
         descriptor, name = tempfile.mkstemp(prefix=f"{copy.name}.", suffix=".part", dir=target)
         os.close(descriptor)
@@ -42,8 +42,9 @@ def back_up(data: Path, target: Path) -> Path:
 
 def _copy(source: Path, draft: Path) -> None:
     failure = None
-    with storefile.snapshot(source) as (connection, commits):
-        storefile.read_version(connection, source)
+    with storefile.snapshot(source) as (connection, logs):
+        with inspection.reading(source):
+            inspection.read_version(connection, source)
         try:
             # One read transaction, which leaves out free pages and what was deleted from them.
             connection.rows("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(draft)])
@@ -54,4 +55,7 @@ def _copy(source: Path, draft: Path) -> None:
     if failure is not None:
         raise failure
     with closing(Connection(str(draft), "journal_mode = MEMORY", "synchronous = OFF")) as copy:
-        fold(copy, storefile.read_recent(copy, source, commits), salt=0)
+        # The copy has the tables' damage, and nobody should learn of that at a restore.
+        found = inspection.inspect(copy, source, logs, whole=True)
+        copy.rows(manifest.CREATE)
+        fold(copy, found.recent.changes(), found.version, Folded(salt=0, number=0, log_bytes=0))

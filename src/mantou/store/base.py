@@ -52,20 +52,29 @@ class SqlStore(ABC):
         max_bytes: int,
     ) -> list[MessageRow]:
         bounds = (log_id, after_seq, through_seq, max_rows, max_bytes)
-        return await self._select(
+        rows = await self._select(
             spilled,
             lambda dialect: queries.read(dialect, *bounds),
             (log_id, after_seq, through_seq),
         )
+        return rows if spilled else self._checked(rows, after_seq)
 
     async def fetch(self, seqs: Sequence[int], *, spilled: bool) -> list[MessageRow]:
-        return await self._select(spilled, lambda _: queries.fetch(seqs))
+        rows = await self._select(spilled, lambda _: queries.fetch(seqs))
+        return rows if spilled else self._checked(rows, 0)
 
     async def due(
         self, log_id: int, *, spilled: bool, after: tuple[int, int], max_rows: int
     ) -> list[tuple[int, int, int]]:
         bounds = (log_id, after, max_rows)
         return await self._select(spilled, lambda dialect: queries.due(dialect, *bounds))
+
+    async def audit(self, log_id: int) -> int:
+        return await self.run(lambda: queries.count_missing(self._dialect, log_id))
+
+    def _checked(self, rows: list[MessageRow], after_seq: int) -> list[MessageRow]:
+        """A database server checks its own pages."""
+        return rows
 
     async def _select(
         self, spilled: bool, plan: Callable[[Dialect], Plan[list[T]]], within: Range | None = None

@@ -4,30 +4,31 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mantou.core.address import Address, Kind
-from mantou.core.checksums import is_payload_sound
+from mantou.core.checksums import is_header_sound, is_payload_sound
 from mantou.core.errors import StoreError
+from mantou.core.loss import NOTE_PREFIX, Loss
 from mantou.core.storage import (
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
     DestinationRecord,
     LogRecord,
+    NoteRecord,
     Record,
     SubscriptionRecord,
 )
-from mantou.store import queries, schema, storefile
+from mantou.store import inspection, queries, schema, storefile
 from mantou.store.election import unusable
 from mantou.store.queries import Plan
 from mantou.store.recent import Recent
-from mantou.store.schema import Dialect, Row
+from mantou.store.schema import Dialect
 from mantou.store.session import SessionError, driver_for
 from mantou.store.sqlite import DIALECT
 from mantou.store.url import DatabaseUrl
 
-_MAX_FILE_PROBLEMS = 20
-_SCHEDULER_ID = 0
 _PAGE = (2_000, 8 * 1024 * 1024)  # rows, bytes
 
 
@@ -41,23 +42,20 @@ class Findings:
     messages: int = 0
     message_bytes: int = 0
     problems: list[str] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)  # found earlier, and not yet dismissed
 
 
 def check_folder(data: Path) -> Findings:
     findings = Findings(str(data.absolute() / storefile.FILE_NAME))
     try:
         path = storefile.existing_file(data)
-        with storefile.snapshot(path) as (connection, commits):
+        with storefile.snapshot(path) as (connection, logs), inspection.reading(path):
             connection.rows("BEGIN")
-            findings.format = storefile.read_version(connection, path)
-            verdicts = connection.rows(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})")
-            lines = [line for (verdict,) in verdicts for line in verdict.splitlines()]
-            findings.problems += [line for line in lines if line != "ok" and line[:3] != "***"]
-            if not findings.problems:
-                recent = storefile.read_recent(connection, path, commits)
-                connection.run(_check_rows(DIALECT, recent, findings))
-    except storefile.Damaged as damage:
-        findings.problems.append(damage.cause)
+            findings.format = inspection.read_version(connection, path)
+            found = inspection.inspect(connection, path, logs, whole=True)
+            connection.run(_check_rows(DIALECT, found.recent, findings))
+    except inspection.Damaged as damage:
+        findings.problems += damage.causes
     return findings
 
 
@@ -115,10 +113,12 @@ def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[No
             yield from _check_messages(dialect, recent, record, owner, findings)
         elif isinstance(record, BranchMessageRecord) and record.branch_id not in branches:
             problems.append(f"prepared message {record.id} belongs to no transaction")
+        elif isinstance(record, NoteRecord) and record.name.startswith(NOTE_PREFIX):
+            findings.losses.append(Loss.of(record))
 
 
 def _owners(records: list[Record]) -> dict[int, str]:
-    owners = {_SCHEDULER_ID: "the scheduler"}
+    owners = {schema.SCHEDULER_ID: "the scheduler"}
     for record in records:
         if isinstance(record, DestinationRecord):
             owners[record.id] = repr(str(Address(Kind(record.kind), record.name)))
@@ -132,13 +132,14 @@ def _check_messages(
 ) -> Plan[None]:
     count = size = altered = 0
     after = log.floor_seq
-    rows: Sequence[Row] = [row for row in recent.messages.values() if row[1] == log.id]
+    rows: Sequence[Any] = [row for row in recent.messages.values() if row[1] == log.id]
     while True:
-        for seq, *_, flags, _, payload in rows:
+        for row in rows:
+            seq, *_, flags, _, payload = row
             if seq > log.floor_seq and seq not in recent.deleted:
                 count += 1
                 size += len(payload)
-                altered += not is_payload_sound(flags, payload)
+                altered += not (is_header_sound(row) and is_payload_sound(flags, payload))
         if not (rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE))):
             break
         after = rows[-1][0]

@@ -4,60 +4,46 @@ It is a file of fixed size, filled from its start. The store's tables name a *sa
 that carry it come after what the tables hold. So the transaction that folds those entries into the
 tables also empties the log, by naming a new salt. Every call here blocks.
 
+Each entry begins a sector, so that a power cut can spoil only the one that was being written.
 Entries have the layout of the store's format, so the log is emptied before that is upgraded.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from struct import Struct
-from typing import Any, Final
+from typing import Final, NamedTuple
 from zlib import crc32
 
+from mantou.store import rowcodec
 from mantou.store.changes import Change
-from mantou.store.disk import Disk, File
-from mantou.store.schema import Table, current_version, tables_of
+from mantou.store.disk import SECTOR_BYTES, Disk, File
 
-_PAGE: Final = bytes(4096)
-_ENTRY: Final = Struct("<qII")  # the salt, and the length and CRC-32 of the changes
-_CHANGE: Final = Struct("<BII")  # the table's place in its format, and its new and deleted rows
-_ENTRY_SIZE: Final = _ENTRY.size
-
-
-def _row_layout(table: Table) -> Struct:
-    """A row's numbers. Bytes are counted there, and follow the numbers."""
-    return Struct(f"<{len(table.columns)}q")
-
-
-_LAYOUTS: Final = {
-    table: (place, _row_layout(table)) for place, table in enumerate(tables_of(current_version()))
-}
+# Bounds the work of a fold, and the room that it needs.
+_MAX_PENDING_BYTES: Final = 1024 * 1024
+_HEAD: Final = Struct("<qqI")  # the salt, the commit's number, and the length of the changes
+_TAIL: Final = Struct("<I")  # the CRC-32 of both
+_FRAME_BYTES: Final = _HEAD.size + _TAIL.size
+# Before this format, entries lay back to back and had no numbers.
+NUMBERED_SINCE: Final = 3
+_OLD_HEAD: Final = Struct("<qII")  # the salt, and the length and CRC-32 of the changes
 
 
 class SyncFailed(Exception):
     """Nobody knows whether the entry is on the disk."""
 
 
-class BrokenEntry(Exception):
-    """A damaged entry that a sound one follows. A crash can tear only the last."""
+class Entry(NamedTuple):
+    salt: int
+    number: int  # 0 in a format that has none
+    position: int
+    end: int  # where the next would begin
+    data: bytes
+    version: int
 
-
-def encode(changes: Sequence[Change]) -> bytes:
-    """Raises struct.error for a number that does not fit."""
-    parts: list[bytes] = []
-    for table, rows, deleted in changes:
-        place, layout = _LAYOUTS[table]
-        parts.append(_CHANGE.pack(place, len(rows), len(deleted)))
-        for row in rows:
-            numbers = list(row)
-            for at in table.blobs:
-                numbers[at] = len(row[at])
-            parts.append(layout.pack(*numbers))
-            for at in table.blobs:
-                parts.append(row[at])
-        if deleted:
-            parts.append(Struct(f"<{len(deleted)}q").pack(*deleted))
-    return b"".join(parts)
+    @property
+    def changes(self) -> list[Change]:
+        return rowcodec.decode(self.data, self.version)
 
 
 def contents(path: Path) -> bytes:
@@ -68,63 +54,69 @@ def contents(path: Path) -> bytes:
         return b""
     if first == second:
         return first
-    differences = (at for at in range(min(len(first), len(second))) if first[at] != second[at])
-    return first[: next(differences, len(first))]
+    for at in range(0, len(first), SECTOR_BYTES):
+        if first[at : at + SECTOR_BYTES] != second[at : at + SECTOR_BYTES]:
+            return first[:at]
+    return first
 
 
-def decode(log: bytes, salt: int, version: int) -> list[Change]:
-    """Return every entry's changes, in order, to the tables of that format. Raises BrokenEntry."""
-    changes: list[Change] = []
+def scan(log: bytes, version: int, salt: int = 0) -> Iterator[Entry]:
+    """Yield the sound entries, in the order of the file: those of one salt, or all.
+
+    In an old format, an entry behind a damaged one is found only by its salt.
+    """
     position = 0
-    while (entry := _entry_at(log, position, salt)) is not None:
-        changes += _decode_entry(entry, tables_of(version))
-        position += _ENTRY_SIZE + len(entry)
-    mark, later = _ENTRY.pack(salt, 0, 0)[:8], position
-    while salt and (later := log.find(mark, later + 1)) >= 0:
-        if _entry_at(log, later, salt) is not None:
-            raise BrokenEntry(f"its commit log is unreadable from byte {position:,} to {later:,}")
-    return changes
+    mark = _HEAD.pack(salt, 0, 0)[:8] if salt else b""
+    while 0 <= position < len(log):
+        entry = entry_at(log, position, version) if log.startswith(mark, position) else None
+        if entry is not None:
+            yield entry
+            position = entry.end
+        elif version >= NUMBERED_SINCE:
+            position += SECTOR_BYTES
+        else:
+            position = log.find(mark, position + 1) if salt else -1
 
 
-def _entry_at(log: bytes, position: int, salt: int) -> bytes | None:
-    start = position + _ENTRY_SIZE
-    if not salt or start > len(log):
+def entry_at(log: bytes, position: int, version: int) -> Entry | None:
+    if version < NUMBERED_SINCE:
+        return _old_entry_at(log, position, version)
+    start = position + _HEAD.size
+    if start > len(log):
         return None
-    its_salt, length, checksum = _ENTRY.unpack_from(log, position)
-    entry = log[start : start + length]
-    return entry if its_salt == salt and entry and crc32(entry) == checksum else None
+    salt, number, length = _HEAD.unpack_from(log, position)
+    end = start + length
+    if not length or end + _TAIL.size > len(log):
+        return None
+    if _TAIL.unpack_from(log, end)[0] != crc32(log[position:end]):
+        return None
+    return Entry(salt, number, position, _next_sector(end + _TAIL.size), log[start:end], version)
 
 
-def _decode_entry(entry: bytes, tables: Sequence[Table]) -> list[Change]:
-    changes = []
-    position = 0
-    while position < len(entry):
-        place, row_count, deleted_count = _CHANGE.unpack_from(entry, position)
-        table = tables[place]
-        layout = _row_layout(table)
-        position += _CHANGE.size
-        rows = []
-        for _ in range(row_count):
-            row: list[Any] = list(layout.unpack_from(entry, position))
-            position += layout.size
-            for at in table.blobs:
-                start, position = position, position + row[at]
-                row[at] = entry[start:position]
-            rows.append(tuple(row))
-        keys = Struct(f"<{deleted_count}q")
-        changes.append(Change(table, rows, keys.unpack_from(entry, position)))
-        position += keys.size
-    return changes
+def _old_entry_at(log: bytes, position: int, version: int) -> Entry | None:
+    start = position + _OLD_HEAD.size
+    if start > len(log):
+        return None
+    salt, length, checksum = _OLD_HEAD.unpack_from(log, position)
+    data = log[start : start + length]
+    if not data or crc32(data) != checksum:
+        return None
+    return Entry(salt, 0, position, start + length, data, version)
+
+
+def _next_sector(position: int) -> int:
+    return position + -position % SECTOR_BYTES
 
 
 class CommitLog:
     def __init__(self, path: Path, disk: Disk) -> None:
         self.path = path
+        self.size = disk.commit_log_bytes
         self._disk = disk
-        self._size = disk.commit_log_bytes
         self._file: File | None = None
         self._salt = 0
         self._position = 0
+        self._pending_bytes = 0
 
     @property
     def is_open(self) -> bool:
@@ -133,18 +125,20 @@ class CommitLog:
     @property
     def free_bytes(self) -> int:
         """For the next entry's changes. There are none while the log is not in use."""
-        return self._size - _ENTRY_SIZE - self._position if self._salt else 0
+        if not self._salt:
+            return 0
+        in_file = self.size - self._position - _FRAME_BYTES
+        return min(in_file, _MAX_PENDING_BYTES - self._pending_bytes)
 
     def open(self) -> None:
         if sys.platform == "win32":
             return  # There every batch goes to the tables.
         file = self._disk.open(self.path)
         try:
-            if (size := file.size()) < self._size:
-                # Page by page: a larger write is cached in larger units, which are slower to sync.
-                for position in range(size, self._size, len(_PAGE)):
-                    file.write(position, _PAGE)
-                file.sync()
+            # Page by page: a larger write is cached in larger units, which are slower to sync.
+            for position in range(file.size(), self.size, SECTOR_BYTES):
+                file.write(position, bytes(SECTOR_BYTES))
+            file.sync()  # also what a broker wrote before it was killed
         except BaseException:
             file.close()
             raise
@@ -152,12 +146,13 @@ class CommitLog:
 
     def restart(self, salt: int) -> None:
         """The tables hold every entry so far, and name this salt. With 0, take no entries."""
-        self._salt, self._position = salt, 0
+        self._salt, self._position, self._pending_bytes = salt, 0, 0
 
-    def append(self, entry: bytes) -> bool:
+    def append(self, number: int, changes: bytes) -> bool:
         """Return once it is synced. False: it was not written, and the log is as it was."""
         assert self._file is not None
-        data = _ENTRY.pack(self._salt, len(entry), crc32(entry)) + entry
+        head = _HEAD.pack(self._salt, number, len(changes))
+        data = b"".join([head, changes, _TAIL.pack(crc32(changes, crc32(head)))])
         try:
             self._file.write(self._position, data)
         except OSError:
@@ -166,7 +161,8 @@ class CommitLog:
             self._file.sync()
         except OSError as error:
             raise SyncFailed(error.strerror) from error
-        self._position += len(data)
+        self._position = _next_sector(self._position + len(data))
+        self._pending_bytes += len(changes)
         return True
 
     def close(self) -> None:

@@ -1,46 +1,74 @@
 """Store batches in the embedded store: small ones in the commit log, and the rest in the tables.
 
 Invariant: the store is its tables with `recent` applied, and the commit log holds just `recent`.
-Every call here blocks.
+Commits are numbered, wherever they go, so that a missing one is known. Every call here blocks.
 """
 
 from collections.abc import Sequence
 from random import Random
-from typing import Final
+from typing import Final, NamedTuple
 
-from mantou.store import commitlog
+from mantou.store import manifest, rowcodec
 from mantou.store.changes import Change
 from mantou.store.commitlog import CommitLog
+from mantou.store.highwater import HighWater
 from mantou.store.recent import Recent
 from mantou.store.schema import MESSAGES, Table
 from mantou.store.sqlite import DIALECT, Connection
 
-# One row. A salt of 0 says that no commit log follows the tables, as after a clean stop.
-SALT: Final = Table("commit_log", {"id": int, "salt": int})
-CREATE_SALT: Final = DIALECT.create(SALT)
+# One row for each field of `Folded`. Before format 3 it had only the first.
+FOLDED: Final = Table("commit_log", {"id": int, "salt": int})
+CREATE_FOLDED: Final = DIALECT.create(FOLDED)
+_OLD_LOG_BYTES: Final = 1024 * 1024
 # Writing twice pays only for a small batch.
 _MAX_ENTRY_BYTES: Final = 64 * 1024
 # Deletes take little room in the log, but must not make a fold long.
 _MAX_DELETED: Final = 2_048
 
 
-def stored_salt(connection: Connection) -> int:
-    return int(connection.rows(f"SELECT coalesce(max(salt), 0) FROM {SALT.name}")[0][0])
+class Folded(NamedTuple):
+    """Where the tables end and the commit log begins."""
+
+    salt: int  # 0 says that no commit log follows the tables, as after a clean stop
+    number: int  # of the last commit that the tables hold
+    log_bytes: int
 
 
-def fold(connection: Connection, recent: Recent, salt: int, more: Sequence[Change] = ()) -> None:
-    connection.write([*recent.changes(), *more, Change(SALT, [(1, salt)], ())])
+class Contents(NamedTuple):
+    """What a store was found to be."""
+
+    version: int
+    recent: Recent
+    number: int  # of its last commit
+
+
+def read_folded(connection: Connection) -> Folded:
+    stored = dict(connection.rows(f"SELECT id, salt FROM {FOLDED.name}"))
+    return Folded(int(stored.get(1, 0)), int(stored.get(2, 0)), int(stored.get(3, _OLD_LOG_BYTES)))
+
+
+def fold(connection: Connection, changes: Sequence[Change], version: int, folded: Folded) -> None:
+    ends = Change(FOLDED, list(enumerate(folded, 1)), ())
+    connection.write([*changes, manifest.change_for(changes, version), ends])
 
 
 class Committer:
     def __init__(
-        self, connection: Connection, log: CommitLog, recent: Recent, random: Random
+        self,
+        connection: Connection,
+        log: CommitLog,
+        high_water: HighWater,
+        found: Contents,
+        random: Random,
     ) -> None:
         """Nothing goes to the log before the first `write`."""
-        self.recent = recent
+        self.version = found.version
+        self.recent = found.recent
         self.log = log
-        self._random = random
         self.connection = connection
+        self._high_water = high_water
+        self._number = found.number
+        self._random = random
         self._newest_seq = 0
 
     def entry_for(self, changes: Sequence[Change], added_bytes: int) -> bytes | None:
@@ -55,13 +83,14 @@ class Committer:
                 return None
             newest_seq = row[0]
         self._newest_seq = newest_seq
-        entry = commitlog.encode(changes)
+        entry = rowcodec.encode(changes)
         return entry if len(entry) <= room else None
 
     def append(self, entry: bytes, changes: Sequence[Change]) -> bool:
         """False: the log could not be written, and nothing has changed."""
-        if not self.log.append(entry):
+        if not self.log.append(self._number + 1, entry):
             return False
+        self._count_commit()
         self.recent.add(changes)
         return True
 
@@ -71,12 +100,19 @@ class Committer:
         [(newest_seq,)] = self.connection.rows("SELECT coalesce(max(seq), 0) FROM mantou_messages")
         # A fold that fails may yet come to light after a crash, and would hide later entries.
         self.log.restart(0)
-        fold(self.connection, self.recent, salt, changes)
+        folded = Folded(salt, self._number + 1, self.log.size)
+        fold(self.connection, [*self.recent.changes(), *changes], self.version, folded)
+        self._count_commit()
         self.recent = Recent()
         self.log.restart(salt)
         added = (row[0] for table, rows, _ in changes if table is MESSAGES for row in rows)
         self._newest_seq = max(self._newest_seq, newest_seq, max(added, default=0))
 
     def close(self) -> None:
+        self._high_water.close()
         self.log.close()
         self.connection.close()
+
+    def _count_commit(self) -> None:
+        self._number += 1
+        self._high_water.raise_to(self._number)

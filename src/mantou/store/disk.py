@@ -48,7 +48,7 @@ class File:
 
 
 class Disk:
-    commit_log_bytes = 1024 * 1024
+    commit_log_bytes = 4 * 1024 * 1024
 
     def open(self, path: Path) -> File:
         return File(path)

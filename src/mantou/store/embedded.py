@@ -9,18 +9,21 @@ from pathlib import Path
 from random import Random, SystemRandom
 from typing import TypeVar
 
+from mantou.core.checksums import are_headers_sound
 from mantou.core.errors import StoreError, StoreLost
-from mantou.store import folder, storefile
+from mantou.core.storage import MessageRow
+from mantou.store import folder, inspection, storefile
 from mantou.store.base import Range
 from mantou.store.changes import Change, Need
 from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
 from mantou.store.disk import Disk
 from mantou.store.folder import DiskFull, FolderLock, Room
+from mantou.store.inspection import Damaged
 from mantou.store.local import FAILURES, LocalStore
 from mantou.store.queries import Plan
 from mantou.store.sqlite import Connection
-from mantou.store.storefile import Damaged, StoreFile
+from mantou.store.storefile import StoreFile
 from mantou.store.worker import Worker
 
 log = logging.getLogger("mantou.store")
@@ -51,6 +54,7 @@ class EmbeddedStore(LocalStore):
         self._full = False
         self._shrunk = False
         self._is_tidying = False
+        self._damage: Damaged | None = None
 
     @property
     def healthy(self) -> bool:
@@ -78,6 +82,14 @@ class EmbeddedStore(LocalStore):
         self._let_go()
         await asyncio.shield(self._stop())
 
+    async def audit(self, log_id: int) -> int:
+        def count(connection: Connection) -> int:
+            self._fold(connection)
+            with inspection.reading(self._file.path):
+                return inspection.audit(connection, self._file.path, log_id)
+
+        return await self._call(count)
+
     async def _stop(self) -> None:
         await self._worker.run(self._close)
         self._worker.stop()
@@ -98,11 +110,9 @@ class EmbeddedStore(LocalStore):
         with suppress(sqlite3.Error):
             self._spill.close()
         if connection is not None:
-            # If it fails, the next start finds the commit log as after a crash.
             with suppress(*FAILURES):
-                self._committer.write((), last=True)
-            with suppress(*FAILURES):
-                self._file.close(self._committer)
+                self._file.close(self._committer, self._damage)
+        self._damage = None
         self._lock.release()
 
     async def _append(self, changes: list[Change], need: Need) -> bool:
@@ -127,11 +137,22 @@ class EmbeddedStore(LocalStore):
         recent = self._committer.recent
         if recent.alters(*within) if within else not recent.is_empty:
             self._write(connection, (), Need())
-        return connection.run(plan)
+        with inspection.reading(self._file.path):
+            return connection.run(plan)
+
+    def _checked(self, rows: list[MessageRow], after_seq: int) -> list[MessageRow]:
+        if not are_headers_sound(rows, after_seq):
+            cause = f"a row near message {rows[0][0]} is altered or out of its place"
+            raise self._fail(Damaged(self._file.path, cause))
+        return rows
+
+    def _fold(self, connection: Connection) -> None:
+        if not self._committer.recent.is_empty:
+            self._write(connection, (), Need())
 
     def _tidy(self, connection: Connection) -> bool:
-        if not (self._is_tidying or self._committer.recent.is_empty):
-            self._write(connection, (), Need())
+        if not self._is_tidying:
+            self._fold(connection)
         self._is_tidying = super()._tidy(connection)
         return self._is_tidying
 
@@ -171,9 +192,10 @@ class EmbeddedStore(LocalStore):
         return False
 
     def _explain(self, error: Exception) -> StoreError:
-        if storefile.is_damage(error):
-            return Damaged(self._file.path, error)
-        name = storefile.error_name(error)
+        if isinstance(error, Damaged) or inspection.is_damage(error):
+            self._damage = error if isinstance(error, Damaged) else Damaged(self._file.path, error)
+            return self._damage
+        name = inspection.error_name(error)
         if isinstance(error, SyncFailed):
             return self._lost_to(error)
         if storefile.is_out_of_room(error):
@@ -198,7 +220,7 @@ class EmbeddedStore(LocalStore):
         unwritable = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")
         if storefile.is_out_of_room(error):
             return DiskFull(self._folder)
-        if isinstance(error, OSError) or storefile.error_name(error).startswith(unwritable):
+        if isinstance(error, OSError) or inspection.error_name(error).startswith(unwritable):
             cause = getattr(error, "strerror", None) or error
             if isinstance(error, FileExistsError):
                 cause = "it is not a folder"

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.errors import StoreError, StoreLost
+from mantou.core.errors import StoreDamaged, StoreError, StoreLost
 from mantou.core.storage import Batch
 from mantou.store.base import Range, SqlStore
 from mantou.store.changes import Change, Need, changes_of, message_change, need_of
@@ -83,7 +83,7 @@ class LocalStore(SqlStore):
             raise StoreLost(f"This broker no longer holds the store {self.description}.")
         try:
             result = await self._worker.run(lambda: action(connection))
-        except FAILURES as error:
+        except (*FAILURES, StoreDamaged) as error:
             raise self._fail(error) from error
         self._failed = False
         return result

@@ -75,14 +75,39 @@ def load(dialect: Dialect, recent: Recent | None = None) -> Plan[list[Record]]:
         for row in rows if recent is None else recent.over(table, rows):
             record = kind._make(table.decode(row))
             if isinstance(record, LogRecord) and record.id in newest:
-                seq, ordinal, volume = newest[record.id]
-                record = record._replace(
-                    last_seq=max(seq, record.last_seq),
-                    last_ordinal=max(ordinal, record.last_ordinal),
-                    last_volume=max(volume, record.last_volume),
-                )
+                record = _ending_with(record, *newest[record.id])
             records.append(record)
     return records
+
+
+def _ending_with(log: LogRecord, seq: int, ordinal: int, volume: int) -> LogRecord:
+    if seq <= log.last_seq:
+        return log
+    return log._replace(last_seq=seq, last_ordinal=ordinal, last_volume=volume)
+
+
+def log_record(dialect: Dialect, log_id: int) -> Plan[LogRecord | None]:
+    """One log as `load` gives it."""
+    table = RECORD_TABLES[LogRecord]
+    rows = yield Query(
+        f"SELECT {table.column_list} FROM {table.name} WHERE id = ?", [log_id], table
+    )
+    newest = yield Query(
+        f"SELECT seq, ordinal, volume {dialect.messages_of()}"
+        " ORDER BY log_id DESC, seq DESC LIMIT 1",
+        [log_id],
+    )
+    log = LogRecord._make(rows[0]) if rows else None
+    return _ending_with(log, *newest[0]) if log and newest else log
+
+
+def count_missing(dialect: Dialect, log_id: int) -> Plan[int]:
+    log = yield from log_record(dialect, log_id)
+    if log is None:
+        return 0
+    sql = f"SELECT count(*) {dialect.messages_of()} AND seq > ?"
+    [(count,)] = yield Query(sql, (log_id, log.floor_seq))
+    return max(log.last_ordinal - log.removed_count - int(count), 0)
 
 
 def first_seqs(

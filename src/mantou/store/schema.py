@@ -16,6 +16,7 @@ from mantou.core.errors import StoreError
 from mantou.core.storage import Record
 
 Row: TypeAlias = Sequence[Any]
+SCHEDULER_ID = 0  # as a log's owner
 
 
 class Table:
@@ -144,6 +145,9 @@ FORMATS = [
     Format(_TABLES_1, _step_1),
     # The tables are the same. A topic's log may have gaps, which a note accounts for, and a
     # destination's name may be a wildcard. A release that knew neither would miscount both.
+    Format(_TABLES_1, lambda dialect: []),
+    # The same again. A message's flags check its other columns, which an earlier release would take
+    # for damage. The embedded store has a manifest, and numbers its commits.
     Format(_TABLES_1, lambda dialect: []),
 ]
 

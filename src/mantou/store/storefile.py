@@ -11,14 +11,27 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
-from mantou.core.errors import StoreDamaged, StoreError
-from mantou.store import commitlog, pairing, queries, schema
+from mantou.core.errors import StoreError
+from mantou.store import highwater, manifest, pairing, schema
 from mantou.store.changes import Change
-from mantou.store.committer import CREATE_SALT, SALT, Committer, stored_salt
+from mantou.store.commitlog import CommitLog
+from mantou.store.committer import CREATE_FOLDED, Committer, Contents
 from mantou.store.disk import Disk
 from mantou.store.folder import NO_ROOM, DiskFull, Room
-from mantou.store.recent import Recent
-from mantou.store.sqlite import DIALECT, PAGE_BYTES, Connection
+from mantou.store.highwater import HighWater
+from mantou.store.inspection import (
+    Damaged,
+    Logs,
+    commit_log_of,
+    damage_report_of,
+    error_name,
+    inspect,
+    is_damage,
+    log_of,
+    reading,
+    refuse_remains,
+)
+from mantou.store.sqlite import PAGE_BYTES, Connection
 
 log = logging.getLogger("mantou.store")
 
@@ -26,23 +39,8 @@ FILE_NAME = "mantou.db"
 _CHECKPOINT_PAGES = 1_000
 # Each page in the write-ahead log has a header, and the last commit overshoots the threshold.
 _LOG_BYTES = (_CHECKPOINT_PAGES + 100) * (PAGE_BYTES + 24)
-
-
-class Damaged(StoreDamaged):
-    def __init__(self, path: Path, cause: object) -> None:
-        self.cause = str(cause)
-        super().__init__(
-            f"The store {path} is damaged ({cause}). Keep a copy of its folder, run "
-            f"`mantou store check --data {path.parent}`, and restore a backup."
-        )
-
-
-def error_name(error: BaseException) -> str:
-    return getattr(error, "sqlite_errorname", None) or ""
-
-
-def is_damage(error: BaseException) -> bool:
-    return error_name(error).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+# A start looks at every page of a file up to this size.
+_WHOLE_INSPECTION_BYTES = 8 * 1024 * 1024
 
 
 def is_out_of_room(error: BaseException) -> bool:
@@ -51,37 +49,10 @@ def is_out_of_room(error: BaseException) -> bool:
     return error_name(error) in names or getattr(error, "errno", None) in NO_ROOM
 
 
-def log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-wal")
-
-
-def commit_log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-commits")
-
-
-def read_recent(connection: Connection, path: Path, commits: bytes) -> Recent:
-    """What a commit log adds to the tables. It must have been read before they were.
-
-    If a broker has emptied it since, the tables hold all that it did, and name another salt.
-    """
-    if SALT.name not in connection.run(queries.table_names(DIALECT)):
-        raise Damaged(path, f"the table {SALT.name} is missing")
-    version = read_version(connection, path)
-    try:
-        return Recent(commitlog.decode(commits, stored_salt(connection), version))
-    except commitlog.BrokenEntry as error:
-        raise Damaged(path, error) from None
-
-
-def _refuse_lone_log(path: Path) -> None:
-    if os.path.lexists(log_of(path)):
-        raise Damaged(path, "the file is missing, but its write-ahead log is there")
-
-
 def existing_file(folder: Path) -> Path:
     path = folder.absolute() / FILE_NAME
     if not os.path.lexists(path):
-        _refuse_lone_log(path)
+        refuse_remains(path)
         raise StoreError(
             f"There is no store at {path}, or this user may not see it. "
             "Name the broker's data folder with --data."
@@ -90,17 +61,17 @@ def existing_file(folder: Path) -> Path:
 
 
 @contextmanager
-def snapshot(path: Path) -> Iterator[tuple[Connection, bytes]]:
-    """Read a store whose lock we do not hold, and its commit log. Failures become StoreError."""
+def snapshot(path: Path) -> Iterator[tuple[Connection, Logs]]:
+    """Read a store whose lock we do not hold, and its logs. Failures become StoreError."""
     try:
-        commits = commitlog.contents(commit_log_of(path))
+        logs = Logs.of(path)
         # A running broker has a log. Without one SQLite takes no locks, so watch for a start.
         modified_ns = None if log_of(path).exists() else path.stat().st_mtime_ns
         try:
             with closing(open_read_only(path)) as connection:
                 # Python handles Ctrl-C only while it runs some code.
                 connection.raw.set_progress_handler(lambda: False, 100_000)
-                yield connection, commits
+                yield connection, logs
         finally:
             if modified_ns not in (None, path.stat().st_mtime_ns):
                 raise StoreError(f"A broker started on {path} while it was read. Try again.")
@@ -121,23 +92,16 @@ def open_read_only(path: Path) -> Connection:
         # SQLite would take it for a new store, and delete its write-ahead log.
         raise Damaged(path, "the file is empty")
     has_log = log_of(path).exists()
-    if has_log and pairing.is_replaced(path):
+    if (has_log or highwater.file_of(path).exists()) and pairing.is_replaced(path):
         raise StoreError(
             f"The logs beside {path} were written for another file, as when a backup is copied "
             "into the folder of a broker that was killed. Nothing was changed. To start from this "
             f"file as it is, move {FILE_NAME}-* out of the folder. Otherwise put back the "
-            f"{FILE_NAME} that was there."
+            f"{FILE_NAME} that was there or, if this is the one, run `mantou store salvage`."
         )
     mode = "mode=ro" if has_log else "immutable=1"
-    return Connection(f"{path.resolve().as_uri()}?{mode}", uri=True)
-
-
-def read_version(connection: Connection, path: Path) -> int:
-    version = connection.run(queries.version(DIALECT))
-    if version == 0:
-        raise Damaged(path, "it does not have Mantou's tables")
-    schema.refuse_newer(version, str(path))
-    return version
+    with reading(path):
+        return Connection(f"{path.resolve().as_uri()}?{mode}", uri=True)
 
 
 class StoreFile:
@@ -177,13 +141,20 @@ class StoreFile:
         self.room.give_up_reserve()
         connection.checkpoint()
 
-    def close(self, committer: Committer) -> None:
-        committer.close()
+    def close(self, committer: Committer, damage: Damaged | None = None) -> None:
+        """If this fails, the next start finds the logs as after a crash."""
+        with closing(committer):
+            if damage is not None:
+                damage_report_of(self.path).touch(mode=0o600)
+                damage_report_of(self.path).write_text(damage.causes[0], "utf-8", "replace")
+                return
+            committer.write((), last=True)
         if not log_of(self.path).exists():
             pairing.forget(self.path)
+            self._disk.remove(highwater.file_of(self.path))
 
     def _open(self) -> Committer:
-        version, recent = self._inspect()
+        found = self._inspect()
         if not log_of(self.path).exists():
             pairing.forget(self.path)
         connection = self._disk.connect(
@@ -195,71 +166,49 @@ class StoreFile:
             f"journal_size_limit = {_LOG_BYTES}",
             "cache_size = -8192",
         )
-        committer = Committer(
-            connection,
-            commitlog.CommitLog(commit_log_of(self.path), self._disk),
-            recent,
-            self._random,
-        )
+        commits = CommitLog(commit_log_of(self.path), self._disk)
+        high_water = HighWater(self.path, self._disk)
+        committer = Committer(connection, commits, high_water, found, self._random)
         try:
-            if not recent.is_empty:  # It is in the old format.
-                committer.write((), last=True)
-            connection.upgrade(version)
+            _upgrade(committer)
             # After a crash or a failed sync, the log's end may be only in the system's cache.
             is_whole = connection.checkpoint()
-            self._allocate_logs(committer.log)
+            self._allocate_logs(commits)
+            committer.write(())
             if is_whole and self.room.spare_bytes() > 0:  # A full disk must not stop a start.
                 pairing.renew(connection, self.path)
-            committer.write(())
         except BaseException:
             committer.close()
             raise
         return committer
 
     def _create(self) -> None:
-        _refuse_lone_log(self.path)
+        refuse_remains(self.path)
         draft = self.path.with_name(f"{FILE_NAME}.new")
         draft.unlink(missing_ok=True)
         # Messages are private. SQLite gives its other files the same mode.
         draft.touch(mode=0o600)
         with closing(Connection.unsynced(str(draft))) as connection:
             connection.upgrade(0)
-            connection.rows(CREATE_SALT)
+            connection.rows(CREATE_FOLDED)
+            connection.rows(manifest.CREATE)
+            manifest.rebuild(connection, schema.current_version())
             connection.rows("PRAGMA journal_mode = WAL")
         self._disk.sync(draft)
         draft.rename(self.path)
         self._disk.sync(self.path.parent)
 
-    def _inspect(self) -> tuple[int, Recent]:
-        """Check what can be checked in a time that does not depend on the backlog."""
+    def _inspect(self) -> Contents:
+        logs, whole = Logs.of(self.path), self.path.stat().st_size <= _WHOLE_INSPECTION_BYTES
         with closing(open_read_only(self.path)) as connection:
-            version = read_version(connection, self.path)
-            tables = connection.run(queries.table_names(DIALECT))
-            for table in schema.tables_of(version):
-                if table.name not in tables:
-                    raise Damaged(self.path, f"the table {table.name} is missing")
-                if table.name != schema.MESSAGES.name:
-                    [(verdict,), *_] = connection.rows(f"PRAGMA quick_check({table.name})")
-                    if verdict != "ok":
-                        raise Damaged(self.path, " ".join(verdict.splitlines()[:2]))
-            for order in ("seq", "seq DESC", "log_id", "log_id DESC"):
-                connection.rows(f"SELECT flags FROM mantou_messages ORDER BY {order} LIMIT 1")
-            commits = commitlog.contents(commit_log_of(self.path))
-            recent = read_recent(connection, self.path, commits)
-            if not commits and stored_salt(connection):
-                log.warning(
-                    "%s is missing, and the last broker did not stop cleanly. What it confirmed "
-                    "in its last second is lost. Copy a store with `mantou backup`.",
-                    commit_log_of(self.path),
-                )
-        return version, recent
+            return inspect(connection, self.path, logs, whole=whole)
 
-    def _allocate_logs(self, commits: commitlog.CommitLog) -> None:
+    def _allocate_logs(self, commits: CommitLog) -> None:
         """Give both their full length, so that no commit has to sync a change of size.
 
         SQLite ignores what follows the last valid frame, and keeps no lock on its log.
         """
-        if self.room.spare_bytes() < _LOG_BYTES + self._disk.commit_log_bytes:
+        if self.room.spare_bytes() < _LOG_BYTES + commits.size:
             log.warning("%s", DiskFull(self.path.parent))
             return
         commits.open()
@@ -274,3 +223,15 @@ class StoreFile:
             for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):
                 file.write(bytes(PAGE_BYTES))
             os.fsync(file.fileno())
+
+
+def _upgrade(committer: Committer) -> None:
+    """Each step is one transaction, and a start goes on from wherever the last was cut off."""
+    connection, version = committer.connection, schema.current_version()
+    if manifest.made_for(connection) == version:
+        return
+    connection.transact([(manifest.CREATE, ())])
+    committer.write((), last=True)  # The commit log is in the old format.
+    connection.upgrade(committer.version)
+    committer.version = version
+    manifest.rebuild(connection, version)

@@ -20,8 +20,8 @@ from mantou.core.address import queue, topic
 from mantou.core.content import Long
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.primitives import encode_map
-from mantou.store import commitlog, schema, sqlite, storefile
-from mantou.store.committer import SALT, stored_salt
+from mantou.store import commitlog, inspection, manifest, schema, sqlite, storefile
+from mantou.store.committer import FOLDED, read_folded
 from mantou.store.election import FENCE
 from mantou.store.lease import LEASE
 from mantou.store.mysql import MysqlDriver
@@ -34,7 +34,7 @@ from tests.support.serve import MantouProcess
 FOLDER = Path(__file__).parent
 # Each with the tables that it makes outside the steps.
 DIALECTS = {
-    "sqlite": (sqlite.DIALECT, [SALT]),
+    "sqlite": (sqlite.DIALECT, [FOLDED]),
     "postgresql": (PostgresDriver.dialect, [LEASE, FENCE]),
     "mysql": (MysqlDriver.dialect, [LEASE, FENCE]),
 }
@@ -142,7 +142,8 @@ def _leave_gaps(broker):
         java.send(topic("brief"), b"lasts")
         for body in b"hidden", b"cut out":
             java.send(topic("brief"), body, {"expires": time.time_ns() // 1_000_000 + 1_000})
-        wait_until(lambda: metrics(broker)["expired_total"] == 2, "both to expire")
+        letters = 'queue_pending_messages{queue="ActiveMQ.DLQ"}'
+        wait_until(lambda: metrics(broker).get(letters) == 2, "both to expire")
         broker.kill()
 
 
@@ -150,8 +151,9 @@ def pending_changes(data):
     """What only the commit log holds."""
     path = data / storefile.FILE_NAME
     with closing(storefile.open_read_only(path)) as connection:
-        salt, version = stored_salt(connection), storefile.read_version(connection, path)
-    return commitlog.decode(storefile.commit_log_of(path).read_bytes(), salt, version)
+        salt, version = read_folded(connection).salt, inspection.read_version(connection, path)
+    entries = commitlog.scan(inspection.commit_log_of(path).read_bytes(), version, salt)
+    return [change for entry in entries for change in entry.changes]
 
 
 def stopped(target):
@@ -171,8 +173,14 @@ def killed(target, fills=(_fill_queues, _fill_topics, _work_until_the_kill), **o
                 archive.add(file, file.name)
 
 
+def with_gaps(target):
+    killed(target, [_leave_gaps])
+
+
 def sql(version, database):
     dialect, others = DIALECTS[database]
+    if database == "sqlite" and version >= 3:
+        others = [*others, manifest.MANIFEST]
     statements = [*schema.FORMATS[version - 1].step(dialect), *map(dialect.create, others)]
     return "".join(f"{statement.strip()};\n" for statement in statements)
 
@@ -183,7 +191,7 @@ if __name__ == "__main__":
         sys.exit(f"{', '.join(made)} exist. Delete them only if their format was never released.")
     stopped(FOLDER / f"{version}.db.gz")
     killed(FOLDER / f"{version}.killed.tar.gz")
-    killed(FOLDER / f"{version}.gaps.tar.gz", [_leave_gaps])
+    with_gaps(FOLDER / f"{version}.gaps.tar.gz")
     for database in DIALECTS:
         (FOLDER / f"{version}.{database}.sql").write_text(sql(version, database))
     print(f"Wrote {FOLDER}/{version}.*")

@@ -1,0 +1,110 @@
+"""What the embedded store's tables should hold, in a table of its own, as SQLite checks no page.
+
+Each record has its CRC-32 here, so one that has changed or gone is known. Each log has the ordinal
+of its newest message, since a log that loses its end would only look shorter. Messages carry their
+own checksums. Every call here blocks.
+"""
+
+from collections.abc import Sequence
+from typing import Final
+from zlib import crc32
+
+from mantou.store import rowcodec
+from mantou.store.changes import Change
+from mantou.store.schema import Row, Table, tables_of
+from mantou.store.sqlite import DIALECT, Connection
+
+MANIFEST: Final = Table("checksums", {"id": int, "value": int})
+CREATE: Final = DIALECT.create(MANIFEST)
+# A key is an id and its table's place in the format. With the messages' place, the id is a log's.
+_PLACE_BITS: Final = 4
+_ID_MASK: Final = (1 << 58) - 1
+_MESSAGES: Final = 0
+_FORMAT_KEY: Final = 15  # the format for whose tables it was made
+
+
+def key_of(place: int, record_id: int) -> int:
+    return (record_id & _ID_MASK) << _PLACE_BITS | place
+
+
+def checksum(table: Table, row: Row) -> int:
+    """Raises TypeError or struct.error if a column is not of its type."""
+    parts: list[bytes] = []
+    rowcodec.add_rows(parts, table, [row])
+    return crc32(b"".join(parts))
+
+
+def change_for(changes: Sequence[Change], version: int) -> Change:
+    """What has to be stored together with these."""
+    tables = tables_of(version)
+    values: dict[int, int | None] = {}
+    for table, rows, deleted in changes:
+        if table.name == "mantou_messages":
+            for log_id, ordinal in {row[1]: row[2] for row in rows}.items():
+                values[key_of(_MESSAGES, log_id)] = ordinal
+            continue
+        place = tables.index(table)
+        for row in rows:
+            values[key_of(place, row[0])] = checksum(table, row)
+        for record_id in deleted:
+            values[key_of(place, record_id)] = None
+            if table.name == "mantou_logs":
+                values[key_of(_MESSAGES, record_id)] = None
+    gone = [key for key, value in values.items() if value is None]
+    return Change(MANIFEST, [each for each in values.items() if each[1] is not None], gone)
+
+
+def made_for(connection: Connection) -> int:
+    """The format whose tables it describes, or 0."""
+    if not connection.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [MANIFEST.name]):
+        return 0
+    found = connection.rows(f"SELECT value FROM {MANIFEST.name} WHERE id = {_FORMAT_KEY}")
+    return int(found[0][0]) if found else 0
+
+
+def rebuild(connection: Connection, version: int) -> None:
+    """Take the tables at their word, after an upgrade."""
+    values = {_FORMAT_KEY: version, **_checksums(connection, version)}
+    for log_id, _, ordinal in _log_ends(connection):
+        values[key_of(_MESSAGES, log_id)] = ordinal
+    stale = [key for key in _stored(connection) if key not in values]
+    connection.write([Change(MANIFEST, list(values.items()), stale)])
+
+
+def problems(connection: Connection, version: int) -> list[str]:
+    """Compare it with the tables. Raises TypeError or struct.error as `checksum` does."""
+    expected, found = _stored(connection), _checksums(connection, version)
+    tables = tables_of(version)
+    problems = []
+    for key in sorted({*expected, *found} - {_FORMAT_KEY}):
+        record_id, place = divmod(key, 1 << _PLACE_BITS)
+        if place != _MESSAGES and expected.get(key) != found.get(key):
+            name = tables[place].name if place < len(tables) else MANIFEST.name
+            how = "fails its checksum" if key in found else "is missing"
+            problems.append(f"record {record_id} of {name} {how}")
+    for log_id, recorded, newest in _log_ends(connection):
+        if (lost := expected.get(key_of(_MESSAGES, log_id), 0) - max(recorded, newest)) > 0:
+            problems.append(f"the newest {lost:,} message(s) of log {log_id} cannot be found")
+    return problems
+
+
+def _stored(connection: Connection) -> dict[int, int]:
+    return dict(connection.rows(f"SELECT id, value FROM {MANIFEST.name}"))
+
+
+def _checksums(connection: Connection, version: int) -> dict[int, int]:
+    return {
+        key_of(place, row[0]): checksum(table, row)
+        for place, table in enumerate(tables_of(version))
+        if place != _MESSAGES
+        for row in connection.rows(f"SELECT {table.column_list} FROM {table.name}")
+    }
+
+
+def _log_ends(connection: Connection) -> list[tuple[int, int, int]]:
+    """Each log's id, and its last ordinal by its record and by its newest row."""
+    return connection.rows(
+        "SELECT id, last_ordinal, coalesce(ordinal, 0) FROM mantou_logs l"
+        " LEFT JOIN mantou_messages m ON m.seq ="
+        f" (SELECT seq {DIALECT.messages_of('l.id')} ORDER BY log_id DESC, seq DESC LIMIT 1)"
+    )

@@ -18,6 +18,14 @@ def overwrite(path, page):
         file.write(b"\xa5" * PAGE_BYTES)
 
 
+def spoil_what_differs(path, later):
+    """As a power cut may, during the writes that would have made `path` into `later`."""
+    old, new = path.read_bytes(), later.read_bytes()
+    for start in range(0, len(new), PAGE_BYTES):
+        if old[start : start + PAGE_BYTES] != new[start : start + PAGE_BYTES]:
+            overwrite(path, 1 + start // PAGE_BYTES)
+
+
 def overwrite_table(path, name):
     [(page,)] = run_sql(path, f"SELECT rootpage FROM sqlite_master WHERE name = '{name}'")
     overwrite(path, page)

@@ -18,7 +18,7 @@ from mantou.store.check import check_folder
 from mantou.store.disk import Disk
 from mantou.store.schema import tables_of
 from tests.store.brokers import mantou
-from tests.store.damage import contents, run_sql
+from tests.store.damage import contents, run_sql, spoil_what_differs
 from tests.store.rows import log, put, read, row, seqs, tidy
 
 LOG = "mantou.db-commits"
@@ -77,9 +77,7 @@ async def test_a_torn_sector_takes_no_earlier_entry_with_it(stores, crashed):
     store = await three_commits(stores)
     before = crashed()
     await store.commit(put(log(), messages=[row(4)]))
-    old, new = ((data / LOG).read_bytes() for data in (before, crashed()))
-    sectors = ((old[at : at + 4096], new[at : at + 4096]) for at in range(0, len(old), 4096))
-    (before / LOG).write_bytes(b"".join(was if was == now else b"?" * 4096 for was, now in sectors))
+    spoil_what_differs(before / LOG, crashed() / LOG)
     assert await seqs(await stores(data=before)) == [1, 2, 3]
 
 

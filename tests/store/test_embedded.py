@@ -1,6 +1,7 @@
 """The embedded store's folder and file."""
 
 import asyncio
+import shutil
 import threading
 
 import pytest
@@ -9,8 +10,8 @@ from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord
 from mantou.store import folder, sqlite, storefile
 from mantou.store.worker import Worker
-from tests.store.damage import DAMAGE, contents, overwrite, run_sql
-from tests.store.rows import log, put, read, row, tidy
+from tests.store.damage import DAMAGE, contents, overwrite, run_sql, spoil_what_differs
+from tests.store.rows import log, put, read, row, seqs, tidy
 
 MB = 1024 * 1024
 
@@ -99,6 +100,15 @@ async def test_damage_deep_in_a_backlog_ends_the_use_of_the_store(stores, data, 
     await store.release()
     with pytest.raises(StoreDamaged, match=r"malformed, says mantou\.db-damaged.*salvage"):
         await stores()
+
+
+async def test_a_commit_to_the_tables_shares_no_sector_with_the_one_before(stores, data, tmp_path):
+    store = await stores()
+    for seq in range(1, 5):
+        before = shutil.copytree(data, tmp_path / str(seq), ignore=shutil.ignore_patterns("*-shm"))
+        await store.commit(put(log(), messages=[row(seq, payload=bytes(70_000))]))
+        spoil_what_differs(before / "mantou.db-wal", data / "mantou.db-wal")
+        assert await seqs(await stores(data=before)) == list(range(1, seq))
 
 
 async def test_a_lost_file_is_not_replaced_by_an_empty_store(stores, data):

@@ -61,7 +61,8 @@ class Disk:
 
     def connect(self, path: Path, *pragmas: str) -> Connection:
         """Open the store's tables for writing."""
-        return Connection(str(path), *pragmas)
+        # Without psow, SQLite too ends each commit of its log at the end of a sector.
+        return Connection(f"{path.resolve().as_uri()}?psow=0", *pragmas, uri=True)
 
     def free_bytes(self, path: Path) -> int:
         return folder.free_bytes(path)

@@ -75,7 +75,9 @@ async def rig():
     await store.acquire(on_standby=None)
     broker = Broker(settings, store, clock, OpenWireFormat(settings.limits))
     await broker.start()
-    node = SimpleNamespace(broker=broker, role="active", store=store, settings=Settings(), ports={})
+    node = SimpleNamespace(
+        broker=broker, role="active", damage=None, store=store, settings=Settings(), ports={}
+    )
     node.access = broker.access
     monitor = Monitor(node)
     admin = Management(node, monitor, None, "test")

@@ -182,11 +182,6 @@ def test_a_message_that_rotted_on_disk_says_so_and_holds_up_nothing(serve, conne
     reader = connect(protocol, broker.start())
     reader.subscribe(queue("orders"), selector="missing IS NULL")
 
-    for payload in rotten:
-        delivery = reader.receive()
-        assert "mantouDamaged" in delivery.headers
-        assert delivery.body == payload
-        reader.reject(delivery)
-    read_up_to_good(reader, 0, reader.ack)
-    broker.process.expect_log("queue://orders.* is damaged")
+    assert reader.receive().body == GOOD
+    broker.process.expect_log("2 message.* of 'queue://orders' will not be delivered")
     assert "Traceback" not in broker.log

@@ -29,6 +29,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def lost(messages: int | None, has_uncounted: bool = False) -> str:
+    if not messages:
+        return "an unknown number of messages"
+    return "at least " * has_uncounted + counted(messages, "message")
+
+
+def dismissed(dismissed: int, left: int) -> str:
+    newer = f" Found or grown since, and still listed: {left:,}." if left else ""
+    return f"Dismissed {counted(dismissed, 'report')}.{newer}"
+
+
 def protocol(name: str) -> str:
     return "OpenWire" if name.lower() == "openwire" else name.upper()
 

@@ -34,6 +34,11 @@ _STORE = (
     _Family("store_limit_bytes", "limit_bytes", "Space that the store may use."),
     _Family("spill_bytes", "spill_bytes", "Non-persistent messages on disk."),
 )
+_LOSSES = (
+    _Family("losses", "count", "Reports of loss that are not dismissed, counted or not."),
+    _Family("lost_messages", "messages", "Messages in those reports, where that is known."),
+    _Family("quarantined_messages", "quarantined", "Damaged messages in the quarantine."),
+)
 _TOTALS = (
     _Family("connections", "connections", "Connected clients."),
     _Family("consumers", "consumers", "Connected consumers."),
@@ -80,16 +85,19 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     yield _heading("info", "The broker's name and version.")
     yield f"mantou_info{_labels(name=status.name, version=status.version)} 1\n"
     yield _heading("role", "1 for the role that this node has now.")
-    for role in ("starting", "active", "standby"):
+    for role in ("starting", "active", "standby", "damaged"):
         yield f"mantou_role{_labels(role=role)} {int(role == status.role)}\n"
     yield _figures([_Family("ready", "ready", "1 if /readyz succeeds.")], status)
     yield _figures(_STORE, status.store)
+    yield _heading("store_damaged", "1 if a damaged store has stopped the broker.")
+    yield f"mantou_store_damaged {int(status.store.damage is not None)}\n"
     if admin.caller.sees_totals:
         yield _commit_histogram(admin.monitor)
     if status.totals is None:
         return
     broker = admin.caller.broker
     yield _figures(_TOTALS, status.totals)
+    yield _figures(_LOSSES, admin.losses.report())
     if admin.caller.sees_totals:
         yield _figures(_COUNTERS, broker.counters)
         yield _figures(_JOURNAL, broker.journal)

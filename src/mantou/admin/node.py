@@ -25,7 +25,11 @@ class Node(Protocol):
 
     @property
     def role(self) -> str:
-        """One of "starting", "active" and "standby"."""
+        """One of "starting", "active", "standby" and "damaged"."""
+
+    @property
+    def damage(self) -> str | None:
+        """What is wrong with the store, in the role "damaged"."""
 
     @property
     def store(self) -> Store: ...

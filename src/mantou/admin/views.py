@@ -267,7 +267,9 @@ class Affected:
 class Concern:
     """Something that an operator should look at."""
 
-    kind: Literal["store", "memory", "full", "dead_letters", "growing", "away", "paused"]
+    kind: Literal[
+        "store", "memory", "full", "dead_letters", "growing", "away", "paused", "loss", "quarantine"
+    ]
     text: str
     destination: str | None = None
     client_id: str | None = None
@@ -305,10 +307,45 @@ class StoreState:
 
     description: str | None = None
     healthy: bool
+    damage: str | None = None  # why the broker has stopped serving, in the role "damaged"
     size_bytes: int | None = None
     limit_bytes: int | None = None
     spill_bytes: int | None = None
     spill_limit_bytes: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Loss:
+    """Messages that damage has taken. `where` is empty, or `messages` null, if nobody can tell."""
+
+    found_ms: int
+    where: str
+    messages: int | None
+    cause: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Losses:
+    """The losses that are not dismissed, newest first. `items` is for users who see everything.
+
+    `messages` adds up the known counts, and `uncounted` says that one is unknown. A dismissal with
+    this `through` takes these and no later ones.
+    """
+
+    count: int
+    messages: int
+    uncounted: bool
+    quarantined: int
+    through: int
+    items: list[Loss]
+
+
+@dataclass(slots=True, kw_only=True)
+class Dismissed:
+    """How many losses were dismissed, and how many are left."""
+
+    dismissed: int
+    left: int
 
 
 @dataclass(slots=True, kw_only=True)

@@ -16,7 +16,7 @@ from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
 from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
 from mantou.admin.intake import posted_fields, taken_in
 from mantou.admin.node import Node
-from mantou.admin.service import Management, is_ready
+from mantou.admin.service import Management, is_healthy, is_ready
 from mantou.admin.service.monitor import Monitor
 from mantou.config.settings import HttpSettings
 from mantou.core.access import Authenticator
@@ -132,7 +132,7 @@ class WebServer:
     async def _readiness(self, request: web.Request) -> web.Response:
         node = self._node
         ready = is_ready(node)
-        state = {"ready": ready, "role": node.role, "store_healthy": node.store.healthy}
+        state = {"ready": ready, "role": node.role, "store_healthy": is_healthy(node)}
         return json_reply(state, 200 if ready else 503)
 
 

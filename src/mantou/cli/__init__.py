@@ -22,6 +22,7 @@ _COMMANDS = {
     "move": "Move a queue's or a subscription's messages to another queue.",
     "copy": "Copy a queue's or a subscription's messages to another queue.",
     "retry": "Send dead letters back to where they came from.",
+    "losses": "List and dismiss the messages that damage has taken.",
     "config": "Check an activemq.xml, or write a new one.",
     "passwd": "Hash a password for a users file.",
     "migrate": "Move queues and subscriptions out of a running ActiveMQ.",

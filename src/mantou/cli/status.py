@@ -35,6 +35,8 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     )
     if store["description"] is not None:
         yield "Store", store["description"]
+    if store.get("damage"):
+        yield "Damage", store["damage"]
     if totals is None:
         return
     health = "healthy" if store["healthy"] else "failing"

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from mantou.core.errors import InvalidDestination
 
@@ -110,3 +110,6 @@ def queue(name: str) -> Address:
 
 def topic(name: str) -> Address:
     return Address(Kind.TOPIC, name)
+
+
+QUARANTINE: Final = queue("Mantou.Quarantine")  # for messages that were damaged in the store

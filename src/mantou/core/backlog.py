@@ -23,9 +23,8 @@ async def page(log: Log, after_seq: int, max_rows: int = _PAGE_ROWS) -> tuple[li
 
     The page is exact until the caller next awaits. It may be empty before the end of the log.
     """
-    read = partial(read_page, log, after_seq, max_rows, _PAGE_BYTES)
-    messages, reached = await log.journal.call(read)
-    return [message for message in messages if not log.held.get(message.seq)], reached.seq
+    messages, reached = await _page(log, after_seq, max_rows, None)
+    return messages, reached.seq
 
 
 async def scan(
@@ -103,6 +102,14 @@ def redeliveries(holder: Holder, message: Message) -> int:
     return earlier + holder.redeliveries(message.place)
 
 
+async def _page(
+    log: Log, after_seq: int, max_rows: int, after_ordinal: int | None
+) -> tuple[list[Message], Place]:
+    read = partial(read_page, log, after_seq, max_rows, _PAGE_BYTES, after_ordinal)
+    messages, reached = await log.journal.call(read)
+    return [message for message in messages if not log.held.get(message.seq)], reached
+
+
 async def _next_row(log: Log, after_seq: int) -> list[Message]:
     """The first row after a sequence, even a hidden one. None means that the log ends there."""
     messages: list[Message] = []
@@ -113,9 +120,16 @@ async def _next_row(log: Log, after_seq: int) -> list[Message]:
 
 
 class _Lane:
-    def __init__(self, log: Log, after_seq: int, is_pending: Callable[[int], bool]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        after_seq: int,
+        is_pending: Callable[[int], bool],
+        start: Place | None = None,
+    ) -> None:
         self.log = log
         self.after_seq = after_seq
+        self.after_ordinal = start.ordinal if start and start.seq == after_seq else None
         self.is_pending = is_pending
         self.ready: deque[Message] = deque()
         self._end_seq = log.tail.seq
@@ -123,7 +137,8 @@ class _Lane:
     async def refill(self, rows: int) -> bool:
         if self.after_seq >= self._end_seq or self.log.dropped:
             return False
-        messages, self.after_seq = await page(self.log, self.after_seq, rows)
+        messages, reached = await _page(self.log, self.after_seq, rows, self.after_ordinal)
+        self.after_seq, self.after_ordinal = reached.seq, reached.ordinal
         self.ready.extend(m for m in messages if m.seq <= self._end_seq and self.is_pending(m.seq))
         return True
 
@@ -131,7 +146,7 @@ class _Lane:
 def _lanes(holder: Holder, after_seq: int) -> list[_Lane]:
     if isinstance(holder, Subscription):
         return [
-            _Lane(log, max(after_seq, floor.seq), holder.progress(log).is_pending)
+            _Lane(log, max(after_seq, floor.seq), holder.progress(log).is_pending, floor)
             for log in holder.logs()
             if (floor := holder.floor(log)).ordinal < log.tail.ordinal
         ]

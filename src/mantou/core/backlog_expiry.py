@@ -106,7 +106,11 @@ class BacklogExpiry:
         for message in messages:
             if pacer.is_due:
                 await pacer.rest()
-            if message.seq <= log.floor_seq or log.is_cut_out(message.seq):
+            if (
+                message.seq <= log.floor_seq
+                or log.is_cut_out(message.seq)
+                or message.seq in log.damaged
+            ):
                 continue
             try:
                 self._expire(message, audiences[message.seq], outcomes)

@@ -11,8 +11,9 @@ from random import Random
 from typing import Any
 
 from mantou.core.access import Access, OpenAccess
-from mantou.core.address import Address
+from mantou.core.address import QUARANTINE, Address
 from mantou.core.advisories import Advisories
+from mantou.core.audits import Audits
 from mantou.core.backlog_expiry import BacklogExpiry
 from mantou.core.cleaner import Cleaner
 from mantou.core.clients import Clients
@@ -25,11 +26,13 @@ from mantou.core.faults import Faults
 from mantou.core.holds import Holds
 from mantou.core.jobs import Jobs
 from mantou.core.journal import Change, Journal
+from mantou.core.losses import Losses
 from mantou.core.memory import Memory
 from mantou.core.message import Message, MessageFormat
 from mantou.core.notes import Notes
 from mantou.core.policies import PolicyMap
 from mantou.core.publisher import Publisher
+from mantou.core.quarantine import Quarantine
 from mantou.core.recovery import Recovery
 from mantou.core.repeats import Repeats
 from mantou.core.retained import Retained
@@ -83,6 +86,7 @@ class Broker:
         self.journal = Journal(store, clock, format, self.memory, self.faults)
         self.notes = Notes(self.journal)
         self.advisories = Advisories(self)
+        self.audits = Audits(self)
         self.branches = Branches(self)
         self.clients = Clients(self)
         self.dead_letters = DeadLetters(self)
@@ -90,7 +94,9 @@ class Broker:
         self.expiry = DueSweep(self, self.dead_letters.expire_due)
         self.backlog_expiry = BacklogExpiry(self)
         self.holds = Holds(self)
+        self.losses = Losses(self.journal)
         self.publisher = Publisher(self)
+        self.quarantine = Quarantine(self)
         self.repeats = Repeats(self)
         self.retained = Retained(self)
         self.router = Router(self)
@@ -120,6 +126,7 @@ class Broker:
         self._writer = asyncio.create_task(self.journal.run())
         await self._commit()
         self._cleaner = Cleaner(self)
+        self.quarantine.start()
 
     async def wait_failed(self) -> None:
         """Raises once the broker cannot go on: StoreLost, or a fault of its own."""
@@ -179,6 +186,8 @@ class Broker:
         return copy
 
     def _find_policy(self, address: Address) -> Policy:
+        if address == QUARANTINE:
+            return Policy()
         parts = address.parts()
         return (parts and self._policies.get(parts[0])) or self.settings.default_policy
 

@@ -9,6 +9,7 @@ from functools import partial
 from mantou.core.clock import Clock
 from mantou.core.faults import Faults
 from mantou.core.log import Log
+from mantou.core.message import Place
 from mantou.core.pacer import Pacer
 from mantou.core.reader import read_page
 from mantou.core.settings import MB
@@ -61,42 +62,43 @@ class Census:
 
     async def _count_page(self, log: Log, pacer: Pacer) -> int:
         """Return the sequence up to which all is counted."""
-        starts: dict[Subscription, int] = {}
+        starts: dict[Subscription, Place] = {}
         for subscription in _candidates(log):
             if pacer.is_due:
                 await pacer.rest()
-            if (start_seq := _uncounted_after(subscription, log)) is not None:
-                starts[subscription] = start_seq
+            if (start := _uncounted_after(subscription, log)) is not None:
+                starts[subscription] = start
         if not starts:
             return log.tail.seq
-        after_seq = min(starts.values())
+        first = min(starts.values(), key=lambda place: place.seq)
+        after_seq = first.seq
         messages, reached = await log.journal.call(
-            partial(read_page, log, after_seq, _PAGE_ROWS, MB)
+            partial(read_page, log, after_seq, _PAGE_ROWS, MB, first.ordinal)
         )
         messages = [message for message in messages if message.seq not in log.held]
         version = log.gaps.version
-        for subscription, start_seq in starts.items():
+        for subscription, start in starts.items():
             if pacer.is_due:
                 await pacer.rest()
             if log.gaps.version != version:  # The page is out of date.
                 return after_seq
-            if start_seq < reached.seq and not (subscription.deleted or log.dropped):
+            if start.seq < reached.seq and not (subscription.deleted or log.dropped):
                 wanted = subscription.wanted(messages) if subscription.filters(log) else messages
                 subscription.progress(log).count([m.place for m in wanted], after_seq, reached)
         return reached.seq
 
 
-def _uncounted_after(subscription: Subscription, log: Log) -> int | None:
+def _uncounted_after(subscription: Subscription, log: Log) -> Place | None:
     """Where the count is to go on for a subscription, if there is more to do."""
     if subscription.deleted or not (subscription.filters(log) or log.has_gaps):
         return None
     progress = subscription.progress_if_any(log)
     if progress is None:
-        return log.floor_seq if log.count else None
+        return log.floor() if log.count else None
     position = progress.position()
     if progress.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
-        return position.seq
-    return None if subscription.has_counted(log) else progress.counted_seq()
+        return position
+    return None if subscription.has_counted(log) else progress.counted_place()
 
 
 def _candidates(log: Log) -> list[Subscription]:

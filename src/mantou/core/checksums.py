@@ -23,6 +23,11 @@ def seal(flags: int, payload: bytes, columns_total: int) -> int:
     return flags | _header_check(columns_total + flags + len(payload)) << _HEADER_SHIFT
 
 
+def seal_encoding(encoding: int, payload: bytes) -> int:
+    """For a message in a record, which has no flags: its encoding takes their place."""
+    return encoding | crc32(payload) << _PAYLOAD_SHIFT
+
+
 def without_header_check(flags: int) -> int:
     return flags & _BELOW_HEADER
 

@@ -54,6 +54,7 @@ class Cleaner:
         if now_ms >= self._next_slow_tick_ms:
             self._next_slow_tick_ms = now_ms + _SLOW_TICK_MS
             broker.journal.tidy()
+            broker.audits.tick()
             if self._census.has_work:
                 broker.spawn(self._census.run())
             if not self._busy:
@@ -65,12 +66,12 @@ class Cleaner:
             return
         owner = log.owner
         if isinstance(owner, Topic) and log is owner.overflow:
-            log.trim(owner.needed_from(log))
+            log.trim(_needed_from(log))
             return
         self._census.note(log)
         if isinstance(owner, Topic) and owner.retains and log.durable:
             self._retaining.setdefault(log, 0)
-        elif not log.try_trim(_needed_from(log)):
+        elif self._broker.audits.is_owed(log) or not log.try_trim(_needed_from(log)):
             self._gapped[log] = None
 
     async def _sweep(self, now_ms: int) -> None:
@@ -109,7 +110,7 @@ class Cleaner:
 
         retained_from = await backlog.locate(log, is_kept)
         await _trim_past_gaps(
-            log, lambda: min(retained_from, topic.needed_from(log), key=lambda place: place.seq)
+            log, lambda: min(retained_from, _needed_from(log), key=lambda place: place.seq)
         )
         if age_ms is not None and (oldest := (await backlog.page(log, 0, 1))[0]):
             self._retaining[log] = oldest[0].stored_ms + age_ms
@@ -150,13 +151,19 @@ class Cleaner:
 def _needed_from(log: Log) -> Place:
     owner = log.owner
     if isinstance(owner, Subscription):
-        return owner.floor(log)
-    return owner.needed_from(log) if isinstance(owner, Topic) else log.floor()
+        return log.short_of_damage(owner.floor(log))
+    return log.short_of_damage(owner.needed_from(log)) if isinstance(owner, Topic) else log.floor()
 
 
 async def _trim_past_gaps(log: Log, limit: Callable[[], Place]) -> None:
     """Only the rows that are there tell how many gaps lie below a position."""
-    while not (log.dropped or log.try_trim(limit())):
+    audits = log.owner.broker.audits
+    while not log.dropped:
+        if audits.is_owed(log) and limit().seq > log.floor_seq and not log.is_among_gaps(limit()):
+            # A trim beyond all gaps would take a missing row for one of them.
+            await log.journal.call(partial(audits.audit, log))
+        if log.try_trim(limit()):
+            return
         read = partial(read_page, log, log.floor_seq, _PAGE_ROWS, MB)
         messages, reached = await log.journal.call(read)
         through = min(reached, limit(), key=lambda place: place.seq)

@@ -9,7 +9,7 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from mantou.core import letters, lineage
-from mantou.core.address import Address, queue
+from mantou.core.address import QUARANTINE, Address, queue
 from mantou.core.backlog import Holder
 from mantou.core.consumer import Consumer
 from mantou.core.content import MAX_LONG, Content, Long
@@ -143,7 +143,7 @@ class DeadLetters:
     def _is_last_stop(self, source: Holder, duplicate: bool) -> bool:
         """A dead-letter queue never feeds itself, and dropping the message would lose it."""
         return isinstance(source, Destination) and (
-            source.address == DUPLICATES
+            source.address in (DUPLICATES, QUARANTINE)
             or (not duplicate and self.is_dead_letter_destination(source.address))
         )
 
@@ -162,6 +162,7 @@ class DeadLetters:
                     failure = StoreError(f"A rejected message could not be read. {error}")
                     self._bury_later(source, some, reason, retry_ms)
                     continue
+                some = self._broker.quarantine.take_unread(log, some, messages)
                 try:
                     bury = partial(self._bury, source, some, messages, reason, retry_ms=retry_ms)
                     await until_done(bury)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mantou.core.access import Right
-from mantou.core.address import Address
+from mantou.core.address import QUARANTINE, Address
 from mantou.core.consumer import Consumer
 from mantou.core.destination import Destination
 from mantou.core.errors import IllegalState, InvalidDestination, LimitExceeded
@@ -44,7 +44,12 @@ class Directory:
     def read_through(self, name: Address) -> list[Destination]:
         """The existing destinations that a consumer of this name or pattern gets messages from."""
         wildcards = self.wildcards.values()
-        return self.covered_by(name) + [each for each in wildcards if self._serves(each, name)]
+        found = [
+            each
+            for each in self.covered_by(name)
+            if each.address != QUARANTINE or name == QUARANTINE
+        ]
+        return found + [each for each in wildcards if self._serves(each, name)]
 
     def has_listeners(self, address: Address) -> bool:
         known = self._by_address.get(address)
@@ -86,6 +91,7 @@ class Directory:
                 client.require(Right.ADMIN, address)
             self._check_room(address)
         destination = self.add(self._broker.journal.next_id(), address)
+        destination.paused = address == QUARANTINE
         if address.is_queue:
             destination.record()
         self._broker.advisories.destination(destination, created=True)
@@ -106,7 +112,8 @@ class Directory:
             for subscription in self._broker.subscriptions.on(address):
                 subscription.add_topic(destination)
         for consumer in self._watchers.matching(address):
-            destination.attach(consumer)
+            if address != QUARANTINE or address in consumer.spec.address.parts():
+                destination.attach(consumer)
         return destination
 
     def delete(self, destination: Destination, *, force: bool = False) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreDamaged, StoreError
 
 logger = logging.getLogger("mantou")
 
@@ -13,6 +13,7 @@ logger = logging.getLogger("mantou")
 class Faults:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
+        self.damage: StoreDamaged | None = None  # which the journal stops for
 
     @property
     def count(self) -> int:
@@ -20,6 +21,9 @@ class Faults:
 
     def report(self, step: str, error: BaseException) -> None:
         """Count it, and log each step's ever more rarely. `step` is one of a few fixed texts."""
+        if isinstance(error, StoreDamaged):
+            self.damage = self.damage or error
+            return
         if isinstance(error, StoreError):  # which is no fault of ours
             logger.warning("%s failed, and will be tried again: %s", step, error)
             return

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, Final, Protocol, TypeVar
 
 from mantou.core.clock import Clock, Timer
-from mantou.core.errors import BrokerError, Done, StoreError, StoreLost
+from mantou.core.errors import BrokerError, Done, StoreDamaged, StoreError, StoreLost
 from mantou.core.faults import Faults
 from mantou.core.log import Log
 from mantou.core.memory import Memory
@@ -242,6 +242,8 @@ class Journal:
             except Exception as error:
                 if not result.done():
                     result.set_exception(error)
+                if isinstance(error, StoreDamaged):
+                    raise
             else:
                 if not result.done():
                     result.set_result(found)
@@ -295,6 +297,8 @@ class Journal:
                     await asyncio.sleep(0)
         except StoreLost as error:
             self._lost = error
+            if isinstance(error, StoreDamaged):
+                self.faults.damage = error
             raise
         finally:
             self._idle = None
@@ -330,6 +334,8 @@ class Journal:
         for _ in range(min(len(self._jobs), _READS_BETWEEN_COMMITS)):
             with self.faults.contained("Reading the store"):
                 await self._jobs.popleft()()
+            if self.faults.damage is not None:
+                raise self.faults.damage
             await asyncio.sleep(0)
         taken_ms = self.clock.monotonic_ms() - started_ms
         if taken_ms > 1 and 0 < self.memory.staged_bytes < _FEW_SENDS_BYTES:

@@ -51,7 +51,7 @@ class Lag:
         self._broker.journal.untrimmed[cursor.log] = None
         self.count -= 1
         self._bytes -= message.place.size + MESSAGE_OVERHEAD_BYTES
-        if not self.count:
+        if not self.count or self._is_at_end():
             self.close()
         return message
 
@@ -75,10 +75,14 @@ class Lag:
         self._bytes += copy.place.size + MESSAGE_OVERHEAD_BYTES
 
     def _on_read(self) -> None:
-        if self._reader is not None and self._reader.peek() is None and not self._reader.heap:
-            self.close()  # What is left of the count was damaged on the disk.
+        if self._is_at_end():
+            self.close()
         self._shed()
         self._consumer.refresh()
+
+    def _is_at_end(self) -> bool:
+        """If so, what is left of the count was damaged on the disk."""
+        return self._reader is not None and self._reader.peek() is None and not self._reader.heap
 
     def _fills_memory(self) -> bool:
         size = self._consumer.waiting_bytes

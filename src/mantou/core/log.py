@@ -47,12 +47,14 @@ class Log:
         self.floor_seq = 0
         self.removed_count = 0
         self.removed_volume = 0
+        self.recorded_seq = 0  # the tail, when this run last saved its record
         self.has_due = False
         self.gaps = Gaps()
         self.cursors: dict[Cursor, None] = {}
         # Messages that readers must skip: False while in flight from a queue, True once removed
         # or hidden, but perhaps still on disk.
         self.held: dict[int, bool] = {}
+        self.damaged: dict[int, Place] = {}  # held, and yet to be moved to the quarantine
         self.leaving: list[Place] = []  # removed if, and only if, the next batch commits
         self.staged = 0  # messages that wait in the journal
         self.staged_bytes = 0
@@ -73,6 +75,11 @@ class Log:
         return self.tail.volume - self.removed_volume
 
     @property
+    def deleted_count(self) -> int:
+        """How many of a queue's removed messages the store has been told of."""
+        return self.removed_count - len(self._deleting)
+
+    @property
     def has_gaps(self) -> bool:
         return self.gaps.through_seq > self.floor_seq
 
@@ -82,6 +89,13 @@ class Log:
         return Place(
             self, self.floor_seq, self.removed_count - gaps.count, self.removed_volume - gaps.volume
         )
+
+    def short_of_damage(self, position: Place) -> Place:
+        """A trim must leave what the quarantine has yet to copy."""
+        for place in self.damaged.values():
+            if place.seq <= position.seq:
+                position = place.before()
+        return position
 
     def restore(self, record: LogRecord) -> None:
         self.tail = Place(self, record.last_seq, record.last_ordinal, record.last_volume)
@@ -166,10 +180,13 @@ class Log:
 
     def try_trim(self, through: Place) -> bool:
         """False if that takes `trim_rows`."""
-        if self.gaps.count and self.floor_seq < through.seq < self.gaps.through_seq:
+        if self.is_among_gaps(through):
             return False
         self.trim(through)
         return True
+
+    def is_among_gaps(self, position: Place) -> bool:
+        return self.gaps.count != 0 and self.floor_seq < position.seq < self.gaps.through_seq
 
     def trim(self, through: Place) -> None:
         """Delete everything up to a position that lies beyond every gap."""
@@ -238,6 +255,7 @@ class Log:
             self._save_gaps(batch, [])
         else:
             leaving = [place for place in self.leaving if place.seq > self.floor_seq]
+            self.recorded_seq = self.tail.seq
             batch.deleted += self._saving
             batch.deleted += [place.seq for place in leaving]
             batch.records[LogRecord, self.id] = LogRecord(

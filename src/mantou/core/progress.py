@@ -233,7 +233,11 @@ class SubscriptionProgress(Progress):
         )
 
     def counted_seq(self) -> int:
-        return max(self.position().seq, 0 if self.tally is None else self.tally.through.seq)
+        return self.counted_place().seq
+
+    def counted_place(self) -> Place:
+        position, tally = self.position(), self.tally
+        return tally.through if tally is not None and tally.through.seq > position.seq else position
 
     def count(self, wanted: list[Place], after_seq: int, reached: Place) -> None:
         """Take in what is for this subscription in a stretch of the log."""

@@ -62,7 +62,13 @@ class _Newer:
 
     async def read(self) -> None:
         while self._read_seq < self._end.seq and not self._log.dropped:
-            messages, self._read_seq = await backlog.page(self._log, self._read_seq)
+            log, after_seq = self._log, self._read_seq
+            messages, self._read_seq = await backlog.page(log, after_seq)
+            for seq, place in log.damaged.items():  # which no page shows
+                is_read = after_seq < seq <= min(self._read_seq, self._end.seq)
+                if is_read and log.held.get(seq) is False:
+                    self._count += 1
+                    self._volume += place.size
             for message in messages:
                 if message.seq <= self._end.seq and not is_removed(message):
                     self._count += 1

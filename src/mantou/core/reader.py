@@ -4,7 +4,6 @@ A cursor that has reached the end of its log is *live*, and is handed each new m
 window is full it stops, and later catches up from the store, a page at a time.
 """
 
-import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
@@ -12,17 +11,13 @@ from itertools import islice
 from typing import Final
 
 from mantou.core.checksums import is_payload_sound
-from mantou.core.content import Body, BodyKind, Content
 from mantou.core.journal import RETRY_MS, Journal
 from mantou.core.log import MESSAGE_OVERHEAD_BYTES, Log
 from mantou.core.message import Message, Place
 from mantou.core.storage import MessageRow
 
-logger = logging.getLogger("mantou.store")
-
 Filter = Callable[[Message], bool]
 
-DAMAGED: Final = "mantouDamaged"
 PAGE_ROWS: Final = 256
 # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
 FILTERED_PAGE_ROWS: Final = 128
@@ -156,7 +151,10 @@ class Cursor:
     async def _load_page(self, epoch: int, window_bytes: int) -> None:
         max_rows = PAGE_ROWS if self.filter is None else FILTERED_PAGE_ROWS
         max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
-        messages, reached = await read_page(self.log, self._scanned.seq, max_rows, window_bytes)
+        start = self._scanned
+        messages, reached = await read_page(
+            self.log, start.seq, max_rows, window_bytes, start.ordinal
+        )
         if epoch == self._epoch:
             size = reached.volume - messages[0].place.before().volume if messages else window_bytes
             self._admit(messages, reached)
@@ -259,9 +257,12 @@ def both(first: Filter | None, second: Filter | None) -> Filter | None:
 
 
 async def read_page(
-    log: Log, after_seq: int, max_rows: int, max_bytes: int
+    log: Log, after_seq: int, max_rows: int, max_bytes: int, after_ordinal: int | None = None
 ) -> tuple[list[Message], Place]:
-    """Return a log's next messages and the position that they reach. Only for journal jobs."""
+    """Return a log's next messages and the position that they reach. Only for journal jobs.
+
+    With the ordinal at `after_seq`, a row that is missing just before the page is noticed too.
+    """
     after_seq = max(after_seq, log.floor_seq)
     end = log.tail if log.durable else log.spill_edge
     if after_seq < end.seq:
@@ -273,6 +274,8 @@ async def read_page(
             max_rows=max_rows,
             max_bytes=max_bytes,
         )
+        if log.durable:
+            await log.owner.broker.audits.check_page(log, after_seq, after_ordinal, rows)
         if not rows:
             return [], end
         seq, _, ordinal, volume, *_ = rows[-1]
@@ -297,39 +300,20 @@ async def fetch(log: Log, places: list[Place]) -> list[Message]:
     seqs = sorted(place.seq for place in places if place.seq > log.floor_seq)
     on_disk = [seq for seq in seqs if log.durable or seq <= log.spill_edge.seq]
     rows = await log.journal.store.fetch(on_disk, spilled=not log.durable) if on_disk else []
+    if log.durable and len(rows) < len(on_disk):
+        found = {row[0] for row in rows}
+        absent = [place for place in places if place.seq not in found]
+        rows = sorted(rows + await log.owner.broker.audits.read_again(log, absent))
     cached = [log.cache[seq] for seq in seqs[len(on_disk) :] if seq in log.cache]
     return _restore(log, [row for row in rows if row[1] == log.id]) + cached
 
 
 def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
+    """Every stored row passes here, and a damaged one goes no further."""
     if rows and rows[0][0] <= log.floor_seq:  # trimmed during the read
         rows = [row for row in rows if row[0] > log.floor_seq]
     messages = log.journal.format.restore(log, rows)
-    for index, message in enumerate(messages):
-        if not is_payload_sound(message.flags, message.payload):
-            messages[index] = _stand_in(message)
+    if damaged := {m.seq: m.place for m in messages if not is_payload_sound(m.flags, m.payload)}:
+        log.owner.broker.quarantine.take(log, list(damaged.values()))
+        return [message for message in messages if message.seq not in damaged]
     return messages
-
-
-def _stand_in(damaged: Message) -> Message:
-    """Its bytes in a sound message, which a consumer can reject like any other."""
-    log = damaged.log
-    logger.error(
-        "Message %d of %r is damaged in the store. It is delivered as bytes, with the property %s.",
-        damaged.seq,
-        str(log.owner.address),
-        DAMAGED,
-    )
-    message = log.journal.format.build(
-        Content(
-            destination=log.owner.address,
-            body=Body(BodyKind.BYTES, damaged.payload),
-            properties={DAMAGED: True},
-            producer_id="ID:mantou-damaged:1:1",
-            producer_sequence=damaged.seq,
-            persistent=log.durable,
-        )
-    )
-    message.stamp(damaged.seq, damaged.stored_ms)
-    message.log, message.place, message.due_ms = log, damaged.place, damaged.due_ms
-    return message

@@ -57,6 +57,9 @@ class Recovery:
         self._restore_subscriptions()
         self._restore_logs()
         self._restore_positions()
+        for note in self._all(NoteRecord):
+            broker.losses.restore(note)
+            broker.quarantine.restore(note, self._logs)
         self._restore_branches()
         for producer in self._all(ProducerRecord):
             broker.repeats.restore(producer)
@@ -143,8 +146,10 @@ class Recovery:
             broker.branches.add(branch)
         for message in self._all(BranchMessageRecord):
             branch = branches[message.branch_id]
-            branch.message_ids.append(message.id)
-            branch.add_recovered(broker.format.load(message.encoding, message.payload))
+            key, name = (BranchMessageRecord, message.id), f"the prepared transaction {branch.xid}"
+            if sound := broker.quarantine.load(key, name, message.encoding, message.payload):
+                branch.message_ids.append(message.id)
+                branch.add_recovered(sound)
         for branch in branches.values():
             branch.hold_room()
 

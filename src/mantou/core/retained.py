@@ -1,17 +1,19 @@
 """The last message of a topic that was sent with ActiveMQ.Retain, for retroactive consumers."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
 from mantou.core.address import Address, Kind, connection_of
+from mantou.core.checksums import seal_encoding
 from mantou.core.consumer import Consumer
 from mantou.core.content import Content
 from mantou.core.errors import LimitExceeded, MalformedMessage
 from mantou.core.journal import Change
 from mantou.core.message import DIRECTED, PERSISTENT, RETAINED, Message
 from mantou.core.settings import MB
-from mantou.core.storage import Batch
+from mantou.core.storage import Batch, NoteRecord
 from mantou.core.subscription import Subscription
 from mantou.core.topic import Topic
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 RETAIN: Final = "ActiveMQ.Retain"
 _NOTE_PREFIX: Final = "retained:"
+# A zero and the sealed encoding come before the payload. Older notes have the encoding alone.
+_HEAD: Final = struct.Struct("<xq")
 _MAX_BYTES: Final = 64 * MB
 
 
@@ -31,12 +35,15 @@ class Retained:
         self._bytes = 0
 
     def restore(self) -> None:
-        notes = self._broker.notes.at_start
-        for name in [name for name in notes if name.startswith(_NOTE_PREFIX)]:
-            value = notes.pop(name)
-            message = self._broker.format.load(value[0], value[1:])
-            self._set(message.address, message)
-            self._broker.destinations.open(message.address)
+        notes = self._broker.notes
+        for name in [name for name in notes.at_start if name.startswith(_NOTE_PREFIX)]:
+            key = NoteRecord, notes.reserve(name)
+            where = f"the retained message of topic://{name.removeprefix(_NOTE_PREFIX)}"
+            if message := self._broker.quarantine.load(
+                key, where, *_unpack(notes.at_start.pop(name))
+            ):
+                self._set(message.address, message)
+                self._broker.destinations.open(message.address)
 
     def __contains__(self, address: Address) -> bool:
         return address in self._messages
@@ -65,9 +72,9 @@ class Retained:
         if not message.flags & PERSISTENT or _is_empty(message.content):
             return notes.write(name, None) if name in notes else None
         notes.reserve(name)
-        encoding = bytes([self._broker.format.encoding])
+        encoding = self._broker.format.encoding
         # By the time of the write the payload has its number.
-        return lambda batch: notes.write(name, encoding + message.payload)(batch)
+        return lambda batch: notes.write(name, _pack(encoding, message.payload))(batch)
 
     def note(self, topic: Topic, message: Message) -> None:
         self._set(topic.address, None if _is_empty(message.content) else message)
@@ -133,6 +140,16 @@ class Retained:
 
 def _note(address: Address) -> str:
     return _NOTE_PREFIX + address.name
+
+
+def _pack(encoding: int, payload: bytes) -> bytes:
+    return _HEAD.pack(seal_encoding(encoding, payload)) + payload
+
+
+def _unpack(value: bytes) -> tuple[int, bytes]:
+    if value[0]:
+        return value[0], value[1:]
+    return _HEAD.unpack_from(value)[0], value[_HEAD.size :]
 
 
 def _asks(message: Message) -> bool:

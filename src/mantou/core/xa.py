@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from mantou.core.checksums import seal_encoding
 from mantou.core.errors import (
     AccessDenied,
     BrokerError,
@@ -77,8 +78,9 @@ class Branch(Transaction):
         )
         self.message_ids = [journal.next_id() for _ in self.messages]
         for record_id, message in zip(self.message_ids, self.messages, strict=True):
+            sealed = seal_encoding(journal.format.encoding, message.payload)
             batch.records[BranchMessageRecord, record_id] = BranchMessageRecord(
-                record_id, self.id, journal.format.encoding, message.payload
+                record_id, self.id, sealed, message.payload
             )
 
     def erase(self, batch: Batch) -> None:

@@ -14,7 +14,7 @@ from mantou.config.errors import ConfigError
 from mantou.config.settings import Settings
 from mantou.core.broker import Broker
 from mantou.core.clock import Clock
-from mantou.core.errors import StoreError
+from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.notes import UNFINISHED_MIGRATION
 from mantou.core.storage import Batch, NoteRecord
 from mantou.protocols.inflow import Inflow
@@ -49,6 +49,7 @@ class Server:
         self.broker: Broker | None = None
         self.inflow: Inflow | None = None
         self.role = "starting"
+        self.damage: str | None = None
         # With the ports that they really got, which they keep from one takeover to the next.
         self.listeners = list(settings.listeners)
         self.ports: dict[str, int] = {}
@@ -111,11 +112,21 @@ class Server:
             except StoreError as error:
                 if self.role == "starting" or self._stop.is_set():
                     raise
-                logger.error("Not serving, and trying for the store again: %s", error)
-                self._become("standby")
+                self._step_down(error)
             finally:
                 await _first(self.store.release(), self._give_up_releasing())
+            if self.damage is not None:  # Trying again would get in the way of a repair.
+                await self._stop.wait()
             await _first(asyncio.sleep(_RETRY_S), self._stop.wait())
+
+    def _step_down(self, error: StoreError) -> None:
+        if isinstance(error, StoreDamaged):
+            logger.error("Not serving until the store is repaired and Mantou restarted: %s", error)
+            self.damage = str(error)
+            self._become("damaged")
+        else:
+            logger.error("Not serving, and trying for the store again: %s", error)
+            self._become("standby")
 
     async def _give_up_releasing(self) -> None:
         await self._stop.wait()
@@ -159,7 +170,7 @@ class Server:
             await self._listen(ports)
             self.broker, self.inflow = broker, ports.inflow
             self._become("active")
-            await _first(broker.wait_failed(), self._wait_lost(), self._stop.wait())
+            await _first(broker.wait_failed(), self._wait_lost(broker), self._stop.wait())
         except (ListenError, asyncio.CancelledError):
             raise
         except Exception:
@@ -176,9 +187,9 @@ class Server:
             names = ("openwire", "stomp") if listener.protocol == "auto" else (listener.protocol,)
             self.ports.update(dict.fromkeys(names, listener.port))
 
-    async def _wait_lost(self) -> None:
+    async def _wait_lost(self, broker: Broker) -> None:
         await self.store.wait_lost()
-        raise StoreError("This broker has lost its hold on the store.")
+        raise broker.faults.damage or StoreError("This broker has lost its hold on the store.")
 
 
 def _load_web_server() -> "type[WebServer]":

@@ -43,6 +43,8 @@ async def _serve(settings: Settings, build: str) -> None:
 
 
 def _announce(server: Server, build: str, role: str) -> None:
+    if role == "damaged":  # The log has said it.
+        return
     rows = []
     if role == "active":
         for listener in server.listeners:

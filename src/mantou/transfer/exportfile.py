@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from mantou.core.checksums import is_payload_sound
+from mantou.core.checksums import FLAGS, is_payload_sound
 from mantou.core.errors import BrokerError, ProtocolError
 from mantou.core.settings import KB, MB, Limits
 from mantou.core.storage import BranchMessageRecord
@@ -123,7 +123,7 @@ class ExportReader:
             entry = from_object(fields)
             self._inventory.add(entry)
             if isinstance(entry, StoredMessage | BranchMessageRecord) and not _is_marked_bad(entry):
-                self._check_payload(entry.encoding, entry.payload)
+                self._check_payload(_encoding_of(entry), entry.payload)
             yield entry
         if fields.get("sha256") != self._digest.hexdigest():
             raise ValueError("the checksum there shows that an earlier line was changed")
@@ -174,11 +174,15 @@ class ExportReader:
         )
 
 
-def _is_marked_bad(entry: Entry) -> bool:
+def _encoding_of(entry: StoredMessage | BranchMessageRecord) -> int:
+    return entry.encoding if isinstance(entry, StoredMessage) else entry.encoding & FLAGS
+
+
+def _is_marked_bad(entry: StoredMessage | BranchMessageRecord) -> bool:
     """A message that was damaged in its store travels as it is: a broker sets it aside."""
-    if not isinstance(entry, StoredMessage) or entry.encoding != OpenWireFormat.encoding:
-        return False
-    return not is_payload_sound(entry.flags, entry.payload)
+    sealed = entry.flags if isinstance(entry, StoredMessage) else entry.encoding
+    is_known = _encoding_of(entry) == OpenWireFormat.encoding
+    return is_known and not is_payload_sound(sealed, entry.payload)
 
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:

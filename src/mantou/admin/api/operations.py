@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from mantou.admin import views
 from mantou.admin.api.binding import Operation
 from mantou.admin.api.shapes import (
+    Dismissal,
     Messages,
     NewSubscription,
     Obstacle,
@@ -52,6 +53,18 @@ async def get_history(admin: Management) -> list[views.Sample]:
 async def list_holders(admin: Management) -> list[views.Holder]:
     """The subscribers, retentions, queues and scheduled messages that keep the most on disk."""
     return await admin.holders()
+
+
+@_route("GET", "/losses")
+async def list_losses(admin: Management) -> views.Losses:
+    """The messages that damage to the store has kept from their consumers."""
+    return admin.losses.report()
+
+
+@_route("POST", "/losses/dismiss")
+async def dismiss_losses(admin: Management, body: Dismissal) -> views.Dismissed:
+    """Delete the reports of loss that a list has shown. The quarantine keeps its messages."""
+    return await admin.losses.dismiss(body.through)
 
 
 @_route("GET", "/queues")

@@ -82,6 +82,13 @@ class Seek:
 
 
 @dataclass
+class Dismissal:
+    """The `through` of the list of losses that was seen."""
+
+    through: int
+
+
+@dataclass
 class Obstacle:
     """What stands in the way of a deletion. `reason` is null if nothing does."""
 

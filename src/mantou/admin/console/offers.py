@@ -49,6 +49,8 @@ def _has_rights(
     match action:
         case "closeConnection":
             return True  # Whoever sees a connection may close it.
+        case "dismissLosses":
+            return may.dismiss_losses
         case "sendMessage":
             return may.send(address)
         case "createDestination":

@@ -178,6 +178,10 @@ async def connection(request: web.Request) -> web.Response:
     return render(request, "connection.html", view=view, page=page, query=query)
 
 
+async def losses(request: web.Request) -> web.Response:
+    return render(request, "losses.html", losses=management(request).losses.report())
+
+
 async def network(request: web.Request) -> web.Response:
     text = "Mantou has no networks of brokers. For failover, run a standby on the same database."
     return render(request, "error.html", title="No network bridges", message=text)
@@ -199,6 +203,7 @@ PAGES: dict[str, Handler] = {
     "message.jsp": message,
     "connections.jsp": connections,
     "connection.jsp": connection,
+    "losses.jsp": losses,
     "network.jsp": network,
     "send.jsp": sending.page,
     "sendMessage.action": sending.page,

@@ -19,7 +19,7 @@ from mantou.admin.console.offers import Offers
 from mantou.admin.console.tickets import Tickets
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
-from mantou.core.address import Address, queue, topic
+from mantou.core.address import QUARANTINE, Address, queue, topic
 
 __all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "static_file"]
 
@@ -135,6 +135,7 @@ def _environment() -> jinja2.Environment:
         span=formats.span,
         moment=formats.moment,
         counted=formats.counted,
+        lost=formats.lost,
         protocol=formats.protocol,
         retention=formats.retention,
         quoted=names.quoted,
@@ -147,6 +148,7 @@ def _environment() -> jinja2.Environment:
         parameters_of=links.parameters_of,
         static=_static_url,
         queue=queue,
+        quarantine=QUARANTINE,
         topic=topic,
         address=Address.parse,
         in_full=names.in_full,

@@ -3,7 +3,7 @@
 from mantou.admin.service.management import Management
 from mantou.admin.service.selection import EVERYTHING, Selection
 from mantou.admin.service.sources import SCHEDULED, Source, SubscriptionKey
-from mantou.admin.service.status import is_ready, version
+from mantou.admin.service.status import is_healthy, is_ready, version
 
 __all__ = [
     "EVERYTHING",
@@ -12,6 +12,7 @@ __all__ = [
     "Selection",
     "Source",
     "SubscriptionKey",
+    "is_healthy",
     "is_ready",
     "version",
 ]

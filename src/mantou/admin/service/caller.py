@@ -50,10 +50,18 @@ class Caller:
     @property
     def broker(self) -> Broker:
         if self._broker is None or self._broker.stopping:
+            if self.damage is not None:
+                raise NotActive(f"This broker has stopped serving. {self.damage}")
             if self.node.role == "standby":
                 raise NotActive("This broker is standing by. Ask the one that is active.")
             raise NotActive("This broker is starting or stopping. Try again in a moment.")
         return self._broker
+
+    @property
+    def damage(self) -> str | None:
+        """Its details name files, as the store's description does."""
+        damage = self.node.damage
+        return damage if damage is None or self.sees_everything else "Its store is damaged."
 
     @property
     def client(self) -> Client:

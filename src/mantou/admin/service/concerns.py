@@ -3,12 +3,13 @@
 import heapq
 from collections.abc import Iterator
 
-from mantou.admin.formats import counted, size, span
+from mantou.admin.formats import counted, lost, size, span
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import slices, topic_count
+from mantou.admin.service.losses import Losses
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
 from mantou.admin.views import Concern
-from mantou.core.address import Address, Kind
+from mantou.core.address import QUARANTINE, Address, Kind
 from mantou.core.destination import Destination
 from mantou.core.subscription import Subscription
 
@@ -21,12 +22,23 @@ _STILL_WAITING_MS = 2_000
 
 async def concerns(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> list[Concern]:
     return [
+        *_damage(caller),
         *_shortages(caller),
         *await _full(caller),
         *await _stuck_queues(caller, waiting),
         *_growing(caller, monitor, waiting),
         *await _long_away(caller),
     ]
+
+
+def _damage(caller: Caller) -> Iterator[Concern]:
+    losses = Losses(caller).report()
+    if losses.count:
+        text = f"Damage to the store has cost {lost(losses.messages, losses.uncounted)}."
+        yield Concern(kind="loss", text=text)
+    if losses.quarantined:
+        text = f"{QUARANTINE.name} holds {counted(losses.quarantined, 'damaged message')}."
+        yield Concern(kind="quarantine", text=text, destination=str(QUARANTINE))
 
 
 def _shortages(caller: Caller) -> Iterator[Concern]:
@@ -81,7 +93,7 @@ async def _stuck_queues(caller: Caller, waiting: dict[Address, int]) -> list[Con
             if found is not None and address.kind == Kind.QUEUE:
                 if broker.dead_letters.is_dead_letter_destination(address):
                     dead[address] = waiting[address]
-                elif found.paused:
+                elif found.paused and address != QUARANTINE:
                     paused[address] = waiting[address]
     concerns = []
     for address, count in _largest(caller, dead):

@@ -9,6 +9,7 @@ from mantou.admin.service.connections import Connections
 from mantou.admin.service.counts import Counts
 from mantou.admin.service.destinations import Destinations
 from mantou.admin.service.holders import holders
+from mantou.admin.service.losses import Losses
 from mantou.admin.service.messages import Messages
 from mantou.admin.service.monitor import Monitor
 from mantou.admin.service.permissions import Permissions
@@ -28,6 +29,7 @@ class Management:
         self.destinations = Destinations(caller, monitor.ages)
         self.browsing = Browsing(caller)
         self.counts = Counts(caller)
+        self.losses = Losses(caller)
         self.may = Permissions(caller)
         self.messages = Messages(caller)
         self.retries = Retries(caller)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mantou.admin.service.caller import Caller
+from mantou.admin.service.losses import Losses
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.sources import SubscriptionKey, subscription_to_change
 from mantou.core.access import Right
@@ -20,6 +21,10 @@ class Permissions:
     @property
     def operate(self) -> bool:
         return self._caller.is_served and _passes(self._caller.require_operator)
+
+    @property
+    def dismiss_losses(self) -> bool:
+        return _passes(Losses(self._caller).check_may_dismiss)
 
     def read(self, address: Address) -> bool:
         return self._caller.may(Right.READ, address)

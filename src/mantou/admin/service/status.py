@@ -18,6 +18,10 @@ def version() -> str:
     return metadata.version("mantou")
 
 
+def is_healthy(node: Node) -> bool:
+    return node.store.healthy and node.damage is None
+
+
 def is_ready(node: Node) -> bool:
     serving = node.role == "active" and node.broker is not None
     return serving and node.store.healthy and node.store.is_held()
@@ -25,7 +29,10 @@ def is_ready(node: Node) -> bool:
 
 async def report(caller: Caller, monitor: Monitor) -> views.Status:
     node = caller.node
-    limits, store = node.settings.broker.limits, views.StoreState(healthy=node.store.healthy)
+    limits, store = (
+        node.settings.broker.limits,
+        views.StoreState(healthy=is_healthy(node), damage=caller.damage),
+    )
     if caller.sees_everything:
         store.description = node.store.description
     if caller.sees_totals:

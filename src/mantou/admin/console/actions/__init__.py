@@ -1,6 +1,6 @@
 """What the console can change, by the names in ActiveMQ's addresses."""
 
-from mantou.admin.console.actions import connections, destinations, messages, subscribers
+from mantou.admin.console.actions import connections, destinations, losses, messages, subscribers
 from mantou.admin.console.steps import Action
 
 ACTIONS: dict[str, Action] = {
@@ -19,4 +19,5 @@ ACTIONS: dict[str, Action] = {
     "rewindSubscriber": subscribers.REWIND,
     "skipSubscriber": subscribers.SKIP,
     "closeConnection": connections.CLOSE,
+    "dismissLosses": losses.DISMISS,
 }

@@ -14,7 +14,7 @@ document.addEventListener("DOMContentLoaded", () => {
       const state = await (await fetch(`${location.origin}/readyz`, { signal })).json();
       text = state.role[0].toUpperCase() + state.role.slice(1);
       if (state.role === "active" && !state.ready) text = "Store failing";
-      else tone = state.ready ? "good" : "warn";
+      else if (state.role !== "damaged") tone = state.ready ? "good" : "warn";
     } catch {
       // It is down, frozen or out of reach.
     }

@@ -122,5 +122,5 @@ document.addEventListener("DOMContentLoaded", () => {
     root.dataset.theme = wanted === system ? "" : wanted;
     localStorage.setItem("mantou-theme", root.dataset.theme);
   });
-  if (document.querySelector("main [data-live]")) keepFresh();
+  if (document.querySelector("main [data-live]:not(#alarm)")) keepFresh();
 });

@@ -40,7 +40,7 @@ class Retained:
             key = NoteRecord, notes.reserve(name)
             where = f"the retained message of topic://{name.removeprefix(_NOTE_PREFIX)}"
             if message := self._broker.quarantine.load(
-                key, where, *_unpack(notes.at_start.pop(name))
+                key, where, *unpack(notes.at_start.pop(name))
             ):
                 self._set(message.address, message)
                 self._broker.destinations.open(message.address)
@@ -146,7 +146,8 @@ def _pack(encoding: int, payload: bytes) -> bytes:
     return _HEAD.pack(seal_encoding(encoding, payload)) + payload
 
 
-def _unpack(value: bytes) -> tuple[int, bytes]:
+def unpack(value: bytes) -> tuple[int, bytes]:
+    """A note's sealed encoding, and its payload."""
     if value[0]:
         return value[0], value[1:]
     return _HEAD.unpack_from(value)[0], value[_HEAD.size :]

@@ -246,3 +246,18 @@ async def test_a_stored_subscription_with_an_inner_arrow_keeps_its_backlog(core)
     assert await core.texts(odd, "old", name="s") == ["kept"]
     with pytest.raises(InvalidDestination, match="is not last"):
         await core.texts(odd, "new", name="s")
+
+
+async def test_a_crash_right_after_the_last_message_expires_leaves_nothing_pending(core):
+    connection = core.connect("me")
+    receiver = await connection.subscribe(NEWS, name="s")
+    await connection.send(NEWS, "read")
+    await receiver.drain()
+    await receiver.close()
+    await connection.send(NEWS, "brief", ttl_ms=1)
+    while not core.broker.counters.expired:
+        await core.advance(1)
+
+    await core.restart(crash=True)
+    await core.advance(5_000)
+    assert pending(core, "me") == (0, True)

@@ -138,3 +138,61 @@ async def test_a_jump_of_the_wall_clock_back_does_not_stop_timers(core):
     await core.advance(20)
 
     assert core.store.stored_rows() == 0
+
+
+@pytest.mark.parametrize(("address", "name"), [(ORDERS, None), (NEWS, "s")])
+async def test_a_rejection_that_a_crash_undoes_is_marked_though_its_consumer_had_left(
+    core, address, name
+):
+    connection = core.connect("me")
+    receiver = await connection.subscribe(address, name=name)
+    await connection.send(address, "a")
+    core.store.refuses = lambda batch: bool(batch.messages)
+    await receiver.reject(*receiver.take())
+    await connection.die()
+    await core.advance(1_000)
+
+    core.store.mend()
+    await core.restart(crash=True)
+    assert (await core.connect("me").subscribe(address, name=name)).counts() == {"a": 1}
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_a_clean_close_is_confirmed_only_once_a_refused_rejection_is_stored(core, is_stored):
+    connection, answer = core.connect(), Answer()
+    receiver = await connection.subscribe(ORDERS)
+    await connection.send(ORDERS, "a")
+    core.store.refuses = lambda batch: bool(batch.messages)
+    await receiver.reject(*receiver.take())
+    await core.advance(500)
+    core.store.mend()
+    await core.advance(1_000 if is_stored else 0)
+
+    connection.client.close(done=answer)
+    await core.settle()
+    assert (answer.given, answer.confirmed) == (True, is_stored)
+    await core.restart(crash=True)
+    assert await core.texts(ORDERS) == ([] if is_stored else ["a"])
+
+
+async def test_what_a_failed_batch_left_in_the_spill_does_not_return_after_its_ack(start):
+    core = await start(default_policy=Policy(memory_bytes=2_000))
+    commit = core.store.commit
+
+    async def spill_and_fail(batch):
+        await commit(batch)
+        if batch.spilled:
+            raise StoreError("The spill was written, and the rest of the batch was not.")
+
+    core.store.commit = spill_and_fail
+    producer = core.connect()
+    receiver = await core.connect().subscribe(ORDERS, prefetch=1)
+    await producer.send(ORDERS, *numbered(5), persistent=False)
+    receiver.consumer.set_prefetch(0)
+    await receiver.ack(*receiver.take())
+    await receiver.close()
+
+    del core.store.commit
+    await producer.send(ORDERS, *numbered(10)[5:], persistent=False)
+    await core.advance(1_000)
+    assert await core.texts(ORDERS) == numbered(10)[1:]

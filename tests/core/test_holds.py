@@ -1,6 +1,7 @@
 """A consumer has the broker keep a message, which comes back later to the same place alone."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -14,6 +15,7 @@ from mantou.core.settings import (
     RedeliveryPolicy,
     VirtualTopic,
 )
+from mantou.core.xa import Xid
 from tests.core.harness import Answer, apply_to_all, numbered, turns
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -328,6 +330,31 @@ async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer,
     await core.advance(60_000)
     assert (orders.count, orders.in_flight, orders.dequeued, orders.doomed) == (1, 0, 2, set())
     await core.restart(crash=True)
+    assert core.broker.destinations.get(ORDERS).count == 1
+    assert await core.texts(ORDERS) == ["late"]
+
+
+@pytest.mark.parametrize("prepared", [None, "before", "after"])
+async def test_one_that_is_purged_in_a_transaction_stays_gone_after_a_crash(core, prepared):
+    receiver = await holding_one(core, ORDERS)
+    through = await core.broker.journal.last_shown_seq()
+    await core.advance(5_000)
+    await core.connect().send(ORDERS, "late")
+    client, branches, xid = receiver.consumer.client, core.broker.branches, Xid(1, b"g", b"b")
+    branches.begin(client, xid)
+    await receiver.ack(receiver.take()[0], transaction=branches.active(client, xid))
+
+    if prepared == "before":
+        await core.ask(partial(branches.prepare, client, xid))
+    assert (await purging.purge(core.broker.destinations.get(ORDERS), through)).messages == 1
+    if prepared == "after":
+        await core.ask(partial(branches.prepare, client, xid))
+    await core.restart(crash=True)
+
+    assert core.broker.destinations.get(ORDERS).count == 1
+    if prepared:
+        commit = core.broker.branches.commit
+        await core.ask(partial(commit, core.connect().client, xid, one_phase=False))
     assert core.broker.destinations.get(ORDERS).count == 1
     assert await core.texts(ORDERS) == ["late"]
 

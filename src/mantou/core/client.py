@@ -24,6 +24,7 @@ from mantou.core.errors import (
     IllegalState,
     InvalidDestination,
     LimitExceeded,
+    StoreError,
     UnknownTransaction,
 )
 from mantou.core.isolation import Isolation
@@ -110,6 +111,7 @@ class Client:
         self.transactions: dict[Hashable, Transaction] = {}
         self.branches: dict[Branch, None] = {}
         self.sender = Sender(self)
+        self.put_off_burials = 0  # that the store has refused, and that are tried again later
         self._dropping = False
         self._last_burial = 0
         self._burials: OrderedDict[int, None] = OrderedDict()  # those that have not ended
@@ -376,7 +378,15 @@ class Client:
                 self.broker.destinations.delete(destination, force=True)
             self.broker.clients.remove(self)
         if done is not None:
-            self.flush(done)
+            self.flush(partial(self._confirm_close, done))
+
+    def _confirm_close(self, done: Done, error: BrokerError | None) -> None:
+        if error is None and self.put_off_burials:
+            error = StoreError(
+                "The connection is closed, but the store has yet to take a message that it "
+                "rejected. The broker keeps trying. If it stops first, that message comes again."
+            )
+        done(error)
 
     def _end_work(self, last_delivered: int, *, died: bool) -> None:
         self.set_congested(True)

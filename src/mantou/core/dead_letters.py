@@ -27,6 +27,7 @@ from mantou.core.topic import Topic
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
+    from mantou.core.client import Client
 
 DUPLICATES = queue("Mantou.Duplicates")
 MAX_REDELIVERIES = 2**31 - 1
@@ -58,6 +59,7 @@ class _Reason(NamedTuple):
     cause: str | None  # None: it expired
     is_duplicate: bool = False
     holds: Mapping[Place, Retry] | None = None
+    client: "Client | None" = None  # who rejected it
 
 
 class DeadLetters:
@@ -101,7 +103,10 @@ class DeadLetters:
             elif cause is not None and self._is_last_stop(source, duplicate):
                 consumer.kept += run
             elif run:
-                reason, done = _Reason(cause, duplicate), consumer.client.begin_burial()
+                # The mark that would cover them in a crash may go first, with the last consumer.
+                source.count_seen(run)
+                reason = _Reason(cause, duplicate, client=consumer.client)
+                done = consumer.client.begin_burial()
                 self._broker.spawn(self._fetch_and_bury(source, run, reason, done, RETRY_MS))
 
     async def schedule(self, source: Holder, holds: Mapping[Place, Retry]) -> BrokerError | None:
@@ -217,9 +222,14 @@ class DeadLetters:
 
         def again() -> None:
             retry_ms = min(2 * delay_ms, _MAX_RETRY_MS)
-            work = self._fetch_and_bury(source, places, reason, lambda error: None, retry_ms)
-            self._broker.spawn(work)
+            self._broker.spawn(self._fetch_and_bury(source, places, reason, ended, retry_ms))
 
+        def ended(error: BrokerError | None) -> None:
+            if reason.client is not None:
+                reason.client.put_off_burials -= 1
+
+        if reason.client is not None:
+            reason.client.put_off_burials += 1
         self._broker.clock.call_later(delay_ms, again)
 
     def _add_held(self, burial: Burial, source: Holder, message: Message, retry: Retry) -> None:

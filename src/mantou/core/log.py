@@ -63,6 +63,8 @@ class Log:
         self.spill_edge = self.tail
         self._spill_target_bytes: int | None = None
         self._spilling: Place | None = None
+        # The spill may have rows up to here, since a batch that fails can leave its own behind.
+        self._spilled_through_seq = 0
         self._deleting: list[int] = []
         self._saving: list[int] = []
 
@@ -123,7 +125,7 @@ class Log:
     def remove(self, places: list[Place]) -> int:
         """Delete held messages from anywhere in the log. Return how many were still in it."""
         held, cache, floor_seq = self.held, self.cache, self.floor_seq
-        on_disk_through = self.tail.seq if self.durable else (self._spilling or self.spill_edge).seq
+        on_disk_through = self.tail.seq if self.durable else self._spilled_through_seq
         count = volume = freed = 0
         for place in places:
             seq = place.seq
@@ -171,6 +173,10 @@ class Log:
         else:
             gaps.count += 1
             gaps.volume += place.size
+        self.trim_if_empty()
+
+    def trim_if_empty(self) -> None:
+        """No census reads an empty log, so gaps that were left in it would count as pending."""
         if not self.count:
             self.trim(self.tail)
 
@@ -202,6 +208,7 @@ class Log:
             self.gaps.count -= through.ordinal - floor.ordinal - len(sizes)
             self.gaps.volume -= through.volume - floor.volume - sum(sizes)
             self._raise_floor(through)
+            self.trim_if_empty()
 
     def _withdraw(self, seq: int) -> None:
         self.held[seq] = True
@@ -212,7 +219,7 @@ class Log:
 
     def _raise_floor(self, through: Place) -> None:
         """The store removes the rows in its own time."""
-        on_disk = self.durable or self._spilling or self.spill_edge.seq > self.floor_seq
+        on_disk = self.durable or self._spilled_through_seq > self.floor_seq
         self.floor_seq = through.seq
         self.removed_count = through.ordinal + self.gaps.count
         self.removed_volume = through.volume + self.gaps.volume
@@ -312,6 +319,7 @@ class Log:
             room -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
             batch.spilled.append(self.row(message))
             self._spilling = message.place
+            self._spilled_through_seq = max(self._spilled_through_seq, message.seq)
 
     def _evict(self, through_seq: int) -> None:
         cache = self.cache

@@ -37,7 +37,8 @@ class Queue(Destination):
         self.exclusive: Seat | None = None
         self.blocked_by_group = False
         self.on_settle: list[Callable[[list[Place]], None]] = []
-        self.doomed: set[int] = set()  # purged while a transaction or a burial had them
+        # Deleted by a purge while a transaction or a burial had them, which has yet to end.
+        self.doomed: set[int] = set()
         self._seats: dict[Consumer, Seat] = {}
         self._pools: dict[tuple[str, str] | None, Pool] = {}
         self._groups = Groups(broker.limits.max_message_groups, broker.memory)
@@ -173,10 +174,10 @@ class Queue(Destination):
     def settle(self, places: list[Place]) -> None:
         if self.deleted:
             return
+        if self.doomed:
+            places = self._without_doomed(places)
         for listener in self.on_settle:
             listener(places)
-        if self.doomed:
-            self.doomed.difference_update(place.seq for place in places)
         self._take_back(places)
         for log, run in _by_log(places):
             self.count_dequeued(log.remove(run))  # One that was purged in flight was counted then.
@@ -185,16 +186,15 @@ class Queue(Destination):
                 progress.touch()
 
     def leave(self, place: Place) -> list[Saveable]:
-        return [] if self.deleted else place.log.leave(place)
+        return [] if self.deleted or place.seq in self.doomed else place.log.leave(place)
 
     def release(
         self, places: list[Place], exposure: Exposure, survived_ms: int | None = None
     ) -> None:
         if self.deleted:
             return
-        if self.doomed and (doomed := [place for place in places if place.seq in self.doomed]):
-            places = [place for place in places if place.seq not in self.doomed]
-            self.settle(doomed)
+        if self.doomed:
+            places = self._without_doomed(places)
         self._take_back(places)
         returned = []
         for place in places:
@@ -250,17 +250,22 @@ class Queue(Destination):
 
     def purge_above_floor(self, places: list[Place]) -> int:
         """Delete these too, right after a `purge`. Return how many were in flight."""
-        gone, in_flight = [], 0
+        doomed, in_flight = [], 0
         for place in places:
             if place.seq not in place.log.held:
                 self.take(place)
             else:
                 in_flight += 1
                 if not any(consumer.disown(place) for consumer in self.consumers):
-                    self.doomed.add(place.seq)
-                    continue
-            gone.append(place)
-        self.settle(gone)
+                    doomed.append(place)
+        self.settle(places)
+        self.doomed.update(place.seq for place in doomed)
+        # In one batch, or a branch that is recovered would finish them a second time.
+        for place in doomed:
+            self.broker.journal.save_next(place.log)
+        for branch in self.broker.branches if doomed else ():
+            if branch.claims_doomed:
+                self.broker.journal.save_next(branch)
         return in_flight
 
     def set_paused(self, paused: bool) -> None:
@@ -289,6 +294,12 @@ class Queue(Destination):
         if self.blocked_by_group:
             self.broker.defer(self.dispatch)
         return [message for group in found for message in groups.withdraw(group, seqs)]
+
+    def _without_doomed(self, places: list[Place]) -> list[Place]:
+        """Their holder is done with them."""
+        rest = [place for place in places if place.seq not in self.doomed]
+        self.doomed.difference_update(place.seq for place in places)
+        return rest
 
     def _rewind(self, places: list[Place]) -> None:
         """Have every pool read these again."""

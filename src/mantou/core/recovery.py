@@ -121,6 +121,7 @@ class Recovery:
                 log = self._logs[note.id]
                 log.gaps.restore(note)
                 log.held.update(dict.fromkeys(log.gaps.hidden, True))
+                log.trim_if_empty()
 
     def _restore_positions(self) -> None:
         for record in self._all(PositionRecord):

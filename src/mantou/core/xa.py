@@ -15,7 +15,9 @@ from mantou.core.errors import (
     RolledBack,
     UnknownTransaction,
 )
-from mantou.core.journal import Change
+from mantou.core.journal import Change, Source
+from mantou.core.message import Place
+from mantou.core.queue import Queue
 from mantou.core.storage import Batch, BranchMessageRecord, BranchRecord
 from mantou.core.subscription import Subscription
 from mantou.core.transaction import Transaction
@@ -55,6 +57,10 @@ class Branch(Transaction):
         self.message_ids: list[int] = []
         self._promised_bytes = 0
 
+    @property
+    def claims_doomed(self) -> bool:
+        return any(_is_doomed(source, p) for source, places in self.settlements() for p in places)
+
     def hold_room(self) -> None:
         """Keep what its commit needs free: each copy twice over, less what the prepare stored."""
         self._promised_bytes = 2 * self.reserved_bytes - self.size
@@ -66,16 +72,8 @@ class Branch(Transaction):
 
     def write(self, batch: Batch) -> None:
         journal = self.broker.journal
-        acknowledged = b"".join(
-            ACKNOWLEDGED.pack(source.id, p.log.id, p.seq, p.ordinal, p.volume, p.size)
-            for source, places in self.settlements()
-            for p in places
-            if p.log.durable
-        )
         self.id = journal.next_id()
-        batch.records[BranchRecord, self.id] = BranchRecord(
-            self.id, *self.xid, self.owner, acknowledged
-        )
+        batch.records[BranchRecord, self.id] = self._record()
         self.message_ids = [journal.next_id() for _ in self.messages]
         for record_id, message in zip(self.message_ids, self.messages, strict=True):
             sealed = seal_encoding(journal.format.encoding, message.payload)
@@ -87,6 +85,27 @@ class Branch(Transaction):
         batch.records[BranchRecord, self.id] = None
         for record_id in self.message_ids:
             batch.records[BranchMessageRecord, record_id] = None
+
+    def save(self, batch: Batch) -> None:
+        """Store its acks anew, if it is stored and this batch neither writes nor erases it."""
+        if self.id and self.broker.branches.get(self.xid) is self:
+            batch.records.setdefault((BranchRecord, self.id), self._record())
+
+    def saved(self, committed: bool) -> None:
+        pass
+
+    def _record(self) -> BranchRecord:
+        acknowledged = b"".join(
+            ACKNOWLEDGED.pack(source.id, p.log.id, p.seq, p.ordinal, p.volume, p.size)
+            for source, places in self.settlements()
+            for p in places
+            if p.log.durable and not _is_doomed(source, p)
+        )
+        return BranchRecord(self.id, *self.xid, self.owner, acknowledged)
+
+
+def _is_doomed(source: Source, place: Place) -> bool:
+    return isinstance(source, Queue) and place.seq in source.doomed
 
 
 class Branches:

@@ -1,0 +1,52 @@
+"""Run many seeds, or replay one with its trace."""
+
+import argparse
+import os
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulator.effects import EFFECTS
+from tests.simulator.world import simulate
+
+
+def _outcome(seed):
+    history = simulate(seed)
+    return history.violation, history.effects, history.digest()
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1_000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
+    parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
+    parser.add_argument("--digests", action="store_true", help="print each history's digest")
+    options = parser.parse_args()
+    if options.seed is not None:
+        history = simulate(options.seed)
+        print(*history.lines, f"Digest: {history.digest()}", sep="\n")
+        return history.violation is not None
+
+    seeds = range(options.first, options.first + options.seeds)
+    effects, failed, started = Counter(), [], time.monotonic()
+    with ProcessPoolExecutor(options.jobs) as pool:
+        outcomes = pool.map(_outcome, seeds, chunksize=10)
+        for seed, (violation, its_effects, digest) in zip(seeds, outcomes, strict=True):
+            effects += its_effects
+            if options.digests:
+                print(f"Seed {seed} has the digest {digest}")
+            if violation is not None:
+                failed.append(seed)
+                print(f"Seed {seed} fails: {violation}", flush=True)
+    for effect in EFFECTS:
+        print(f"{effects[effect]:>12,}  {effect}")
+    print(f"{len(failed):,} of {len(seeds):,} seeds failed, in {time.monotonic() - started:.0f} s.")
+    if failed:
+        print(f"For a trace: python -m tests.simulator --seed {failed[0]}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,300 @@
+"""The steps among which a seed chooses. A new feature adds its own to `WEIGHTS`."""
+
+from mantou.core.address import queue, topic
+from tests.simulator.model import Message, State
+from tests.simulator.plan import IDLE, KEPT, NEWS, TICKS, is_ranked, targets_of
+from tests.simulator.programs import Program
+
+_MAX_CONSUMERS = 5
+_MAX_DURABLES = 3
+
+
+class Actions:
+    def __init__(self, world):
+        self._world = world
+        self._model = world.model
+        self._random = random = world.random
+        self._features = world.plan.features
+        reached = [t for each in world.plan.addresses for t in targets_of(each, "red")]
+        self._queues = [each for each in reached if each.is_queue]
+        self._topics = [each for each in reached if not each.is_queue]
+        self._weights = {
+            action: weight * random.choice([1, 1, 3])
+            for action, weight in WEIGHTS.items()
+            if weight >= 8 or random.random() < 0.6
+        }
+
+    def step(self):
+        [action] = self._random.choices(list(self._weights), self._weights.values())
+        action(self)
+
+    def _maybe(self, feature, odds):
+        return feature in self._features and self._random.random() < odds
+
+    def _pick(self, things):
+        things = list(things)
+        return self._random.choice(things) if things else None
+
+    def _programs(self):
+        """Those that are free to act. One that commits waits for the answer."""
+        rewinding = self._world.operator.rewinding
+        programs = self._world.programs
+        return [each for each in programs if not (each.is_committing or rewinding in each.inboxes)]
+
+    def _producer(self):
+        programs = self._programs()
+        if sum(not each.inboxes for each in programs) < 2:
+            return Program(self._world)
+        return self._pick(programs)
+
+    def _some_in_flight(self, most, accepts=lambda debt: True):
+        program = self._pick(each for each in self._programs() if each.in_flight)
+        if program is None:
+            return None, []
+        tags = [tag for tag, debt in program.in_flight.items() if accepts(debt)]
+        skip = self._random.choice([0, 0, 0, 1, 2])
+        return program, tags[skip : skip + self._random.randint(1, most)]
+
+    def _burst(self):
+        address = self._pick(self._world.plan.addresses)
+        return [self._message(address) for _ in range(self._random.choice([1, 1, 2, 4, 8]))]
+
+    def _message(self, address):
+        world, choice = self._world, self._random.choice
+        message = Message(next(world.numbers), address, choice(["red", "blue"]))
+        world.messages[message.number] = message
+        message.is_persistent = not self._maybe("non-persistent", 0.3)
+        if self._maybe("priorities", 0.5) and is_ranked(address):
+            message.priority = choice([0, 9])
+        if self._maybe("groups", 0.4) and address.is_queue:
+            message.group = choice("xyz")
+        if self._maybe("large", 0.1):
+            message.padding = choice([100, 400, 1_500])
+        if address == KEPT:
+            return message
+        if self._maybe("schedules", 0.15):
+            message.delay_ms = choice([1, 200, 1_500])
+        elif self._maybe("expiry", 0.25):
+            message.expires_ms = world.clock.now_ms() + choice([30, 700, 2_000])
+        elif self._maybe("retained", 0.3) and address == NEWS:
+            message.is_retained = True
+        return message
+
+    def _consumer(self):
+        """Make room for another, and return its selector and prefetch."""
+        consumers = [each for each in self._programs() if each.inboxes]
+        if len(consumers) >= _MAX_CONSUMERS:
+            self._pick(consumers).close(0)
+        colour = self._pick(["red", "blue"]) if self._maybe("selectors", 0.4) else None
+        return colour, self._pick([1, 2, 5, 100])
+
+    def _topic(self):
+        return topic("t.*") if self._maybe("wildcards", 0.3) else self._pick(self._topics)
+
+    def send(self):
+        producer = self._producer()
+        for message in self._burst():
+            producer.send(message)
+
+    def schedule_repeats(self):
+        if "schedules" in self._features:
+            message = Message(next(self._world.numbers), TICKS, "red", delay_ms=100, repeats=3)
+            self._producer().send(message)
+
+    def consume_queue(self):
+        address = queue("q.*") if self._maybe("wildcards", 0.3) else self._pick(self._queues)
+        inboxes = [each for each in self._model.queues.values() if address.matches(each.address)]
+        options = self._consumer()
+        Program(self._world).consume(address, inboxes, *options)
+
+    def subscribe(self):
+        if (address := self._topic()) is not None:
+            colour, prefetch = self._consumer()
+            inbox = self._model.new_inbox(address, colour)
+            Program(self._world).consume(address, [inbox], colour, prefetch)
+
+    def subscribe_durably(self):
+        world, model = self._world, self._model
+        if (address := self._topic()) is None:
+            return
+        colour, prefetch = self._consumer()
+        if len(model.durables) < self._random.randint(1, _MAX_DURABLES):
+            inbox = model.new_inbox(address, colour, f"sim{next(world.numbers)}")
+        elif (inbox := self._pick(model.durables.values())) is world.operator.rewinding:
+            return
+        self._hang_up_on(inbox.name)
+        is_other = (address, colour) != (inbox.address, inbox.colour)
+        if is_other and self._may_delete(inbox) and self._random.random() < 0.15:
+            world.former_names.add(inbox.name)
+            model.delete(inbox.name)
+            inbox = model.new_inbox(address, colour, inbox.name)
+        program = Program(world, inbox.name)
+        program.consume(inbox.address, [inbox], inbox.colour, prefetch, inbox.name)
+
+    def unsubscribe(self):
+        inbox = self._pick(self._model.durables.values())
+        if inbox is not None and self._may_delete(inbox):
+            self._hang_up_on(inbox.name)
+            self._world.former_names.add(inbox.name)
+            Program(self._world, inbox.name).unsubscribe()
+
+    def _may_delete(self, inbox):
+        is_settled = inbox.is_confirmed and inbox.name not in self._model.deleted
+        return is_settled and not self._world.operator.is_busy
+
+    def _hang_up_on(self, client_id):
+        for program in list(self._world.programs):
+            if program.client_id == client_id:
+                program.die()
+
+    def acknowledge(self):
+        program, tags = self._some_in_flight(8)
+        if tags:
+            program.acknowledge(tags)
+            if self._random.random() < 0.5:
+                program.confirm(len(tags))
+
+    def reject(self):
+        # The model has one debt for a message, so a topic that is rewound makes no other copy.
+        program, tags = self._some_in_flight(2, lambda debt: debt.target != KEPT)
+        for tag in tags:
+            program.reject(tag)
+        if tags and self._random.random() < 0.5:
+            program.confirm(len(tags))
+
+    def hold(self):
+        program, tags = self._some_in_flight(3, lambda debt: debt.target != KEPT)
+        for tag in tags:
+            program.hold(tag, self._pick([0, 90, 900]))
+
+    def release(self):
+        program, tags = self._some_in_flight(4)
+        exposure = self._pick(["UNSEEN", "DOUBTFUL", "SEEN"])
+        for tag in tags:
+            program.release(tag, "SEEN" if tag in program.seen else exposure)
+
+    def transact(self, *, is_xa=False):
+        random = self._random
+        program, tags = self._some_in_flight(4) if random.random() < 0.7 else (None, [])
+        program = program or self._producer()
+        messages = self._burst() if random.random() < 0.6 or not tags else []
+        program.work(tags, messages, is_xa=is_xa)
+        if random.random() < 0.7:
+            self._end_transaction(program)
+
+    def transact_in_xa(self):
+        self.transact(is_xa=True)
+
+    def end_transaction(self):
+        if program := self._pick(each for each in self._programs() if each.transaction):
+            self._end_transaction(program)
+
+    def _end_transaction(self, program):
+        transaction, luck = program.transaction, self._random.random()
+        if luck < 0.2:
+            program.roll_back()
+        elif not transaction.is_xa:
+            program.commit()
+        elif not transaction.unanswered:
+            program.commit() if luck < 0.35 else program.prepare()
+
+    def decide(self):
+        prepared = (each for each in self._model.branches.values() if each.stage == "prepared")
+        if branch := self._pick(prepared):
+            self._producer().decide(branch, commits=self._random.random() < 0.7)
+
+    def disconnect(self):
+        rewinding = self._world.operator.rewinding
+        if program := self._pick(p for p in self._world.programs if rewinding not in p.inboxes):
+            if self._random.random() < 0.5:
+                program.die()
+            else:
+                program.close(self._pick([None, 0, 1, 3]))
+
+    def stop_or_resume_reading(self):
+        if program := self._pick(each for each in self._programs() if each.inboxes):
+            program.set_reading(not program.is_reading)
+
+    def _stored_inbox(self):
+        """For the operator, if that is free."""
+        if self._world.operator.is_busy:
+            return None
+        durables = [each for each in self._model.durables.values() if each.is_confirmed]
+        return self._pick([*(self._model.queues[each] for each in self._queues), *durables])
+
+    def purge(self):
+        operator = self._world.operator
+        if (inbox := self._stored_inbox()) is None:
+            return
+        if operator.counted is not None:
+            operator.empty()
+        elif self._random.random() < 0.6:
+            operator.count(inbox)
+        else:
+            operator.empty(inbox)
+
+    def pause(self):
+        inbox = self._stored_inbox()
+        if inbox is not None and inbox.name is None and inbox.address != IDLE:
+            self._world.operator.pause(inbox)
+
+    def rewind(self):
+        kept = (e for e in self._model.durables.values() if e.address == KEPT and e.is_confirmed)
+        inbox = self._pick(kept)
+        if inbox is None or self._world.operator.is_busy:
+            return
+        if not any(debt.state is State.CLAIMED for debt in inbox.debts.values()):
+            program = self._pick(each for each in self._world.programs if inbox in each.inboxes)
+            self._world.operator.rewind(inbox, program)
+
+    def retry(self):
+        self._world.audit()
+        if (seq := self._pick(self._model.letters)) is not None:
+            self._world.operator.retry(seq, with_earlier=self._random.random() < 0.5)
+
+    def pass_time(self):
+        ms = self._pick([5, 20, 100, 700, 1_100, 2_100])
+        self._world.history.note(f"{ms} ms pass")
+        self._world.machine.advance(ms, turns=self._pick([None, 3]))
+
+    def audit(self):
+        self._world.audit()
+
+    def fill_or_free_disk(self):
+        self._world.fill_or_free_disk()
+
+    def cut_power(self):
+        self._world.cut_power()
+
+    def restart(self):
+        self._world.restart()
+
+
+# One with a weight of 8 or more is in every seed.
+WEIGHTS = {
+    Actions.send: 20,
+    Actions.acknowledge: 12,
+    Actions.pass_time: 10,
+    Actions.consume_queue: 8,
+    Actions.subscribe_durably: 7,
+    Actions.transact: 7,
+    Actions.disconnect: 6,
+    Actions.transact_in_xa: 5,
+    Actions.reject: 4,
+    Actions.hold: 4,
+    Actions.release: 4,
+    Actions.decide: 3,
+    Actions.purge: 3,
+    Actions.rewind: 3,
+    Actions.subscribe: 2,
+    Actions.end_transaction: 2,
+    Actions.cut_power: 2,
+    Actions.fill_or_free_disk: 2,
+    Actions.retry: 1.5,
+    Actions.pause: 1,
+    Actions.unsubscribe: 1,
+    Actions.stop_or_resume_reading: 1,
+    Actions.audit: 1,
+    Actions.restart: 0.7,
+    Actions.schedule_repeats: 0.5,
+}

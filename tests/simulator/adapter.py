@@ -1,0 +1,299 @@
+"""All that the simulator knows of the core: one broker process, its clients and its operator."""
+
+import asyncio
+import itertools
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from mantou.admin.service import EVERYTHING, SCHEDULED, Management, Selection, SubscriptionKey
+from mantou.admin.service.monitor import Monitor
+from mantou.core import backlog, census, cleaner, letters, memory, progress, reader
+from mantou.core.address import Address, Kind
+from mantou.core.broker import Broker
+from mantou.core.consumer import UNKNOWN, ConsumerSpec
+from mantou.core.content import Body, BodyKind, Content
+from mantou.core.errors import StoreLost
+from mantou.core.message import Exposure
+from mantou.core.xa import Xid
+from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.store import folder
+
+# So that short histories page, spill, renew their marks and notice a full disk.
+_SMALL_PAGES = [
+    (memory, "_MIN_WINDOW_BYTES", 1_500),
+    (memory, "_MAX_WINDOW_BYTES", 1_500),
+    (reader, "PAGE_ROWS", 3),
+    (reader, "FILTERED_PAGE_ROWS", 2),
+    (backlog, "_PAGE_ROWS", 8),
+    (census, "_PAGE_ROWS", 3),
+    (cleaner, "_PAGE_ROWS", 3),
+    (progress, "_MARK_HEADROOM", 6),
+    (folder, "_MEASURE_EVERY_BYTES", 1_000),
+    (folder, "RESERVE_BYTES", 4_096),
+]
+_XID_FORMAT = 77
+
+
+@contextmanager
+def page_sizes(*, small):
+    with ExitStack() as stack:
+        for change in _SMALL_PAGES if small else ():
+            stack.enter_context(patch.object(*change))
+        yield
+
+
+def _selector(colour):
+    return colour and f"colour = '{colour}'"
+
+
+def _xid(number):
+    return Xid(_XID_FORMAT, b"%d" % number, b"")
+
+
+def _source(holder):
+    """A queue's address, or a durable subscription's name."""
+    return holder if isinstance(holder, Address) else SubscriptionKey(holder, holder)
+
+
+@dataclass
+class Snapshot:
+    """What the management service shows. Each holder has its view and its messages' views."""
+
+    queues: dict = field(default_factory=dict)  # by address
+    subscriptions: dict = field(default_factory=dict)  # by name
+    topics: dict = field(default_factory=dict)  # by address
+    scheduled: list = field(default_factory=list)
+    branches: list = field(default_factory=list)  # the numbers of those that are prepared
+    other_branches: list = field(default_factory=list)
+
+
+class Process:
+    """One broker, from its start to its end. Once `is_over`, its clients hear no more."""
+
+    def __init__(self, settings, store, clock, random):
+        self.is_over = False
+        self.failure = None
+        self._store = store
+        format = OpenWireFormat(settings.limits)
+        self._broker = broker = Broker(settings, store, clock, format, random=random)
+        node = SimpleNamespace(
+            broker=broker,
+            store=store,
+            access=broker.access,
+            role="active",
+            damage=None,
+            settings=SimpleNamespace(broker=settings),
+        )
+        self._admin = Management(node, Monitor(node), None, "simulator")
+
+    @property
+    def used_memory_bytes(self):
+        return self._broker.memory.used_bytes
+
+    async def start(self):
+        await self._store.acquire(on_standby=None)
+        await self._broker.start()
+        asyncio.create_task(self._broker.wait_failed()).add_done_callback(self._note_failure)
+
+    async def stop(self, *, flush):
+        try:
+            await self._broker.stop(flush=flush)
+        finally:
+            self.is_over = True
+            await self._store.release()
+
+    def _note_failure(self, waiting):
+        if not waiting.cancelled():
+            self.failure = waiting.exception()
+
+    def connect(self, client_id=None):
+        return Session(self, self._broker, client_id)
+
+    async def snapshot(self):
+        admin, shown = self._admin, Snapshot()
+        async for view in admin.destinations.every_queue():
+            address = Address(Kind.QUEUE, view.name)
+            shown.queues[address] = view, await self._browse(address)
+        async for view in admin.destinations.every_topic():
+            shown.topics[Address(Kind.TOPIC, view.name)] = view
+        async for view in admin.subscriptions.every():
+            key = SubscriptionKey(view.client_id, view.name)
+            shown.subscriptions[view.name] = view, await self._browse(key)
+        shown.scheduled = await self._browse(SCHEDULED)
+        for xid in self._broker.branches.recover(admin.caller.client):
+            if xid.format_id == _XID_FORMAT:
+                shown.branches.append(int(xid.global_id))
+            else:
+                shown.other_branches.append(xid)
+        return shown
+
+    async def _browse(self, source):
+        found, after = [], 0
+        while after is not None:
+            page = await self._admin.browsing.after(source, EVERYTHING, after, 1_000)
+            found, after = found + page.items, page.next
+        return found
+
+    def holders_of(self, view):
+        """Whom a dead letter or a held message is for: a queue's address, or subscribers' names."""
+        origin = Address.parse(view.destination if view.held else view.original_destination)
+        if origin.is_queue:
+            return [origin]
+        if letters.SUBSCRIBER_NAME in view.properties:
+            return [view.properties[letters.SUBSCRIBER_NAME]]
+        content = Content(destination=origin, properties=view.properties)
+        return [each.name for each in self._broker.subscriptions.addressed_by(content, origin)]
+
+    async def count(self, holder):
+        """Return the mark at which a later `empty` stops."""
+        return (await self._admin.counts.of(_source(holder))).through
+
+    async def empty(self, holder, through):
+        if isinstance(holder, Address):
+            await self._admin.messages.delete(holder, Selection(through=through))
+        else:
+            await self._admin.subscriptions.seek(_source(holder), "end", through)
+
+    async def rewind(self, name):
+        await self._admin.subscriptions.seek(_source(name), "start")
+
+    async def pause(self, address, paused):
+        await self._admin.destinations.set_paused(address.name, paused)
+
+    async def retry(self, address, seq, *, with_earlier):
+        """Return whether all went back."""
+        which = Selection(through=seq) if with_earlier else seq
+        return not (await self._admin.messages.retry(address, which)).skipped
+
+
+class Session:
+    """One connection, with at most one consumer. A refusal comes to `done`, or is raised."""
+
+    name = "simulator:1"
+
+    def __init__(self, process, broker, client_id):
+        self.dropped_for = None
+        self._process = process
+        self._broker = broker
+        self._client = broker.clients.connect(
+            self, protocol="test", client_id=client_id, steal=True
+        )
+        self._consumer = self._on_delivery = None
+        self._numbers = itertools.count(1)
+
+    def send(self, message, done, transaction=None):
+        properties = {"number": message.number, "colour": message.colour}
+        if message.delay_ms:
+            properties["AMQ_SCHEDULED_DELAY"] = message.delay_ms
+        if message.repeats:
+            properties |= {"AMQ_SCHEDULED_PERIOD": 300, "AMQ_SCHEDULED_REPEAT": message.repeats}
+        if message.is_retained:
+            properties["ActiveMQ.Retain"] = True
+        content = Content(
+            destination=message.address,
+            body=Body(BodyKind.TEXT, message.text),
+            properties=properties,
+            producer_id=f"{self._client.connection_id}:1:1",
+            producer_sequence=next(self._numbers),
+            persistent=message.is_persistent,
+            priority=message.priority,
+            timestamp_ms=self._broker.clock.now_ms(),
+            expiration_ms=message.expires_ms,
+            group_id=message.group,
+        )
+        self._client.send(self._broker.format.build(content), self._heard(done), transaction)
+
+    def subscribe(self, address, colour, prefetch, on_delivery, done, name=None, **options):
+        """`on_delivery` gets the tag, the content and the count of redeliveries."""
+        self._on_delivery = on_delivery
+        spec = ConsumerSpec(
+            id=f"{self._client.connection_id}:1:1",
+            address=address,
+            selector=_selector(colour),
+            prefetch=prefetch,
+            subscription_name=name,
+            **options,
+        )
+        self._consumer = self._client.subscribe(spec, self, self._heard(done))
+
+    def unsubscribe(self, name, done):
+        self._client.unsubscribe(name, self._heard(done))
+
+    def acknowledge(self, tags, transaction=None):
+        self._consumer.acknowledge(tags, transaction)
+
+    def reject(self, tag):
+        self._consumer.reject([tag], "It went wrong.")
+
+    def release(self, tag, exposure):
+        self._consumer.release(tag, Exposure[exposure])
+
+    def hold(self, tag, delay_ms, redeliveries):
+        self._broker.holds.hold(self._consumer, tag, delay_ms, redeliveries)
+
+    def set_reading(self, is_reading):
+        self._client.set_congested(not is_reading)
+
+    def flush(self, done):
+        self._client.flush_acks(self._heard(done))
+
+    def begin(self, number, *, is_xa):
+        if not is_xa:
+            return self._client.begin(number)
+        self._broker.branches.begin(self._client, _xid(number))
+        return self._broker.branches.active(self._client, _xid(number))
+
+    def commit(self, number, done):
+        self._client.commit(number, self._heard(done))
+
+    def roll_back(self, number):
+        self._client.rollback(number)
+
+    def prepare(self, number, done):
+        """False if the branch did nothing, and is finished."""
+        return self._broker.branches.prepare(self._client, _xid(number), self._heard(done))
+
+    def commit_branch(self, number, done, *, one_phase):
+        branches = self._broker.branches
+        branches.commit(self._client, _xid(number), self._heard(done), one_phase=one_phase)
+
+    def roll_back_branch(self, number, done):
+        self._broker.branches.rollback(self._client, _xid(number), self._heard(done))
+
+    def close(self, done, last_seen=None):
+        """`last_seen` is the last tag that the program saw: 0 for none, None if it cannot say."""
+        self._client.close(UNKNOWN if last_seen is None else last_seen, self._heard(done))
+
+    def die(self):
+        self._client.close()
+
+    def _heard(self, done):
+        """A broker that has lost its store drops the client, which learns no outcome."""
+
+        def answer(error):
+            if not (self._process.is_over or isinstance(error, StoreLost)):
+                done(error)
+
+        return answer
+
+    # The core calls the rest, as a consumer's sink and a client's peer.
+
+    def deliver(self, message, redeliveries):
+        if not self._process.is_over:
+            content = message.content
+            self._on_delivery(message.seq, content, content.redeliveries + redeliveries)
+
+    def end(self):
+        pass
+
+    def drop(self, error):
+        self.dropped_for = error
+        self._client.close()
+
+    def throttle(self, throttled):
+        pass
+
+    async def wait_if_gone(self):
+        pass

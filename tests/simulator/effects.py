@@ -1,0 +1,31 @@
+"""All that a run counts when it takes effect. A test fails if its seeds never reach one."""
+
+_DELIVERIES = (
+    *("of a repeat", "with a count above one", "in a group", "along a route"),
+    *("to a durable subscriber", "to a non-durable subscriber"),
+    *("by priority", "by selector", "by wildcard"),
+    *("after a schedule", "after a hold", "after a retry", "after a rewind"),
+)
+_FAULTS = (
+    *("failed write", "failed sync", "slow write or sync", "full disk", "kill"),
+    "failed transaction comes to light",
+    *("power cut between calls", "power cut in service", "power cut in a clean stop"),
+    *("power cut in recovery", "power cut in fold", "power cut in upgrade"),
+    *("power cut in open", "power cut in write", "power cut in sync"),
+    *("sector kept", "sector dropped", "sector torn", "sector garbled", "sectors reordered"),
+    *("unsynced name lost", "unsynced size lost"),
+)
+EFFECTS = (
+    *("send", "send that waited for room", "confirmed ack", "release", "commit", "rollback"),
+    *("XA prepare", "XA commit", "XA commit in one phase", "XA rollback", "XA branch recovered"),
+    *("durable subscribe", "durable subscription replaced", "unsubscribe"),
+    *("clean close", "death of a connection", "clean stop"),
+    *("dead letter by rejection", "dead letter by expiry", "retry"),
+    *("retained message given", "schedule repeated", "idle destination collected"),
+    *("purge", "skip", "purge or skip up to a count", "pause", "resume"),
+    *("refusal: LimitExceeded", "refusal: RolledBack", "refusal: StoreError"),
+    *("figures checked", "upgraded store checked"),
+    "delivery",
+    *(f"delivery {each}" for each in _DELIVERIES),
+    *(f"fault: {each}" for each in _FAULTS),
+)

@@ -1,0 +1,81 @@
+"""Bugs to plant in the broker, each of another kind, to show that the simulator can fail."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest.mock import patch
+
+from mantou.core.destination import Destination
+from mantou.core.journal import Change, Journal
+from mantou.core.progress import Progress
+from mantou.core.queue import Queue
+from mantou.core.reader import Cursor
+from mantou.core.sender import Sender
+from mantou.store import commitlog
+
+
+class Bug(NamedTuple):
+    plant: Callable  # returns a context, inside which the broker has it
+    complaint: str  # a pattern for what the simulator has to say
+
+
+def _confirm_before_sync():
+    """Each entry of the commit log is synced only before the next is written."""
+    append = commitlog.CommitLog.append
+
+    def append_without_sync(log, *arguments):
+        file = log._file
+        try:
+            file.sync()
+        except OSError as error:
+            raise commitlog.SyncFailed(error.strerror) from error
+        with patch.object(file, "sync", lambda: None):
+            return append(log, *arguments)
+
+    return patch.object(commitlog.CommitLog, "append", append_without_sync)
+
+
+def _overlook_staged_sends():
+    def is_used(destination):
+        consumers = (each.spec.address for each in destination.consumers)
+        return destination.count > 0 or destination.address in consumers
+
+    return patch.object(Destination, "is_used", property(is_used))
+
+
+def _flush_without_acks():
+    return patch.object(Journal, "flush", lambda journal, done: journal.submit(Change(done)))
+
+
+def _forget_the_dispatch_mark():
+    def redeliveries(progress, place):
+        return progress.deliveries.get(place.seq, 0)
+
+    return patch.object(Progress, "redeliveries", redeliveries)
+
+
+def _count_waiting_groups_as_in_flight():
+    def in_flight(queue):
+        return sum(not removed for log in queue.logs.values() for removed in log.held.values())
+
+    return patch.object(Queue, "in_flight", property(in_flight))
+
+
+BUGS = {
+    "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
+    "the collection of an idle queue with a staged send": Bug(
+        _overlook_staged_sends, r"q\.idle is lost|has room for .*q\.idle"
+    ),
+    "a confirmed ack that is not stored": Bug(_flush_without_acks, "which it is not owed"),
+    "a commit whose acks are stored after its sends": Bug(
+        lambda: patch.object(Queue, "leave", lambda queue, place: []),
+        "the commit of .* but not by|which it is not owed",
+    ),
+    "a repeat that is not marked": Bug(_forget_the_dispatch_mark, "is not marked"),
+    "logs that are merged out of order": Bug(
+        lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"
+    ),
+    "a wrong figure": Bug(_count_waiting_groups_as_in_flight, "shows in_flight"),
+    "a send that waits for ever": Bug(
+        lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes"
+    ),
+}

@@ -1,0 +1,64 @@
+"""Begin a run on a store of an earlier format, which has to keep all that it held."""
+
+import gzip
+import tarfile
+import tempfile
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from mantou.store import schema
+from tests.core.harness import FakeClock
+from tests.simulator.history import History
+from tests.simulator.machine import Machine
+from tests.simulator.plan import DEAD_LETTERS, QUEUES, TICKS, Plan
+
+_FIXTURES = Path(__file__).parents[1] / "faults" / "formats"
+
+
+def lay_out(folder, world):
+    """Fill the folder, and return what it holds."""
+    version = world.random.randrange(1, schema.current_version())
+    name = f"{version}.{world.random.choice(['db.gz', 'killed.tar.gz'])}"
+    world.history.note(f"the store is {name}")
+    _unpack(name, folder)
+    return _contents_of(name)
+
+
+def check(shown, inherited, history):
+    history.count("upgraded store checked")
+    history.require(_not_ours(shown) == inherited, "the upgrade has changed what the store held")
+
+
+def _unpack(name, folder):
+    for file, contents in _files_of(name).items():
+        (folder / file).write_bytes(contents)
+
+
+@cache
+def _files_of(name):
+    if name.endswith(".db.gz"):
+        return {"mantou.db": gzip.decompress((_FIXTURES / name).read_bytes())}
+    with tarfile.open(_FIXTURES / name) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+@cache
+def _contents_of(name):
+    """As an upgrade with no faults shows it. test_stored_formats.py checks that this is right."""
+    with tempfile.TemporaryDirectory() as parent:
+        (folder := Path(parent).resolve() / "data").mkdir()
+        _unpack(name, folder)
+        clock, random = FakeClock(), Random(0)
+        machine = Machine(folder, Plan(random), clock, random, History(clock))
+        with machine.running():
+            machine.start(iter([]))
+            return _not_ours(machine.complete(machine.process.snapshot(), "a look at the broker"))
+
+
+def _not_ours(shown):
+    ours = [*QUEUES, DEAD_LETTERS, TICKS]
+    queues = {a: (v.paused, found) for a, (v, found) in shown.queues.items() if a not in ours}
+    durables = {n: found for n, (_, found) in shown.subscriptions.items() if n[:3] != "sim"}
+    scheduled = [each for each in shown.scheduled if "number" not in each.properties]
+    return queues, durables, scheduled, shown.other_branches

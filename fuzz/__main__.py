@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from fuzz import TARGETS, load
@@ -22,13 +23,17 @@ def fuzz(name, seconds, folder):
         target = load(name)
     corpus = folder / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
+    check, max_bytes = target.check, _MAX_INPUT_BYTES
+    if sessions := getattr(target, "SESSIONS", None):
+        check = partial(sessions.play_round, failure=folder / "failed-life")
+        max_bytes = sessions.round_bytes
     for index, seed in enumerate(target.seeds()):
         (corpus / f"seed-{index}").write_bytes(seed)
     words = ("".join(f"\\x{byte:02x}" for byte in token) for token in target.TOKENS)
     (folder / "tokens").write_text("".join(f'"{word}"\n' for word in words))
     options = {
         "max_total_time": seconds,
-        "max_len": _MAX_INPUT_BYTES,
+        "max_len": max_bytes,
         "len_control": 0,
         "timeout": _HANG_SECONDS,
         "rss_limit_mb": _MAX_RESIDENT_MB,
@@ -37,7 +42,7 @@ def fuzz(name, seconds, folder):
         "print_final_stats": 1,
     }
     flags = [f"-{option}={value}" for option, value in options.items()]
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], target.check)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], check)
     atheris.Fuzz()
 
 

@@ -5,13 +5,9 @@ import logging
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
-from mantou.core.access import User
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.errors import ProtocolError
-from mantou.core.settings import MB, Policy
 from mantou.core.xa import Xid
-from mantou.protocols.link import Context
-from tests.core.harness import Harness
 
 VICTIM_ID = "ID:victim"
 WORK, NEWS = queue("work"), topic("news")
@@ -114,64 +110,3 @@ class FakeLink:
 
     async def wait_if_gone(self):
         pass
-
-
-class _Strangers:
-    """Every login is one ordinary user, who has every right on every destination."""
-
-    required = True
-
-    async def authenticate(self, name, password, peer):
-        return User("stranger")
-
-    def allows(self, user, right, address):
-        return True
-
-    def is_administrator(self, user):
-        return False
-
-
-async def play(make_session, next_bytes, dice):
-    """Let two strangers send what the dice say, and see that the victim keeps what is its own.
-
-    `next_bytes(dice, link, victims_tags)` returns the next frame for one of them.
-    """
-    full = Policy(max_bytes=600, full_timeout_ms=None)
-    core = Harness(policies=((queue("full"), full),))
-    core.access = _Strangers()
-    broker = (await core.start()).broker
-    victim = core.connect("victim", connection_id=VICTIM_ID, user=User("victim"))
-    receivers = [await victim.subscribe(WORK), await victim.subscribe(NEWS, name="s")]
-    await victim.send(queue("work,topic://news"), "mine")
-    victim.client.create_destination(VICTIMS_REPLIES)
-    broker.branches.begin(victim.client, VICTIMS_XID)
-    transactions = [victim.client.begin(1), broker.branches.active(victim.client, VICTIMS_XID)]
-    tags = [receiver.take()[0].tag for receiver in receivers]
-
-    context = Context(broker=broker, authenticator=core.access, max_frame_bytes=MB)
-    links = [FakeLink(make_session, context) for _ in range(2)]
-    while dice:
-        index, pace = dice.pick(0, 0, 0, 1), dice.roll()
-        if links[index].is_closed or pace == 255:
-            links[index].close()
-            links[index] = FakeLink(make_session, context)
-        links[index].feed(next_bytes(dice, links[index], tags))
-        if pace == 254:
-            core.store.refuse_next(1)
-        if pace % 4 != 3:
-            await (core.leap(600) if pace > 230 else core.settle())
-    for link in links:
-        link.close()
-    core.store.mend()
-    await core.advance(200)
-
-    assert list(broker.clients) == [victim.client]
-    assert all(tag in r.consumer.in_flight for tag, r in zip(tags, receivers, strict=True))
-    assert broker.subscriptions.get("victim", "s").consumer is receivers[1].consumer
-    assert all(broker.destinations.get(address) for address in (WORK, NEWS, VICTIMS_REPLIES))
-    assert victim.client.transactions and victim.client.branches
-    assert all(each.is_empty and each.doomed is None for each in transactions)
-    assert broker.memory.reserved_bytes == 0 or len(list(broker.branches)) > 1
-    await core.restart(crash=True)
-    assert (await core.connect().subscribe(WORK)).take()[0].text == "mine"
-    await core.stop()

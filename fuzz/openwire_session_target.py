@@ -1,18 +1,9 @@
 """Well-formed OpenWire commands, in any order and with another connection's IDs, break nothing."""
 
-import asyncio
 import random
 
-from fuzz.bench import (
-    NEWS,
-    VICTIM_ID,
-    VICTIMS_REPLIES,
-    VICTIMS_XID,
-    WORK,
-    Dice,
-    no_logged_faults,
-    play,
-)
+from fuzz.bench import NEWS, VICTIM_ID, VICTIMS_REPLIES, VICTIMS_XID, WORK
+from fuzz.sessions import Sessions
 from mantou.core.address import Address, Kind, queue, topic
 from mantou.core.settings import MB
 from mantou.protocols.openwire import commands, ids, negotiation
@@ -48,20 +39,24 @@ def seeds():
 class _Stranger:
     """Makes up one link's commands. Mostly they use its own IDs, so that they get somewhere."""
 
-    def __init__(self, dice, link, victims_tags):
-        self.dice = dice
+    def __init__(self, link, victims_tags):
         self.link = link
         self.victims_tags = victims_tags
-        self.version = dice.pick(12, 12, 9)
-        self.own_id = dice.pick("ID:a", "ID:b", "ID:c")
+        self.dice = self.own_id = None
+        self.version = 12
         self.delivered = []
         self._splitter = FrameSplitter(100 * MB)
 
     def opening(self):
+        self.version = self.dice.pick(12, 12, 9)
+        self.own_id = self.dice.pick("ID:a", "ID:b", "ID:c")
         offer = negotiation.offer(max_frame_bytes=MB, version=self.version)
         return self._frame(offer) + (b"" if self.dice.rarely() else self._frame(self.log_in()))
 
-    def next_frame(self):
+    def next_frame(self, dice):
+        self.dice = dice
+        if self.own_id is None:
+            return self.opening()
         self.read_answers()
         command = self.dice.pick(
             *(self.send, self.consume, self.acknowledge, self.transact) * 4,
@@ -185,16 +180,5 @@ class _Stranger:
         )
 
 
-def check(data):
-    strangers = {}
-
-    def next_bytes(dice, link, victims_tags):
-        if link in strangers:
-            return strangers[link].next_frame()
-        strangers[link] = _Stranger(dice, link, victims_tags)
-        return strangers[link].opening()
-
-    with no_logged_faults():
-        asyncio.run(play(OpenWireSession, next_bytes, Dice(data[:2_000])))
-    for stranger in strangers.values():
-        stranger.read_answers()
+SESSIONS = Sessions(OpenWireSession, _Stranger)
+check = SESSIONS.replay

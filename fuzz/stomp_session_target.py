@@ -1,10 +1,10 @@
 """Well-formed STOMP frames in any order break nothing, and touch nothing of another client's."""
 
-import asyncio
 import random
 import re
 
-from fuzz.bench import VICTIM_ID, VICTIMS_REPLIES, Dice, no_logged_faults, play
+from fuzz.bench import VICTIM_ID, VICTIMS_REPLIES
+from fuzz.sessions import Sessions
 from mantou.protocols.stomp.codec import VERSIONS, encode
 from mantou.protocols.stomp.session import StompSession
 
@@ -58,7 +58,9 @@ def _next_frame(dice, link, victims_tags):
         }
     if command in ("ACK", "NACK"):
         for name, source in (("id", "ack"), ("message-id",) * 2, ("subscription",) * 2):
-            seen = re.findall(f"\n{source}:(.*)", link.written.decode(errors="replace"))[-4:]
+            seen = re.findall(f"\n{source}:(.*)", link.written[-2_000:].decode(errors="replace"))[
+                -4:
+            ]
             theirs = f"1-{victims_tags[0]}" if name == "id" else f"{VICTIM_ID}:1:1:3"
             headers[name] = dice.pick(*reversed(seen), theirs).replace("\\c", ":")
     for _ in range(dice.pick(0, 1, 2) if command in _EXTRAS else 0):
@@ -68,6 +70,17 @@ def _next_frame(dice, link, victims_tags):
     return encode(command, headers, "1.0", b"body" if command == "SEND" else b"")
 
 
-def check(data):
-    with no_logged_faults():
-        asyncio.run(play(StompSession, _next_frame, Dice(data[:1_000])))
+class _Stranger:
+    def __init__(self, link, victims_tags):
+        self.link = link
+        self._victims_tags = victims_tags
+
+    def next_frame(self, dice):
+        return _next_frame(dice, self.link, self._victims_tags)
+
+    def read_answers(self):
+        """Only the newest deliveries are answered, and the `stomp` target checks the framing."""
+
+
+SESSIONS = Sessions(StompSession, _Stranger)
+check = SESSIONS.replay

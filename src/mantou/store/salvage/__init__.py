@@ -1,0 +1,112 @@
+"""Copy all that can be read of a damaged embedded store into a new one, and list the rest.
+
+SQLite never opens the source: it would change it, and it gives up at the first damage. The files
+are read as they are (`wal`, `pages`, `btree`, `history`), what they hold is sorted by how far it
+can be trusted (`records`, `messages`), and then it is made to fit together (`owners`, `rebuild`).
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from random import SystemRandom
+
+from mantou.core.errors import StoreError
+from mantou.core.message import MessageFormat
+from mantou.core.settings import Limits
+from mantou.core.storage import Batch, MessageRow, Record
+from mantou.store import folder
+from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
+from mantou.store.disk import Disk
+from mantou.store.inspection import commit_log_of, log_of
+from mantou.store.salvage.files import DamagedFile, without_broker
+from mantou.store.salvage.gather import gather
+from mantou.store.salvage.history import Historian, History
+from mantou.store.salvage.messages import Messages
+from mantou.store.salvage.rebuild import Rebuild
+from mantou.store.salvage.records import Records
+from mantou.store.salvage.report import Report
+from mantou.store.salvage.wal import Wal
+from mantou.store.storefile import FILE_NAME, StoreFile
+
+_BATCH_BYTES = 4 * folder.MB
+
+
+def salvage(data: Path, target: Path, format: MessageFormat, limits: Limits, now_ms: int) -> Report:
+    """Make `target` a data folder. Its file is whole and synced, or absent."""
+    source, copy = data.absolute() / FILE_NAME, target.absolute() / FILE_NAME
+    if not _holds_store(data):
+        raise StoreError(
+            f"There is no store at {source}, or this user may not see it. "
+            "Name the broker's data folder with --data."
+        )
+    report = Report(str(source), str(copy), now_ms)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(without_broker(source.parent))
+            file, wal, commits = (
+                stack.enter_context(closing(DamagedFile(path)))
+                for path in (source, log_of(source), commit_log_of(source))
+            )
+            history = Historian(source, file, Wal(wal), commits).choose()
+        except OSError as error:
+            raise StoreError(
+                f"Cannot read {error.filename or source}: {error.strerror}. "
+                "Run this as the broker's user."
+            ) from error
+        try:
+            _make(copy, history, format, Records(limits), report)
+        except (OSError, sqlite3.Error) as error:
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else None
+            raise StoreError(
+                f"Cannot write the new store to {target}: "
+                f"{cause or getattr(error, 'strerror', None) or error}. "
+                "Name a folder that this user may write to, on a disk with room."
+            ) from error
+    return report
+
+
+def _holds_store(data: Path) -> bool:
+    return any(data.glob(FILE_NAME)) or any(data.glob(f"{FILE_NAME}-*"))
+
+
+def _refuse_store(target: Path) -> None:
+    if _holds_store(target):
+        raise StoreError(f"{target} holds a store already. Name a new folder for the result.")
+
+
+def _make(
+    copy: Path, history: History, format: MessageFormat, records: Records, report: Report
+) -> None:
+    folder.make_folder(copy.parent)
+    _refuse_store(copy.parent)
+    with tempfile.TemporaryDirectory(prefix="salvage.", suffix=".part", dir=copy.parent) as name:
+        draft = Path(name)
+        with closing(Messages(draft / "found.db", history.pages, format)) as messages:
+            whole = gather(history, records, messages)
+            _write(draft, Rebuild(history, whole, records, messages, report).run(), messages)
+        folder.sync(draft / FILE_NAME)
+        _refuse_store(copy.parent)
+        (draft / FILE_NAME).rename(copy)
+    folder.sync(copy.parent)
+
+
+def _write(draft: Path, records: Iterable[Record], rows: Iterable[MessageRow]) -> None:
+    file = StoreFile(draft, folder.Room(draft, lambda: 0, reserve=False), Disk(), SystemRandom())
+    committer = file.open()
+    try:
+        batch, size = Batch(records={(type(each), each.id): each for each in records}), 0
+        for row in rows:
+            batch.messages.append(row)
+            if (size := size + len(row[-1]) + ROW_OVERHEAD_BYTES) >= _BATCH_BYTES:
+                committer.write(changes_of(batch))
+                batch, size = Batch(), 0
+        committer.write(changes_of(batch))
+        # Closing would keep quiet about a checkpoint that fails.
+        committer.write((), last=True)
+        committer.connection.checkpoint()
+    finally:
+        file.close(committer)
+    if log_of(file.path).exists():
+        raise OSError(0, "its write-ahead log could not be emptied")

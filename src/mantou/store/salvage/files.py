@@ -1,0 +1,83 @@
+"""Read a damaged store's files, and keep brokers away from them, without writing a byte."""
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from mantou.core.errors import StoreError
+from mantou.store.disk import SECTOR_BYTES
+from mantou.store.folder import FolderLock
+
+# A broker that has stopped for damage takes the lock for a moment each second.
+_LOCK_TRIES = 40
+_LOCK_POLL_S = 0.05
+
+
+class DamagedFile:
+    """What is missing, or lies on a bad sector, reads as zeros."""
+
+    def __init__(self, path: Path) -> None:
+        self._file: BinaryIO | None = None
+        self.size = 0
+        with suppress(FileNotFoundError):
+            self._file = path.open("rb", buffering=0)
+            self.size = os.fstat(self._file.fileno()).st_size
+
+    def read(self, position: int, length: int) -> bytes:
+        data = b""
+        while self._file is not None and len(data) < length:
+            at = self._file.seek(position + len(data))
+            try:
+                more = self._file.read(length - len(data))
+            except OSError as error:
+                if error.errno != errno.EIO:
+                    raise
+                more = bytes(SECTOR_BYTES - at % SECTOR_BYTES)
+            if not more:
+                break
+            data += more
+        return data[:length].ljust(length, b"\0")
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
+@contextmanager
+def without_broker(folder: Path) -> Iterator[None]:
+    """Unlike a `FolderLock`, this also works on a disk that is mounted read-only."""
+    path = folder / "mantou.lock"
+    if not path.exists():
+        yield
+        return
+    with path.open("rb") as file:
+        for _ in range(_LOCK_TRIES):
+            if _lock(file.fileno()):
+                break
+            time.sleep(_LOCK_POLL_S)
+        else:
+            raise StoreError(
+                f"The data folder {folder} is in use by {FolderLock(folder).holder()}. Stop that "
+                "broker first, or copy a sound store with `mantou backup`."
+            )
+        yield
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

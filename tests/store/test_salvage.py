@@ -1,0 +1,349 @@
+"""`mantou store salvage`."""
+
+import asyncio
+import errno
+import gzip
+import io
+import json
+import os
+import resource
+import shutil
+import subprocess
+import tarfile
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from mantou.core.errors import StoreError
+from mantou.core.storage import LogRecord
+from mantou.store import schema
+from mantou.store.backup import back_up
+from mantou.store.check import check_folder
+from mantou.store.folder import FolderLock
+from mantou.store.salvage import files
+from tests.faults.formats.generate import FOLDER
+from tests.store import salvaging
+from tests.store.damage import PAGE_BYTES, contents, overwrite, overwrite_table, run_sql
+from tests.store.rows import read
+from tests.store.salvaging import OWED, damage_at_random, drain, flip, outcome, put
+from tests.store.test_commands import run
+from tests.support.process import clean_environment
+from tests.support.serve import MANTOU
+
+FRAME_BYTES = 24 + PAGE_BYTES
+RELEASED = [f"{v}.{form}" for v in (1, 2, 3) for form in ("db.gz", "killed.tar.gz")]
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    asyncio.run(salvaging.fill(folder))
+    return folder
+
+
+@pytest.fixture
+def stopped(originals, tmp_path):
+    return shutil.copytree(originals / "stopped", tmp_path / "data")
+
+
+@pytest.fixture
+def killed(originals, tmp_path):
+    return shutil.copytree(originals / "killed", tmp_path / "data")
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "new"
+
+
+def unpack(name, data):
+    data.mkdir()
+    if name.endswith(".db.gz"):
+        (data / "mantou.db").write_bytes(gzip.decompress((FOLDER / name).read_bytes()))
+        return data
+    with tarfile.open(FOLDER / name) as archive:
+        for member in archive:
+            (data / member.name).write_bytes(archive.extractfile(member).read())
+    return data
+
+
+async def everything(data):
+    """Every record and message, as a broker is given them."""
+    store = salvaging.open_store(data)
+    await store.acquire(on_standby=None)
+    records = await store.load()
+    logs = [record for record in records if isinstance(record, LogRecord)]
+    rows = [await read(store, log.id, after_seq=log.floor_seq) for log in logs]
+    await store.release()
+    return records, rows
+
+
+async def assert_nothing_is_lost(data, target):
+    report, missing, repeated = await outcome(data, target)
+    assert (report.losses, report.damaged, missing, repeated) == ([], [], set(), set())
+    return report
+
+
+def change_message(data, text, assignment):
+    where = f"instr(payload, CAST('{text} ' AS BLOB))"
+    run_sql(data / "mantou.db", f"UPDATE mantou_messages SET {assignment} WHERE {where}")
+
+
+@pytest.mark.parametrize("name", [*RELEASED, "2.gaps.tar.gz", "stopped", "killed", "backup"])
+async def test_a_sound_store_comes_out_as_it_is(name, originals, tmp_path, target):
+    data = tmp_path / "data"
+    if name == "backup":
+        back_up(originals / "stopped", data)
+    elif name.endswith(".gz"):
+        unpack(name, data)
+    else:
+        shutil.copytree(originals / name, data)
+    report = salvaging.run(data, target)
+    assert (report.losses, report.damaged, report.repairs) == ([], [], [])
+    assert report.messages > 0
+    assert check_folder(target).problems == []
+    assert await everything(target) == await everything(data)
+
+
+@pytest.mark.parametrize(
+    "part", ["header", "pointer map", "mantou_messages", "mantou_messages_log", "mantou_checksums"]
+)
+async def test_a_page_that_holds_no_rows_of_ours_is_not_needed(stopped, target, part):
+    if part.startswith("mantou"):
+        overwrite_table(stopped / "mantou.db", part)
+    else:
+        overwrite(stopped / "mantou.db", 1 if part == "header" else 2)
+    await assert_nothing_is_lost(stopped, target)
+
+
+@pytest.mark.parametrize("at", [0, 4, 5, 9], ids=["type", "count", "start", "pointer"])
+async def test_a_flipped_bit_in_the_head_of_a_leaf_loses_nothing(stopped, target, at):
+    found = (stopped / "mantou.db").read_bytes().index(b"order 7 ")
+    flip(stopped / "mantou.db", found - found % PAGE_BYTES + at, 3)
+    await assert_nothing_is_lost(stopped, target)
+
+
+@pytest.mark.parametrize("at", [3, 7, 10, 20, 30], ids=["page", "size", "salt", "sum", "content"])
+@pytest.mark.parametrize("frame", [0, 20, -1])
+async def test_a_flipped_bit_in_the_write_ahead_log_loses_nothing(killed, target, frame, at):
+    wal = killed / "mantou.db-wal"
+    flip(wal, range(32, wal.stat().st_size, FRAME_BYTES)[frame] + at)
+    report, missing, _ = await outcome(killed, target)
+    assert (report.losses, missing) == ([], set())
+
+
+async def test_a_write_ahead_log_is_read_without_its_header(killed, target):
+    put(killed / "mantou.db-wal", 0, bytes(32))
+    await assert_nothing_is_lost(killed, target)
+
+
+async def test_a_torn_write_that_nobody_was_promised_is_no_loss(killed, target):
+    wal = killed / "mantou.db-wal"
+    data = wal.read_bytes()
+    wal.write_bytes(data + data[32 : 32 + 2 * FRAME_BYTES])
+    await assert_nothing_is_lost(killed, target)
+
+
+@pytest.mark.parametrize("name", ["", "-wal", "-commits"])
+async def test_the_loss_of_a_file_is_listed_and_the_others_are_read(killed, target, name):
+    (killed / f"mantou.db{name}").unlink()
+    report, missing, _ = await outcome(killed, target)
+    assert report.losses
+    assert missing
+    assert (OWED["queue://orders"][-1] in missing) == (name == "-commits")
+
+
+async def test_commits_behind_a_damaged_one_are_kept(killed, target):
+    log = killed / "mantou.db-commits"
+    flip(log, log.read_bytes().index(b"order 9 "))
+    report, missing, _ = await outcome(killed, target)
+    assert missing == set(salvaging.texts("order", [9]))
+    assert [loss[1:3] for loss in report.losses] == [("", None), ("queue://orders", 1)]
+
+
+async def test_a_lost_leaf_is_counted_and_free_pages_bring_nothing_back(stopped, target):
+    data = (stopped / "mantou.db").read_bytes()
+    assert b"bulk 30 " in data  # though it is acknowledged
+    overwrite(stopped / "mantou.db", data.index(b"bulk 100 ") // PAGE_BYTES + 1)
+    report, missing, repeated = await outcome(stopped, target)
+    assert [loss[1:3] for loss in report.losses] == [("queue://bulk", len(missing))]
+    assert 0 < len(missing) < 15
+    assert not repeated
+
+
+@pytest.mark.parametrize("number", [0, 21, 30])
+async def test_a_topic_goes_on_around_a_lost_message(stopped, target, number):
+    where = f"instr(payload, CAST('news {number} ' AS BLOB))"
+    run_sql(stopped / "mantou.db", f"DELETE FROM mantou_messages WHERE {where}")
+    report, missing, repeated = await outcome(stopped, target)
+    assert [loss[1:3] for loss in report.losses] == [("topic://news.all", 1)]
+    assert (missing, repeated) == (set(salvaging.texts("news", [number])), set())
+
+
+@pytest.mark.parametrize("text", ["order 1", "order 11", "news 21"])
+@pytest.mark.parametrize("column", schema.MESSAGES.columns[:-1])
+async def test_a_bad_header_is_mended_from_its_payload(stopped, target, text, column):
+    change_message(stopped, text, f"{column} = {column} + {1 << 20}")
+    report = await assert_nothing_is_lost(stopped, target)
+    assert report.repairs == ["1 damaged message header(s) could be mended."]
+
+
+async def test_a_bad_payload_is_copied_as_it_is_and_listed(stopped, target):
+    flip(stopped / "mantou.db", (stopped / "mantou.db").read_bytes().index(b"order 7 "))
+    report = salvaging.run(stopped, target)
+    assert [(each.where, each.messages) for each in report.damaged] == [("queue://orders", 1)]
+    assert await everything(target) == await everything(stopped)
+
+
+async def test_a_flipped_bit_in_a_record_is_undone(stopped, target):
+    run_sql(
+        stopped / "mantou.db",
+        "UPDATE mantou_subscriptions SET name = CAST('slov' AS BLOB) WHERE name = x'736c6f77'",
+    )
+    await assert_nothing_is_lost(stopped, target)
+
+
+@pytest.mark.parametrize("table", ["counters", "destinations", "logs", "positions", "producers"])
+async def test_records_that_can_be_rebuilt_lose_no_message(stopped, target, table):
+    overwrite_table(stopped / "mantou.db", f"mantou_{table}")
+    report, missing, repeated = await outcome(stopped, target)
+    assert (report.losses, missing) == ([], set())
+    assert bool(repeated) == (table == "positions")
+
+
+async def test_the_backlog_of_a_subscription_that_cannot_be_trusted_is_kept(stopped, target):
+    run_sql(
+        stopped / "mantou.db",
+        "UPDATE mantou_subscriptions SET topic = CAST('other' AS BLOB) WHERE name = x'77696c64'",
+    )
+    (loss,) = salvaging.run(stopped, target).losses
+    assert loss.where == "subscription 'wild' of client 'wild'"
+    found = await drain(target)
+    (name,) = (name for name in found if name.isdigit())
+    assert f"subscription '{name}' of client 'mantou-salvage'" in loss.cause
+    assert [delivery.text for delivery in found[name]] == OWED["wild"]
+
+
+async def test_what_a_lost_transaction_would_send_is_kept_but_not_sent(stopped, target):
+    overwrite_table(stopped / "mantou.db", "mantou_branches")
+    (loss,) = salvaging.run(stopped, target).losses
+    found = await drain(target)
+    (name,) = (name for name in found if name.startswith("queue://Mantou.Salvaged."))
+    assert name in loss.cause
+    assert [delivery.text for delivery in found[name]] == ["prepared"]
+    assert not found.get("queue://outbox")
+
+
+async def test_a_prepared_transaction_forgets_its_ack_of_a_lost_message(tmp_path, target):
+    data = unpack("2.db.gz", tmp_path / "data")
+    overwrite_table(data / "mantou.db", "mantou_messages")
+    os.truncate(data / "mantou.db", 17 * PAGE_BYTES)
+    assert salvaging.run(data, target).prepared_transactions == 1
+    assert (await drain(target))["queue://inbox"] == []
+
+
+@pytest.mark.parametrize("seed", range(24))
+async def test_after_any_damage_each_message_is_delivered_or_listed(
+    originals, tmp_path, target, seed
+):
+    data = shutil.copytree(originals / ("killed" if seed % 3 else "stopped"), tmp_path / "data")
+    damage_at_random(data, Random(seed))
+    await outcome(data, target)
+
+
+@pytest.mark.parametrize("name", RELEASED[:4])
+@pytest.mark.parametrize("seed", range(2))
+async def test_an_older_format_gives_a_store_that_serves(name, seed, tmp_path, target):
+    data = unpack(name, tmp_path / "data")
+    damage_at_random(data, Random(seed))
+    salvaging.run(data, target)
+    await drain(target)
+
+
+def test_a_bad_sector_reads_as_zeros(tmp_path):
+    (path := tmp_path / "file").write_bytes(b"x" * 3 * PAGE_BYTES)
+
+    class BadSector(type(path)):
+        def open(self, *_, **__):
+            return Failing(self)
+
+    class Failing(io.FileIO):
+        def read(self, size):
+            if self.tell() // PAGE_BYTES == 1:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            return super().read(min(size, PAGE_BYTES - self.tell() % PAGE_BYTES))
+
+    with closing(files.DamagedFile(BadSector(path))) as file:
+        assert file.read(PAGE_BYTES - 1, PAGE_BYTES + 2) == b"x" + bytes(PAGE_BYTES) + b"x"
+
+
+def test_the_command_lists_a_loss_and_check_goes_on_showing_it(stopped, target, tmp_path):
+    run_sql(stopped / "mantou.db", "DELETE FROM mantou_messages WHERE ordinal = 100")
+    assert "mantou store salvage NEW_FOLDER" in run("store", "check", "--data", stopped).output
+    line = "  - queue://bulk: 1 message(s). Their rows cannot be read.\n"
+    result = run("store", "salvage", target, "--data", stopped)
+    assert (result.exit_code, line in result.output) == (0, True)
+    assert [(file.name, file.stat().st_mode & 0o777) for file in target.iterdir()] == [
+        ("mantou.db", 0o600)
+    ]
+    checked = run("store", "check", "--data", target)
+    assert (checked.exit_code, line in checked.output) == (1, True)
+    for arguments in ("check", "--data", target), ("salvage", tmp_path / "2", "--data", stopped):
+        found = json.loads(run("store", *arguments, "--json").output)
+        assert (found["ok"], found["messages"]) == (False, 96)
+        assert [(each["where"], each["messages"]) for each in found["losses"]] == [
+            ("queue://bulk", 1)
+        ]
+
+
+def test_a_store_is_never_overwritten(killed, originals, target):
+    shutil.copytree(originals / "stopped", target)
+    (killed / "mantou.db").unlink()
+    for folder in (target, killed):
+        before = contents(folder)
+        with pytest.raises(StoreError, match="holds a store already"):
+            salvaging.run(killed, folder)
+        assert contents(folder) == before
+
+
+def test_a_broker_that_serves_is_refused_but_one_that_only_looks_is_waited_for(
+    stopped, target, monkeypatch
+):
+    lock = FolderLock(stopped)
+    assert lock.take()
+    monkeypatch.setattr(files.time, "sleep", lambda _: None)
+    with pytest.raises(StoreError, match=f"in use by process {os.getpid()}"):
+        salvaging.run(stopped, target)
+    assert not target.exists()
+    monkeypatch.setattr(files.time, "sleep", lambda _: lock.release())
+    assert salvaging.run(stopped, target).messages == 97
+
+
+def test_what_cannot_be_salvaged_is_refused_by_name(stopped, originals, tmp_path, target):
+    def refusal(*where):
+        result = run("store", "salvage", target, *where)
+        assert (result.exit_code, target.exists()) == (1, False)
+        return result.output
+
+    assert "There is no store" in refusal("--data", tmp_path / "nothing")
+    said = refusal("--store", "postgresql://mantou:secret@127.0.0.1/broker")
+    assert ("the database postgresql://" in said, "secret" in said) == (True, False)
+    back_up(stopped, tmp_path / "mixed")
+    shutil.copy(originals / "killed/mantou.db-wal", tmp_path / "mixed")
+    assert "written for another file" in refusal("--data", tmp_path / "mixed")
+    newer = schema.current_version() + 1
+    run_sql(stopped / "mantou.db", f"INSERT INTO mantou_format VALUES ({newer})")
+    assert f"has format {newer}" in refusal("--data", stopped)
+
+
+def test_a_result_that_does_not_fit_leaves_nothing(stopped, target):
+    result = subprocess.run(
+        [*MANTOU, "store", "salvage", target, "--data", stopped],
+        env=clean_environment(),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert (result.returncode, "Cannot write the new store" in result.stderr) == (1, True)
+    assert list(target.iterdir()) == []

@@ -49,7 +49,7 @@ async def take(harness, address, numbers, client_id=None, **options):
     await connection.close()
 
 
-async def fill(folder):
+async def fill(folder, *, checkpoint=False):
     """Make the stores `stopped` and `killed`. The second has commits in both of its logs."""
     harness = await start(folder / "stopped")
     for name, address in SUBSCRIPTIONS.items():
@@ -71,6 +71,8 @@ async def fill(folder):
     await sender.send(OUTBOX, "prepared", transaction=branches.get(XID))
     await harness.ask(lambda done: branches.prepare(sender.client, XID, done))
     await harness.advance(1_100)
+    if checkpoint:  # The write-ahead log starts again, and keeps stale frames behind its end.
+        harness.store._connection.checkpoint()
     await take(harness, ORDERS, [0, 3])
     await sender.send(ORDERS, *texts("order", range(6, 9)))
     await harness.advance(1_100)

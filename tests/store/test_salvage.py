@@ -138,6 +138,15 @@ async def test_a_write_ahead_log_is_read_without_its_header(killed, target):
     await assert_nothing_is_lost(killed, target)
 
 
+async def test_frames_from_before_a_checkpoint_bring_nothing_back(tmp_path, target):
+    await salvaging.fill(tmp_path, checkpoint=True)
+    wal = tmp_path / "killed/mantou.db-wal"
+    data = wal.read_bytes()
+    assert data[16:24] != data[-FRAME_BYTES + 8 :][:8]  # the salts
+    put(wal, 0, bytes(32))
+    await assert_nothing_is_lost(tmp_path / "killed", target)
+
+
 async def test_a_torn_write_that_nobody_was_promised_is_no_loss(killed, target):
     wal = killed / "mantou.db-wal"
     data = wal.read_bytes()

@@ -281,7 +281,8 @@ class Rebuild:
             if note.name.startswith(_RETAINED) and not self._load(*retained.unpack(note.value)):
                 lost[key] = self._notes.pop(key)
             elif note.name == _IN_QUARANTINE:
-                if not self._messages.has(int.from_bytes(note.value[:8], "little"), key):
+                log_id = int.from_bytes(note.value[:8], "little", signed=True)
+                if not self._messages.has(log_id, key):
                     del self._notes[key]
         for key, hint in lost.items():
             if hint is not None and hint.name.startswith(_RETAINED):

@@ -73,6 +73,8 @@ class Connection:
         )
 
     def close(self) -> None:
+        # Or a failed statement keeps the file open, and SQLite writes to it at some later time.
+        self._cursor.close()
         self.raw.close()
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:

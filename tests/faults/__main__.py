@@ -1,5 +1,6 @@
 """The long runs: `python -m tests.faults` does them all, and exits with 1 if any finds a fault."""
 
+import asyncio
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -7,11 +8,11 @@ from pathlib import Path
 
 import click
 
-from tests.faults import crashes, soak
+from tests.faults import crashes, soak, sweep
 from tests.support.databases import SERVERS
 
 _KILLS = {"embedded": 500, "postgresql": 100, "mysql": 100}
-_RUNS = [*_KILLS, "soak"]
+_RUNS = [*_KILLS, "damage", "soak"]
 
 
 def _crash(name, data, kills, seed):
@@ -28,6 +29,12 @@ def _crash(name, data, kills, seed):
     return not report.violations
 
 
+def _damage(folder, places, seed):
+    report = asyncio.run(sweep.run(folder, places=places, seed=seed))
+    click.echo(report)
+    return not report.problems
+
+
 def _soak(data, minutes, seed):
     report = soak.run(data, seconds=minutes * 60, seed=seed)
     report.problems.extend(soak.growth(report))
@@ -39,8 +46,9 @@ def _soak(data, minutes, seed):
 @click.argument("runs", nargs=-1, type=click.Choice(_RUNS))
 @click.option("--seed", default=1, show_default=True)
 @click.option("--kills", type=click.IntRange(1), help="[default: 500 embedded, 100 on a database]")
+@click.option("--places", default=1_000, show_default=True, help="To damage, in each file.")
 @click.option("--minutes", default=20.0, show_default=True, help="Of the soak.")
-def main(runs, seed, kills, minutes):
+def main(runs, seed, kills, places, minutes):
     passed = True
     for name in runs or _RUNS:
         click.echo(f"== {name}, seed {seed}")
@@ -48,6 +56,8 @@ def main(runs, seed, kills, minutes):
             data = Path(folder) / "data"
             if name == "soak":
                 passed &= _soak(data, minutes, seed)
+            elif name == "damage":
+                passed &= _damage(data, places, seed)
             else:
                 passed &= _crash(name, data, kills or _KILLS[name], seed)
     sys.exit(0 if passed else 1)

@@ -118,7 +118,8 @@ async def test_a_queue_with_holes_is_audited_once_a_minute_and_a_skipped_audit_i
     assert audits == [0, 60_100]
 
 
-async def test_a_trim_waits_for_the_audit_that_a_log_with_gaps_is_owed(start):
+@pytest.mark.parametrize("crash", [False, True])
+async def test_a_trim_waits_for_the_audit_that_a_log_with_gaps_is_owed(start, crash):
     core = await start(default_policy=Policy(dead_letters=DeadLetterPolicy(discard=True)))
     await subscribe_and_leave(core, None)
     audits = count_audits(core)
@@ -129,6 +130,8 @@ async def test_a_trim_waits_for_the_audit_that_a_log_with_gaps_is_owed(start):
     await delete(core.store)
 
     assert await core.texts(NEWS, "c0", name="s") == ["first", "last"]
+    if crash:
+        await core.restart(crash=True)
 
     await check_written_off(core, "topic://news")
 

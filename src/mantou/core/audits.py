@@ -31,7 +31,7 @@ _PAGE_ROWS: Final = 1_024
 @dataclass(slots=True)
 class _Audited:
     at_ms: float = -math.inf  # by the monotonic clock
-    through_seq: int = 0  # Jumps up to here were judged.
+    through_seq: int = 0  # An unexplained jump was audited, which judged all up to here.
     must_recount: bool = False
 
 
@@ -48,7 +48,7 @@ class Audits:
         """Make up for audits that had to wait. No jump would show a job that its index hides."""
         for log in self._broker.scheduler.queue.logs.values():
             if log.durable and log.count:
-                self._owed[log] = None
+                self.owe(log)
         for log in [log for log in self._audited if log.dropped]:
             del self._audited[log]
             self._owed.pop(log, None)
@@ -56,6 +56,10 @@ class Audits:
             if log not in self._scheduled and self._is_due(log):
                 self._scheduled.add(log)
                 log.journal.schedule(partial(self._make_up, log))
+
+    def owe(self, log: Log) -> None:
+        self._audited.setdefault(log, _Audited())
+        self._owed[log] = None
 
     def is_owed(self, log: Log) -> bool:
         return log in self._owed
@@ -89,11 +93,13 @@ class Audits:
         return rows
 
     async def _suspect(self, log: Log, after_seq: int) -> None:
-        judged_seq = self._audited.setdefault(log, _Audited()).through_seq
-        if isinstance(log.owner, Queue) or after_seq < max(log.gaps.through_seq, judged_seq):
+        audited = self._audited.setdefault(log, _Audited())
+        explained_seq = max(log.gaps.through_seq, audited.through_seq)
+        if isinstance(log.owner, Queue) or after_seq < explained_seq:
             await self._audit_if_due(log)
         else:
             await self.audit(log)
+            audited.through_seq = log.tail.seq
 
     def _is_due(self, log: Log) -> bool:
         since_ms = self._broker.clock.monotonic_ms() - self._audited.get(log, _Audited()).at_ms
@@ -104,7 +110,7 @@ class Audits:
         await self._audit_if_due(log)
 
     async def _audit_if_due(self, log: Log) -> None:
-        self._owed[log] = None
+        self.owe(log)
         if self._is_due(log):
             await self.audit(log)
 
@@ -112,7 +118,7 @@ class Audits:
         audited = self._audited.setdefault(log, _Audited())
         if await log.journal.store.audit(log.id) or audited.must_recount or await _lacks_tail(log):
             audited.must_recount = not await self._write_off(log)
-        audited.at_ms, audited.through_seq = self._broker.clock.monotonic_ms(), log.tail.seq
+        audited.at_ms = self._broker.clock.monotonic_ms()
         if not audited.must_recount:
             self._owed.pop(log, None)
 

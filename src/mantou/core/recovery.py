@@ -122,6 +122,8 @@ class Recovery:
                 log.gaps.restore(note)
                 log.held.update(dict.fromkeys(log.gaps.hidden, True))
                 log.trim_if_empty()
+                if log.count:  # Subscribers may have passed a jump whose audit had to wait.
+                    broker.audits.owe(log)
 
     def _restore_positions(self) -> None:
         for record in self._all(PositionRecord):

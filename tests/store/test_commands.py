@@ -80,7 +80,7 @@ def test_check_reports_damage_and_changes_nothing(data, damage):
         ("UPDATE mantou_counters SET value = 999", "beyond the stored sequence"),
         ("UPDATE mantou_destinations SET name = x'ff'", "a record cannot be read"),
         ("INSERT INTO mantou_branch_messages VALUES (1, 2, 1, x'')", "belongs to no transaction"),
-        ("INSERT INTO mantou_format VALUES (9)", "Upgrade Mantou"),
+        ("INSERT INTO mantou_format SELECT max(version) + 1 FROM mantou_format", "Upgrade Mantou"),
     ],
 )
 def test_check_finds_records_that_do_not_fit_together(data, sql, problem):
@@ -89,6 +89,18 @@ def test_check_finds_records_that_do_not_fit_together(data, sql, problem):
     result = run("store", "check", "--data", data)
     assert result.exit_code == 1
     assert problem in result.output
+
+
+@pytest.mark.parametrize(
+    ("sql", "problem"),
+    [
+        ("UPDATE mantou_logs SET priority = 1", r"of 'queue://orders\x1b[2J' in mantou_logs"),
+        ("UPDATE mantou_destinations SET kind = 9", "of mantou_destinations fails its checksum"),
+    ],
+)
+def test_check_names_a_damaged_record_if_it_can(data, sql, problem):
+    run_sql(data / "mantou.db", sql)
+    assert problem in run("store", "check", "--data", data).output
 
 
 def test_check_finds_one_flipped_bit_in_a_body(serve):
@@ -101,6 +113,7 @@ def test_check_finds_one_flipped_bit_in_a_body(serve):
     result = run("store", "check", "--data", broker.data)
     assert result.exit_code == 1
     assert "'queue://orders' has 1 message(s) with a wrong checksum" in result.output
+    assert ("quarantine" in result.output, "salvage" in result.output) == (True, False)
 
 
 def test_neither_command_makes_a_store_where_there_is_none(tmp_path):

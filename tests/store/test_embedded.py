@@ -8,7 +8,7 @@ import pytest
 
 from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord
-from mantou.store import folder, sqlite, storefile
+from mantou.store import folder, schema, sqlite, storefile
 from mantou.store.worker import Worker
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql, spoil_what_differs
 from tests.store.rows import log, put, read, row, seqs, tidy
@@ -80,11 +80,19 @@ async def test_a_damaged_store_is_refused_with_advice_and_left_untouched(stores,
 
 async def test_a_newer_store_is_left_untouched(stores, data):
     await (await stores()).release()
-    run_sql(data / "mantou.db", "INSERT INTO mantou_format VALUES (99)")
+    newer = schema.current_version() + 1
+    run_sql(data / "mantou.db", f"INSERT INTO mantou_format VALUES ({newer})")
     before = contents(data)
-    with pytest.raises(StoreError, match=r"has format 99.*Upgrade Mantou"):
+    with pytest.raises(StoreError, match=f"has format {newer}.*Upgrade Mantou"):
         await stores()
     assert contents(data) == before
+
+
+async def test_a_flipped_bit_in_the_format_is_not_taken_for_a_newer_one(stores, data):
+    await (await stores()).release()
+    run_sql(data / "mantou.db", "UPDATE mantou_format SET version = 3 + 64 WHERE version = 3")
+    with pytest.raises(StoreDamaged, match="mantou_format has been altered"):
+        await stores()
 
 
 async def test_damage_deep_in_a_backlog_ends_the_use_of_the_store(stores, data, monkeypatch):

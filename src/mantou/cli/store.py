@@ -144,7 +144,12 @@ def _check_lines(findings: Findings, settings: Settings) -> list[str]:
     losses = _section("Confirmed messages were lost:", map(_loss, findings.losses))
     if findings.problems:
         advice = "Keep a copy of the store as it is, and restore a backup."
-        if settings.store is None:
+        if findings.can_serve:
+            advice = (
+                "The store needs no repair: a broker moves each such message to the quarantine "
+                "when it comes to it, and reports the loss."
+            )
+        elif settings.store is None:
             data = shlex.quote(str(settings.data.absolute()))
             advice = (
                 "Restore a backup, or copy all that can be read with "

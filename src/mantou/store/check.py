@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mantou.core.address import Address, Kind
 from mantou.core.checksums import is_header_sound, is_payload_sound
 from mantou.core.errors import StoreError
 from mantou.core.loss import NOTE_PREFIX, Loss
@@ -20,7 +19,7 @@ from mantou.core.storage import (
     Record,
     SubscriptionRecord,
 )
-from mantou.store import inspection, queries, schema, storefile
+from mantou.store import inspection, naming, queries, schema, storefile
 from mantou.store.election import unusable
 from mantou.store.queries import Plan
 from mantou.store.recent import Recent
@@ -42,6 +41,7 @@ class Findings:
     messages: int = 0
     message_bytes: int = 0
     problems: list[str] = field(default_factory=list)
+    can_serve: bool = False  # Its only problems, if any, are messages for the quarantine.
     losses: list[Loss] = field(default_factory=list)  # found earlier, and not yet dismissed
 
 
@@ -103,6 +103,7 @@ def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[No
     findings.prepared_transactions = counts[BranchRecord]
     reserved = max((each.value for each in records if isinstance(each, CounterRecord)), default=0)
     branches = {each.id for each in records if isinstance(each, BranchRecord)}
+    bad_payloads = []
     for record in records:
         if isinstance(record, LogRecord):
             if record.owner_id not in owners:
@@ -110,27 +111,29 @@ def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[No
             owner = owners.get(record.owner_id, f"log {record.id}")
             if record.last_seq > reserved:
                 problems.append(f"{owner} has a message beyond the stored sequence")
-            yield from _check_messages(dialect, recent, record, owner, findings)
+            if bad := (yield from _check_messages(dialect, recent, record, owner, findings)):
+                bad_payloads.append(f"{owner} has {bad:,} message(s) with a wrong checksum")
         elif isinstance(record, BranchMessageRecord) and record.branch_id not in branches:
             problems.append(f"prepared message {record.id} belongs to no transaction")
         elif isinstance(record, NoteRecord) and record.name.startswith(NOTE_PREFIX):
             findings.losses.append(Loss.of(record))
+    findings.can_serve = not problems
+    problems += bad_payloads
 
 
 def _owners(records: list[Record]) -> dict[int, str]:
-    owners = {schema.SCHEDULER_ID: "the scheduler"}
+    owners = {schema.SCHEDULER_ID: naming.SCHEDULER}
     for record in records:
-        if isinstance(record, DestinationRecord):
-            owners[record.id] = repr(str(Address(Kind(record.kind), record.name)))
-        elif isinstance(record, SubscriptionRecord):
-            owners[record.id] = f"subscription {record.name!r} of client {record.client_id!r}"
+        if isinstance(record, DestinationRecord | SubscriptionRecord):
+            owners[record.id] = naming.of_owner(record)
     return owners
 
 
 def _check_messages(
     dialect: Dialect, recent: Recent, log: LogRecord, owner: str, findings: Findings
-) -> Plan[None]:
-    count = size = altered = 0
+) -> Plan[int]:
+    """Return how many have a bad payload."""
+    count = size = bad_headers = bad_payloads = 0
     after = log.floor_seq
     rows: Sequence[Any] = [row for row in recent.messages.values() if row[1] == log.id]
     while True:
@@ -139,12 +142,15 @@ def _check_messages(
             if seq > log.floor_seq and seq not in recent.deleted:
                 count += 1
                 size += len(payload)
-                altered += not (is_header_sound(row) and is_payload_sound(flags, payload))
+                if not is_header_sound(row):
+                    bad_headers += 1
+                elif not is_payload_sound(flags, payload):
+                    bad_payloads += 1
         if not (rows := (yield from queries.read(dialect, log.id, after, log.last_seq, *_PAGE))):
             break
         after = rows[-1][0]
-    if altered:
-        findings.problems.append(f"{owner} has {altered:,} message(s) with a wrong checksum")
+    if bad_headers:
+        findings.problems.append(f"{owner} has {bad_headers:,} message(s) with an altered header")
     findings.messages += count
     findings.message_bytes += size
     expected = log.last_ordinal - log.removed_count, log.last_volume - log.removed_volume
@@ -153,3 +159,4 @@ def _check_messages(
             f"{owner} should hold {expected[0]:,} messages of {expected[1]:,} bytes, "
             f"but holds {count:,} of {size:,}"
         )
+    return bad_payloads

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mantou.core.errors import StoreDamaged
-from mantou.store import commitlog, highwater, manifest, queries, schema
+from mantou.store import commitlog, highwater, manifest, naming, queries, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.recent import Recent
 from mantou.store.sqlite import DIALECT, Connection
@@ -85,6 +85,8 @@ def read_version(connection: Connection, path: Path) -> int:
     version = connection.run(queries.version(DIALECT))
     if version == 0:
         raise Damaged(path, "it does not have Mantou's tables")
+    if connection.rows(f"SELECT count(*) FROM {schema.FORMAT.name}") != [(version,)]:
+        raise Damaged(path, f"{schema.FORMAT.name} has been altered")
     schema.refuse_newer(version, str(path))
     return version
 
@@ -156,7 +158,10 @@ def _read_commits(connection: Connection, path: Path, logs: Logs, version: int) 
         lost = f"the last {logs.confirmed - number:,} commit(s) are missing"
         raise Damaged(path, f"{lost} from {log_of(path).name} or {log.name}")
     # A backup may be restored beside a later log, whose entries must not look like lost ones.
-    return Contents(version, recent, max(number, first.number if first else 0))
+    if first and not folded.salt:
+        later = commitlog.scan(logs.commits, version, first.salt)
+        number = max(number, *(entry.number for entry in later))
+    return Contents(version, recent, number)
 
 
 def audit(connection: Connection, path: Path, log_id: int) -> int:
@@ -172,7 +177,8 @@ def audit(connection: Connection, path: Path, log_id: int) -> int:
             (log_id, log.floor_seq),
         )
         if stored != indexed:
-            raise Damaged(path, f"log {log_id} has {stored:,} messages, and its index {indexed:,}")
+            name = naming.of_log(connection, log_id)
+            raise Damaged(path, f"{name} has {stored:,} messages, and its index {indexed:,}")
     # Elsewhere a message that the due index hides still expires, when its turn comes.
     if log.owner_id == schema.SCHEDULER_ID and connection.rows(
         "SELECT 1 FROM mantou_messages m WHERE log_id = ? AND due_ms > 0"
@@ -200,5 +206,5 @@ def _count_in_order(
             return count
         seqs = [after_seq, *map(int, text.split(","))]
         if lowest_id != log_id or seqs != sorted(set(seqs)):
-            raise Damaged(path, f"the index of log {log_id} is out of order")
+            raise Damaged(path, f"the index of {naming.of_log(connection, log_id)} is out of order")
         count, after_seq = count + len(seqs) - 1, seqs[-1]

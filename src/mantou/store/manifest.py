@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Final
 from zlib import crc32
 
-from mantou.store import rowcodec
+from mantou.store import naming, rowcodec
 from mantou.store.changes import Change
 from mantou.store.schema import Row, Table, tables_of
 from mantou.store.sqlite import DIALECT, Connection
@@ -18,13 +18,22 @@ MANIFEST: Final = Table("checksums", {"id": int, "value": int})
 CREATE: Final = DIALECT.create(MANIFEST)
 # A key is an id and its table's place in the format. With the messages' place, the id is a log's.
 _PLACE_BITS: Final = 4
-_ID_MASK: Final = (1 << 58) - 1
+MAX_ID: Final = (1 << 58) - 1
 _MESSAGES: Final = 0
-_FORMAT_KEY: Final = 15  # the format for whose tables it was made
+FORMAT_KEY: Final = 15  # the format for whose tables it was made
 
 
 def key_of(place: int, record_id: int) -> int:
-    return (record_id & _ID_MASK) << _PLACE_BITS | place
+    return (record_id & MAX_ID) << _PLACE_BITS | place
+
+
+def split(key: int) -> tuple[int, int]:
+    """A key's place and id."""
+    return key % (1 << _PLACE_BITS), key >> _PLACE_BITS
+
+
+def log_key(log_id: int) -> int:
+    return key_of(_MESSAGES, log_id)
 
 
 def checksum(table: Table, row: Row) -> int:
@@ -41,7 +50,7 @@ def change_for(changes: Sequence[Change], version: int) -> Change:
     for table, rows, deleted in changes:
         if table.name == "mantou_messages":
             for log_id, ordinal in {row[1]: row[2] for row in rows}.items():
-                values[key_of(_MESSAGES, log_id)] = ordinal
+                values[log_key(log_id)] = ordinal
             continue
         place = tables.index(table)
         for row in rows:
@@ -49,7 +58,7 @@ def change_for(changes: Sequence[Change], version: int) -> Change:
         for record_id in deleted:
             values[key_of(place, record_id)] = None
             if table.name == "mantou_logs":
-                values[key_of(_MESSAGES, record_id)] = None
+                values[log_key(record_id)] = None
     gone = [key for key, value in values.items() if value is None]
     return Change(MANIFEST, [each for each in values.items() if each[1] is not None], gone)
 
@@ -58,15 +67,15 @@ def made_for(connection: Connection) -> int:
     """The format whose tables it describes, or 0."""
     if not connection.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [MANIFEST.name]):
         return 0
-    found = connection.rows(f"SELECT value FROM {MANIFEST.name} WHERE id = {_FORMAT_KEY}")
+    found = connection.rows(f"SELECT value FROM {MANIFEST.name} WHERE id = {FORMAT_KEY}")
     return int(found[0][0]) if found else 0
 
 
 def rebuild(connection: Connection, version: int) -> None:
     """Take the tables at their word, after an upgrade."""
-    values = {_FORMAT_KEY: version, **_checksums(connection, version)}
+    values = {FORMAT_KEY: version, **_checksums(connection, version)}
     for log_id, _, ordinal in _log_ends(connection):
-        values[key_of(_MESSAGES, log_id)] = ordinal
+        values[log_key(log_id)] = ordinal
     stale = [key for key in _stored(connection) if key not in values]
     connection.write([Change(MANIFEST, list(values.items()), stale)])
 
@@ -76,15 +85,16 @@ def problems(connection: Connection, version: int) -> list[str]:
     expected, found = _stored(connection), _checksums(connection, version)
     tables = tables_of(version)
     problems = []
-    for key in sorted({*expected, *found} - {_FORMAT_KEY}):
-        record_id, place = divmod(key, 1 << _PLACE_BITS)
+    for key in sorted({*expected, *found} - {FORMAT_KEY}):
+        place, record_id = split(key)
         if place != _MESSAGES and expected.get(key) != found.get(key):
-            name = tables[place].name if place < len(tables) else MANIFEST.name
+            table = tables[place] if place < len(tables) else MANIFEST
             how = "fails its checksum" if key in found else "is missing"
-            problems.append(f"record {record_id} of {name} {how}")
+            problems.append(f"{naming.of_record(connection, table, record_id)} {how}")
     for log_id, recorded, newest in _log_ends(connection):
-        if (lost := expected.get(key_of(_MESSAGES, log_id), 0) - max(recorded, newest)) > 0:
-            problems.append(f"the newest {lost:,} message(s) of log {log_id} cannot be found")
+        if (lost := expected.get(log_key(log_id), 0) - max(recorded, newest)) > 0:
+            name = naming.of_log(connection, log_id)
+            problems.append(f"the newest {lost:,} message(s) of {name} cannot be found")
     return problems
 
 

@@ -164,6 +164,7 @@ _RECORD_NAMES: dict[type[Record], str] = {
     storage.NoteRecord: "notes",
 }
 RECORD_TABLES = {kind: FORMATS[-1].table(name) for kind, name in _RECORD_NAMES.items()}
+RECORD_KINDS = {table: kind for kind, table in RECORD_TABLES.items()}
 
 
 def current_version() -> int:

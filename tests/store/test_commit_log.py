@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -241,3 +242,51 @@ def test_a_log_of_format_1_is_read():
         *("counters", "destinations", "logs", "subscriptions", "positions", "producers"),
         *("branches", "branch_messages", "notes"),
     ]
+
+
+@pytest.mark.parametrize("end", ["killed", "stopped"])
+@pytest.mark.parametrize("left", [None, 0, 5_000], ids=["deleted", "emptied", "cut short"])
+@pytest.mark.parametrize("name", ["", "-wal", "-commits", "-highwater", "-stamp"])
+async def test_a_file_that_goes_under_a_running_broker_loses_nothing_silently(
+    stores, crashed, tmp_path, name, left, end
+):
+    store, confirmed = await three_commits(stores), [1, 2, 3]
+    await tidy(store)
+    path = tmp_path / "data" / f"mantou.db{name}"
+    path.unlink() if left is None else os.truncate(path, left)
+    with suppress(StoreError):
+        for seq in 4, 5, 6:
+            await store.commit(put(log(), messages=[row(seq)]))
+            confirmed.append(seq)
+            if seq == 4:
+                await tidy(store)
+    if end == "stopped":
+        await store.release()
+    try:
+        assert await seqs(await stores(data=crashed())) == confirmed
+    except StoreDamaged:
+        assert name in ("", "-wal") or (name, end) == ("-commits", "killed")
+
+
+@pytest.mark.parametrize("gone", ["file", "folder"])
+async def test_a_store_that_is_deleted_in_use_takes_no_sends_and_can_be_drained(
+    stores, tmp_path, caplog, gone
+):
+    store = await three_commits(stores)
+    data = tmp_path / "data"
+    for file in [data / "mantou.db"] if gone == "file" else list(data.iterdir()):
+        file.unlink()
+    await tidy(store)
+    assert "was deleted or replaced" in caplog.text
+
+    with pytest.raises(StoreError, match="was deleted or replaced"):
+        await store.commit(put(log(), messages=[row(4)]))
+    await store.commit(Batch(deleted=[1]))
+    assert (await seqs(store), store.healthy) == ([2, 3], False)
+
+
+async def test_a_damaged_stamp_does_not_refuse_a_start(stores, crashed):
+    await three_commits(stores)
+    stamp = (data := crashed()) / "mantou.db-stamp"
+    stamp.write_bytes(stamp.read_bytes()[:-8] + b"anything")
+    assert await seqs(await stores(data=data)) == [1, 2, 3]

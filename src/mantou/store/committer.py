@@ -19,6 +19,7 @@ from mantou.store.sqlite import DIALECT, Connection
 # One row for each field of `Folded`. Before format 3 it had only the first.
 FOLDED: Final = Table("commit_log", {"id": int, "salt": int})
 CREATE_FOLDED: Final = DIALECT.create(FOLDED)
+FOLDED_KEYS: Final = (1, 2, 3)
 _OLD_LOG_BYTES: Final = 1024 * 1024
 # Writing twice pays only for a small batch.
 _MAX_ENTRY_BYTES: Final = 64 * 1024
@@ -44,11 +45,12 @@ class Contents(NamedTuple):
 
 def read_folded(connection: Connection) -> Folded:
     stored = dict(connection.rows(f"SELECT id, salt FROM {FOLDED.name}"))
-    return Folded(int(stored.get(1, 0)), int(stored.get(2, 0)), int(stored.get(3, _OLD_LOG_BYTES)))
+    salt, number, log_bytes = map(stored.get, FOLDED_KEYS)
+    return Folded(int(salt or 0), int(number or 0), int(log_bytes or _OLD_LOG_BYTES))
 
 
 def fold(connection: Connection, changes: Sequence[Change], version: int, folded: Folded) -> None:
-    ends = Change(FOLDED, list(enumerate(folded, 1)), ())
+    ends = Change(FOLDED, list(zip(FOLDED_KEYS, folded, strict=True)), ())
     connection.write([*changes, manifest.change_for(changes, version), ends])
 
 
@@ -100,7 +102,7 @@ class Committer:
         [(newest_seq,)] = self.connection.rows("SELECT coalesce(max(seq), 0) FROM mantou_messages")
         # A fold that fails may yet come to light after a crash, and would hide later entries.
         self.log.restart(0)
-        folded = Folded(salt, self._number + 1, self.log.size)
+        folded = Folded(salt, self._number + 1, self.log.size if salt else 0)
         fold(self.connection, [*self.recent.changes(), *changes], self.version, folded)
         self._count_commit()
         self.recent = Recent()

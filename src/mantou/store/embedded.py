@@ -52,13 +52,14 @@ class EmbeddedStore(LocalStore):
         self._lock = FolderLock(self._folder)
         self.description = str(self._file.path)
         self._full = False
+        self._is_deleted = False
         self._shrunk = False
         self._is_tidying = False
         self._damage: Damaged | None = None
 
     @property
     def healthy(self) -> bool:
-        return super().healthy and not self._full
+        return super().healthy and not (self._full or self._is_deleted)
 
     async def acquire(self, *, on_standby: Callable[[], None] | None) -> None:
         try:
@@ -102,7 +103,7 @@ class EmbeddedStore(LocalStore):
         self._committer = self._file.open()
         self._connection = self._committer.connection
         self.size_bytes = self._connection.space().used_bytes
-        self._full = self._file.room.spare_bytes() <= 0
+        self._full, self._is_deleted = self._file.room.spare_bytes() <= 0, False
         return True
 
     def _close(self) -> None:
@@ -116,7 +117,7 @@ class EmbeddedStore(LocalStore):
         self._lock.release()
 
     async def _append(self, changes: list[Change], need: Need) -> bool:
-        if not self._held or (need.size and self._full):
+        if not self._held or (need.size and (self._full or self._is_deleted)):
             return False
         try:
             entry = self._committer.entry_for(changes, need.size)
@@ -151,12 +152,17 @@ class EmbeddedStore(LocalStore):
             self._write(connection, (), Need())
 
     def _tidy(self, connection: Connection) -> bool:
+        was_deleted, self._is_deleted = self._is_deleted, not self._file.is_in_place()
+        if self._is_deleted and not was_deleted:
+            log.error("%s", self._deleted())
         if not self._is_tidying:
             self._fold(connection)
         self._is_tidying = super()._tidy(connection)
         return self._is_tidying
 
     def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
+        if need.size and self._is_deleted:
+            raise self._deleted()
         grows = need.size > 0 and need.freed is None
         try:
             if need.size:
@@ -169,6 +175,13 @@ class EmbeddedStore(LocalStore):
             raise
         if grows and self._full:
             self._resume()
+
+    def _deleted(self) -> StoreError:
+        """Stopping would let go of the last copy of what it holds."""
+        return StoreError(
+            f"The store {self.description} was deleted or replaced while in use, so nothing new "
+            "is stored. What it holds is lost when this broker stops: let consumers drain it first."
+        )
 
     def _resume(self) -> None:
         self._full = False

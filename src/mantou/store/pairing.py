@@ -3,7 +3,7 @@
 SQLite applies whatever log it finds, so a file that was copied over a killed broker's would get
 pages of another. Two signs give that away. A backup has never had a log, and its header says so.
 Any other file has a *stamp* in its header that changes at each start, and that a small file repeats
-until the broker stops cleanly. Where that file is missing or torn, the log is trusted.
+until the broker stops cleanly. Where that file is missing or damaged, the log is trusted.
 """
 
 import os
@@ -11,18 +11,23 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 from struct import Struct
+from zlib import crc32
 
 from mantou.store.sqlite import Connection
 
 _HEADER = Struct(">16s2xB41xi")  # SQLite's name, its write version, and user_version
 _SQLITE = b"SQLite format 3\0"
 _WITHOUT_LOG = 1
-_STAMPS = Struct(">8sii")  # the header may have either
-_MAGIC = b"mantou\0\1"
+_STAMPS = Struct(">ii")  # the header may have either
 
 
 def stamp_file_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-stamp")
+
+
+def is_backup(start: bytes) -> bool:
+    """By the start of a file."""
+    return bool(_HEADER.unpack_from(start)[:2] == (_SQLITE, _WITHOUT_LOG))
 
 
 def is_replaced(path: Path) -> bool:
@@ -57,13 +62,18 @@ def _stamps(path: Path) -> tuple[int, ...]:
         data = stamp_file_of(path).read_bytes()
     except FileNotFoundError:
         return ()
-    is_whole = len(data) == _STAMPS.size and data.startswith(_MAGIC)
-    return _STAMPS.unpack(data)[1:] if is_whole else ()
+    stamps = _STAMPS.unpack_from(data.ljust(_STAMPS.size))
+    return stamps if data.startswith(_encode(*stamps)) else ()
+
+
+def _encode(*stamps: int) -> bytes:
+    data = _STAMPS.pack(*stamps)
+    return data + crc32(data).to_bytes(4, "big")
 
 
 def _record(path: Path, *stamps: int) -> None:
     stamp_file_of(path).touch(mode=0o600)
     with stamp_file_of(path).open("r+b") as file:
-        file.write(_STAMPS.pack(_MAGIC, *stamps))
+        file.write(_encode(*stamps))
         file.flush()
         os.fsync(file.fileno())

@@ -112,6 +112,14 @@ class StoreFile:
         self.room = room
         self._disk = disk
         self._random = random
+        self._opened: os.stat_result | None = None
+
+    def is_in_place(self) -> bool:
+        """Writes to a file that was deleted go on succeeding."""
+        try:
+            return self._opened is None or os.path.samestat(self._opened, self.path.stat())
+        except FileNotFoundError:
+            return False
 
     def open(self) -> Committer:
         if not self.path.exists():
@@ -154,7 +162,7 @@ class StoreFile:
             self._disk.remove(highwater.file_of(self.path))
 
     def _open(self) -> Committer:
-        found = self._inspect()
+        found, self._opened = self._inspect(), self.path.stat()
         if not log_of(self.path).exists():
             pairing.forget(self.path)
         connection = self._disk.connect(

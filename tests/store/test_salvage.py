@@ -11,11 +11,15 @@ import shutil
 import subprocess
 import tarfile
 from contextlib import closing
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from mantou.core import backlog
+from mantou.core.address import topic
 from mantou.core.errors import StoreError
+from mantou.core.journal import Change
 from mantou.core.storage import LogRecord
 from mantou.store import schema
 from mantou.store.backup import back_up
@@ -232,6 +236,53 @@ async def test_the_backlog_of_a_subscription_that_cannot_be_trusted_is_kept(stop
     (name,) = (name for name in found if name.isdigit())
     assert f"subscription '{name}' of client 'mantou-salvage'" in loss.cause
     assert [delivery.text for delivery in found[name]] == OWED["wild"]
+
+
+@pytest.mark.parametrize("has_position", [False, True])
+async def test_what_was_for_one_subscription_goes_to_no_other(stopped, target, has_position):
+    core = await salvaging.start(stopped)
+    [slow] = (each for each in core.broker.subscriptions if each.name == "slow")
+    await core.connect().send(topic("news.own"), "own 0", "own 1")
+    copies = [
+        core.broker.publisher.place_in(slow, replace(message.content, destination=salvaging.NEWS))
+        async for message in backlog.scan([core.broker.destinations.get(topic("news.own"))])
+    ]
+    await core.ask(lambda done: core.broker.publisher.stage(Change(done, copies)))
+    if has_position:
+        await salvaging.take(core, salvaging.NEWS, [0], "slow", name="slow")
+    await core.stop()
+    overwrite_table(stopped / "mantou.db", "mantou_logs")
+
+    report = salvaging.run(stopped, target)
+
+    found = await drain(target)
+    given = [name for name in found for each in found[name] if each.text == "own 1"]
+    given.remove("wild")  # It has the original.
+    if has_position:
+        assert (given, report.losses) == (["slow"], [])
+    else:
+        [parked], [loss] = given, report.losses
+        assert parked.startswith("queue://Mantou.Salvaged.") and parked in loss.cause
+
+
+async def test_a_later_commit_log_beside_a_restored_backup_brings_nothing_back(stopped, tmp_path):
+    async def send_each(core, texts):
+        for text in texts:
+            await core.connect().send(salvaging.ORDERS, text)
+
+    backup = back_up(stopped, tmp_path / "backup")
+    core = await salvaging.start(stopped)
+    await send_each(core, salvaging.texts("later", range(12)))
+    await core.stop()
+    shutil.copy(backup, stopped)
+    core = await salvaging.start(stopped)
+    await send_each(core, ["restored"])
+    killed = shutil.copytree(stopped, tmp_path / "killed")
+    await core.stop()
+
+    assert salvaging.run(killed, tmp_path / "new").losses == []
+    orders = (await drain(tmp_path / "new"))["queue://orders"]
+    assert [each.text for each in orders] == [*OWED["queue://orders"], "restored"]
 
 
 async def test_what_a_lost_transaction_would_send_is_kept_but_not_sent(stopped, target):

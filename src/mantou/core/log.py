@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 from mantou.core.checksums import seal
 from mantou.core.gaps import Gaps
-from mantou.core.message import Message, Place
+from mantou.core.message import PRIVATE, Message, Place
 from mantou.core.storage import Batch, LogRecord, MessageRow, NoteRecord
 
 if TYPE_CHECKING:
@@ -250,7 +250,7 @@ class Log:
         seq, ordinal, volume = place.seq, place.ordinal, place.volume
         stored_ms, due_ms = message.stored_ms, message.due_ms
         total = seq + self.id + ordinal + volume + stored_ms + due_ms + encoding
-        flags = seal(message.flags, payload, total)
+        flags = seal(message.flags | PRIVATE if self.is_private else message.flags, payload, total)
         return seq, self.id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload
 
     def save(self, batch: Batch) -> None:

@@ -120,6 +120,7 @@ class Messages:
         for found in self._query(f"SELECT * {_IN_LOG} AND state < ?", log_id, State.BAD_PAYLOAD):
             row = self._row(found)
             if (message := self.load(row[8])) is not None:
+                message.flags = row[6] & checksums.FLAGS
                 return message, row[5]
         return None
 

@@ -6,9 +6,10 @@ from typing import Final
 
 from mantou.core.address import Address, Kind, queue
 from mantou.core.destination import DEFAULT_PRIORITY
-from mantou.core.message import Message
+from mantou.core.message import PRIVATE, Message
 from mantou.core.storage import DestinationRecord, LogRecord, PositionRecord, SubscriptionRecord
 from mantou.core.subscription import PRIVATE_PRIORITY
+from mantou.store import naming
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Report
@@ -43,8 +44,8 @@ class Owners:
 
     def name(self, owner_id: int) -> str:
         if owner_id in self._subscriptions:
-            return _name(self._subscriptions[owner_id])
-        return str(self.address(owner_id) or "the scheduler")
+            return naming.of_owner(self._subscriptions[owner_id])
+        return str(self.address(owner_id) or naming.SCHEDULER)
 
     def followers(self, log: LogRecord) -> list[int]:
         """Those that may have a position in it."""
@@ -97,8 +98,11 @@ class Owners:
             self._messages.move(log_id, log_id := self._next_id())  # The id may be the damage.
         own = self._records.sound(PositionRecord).get(log_id)  # A queue's has its log's id.
         owner_id = own.owner_id if own else -1
+        sample = self._messages.sample(log_id)
         if hint is not None and hint.priority == PRIVATE_PRIORITY and not own:
             owner_id = hint.owner_id if hint.owner_id in self._subscriptions else -1
+        elif sample and sample[0].flags & PRIVATE:
+            owner_id = min(self._readers[log_id] & self._subscriptions.keys(), default=-1)
         self._house(LogRecord(log_id, owner_id, 0, 0, 0, 0, 0, 0, 0, 0), None)
         return log_id
 
@@ -132,7 +136,7 @@ class Owners:
         if log.owner_id < 0 and due_ms not in (0, message.due_ms):  # It is due when it fires.
             return SCHEDULER_ID
         address = message.address
-        if address.is_temporary or len(address.parts()) > 1:
+        if message.flags & PRIVATE or address.is_temporary or len(address.parts()) > 1:
             return None
         readers = self._readers[log.id]
         if readers and address.is_queue != (log.id in self._records.sound(PositionRecord)):
@@ -168,9 +172,5 @@ class Owners:
             topic = ",".join(sorted(topics)) or PREFIX
             record = SubscriptionRecord(key, CLIENT_ID, str(key), topic, "", 0, "", 0, 0, 0)
             self._subscriptions[key] = record._replace(last_seen_ms=-self._report.found_ms)
-            cause += f" What it may be owed is kept for the {_name(record)}."
-        self._report.lose(_name(hint) if hint else "", None, cause)
-
-
-def _name(record: SubscriptionRecord) -> str:
-    return f"subscription {record.name!r} of client {record.client_id!r}"
+            cause += f" What it may be owed is kept for the {naming.of_owner(record)}."
+        self._report.lose(naming.of_owner(hint) if hint else "", None, cause)

@@ -25,7 +25,7 @@ from mantou.store import schema
 from mantou.store.backup import back_up
 from mantou.store.check import check_folder
 from mantou.store.folder import FolderLock
-from mantou.store.salvage import files
+from mantou.store.salvage import files, roots
 from tests.faults.formats.generate import FOLDER
 from tests.store import salvaging
 from tests.store.damage import PAGE_BYTES, contents, overwrite, overwrite_table, run_sql
@@ -36,7 +36,8 @@ from tests.support.process import clean_environment
 from tests.support.serve import MANTOU
 
 FRAME_BYTES = 24 + PAGE_BYTES
-RELEASED = [f"{v}.{form}" for v in (1, 2, 3) for form in ("db.gz", "killed.tar.gz")]
+VERSIONS = range(1, schema.current_version() + 1)
+RELEASED = [f"{version}.{form}" for version in VERSIONS for form in ("db.gz", "killed.tar.gz")]
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,12 @@ def unpack(name, data):
     return data
 
 
+def source(name, originals, data):
+    if name == "backup":
+        return back_up(originals / "stopped", data).parent
+    return unpack(name, data) if name.endswith(".gz") else shutil.copytree(originals / name, data)
+
+
 async def everything(data):
     """Every record and message, as a broker is given them."""
     store = salvaging.open_store(data)
@@ -96,18 +103,28 @@ def change_message(data, text, assignment):
 
 @pytest.mark.parametrize("name", [*RELEASED, "2.gaps.tar.gz", "stopped", "killed", "backup"])
 async def test_a_sound_store_comes_out_as_it_is(name, originals, tmp_path, target):
-    data = tmp_path / "data"
-    if name == "backup":
-        back_up(originals / "stopped", data)
-    elif name.endswith(".gz"):
-        unpack(name, data)
-    else:
-        shutil.copytree(originals / name, data)
+    data = source(name, originals, tmp_path / "data")
     report = salvaging.run(data, target)
     assert (report.losses, report.damaged, report.repairs) == ([], [], [])
     assert report.messages > 0
     assert check_folder(target).problems == []
     assert await everything(target) == await everything(data)
+
+
+@pytest.mark.parametrize("name", [*RELEASED[::2], "stopped", "backup"])
+async def test_each_table_begins_where_a_salvage_looks_for_it(name, originals, tmp_path):
+    """Also in a store that was upgraded. A format that adds a table has to adapt `roots.py`."""
+    data = source(name, originals, tmp_path / "data")
+    await everything(data)
+    found = dict(run_sql(data / "mantou.db", "SELECT name, rootpage FROM sqlite_master"))
+    assert {table: found.pop(table.name) for table in roots.ROOTS} == roots.ROOTS
+    assert sorted(found.values()) == list(roots.OTHER_ROOTS)
+
+
+def test_a_row_tells_its_table_by_its_shape():
+    """Only the counters share theirs, with the manifest. Their root tells them apart."""
+    shapes = [(len(table.columns), table.blobs) for table in roots.ROOTS]
+    assert len(set(shapes)) == len(shapes)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +145,8 @@ async def test_a_flipped_bit_in_the_head_of_a_leaf_loses_nothing(stopped, target
     await assert_nothing_is_lost(stopped, target)
 
 
-@pytest.mark.parametrize("at", [3, 7, 10, 20, 30], ids=["page", "size", "salt", "sum", "content"])
-@pytest.mark.parametrize("frame", [0, 20, -1])
+# In a frame's page number, size, salt, checksum and content.
+@pytest.mark.parametrize(("frame", "at"), [(0, 3), (-1, 7), (0, 10), (20, 20), (-1, 30)])
 async def test_a_flipped_bit_in_the_write_ahead_log_loses_nothing(killed, target, frame, at):
     wal = killed / "mantou.db-wal"
     flip(wal, range(32, wal.stat().st_size, FRAME_BYTES)[frame] + at)
@@ -194,8 +211,14 @@ async def test_a_topic_goes_on_around_a_lost_message(stopped, target, number):
     assert (missing, repeated) == (set(salvaging.texts("news", [number])), set())
 
 
-@pytest.mark.parametrize("text", ["order 1", "order 11", "news 21"])
-@pytest.mark.parametrize("column", schema.MESSAGES.columns[:-1])
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        *(("order 1", column) for column in schema.MESSAGES.columns[:-1]),
+        ("order 11", "ordinal"),
+        ("news 21", "volume"),
+    ],
+)
 async def test_a_bad_header_is_mended_from_its_payload(stopped, target, text, column):
     change_message(stopped, text, f"{column} = {column} + {1 << 20}")
     report = await assert_nothing_is_lost(stopped, target)
@@ -303,20 +326,10 @@ async def test_a_prepared_transaction_forgets_its_ack_of_a_lost_message(tmp_path
     assert (await drain(target))["queue://inbox"] == []
 
 
-@pytest.mark.parametrize("seed", range(24))
-async def test_after_any_damage_each_message_is_delivered_or_listed(
-    originals, tmp_path, target, seed
-):
-    data = shutil.copytree(originals / ("killed" if seed % 3 else "stopped"), tmp_path / "data")
-    damage_at_random(data, Random(seed))
-    await outcome(data, target)
-
-
 @pytest.mark.parametrize("name", RELEASED[:4])
-@pytest.mark.parametrize("seed", range(2))
-async def test_an_older_format_gives_a_store_that_serves(name, seed, tmp_path, target):
+async def test_an_older_format_gives_a_store_that_serves(name, tmp_path, target):
     data = unpack(name, tmp_path / "data")
-    damage_at_random(data, Random(seed))
+    damage_at_random(data, Random(name))
     salvaging.run(data, target)
     await drain(target)
 

@@ -32,6 +32,10 @@ def without_header_check(flags: int) -> int:
     return flags & _BELOW_HEADER
 
 
+def has_header_check(flags: int) -> bool:
+    return flags != without_header_check(flags)
+
+
 def is_payload_sound(flags: int, payload: bytes) -> bool:
     checksum = (flags & _BELOW_HEADER) >> _PAYLOAD_SHIFT
     return checksum == 0 or checksum == crc32(payload)

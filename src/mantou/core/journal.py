@@ -26,7 +26,7 @@ logger = logging.getLogger("mantou.store")
 T = TypeVar("T")
 
 SEQUENCE_COUNTER: Final = 1
-_SEQUENCE_BLOCK: Final = 1 << 32
+SEQUENCE_BLOCK: Final = 1 << 32
 _ACK_DELAY_MS: Final = 20
 # From this age they go with any batch, which spares them a sync of their own.
 _ACK_RIDE_MS: Final = 12
@@ -169,8 +169,8 @@ class Journal:
 
     def reserve_sequence(self) -> None:
         """Stay far enough ahead that numbering never waits for the store."""
-        if self._reserved - self.sequence < _SEQUENCE_BLOCK // 2:
-            self._reserved = self.sequence + _SEQUENCE_BLOCK
+        if self._reserved - self.sequence < SEQUENCE_BLOCK // 2:
+            self._reserved = self.sequence + SEQUENCE_BLOCK
             self.save_now(self)
 
     def save(self, batch: Batch) -> None:

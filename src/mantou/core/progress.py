@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mantou.core.reader import Cursor
     from mantou.core.subscription import Subscription
 
-_ENTRY: Final = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
+UNFINISHED: Final = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
 _MARK_HEADROOM: Final = 2048
 _NO_MARK: Final = 1 << 62
 # With up to this many subscribers, a topic's backlog is exact, at a bit a message for each.
@@ -26,13 +26,13 @@ _MAX_ITEMISED: Final = 256
 
 def pack_places(entries: Iterable[tuple[Place, int]]) -> bytes:
     return b"".join(
-        _ENTRY.pack(place.seq, place.ordinal, place.volume, place.size, deliveries)
+        UNFINISHED.pack(place.seq, place.ordinal, place.volume, place.size, deliveries)
         for place, deliveries in entries
     )
 
 
 def unpack_places(log: Log, data: bytes) -> Iterator[tuple[Place, int]]:
-    for seq, ordinal, volume, size, deliveries in _ENTRY.iter_unpack(data):
+    for seq, ordinal, volume, size, deliveries in UNFINISHED.iter_unpack(data):
         if seq > log.floor_seq:
             yield Place(log, seq, ordinal, volume, size), deliveries
 

@@ -35,8 +35,8 @@ STORED_MS: Final = "mantouStoredTime"
 CAUSE: Final = f"The stored bytes fail their checksum, and go to the queue {QUARANTINE.name}."
 MISSING: Final = "Their rows are missing from the store."
 # The note of a row has its seq for an ID, and holds its log, ordinal, volume and size.
-_ROW_NOTE: Final = "damaged:row"
-_ROW: Final = struct.Struct("<4q")
+ROW_NOTE: Final = "damaged:row"
+ROW: Final = struct.Struct("<4q")
 # That of a message which lay in a record holds its bytes, and its name ends with where that was.
 _RECORD_NOTE: Final = "damaged:record:"
 _MAX_RETRY_MS: Final = 8_000
@@ -60,8 +60,8 @@ class Quarantine:
     def restore(self, note: NoteRecord, logs: dict[int, Log]) -> None:
         if note.name.startswith(_RECORD_NOTE):
             self._records[note.id] = _Record(note.name.removeprefix(_RECORD_NOTE), note.value)
-        elif note.name == _ROW_NOTE:
-            log_id, *numbers = _ROW.unpack(note.value)
+        elif note.name == ROW_NOTE:
+            log_id, *numbers = ROW.unpack(note.value)
             if log_id in logs and note.id > logs[log_id].floor_seq:
                 self._withdraw(Place(logs[log_id], note.id, *numbers))
             else:
@@ -127,8 +127,8 @@ class Quarantine:
         for place in places:
             self._withdraw(place)
             if log.durable:
-                value = _ROW.pack(log.id, place.ordinal, place.volume, place.size)
-                self._write((NoteRecord, place.seq), NoteRecord(place.seq, _ROW_NOTE, value))
+                value = ROW.pack(log.id, place.ordinal, place.volume, place.size)
+                self._write((NoteRecord, place.seq), NoteRecord(place.seq, ROW_NOTE, value))
         self._broker.losses.add(place_of(log), len(places), CAUSE)
         for cursor in log.cursors:
             self._broker.defer(cursor.reader.wake)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mantou.core.broker import Broker
     from mantou.core.client import Client
 
-_SEQUENCE = struct.Struct("<q")
+REFUSED = struct.Struct("<q")
 _MAX_REFUSED = 1_024
 
 
@@ -40,7 +40,7 @@ class Producer:
         self._name = record.name
         self._last = record.last_sequence  # the last that was staged
         # The first is the lowest sequence of which we can still say that it was not refused.
-        numbers = [number for (number,) in _SEQUENCE.iter_unpack(record.refused)]
+        numbers = [number for (number,) in REFUSED.iter_unpack(record.refused)]
         self._sure_from = numbers[0] if numbers else 0
         self._refused = dict.fromkeys(numbers[1:])
         self._forgotten = False
@@ -81,7 +81,7 @@ class Producer:
         self.recorded = True
         numbers = [self._sure_from, *self._refused] if self._refused or self._sure_from else []
         record = ProducerRecord(
-            self._id, self._name, self._last, b"".join(map(_SEQUENCE.pack, numbers))
+            self._id, self._name, self._last, b"".join(map(REFUSED.pack, numbers))
         )
         batch.records[ProducerRecord, self._id] = None if self._forgotten else record
 

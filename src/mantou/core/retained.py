@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mantou.core.client import Client
 
 RETAIN: Final = "ActiveMQ.Retain"
-_NOTE_PREFIX: Final = "retained:"
+NOTE_PREFIX: Final = "retained:"
 # A zero and the sealed encoding come before the payload. Older notes have the encoding alone.
 _HEAD: Final = struct.Struct("<xq")
 _MAX_BYTES: Final = 64 * MB
@@ -36,9 +36,9 @@ class Retained:
 
     def restore(self) -> None:
         notes = self._broker.notes
-        for name in [name for name in notes.at_start if name.startswith(_NOTE_PREFIX)]:
+        for name in [name for name in notes.at_start if name.startswith(NOTE_PREFIX)]:
             key = NoteRecord, notes.reserve(name)
-            where = f"the retained message of topic://{name.removeprefix(_NOTE_PREFIX)}"
+            where = f"the retained message of topic://{name.removeprefix(NOTE_PREFIX)}"
             if message := self._broker.quarantine.load(
                 key, where, *unpack(notes.at_start.pop(name))
             ):
@@ -139,7 +139,7 @@ class Retained:
 
 
 def _note(address: Address) -> str:
-    return _NOTE_PREFIX + address.name
+    return NOTE_PREFIX + address.name
 
 
 def _pack(encoding: int, payload: bytes) -> bytes:

@@ -2,42 +2,21 @@
 
 import os
 import sqlite3
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from mantou.core.errors import StoreError
-from mantou.store import folder, inspection, manifest, storefile
+from mantou.store import inspection, manifest, storefile
 from mantou.store.committer import Folded, fold
+from mantou.store.draft import drafting
 from mantou.store.sqlite import Connection
 
 
 def back_up(data: Path, target: Path) -> Path:
     """Make `target` a data folder, and return its file. That is whole and synced, or absent."""
     source = storefile.existing_file(data)
-    copy = target / storefile.FILE_NAME
-    try:
-        folder.make_folder(target)
-        if copy.exists() or any(target.glob(f"{copy.name}-*")):
-            raise StoreError(f"{target} holds a store already. Name a new folder for the backup.")
-        descriptor, name = tempfile.mkstemp(prefix=f"{copy.name}.", suffix=".part", dir=target)
-        os.close(descriptor)
-        draft = Path(name).absolute()
-        try:
-            _copy(source, draft)
-            folder.sync(draft)
-            draft.rename(copy)
-        finally:
-            draft.unlink(missing_ok=True)
-        folder.sync(target)
-    except (OSError, sqlite3.Error) as error:
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else None
-        raise StoreError(
-            f"Cannot write the backup to {target}: "
-            f"{cause or getattr(error, 'strerror', None) or error}. "
-            "Name a folder that this user may write to, on a disk with room."
-        ) from error
-    return copy
+    with drafting(target, "backup") as draft:
+        _copy(source, draft)
+    return target / storefile.FILE_NAME
 
 
 def _copy(source: Path, draft: Path) -> None:

@@ -79,24 +79,29 @@ def make_folder(folder: Path) -> None:
         sync(made.parent)
 
 
+def lock(descriptor: int, *, shared: bool = False) -> None:
+    """Raises BlockingIOError or PermissionError if another process has the file locked."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+
+
 class FolderLock:
     """Held by one broker at a time. The operating system frees it when the process ends."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "mantou.lock"
+        self.path = folder / "mantou.lock"
         self._descriptor: int | None = None
 
     def take(self) -> bool:
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock(descriptor)
         except OSError as error:
             os.close(descriptor)
             if error.errno in (errno.EAGAIN, errno.EACCES):
@@ -109,7 +114,7 @@ class FolderLock:
 
     def holder(self) -> str:
         with suppress(OSError, ValueError):
-            return f"process {int(self._path.read_text())}"
+            return f"process {int(self.path.read_text())}"
         return "another process"
 
     def release(self) -> None:

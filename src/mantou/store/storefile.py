@@ -49,14 +49,23 @@ def is_out_of_room(error: BaseException) -> bool:
     return error_name(error) in names or getattr(error, "errno", None) in NO_ROOM
 
 
+def holds_store(folder: Path) -> bool:
+    """Or what is left of one."""
+    return os.path.lexists(folder / FILE_NAME) or any(folder.glob(f"{FILE_NAME}-*"))
+
+
+def no_store_at(path: Path) -> StoreError:
+    return StoreError(
+        f"There is no store at {path}, or this user may not see it. "
+        "Name the broker's data folder with --data."
+    )
+
+
 def existing_file(folder: Path) -> Path:
     path = folder.absolute() / FILE_NAME
     if not os.path.lexists(path):
         refuse_remains(path)
-        raise StoreError(
-            f"There is no store at {path}, or this user may not see it. "
-            "Name the broker's data folder with --data."
-        )
+        raise no_store_at(path)
     return path
 
 

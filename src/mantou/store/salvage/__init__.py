@@ -1,12 +1,10 @@
 """Copy all that can be read of a damaged embedded store into a new one, and list the rest.
 
 SQLite never opens the source: it would change it, and it gives up at the first damage. The files
-are read as they are (`wal`, `pages`, `btree`, `history`), what they hold is sorted by how far it
-can be trusted (`records`, `messages`), and then it is made to fit together (`owners`, `rebuild`).
+are read as they are (`wal`, `pages`, `btree`, `roots`, `history`), `gather` sorts what they hold by
+how far it can be trusted (`records`, `messages`), and it is made to fit (`owners`, `rebuild`).
 """
 
-import sqlite3
-import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -19,16 +17,17 @@ from mantou.core.storage import Batch, MessageRow, Record
 from mantou.store import folder
 from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
 from mantou.store.disk import Disk
+from mantou.store.draft import drafting
 from mantou.store.inspection import commit_log_of, log_of
 from mantou.store.salvage.files import DamagedFile, without_broker
 from mantou.store.salvage.gather import gather
-from mantou.store.salvage.history import Historian, History
+from mantou.store.salvage.history import Historian
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.rebuild import Rebuild
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Report
 from mantou.store.salvage.wal import Wal
-from mantou.store.storefile import FILE_NAME, StoreFile
+from mantou.store.storefile import FILE_NAME, StoreFile, holds_store, no_store_at
 
 _BATCH_BYTES = 4 * folder.MB
 
@@ -36,11 +35,8 @@ _BATCH_BYTES = 4 * folder.MB
 def salvage(data: Path, target: Path, format: MessageFormat, limits: Limits, now_ms: int) -> Report:
     """Make `target` a data folder. Its file is whole and synced, or absent."""
     source, copy = data.absolute() / FILE_NAME, target.absolute() / FILE_NAME
-    if not _holds_store(data):
-        raise StoreError(
-            f"There is no store at {source}, or this user may not see it. "
-            "Name the broker's data folder with --data."
-        )
+    if not holds_store(data):
+        raise no_store_at(source)
     report = Report(str(source), str(copy), now_ms)
     with ExitStack() as stack:
         try:
@@ -55,41 +51,14 @@ def salvage(data: Path, target: Path, format: MessageFormat, limits: Limits, now
                 f"Cannot read {error.filename or source}: {error.strerror}. "
                 "Run this as the broker's user."
             ) from error
-        try:
-            _make(copy, history, format, Records(limits), report)
-        except (OSError, sqlite3.Error) as error:
-            cause = "it is not a folder" if isinstance(error, FileExistsError) else None
-            raise StoreError(
-                f"Cannot write the new store to {target}: "
-                f"{cause or getattr(error, 'strerror', None) or error}. "
-                "Name a folder that this user may write to, on a disk with room."
-            ) from error
-    return report
-
-
-def _holds_store(data: Path) -> bool:
-    return any(data.glob(FILE_NAME)) or any(data.glob(f"{FILE_NAME}-*"))
-
-
-def _refuse_store(target: Path) -> None:
-    if _holds_store(target):
-        raise StoreError(f"{target} holds a store already. Name a new folder for the result.")
-
-
-def _make(
-    copy: Path, history: History, format: MessageFormat, records: Records, report: Report
-) -> None:
-    folder.make_folder(copy.parent)
-    _refuse_store(copy.parent)
-    with tempfile.TemporaryDirectory(prefix="salvage.", suffix=".part", dir=copy.parent) as name:
-        draft = Path(name)
-        with closing(Messages(draft / "found.db", history.pages, format)) as messages:
+        with (
+            drafting(target, "new store") as draft,
+            closing(Messages(draft.with_name("found.db"), history.pages, format)) as messages,
+        ):
+            records = Records(limits)
             whole = gather(history, records, messages)
-            _write(draft, Rebuild(history, whole, records, messages, report).run(), messages)
-        folder.sync(draft / FILE_NAME)
-        _refuse_store(copy.parent)
-        (draft / FILE_NAME).rename(copy)
-    folder.sync(copy.parent)
+            _write(draft.parent, Rebuild(history, whole, records, messages, report).run(), messages)
+    return report
 
 
 def _write(draft: Path, records: Iterable[Record], rows: Iterable[MessageRow]) -> None:

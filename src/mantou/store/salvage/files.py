@@ -2,7 +2,6 @@
 
 import errno
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +10,9 @@ from typing import BinaryIO
 
 from mantou.core.errors import StoreError
 from mantou.store.disk import SECTOR_BYTES
-from mantou.store.folder import FolderLock
+from mantou.store.folder import FolderLock, lock
 
-# A broker that has stopped for damage takes the lock for a moment each second.
+# A broker that is being restarted on a damaged store takes the lock for a moment each time.
 _LOCK_TRIES = 40
 _LOCK_POLL_S = 0.05
 
@@ -51,33 +50,19 @@ class DamagedFile:
 @contextmanager
 def without_broker(folder: Path) -> Iterator[None]:
     """Unlike a `FolderLock`, this also works on a disk that is mounted read-only."""
-    path = folder / "mantou.lock"
-    if not path.exists():
+    folder_lock = FolderLock(folder)
+    if not folder_lock.path.exists():
         yield
         return
-    with path.open("rb") as file:
+    with folder_lock.path.open("rb") as file:
         for _ in range(_LOCK_TRIES):
-            if _lock(file.fileno()):
+            with suppress(BlockingIOError, PermissionError):
+                lock(file.fileno(), shared=True)
                 break
             time.sleep(_LOCK_POLL_S)
         else:
             raise StoreError(
-                f"The data folder {folder} is in use by {FolderLock(folder).holder()}. Stop that "
+                f"The data folder {folder} is in use by {folder_lock.holder()}. Stop that "
                 "broker first, or copy a sound store with `mantou backup`."
             )
         yield
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True

@@ -2,15 +2,16 @@
 
 from mantou.core.storage import CounterRecord, LogRecord
 from mantou.store import manifest
+from mantou.store.committer import FOLDED_KEYS
 from mantou.store.salvage.btree import leaves_under, read_leaf
-from mantou.store.salvage.history import FOLDED_KEYS, OTHER_ROOTS, ROOTS, History
+from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.pages import Trust
 from mantou.store.salvage.records import Records
+from mantou.store.salvage.roots import OTHER_ROOTS, ROOTS
 from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Table
 
 _COUNTERS = RECORD_TABLES[CounterRecord]
-_MANIFEST_FORMAT_KEY = 15
 
 
 def gather(history: History, records: Records, messages: Messages) -> set[Table]:
@@ -31,7 +32,7 @@ def gather(history: History, records: Records, messages: Messages) -> set[Table]
                     records.add(_COUNTERS, row, trust)
             elif table is not FORMAT:
                 records.add(table, row, trust)
-                if table is manifest.MANIFEST and row[0] == _MANIFEST_FORMAT_KEY:
+                if table is manifest.MANIFEST and row[0] == manifest.FORMAT_KEY:
                     first_of_manifest = number if trust is Trust.SURE else first_of_manifest
 
     roots = dict(ROOTS)

@@ -7,22 +7,12 @@ from mantou.core.errors import StoreError
 from mantou.store import commitlog, highwater, pairing, schema
 from mantou.store.commitlog import NUMBERED_SINCE, Entry
 from mantou.store.inspection import log_of
-from mantou.store.manifest import MANIFEST
-from mantou.store.salvage.btree import read_leaf
+from mantou.store.salvage import roots
 from mantou.store.salvage.files import DamagedFile
 from mantou.store.salvage.pages import Pages
 from mantou.store.salvage.wal import Frame, Wal
+from mantou.store.sqlite import PAGE_BYTES
 
-# The tables' roots come first in the file, in the order of their making.
-FORMAT_ROOT: Final = 3
-ROOTS: Final = {
-    table: root
-    for root, table in enumerate([*schema.RECORD_TABLES.values(), schema.MESSAGES], FORMAT_ROOT + 1)
-}
-# Two indexes, the manifest and `mantou_commit_log`. A backup has them in another order.
-OTHER_ROOTS: Final = range(ROOTS[schema.MESSAGES] + 1, ROOTS[schema.MESSAGES] + 5)
-FOLDED_KEYS: Final = (1, 2, 3)  # which the manifest never has
-_BACKUP_VERSIONS: Final = b"\1\1"  # in the header of a file that has never had a write-ahead log
 _MAX_COMMIT_LOG_BYTES: Final = 64 * 1024 * 1024
 
 
@@ -44,7 +34,7 @@ class Historian:
 
     def choose(self) -> History:
         wal = self._wal
-        if self._file.read(18, 2) == _BACKUP_VERSIONS and self._was_killed:
+        if pairing.is_backup(self._file.read(0, PAGE_BYTES)) and self._was_killed:
             raise StoreError(
                 f"{self._path} is a backup, and the logs beside it were written for another file. "
                 f"Move {self._path.name}-* out of the folder, or put back the file that was there."
@@ -55,7 +45,8 @@ class Historian:
         # A checkpoint may have copied frames that are now lost.
         alone = self._of([])
         history = alone if alone.number > history.number > 0 else history
-        self._refuse_newer(history.pages)
+        if len(reached := roots.formats_reached(history.pages)) > schema.current_version():
+            schema.refuse_newer(max(reached), str(self._path))
         return history
 
     def _is_disproved(self, history: History) -> bool:
@@ -66,8 +57,7 @@ class Historian:
 
     def _of(self, frames: list[Frame]) -> History:
         pages = Pages(self._file, self._wal.file, frames)
-        folded = _small_rows(pages, OTHER_ROOTS)
-        salt, number = folded.get(1), folded.get(2, 0)
+        salt, number = roots.folded(pages)
         holes = []
         if not all(frame.page for frame in frames):
             holes.append("A part of the write-ahead log is destroyed.")
@@ -113,19 +103,3 @@ class Historian:
         if is_cut or [entry.position for entry in entries] != ends[:-1]:
             holes.append("A part of the commit log cannot be read.")
         return entries
-
-    def _refuse_newer(self, pages: Pages) -> None:
-        reached = _small_rows(pages, range(FORMAT_ROOT, FORMAT_ROOT + 1))
-        if len(reached) > schema.current_version():
-            schema.refuse_newer(max(reached), str(self._path))
-
-
-def _small_rows(pages: Pages, roots: range) -> dict[int, int]:
-    """Those of the format's table, or of `mantou_commit_log`."""
-    return {
-        cell.row[0]: cell.row[-1]
-        for root in roots
-        if root <= pages.count
-        for cell in read_leaf(pages, root, pages.place_of(root)).cells
-        if cell.table is schema.FORMAT or (cell.table is MANIFEST and cell.row[0] in FOLDED_KEYS)
-    }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
 
 from mantou.core import checksums
-from mantou.core.checksums import is_header_sound, is_payload_sound
+from mantou.core.checksums import has_header_check, is_header_sound, is_payload_sound
 from mantou.core.errors import BrokerError
 from mantou.core.message import PERSISTENT, Message, MessageFormat
 from mantou.core.storage import LogRecord, MessageRow
@@ -166,7 +166,7 @@ class Messages:
                 most = after[1] - 1, after[2] - after[3]
             elif seq <= log.last_seq:
                 most = log.last_ordinal, log.last_volume
-            is_checked = state != State.MENDED and flags != checksums.without_header_check(flags)
+            is_checked = state != State.MENDED and has_header_check(flags)
             is_too_high = least[0] <= most[0] < own[0] or least[1] <= most[1] < own[1]
             if after is None and seq > log.last_seq and state != State.MENDED:
                 is_too_high = False  # Those before it may be lost.
@@ -202,7 +202,7 @@ class Messages:
 
     def _has_sound_header(self, row: MessageRow) -> bool:
         seq, *_, flags, encoding, payload = row
-        if flags != checksums.without_header_check(flags):
+        if has_header_check(flags):
             return is_header_sound(row)
         # It is from before format 3, or its check is wiped out.
         has_seq = seq.to_bytes(8, "big", signed=True) in payload[:_SEQ_LIES_WITHIN]
@@ -222,7 +222,7 @@ class Messages:
             1: list(logs),
         }
         for column, values in guesses.items():
-            for value in values if flags != checksums.without_header_check(flags) else ():
+            for value in values if has_header_check(flags) else ():
                 guess = cast(MessageRow, (*row[:column], value, *row[column + 1 :]))
                 if is_header_sound(guess) and is_payload_sound(guess[6], payload):
                     return guess

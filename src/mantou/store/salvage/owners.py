@@ -52,11 +52,7 @@ class Owners:
         address = self.address(log.owner_id)
         if address is None or address.is_queue:
             return [log.owner_id]
-        return [
-            key
-            for key, record in self._subscriptions.items()
-            if any(part.overlaps(address) for part in Address(Kind.TOPIC, record.topic).parts())
-        ]
+        return self._subscribers(address)
 
     def restore(self, orphans: list[int], *, is_complete: bool) -> list[int]:
         """Return the logs that were made for these ids, of which only messages are left."""
@@ -141,13 +137,16 @@ class Owners:
         readers = self._readers[log.id]
         if readers and address.is_queue != (log.id in self._records.sound(PositionRecord)):
             return None
-        if address.kind == Kind.TOPIC and not (readers or self._is_followed(address)):
+        if address.kind == Kind.TOPIC and not (readers or self._subscribers(address)):
             return None  # The broker would clear it away.
         return self._destination(address, log.owner_id)
 
-    def _is_followed(self, address: Address) -> bool:
-        topics = (Address(Kind.TOPIC, record.topic) for record in self._subscriptions.values())
-        return any(part.overlaps(address) for topic in topics for part in topic.parts())
+    def _subscribers(self, topic: Address) -> list[int]:
+        return [
+            key
+            for key, record in self._subscriptions.items()
+            if any(part.overlaps(topic) for part in Address(Kind.TOPIC, record.topic).parts())
+        ]
 
     def _destination(self, address: Address, old_id: int = 0) -> int:
         if address not in self._ids:

@@ -9,11 +9,12 @@ from itertools import islice
 from struct import Struct
 from typing import Final
 
-from mantou.core import gaps, retained
+from mantou.core import gaps, quarantine, retained
 from mantou.core.checksums import is_payload_sound
 from mantou.core.destination import DEFAULT_PRIORITY
-from mantou.core.journal import SEQUENCE_COUNTER
+from mantou.core.journal import SEQUENCE_BLOCK, SEQUENCE_COUNTER
 from mantou.core.message import Message
+from mantou.core.progress import UNFINISHED
 from mantou.core.storage import (
     BranchMessageRecord,
     BranchRecord,
@@ -32,15 +33,13 @@ from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages, Totals
 from mantou.store.salvage.owners import Owners
 from mantou.store.salvage.pages import Trust
-from mantou.store.salvage.records import UNFINISHED, Records
+from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Damage, Report
 from mantou.store.schema import MESSAGES, RECORD_TABLES, SCHEDULER_ID, Table
 
 # More than the numbers that a broker reserves at a time, and so may have used without a trace.
-_SEQUENCE_LEAP: Final = 1 << 33
+_SEQUENCE_LEAP: Final = 2 * SEQUENCE_BLOCK
 _LISTED_SEQS: Final = 20
-_RETAINED: Final = "retained:"
-_IN_QUARANTINE: Final = "damaged:row"  # on its way there. The note's id is the message's seq
 
 
 class Rebuild:
@@ -201,10 +200,8 @@ class Rebuild:
                 self._repeating.add(position.log_id)
         for log in self._logs.values():
             is_repeating = log.id in self._repeating or bool(self._history.holes)
-            if (
-                not (is_repeating or is_any_lost)
-                or not (found := self._messages.totals(log.id)).rows
-            ):
+            found = self._messages.totals(log.id) if is_repeating or is_any_lost else Totals()
+            if not found.rows:
                 continue
             readers = self._owners.followers(log)
             marked = [key for key in readers if is_repeating or (key, log.id) not in by_reader]
@@ -230,10 +227,9 @@ class Rebuild:
 
     def _existing(self, layout: Struct, entries: bytes, log_id: int | None = None) -> bytes:
         """Those that name no lost message. Without a `log_id`, each begins with owner and log."""
-        kept = []
+        kept, is_unharmed = [], self._has_all_rows and not self._history.holes
         for entry in layout.iter_unpack(entries):
             key, seq = entry[1:3] if log_id is None else (log_id, entry[0])
-            is_unharmed = self._has_all_rows and not self._history.holes
             if (is_unharmed and key not in self._recounted) or self._messages.has(key, seq):
                 kept.append(layout.pack(*entry))
         return b"".join(kept)
@@ -278,15 +274,16 @@ class Rebuild:
     def _check_notes(self) -> None:
         lost = self._records.lost(NoteRecord)
         for key, note in list(self._notes.items()):
-            if note.name.startswith(_RETAINED) and not self._load(*retained.unpack(note.value)):
+            is_retained = note.name.startswith(retained.NOTE_PREFIX)
+            if is_retained and not self._load(*retained.unpack(note.value)):
                 lost[key] = self._notes.pop(key)
-            elif note.name == _IN_QUARANTINE:
-                log_id = int.from_bytes(note.value[:8], "little", signed=True)
+            elif note.name == quarantine.ROW_NOTE:
+                log_id, *_ = quarantine.ROW.unpack(note.value)
                 if not self._messages.has(log_id, key):
                     del self._notes[key]
         for key, hint in lost.items():
-            if hint is not None and hint.name.startswith(_RETAINED):
-                where = f"topic://{hint.name.removeprefix(_RETAINED)}"
+            if hint is not None and hint.name.startswith(retained.NOTE_PREFIX):
+                where = f"topic://{hint.name.removeprefix(retained.NOTE_PREFIX)}"
                 self._report.lose(where, 1, "Its retained message cannot be read.")
             elif key not in self._logs:
                 cause = "A note cannot be read: a retained message, a loss or a migration's state."

@@ -1,13 +1,15 @@
 """Tell the records that can be trusted from those that are damaged or missing."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from struct import Struct
 from typing import Any, Final, TypeVar
 
-from mantou.core import gaps, loss, storage
+from mantou.core import gaps, loss, quarantine, retained, storage
 from mantou.core.address import Kind
 from mantou.core.errors import InvalidSelector
+from mantou.core.progress import UNFINISHED
+from mantou.core.repeats import REFUSED
 from mantou.core.selector import Selector
 from mantou.core.settings import Limits
 from mantou.core.storage import Record
@@ -15,14 +17,11 @@ from mantou.core.xa import ACKNOWLEDGED
 from mantou.store import manifest
 from mantou.store.changes import Change
 from mantou.store.salvage.pages import Trust
-from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table, current_version, tables_of
+from mantou.store.schema import RECORD_KINDS, Row, Table, current_version, tables_of
 
 R = TypeVar("R", bound=Record)
 
-UNFINISHED: Final = Struct("<5q")  # an entry of a position, which begins with a seq
 _TABLES: Final = tables_of(current_version())
-_KINDS: Final = {table: kind for kind, table in RECORD_TABLES.items()}
-_PLACES: Final = manifest.key_of(0, 1)
 # Trying each bit is slow, and helps only where the damage is slight.
 _MAX_MENDED: Final = 32
 _MAX_MENDED_BYTES: Final = 4096
@@ -48,7 +47,7 @@ class Records:
         return self._lost[kind]
 
     def newest_ordinal(self, log_id: int) -> int:
-        return self._manifest.get(manifest.key_of(_TABLES.index(MESSAGES), log_id), (0, 0))[1]
+        return self._manifest.get(manifest.log_key(log_id), (0, 0))[1]
 
     def add(self, table: Table, row: Row, trust: Trust) -> None:
         if table is not manifest.MANIFEST:
@@ -58,7 +57,7 @@ class Records:
 
     def verify(self, whole: set[Table]) -> None:
         """`whole` has the tables of which every page was read."""
-        for table, kind in _KINDS.items():
+        for table, kind in RECORD_KINDS.items():
             rows = self._verify(table, is_listed=manifest.MANIFEST in whole)
             for row, is_sound in rows:
                 record = _decode(table, row)
@@ -73,7 +72,7 @@ class Records:
 
     def apply(self, change: Change) -> None:
         """From the commit log, which has checksums of its own."""
-        kind = _KINDS[change.table]
+        kind = RECORD_KINDS[change.table]
         for row in change.rows:
             self._sound[kind][row[0]] = kind._make(change.table.decode(row))
             self._lost[kind].pop(row[0], None)
@@ -98,9 +97,10 @@ class Records:
 
     def _verify(self, table: Table, *, is_listed: bool) -> Iterator[tuple[Row, bool]]:
         place, found = _TABLES.index(table), self._found[table]
-        listed = {k // _PLACES: each for k, each in self._manifest.items() if k % _PLACES == place}
+        entries = ((*manifest.split(key), each) for key, each in self._manifest.items())
+        listed = {key: each for at, key, each in entries if at == place}
         absent = {value: key for key, (_, value) in listed.items() if key not in found}
-        lost = self._lost[_KINDS[table]]
+        lost = self._lost[RECORD_KINDS[table]]
 
         def mend(row: Row, checksums: Collection[int | None]) -> Row | None:
             self._tries += bool(checksums)
@@ -152,13 +152,14 @@ def _flips(row: Row) -> Iterator[Row]:
 def _decode(table: Table, row: Row) -> Record | None:
     """None if a broker could not start from it. Before format 3 there is no other check."""
     try:
-        record = _KINDS[table]._make(table.decode(row))
-        return record if 0 <= record.id < 1 << 58 and _is_usable(record) else None
-    except (ValueError, TypeError):
+        record = RECORD_KINDS[table]._make(table.decode(row))
+        return record if 0 <= record.id <= manifest.MAX_ID and _is_usable(record) else None
+    except (ValueError, TypeError, IndexError, struct.error):
         return None
 
 
 def _is_usable(record: Record) -> bool:
+    """A note is read as a broker would, which raises if it is malformed."""
     match record:
         case storage.DestinationRecord():
             return record.kind in (Kind.QUEUE, Kind.TOPIC)
@@ -167,13 +168,15 @@ def _is_usable(record: Record) -> bool:
         case storage.PositionRecord():
             return len(record.unfinished) % UNFINISHED.size == 0
         case storage.ProducerRecord():
-            return len(record.refused) % 8 == 0
+            return len(record.refused) % REFUSED.size == 0
         case storage.BranchRecord():
             return len(record.acknowledged) % ACKNOWLEDGED.size == 0
         case storage.NoteRecord() if record.name.startswith(gaps.NOTE_PREFIX):
-            return len(record.value) % 8 == 0 and len(record.value) >= 24
-        case storage.NoteRecord() if record.name.startswith("retained:"):
-            return len(record.value) > 8
+            gaps.Gaps().restore(record)
+        case storage.NoteRecord() if record.name.startswith(retained.NOTE_PREFIX):
+            retained.unpack(record.value)
+        case storage.NoteRecord(name=quarantine.ROW_NOTE):
+            quarantine.ROW.unpack(record.value)
         case storage.NoteRecord() if record.name.startswith(loss.NOTE_PREFIX):
             loss.Loss.of(record)
     return True

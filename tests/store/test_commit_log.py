@@ -290,3 +290,16 @@ async def test_a_damaged_stamp_does_not_refuse_a_start(stores, crashed):
     stamp = (data := crashed()) / "mantou.db-stamp"
     stamp.write_bytes(stamp.read_bytes()[:-8] + b"anything")
     assert await seqs(await stores(data=data)) == [1, 2, 3]
+
+
+async def test_a_broker_that_meets_damage_leaves_the_file_and_its_logs_as_they_are(
+    stores, tmp_path
+):
+    store, data = await three_commits(stores), tmp_path / "data"
+    await store.commit(Batch(messages=[(*row(4)[:6], 1 << 48, *row(4)[7:])]))
+    with pytest.raises(StoreDamaged):
+        await seqs(store)
+    before = contents(data)
+    await store.release()
+    after = contents(data)
+    assert all(after[name] == before[name] for name in ("mantou.db", "mantou.db-wal", LOG))

@@ -106,6 +106,7 @@ async def test_damage_deep_in_a_backlog_ends_the_use_of_the_store(stores, data, 
         await read(store)
     assert not store.is_held()
     await store.release()
+    run_sql(data / "mantou.db", "PRAGMA user_version")  # The last to close removes the log.
     assert not (data / "mantou.db-wal").exists()  # SQLite has let go, and will not write later.
     with pytest.raises(StoreDamaged, match=r"malformed, says mantou\.db-damaged.*salvage"):
         await stores()

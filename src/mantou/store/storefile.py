@@ -7,7 +7,7 @@ import logging
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -160,11 +160,12 @@ class StoreFile:
 
     def close(self, committer: Committer, damage: Damaged | None = None) -> None:
         """If this fails, the next start finds the logs as after a crash."""
-        with closing(committer):
-            if damage is not None:
+        if damage is not None:
+            with _without_checkpoint(self.path), closing(committer):
                 damage_report_of(self.path).touch(mode=0o600)
                 damage_report_of(self.path).write_text(damage.causes[0], "utf-8", "replace")
-                return
+            return
+        with closing(committer):
             committer.write((), last=True)
         if not log_of(self.path).exists():
             pairing.forget(self.path)
@@ -240,6 +241,19 @@ class StoreFile:
             for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):
                 file.write(bytes(PAGE_BYTES))
             os.fsync(file.fileno())
+
+
+@contextmanager
+def _without_checkpoint(path: Path) -> Iterator[None]:
+    """The last connection to close copies the write-ahead log, sound or not, over the file's pages.
+
+    One that may only read does not, so it is made the last.
+    """
+    with ExitStack() as stack:
+        with suppress(sqlite3.Error):
+            reader = Connection(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+            stack.enter_context(closing(reader)).rows("PRAGMA user_version")
+        yield
 
 
 def _upgrade(committer: Committer) -> None:

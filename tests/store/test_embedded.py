@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from mantou.core.checksums import seal
 from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord
 from mantou.store import folder, schema, sqlite, storefile
@@ -92,6 +93,21 @@ async def test_a_flipped_bit_in_the_format_is_not_taken_for_a_newer_one(stores, 
     await (await stores()).release()
     run_sql(data / "mantou.db", "UPDATE mantou_format SET version = 3 + 64 WHERE version = 3")
     with pytest.raises(StoreDamaged, match="mantou_format has been altered"):
+        await stores()
+
+
+@pytest.mark.parametrize("byte", [-3, -2, -1], ids=["log", "ordinal", "volume"])
+async def test_an_altered_newest_row_does_not_hide_its_backlog(stores, data, monkeypatch, byte):
+    monkeypatch.setattr(storefile, "_WHOLE_INSPECTION_BYTES", 0)
+    store = await stores()
+    header = 9, 20, 30, 40, 0x7171_7171, 0  # seq, log, ordinal, volume, stored and due
+    newest = (*header, seal(1, b"bun", sum(header) + 12), 12, b"bun")
+    await store.commit(put(log(20), messages=[newest]))
+    await store.release()
+    stored = bytearray((data / "mantou.db").read_bytes())
+    stored[stored.index(b"\x71" * 4) + byte] ^= 64
+    (data / "mantou.db").write_bytes(stored)
+    with pytest.raises(StoreDamaged, match="newest message of log 20 has an altered header"):
         await stores()
 
 

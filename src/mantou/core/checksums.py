@@ -44,10 +44,14 @@ def is_payload_sound(flags: int, payload: bytes) -> bool:
 def is_header_sound(row: MessageRow) -> bool:
     """Raises TypeError if a column is not even of its type."""
     seq, log_id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload = row
-    check = flags >> _HEADER_SHIFT
     total = seq + log_id + ordinal + volume + stored_ms + due_ms + encoding + len(payload)
-    is_right = check == _header_check(total + (flags & _BELOW_HEADER))
-    return isinstance(payload, bytes) and (is_right or check == 0)
+    return isinstance(payload, bytes) and is_total_sound(flags, total)
+
+
+def is_total_sound(flags: int, total: int) -> bool:
+    """`total` is the sum of the row's other numbers and its payload's length."""
+    check = flags >> _HEADER_SHIFT
+    return check == 0 or check == _header_check(total + (flags & _BELOW_HEADER))
 
 
 def are_headers_sound(rows: list[MessageRow], after_seq: int) -> bool:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from mantou.core.checksums import is_total_sound
 from mantou.core.errors import StoreDamaged
 from mantou.store import commitlog, highwater, manifest, naming, queries, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
@@ -104,6 +105,7 @@ def inspect(connection: Connection, path: Path, logs: Logs, *, whole: bool) -> C
                     _check_pages(connection, path, f"quick_check({name})")
             for order in ("seq", "seq DESC", "log_id", "log_id DESC"):
                 connection.rows(f"SELECT flags FROM mantou_messages ORDER BY {order} LIMIT 1")
+        _check_newest_rows(connection, path)
         made_for = manifest.made_for(connection)
         if made_for > version:
             raise Damaged(path, f"it had format {made_for}, and now says {version}")
@@ -134,6 +136,18 @@ def _check_pages(connection: Connection, path: Path, pragma: str) -> None:
     lines = [line for (text,) in connection.rows(f"PRAGMA {pragma}") for line in text.splitlines()]
     if lines != ["ok"]:
         raise Damaged(path, *(line for line in lines if not line.startswith("***")))
+
+
+def _check_newest_rows(connection: Connection, path: Path) -> None:
+    """A log's end is taken from its newest row. If that lies, no read may ever come to it."""
+    for log_id, flags, own_log_id, *numbers in connection.rows(
+        "SELECT id, flags, log_id, seq, ordinal, volume, stored_ms, due_ms, encoding,"
+        " length(payload) FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
+        f" {DIALECT.newest_seq_of('l.id')}"
+    ):
+        if own_log_id != log_id or not is_total_sound(flags, log_id + sum(numbers)):
+            name = naming.of_log(connection, log_id)
+            raise Damaged(path, f"the newest message of {name} has an altered header")
 
 
 def _read_commits(connection: Connection, path: Path, logs: Logs, version: int) -> Contents:

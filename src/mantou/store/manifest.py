@@ -116,5 +116,5 @@ def _log_ends(connection: Connection) -> list[tuple[int, int, int]]:
     return connection.rows(
         "SELECT id, last_ordinal, coalesce(ordinal, 0) FROM mantou_logs l"
         " LEFT JOIN mantou_messages m ON m.seq ="
-        f" (SELECT seq {DIALECT.messages_of('l.id')} ORDER BY log_id DESC, seq DESC LIMIT 1)"
+        f" {DIALECT.newest_seq_of('l.id')}"
     )

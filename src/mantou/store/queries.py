@@ -64,7 +64,7 @@ def note_id(name: str) -> Plan[int | None]:
 def load(dialect: Dialect, recent: Recent | None = None) -> Plan[list[Record]]:
     newest_rows = yield Query(
         "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
-        f" (SELECT seq {dialect.messages_of('l.id')} ORDER BY log_id DESC, seq DESC LIMIT 1)"
+        f" {dialect.newest_seq_of('l.id')}"
     )
     newest = {row[0]: row[1:] for row in newest_rows}
     if recent is not None:

@@ -68,6 +68,9 @@ class Dialect:
         hint = self.use_index.format(f"mantou_messages_{index}")
         return f"FROM mantou_messages {hint} WHERE {self.is_log.format(log_id)}"
 
+    def newest_seq_of(self, log_id: str) -> str:
+        return f"(SELECT seq {self.messages_of(log_id)} ORDER BY log_id DESC, seq DESC LIMIT 1)"
+
     def column_definitions(self, table: Table) -> str:
         columns = [
             f"{name} {self.blob if at in table.blobs else self.integer}"

@@ -1,6 +1,7 @@
 """The steps among which a seed chooses. A new feature adds its own to `WEIGHTS`."""
 
 from mantou.core.address import queue, topic
+from tests.simulator import damage
 from tests.simulator.model import Message, State
 from tests.simulator.plan import IDLE, KEPT, NEWS, TICKS, is_ranked, targets_of
 from tests.simulator.programs import Program
@@ -34,6 +35,11 @@ class Actions:
     def _pick(self, things):
         things = list(things)
         return self._random.choice(things) if things else None
+
+    def _aim_a_cut(self, odds):
+        """At the change that is about to be stored, or just after it."""
+        if self._maybe("aimed cuts", odds):
+            self._world.machine.disk.weather.calls_until_cut = self._random.randint(1, 8)
 
     def _programs(self):
         """Those that are free to act. One that commits waits for the answer."""
@@ -95,6 +101,11 @@ class Actions:
         producer = self._producer()
         for message in self._burst():
             producer.send(message)
+
+    def send_into_a_stall(self):
+        self._world.machine.disk.weather.stall_ms = 2_500
+        self.send()
+        self.pass_time()
 
     def schedule_repeats(self):
         if "schedules" in self._features:
@@ -158,6 +169,7 @@ class Actions:
         # The model has one debt for a message, so a topic that is rewound makes no other copy.
         program, tags = self._some_in_flight(2, lambda debt: debt.target != KEPT)
         for tag in tags:
+            self._aim_a_cut(0.05)
             program.reject(tag)
         if tags and self._random.random() < 0.5:
             program.confirm(len(tags))
@@ -177,7 +189,7 @@ class Actions:
         random = self._random
         program, tags = self._some_in_flight(4) if random.random() < 0.7 else (None, [])
         program = program or self._producer()
-        messages = self._burst() if random.random() < 0.6 or not tags else []
+        messages = self._burst() if random.random() < 0.75 or not tags else []
         program.work(tags, messages, is_xa=is_xa)
         if random.random() < 0.7:
             self._end_transaction(program)
@@ -191,6 +203,7 @@ class Actions:
 
     def _end_transaction(self, program):
         transaction, luck = program.transaction, self._random.random()
+        self._aim_a_cut(0.4 if transaction.claims and transaction.messages else 0.1)
         if luck < 0.2:
             program.roll_back()
         elif not transaction.is_xa:
@@ -201,6 +214,7 @@ class Actions:
     def decide(self):
         prepared = (each for each in self._model.branches.values() if each.stage == "prepared")
         if branch := self._pick(prepared):
+            self._aim_a_cut(0.2)
             self._producer().decide(branch, commits=self._random.random() < 0.7)
 
     def disconnect(self):
@@ -232,6 +246,24 @@ class Actions:
             operator.count(inbox)
         else:
             operator.empty(inbox)
+
+    def purge_what_has_returned(self):
+        """It was counted, held, delivered again with a later number, and is in a transaction."""
+        operator, machine = self._world.operator, self._world.machine
+        program, tags = self._some_in_flight(2, lambda d: d.inbox.is_stored and d.target != KEPT)
+        if not tags or operator.is_busy:
+            return
+        operator.count(program.in_flight[tags[0]].inbox)
+        machine.settle()
+        for tag in tags:
+            program.hold(tag, 0)
+        machine.advance(5)
+        if returned := [tag for tag, debt in program.in_flight.items() if debt.was_held]:
+            program.work(returned, [], is_xa=self._random.random() < 0.5)
+            if self._random.random() < 0.5:
+                self._end_transaction(program)
+        if operator.counted is not None and not operator.is_busy:
+            operator.empty()
 
     def pause(self):
         inbox = self._stored_inbox()
@@ -266,6 +298,9 @@ class Actions:
     def cut_power(self):
         self._world.cut_power()
 
+    def damage(self):
+        damage.spoil_a_payload(self._world)
+
     def restart(self):
         self._world.restart()
 
@@ -277,7 +312,7 @@ WEIGHTS = {
     Actions.pass_time: 10,
     Actions.consume_queue: 8,
     Actions.subscribe_durably: 7,
-    Actions.transact: 7,
+    Actions.transact: 8,
     Actions.disconnect: 6,
     Actions.transact_in_xa: 5,
     Actions.reject: 4,
@@ -287,14 +322,17 @@ WEIGHTS = {
     Actions.purge: 3,
     Actions.rewind: 3,
     Actions.subscribe: 2,
+    Actions.send_into_a_stall: 2,
     Actions.end_transaction: 2,
     Actions.cut_power: 2,
     Actions.fill_or_free_disk: 2,
     Actions.retry: 1.5,
     Actions.pause: 1,
+    Actions.purge_what_has_returned: 1,
     Actions.unsubscribe: 1,
     Actions.stop_or_resume_reading: 1,
     Actions.audit: 1,
     Actions.restart: 0.7,
+    Actions.damage: 0.5,
     Actions.schedule_repeats: 0.5,
 }

@@ -14,7 +14,6 @@ from mantou.core.address import Address, Kind
 from mantou.core.broker import Broker
 from mantou.core.consumer import UNKNOWN, ConsumerSpec
 from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import StoreLost
 from mantou.core.message import Exposure
 from mantou.core.xa import Xid
 from mantou.protocols.openwire.stored import OpenWireFormat
@@ -67,10 +66,11 @@ class Snapshot:
     scheduled: list = field(default_factory=list)
     branches: list = field(default_factory=list)  # the numbers of those that are prepared
     other_branches: list = field(default_factory=list)
+    losses: object = None
 
 
 class Process:
-    """One broker, from its start to its end. Once `is_over`, its clients hear no more."""
+    """One broker, from its start to its end."""
 
     def __init__(self, settings, store, clock, random):
         self.is_over = False
@@ -87,6 +87,11 @@ class Process:
             settings=SimpleNamespace(broker=settings),
         )
         self._admin = Management(node, Monitor(node), None, "simulator")
+
+    @property
+    def is_heard(self):
+        """A server writes to its clients only while it holds the store."""
+        return not self.is_over and self._store.is_held()
 
     @property
     def used_memory_bytes(self):
@@ -127,6 +132,7 @@ class Process:
                 shown.branches.append(int(xid.global_id))
             else:
                 shown.other_branches.append(xid)
+        shown.losses = admin.losses.report()
         return shown
 
     async def _browse(self, source):
@@ -174,7 +180,6 @@ class Session:
     name = "simulator:1"
 
     def __init__(self, process, broker, client_id):
-        self.dropped_for = None
         self._process = process
         self._broker = broker
         self._client = broker.clients.connect(
@@ -270,10 +275,8 @@ class Session:
         self._client.close()
 
     def _heard(self, done):
-        """A broker that has lost its store drops the client, which learns no outcome."""
-
         def answer(error):
-            if not (self._process.is_over or isinstance(error, StoreLost)):
+            if self._process.is_heard:
                 done(error)
 
         return answer
@@ -281,7 +284,7 @@ class Session:
     # The core calls the rest, as a consumer's sink and a client's peer.
 
     def deliver(self, message, redeliveries):
-        if not self._process.is_over:
+        if self._process.is_heard:
             content = message.content
             self._on_delivery(message.seq, content, content.redeliveries + redeliveries)
 
@@ -289,7 +292,6 @@ class Session:
         pass
 
     def drop(self, error):
-        self.dropped_for = error
         self._client.close()
 
     def throttle(self, throttled):

@@ -37,6 +37,7 @@ class Audit:
 
     def run(self):
         model = self._model
+        self._check_losses()
         self._settle_subscriptions()
         self._settle_branches()
         self._read_schedule()
@@ -44,6 +45,7 @@ class Audit:
         inboxes = [*model.queues.values(), *model.durables.values()]
         unseen = [debt for inbox in inboxes for debt in self._check_backlog(inbox)]
         self._check_repeating()
+        self._check_topics()
         for debt in unseen:
             self._settle_unseen(debt)
         for holder, numbers in self._new_letters.items():
@@ -54,6 +56,21 @@ class Audit:
             for each in model.on_their_way
             if each.change.is_open or self._scheduled[each.number]
         }
+
+    def _check_losses(self):
+        model, losses = self._model, self._shown.losses
+        is_true = model.reported_lost <= losses.messages <= len(model.damaged)
+        self._require(is_true and not losses.uncounted, f"the losses are wrong: {losses}")
+        # A purge may take a damaged message before it is moved.
+        least = 0 if model.has_been_purged else losses.messages
+        is_kept = least <= losses.quarantined <= losses.messages
+        self._require(is_kept, f"the quarantine is wrong: {losses}")
+        if losses.messages > model.reported_lost:
+            self._history.count("loss reported")
+        model.reported_lost = losses.messages
+
+    def _is_reported(self, message):
+        return message.number in self._model.damaged and self._model.reported_lost > 0
 
     def _settle_subscriptions(self):
         model, shown = self._model, self._shown.subscriptions
@@ -83,12 +100,8 @@ class Audit:
                 if branch.stage == "committing":
                     model.observe(branch.commit, False, "the list of prepared branches")
                     self._forget_sends(branch.commit)
-                branch.stage = "prepared"
-                for debt in branch.claims.values():
-                    debt.taken_by = None
-                    if debt.state is State.WAITING:
-                        debt.state = State.CLAIMED
                 if self._is_restart:
+                    branch.claim_again()
                     self._history.count("XA branch recovered")
                 continue
             self._require(branch.stage != "prepared", f"the prepared {branch} is lost")
@@ -116,7 +129,10 @@ class Audit:
         present = {view.seq for view in views}
         for seq, letter in list(letters.items()):
             name = f"the dead letter of #{letter.message.number}"
-            if letter.retry is not None:
+            if self._is_reported(letter.message) and seq not in present:
+                if letter.retry is not None:
+                    letter.retry.is_open = False
+            elif letter.retry is not None:
                 self._model.observe(letter.retry, seq not in present, name)
                 letter.retry.is_open, letter.retry = False, None
             else:
@@ -165,6 +181,7 @@ class Audit:
         else:
             self._require(inbox.is_paused is not True, f"the paused {inbox} is lost")
             inbox.is_paused = False
+            self._world.pending_at_start[inbox] = 0
         return unseen
 
     def _is_present(self, debt):
@@ -196,9 +213,12 @@ class Audit:
         has_expired = debt.message.has_expired(self._now_ms)
         if debt.state is State.ACKNOWLEDGED:
             return True
+        if self._is_reported(debt.message) and debt.state is State.WAITING:
+            debt.inbox.stray_letters.add(debt.message.number)
+            return True
         if debt.inbox.name and has_expired and debt.state is not State.PURGED:
             # It is hidden for as long as another subscriber has it in flight.
-            return not debt.message.is_persistent and debt.state is State.WAITING
+            return not debt.message.is_persistent and debt.holder is None
         if debt.state is State.PURGED or not debt.is_certain:
             if debt.was_rejected or has_expired:
                 debt.inbox.stray_letters.add(debt.message.number)
@@ -232,6 +252,22 @@ class Audit:
                 if fired > 1:
                     self._history.count("schedule repeated")
 
+    def _check_topics(self):
+        """Each stores at least what its subscribers wait for, and what it has to retain."""
+        model, needed = self._model, defaultdict(set)
+        for inbox in model.durables.values():
+            for debt in inbox.debts.values():
+                if debt.is_owed and debt.is_in_order and not debt.message.expires_ms:
+                    needed[debt.target].add(debt.message.number)
+        retained_since_ms = self._now_ms - self._world.plan.retention_ms
+        for message in model.kept:
+            is_young = message.sent_ms > retained_since_ms
+            if is_young and message.is_persistent and message.change.happened:
+                needed[KEPT].add(message.number)
+        for address, numbers in needed.items():
+            view, least = self._shown.topics.get(address), len(numbers - model.damaged)
+            self._require(least <= (view.stored if view else 0), f"{address} stores too little")
+
     def _check_figures(self, inbox, view, views, unseen):
         def require(name, figure, low, high):
             self._require(low <= figure <= high, f"{inbox} shows {name} {figure}, not {low}")
@@ -261,10 +297,8 @@ class Audit:
         self._require(inbox.is_paused in (None, view.paused), f"{inbox} shows paused wrongly")
         inbox.is_paused = view.paused
         at_start = view.pending - view.enqueued + view.dequeued
-        if self._is_restart:
-            self._world.pending_at_start[inbox] = at_start
-        elif inbox.address != IDLE:  # whose counters go with it
-            expected = self._world.pending_at_start.get(inbox, 0)
+        if inbox.address != IDLE:  # whose counters go with it
+            expected = self._world.pending_at_start.setdefault(inbox, at_start)
             require("pending - enqueued + dequeued", at_start, expected, expected)
 
 

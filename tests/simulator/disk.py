@@ -14,9 +14,9 @@ from collections import defaultdict
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
-from mantou.store import disk
+from mantou.store import disk, queries, schema
 from mantou.store.disk import SECTOR_BYTES
-from mantou.store.sqlite import Connection
+from mantou.store.sqlite import DIALECT, Connection
 
 _PLENTY_BYTES = 1 << 40
 # SQLite syncs the names of these itself.
@@ -35,6 +35,7 @@ class Weather:
     turns: int = 0  # that a call may take
     free_bytes: int = _PLENTY_BYTES
     calls_until_cut: int | None = None
+    stall_ms: int = 0  # of the next call
 
 
 @dataclass
@@ -226,17 +227,15 @@ class _Tables(Connection):
         super().__init__(str(path), *pragmas)
         self._disk = drive
         self._path = path
-        self._work = "fold"
+        is_old = self.run(queries.version(DIALECT)) < schema.current_version()
+        self._work = "upgrade" if is_old else "fold"
         self._is_open = True
         # A commit whose sync failed. SQLite does not show it, but a recovery may find it whole.
         self._doubtful = None
 
     def upgrade(self, version):
-        self._work = "upgrade"
-        try:
-            super().upgrade(version)
-        finally:
-            self._work = "fold"
+        super().upgrade(version)
+        self._work = "fold"
 
     def transact(self, statements):
         drive = self._disk
@@ -251,6 +250,7 @@ class _Tables(Connection):
         if drive.strikes("sync"):
             drive.note_failure("failed sync")
             self._doubtful = statements
+            drive.weather.calls_until_cut = drive.choose(1, 1, None)  # before another replaces it
             raise _error("SQLITE_IOERR_FSYNC")
         self._doubtful = None
         super().transact(statements)

@@ -13,7 +13,7 @@ _FAULTS = (
     *("power cut in recovery", "power cut in fold", "power cut in upgrade"),
     *("power cut in open", "power cut in write", "power cut in sync"),
     *("sector kept", "sector dropped", "sector torn", "sector garbled", "sectors reordered"),
-    *("unsynced name lost", "unsynced size lost"),
+    *("unsynced name lost", "unsynced size lost", "damaged payload", "damaged commit log"),
 )
 EFFECTS = (
     *("send", "send that waited for room", "confirmed ack", "release", "commit", "rollback"),
@@ -24,7 +24,7 @@ EFFECTS = (
     *("retained message given", "schedule repeated", "idle destination collected"),
     *("purge", "skip", "purge or skip up to a count", "pause", "resume"),
     *("refusal: LimitExceeded", "refusal: RolledBack", "refusal: StoreError"),
-    *("figures checked", "upgraded store checked"),
+    *("figures checked", "upgraded store checked", "loss reported"),
     "delivery",
     *(f"delivery {each}" for each in _DELIVERIES),
     *(f"fault: {each}" for each in _FAULTS),

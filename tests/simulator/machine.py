@@ -1,7 +1,8 @@
 """The machine that a broker runs on: its time, its disk, and the life of its process."""
 
 import logging
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from random import Random
 
 from mantou.core.errors import StoreDamaged, StoreError
@@ -14,6 +15,10 @@ from tests.simulator.worker import Worker
 
 _MAX_TURNS = 20_000
 _MAX_WAIT_MS = 300_000
+_LOGGED_EFFECTS = {
+    "unused and empty": "idle destination collected",
+    "Sends from simulator:1 are waiting": "send that waited for room",
+}
 
 
 class Down(Exception):
@@ -64,8 +69,9 @@ class Machine(logging.Handler):
         if self.disk.is_off:
             return
         self._history.note(f"log: {text}")
-        if "unused and empty" in text:
-            self._history.count("idle destination collected")
+        for words, effect in _LOGGED_EFFECTS.items():
+            if words in text:
+                self._history.count(effect)
         if record.exc_info:
             trace = logging.Formatter().formatException(record.exc_info)
             self._history.require(False, f"the broker met a fault of its own\n{trace}")
@@ -119,6 +125,15 @@ class Machine(logging.Handler):
         task = self.spawn(work)
         self.wait_until(task.done, what)
         return task.result()
+
+    def look(self):
+        """Return a snapshot during which no timer fired, since that could move a message."""
+        while True:
+            task = self.spawn(self.process.snapshot())
+            self.settle()
+            if task.done():
+                return task.result()
+            self.wait_until(task.done, "a look at the broker")
 
     def _check(self):
         self._history.check()
@@ -203,7 +218,10 @@ class Machine(logging.Handler):
         while not self._loop.is_idle:
             self._loop.turn()
 
+    def count_rows(self):
+        """With those that are only waiting to be cleaned up. The broker must have stopped."""
+        with closing(sqlite3.connect(self.disk.folder / "mantou.db")) as connection:
+            return connection.execute("SELECT count(*) FROM mantou_messages").fetchone()[0]
+
     def check_store(self):
-        findings = check_folder(self.disk.folder)
-        self._history.require(not findings.problems, f"store check finds {findings.problems}")
-        return findings
+        return check_folder(self.disk.folder)

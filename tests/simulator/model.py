@@ -191,6 +191,9 @@ class Model:
         self.retained = [None]  # each that may be the retained message
         self.letters = {}  # by their number in the dead-letter queue
         self.branches = {}  # by number, those that are or may be prepared
+        self.damaged = set()  # the numbers of messages of which one copy is
+        self.reported_lost = 0
+        self.has_been_purged = False
         self.events = itertools.count(1)
         self._clock = clock
         self._history = history
@@ -274,7 +277,7 @@ class Model:
         self.observe(debt.change, True, f"the delivery of {debt}")
         if debt.is_in_order:
             for other in inbox.waiting(program.colour, now_ms):
-                if self._goes_before(other, debt):
+                if self._goes_before(other, debt) and other.message.number not in self.damaged:
                     require(False, f"{debt} overtook {other.message}")
         if message.group and inbox.address.is_queue:
             self._check_group(debt, program)
@@ -336,6 +339,9 @@ class Model:
             inbox.has_suspects = False
             for debt in list(inbox.debts.values()):
                 self._restart(debt, is_clean)
+        for branch in self.branches.values():
+            if branch.stage == "prepared":
+                branch.claim_again()
 
     def _restart(self, debt, is_clean):
         for change in filter(None, [debt.change, debt.taken_by]):

@@ -62,7 +62,7 @@ class Operator:
         else:
             doomed = list(filter(self._is_there, inbox.debts.values()))
             at_risk = inbox.debts.values()
-        inbox.is_being_changed = True
+        inbox.is_being_changed = self._model.has_been_purged = True
         for debt in at_risk:
             debt.is_certain = False
 

@@ -27,7 +27,7 @@ TICKS = queue("ticks")  # for schedules that repeat
 
 _FEATURES = (
     *("selectors", "groups", "priorities", "wildcards", "routes", "retained", "expiry"),
-    *("schedules", "non-persistent", "large", "limits"),
+    *("schedules", "non-persistent", "large", "limits", "aimed cuts"),
 )
 
 
@@ -58,7 +58,7 @@ class Plan:
         self.retention_ms = random.choice([1_500, 10**9])
         self.has_limits = "limits" in self.features
         self.is_upgrade = random.random() < 0.1
-        self.ends_in_damage = random.random() < 0.15
+        self.ends_in_damage = random.random() < 0.05
         self.settings = self._settings(random)
 
     def __str__(self):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest.mock import patch
 
+from mantou.core import reader
 from mantou.core.destination import Destination
 from mantou.core.journal import Change, Journal
 from mantou.core.progress import Progress
@@ -46,6 +47,19 @@ def _flush_without_acks():
     return patch.object(Journal, "flush", lambda journal, done: journal.submit(Change(done)))
 
 
+def _commit_sends_before_acks():
+    submit = Sender.submit
+
+    def submit_in_two(sender, change):
+        if not (change.messages and change.settled):
+            return submit(sender, change)
+        acks = Change(change.done, (), change.settled, change.writes)
+        sends = Change(lambda e: acks.done(e) if e else submit(sender, acks), change.messages)
+        return submit(sender, sends)
+
+    return patch.object(Sender, "submit", submit_in_two)
+
+
 def _forget_the_dispatch_mark():
     def redeliveries(progress, place):
         return progress.deliveries.get(place.seq, 0)
@@ -62,14 +76,14 @@ def _count_waiting_groups_as_in_flight():
 
 BUGS = {
     "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
+    "a checksum that is not checked": Bug(
+        lambda: patch.object(reader, "is_payload_sound", lambda *row: True), "is not intact"
+    ),
     "the collection of an idle queue with a staged send": Bug(
         _overlook_staged_sends, r"q\.idle is lost|has room for .*q\.idle"
     ),
     "a confirmed ack that is not stored": Bug(_flush_without_acks, "which it is not owed"),
-    "a commit whose acks are stored after its sends": Bug(
-        lambda: patch.object(Queue, "leave", lambda queue, place: []),
-        "the commit of .* but not by|which it is not owed",
-    ),
+    "a commit in two batches": Bug(_commit_sends_before_acks, "the commit of .* but not by"),
     "a repeat that is not marked": Bug(_forget_the_dispatch_mark, "is not marked"),
     "logs that are merged out of order": Bug(
         lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"

@@ -32,6 +32,14 @@ class Transaction:
             debt.inbox.forget(debt)
         self.program.ending.pop(self, None)
 
+    def claim_again(self):
+        """It is still prepared after a restart."""
+        self.stage = "prepared"
+        for debt in self.claims.values():
+            debt.taken_by = None
+            if debt.state is State.WAITING:
+                debt.state = State.CLAIMED
+
     def give_back(self):
         """It is rolled back. A program that is still there has its messages again."""
         program = self.program
@@ -106,14 +114,11 @@ class Program:
     def send(self, message):
         self._note(f"sends {message} to {message.address}")
         change = self._model.send(f"the send of #{message.number}", [message], self)
-        sent_ms = message.sent_ms
 
         def done(error):
             self._model.answer(change, happened=error is None)
             if error is None:
                 self._history.count("send")
-                if self._world.plan.has_limits and self._world.is_calm_since(sent_ms):
-                    self._history.count("send that waited for room")
 
         self._session.send(message, self._request(f"#{message.number}", done))
 

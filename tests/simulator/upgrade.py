@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
+from mantou.core.address import QUARANTINE
 from mantou.store import schema
 from tests.core.harness import FakeClock
 from tests.simulator.history import History
@@ -53,11 +54,11 @@ def _contents_of(name):
         machine = Machine(folder, Plan(random), clock, random, History(clock))
         with machine.running():
             machine.start(iter([]))
-            return _not_ours(machine.complete(machine.process.snapshot(), "a look at the broker"))
+            return _not_ours(machine.look())
 
 
 def _not_ours(shown):
-    ours = [*QUEUES, DEAD_LETTERS, TICKS]
+    ours = [*QUEUES, DEAD_LETTERS, TICKS, QUARANTINE]
     queues = {a: (v.paused, found) for a, (v, found) in shown.queues.items() if a not in ours}
     durables = {n: found for n, (_, found) in shown.subscriptions.items() if n[:3] != "sim"}
     scheduled = [each for each in shown.scheduled if "number" not in each.properties]

@@ -44,11 +44,13 @@ class Worker:
         self._is_abandoned = True
 
     def _after_a_while(self, step):
-        if self._disk.strikes("slow"):
+        weather = self._disk.weather
+        if weather.stall_ms or self._disk.strikes("slow"):
             self._history.count("fault: slow write or sync")
-            self._clock.call_later(self._random.choice(_STALLS_MS), step)
+            self._clock.call_later(weather.stall_ms or self._random.choice(_STALLS_MS), step)
+            weather.stall_ms = 0
         else:
-            self._after_turns(self._random.randint(0, self._disk.weather.turns), step)
+            self._after_turns(self._random.randint(0, weather.turns), step)
 
     def _after_turns(self, turns, step):
         if turns:

@@ -10,7 +10,7 @@ from random import Random
 
 from mantou.store.folder import MB
 from tests.core.harness import FakeClock
-from tests.simulator import upgrade
+from tests.simulator import damage, upgrade
 from tests.simulator.actions import Actions
 from tests.simulator.audit import Audit, check_empty
 from tests.simulator.disk import Weather
@@ -63,7 +63,7 @@ class World:
 
     def run(self):
         actions = Actions(self)
-        self._start()
+        self.start()
         for _ in range(self.plan.steps):
             try:
                 actions.step()
@@ -77,10 +77,6 @@ class World:
             self.machine.disk.switch_off("after the last step")
             self._recover(is_clean=False)
         self._drain()
-
-    def is_calm_since(self, time_ms):
-        """Whether time has passed since then, and not for the disk's sake."""
-        return self.clock.now_ms() > time_ms + 50 and "slow" not in self.plan.odds
 
     def _usual_weather(self):
         return Weather(self.plan.odds, self.plan.turns)
@@ -102,6 +98,10 @@ class World:
         disk.switch_off("between two calls", keeps_cache=luck < 0.75)
         raise Down
 
+    def kill(self):
+        self.machine.disk.switch_off("at rest", keeps_cache=True)
+        self._end_process(is_clean=False)
+
     def restart(self):
         self.history.note("the broker is asked to stop")
         for program in self.programs:
@@ -114,11 +114,11 @@ class World:
         self._recover(is_clean=is_clean)
 
     def _recover(self, *, is_clean):
-        self.end_process(is_clean=is_clean)
+        self._end_process(is_clean=is_clean)
         self.clock.elapsed_ms += self.random.choice([0, 50, 3_000])
-        self._start()
+        self.start()
 
-    def end_process(self, *, is_clean):
+    def _end_process(self, *, is_clean):
         self.machine.end_process()
         for program in self.programs:
             program.is_open = False
@@ -126,9 +126,10 @@ class World:
         self.unanswered.clear()
         self.model.restart(is_clean=is_clean)
 
-    def _start(self):
+    def start(self, *, has_faults=True, audits=True):
         random, weathers = self.random, []
-        while random.random() < (0.7 if self._inherited and not self.messages else 0.3):
+        odds = 0.7 if self._inherited and not self.messages else 0.3
+        while has_faults and random.random() < odds:
             weathers.append(replace(self._usual_weather(), calls_until_cut=random.randint(1, 20)))
             weathers[-1].free_bytes >>= random.choice([0, 0, 0, 0, 18, 50])
         self.machine.start(iter(weathers))
@@ -138,9 +139,19 @@ class World:
         except Down:  # by a failure that was under way
             self._recover(is_clean=False)
             return
-        self._compare(is_restart=True)
-        self.machine.check_store()
+        if audits:
+            self._compare(is_restart=True)
+            self._check_store()
         self.machine.disk.weather = self._usual_weather()
+
+    def _check_store(self):
+        findings = self.machine.check_store()
+        is_damaged = bool(self.model.damaged)
+        problems = [each for each in findings.problems if not (is_damaged and "checksum" in each)]
+        self.history.require(not problems, f"store check finds {problems}")
+        lost = sum(loss.messages for loss in findings.losses)
+        self.history.require(lost == self.model.reported_lost, f"store check lists {lost} as lost")
+        return findings
 
     def audit(self):
         """Let the faults stop until the broker is at rest, and check all that it shows."""
@@ -163,7 +174,9 @@ class World:
             machine.leap(_LONGEST_RETRY_MS)
 
     def _compare(self, *, is_restart):
-        shown = self.machine.complete(self.machine.process.snapshot(), "a look at the broker")
+        if len(self.model.damaged) > self.model.reported_lost:
+            self.machine.look()  # which may be what finds the damage
+        shown = self.machine.look()
         self.history.note("audit")
         Audit(self, shown, is_restart=is_restart).run()
         if self._inherited is not None:
@@ -209,6 +222,7 @@ class World:
                     for debt in inbox.waiting(program.colour, now_ms)
                     if debt.is_owed and inbox.is_paused is False
                     if not (debt.message.group and has_rivals)
+                    if debt.message.number not in self.model.damaged
                 ]
         return found
 
@@ -221,7 +235,11 @@ class World:
                 break
             except Down:  # A failure that was under way.
                 self._recover(is_clean=False)
+        if self.plan.ends_in_damage and not damage.spoil_the_commit_log(self):
+            return
         machine = self.machine
+        if self.model.durables:
+            self._check_that_backlogs_get_counted()
         self.consume_everything()
         for pause_ms in (300, 300, 300, 1_000, 2_000, 11_000, 1_100, 1_100):
             self.acknowledge_everything()
@@ -236,19 +254,30 @@ class World:
         check_empty(self, self.audit())
         self.history.require(machine.stop(), "the last stop fails")
         machine.end_process()
-        machine.check_store()
+        garbage = machine.count_rows() - self._check_store().messages
+        self.history.require(not garbage, f"{garbage} rows are never cleaned up")
         self.history.check()
+
+    def _check_that_backlogs_get_counted(self):
+        """Expiries and schedules may still be changing them, which takes a new count."""
+        for _ in range(20):
+            if not any(view.upper_bound for view, _ in self.audit().subscriptions.values()):
+                return
+            self.machine.advance(1_100)
+        self.history.require(False, "a backlog is never counted")
 
     def _is_awaiting(self):
         debts = (debt for inbox in self.model.inboxes() for debt in inbox.debts.values())
-        return any(
-            d.is_owed and d.state is State.WAITING and not d.message.expires_ms for d in debts
-        )
+        waiting = (debt.message for debt in debts if debt.is_owed and debt.state is State.WAITING)
+        return any(not (each.expires_ms or each.number in self.model.damaged) for each in waiting)
 
     def consume_everything(self):
         machine, model = self.machine, self.model
         for program in list(self.programs):
-            if program.inboxes and not program.inboxes[0].is_stored and not program.is_committing:
+            if program.is_committing and any(each.claims for each in program.ending):
+                # A commit waits behind its own sends, even for room that its acks would make.
+                program.die()
+            elif program.inboxes and not (program.inboxes[0].is_stored or program.is_committing):
                 program.set_reading(True)
                 if program.transaction is not None:
                     program.roll_back()

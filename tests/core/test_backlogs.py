@@ -261,3 +261,17 @@ async def test_a_crash_right_after_the_last_message_expires_leaves_nothing_pendi
     await core.restart(crash=True)
     await core.advance(5_000)
     assert pending(core, "me") == (0, True)
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+async def test_an_ack_from_before_a_rewind_does_not_finish_the_replay(core, persistent):
+    connection = core.connect("me")
+    receiver = await connection.subscribe(NEWS, name="s")
+    await connection.send(NEWS, "m", persistent=persistent)
+    await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=0)
+    await core.settle()
+    first, _ = receiver.take()
+
+    await receiver.ack(first)
+    await connection.die()
+    assert await texts(core, "me") == ["m"]

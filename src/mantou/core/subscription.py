@@ -345,10 +345,14 @@ class Subscription:
             if not self._may_deliver(consumer, progress, place):
                 break
             del cursor.ready[seq]
-            progress.unfinished[seq] = place
-            progress.returned.pop(seq, None)
             if seq <= self.replay_through_seq:
                 message = self._replay(message)
+                # One that is held in memory would still have the place that an old ack names.
+                place = message.place = Place(
+                    place.log, seq, place.ordinal, place.volume, place.size
+                )
+            progress.unfinished[seq] = place
+            progress.returned.pop(seq, None)
             consumer.deliver(message, progress.redeliveries(place))
 
     def pass_expired(self, place: Place) -> None:

@@ -270,9 +270,21 @@ class Consumer:
                 break
         if first is None:
             return tags
+        if count and (claimed := self._claimed_from(first)):
+            return tags if len(tags) <= count - claimed else ends
         if tags[0] != first:  # an earlier connection delivered it
             tags = [first, *(tag for tag in tags if tag > first)]
         return ends if count is not None and len(tags) > count else tags
+
+    def _claimed_from(self, first: int) -> int:
+        """Java's range begins at what it acknowledged in an XA branch that has yet to commit."""
+        if not self._is_claimed(first):
+            return 0
+        claimed = [tag for each in self.claimants for tag in each.claims[self]]
+        return len(claimed) - claimed.index(first)
+
+    def _is_claimed(self, tag: int) -> bool:
+        return any(each.has_claimed(self, tag) for each in self.claimants)
 
     def acknowledge(self, tags: list[int], transaction: "Transaction | None" = None) -> None:
         """Finish these deliveries. A tag that is not in flight is ignored, or dooms the commit."""
@@ -280,7 +292,7 @@ class Consumer:
             self._finish(tags)
         else:
             known = [tag for tag in dict.fromkeys(tags) if tag in self.in_flight]
-            if any(not transaction.has_claimed(self, tag) for tag in set(tags).difference(known)):
+            if not all(map(self._is_claimed, set(tags).difference(known))):
                 transaction.doom(
                     RolledBack(
                         "The transaction acknowledged a message that is no longer with this "

@@ -91,6 +91,22 @@ public class TransactionCases extends Fixture {
         check(!isInDoubt(xa, xid), "recover() still lists the committed branch");
     }
 
+    public void consumerGoesOnInANewBranchWhileItsLastIsPrepared() throws Exception {
+        send(session(AUTO), queue(), "a", "b", "c", "d", "e");
+        XASession session = xaSession();
+        XAResource xa = session.getXAResource();
+        MessageConsumer consumer =
+                session.createConsumer(queue("?consumer.prefetchSize=0"));
+        Xid first = branch(session, id + 1, () -> expect(consumer, "a"));
+        xa.prepare(first);
+        Xid second = branch(session, id + 2, () -> expect(consumer, "b", "c", "d"));
+        xa.prepare(second);
+        xa.commit(first, false);
+        xa.commit(second, false);
+        disconnect(session);
+        expectOnly(session(AUTO).createConsumer(queue()), "e");
+    }
+
     public void oneCommitMovesAMessageFromASubscriptionToAQueue() throws Exception {
         Session session = named(TX);
         MessageConsumer input = session.createDurableSubscriber(topic(), "sub");

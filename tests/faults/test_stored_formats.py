@@ -169,6 +169,21 @@ def test_a_store_with_gaps_gives_each_subscriber_what_it_missed_once(
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+def test_an_export_changes_no_file_and_has_what_only_the_logs_hold(
+    serve, connect, tmp_path, version
+):
+    data = unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", tmp_path / "data")
+    before = {file: file.read_bytes() for file in data.iterdir() if "-shm" not in file.name}
+    exported, copy = tmp_path / "export", tmp_path / "copy"
+    for words in ["export", exported, "--data", data], ["import", exported, "--data", copy]:
+        Process([*MANTOU, *words], env=clean_environment()).succeed()
+    assert all(file.read_bytes() == content for file, content in before.items())
+    broker = serve(data=copy)
+    assert bodies(connect(OpenWire, broker, "late"), queue("late")) == [b"sent late"]
+    check_everything(broker, connect(OpenWire, broker, "客户"))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
 def test_a_killed_store_needs_both_of_its_logs(tmp_path, version):
     data = unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", tmp_path / "data")
     pending = generate.pending_changes(data)

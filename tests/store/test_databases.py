@@ -8,10 +8,12 @@ import pytest
 
 from mantou.core.address import Kind
 from mantou.core.errors import StoreError
-from mantou.core.storage import Batch, DestinationRecord, NoteRecord, PositionRecord
-from mantou.store import open_store
+from mantou.core.storage import Batch, CounterRecord, DestinationRecord, NoteRecord, PositionRecord
+from mantou.store import open_store, queries
 from mantou.store.queries import Query
+from mantou.store.session import driver_for
 from mantou.store.url import parse_url
+from tests.store.brokers import mantou
 from tests.store.rows import log, put, read, restart, row, tidy, until, with_lease
 from tests.support.databases import PASSWORD, USER, shared
 from tests.support.process import free_port
@@ -218,3 +220,14 @@ async def test_a_batch_for_many_messages_and_subscribers_is_one_round_trip(
     await until(lambda: server.sql(oldest, database) == ["1001"], "the batch")
     proxy.cut()
     await commit
+
+
+async def test_an_export_leaves_an_older_format_as_it_is(stores, database, sessions):
+    store = await stores(database)
+    await store.commit(put(CounterRecord(1, 9)))
+    await store.release()
+    session = await sessions(database)
+    await session.execute("DELETE FROM mantou_format WHERE version > 1")
+    exported = await asyncio.to_thread(mantou, "export", "-", "--store", database)
+    assert exported.returncode == 0, exported.stderr
+    assert await session.run(queries.version(driver_for(parse_url(database)).dialect)) == 1

@@ -53,6 +53,12 @@ def command(
     click.echo(
         escape(f"Exported {describe(totals)} from {name_of(settings)} to {where}."), err=piped
     )
+    if totals.damaged:
+        click.echo(
+            f"Warning: among them, {counted(totals.damaged, 'message')} failed the checksum. "
+            "A broker moves each to the quarantine when it comes to it.",
+            err=True,
+        )
 
 
 def _check_replaceable(file: Path, force: bool) -> None:

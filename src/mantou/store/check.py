@@ -79,11 +79,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
 
 
 def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[None]:
-    if schema.tables_of(findings.format) != schema.tables_of(schema.current_version()):
-        raise StoreError(
-            f"The store {findings.store} has the older format {findings.format}. Check it with "
-            "the Mantou that wrote it, or start this one on it, which upgrades it."
-        )
+    schema.refuse_other_tables(findings.format, findings.store)
     problems = findings.problems
     tables = yield from queries.table_names(dialect)
     for table in (schema.MESSAGES, *schema.RECORD_TABLES.values()):

@@ -39,7 +39,10 @@ _WRITE_ATTEMPTS = 3
 
 
 class DatabaseStore(SqlStore):
-    def __init__(self, url: DatabaseUrl, data: Path, *, start_empty: bool) -> None:
+    def __init__(
+        self, url: DatabaseUrl, data: Path, *, start_empty: bool, upgrades: bool = True
+    ) -> None:
+        self._upgrades = upgrades
         self._driver = driver_for(url)
         super().__init__(self._driver.dialect, Worker(), data.absolute())
         self.description = str(url)
@@ -136,7 +139,9 @@ class DatabaseStore(SqlStore):
         self._number = await self._read_fence(session)
         version = await session.run(queries.version(self._dialect))
         schema.refuse_newer(version, self.description)
-        if statements := schema.upgrade(self._dialect, version):
+        if version and not self._upgrades:
+            schema.refuse_other_tables(version, self.description)
+        elif statements := schema.upgrade(self._dialect, version):
             await session.script(statements)
         self._garbage = Garbage(self._dialect, survey=True)
 

@@ -143,8 +143,7 @@ class EmbeddedStore(LocalStore):
 
     def _checked(self, rows: list[MessageRow], after_seq: int) -> list[MessageRow]:
         if not are_headers_sound(rows, after_seq):
-            cause = f"a row near message {rows[0][0]} is altered or out of its place"
-            raise self._fail(Damaged(self._file.path, cause))
+            raise self._fail(inspection.misplaced_row(self._file.path, rows))
         return rows
 
     def _fold(self, connection: Connection) -> None:

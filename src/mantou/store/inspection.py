@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mantou.core.checksums import is_total_sound
 from mantou.core.errors import StoreDamaged
+from mantou.core.storage import MessageRow
 from mantou.store import commitlog, highwater, manifest, naming, queries, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.recent import Recent
@@ -27,6 +28,10 @@ class Damaged(StoreDamaged):
             f"`mantou store check --data {path.parent}` says more. Copy what can be read into a "
             f"new folder with `mantou store salvage NEW --data {path.parent}`, or restore a backup."
         )
+
+
+def misplaced_row(path: Path, page: list[MessageRow]) -> Damaged:
+    return Damaged(path, f"a row near message {page[0][0]} is altered or out of its place")
 
 
 def log_of(path: Path) -> Path:

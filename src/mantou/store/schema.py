@@ -193,3 +193,12 @@ def refuse_newer(version: int, where: str) -> None:
             f"The store at {where} has format {version}, and this Mantou knows formats up to "
             f"{current_version()}. It was left untouched. Upgrade Mantou to open it."
         )
+
+
+def refuse_other_tables(version: int, where: str) -> None:
+    """For those who read a store without upgrading it."""
+    if tables_of(version) != tables_of(current_version()):
+        raise StoreError(
+            f"The store {where} has the older format {version}. Read it with the Mantou that "
+            "wrote it, or start this one on it, which upgrades it."
+        )

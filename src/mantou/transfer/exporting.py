@@ -15,12 +15,13 @@ from mantou.core.checksums import without_header_check
 from mantou.core.notes import UNFINISHED_IMPORT
 from mantou.core.settings import MB
 from mantou.core.storage import LogRecord, NoteRecord, Record, Store
-from mantou.store import folder, storefile
+from mantou.store import folder
+from mantou.store.readonly import ReadOnlyStore
 from mantou.transfer.entries import TYPE_NAMES, Entry, StoredMessage
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportWriter
 from mantou.transfer.inventory import Inventory, Totals
-from mantou.transfer.stores import held_store
+from mantou.transfer.stores import store_to_read
 
 _PAGE_ROWS = 2_000
 _PAGE_BYTES = 4 * MB
@@ -30,9 +31,7 @@ async def export_store(
     settings: Settings, file: BinaryIO | gzip.GzipFile, on_progress: Callable[[int, int], None]
 ) -> Totals:
     """`on_progress` gets the number of messages written, and of all."""
-    if settings.store is None:
-        storefile.existing_file(settings.data)
-    async with held_store(settings, filling=False) as store:
+    async with store_to_read(settings) as store:
         records = _in_file_order(await store.load())
         _refuse_unfit(store, records)
         logs = [record for record in records if isinstance(record, LogRecord)]
@@ -55,8 +54,8 @@ async def export_store(
             totals = inventory.finish()
         except ValueError as error:
             raise TransferError(
-                f"The store {store.description} is damaged: {error}. Run mantou store check, and "
-                "restore a backup."
+                f"The store {store.description} is damaged: {error}. Run mantou store check, which "
+                "says what to do."
             ) from None
         await asyncio.to_thread(writer.end)
         return totals
@@ -85,7 +84,7 @@ def _in_file_order(records: list[Record]) -> list[Record]:
     return sorted(records, key=lambda record: (ranks[type(record)], record.id))
 
 
-def _refuse_unfit(store: Store, records: list[Record]) -> None:
+def _refuse_unfit(store: Store | ReadOnlyStore, records: list[Record]) -> None:
     if not records:
         raise TransferError(
             f"No broker has used {store.description}, so there is nothing to export. "
@@ -96,7 +95,9 @@ def _refuse_unfit(store: Store, records: list[Record]) -> None:
             raise TransferError(record.value.decode(errors="replace"))
 
 
-async def _pages(store: Store, log: LogRecord) -> AsyncIterator[list[StoredMessage]]:
+async def _pages(
+    store: Store | ReadOnlyStore, log: LogRecord
+) -> AsyncIterator[list[StoredMessage]]:
     after_seq = log.floor_seq
     while after_seq < log.last_seq and (
         rows := await store.read(

@@ -25,7 +25,7 @@ from mantou.transfer.entries import Entry, StoredMessage
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportReader
 from mantou.transfer.inventory import Totals
-from mantou.transfer.stores import held_store
+from mantou.transfer.stores import store_to_fill
 
 _BATCH_ENTRIES = 5_000
 _BATCH_BYTES = 4 * MB
@@ -55,7 +55,7 @@ async def import_store(
     reader = ExportReader(file, name, settings.broker.limits)
     entries = iter(reader)
     batch = _next_batch(entries)  # what is no export at all is refused before a store is made
-    async with held_store(settings, filling=True) as store:
+    async with store_to_fill(settings) as store:
         await _clear(store)
         try:
             while batch.is_durable:

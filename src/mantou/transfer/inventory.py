@@ -6,6 +6,7 @@ Memory holds the records, as a broker's does, and nothing for each message.
 from dataclasses import dataclass
 
 from mantou.core.address import Address, Kind, topic
+from mantou.core.checksums import is_payload_sound
 from mantou.core.scheduler import SCHEDULER_ID
 from mantou.core.storage import (
     BranchMessageRecord,
@@ -27,6 +28,7 @@ class Totals:
     messages: int = 0
     scheduled: int = 0
     prepared: int = 0
+    damaged: int = 0  # of the messages and the scheduled ones
 
 
 @dataclass(slots=True)
@@ -52,6 +54,7 @@ class Inventory:
     def add(self, entry: Entry) -> None:
         if isinstance(entry, StoredMessage):
             self._add_message(entry)
+            self.totals.damaged += not is_payload_sound(entry.flags, entry.payload)
         else:
             self._add_record(entry)
 

@@ -6,12 +6,32 @@ from contextlib import asynccontextmanager
 from mantou.config.settings import Settings
 from mantou.core.storage import Store
 from mantou.store import open_store
+from mantou.store.database import DatabaseStore
+from mantou.store.readonly import ReadOnlyStore, read_only
+from mantou.store.url import parse_url
 
 
 @asynccontextmanager
-async def held_store(settings: Settings, *, filling: bool) -> AsyncIterator[Store]:
-    """Raises StoreError if a broker has it. One for `filling` may be made beside ActiveMQ's."""
-    store = open_store(settings.store, settings.data, start_empty=filling)
+async def store_to_fill(settings: Settings) -> AsyncIterator[Store]:
+    """Raises StoreError if a broker has it. It may be made beside ActiveMQ's."""
+    async with _held(open_store(settings.store, settings.data, start_empty=True)) as store:
+        yield store
+
+
+@asynccontextmanager
+async def store_to_read(settings: Settings) -> AsyncIterator[Store | ReadOnlyStore]:
+    """The same, but it keeps its format, so that the release that wrote it can still serve it."""
+    if settings.store is None:
+        with read_only(settings.data) as folder:
+            yield folder
+        return
+    url = parse_url(settings.store)
+    async with _held(DatabaseStore(url, settings.data, start_empty=False, upgrades=False)) as store:
+        yield store
+
+
+@asynccontextmanager
+async def _held(store: Store) -> AsyncIterator[Store]:
     try:
         await store.acquire(on_standby=None)
         yield store

@@ -24,7 +24,7 @@ from mantou.protocols.openwire import mapping
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.transfer.discovery import Durable
 from mantou.transfer.source import Delivery
-from mantou.transfer.stores import held_store
+from mantou.transfer.stores import store_to_fill
 
 _NOTE_PREFIX = "migration:"
 _UNFINISHED = (
@@ -51,7 +51,7 @@ class _StillClock:
 
 @asynccontextmanager
 async def open_target(settings: Settings) -> AsyncIterator["Target"]:
-    async with held_store(settings, filling=True) as store:
+    async with store_to_fill(settings) as store:
         format = OpenWireFormat(settings.broker.limits)
         broker = Broker(settings.broker, store, _StillClock(), format)
         try:

@@ -114,6 +114,9 @@ def test_check_finds_one_flipped_bit_in_a_body(serve):
     assert result.exit_code == 1
     assert "'queue://orders' has 1 message(s) with a wrong checksum" in result.output
     assert ("quarantine" in result.output, "salvage" in result.output) == (True, False)
+    backup = mantou("backup", broker.data / "copy", "--data", broker.data)
+    assert backup.returncode == 0
+    assert "'queue://orders' has 1 message(s) with a wrong checksum" in backup.stderr
 
 
 def test_neither_command_makes_a_store_where_there_is_none(tmp_path):
@@ -290,3 +293,16 @@ def test_the_restore_that_backup_advises_leaves_the_backup_as_it_is(serve, tmp_p
 
     assert orders(broker.start()) == ["old"]
     assert contents(tmp_path / folder.replace("data/", "data.old1/")) == before
+
+
+def test_the_move_that_salvage_advises_lets_the_usual_command_serve(serve, tmp_path):
+    broker = serve(data=tmp_path / "the data")
+    send(broker, "kept")
+    broker.stop()
+    overwrite(broker.data / "mantou.db", page=1)
+    salvage = mantou("store", "salvage", tmp_path / "new", "--data", broker.data)
+
+    subprocess.run(["sh", "-c", salvage.stdout.splitlines()[-1]], check=True)
+
+    assert orders(broker.start()) == ["kept"]
+    assert (tmp_path / "the data.old/mantou.db").exists()

@@ -5,10 +5,12 @@ import json
 import os
 import random
 import shutil
+import subprocess
 from contextlib import suppress
 
 import pytest
 
+from mantou import connect
 from mantou.core.address import Kind
 from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogRecord, NoteRecord
@@ -260,29 +262,83 @@ async def test_a_file_that_goes_under_a_running_broker_loses_nothing_silently(
             confirmed.append(seq)
             if seq == 4:
                 await tidy(store)
-    if end == "stopped":
+    data = crashed() if end == "killed" else path.parent
+    with suppress(StoreDamaged):
         await store.release()
     try:
-        assert await seqs(await stores(data=crashed())) == confirmed
+        assert await seqs(await stores(data=data)) == confirmed
     except StoreDamaged:
         assert name in ("", "-wal") or (name, end) == ("-commits", "killed")
 
 
+@pytest.mark.parametrize("when", ["tidy", "release"])
 @pytest.mark.parametrize("gone", ["file", "folder"])
-async def test_a_store_that_is_deleted_in_use_takes_no_sends_and_can_be_drained(
-    stores, tmp_path, caplog, gone
-):
-    store = await three_commits(stores)
-    data = tmp_path / "data"
-    for file in [data / "mantou.db"] if gone == "file" else list(data.iterdir()):
-        file.unlink()
-    await tidy(store)
-    assert "was deleted or replaced" in caplog.text
+async def test_a_store_that_is_deleted_in_use_is_rescued(stores, tmp_path, gone, when):
+    store, data = await three_commits(stores), tmp_path / "data"
+    (data / "mantou.db").unlink() if gone == "file" else shutil.rmtree(data)
+    with pytest.raises(StoreDamaged, match="has saved all that it held") as rescue:
+        await getattr(store, when)()
+    assert not store.healthy
+    await store.release()
 
-    with pytest.raises(StoreError, match="was deleted or replaced"):
+    with pytest.raises(StoreDamaged, match="has saved all that it held"):
+        await stores()
+    salvage = mantou("store", "salvage", tmp_path / "new", "--data", data)
+    assert "has saved all that it held" in salvage.stderr
+    subprocess.run(["sh", "-c", str(rescue.value).split("`")[1]], check=True)
+    assert await seqs(await stores()) == [1, 2, 3]
+
+
+async def test_a_deleted_store_that_cannot_be_rescued_yet_takes_no_sends_and_can_be_drained(
+    stores, tmp_path, caplog
+):
+    store, data = await three_commits(stores), tmp_path / "data"
+    shutil.rmtree(data)
+    data.symlink_to("nowhere")
+    await tidy(store)
+    assert "It could not be saved" in caplog.text
+
+    with pytest.raises(StoreError, match="do not stop it"):
         await store.commit(put(log(), messages=[row(4)]))
     await store.commit(Batch(deleted=[1]))
     assert (await seqs(store), store.healthy) == ([2, 3], False)
+
+    data.unlink()
+    with pytest.raises(StoreDamaged, match="has saved"):
+        await store.release()
+    [copy] = data.iterdir()
+    assert in_tables(copy) == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["wal", "shm", "commits", "highwater", "stamp"])
+async def test_another_file_that_is_deleted_in_use_is_made_again(
+    stores, crashed, tmp_path, caplog, name
+):
+    store, file = await three_commits(stores), tmp_path / f"data/mantou.db-{name}"
+    await seqs(store)  # which folds them into the write-ahead log
+    file.unlink()
+    await store.commit(put(log(), messages=[row(4)]))
+    await tidy(store)
+    await store.commit(put(log(), messages=[row(5)]))
+    assert (file.name in caplog.text, file.exists(), store.healthy) == (True, True, True)
+    assert await seqs(await stores(data=crashed())) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("how", ["zeroed", "cut", "flipped"])
+def test_a_clean_stop_does_not_copy_a_damaged_write_ahead_log_into_the_file(serve, how):
+    broker = serve()
+    with connect(broker.url) as connection:
+        connection.queue("orders").send("bun" * 50_000)  # too large for the commit log
+    wal = broker.data / "mantou.db-wal"
+    before, sound = (broker.data / "mantou.db").read_bytes(), wal.read_bytes()
+    with wal.open("r+b") as file:
+        file.seek(sound.index(b"bunbun"))
+        file.truncate() if how == "cut" else file.write(bytes(9_000) if how == "zeroed" else b"c")
+
+    assert broker.stop() == 1
+    assert "mantou.db-wal is not as it was written" in broker.log
+    assert (broker.data / "mantou.db").read_bytes() == before
+    assert check_folder(broker.data).problems
 
 
 async def test_a_damaged_stamp_does_not_refuse_a_start(stores, crashed):

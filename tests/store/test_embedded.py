@@ -74,7 +74,7 @@ async def test_a_damaged_store_is_refused_with_advice_and_left_untouched(stores,
     await store.release()
     DAMAGE[damage](data / "mantou.db")
     before = contents(data)
-    with pytest.raises(StoreError, match=r"is damaged.*mantou store check.*backup"):
+    with pytest.raises(StoreError, match=r"is damaged.*mantou store salvage.*backup"):
         await stores()
     assert contents(data) == before
 

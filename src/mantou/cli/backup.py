@@ -1,7 +1,5 @@
 """`mantou backup`: copy an embedded store, even while it is in use."""
 
-import shlex
-from itertools import count
 from pathlib import Path
 
 import click
@@ -10,7 +8,9 @@ from mantou.cli.failures import Failure
 from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.config.report import printable
 from mantou.core.errors import StoreError
+from mantou.store import replacing
 from mantou.store.backup import back_up
+from mantou.store.check import check_folder
 
 
 @click.command("backup")
@@ -37,15 +37,13 @@ def command(folder: Path, data: Path | None, config: Path | None, store: str | N
         )
     try:
         copy = back_up(settings.data, folder)
+        problems = check_folder(folder).problems
     except StoreError as error:
         raise click.ClickException(printable(str(error))) from None
     click.echo(printable(f"Wrote {copy} ({copy.stat().st_size:,} bytes) from {name_of(settings)}."))
-    live = settings.data.resolve()
+    if problems:
+        lines = ["The store is damaged, and so is its copy:", *(f"  - {each}" for each in problems)]
+        for line in lines:
+            click.echo(printable(line), err=True)
     click.echo("To restore it, stop the broker and run:")
-    # Into a folder that an earlier restore has left, `mv` would move this one.
-    asides = (Path(f"{live}.old{number or ''}") for number in count())
-    aside = next(each for each in asides if not each.exists())
-    if folder.resolve().is_relative_to(live):  # It moves aside with the rest.
-        folder = aside / folder.resolve().relative_to(live)
-    steps = ["mv", str(live), str(aside)], ["cp", "-a", str(folder.resolve()), str(live)]
-    click.echo(printable("  " + " && ".join(map(shlex.join, steps))))
+    click.echo(printable("  " + replacing.command(settings.data, folder, keep=True)))

@@ -7,7 +7,7 @@ from mantou.cli import tables
 from mantou.cli.api import Api, confirm, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 
-_NONE = "There is no loss to dismiss."
+_NONE = "No loss is reported."
 _COLUMNS = (
     tables.age("FOUND", "found_ms"),
     tables.Column(
@@ -28,7 +28,7 @@ def command(api: Api, as_json: bool, dismiss: bool, yes: bool) -> None:
     \b
     Examples:
       mantou losses
-      mantou browse Mantou.Quarantine
+      mantou browse queue://Mantou.Quarantine
       mantou losses --dismiss
     """
     losses = api.call("GET", "losses")

@@ -18,6 +18,7 @@ from mantou.config.settings import Settings
 from mantou.core.errors import StoreError
 from mantou.core.loss import Loss
 from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.store import replacing
 from mantou.store.check import Findings, check_database, check_folder
 from mantou.store.salvage import salvage
 from mantou.store.salvage.report import Report
@@ -172,6 +173,7 @@ def _salvage_lines(report: Report) -> list[str]:
         + (", ..." if each.messages > len(each.first_seqs) else "")
         for each in report.damaged
     ]
+    old, new = Path(report.source).parent, Path(report.store).parent
     return [
         f"Read                   {report.source}",
         f"Wrote                  {report.store}",
@@ -180,8 +182,8 @@ def _salvage_lines(report: Report) -> list[str]:
         *_section("Copied with a damaged payload, which the broker will quarantine:", damaged),
         *_section("Lost:", map(_loss, report.losses)),
         *([] if report.losses or damaged else ["Nothing was lost."]),
-        "Keep the old folder. To serve from the new one, stop any broker on the old one, and run:",
-        f"  mantou serve --data {shlex.quote(str(Path(report.store).parent))}",
+        "To serve it, stop the broker, run this, and start the broker as you always do:",
+        f"  {replacing.command(old, new, keep=False)}",
     ]
 
 

@@ -114,7 +114,7 @@ class Server:
                     raise
                 self._step_down(error)
             finally:
-                await _first(self.store.release(), self._give_up_releasing())
+                await _first(self._release(), self._give_up_releasing())
             if self.damage is not None:  # Trying again would get in the way of a repair.
                 await self._stop.wait()
             await _first(asyncio.sleep(_RETRY_S), self._stop.wait())
@@ -127,6 +127,14 @@ class Server:
         else:
             logger.error("Not serving, and trying for the store again: %s", error)
             self._become("standby")
+
+    async def _release(self) -> None:
+        try:
+            await self.store.release()
+        except StoreDamaged as error:
+            if self.role == "starting" or self._stop.is_set():
+                raise
+            self._step_down(error)
 
     async def _give_up_releasing(self) -> None:
         await self._stop.wait()

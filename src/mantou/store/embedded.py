@@ -10,16 +10,17 @@ from random import Random, SystemRandom
 from typing import TypeVar
 
 from mantou.core.checksums import are_headers_sound
-from mantou.core.errors import StoreError, StoreLost
+from mantou.core.errors import StoreDamaged, StoreError, StoreLost
 from mantou.core.storage import MessageRow
-from mantou.store import folder, inspection, storefile
+from mantou.store import backup, folder, inspection, storefile
+from mantou.store.backup import NotRescued
 from mantou.store.base import Range
 from mantou.store.changes import Change, Need
 from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
 from mantou.store.disk import Disk
 from mantou.store.folder import DiskFull, FolderLock, Room
-from mantou.store.inspection import Damaged
+from mantou.store.inspection import Damaged, Rescued
 from mantou.store.local import FAILURES, LocalStore
 from mantou.store.queries import Plan
 from mantou.store.sqlite import Connection
@@ -31,6 +32,7 @@ log = logging.getLogger("mantou.store")
 T = TypeVar("T")
 
 _LOCK_POLL_S = 0.1
+_RESCUE_EVERY_TIDIES = 60  # about a minute
 
 
 class EmbeddedStore(LocalStore):
@@ -56,6 +58,8 @@ class EmbeddedStore(LocalStore):
         self._shrunk = False
         self._is_tidying = False
         self._damage: Damaged | None = None
+        self._is_rescued = False
+        self._tidies_since_deleted = 0
 
     @property
     def healthy(self) -> bool:
@@ -80,6 +84,7 @@ class EmbeddedStore(LocalStore):
         self._hold()
 
     async def release(self) -> None:
+        """Raises StoreDamaged if it finds damage that nobody has been told of."""
         self._let_go()
         await asyncio.shield(self._stop())
 
@@ -92,17 +97,19 @@ class EmbeddedStore(LocalStore):
         return await self._call(count)
 
     async def _stop(self) -> None:
-        await self._worker.run(self._close)
-        self._worker.stop()
+        try:
+            await self._worker.run(self._close)
+        finally:
+            self._worker.stop()
 
     def _open(self) -> bool:
         folder.refuse_network_file_system(self._folder)
         folder.make_folder(self._folder)
         if not self._lock.take():
             return False
-        self._committer = self._file.open()
-        self._connection = self._committer.connection
-        self.size_bytes = self._connection.space().used_bytes
+        self._open_file()
+        self._is_rescued, self._tidies_since_deleted = False, 0
+        self.size_bytes = self._committer.connection.space().used_bytes
         self._full, self._is_deleted = self._file.room.spare_bytes() <= 0, False
         return True
 
@@ -110,11 +117,40 @@ class EmbeddedStore(LocalStore):
         connection, self._connection = self._connection, None
         with suppress(sqlite3.Error):
             self._spill.close()
-        if connection is not None:
+        try:
+            if connection is not None:
+                with suppress(*FAILURES):
+                    self._close_file()
+        finally:
+            self._damage = None
+            self._lock.release()
+
+    def _open_file(self) -> None:
+        self._committer = self._file.open()
+        self._connection = self._committer.connection
+
+    def _close_file(self) -> None:
+        if self._is_rescued or self._file.path in self._file.deleted_files():
+            try:
+                if not self._is_rescued:
+                    self._rescue()
+            except NotRescued as error:
+                raise StoreDamaged(
+                    f"The store {self.description} was deleted or replaced while in use, and what "
+                    f"it held is lost. {error}"
+                ) from error
+            finally:
+                self._file.abandon(self._committer)
+            return
+        try:
+            if self._damage is None:
+                self._file.verify_log()
+        except Damaged as damage:
+            self._damage = damage
+            raise
+        finally:
             with suppress(*FAILURES):
                 self._file.close(self._committer, self._damage)
-        self._damage = None
-        self._lock.release()
 
     async def _append(self, changes: list[Change], need: Need) -> bool:
         if not self._held or (need.size and (self._full or self._is_deleted)):
@@ -151,13 +187,43 @@ class EmbeddedStore(LocalStore):
             self._write(connection, (), Need())
 
     def _tidy(self, connection: Connection) -> bool:
-        was_deleted, self._is_deleted = self._is_deleted, not self._file.is_in_place()
-        if self._is_deleted and not was_deleted:
-            log.error("%s", self._deleted())
+        deleted = self._file.deleted_files()
+        self._is_deleted = self._file.path in deleted
+        if self._is_deleted:
+            if self._tidies_since_deleted % _RESCUE_EVERY_TIDIES == 0:
+                try:
+                    self._rescue()
+                except (*FAILURES, NotRescued) as error:
+                    log.error("%s %s", self._deleted(), error)
+            self._tidies_since_deleted += 1
+            return False
+        if deleted:
+            self._make_again(deleted)
+            return False
         if not self._is_tidying:
             self._fold(connection)
         self._is_tidying = super()._tidy(connection)
         return self._is_tidying
+
+    def _rescue(self) -> None:
+        """Raises Rescued, which ends the service: the copy would fall behind."""
+        copy = backup.rescue(self._committer, self._file.path)
+        self._is_rescued = True
+        raise Rescued(self._file.path, copy)
+
+    def _make_again(self, deleted: list[Path]) -> None:
+        """Open the store afresh, unseen by the clients."""
+        names = ", ".join(each.name for each in deleted)
+        log.error("Deleted or replaced while in use, in %s: %s.", self._folder, names)
+        self._file.verify_log()
+        if self._file.empty_logs(self._committer):
+            self._connection = None
+            self._file.abandon(self._committer)
+            try:
+                self._open_file()
+            except (*FAILURES, StoreError) as error:
+                raise StoreLost(f"The store could not be opened again: {error}") from error
+            log.warning("Nothing was lost, and the store has all of its files again.")
 
     def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
         if need.size and self._is_deleted:
@@ -176,10 +242,11 @@ class EmbeddedStore(LocalStore):
             self._resume()
 
     def _deleted(self) -> StoreError:
-        """Stopping would let go of the last copy of what it holds."""
         return StoreError(
             f"The store {self.description} was deleted or replaced while in use, so nothing new "
-            "is stored. What it holds is lost when this broker stops: let consumers drain it first."
+            "is stored. This broker has the last copy: do not stop it until its log says that "
+            "this is saved, or consumers have drained it. It tries each minute, and needs room "
+            f"and the right to write in {self._folder}."
         )
 
     def _resume(self) -> None:
@@ -207,6 +274,8 @@ class EmbeddedStore(LocalStore):
         if isinstance(error, Damaged) or inspection.is_damage(error):
             self._damage = error if isinstance(error, Damaged) else Damaged(self._file.path, error)
             return self._damage
+        if isinstance(error, StoreLost):
+            return error
         name = inspection.error_name(error)
         if isinstance(error, SyncFailed):
             return self._lost_to(error)
@@ -231,7 +300,10 @@ class EmbeddedStore(LocalStore):
     def _explain_opening(self, error: Exception) -> StoreError:
         unwritable = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")
         if storefile.is_out_of_room(error):
-            return DiskFull(self._folder)
+            return StoreError(
+                f"The disk that holds {self._folder} is full, or a quota or file size limit is "
+                "reached. Free some space or raise the limit, and try again."
+            )
         if isinstance(error, OSError) or inspection.error_name(error).startswith(unwritable):
             cause = getattr(error, "strerror", None) or error
             if isinstance(error, FileExistsError):

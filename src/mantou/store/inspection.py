@@ -1,6 +1,7 @@
 """Look for damage in the embedded store. Nothing here writes, and every call blocks."""
 
 import os
+import shlex
 import sqlite3
 import struct
 from collections.abc import Iterator
@@ -11,22 +12,34 @@ from typing import NamedTuple
 from mantou.core.checksums import is_total_sound
 from mantou.core.errors import StoreDamaged
 from mantou.core.storage import MessageRow
-from mantou.store import commitlog, highwater, manifest, naming, queries, schema
+from mantou.store import commitlog, highwater, manifest, naming, queries, replacing, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.recent import Recent
 from mantou.store.sqlite import DIALECT, Connection
 
+RESCUE_PREFIX = "rescued-"
 _MAX_PROBLEMS = 20
 _AUDIT_PAGE_ROWS = 50_000
 
 
 class Damaged(StoreDamaged):
-    def __init__(self, path: Path, *causes: object) -> None:
+    def __init__(self, path: Path, *causes: object, or_else: str = "") -> None:
         self.causes = [str(cause) for cause in causes]
         super().__init__(
             f"The store {path} is damaged ({self.causes[0]}), and is left as it is. "
-            f"`mantou store check --data {path.parent}` says more. Copy what can be read into a "
-            f"new folder with `mantou store salvage NEW --data {path.parent}`, or restore a backup."
+            f"`mantou store salvage NEW --data {shlex.quote(str(path.parent))}` copies what can be "
+            "read into a new folder, and lists what is lost. Or restore a backup."
+            + (f" {or_else}" if or_else else "")
+        )
+
+
+class Rescued(StoreDamaged):
+    def __init__(self, path: Path, copy: Path) -> None:
+        super().__init__(
+            f"The store {path} was deleted or replaced while in use. Its broker has saved all "
+            f"that it held in {copy}. To serve that, stop the broker and run "
+            f"`{replacing.command(path.parent, copy, keep=False)}`. To do without it, delete "
+            f"that folder and {path.name}-*."
         )
 
 
@@ -36,6 +49,10 @@ def misplaced_row(path: Path, page: list[MessageRow]) -> Damaged:
 
 def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
+
+
+def log_index_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-shm")
 
 
 def commit_log_of(path: Path) -> Path:
@@ -79,12 +96,19 @@ class Logs(NamedTuple):
         return cls(highwater.read(path), commitlog.contents(commit_log_of(path)))
 
 
+def refuse_rescued(path: Path) -> None:
+    """For a store whose file is missing."""
+    if copies := sorted(path.parent.glob(f"{RESCUE_PREFIX}*/{path.name}")):
+        raise Rescued(path, copies[-1].parent)
+
+
 def refuse_remains(path: Path) -> None:
     """For a store whose file is missing. A new one must not take its place without a word."""
+    refuse_rescued(path)
     for other in log_of(path), commit_log_of(path), highwater.file_of(path):
         if os.path.lexists(other):
-            cause = f"the file is missing, but {other.name} is there; for a new, empty store"
-            raise Damaged(path, f"{cause} delete {path.name}-*")
+            anew = f"To give up all that it held and start empty, delete {path.name}-*."
+            raise Damaged(path, f"the file is missing, but {other.name} is there", or_else=anew)
 
 
 def read_version(connection: Connection, path: Path) -> int:

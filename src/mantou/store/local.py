@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.errors import StoreDamaged, StoreError, StoreLost
+from mantou.core.errors import StoreError, StoreLost
 from mantou.core.storage import Batch
 from mantou.store.base import Range, SqlStore
 from mantou.store.changes import Change, Need, changes_of, message_change, need_of
@@ -82,8 +82,8 @@ class LocalStore(SqlStore):
         if not self._held or connection is None:
             raise StoreLost(f"This broker no longer holds the store {self.description}.")
         try:
-            result = await self._worker.run(lambda: action(connection))
-        except (*FAILURES, StoreDamaged) as error:
+            result = await self._worker.run(lambda: action(self._connection or connection))
+        except (*FAILURES, StoreLost) as error:
             raise self._fail(error) from error
         self._failed = False
         return result

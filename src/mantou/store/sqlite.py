@@ -85,6 +85,11 @@ class Connection:
         [(busy, pages, copied)] = self.rows("PRAGMA wal_checkpoint(PASSIVE)")
         return bool(not busy and pages == copied)
 
+    def empty_log(self) -> bool:
+        """As `checkpoint`, but it waits some seconds for readers, and cuts the log to nothing."""
+        [(busy, _, _)] = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not busy
+
     def run(self, plan: Plan[T]) -> T:
         try:
             query = next(plan)

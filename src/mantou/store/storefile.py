@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
+from typing import BinaryIO
 
 from mantou.core.errors import StoreError
-from mantou.store import highwater, manifest, pairing, schema
+from mantou.store import highwater, manifest, pairing, schema, walcheck
 from mantou.store.changes import Change
 from mantou.store.commitlog import CommitLog
 from mantou.store.committer import CREATE_FOLDED, Committer, Contents
@@ -27,6 +28,7 @@ from mantou.store.inspection import (
     error_name,
     inspect,
     is_damage,
+    log_index_of,
     log_of,
     reading,
     refuse_remains,
@@ -121,14 +123,26 @@ class StoreFile:
         self.room = room
         self._disk = disk
         self._random = random
-        self._opened: os.stat_result | None = None
+        self._opened: dict[Path, os.stat_result] = {}
+        # Closing it drops SQLite's locks on that file, so it stays open until the connection ends.
+        self._index: BinaryIO | None = None
 
-    def is_in_place(self) -> bool:
-        """Writes to a file that was deleted go on succeeding."""
-        try:
-            return self._opened is None or os.path.samestat(self._opened, self.path.stat())
-        except FileNotFoundError:
-            return False
+    def deleted_files(self) -> list[Path]:
+        """Or replaced ones. Writes to them go on succeeding."""
+        return [path for path, opened in self._opened.items() if not _is_at(path, opened)]
+
+    def verify_log(self) -> None:
+        """Raises Damaged. Call it before closing, whose checkpoint would spread the damage."""
+        wal, index = log_of(self.path), log_index_of(self.path)
+        if {wal, index}.isdisjoint(self.deleted_files()):
+            self._index = self._index or index.open("rb", buffering=0)
+            if not walcheck.is_as_written(wal, self._index):
+                raise Damaged(self.path, f"{wal.name} is not as it was written")
+
+    def empty_logs(self, committer: Committer) -> bool:
+        """Have the file alone hold everything. False if a reader is in the way."""
+        committer.write((), last=True)
+        return committer.connection.empty_log()
 
     def open(self) -> Committer:
         if not self.path.exists():
@@ -161,18 +175,32 @@ class StoreFile:
     def close(self, committer: Committer, damage: Damaged | None = None) -> None:
         """If this fails, the next start finds the logs as after a crash."""
         if damage is not None:
-            with _without_checkpoint(self.path), closing(committer):
+            with _without_checkpoint(self.path), self._closing(committer):
                 damage_report_of(self.path).touch(mode=0o600)
                 damage_report_of(self.path).write_text(damage.causes[0], "utf-8", "replace")
             return
-        with closing(committer):
+        with self._closing(committer):
             committer.write((), last=True)
         if not log_of(self.path).exists():
             pairing.forget(self.path)
             self._disk.remove(highwater.file_of(self.path))
 
+    def abandon(self, committer: Committer) -> None:
+        """Close it and write nothing more."""
+        index, self._index = self._index, None
+        if index is not None:
+            index.close()
+        committer.close()
+
+    @contextmanager
+    def _closing(self, committer: Committer) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.abandon(committer)
+
     def _open(self) -> Committer:
-        found, self._opened = self._inspect(), self.path.stat()
+        found = self._inspect()
         if not log_of(self.path).exists():
             pairing.forget(self.path)
         connection = self._disk.connect(
@@ -195,6 +223,7 @@ class StoreFile:
             committer.write(())
             if is_whole and self.room.spare_bytes() > 0:  # A full disk must not stop a start.
                 pairing.renew(connection, self.path)
+            self._opened = {each: each.stat() for each in _files_of(self.path) if each.exists()}
         except BaseException:
             committer.close()
             raise
@@ -241,6 +270,18 @@ class StoreFile:
             for _ in range(size, _LOG_BYTES - PAGE_BYTES, PAGE_BYTES):
                 file.write(bytes(PAGE_BYTES))
             os.fsync(file.fileno())
+
+
+def _files_of(path: Path) -> list[Path]:
+    others = log_of, log_index_of, commit_log_of, highwater.file_of, pairing.stamp_file_of
+    return [path, *(name(path) for name in others)]
+
+
+def _is_at(path: Path, opened: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(opened, path.stat())
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager

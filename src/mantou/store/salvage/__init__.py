@@ -18,7 +18,7 @@ from mantou.store import folder
 from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
 from mantou.store.disk import Disk
 from mantou.store.draft import drafting
-from mantou.store.inspection import commit_log_of, log_of
+from mantou.store.inspection import commit_log_of, log_of, refuse_rescued
 from mantou.store.salvage.files import DamagedFile, without_broker
 from mantou.store.salvage.gather import gather
 from mantou.store.salvage.history import Historian
@@ -35,6 +35,8 @@ _BATCH_BYTES = 4 * folder.MB
 def salvage(data: Path, target: Path, format: MessageFormat, limits: Limits, now_ms: int) -> Report:
     """Make `target` a data folder. Its file is whole and synced, or absent."""
     source, copy = data.absolute() / FILE_NAME, target.absolute() / FILE_NAME
+    if not source.exists():
+        refuse_rescued(source)
     if not holds_store(data):
         raise no_store_at(source)
     report = Report(str(source), str(copy), now_ms)

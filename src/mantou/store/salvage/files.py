@@ -11,6 +11,7 @@ from typing import BinaryIO
 from mantou.core.errors import StoreError
 from mantou.store.disk import SECTOR_BYTES
 from mantou.store.folder import FolderLock, lock
+from mantou.store.storefile import FILE_NAME
 
 # A broker that is being restarted on a damaged store takes the lock for a moment each time.
 _LOCK_TRIES = 40
@@ -61,8 +62,13 @@ def without_broker(folder: Path) -> Iterator[None]:
                 break
             time.sleep(_LOCK_POLL_S)
         else:
+            advice = "Stop that broker first, or copy a sound store with `mantou backup`."
+            if not (folder / FILE_NAME).exists():
+                advice = (
+                    f"{FILE_NAME} is deleted, so that broker has the last copy. Do not stop it "
+                    "until its log says that this is saved."
+                )
             raise StoreError(
-                f"The data folder {folder} is in use by {folder_lock.holder()}. Stop that "
-                "broker first, or copy a sound store with `mantou backup`."
+                f"The data folder {folder} is in use by {folder_lock.holder()}. {advice}"
             )
         yield

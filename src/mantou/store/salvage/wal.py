@@ -8,6 +8,7 @@ from itertools import pairwise
 from struct import Struct
 from typing import Final, NamedTuple
 
+from mantou.store import walcheck
 from mantou.store.salvage.files import DamagedFile
 from mantou.store.sqlite import PAGE_BYTES
 
@@ -81,11 +82,7 @@ class Wal:
             yield start + _HEAD.size, _HEAD.unpack_from(data), data[:8] + data[_HEAD.size :]
 
     def _checksum(self, before: bytes, data: bytes) -> bytes:
-        first, second = _SUM.unpack(before)
-        for even, odd in self._words.iter_unpack(data):
-            first = (first + even + second) & 0xFFFF_FFFF
-            second = (second + odd + first) & 0xFFFF_FFFF
-        return _SUM.pack(first, second)
+        return _SUM.pack(*walcheck.checksum(self._words, _SUM.unpack(before), data))
 
 
 def _committed(frames: list[Frame]) -> list[Frame]:

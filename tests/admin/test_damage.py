@@ -158,7 +158,9 @@ def test_a_store_that_turns_out_damaged_stops_the_broker_and_leaves_the_console_
     message = web.api("GET", "/status")["store"]["damage"]
     assert "is damaged" in message
     assert web.refusal("GET", "/queues") == (503, f"This broker has stopped serving. {message}")
-    assert "The store is damaged" in web.get("/admin/index.jsp").text
+    overview = web.get("/admin/index.jsp").text
+    assert "The store is damaged" in overview
+    assert ("<code>mantou store salvage" in overview, "`" in overview) == (True, False)
     assert message in test_commands.mantou(web.url, "status", code=1)
     assert not accepts(urlsplit(broker.url).port)
     broker.stop()

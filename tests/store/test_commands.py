@@ -306,3 +306,13 @@ def test_the_move_that_salvage_advises_lets_the_usual_command_serve(serve, tmp_p
 
     assert orders(broker.start()) == ["kept"]
     assert (tmp_path / "the data.old/mantou.db").exists()
+
+
+def test_a_start_that_finds_no_room_does_not_promise_to_resume(tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8_192, 8_192))
+
+    ports = [f"--{name}-port=0" for name in ("openwire", "stomp", "http")]
+    start = mantou("serve", "--data", tmp_path, *ports, preexec_fn=limit_files)
+    assert (start.returncode, "resumes" in start.stderr) == (1, False)
+    assert "raise the limit, and try again" in start.stderr

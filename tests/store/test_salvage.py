@@ -6,18 +6,20 @@ import gzip
 import io
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
 import tarfile
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 from random import Random
 
 import pytest
 
 from mantou.core import backlog
-from mantou.core.address import topic
+from mantou.core.address import queue, topic
 from mantou.core.errors import StoreError
 from mantou.core.journal import Change
 from mantou.core.storage import LogRecord
@@ -354,7 +356,7 @@ def test_a_bad_sector_reads_as_zeros(tmp_path):
 def test_the_command_lists_a_loss_and_check_goes_on_showing_it(stopped, target, tmp_path):
     run_sql(stopped / "mantou.db", "DELETE FROM mantou_messages WHERE ordinal = 100")
     assert "mantou store salvage NEW_FOLDER" in run("store", "check", "--data", stopped).output
-    line = "  - queue://bulk: 1 message(s). Their rows cannot be read.\n"
+    line = "  - queue://bulk: 1 message(s). Their rows cannot be read. They were stored from "
     result = run("store", "salvage", target, "--data", stopped)
     assert (result.exit_code, line in result.output) == (0, True)
     assert [(file.name, file.stat().st_mode & 0o777) for file in target.iterdir()] == [
@@ -420,3 +422,75 @@ def test_a_result_that_does_not_fit_leaves_nothing(stopped, target):
     )
     assert (result.returncode, "Cannot write the new store" in result.stderr) == (1, True)
     assert list(target.iterdir()) == []
+
+
+@pytest.mark.parametrize("salvaged", [False, True])
+@pytest.mark.parametrize("text", ["sunny", "prepared"])
+async def test_a_damaged_retained_or_prepared_message_goes_to_the_quarantine(
+    stopped, target, text, salvaged
+):
+    file, rotten = stopped / "mantou.db", text.upper().encode()
+    file.write_bytes(file.read_bytes().replace(text.encode(), rotten))
+    findings = check_folder(stopped)
+    assert (findings.can_serve, len(findings.problems)) == (True, 1)
+    if salvaged:
+        report = salvaging.run(stopped, target)
+        assert (len(report.damaged), report.losses) == (1, [])
+    data = target if salvaged else stopped
+
+    harness = await salvaging.start(data)
+    await harness.advance(1_100)
+    assert [loss.messages for _, loss in harness.broker.losses] == [1]
+    await harness.stop()
+
+    rows = run_sql(data / "mantou.db", "SELECT payload FROM mantou_messages")
+    assert sum(rotten in payload for (payload,) in rows) == 1
+    assert check_folder(data).problems == []
+
+
+def test_a_damaged_message_does_not_excuse_the_rest_of_its_record(stopped):
+    file = stopped / "mantou.db"
+    rotten = file.read_bytes().replace(b"sunny", b"SUNNY")
+    file.write_bytes(rotten.replace(b"retained:weather", b"retained:leather"))
+    assert not check_folder(stopped).can_serve
+
+
+async def prioritised(data):
+    """A queue with two logs, each of which got a message each second."""
+    harness = await salvaging.start(data)
+    for second in range(6):
+        await harness.connect().send(queue("jobs"), f"job {second}")
+        await harness.connect().send(queue("other"), f"job {second}")
+        await harness.advance(1_000)
+    await harness.stop()
+    run_sql(data / "mantou.db", "DROP TABLE mantou_checksums")
+    [(jobs,)] = run_sql(data / "mantou.db", "SELECT min(owner_id) FROM mantou_logs WHERE owner_id")
+    run_sql(
+        data / "mantou.db",
+        f"UPDATE mantou_logs SET owner_id = {jobs}, priority = 9 WHERE owner_id > {jobs}",
+    )
+
+
+async def test_the_losses_of_a_queue_are_added_up_and_say_when_they_were_stored(tmp_path, target):
+    await prioritised(data := tmp_path / "data")
+    times = run_sql(data / "mantou.db", "SELECT stored_ms FROM mantou_messages ORDER BY seq")
+    run_sql(data / "mantou.db", "DELETE FROM mantou_messages WHERE ordinal IN (3, 4)")
+
+    [loss] = [each for each in salvaging.run(data, target).losses if each.messages]
+
+    first, last = (datetime.fromtimestamp(times[at][0] / 1000, UTC) for at in (2, 9))
+    assert (loss.where, loss.messages) == ("queue://jobs", 4)
+    assert re.search(f"from {first:%F %T}.* up to {last:%F %T}", loss.cause)
+
+
+async def test_no_queue_is_made_up_for_messages_of_which_nothing_is_left(tmp_path, target):
+    harness = await salvaging.start(data := tmp_path / "data")
+    await harness.connect().send(queue("jobs"), "one", "two")
+    await harness.stop()
+    for table in "mantou_messages", "mantou_destinations":
+        overwrite_table(data / "mantou.db", table)
+
+    report = salvaging.run(data, target)
+
+    assert report.destinations == 0
+    assert sum(loss.messages or 0 for loss in report.losses if not loss.where) == 2

@@ -202,9 +202,7 @@ def _section(heading: str, items: Iterable[str]) -> list[str]:
 
 
 def _loss(loss: Loss) -> str:
-    count = (
-        "an unknown number of messages"
-        if loss.messages is None
-        else f"{loss.messages:,} message(s)"
-    )
-    return f"{loss.where or 'somewhere in the store'}: {count}. {loss.cause}"
+    count = f"{loss.messages:,} message(s). " if loss.messages else ""
+    if loss.messages is None:
+        count = "an unknown number of messages. "
+    return f"{loss.where or 'somewhere in the store'}: {count}{loss.cause}"

@@ -41,6 +41,12 @@ def is_payload_sound(flags: int, payload: bytes) -> bool:
     return checksum == 0 or checksum == crc32(payload)
 
 
+def payload_error(flags: int, payload: bytes) -> int:
+    """The bits in which its CRC-32 differs from the one that it was stored with."""
+    checksum = (flags & _BELOW_HEADER) >> _PAYLOAD_SHIFT
+    return checksum and checksum ^ crc32(payload)
+
+
 def is_header_sound(row: MessageRow) -> bool:
     """Raises TypeError if a column is not even of its type."""
     seq, log_id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload = row

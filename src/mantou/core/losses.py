@@ -86,6 +86,8 @@ def place_of(log: "Log") -> str:
 
 
 def _describe(loss: Loss) -> str:
+    if loss.messages == 0:  # as of a prepared transaction that only acknowledged
+        return f"{loss.where!r}: {loss.cause}" if loss.where else loss.cause
     count = "An unknown number of" if loss.messages is None else f"{loss.messages:,}"
     where = f" of {loss.where!r}" if loss.where else ""
     return f"{count} message(s){where} will not be delivered. {loss.cause}"

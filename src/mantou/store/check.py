@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mantou.core import retained
 from mantou.core.checksums import is_header_sound, is_payload_sound
 from mantou.core.errors import StoreError
 from mantou.core.loss import NOTE_PREFIX, Loss
@@ -113,8 +114,21 @@ def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[No
             problems.append(f"prepared message {record.id} belongs to no transaction")
         elif isinstance(record, NoteRecord) and record.name.startswith(NOTE_PREFIX):
             findings.losses.append(Loss.of(record))
+        elif where := _damaged_message_in(record):
+            bad_payloads.append(f"{where} has a wrong checksum")
     findings.can_serve = not problems
     problems += bad_payloads
+
+
+def _damaged_message_in(record: Record) -> str | None:
+    if isinstance(record, BranchMessageRecord):
+        if not is_payload_sound(record.encoding, record.payload):
+            return f"prepared message {record.id}"
+    elif isinstance(record, NoteRecord) and record.name.startswith(retained.NOTE_PREFIX):
+        topic = f"topic://{record.name.removeprefix(retained.NOTE_PREFIX)}"
+        if not is_payload_sound(*retained.unpack(record.value)):
+            return f"the retained message of {topic!r}"
+    return None
 
 
 def _owners(records: list[Record]) -> dict[int, str]:

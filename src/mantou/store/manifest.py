@@ -5,10 +5,14 @@ of its newest message, since a log that loses its end would only look shorter. M
 own checksums. Every call here blocks.
 """
 
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final
 from zlib import crc32
 
+from mantou.core import retained
+from mantou.core.checksums import payload_error
 from mantou.store import naming, rowcodec
 from mantou.store.changes import Change
 from mantou.store.schema import Row, Table, tables_of
@@ -41,6 +45,20 @@ def checksum(table: Table, row: Row) -> int:
     parts: list[bytes] = []
     rowcodec.add_rows(parts, table, [row])
     return crc32(b"".join(parts))
+
+
+def message_error(table: Table, row: Row) -> int:
+    """How far a damaged message at the end of this record changes its `checksum`, or 0.
+
+    A CRC is linear, so that is as far as the message's own has changed. If it accounts for the
+    whole difference, the rest of the record is sound, and the quarantine can take the message.
+    """
+    if table.name == "mantou_branch_messages":
+        return payload_error(*row[2:])
+    if table.name == "mantou_notes" and row[1].startswith(retained.NOTE_PREFIX.encode()):
+        with suppress(IndexError, struct.error):
+            return payload_error(*retained.unpack(row[2]))
+    return 0
 
 
 def change_for(changes: Sequence[Change], version: int) -> Change:
@@ -89,6 +107,11 @@ def problems(connection: Connection, version: int) -> list[str]:
         place, record_id = split(key)
         if place != _MESSAGES and expected.get(key) != found.get(key):
             table = tables[place] if place < len(tables) else MANIFEST
+            if key in found and key in expected:
+                sql = f"SELECT {table.column_list} FROM {table.name} WHERE id = ?"
+                errors = [message_error(table, row) for row in connection.rows(sql, [record_id])]
+                if errors == [expected[key] ^ found[key]]:
+                    continue
             how = "fails its checksum" if key in found else "is missing"
             problems.append(f"{naming.of_record(connection, table, record_id)} {how}")
     for log_id, recorded, newest in _log_ends(connection):

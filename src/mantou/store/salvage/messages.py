@@ -111,6 +111,17 @@ class Messages:
         [around] = self._db.rows(f"SELECT ({before}), ({after})", (log_id, seq) * 2)
         return around[0], around[1]
 
+    def times_around_holes(self, log_id: int, newest: int) -> tuple[int, int]:
+        """When the row before a log's first hole was stored, and the one after its last, or 0."""
+        after_ms = before_ms = ordinal = stored_ms = 0
+        for each, each_ms in self._query(
+            f"SELECT ordinal, stored_ms {_IN_LOG} ORDER BY seq", log_id
+        ):
+            if not ordinal or each > ordinal + 1:
+                after_ms, before_ms = after_ms or stored_ms, each_ms
+            ordinal, stored_ms = each, each_ms
+        return (after_ms or stored_ms, 0) if ordinal < newest else (after_ms, before_ms)
+
     def bad_seqs(self, log_id: int) -> Iterator[int]:
         rows = self._query(f"SELECT seq {_IN_LOG} AND state = ?", log_id, State.BAD_PAYLOAD)
         return (seq for (seq,) in rows)

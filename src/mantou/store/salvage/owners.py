@@ -104,7 +104,9 @@ class Owners:
 
     def _house(self, log: LogRecord, priority: int | None) -> None:
         """A log that has lost its owner or, with no `priority`, its record."""
-        if not self._messages.totals(log.id).rows and log.last_ordinal <= log.removed_count:
+        rows = self._messages.totals(log.id).rows
+        owed = max(self._records.newest_ordinal(log.id), log.last_ordinal) - log.removed_count
+        if not rows and owed <= 0:
             self._logs.pop(log.id, None)
             return
         sample = self._messages.sample(log.id)
@@ -118,10 +120,14 @@ class Owners:
             if owner_id != SCHEDULER_ID and owner_id not in self._destinations:
                 owner_id = None if sample is None else self._by_payload(log, *sample)
         if owner_id is None or self._priorities[owner_id].issuperset(wishes):
+            if not rows:
+                cause = "Their rows cannot be read, and nobody can tell whose they were."
+                self._report.lose("", owed, cause)
+                self._logs.pop(log.id, None)
+                return
             owner_id, wishes = self.parking(log.id), list(range(DEFAULT_PRIORITY, 10))
-            if rows := self._messages.totals(log.id).rows:
-                cause = f"Nobody can tell whose these were. They are in {self.name(owner_id)}."
-                self._report.lose("", rows, cause)
+            cause = f"Nobody can tell whose these were. They are in {self.name(owner_id)}."
+            self._report.lose("", rows, cause)
         else:
             self._report.repairs.append(f"{self.name(owner_id)} was found again by its messages.")
         free = next(each for each in wishes if each not in self._priorities[owner_id])

@@ -4,7 +4,9 @@ What is sound stays as it is. A message keeps its ordinal, so a lost one is a ho
 an acknowledgement leaves in a queue and expiry in a topic. In doubt a message is repeated.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from struct import Struct
 from typing import Final
@@ -40,6 +42,7 @@ from mantou.store.schema import MESSAGES, RECORD_TABLES, SCHEDULER_ID, Table
 # More than the numbers that a broker reserves at a time, and so may have used without a trace.
 _SEQUENCE_LEAP: Final = 2 * SEQUENCE_BLOCK
 _LISTED_SEQS: Final = 20
+_MAX_TIME_MS: Final = 2**44  # A mended header may hold any time.
 
 
 class Rebuild:
@@ -59,6 +62,8 @@ class Rebuild:
         self._notes = records.sound(NoteRecord)
         self._repeating: set[int] = set()  # logs from which something may be delivered again
         self._recounted: set[int] = set()
+        # By place, for each of its logs: how many rows are gone, and their `_span`.
+        self._missing: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         counter = records.sound(CounterRecord).get(SEQUENCE_COUNTER)
         self._sequence = max(
             messages.newest_seq(),
@@ -80,6 +85,10 @@ class Rebuild:
         made = set(self._owners.restore(self._orphans(), is_complete=is_complete))
         for log in list(self._logs.values()):
             self._count(log, is_made=log.id in made)
+        for where, parts in self._missing.items():
+            counts, afters, befores = zip(*parts, strict=True)
+            when = _when(min(afters), max(befores) if all(befores) else 0)
+            report.lose(where, sum(counts), f"Their rows cannot be read.{when}")
         self._check_branches()
         self._check_notes()
         self._check_positions()
@@ -142,7 +151,7 @@ class Rebuild:
             if not is_exact:  # Acknowledged messages may make up for lost ones.
                 self._report.lose(where, None, "Some of its rows cannot be read.")
         elif missing > 0:
-            self._report.lose(where, missing, "Their rows cannot be read.")
+            self._missing[where].append((missing, *self._span(log, found, newest)))
         if not is_exact and (is_made or found.least_trust or missing < 0):
             self._repeating.add(log.id)
         if not is_exact or not self._has_true_floor(log, found):
@@ -154,6 +163,18 @@ class Rebuild:
         if bad := sum(1 for _ in messages.bad_seqs(log.id)):
             first = list(islice(messages.bad_seqs(log.id), _LISTED_SEQS))
             self._report.damaged.append(Damage(where, bad, first))
+
+    def _span(self, log: LogRecord, found: Totals, newest: int) -> tuple[int, int]:
+        """When the rows on both sides of its holes were stored, or 0 where none can tell."""
+        if not found.rows:
+            return 0, 0
+        after_ms, before_ms = self._messages.times_around_holes(log.id, newest)
+        # Otherwise some of those before its first row may be lost too.
+        has_front = (found.first_ordinal - 1, found.volume_before) == (
+            log.removed_count,
+            log.removed_volume,
+        )
+        return after_ms * has_front, before_ms
 
     def _has_true_floor(self, log: LogRecord, found: Totals) -> bool:
         if self._owners.is_queue(log.owner_id) or log.id in self._notes or not found.rows:
@@ -244,7 +265,9 @@ class Rebuild:
         stranded: dict[int, list[Message]] = {key: [] for key in records.lost(BranchRecord)}
         for key, send in sorted(sends.items()):
             message = self._load(send.encoding, send.payload)
-            if message is None:
+            if send.branch_id in branches and not is_payload_sound(send.encoding, send.payload):
+                report.damaged.append(Damage(_transaction(branches[send.branch_id]), 1, [key]))
+            elif message is None:
                 lost[key] = sends.pop(key)
             elif send.branch_id not in branches:
                 stranded.setdefault(sends.pop(key).branch_id, []).append(message)
@@ -275,7 +298,10 @@ class Rebuild:
         lost = self._records.lost(NoteRecord)
         for key, note in list(self._notes.items()):
             is_retained = note.name.startswith(retained.NOTE_PREFIX)
-            if is_retained and not self._load(*retained.unpack(note.value)):
+            if is_retained and not is_payload_sound(*retained.unpack(note.value)):
+                where = f"topic://{note.name.removeprefix(retained.NOTE_PREFIX)}"
+                self._report.damaged.append(Damage(f"the retained message of {where}", 1, [key]))
+            elif is_retained and not self._load(*retained.unpack(note.value)):
                 lost[key] = self._notes.pop(key)
             elif note.name == quarantine.ROW_NOTE:
                 log_id, *_ = quarantine.ROW.unpack(note.value)
@@ -326,6 +352,15 @@ def _is_exact(log: LogRecord, found: Totals, newest: int) -> bool:
 def _ends_whole(found: Totals, newest: int, missing: int) -> bool:
     """Whether the rows run without a break up to the newest, and are at least enough."""
     return missing <= 0 and found.rows == newest - found.first_ordinal + 1
+
+
+def _when(after_ms: int, before_ms: int) -> str:
+    bounds = [
+        f"{word} {datetime.fromtimestamp(ms / 1000, UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3] + " UTC"
+        for word, ms in (("from", after_ms), ("up to", before_ms))
+        if 0 < ms < _MAX_TIME_MS
+    ]
+    return f" They were stored {' '.join(bounds)}." if bounds else ""
 
 
 def _transaction(branch: BranchRecord | None) -> str:

@@ -121,7 +121,8 @@ class Records:
                 lost.pop(absent.get(manifest.checksum(table, mended), key), None)
                 yield mended, True
             elif listed_trust < Trust.STALE:
-                yield row, False
+                as_written = manifest.checksum(table, row) ^ manifest.message_error(table, row)
+                yield row, as_written == checksum
             elif trust is Trust.SURE or (trust is Trust.LIKELY and not is_listed):
                 yield row, True
 

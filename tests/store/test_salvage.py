@@ -494,3 +494,10 @@ async def test_no_queue_is_made_up_for_messages_of_which_nothing_is_left(tmp_pat
 
     assert report.destinations == 0
     assert sum(loss.messages or 0 for loss in report.losses if not loss.where) == 2
+
+
+async def test_a_queue_with_several_logs_is_named_once_for_a_repair(tmp_path, target):
+    await prioritised(data := tmp_path / "data")
+    run_sql(data / "mantou.db", "UPDATE mantou_logs SET removed_count = 1")
+    repairs = salvaging.run(data, target).repairs
+    assert sum("queue://jobs may repeat" in each for each in repairs) == 1

@@ -4,7 +4,7 @@ What is sound stays as it is. A message keeps its ordinal, so a lost one is a ho
 an acknowledgement leaves in a queue and expiry in a topic. In doubt a message is repeated.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -93,6 +93,12 @@ class Rebuild:
         self._check_notes()
         self._check_positions()
         self._tell_the_rest(made)
+        # Each priority of a queue has a log of its own, and they would all say the same.
+        report.repairs = list(dict.fromkeys(report.repairs))
+        report.losses = [
+            loss._replace(messages=loss.messages and loss.messages * times)
+            for loss, times in Counter(report.losses).items()
+        ]
         for loss in report.losses:
             note = loss.note(self._next_id())
             self._notes[note.id] = note

@@ -137,6 +137,13 @@ async def test_a_commit_to_the_tables_shares_no_sector_with_the_one_before(store
         assert await seqs(await stores(data=before)) == list(range(1, seq))
 
 
+async def test_deleting_the_lock_file_lets_no_second_broker_in(stores, data):
+    await stores()
+    (data / "mantou.lock").unlink()
+    with pytest.raises(StoreError, match="is in use by another process"):
+        await stores()
+
+
 async def test_a_lost_file_is_not_replaced_by_an_empty_store(stores, data):
     await (await stores()).release()
     (data / "mantou.db").unlink()

@@ -23,10 +23,10 @@ from mantou.core.address import queue, topic
 from mantou.core.errors import StoreError
 from mantou.core.journal import Change
 from mantou.core.storage import LogRecord
-from mantou.store import schema
+from mantou.store import locking, schema
 from mantou.store.backup import back_up
 from mantou.store.check import check_folder
-from mantou.store.folder import FolderLock
+from mantou.store.locking import FolderLock
 from mantou.store.salvage import files, roots
 from tests.faults.formats.generate import FOLDER
 from tests.store import salvaging
@@ -387,11 +387,11 @@ def test_a_broker_that_serves_is_refused_but_one_that_only_looks_is_waited_for(
 ):
     lock = FolderLock(stopped)
     assert lock.take()
-    monkeypatch.setattr(files.time, "sleep", lambda _: None)
+    monkeypatch.setattr(locking.time, "sleep", lambda _: None)
     with pytest.raises(StoreError, match=f"in use by process {os.getpid()}"):
         salvaging.run(stopped, target)
     assert not target.exists()
-    monkeypatch.setattr(files.time, "sleep", lambda _: lock.release())
+    monkeypatch.setattr(locking.time, "sleep", lambda _: lock.release())
     assert salvaging.run(stopped, target).messages == 97
 
 

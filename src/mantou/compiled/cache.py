@@ -56,9 +56,9 @@ def failure_log(build: Path) -> Path:
 
 
 def _build_once(folder: Path) -> None:
-    from mantou.store.folder import FolderLock
+    from mantou.store.locking import FolderLock
 
-    lock = FolderLock(folder)
+    lock = FolderLock(folder, is_local=False)
     while not lock.take():
         time.sleep(_LOCK_POLL_S)
     sources = read_sources()

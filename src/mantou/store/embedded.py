@@ -19,9 +19,10 @@ from mantou.store.changes import Change, Need
 from mantou.store.commitlog import SyncFailed
 from mantou.store.committer import Committer
 from mantou.store.disk import Disk
-from mantou.store.folder import DiskFull, FolderLock, Room
+from mantou.store.folder import DiskFull, Room
 from mantou.store.inspection import Damaged, Rescued
 from mantou.store.local import FAILURES, LocalStore
+from mantou.store.locking import FolderLock
 from mantou.store.queries import Plan
 from mantou.store.sqlite import Connection
 from mantou.store.storefile import StoreFile

@@ -1,4 +1,4 @@
-"""The data folder: whether it is fit for a store, who has it, and how much room is left."""
+"""The data folder: whether it is fit for a store, and how much room is left."""
 
 import errno
 import os
@@ -77,50 +77,6 @@ def make_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for made in missing:
         sync(made.parent)
-
-
-def lock(descriptor: int, *, shared: bool = False) -> None:
-    """Raises BlockingIOError or PermissionError if another process has the file locked."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-
-
-class FolderLock:
-    """Held by one broker at a time. The operating system frees it when the process ends."""
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "mantou.lock"
-        self._descriptor: int | None = None
-
-    def take(self) -> bool:
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
-        try:
-            lock(descriptor)
-        except OSError as error:
-            os.close(descriptor)
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                return False
-            raise
-        self._descriptor = descriptor
-        with suppress(OSError):  # a full disk must not stop a start
-            os.write(descriptor, f"{os.getpid():<20}\n".encode())
-        return True
-
-    def holder(self) -> str:
-        with suppress(OSError, ValueError):
-            return f"process {int(self.path.read_text())}"
-        return "another process"
-
-    def release(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
 
 
 class Room:

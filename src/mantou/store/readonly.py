@@ -11,8 +11,8 @@ from mantou.core.checksums import are_headers_sound
 from mantou.core.errors import StoreError
 from mantou.core.storage import MessageRow, Record
 from mantou.store import inspection, queries, schema, storefile
+from mantou.store.locking import without_broker
 from mantou.store.recent import Recent
-from mantou.store.salvage.files import without_broker
 from mantou.store.sqlite import DIALECT, Connection
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class ReadOnlyStore:
 def read_only(data: Path) -> Iterator[ReadOnlyStore]:
     """Keeps brokers out meanwhile."""
     path = storefile.existing_file(data)
-    with without_broker(path.parent), ExitStack() as later:
+    with without_broker(path), ExitStack() as later:
         with ExitStack() as opening:
             connection, logs = opening.enter_context(storefile.snapshot(path))
             found = inspection.inspect(connection, path, logs, whole=False)

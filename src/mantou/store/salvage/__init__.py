@@ -19,7 +19,8 @@ from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
 from mantou.store.disk import Disk
 from mantou.store.draft import drafting
 from mantou.store.inspection import commit_log_of, log_of, refuse_rescued
-from mantou.store.salvage.files import DamagedFile, without_broker
+from mantou.store.locking import without_broker
+from mantou.store.salvage.files import DamagedFile
 from mantou.store.salvage.gather import gather
 from mantou.store.salvage.history import Historian
 from mantou.store.salvage.messages import Messages
@@ -42,7 +43,7 @@ def salvage(data: Path, target: Path, format: MessageFormat, limits: Limits, now
     report = Report(str(source), str(copy), now_ms)
     with ExitStack() as stack:
         try:
-            stack.enter_context(without_broker(source.parent))
+            stack.enter_context(without_broker(source))
             file, wal, commits = (
                 stack.enter_context(closing(DamagedFile(path)))
                 for path in (source, log_of(source), commit_log_of(source))

@@ -1,6 +1,7 @@
 """The embedded store's folder and file."""
 
 import asyncio
+import errno
 import shutil
 import threading
 
@@ -10,6 +11,8 @@ from mantou.core.checksums import seal
 from mantou.core.errors import StoreDamaged, StoreError
 from mantou.core.storage import Batch, CounterRecord
 from mantou.store import folder, schema, sqlite, storefile
+from mantou.store.disk import Disk
+from mantou.store.embedded import EmbeddedStore
 from mantou.store.worker import Worker
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql, spoil_what_differs
 from tests.store.rows import log, put, read, row, seqs, tidy
@@ -142,6 +145,18 @@ async def test_deleting_the_lock_file_lets_no_second_broker_in(stores, data):
     (data / "mantou.lock").unlink()
     with pytest.raises(StoreError, match="is in use by another process"):
         await stores()
+
+
+async def test_a_new_file_whose_name_could_not_be_synced_gets_no_log_until_it_is(data):
+    class Failing(Disk):
+        def sync(self, path):
+            if path == data:
+                raise OSError(errno.EIO, "Input/output error")
+
+    for _ in range(2):
+        with pytest.raises(StoreError, match=r"The disk that holds .* failed"):
+            await EmbeddedStore(data, disk=Failing()).acquire(on_standby=None)
+        assert list(contents(data)) == ["mantou.db"]
 
 
 async def test_a_lost_file_is_not_replaced_by_an_empty_store(stores, data):

@@ -1,6 +1,7 @@
 """The embedded store: one SQLite file in the data folder, and a commit log in front of it."""
 
 import asyncio
+import errno
 import logging
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -304,6 +305,10 @@ class EmbeddedStore(LocalStore):
             return StoreError(
                 f"The disk that holds {self._folder} is full, or a quota or file size limit is "
                 "reached. Free some space or raise the limit, and try again."
+            )
+        if getattr(error, "errno", None) == errno.EIO:
+            return StoreError(
+                f"The disk that holds {self._folder} failed. Check it, and the system log."
             )
         if isinstance(error, OSError) or inspection.error_name(error).startswith(unwritable):
             cause = getattr(error, "strerror", None) or error

@@ -147,6 +147,8 @@ class StoreFile:
     def open(self) -> Committer:
         if not self.path.exists():
             self._create()
+        # Also for a start that made the file and got no further. No log may outlast its name.
+        self._disk.sync(self.path.parent)
         try:
             return self._open()
         except sqlite3.Error as error:
@@ -243,7 +245,6 @@ class StoreFile:
             connection.rows("PRAGMA journal_mode = WAL")
         self._disk.sync(draft)
         draft.rename(self.path)
-        self._disk.sync(self.path.parent)
 
     def _inspect(self) -> Contents:
         logs, whole = Logs.of(self.path), self.path.stat().st_size <= _WHOLE_INSPECTION_BYTES

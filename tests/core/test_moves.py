@@ -194,6 +194,17 @@ async def test_a_message_that_stays_keeps_its_count_and_one_that_expired_is_not_
     assert (stayed.text, stayed.redeliveries) == ("m0", 1)
 
 
+async def test_a_skip_up_to_an_earlier_count_takes_what_a_move_has_passed_over(core):
+    await fill(core, "subscription", 4)
+    counted_seq = await core.broker.journal.last_shown_seq()
+    await core.connect().send(NEWS, "m4", "m5")
+    await move(core, "subscription", is_odd)
+
+    await operations.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
+
+    assert await rest_of(core, "subscription") == ["m4"]
+
+
 @pytest.mark.parametrize(
     ("queue_name", "named", "receivers"),
     [

@@ -1,4 +1,4 @@
-"""Know a message again after a hold or a retry, each of which gives it a new sequence.
+"""Know a message again after a hold, a retry or a move past it, which give it a new sequence.
 
 It carries its first numbers along. They count only with the flag `RETRIED`, which no client can
 set, so a copy that is sent on is a new message.

@@ -12,10 +12,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from mantou.core import backlog
+from mantou.core import backlog, lineage
 from mantou.core.errors import BrokerError, Done, IllegalState
 from mantou.core.journal import Change, Saveable, Settler
-from mantou.core.message import Exposure, Message, Place
+from mantou.core.message import RETRIED, Exposure, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.subscription import Subscription
 
@@ -119,8 +119,10 @@ class SubscriptionTaker:
         if message.log.is_private:
             done(None)
             return
-        content = replace(message.content, redeliveries=backlog.redeliveries(subscription, message))
+        count = backlog.redeliveries(subscription, message)
+        content = replace(message.content, redeliveries=count, lineage=lineage.of(message))
         sends = [subscription.broker.publisher.place_in(subscription, content)]
+        sends[0].flags |= RETRIED  # so that an earlier count still takes it in
         check_room(subscription, sends, is_move=False)
         self._stage(_Uncounted(subscription), message, sends, done)
 

@@ -2,8 +2,8 @@
 
 from mantou.core.address import queue, topic
 from tests.simulator import damage
-from tests.simulator.model import Message, State
-from tests.simulator.plan import IDLE, KEPT, NEWS, TICKS, is_ranked, targets_of
+from tests.simulator.model import Message
+from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, is_ranked, targets_of
 from tests.simulator.programs import Program
 
 _MAX_CONSUMERS = 5
@@ -107,16 +107,49 @@ class Actions:
         self.send()
         self.pass_time()
 
+    def fill_a_limit(self):
+        """In one burst, so that most of it is still on its way to the store."""
+        if not self._world.plan.has_limits:
+            return
+        producer, is_scheduled = self._producer(), self._maybe("schedules", 0.5)
+        for _ in range(self._random.randint(3, 6) if is_scheduled else 12):
+            message = self._message(PLAIN if is_scheduled else SMALL)
+            if is_scheduled:
+                message.delay_ms, message.expires_ms = 1_500, 0
+            producer.send(message)
+        self._world.audit()
+
     def schedule_repeats(self):
         if "schedules" in self._features:
             message = Message(next(self._world.numbers), TICKS, "red", delay_ms=100, repeats=3)
             self._producer().send(message)
+            if self._random.random() < 0.3:
+                self._world.machine.advance(150)
+                self._world.audit()
 
     def consume_queue(self):
         address = queue("q.*") if self._maybe("wildcards", 0.3) else self._pick(self._queues)
         inboxes = [each for each in self._model.queues.values() if address.matches(each.address)]
-        options = self._consumer()
-        Program(self._world).consume(address, inboxes, *options)
+        if self._world.operator.moving not in inboxes:
+            options, is_exclusive = self._consumer(), self._maybe("exclusive", 0.25)
+            Program(self._world).consume(address, inboxes, *options, is_exclusive=is_exclusive)
+
+    def take_over_a_group(self):
+        """An exclusive consumer comes while another owns it, or has just finished with it."""
+        world, inbox = self._world, self._model.queues[self._pick([PLAIN, *self._queues])]
+        if not {"groups", "exclusive"} <= {*self._features} or inbox is world.operator.moving:
+            return
+        for is_exclusive in (False, True):
+            options = self._consumer()
+            Program(world).consume(inbox.address, [inbox], *options, is_exclusive=is_exclusive)
+            message = self._message(inbox.address)
+            message.group = "x"
+            self._producer().send(message)
+            world.machine.settle()
+        for program in self._programs():
+            if inbox in program.inboxes and program.in_flight:
+                program.acknowledge(list(program.in_flight))
+        world.audit()
 
     def subscribe(self):
         if (address := self._topic()) is not None:
@@ -131,7 +164,9 @@ class Actions:
         colour, prefetch = self._consumer()
         if len(model.durables) < self._random.randint(1, _MAX_DURABLES):
             inbox = model.new_inbox(address, colour, f"sim{next(world.numbers)}")
-        elif (inbox := self._pick(model.durables.values())) is world.operator.rewinding:
+        else:
+            inbox = self._pick(model.durables.values())
+        if inbox in (world.operator.rewinding, world.operator.moving):
             return
         self._hang_up_on(inbox.name)
         is_other = (address, colour) != (inbox.address, inbox.colour)
@@ -275,9 +310,41 @@ class Actions:
         inbox = self._pick(kept)
         if inbox is None or self._world.operator.is_busy:
             return
-        if not any(debt.state is State.CLAIMED for debt in inbox.debts.values()):
+        if not inbox.has_claims:
             program = self._pick(each for each in self._world.programs if inbox in each.inboxes)
             self._world.operator.rewind(inbox, program)
+
+    def acknowledge_after_a_rewind(self):
+        """The messages have come again, and only their first deliveries are answered."""
+        world = self._world
+        program = self._pick(
+            p for p in self._programs() if p.inboxes and p.inboxes[0].address == KEPT
+        )
+        if program is None or world.operator.is_busy:
+            return
+        [inbox] = program.inboxes
+        if inbox.name and inbox.is_confirmed and not inbox.has_claims:
+            self._producer().send(self._message(KEPT))
+            world.machine.settle()
+            tags = list(program.in_flight)
+            world.operator.rewind(inbox, program)
+            world.audit()
+            if tags and program.is_open:
+                program.acknowledge(tags)
+                world.audit()
+
+    def move(self):
+        world, source = self._world, self._stored_inbox()
+        target = self._model.queues[self._pick([PLAIN, *self._queues])]
+        if source in (None, target) or source.address == KEPT or not source.debts:
+            return
+        for program in [each for each in world.programs if source in each.inboxes]:
+            program.die()
+        world.audit()
+        movable = world.operator.movable(source, target)
+        if debts := [each for each in movable[:12] if self._random.random() < 0.7]:
+            self._aim_a_cut(0.3)
+            world.operator.move(source, debts, target)
 
     def retry(self):
         self._world.audit()
@@ -327,12 +394,16 @@ WEIGHTS = {
     Actions.cut_power: 2,
     Actions.fill_or_free_disk: 2,
     Actions.retry: 1.5,
+    Actions.move: 1.5,
     Actions.pause: 1,
+    Actions.acknowledge_after_a_rewind: 1,
     Actions.purge_what_has_returned: 1,
     Actions.unsubscribe: 1,
     Actions.stop_or_resume_reading: 1,
     Actions.audit: 1,
     Actions.restart: 0.7,
     Actions.damage: 0.5,
+    Actions.fill_a_limit: 0.5,
+    Actions.take_over_a_group: 0.5,
     Actions.schedule_repeats: 0.5,
 }

@@ -18,6 +18,7 @@ from mantou.core.message import Exposure
 from mantou.core.xa import Xid
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store import folder
+from tests.simulator.plan import PERIOD_MS
 
 # So that short histories page, spill, renew their marks and notice a full disk.
 _SMALL_PAGES = [
@@ -168,6 +169,11 @@ class Process:
     async def pause(self, address, paused):
         await self._admin.destinations.set_paused(address.name, paused)
 
+    async def move(self, holder, numbers, address):
+        """Return whether all went."""
+        which = Selection(selector=" OR ".join(f"number = {each}" for each in numbers))
+        return not (await self._admin.messages.move(_source(holder), which, address)).skipped
+
     async def retry(self, address, seq, *, with_earlier):
         """Return whether all went back."""
         which = Selection(through=seq) if with_earlier else seq
@@ -193,7 +199,10 @@ class Session:
         if message.delay_ms:
             properties["AMQ_SCHEDULED_DELAY"] = message.delay_ms
         if message.repeats:
-            properties |= {"AMQ_SCHEDULED_PERIOD": 300, "AMQ_SCHEDULED_REPEAT": message.repeats}
+            properties |= {
+                "AMQ_SCHEDULED_PERIOD": PERIOD_MS,
+                "AMQ_SCHEDULED_REPEAT": message.repeats,
+            }
         if message.is_retained:
             properties["ActiveMQ.Retain"] = True
         content = Content(
@@ -208,7 +217,9 @@ class Session:
             expiration_ms=message.expires_ms,
             group_id=message.group,
         )
-        self._client.send(self._broker.format.build(content), self._heard(done), transaction)
+        built = self._broker.format.build(content)
+        message.size_bytes = len(built.payload)
+        self._client.send(built, self._heard(done), transaction)
 
     def subscribe(self, address, colour, prefetch, on_delivery, done, name=None, **options):
         """`on_delivery` gets the tag, the content and the count of redeliveries."""

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tests.simulator.model import Change, Message, State
-from tests.simulator.plan import DEAD_LETTERS, IDLE, KEPT, TICKS, TOPICS
+from tests.simulator.plan import DEAD_LETTERS, IDLE, KEPT, PERIOD_MS, TICKS, TOPICS
 
 
 @dataclass
@@ -249,6 +249,8 @@ class Audit:
                     fired <= message.repeats if waiting else fired in (0, message.repeats + 1)
                 )
                 self._require(is_right and waiting < 2, f"{message} has fired {fired} times")
+                periods = (self._now_ms - message.sent_ms - message.delay_ms) // PERIOD_MS
+                self._require(fired <= periods + 1, f"{message} has fired before its time")
                 if fired > 1:
                     self._history.count("schedule repeated")
 
@@ -257,7 +259,8 @@ class Audit:
         model, needed = self._model, defaultdict(set)
         for inbox in model.durables.values():
             for debt in inbox.debts.values():
-                if debt.is_owed and debt.is_in_order and not debt.message.expires_ms:
+                is_in_topic = debt.is_in_order and not debt.is_set_apart
+                if debt.is_owed and is_in_topic and not debt.message.expires_ms:
                     needed[debt.target].add(debt.message.number)
         retained_since_ms = self._now_ms - self._world.plan.retention_ms
         for message in model.kept:

@@ -5,7 +5,6 @@ import sqlite3
 from contextlib import closing
 
 from mantou.core.errors import StoreDamaged
-from mantou.core.quarantine import DAMAGED
 from tests.simulator.disk import log_left_in_place
 from tests.simulator.model import Message, State
 from tests.simulator.plan import PLAIN
@@ -30,7 +29,7 @@ def spoil_a_payload(world):
             (seq, payload, found)
             for seq, payload in connection.execute("SELECT seq, payload FROM mantou_messages")
             if (found := _TEXT.search(payload))
-            and DAMAGED.encode() not in payload
+            and b"mantouDamaged" not in payload  # a copy in the quarantine
             and int(found[1]) in world.messages.keys() - claimed - model.damaged
         ]
         if rows:

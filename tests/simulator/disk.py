@@ -207,6 +207,7 @@ class _File(disk.File):
             for sector, versions in shadow.unsynced.items():
                 shadow.forgotten[sector] += versions
             shadow.unsynced.clear()
+            self._disk.weather.calls_until_cut = self._disk.choose(None, 4, 8)  # before a fold
             raise
         for sector in shadow.unsynced:
             shadow.forgotten.pop(sector, None)

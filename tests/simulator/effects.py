@@ -2,9 +2,9 @@
 
 _DELIVERIES = (
     *("of a repeat", "with a count above one", "in a group", "along a route"),
-    *("to a durable subscriber", "to a non-durable subscriber"),
+    *("to a durable subscriber", "to a non-durable subscriber", "to an exclusive consumer"),
     *("by priority", "by selector", "by wildcard"),
-    *("after a schedule", "after a hold", "after a retry", "after a rewind"),
+    *("after a schedule", "after a hold", "after a retry", "after a rewind", "after a move"),
 )
 _FAULTS = (
     *("failed write", "failed sync", "slow write or sync", "full disk", "kill"),
@@ -23,6 +23,7 @@ EFFECTS = (
     *("dead letter by rejection", "dead letter by expiry", "retry"),
     *("retained message given", "schedule repeated", "idle destination collected"),
     *("purge", "skip", "purge or skip up to a count", "pause", "resume"),
+    *("move from a queue", "move from a subscription"),
     *("refusal: LimitExceeded", "refusal: RolledBack", "refusal: StoreError"),
     *("figures checked", "upgraded store checked", "loss reported"),
     "delivery",

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from mantou.core.address import Address
+from tests.simulator.ownership import Ownership
 from tests.simulator.plan import KEPT, TICKS, is_ranked, targets_of
 
 
 @dataclass(eq=False)
 class Change:
-    """What happens as a whole or not at all: a send, a commit, a retry or a rewind."""
+    """What happens as a whole or not at all: a send, a commit, a move, a retry or a rewind."""
 
     name: str
     happened: bool | None = None
@@ -38,6 +39,8 @@ class Message:
     # The rest is set when it is sent, or its transaction is committed.
     change: Change | None = None
     producer: object = None
+    is_transacted: bool = False
+    size_bytes: int = 0
     sent_ms: int = 0
     sent_at: int = 0  # in the order of events
     confirmed_at: float = float("inf")
@@ -88,16 +91,17 @@ class Debt:
     is_certain: bool = True  # False: after a race or a crash, it may be there and need not
     state: State = State.WAITING
     holder: object = None  # the program that has it in flight
-    taken_by: Change | None = None  # a commit that acknowledges it, and has had no answer
+    taken_by: Change | None = None  # a commit or a move that takes it, and has had no answer
     was_rejected: bool = False
     was_held: bool = False
-    is_in_order: bool = True  # False once it has been scheduled, held or retried
+    is_set_apart: bool = False  # A hold or a move may have stored it for this subscriber alone.
+    is_in_order: bool = True  # False once it has been scheduled, held, moved or retried
     not_before_ms: int = 0
     # Its count of redeliveries lies between these, and a crash leaves it no lower than `stored`.
     low: int = 0
     high: int = 0
     stored: int = 0
-    base: int = 0  # the count with which it was held
+    base: int = 0  # the count with which it was held or set apart
 
     def __str__(self):
         return f"{self.message} of {self.inbox}"
@@ -134,6 +138,7 @@ class Inbox:
     is_paused: bool | None = False  # None: in doubt
     is_being_changed: bool = False  # by an operator, or that may not have been stored
     has_suspects: bool = False
+    ownership: Ownership = field(default_factory=Ownership)
     stray_letters: set = field(default_factory=set)  # that may come of what an operator took
 
     def __str__(self):
@@ -147,6 +152,10 @@ class Inbox:
     @property
     def is_stored(self):
         return self.address.is_queue or self.name is not None
+
+    @property
+    def has_claims(self):
+        return any(debt.state is State.CLAIMED for debt in self.debts.values())
 
     def target_for(self, message):
         if self.colour in (None, message.colour):
@@ -173,6 +182,7 @@ class Inbox:
             for debt in self.debts.values()
             if debt.state is State.WAITING
             and debt.is_certain
+            and debt.taken_by is None
             and debt.is_in_order
             and colour in (None, debt.message.colour)
             and not debt.message.has_expired(now_ms)
@@ -195,6 +205,7 @@ class Model:
         self.reported_lost = 0
         self.has_been_purged = False
         self.events = itertools.count(1)
+        self.restarted_at = 0  # in their order
         self._clock = clock
         self._history = history
         self._sends_may_wait = sends_may_wait
@@ -275,13 +286,16 @@ class Model:
         bounds = f"{debt.low} to {debt.high}"
         require(debt.low <= count <= debt.high, f"{debt} has the count {count}, not {bounds}")
         self.observe(debt.change, True, f"the delivery of {debt}")
+        if debt.taken_by is not None:
+            self.observe(debt.taken_by, False, f"the delivery of {debt}")
+            debt.taken_by = None
         if debt.is_in_order:
             for other in inbox.waiting(program.colour, now_ms):
                 if self._goes_before(other, debt) and other.message.number not in self.damaged:
                     require(False, f"{debt} overtook {other.message}")
-        if message.group and inbox.address.is_queue:
-            self._check_group(debt, program)
-        self._count_delivery(debt, count)
+        if inbox.address.is_queue:
+            self._check_owner(debt, program)
+        self._count_delivery(debt, program, count)
         debt.state, debt.holder, debt.low, debt.high = State.IN_FLIGHT, program, count, count
         debt.is_certain |= not inbox.is_being_changed
         debt.was_rejected = False
@@ -292,7 +306,7 @@ class Model:
         if debt.inbox.address.is_queue and first.group != second.group:
             return False  # A busy owner's groups wait, and the rest pass.
         if debt.priority != other.priority:
-            is_there = debt.is_owed and not debt.change.is_open
+            is_there = debt.is_owed and not debt.change.is_open and not other.is_set_apart
             return debt.inbox.is_stored and is_there and debt.priority > other.priority
         # A send that waits for room holds up only later ones to the same destination.
         shares_lane = first.address == second.address or not self._sends_may_wait
@@ -300,13 +314,17 @@ class Model:
             return first.sent_at < second.sent_at
         return first.confirmed_at < second.sent_at
 
-    def _check_group(self, debt, program):
-        for other in debt.inbox.debts.values():
-            if other.state is State.IN_FLIGHT and other.message.group == debt.message.group:
+    def _check_owner(self, debt, program):
+        ownership, group = debt.inbox.ownership, debt.message.group
+        if (rival := ownership.rival_of(program, group)) is not None:
+            self._history.require(False, f"{debt} is for {rival}, and went to {program}")
+        ownership.note_delivery(program, group)
+        for other in debt.inbox.debts.values() if group else ():
+            if other.state is State.IN_FLIGHT and other.message.group == group:
                 is_right = other.holder is program or not other.is_certain
                 self._history.require(is_right, f"{other.holder} has the group of {debt}")
 
-    def _count_delivery(self, debt, count):
+    def _count_delivery(self, debt, program, count):
         message, inbox = debt.message, debt.inbox
         effects = {
             "delivery": True,
@@ -314,12 +332,15 @@ class Model:
             "delivery with a count above one": count > 1,
             "delivery to a durable subscriber": inbox.name,
             "delivery to a non-durable subscriber": not inbox.is_stored,
+            "delivery to an exclusive consumer": program.is_exclusive,
+            "delivery by selector": program.colour,
             "delivery in a group": message.group,
             "delivery by priority": debt.priority != 4,
             "delivery along a route": debt.target != message.address,
             "delivery after a schedule": message.delay_ms,
             "delivery after a hold": debt.was_held,
             "delivery after a retry": debt.change.name.startswith("the retry"),
+            "delivery after a move": debt.change.name.startswith("the move"),
             "delivery after a rewind": debt.change.name.startswith("the rewind"),
         }
         for effect in filter(effects.get, effects):
@@ -327,7 +348,7 @@ class Model:
 
     def restart(self, *, is_clean):
         """The broker is gone, with all its clients. Nothing that is unanswered can still happen."""
-        self.subscribers = []
+        self.subscribers, self.restarted_at = [], next(self.events)
         for message in self.on_their_way:
             if message.change.is_open and message.is_retained:
                 self.retained.append(message)
@@ -336,7 +357,7 @@ class Model:
         self.retained = [each if each and each.is_persistent else None for each in self.retained]
         self.kept = [each for each in self.kept if each.is_persistent]
         for inbox in self.stored_inboxes():
-            inbox.has_suspects = False
+            inbox.has_suspects, inbox.ownership = False, Ownership()
             for debt in list(inbox.debts.values()):
                 self._restart(debt, is_clean)
         for branch in self.branches.values():
@@ -347,8 +368,7 @@ class Model:
         for change in filter(None, [debt.change, debt.taken_by]):
             change.is_open = False
         if not debt.message.is_persistent:
-            # What returns to a subscriber from a hold is stored, whatever its delivery mode.
-            if not (debt.was_held and debt.inbox.name):
+            if not debt.is_set_apart:  # which is stored whatever its delivery mode
                 debt.inbox.forget(debt)
             debt.is_certain = False
         if debt.state is State.ACKNOWLEDGED:

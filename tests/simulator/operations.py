@@ -14,6 +14,7 @@ class Operator:
     def __init__(self, world):
         self.is_busy = False
         self.rewinding = None
+        self.moving = None  # an inbox, which gets no consumer meanwhile
         self.counted = None  # an inbox, the mark, and what came before and what may have
         self._world = world
         self._model = world.model
@@ -124,6 +125,46 @@ class Operator:
 
         self._ask(f"rewinds {inbox}", world.machine.process.rewind(inbox.name), done)
 
+    def movable(self, source, target):
+        """Call it right after an audit. The model has one debt for a message in each inbox."""
+        letters = (each for each in self._model.letters.values() if target in each.inboxes)
+        barred = {*target.debts, *target.stray_letters, *self._model.damaged}
+        barred.update(each.message.number for each in letters)
+        return [
+            debt
+            for debt in source.debts.values()
+            if self._is_there(debt) and debt.is_certain and debt.state is State.WAITING
+            if not (debt.message.expires_ms or debt.was_held)
+            if debt.message.number not in barred
+        ]
+
+    def move(self, source, debts, target):
+        """Each message goes whole or stays. The source has no consumer."""
+        self.moving, changes = source, []
+        for debt in source.debts.values() if source.name else ():
+            debt.is_set_apart, debt.base = True, debt.high  # if it lies before one that goes
+        for debt in debts:
+            number = debt.message.number
+            changes.append(change := Change(f"the move of #{number}"))
+            debt.taken_by = change
+            moved = Debt(debt.message, target, target.address, change, is_in_order=False)
+            moved.base = moved.high = debt.base  # which an earlier move may have stored in it
+            target.debts[number] = moved
+
+        def done(is_whole, error):
+            self.moving = None
+            for debt, change in zip(debts, changes, strict=True):
+                change.is_open = False
+                if is_whole:
+                    self._history.count(f"move from a {'subscription' if source.name else 'queue'}")
+                    self._model.observe(change, True, "its answer")
+                    source.forget(debt)
+
+        numbers = [debt.message.number for debt in debts]
+        work = self._world.machine.process.move(source.holder, numbers, target.address)
+        shown = " ".join(f"#{each}" for each in numbers)
+        self._ask(f"moves {shown} from {source} to {target}", work, done)
+
     def retry(self, seq, *, with_earlier):
         """Call it right after an audit, when the dead letters are known."""
         letters = self._model.letters
@@ -136,7 +177,7 @@ class Operator:
             letter.retry = Change(f"the retry of #{letter.message.number}")
             message = replace(letter.message, expires_ms=0, delay_ms=0)
             for inbox in letter.inboxes:
-                target = inbox.target_for(message)
+                target = inbox.target_for(message) or inbox.address  # if it was moved there
                 debt = Debt(message, inbox, target, letter.retry, is_in_order=False)
                 inbox.debts[message.number] = debt
 

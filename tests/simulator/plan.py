@@ -24,10 +24,12 @@ TOPICS = [NEWS, RANKED_NEWS, VIRTUAL, KEPT]
 ROUTE, PAIR = queue("route"), queue("q.plain,q.small")
 DEAD_LETTERS = queue("dead")
 TICKS = queue("ticks")  # for schedules that repeat
+PERIOD_MS = 300  # of those
+MAX_BYTES = 2_000  # of a destination that has a limit
 
 _FEATURES = (
     *("selectors", "groups", "priorities", "wildcards", "routes", "retained", "expiry"),
-    *("schedules", "non-persistent", "large", "limits", "aimed cuts"),
+    *("schedules", "non-persistent", "large", "limits", "aimed cuts", "exclusive"),
 )
 
 
@@ -72,7 +74,9 @@ class Plan:
         )
         small, limits = usual, Limits()
         if self.has_limits:
-            small = replace(usual, max_bytes=2_000, full_timeout_ms=random.choice([0, 300, None]))
+            small = replace(
+                usual, max_bytes=MAX_BYTES, full_timeout_ms=random.choice([0, 300, None])
+            )
             limits = Limits(
                 max_transaction_bytes=random.choice([6_000, 1 << 20]),
                 max_scheduled_messages=random.choice([4, 1_000]),

@@ -11,6 +11,7 @@ from mantou.core.progress import Progress
 from mantou.core.queue import Queue
 from mantou.core.reader import Cursor
 from mantou.core.sender import Sender
+from mantou.core.taking import QueueTaker
 from mantou.store import commitlog
 
 
@@ -74,6 +75,16 @@ def _count_waiting_groups_as_in_flight():
     return patch.object(Queue, "in_flight", property(in_flight))
 
 
+def _move_in_two_commits():
+    def take(taker, message, sends, done):
+        queue = taker._queue
+        stage, settled = queue.broker.publisher.stage, ((queue, [message.place]),)
+        queue.take(message.place)
+        stage(Change(lambda error: stage(Change(done, sends)), (), settled, flush=True))
+
+    return patch.object(QueueTaker, "take", take)
+
+
 BUGS = {
     "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
     "a checksum that is not checked": Bug(
@@ -88,6 +99,11 @@ BUGS = {
     "logs that are merged out of order": Bug(
         lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"
     ),
+    "a group that changes hands when it is idle": Bug(
+        lambda: patch.object(Queue, "_must_move", lambda queue, group: not group.outstanding),
+        "is for program",
+    ),
+    "a move in two commits": Bug(_move_in_two_commits, "the move of .* but not by|is lost"),
     "a wrong figure": Bug(_count_waiting_groups_as_in_flight, "shows in_flight"),
     "a send that waits for ever": Bug(
         lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from mantou.core.errors import LimitExceeded, RolledBack, StoreError
+from tests.simulator import limits
 from tests.simulator.model import Change, State
 
 
@@ -62,6 +63,7 @@ class Program:
         self.is_reading = True
         self.inboxes = []
         self.colour = None
+        self.is_exclusive = False
         self.prefetch = 0
         self.in_flight = {}  # debts by tag, in the order of delivery
         self.seen = set()  # the tags of those that a rollback gave back
@@ -77,6 +79,10 @@ class Program:
 
     def __str__(self):
         return f"program {self.number}"
+
+    @property
+    def has_messages(self):
+        return bool(self.in_flight or self.transaction or self.ending)
 
     def _note(self, text):
         self._history.note(f"{self} {text}")
@@ -116,19 +122,31 @@ class Program:
         change = self._model.send(f"the send of #{message.number}", [message], self)
 
         def done(error):
+            if isinstance(error, LimitExceeded):
+                limits.check_refusal(self._world, message)
             self._model.answer(change, happened=error is None)
             if error is None:
                 self._history.count("send")
 
         self._session.send(message, self._request(f"#{message.number}", done))
 
-    def consume(self, address, inboxes, colour, prefetch, name=None):
+    def consume(self, address, inboxes, colour, prefetch, name=None, *, is_exclusive=False):
         self.inboxes, self.colour, self.prefetch = inboxes, colour, prefetch
-        self._note(f"consumes {address}, as {name}, selecting {colour}, with prefetch {prefetch}")
+        self.is_exclusive = is_exclusive
+        marks = [
+            name and f"as {name}",
+            colour,
+            is_exclusive and "exclusive",
+            f"prefetch {prefetch}",
+        ]
+        self._note(f"consumes {address} ({', '.join(filter(None, marks))})")
+        for inbox in inboxes:
+            inbox.ownership.join(self)
         replaced = self._model.deleted.get(name)
 
         def done(error):
             if error is not None:
+                self._let_go_of_inboxes()
                 self.inboxes = []
             elif name is not None:
                 self._history.count("durable subscribe")
@@ -139,7 +157,9 @@ class Program:
 
         on_delivery = partial(self._receive, address)
         answer = self._request("subscribe", done)
-        self._session.subscribe(address, colour, prefetch, on_delivery, answer, name)
+        self._session.subscribe(
+            address, colour, prefetch, on_delivery, answer, name, exclusive=is_exclusive
+        )
 
     def _receive(self, address, tag, content, count):
         self._note(f"gets #{content.properties.get('number')} with count {count}")
@@ -147,10 +167,15 @@ class Program:
         self._history.require(inboxes and self.is_open, f"{self} did not ask for that")
         if inboxes and (debt := self._model.deliver(inboxes[0], self, content, count)):
             self.in_flight[tag] = debt
-            if self.colour:
-                self._history.count("delivery by selector")
+            self._check_window()
             if address.is_pattern:
                 self._history.count("delivery by wildcard")
+
+    def _check_window(self):
+        """What a rollback gave back, or an operator may have taken, need not count."""
+        debts = (debt for tag, debt in self.in_flight.items() if tag not in self.seen)
+        count = sum(debt.is_certain and debt.state is State.IN_FLIGHT for debt in debts)
+        self._history.require(count <= self.prefetch, f"{self} has {count}, beyond its prefetch")
 
     def unsubscribe(self):
         name = self.client_id
@@ -201,6 +226,7 @@ class Program:
         [debt] = self._take(f"holds for {delay_ms} ms", [tag], State.WAITING)
         debt.base = debt.low = debt.high = debt.high + 1
         debt.was_held, debt.is_in_order = True, False
+        debt.is_set_apart = debt.inbox.name is not None
         debt.not_before_ms = self._world.clock.now_ms() + delay_ms
         self._session.hold(tag, delay_ms, debt.base)
 
@@ -214,7 +240,6 @@ class Program:
         self._session.flush(self._confirmation("flush", self._answered[-count:]))
 
     def _confirmation(self, what, answered):
-
         def done(error):
             for debt in answered if error is None else ():
                 if debt.state is State.ACKNOWLEDGED:
@@ -243,6 +268,7 @@ class Program:
 
         for message in messages:
             self._note(f"sends {message} to {message.address} in {transaction}")
+            message.is_transacted = True
             transaction.messages.append(message)
             transaction.unanswered += 1
             answer = self._request(f"#{message.number}", done)
@@ -372,8 +398,13 @@ class Program:
             transaction, self.transaction = self.transaction, None
             transaction.give_back()
 
+    def _let_go_of_inboxes(self):
+        for inbox in self.inboxes:
+            inbox.ownership.leave(self)
+
     def _leave(self, exposure_of):
         self.is_open = False
+        self._let_go_of_inboxes()
         self._world.programs.remove(self)
         subscribers = self._model.subscribers
         subscribers[:] = [each for each in subscribers if each not in self.inboxes]

@@ -10,7 +10,7 @@ from random import Random
 
 from mantou.store.folder import MB
 from tests.core.harness import FakeClock
-from tests.simulator import damage, upgrade
+from tests.simulator import damage, limits, upgrade
 from tests.simulator.actions import Actions
 from tests.simulator.audit import Audit, check_empty
 from tests.simulator.disk import Weather
@@ -179,6 +179,7 @@ class World:
         shown = self.machine.look()
         self.history.note("audit")
         Audit(self, shown, is_restart=is_restart).run()
+        limits.check_backlogs(self, shown)
         if self._inherited is not None:
             upgrade.check(shown, self._inherited, self.history)
         if "retained" in self.plan.features:
@@ -216,12 +217,11 @@ class World:
         for program in self.programs:
             has_room = program.is_reading and len(program.in_flight) < program.prefetch
             for inbox in program.inboxes if has_room else ():
-                has_rivals = sum(inbox in each.inboxes for each in self.programs) > 1
                 found += [
                     (program, debt)
                     for debt in inbox.waiting(program.colour, now_ms)
                     if debt.is_owed and inbox.is_paused is False
-                    if not (debt.message.group and has_rivals)
+                    if inbox.ownership.is_due(program, debt.message.group)
                     if debt.message.number not in self.model.damaged
                 ]
         return found

@@ -311,7 +311,11 @@ class Model:
         # A send that waits for room holds up only later ones to the same destination.
         shares_lane = first.address == second.address or not self._sends_may_wait
         if first.producer is second.producer and shares_lane:
-            return first.sent_at < second.sent_at
+            # A commit passes a waiting send that came after the transaction's own.
+            may_wait = self._sends_may_wait and first.confirmed_at > second.sent_at
+            return first.sent_at < second.sent_at and not (
+                may_wait and first.number > second.number
+            )
         return first.confirmed_at < second.sent_at
 
     def _check_owner(self, debt, program):

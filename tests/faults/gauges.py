@@ -8,8 +8,8 @@ from pathlib import Path
 from mantou.core.settings import MB
 from tests.support.process import PATIENCE_S
 
-# The reserve for a full disk and the write-ahead log stay, and take about 13 MB.
-DRAINED_DATA_BYTES = 16 * MB
+# The reserve for a full disk and both logs stay, and take about 16 MB.
+DRAINED_DATA_BYTES = 19 * MB
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -227,6 +227,13 @@ async def test_a_bad_header_is_mended_from_its_payload(stopped, target, text, co
     assert report.repairs == ["1 damaged message header(s) could be mended."]
 
 
+async def test_a_bad_header_is_not_mended_into_another_destinations_log(stopped, target):
+    log_of = "(SELECT log_id FROM mantou_messages WHERE instr(payload, CAST('{} ' AS BLOB)))"
+    error = f"{log_of.format('news 21')} - {log_of.format('order 11')}"
+    change_message(stopped, "news 21", f"stored_ms = stored_ms + {error}")
+    await assert_nothing_is_lost(stopped, target)
+
+
 async def test_a_bad_payload_is_copied_as_it_is_and_listed(stopped, target):
     flip(stopped / "mantou.db", (stopped / "mantou.db").read_bytes().index(b"order 7 "))
     report = salvaging.run(stopped, target)

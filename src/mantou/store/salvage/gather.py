@@ -1,6 +1,6 @@
 """Read every page and commit of a store once, into its records and messages."""
 
-from mantou.core.storage import CounterRecord, LogRecord
+from mantou.core.storage import CounterRecord, DestinationRecord, LogRecord
 from mantou.store import manifest
 from mantou.store.committer import FOLDED_KEYS
 from mantou.store.salvage.btree import leaves_under, read_leaf
@@ -49,7 +49,7 @@ def gather(history: History, records: Records, messages: Messages) -> set[Table]
     for change in changes:
         if change.table is not MESSAGES:
             records.apply(change)
-    messages.mend(records.sound(LogRecord))
+    messages.mend(records.sound(LogRecord), records.sound(DestinationRecord))
     for table, rows, deleted in changes:
         if table is MESSAGES:
             for message in rows:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
 
 from mantou.core import checksums
+from mantou.core.address import Address, Kind
 from mantou.core.checksums import has_header_check, is_header_sound, is_payload_sound
 from mantou.core.errors import BrokerError
 from mantou.core.message import PERSISTENT, Message, MessageFormat
-from mantou.core.storage import LogRecord, MessageRow
+from mantou.core.storage import DestinationRecord, LogRecord, MessageRow
 from mantou.store.salvage.btree import Extent
 from mantou.store.salvage.pages import Pages, Trust
 from mantou.store.schema import SCHEDULER_ID, Row
@@ -85,11 +86,12 @@ class Messages:
     def delete(self, seqs: Collection[int]) -> None:
         self._db.raw.executemany("DELETE FROM found WHERE seq = ?", [(seq,) for seq in seqs])
 
-    def mend(self, logs: dict[int, LogRecord]) -> None:
+    def mend(self, logs: dict[int, LogRecord], destinations: dict[int, DestinationRecord]) -> None:
         """Rebuild the headers that fail their check, from payloads that pass theirs."""
         for *header, place, local, overflow, size, _, trust in self._query("SELECT * FROM suspect"):
             extent = Extent(place, local, overflow, size)
-            mended = self._mended(cast(MessageRow, (*header, extent.read(self._pages))), logs)
+            row = cast(MessageRow, (*header, extent.read(self._pages)))
+            mended = self._mended(row, logs, destinations)
             if mended is not None:
                 self._keep((*mended[:8], *extent, State.MENDED, trust))
             self.mended += mended is not None and trust < Trust.STALE
@@ -219,10 +221,23 @@ class Messages:
         has_seq = seq.to_bytes(8, "big", signed=True) in payload[:_SEQ_LIES_WITHIN]
         return has_seq and flags > checksums.FLAGS and encoding == self._format.encoding
 
-    def _mended(self, row: MessageRow, logs: dict[int, LogRecord]) -> Row | None:
+    def _mended(
+        self,
+        row: MessageRow,
+        logs: dict[int, LogRecord],
+        destinations: dict[int, DestinationRecord],
+    ) -> Row | None:
         _, log_id, ordinal, volume, stored_ms, due_ms, flags, _, payload = row
         if (message := self.load(payload)) is None:
             return None
+
+        def may_hold(log: LogRecord) -> bool:
+            if (owner := destinations.get(log.owner_id)) is not None:
+                return Address(Kind(owner.kind), owner.name).matches(message.address)
+            return due_ms > 0 or log.owner_id != SCHEDULER_ID
+
+        # The check is a sum, so another log's number can make up for an error in any column.
+        fitting = [log.id for log in logs.values() if may_hold(log)]
         # A guess is right if it passes the check. The payload has some of the columns too.
         own_crc = checksums.without_header_check(checksums.seal(flags, payload, 0))
         guesses = {
@@ -230,7 +245,7 @@ class Messages:
             5: [message.due_ms],
             6: [flags - checksums.without_header_check(flags) + own_crc],
             7: [self._format.encoding],
-            1: list(logs),
+            1: [] if log_id in fitting else fitting,
         }
         for column, values in guesses.items():
             for value in values if has_header_check(flags) else ():
@@ -238,6 +253,8 @@ class Messages:
                 if is_header_sound(guess) and is_payload_sound(guess[6], payload):
                     return guess
         if flags <= checksums.FLAGS or not is_payload_sound(flags, payload):
+            return None
+        if log_id in logs and log_id not in fitting:
             return None
         if log_id in logs and logs[log_id].owner_id != SCHEDULER_ID:
             due_ms = message.due_ms

@@ -15,8 +15,9 @@ from tests.simulator.worker import Worker
 
 _MAX_TURNS = 20_000
 _MAX_WAIT_MS = 300_000
+_COLLECTED = "unused and empty"
 _LOGGED_EFFECTS = {
-    "unused and empty": "idle destination collected",
+    _COLLECTED: "idle destination collected",
     "Sends from simulator:1 are waiting": "send that waited for room",
 }
 
@@ -31,6 +32,7 @@ class Machine(logging.Handler):
         self.clock = clock
         self.disk = Disk(folder, plan.commit_log_bytes, random, history)
         self.process = None
+        self.on_collection = None  # gets the line that names an idle destination
         self.is_damaged = False
         self.failures_before_start = 0
         self._plan = plan
@@ -72,6 +74,8 @@ class Machine(logging.Handler):
         for words, effect in _LOGGED_EFFECTS.items():
             if words in text:
                 self._history.count(effect)
+        if _COLLECTED in text:
+            self.on_collection(text)
         if record.exc_info:
             trace = logging.Formatter().formatException(record.exc_info)
             self._history.require(False, f"the broker met a fault of its own\n{trace}")

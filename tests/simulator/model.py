@@ -261,6 +261,11 @@ class Model:
             if not (happened and message.delay_ms):
                 del self.on_their_way[message]
 
+    def note_collection(self, line):
+        for inbox in self.queues.values():
+            if repr(str(inbox.address)) in line:
+                inbox.ownership.forget_groups()
+
     def observe(self, change, happened, evidence):
         if change.happened is (not happened):
             verdict = "was refused or undone" if happened else "took effect"

@@ -143,6 +143,8 @@ class Operator:
         self.moving, changes = source, []
         for debt in source.debts.values() if source.name else ():
             debt.is_set_apart, debt.base = True, debt.high  # if it lies before one that goes
+            if debt.state is State.CLAIMED:  # The move cannot pass it, so others come first.
+                debt.is_in_order = False
         for debt in debts:
             number = debt.message.number
             changes.append(change := Change(f"the move of #{number}"))

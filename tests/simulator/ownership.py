@@ -39,6 +39,10 @@ class Ownership:
         is_free = owner is program or (owner is not None and not owner.has_messages)
         return is_free and self._exclusive is program
 
+    def forget_groups(self):
+        """The queue was deleted."""
+        self._owners = {}
+
     def note_delivery(self, program, group):
         if self._contenders:
             self._exclusive = program

@@ -52,6 +52,7 @@ class World:
         self._inherited = upgrade.lay_out(folder, self) if self.plan.is_upgrade else None
         self.machine = Machine(folder, self.plan, self.clock, self.random, self.history)
         self.model = Model(QUEUES, self.clock, self.history, sends_may_wait=self.plan.has_limits)
+        self.machine.on_collection = self.model.note_collection
         self.operator = Operator(self)
         self.numbers = itertools.count(100)
         self.messages = {}  # by number

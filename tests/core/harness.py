@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 from dataclasses import dataclass, replace
+from random import Random
 
 from mantou.core.broker import Broker
 from mantou.core.bulk import Bulk
@@ -316,13 +317,16 @@ class Harness:
         self.clock = FakeClock()
         self.store = MoodyStore()
         self.access = None
+        self.random = Random(0)
         self.broker = None
         self._failure = None
 
     async def start(self):
         await self.store.acquire(on_standby=None)
         format = OpenWireFormat(self.settings.limits)
-        self.broker = Broker(self.settings, self.store, self.clock, format, self.access)
+        self.broker = Broker(
+            self.settings, self.store, self.clock, format, self.access, self.random
+        )
         await self.broker.start()
         self._failure = asyncio.ensure_future(self.broker.wait_failed())
         await self.settle()

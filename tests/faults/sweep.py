@@ -60,7 +60,8 @@ class _Store(EmbeddedStore):
 
 def _core_on(data):
     core = Harness()
-    core.store = _Store(data, disk=_SmallDisk(), worker=InlineWorker(), random=random.Random(0))
+    core.random = random.Random(data.name)
+    core.store = _Store(data, disk=_SmallDisk(), worker=InlineWorker(), random=core.random)
     return core
 
 
@@ -124,18 +125,18 @@ async def _fill(data):
     return {"killed": killed, "stopped": _files(data)}, owed
 
 
-def _harms(content, places, chance):
+def _harms(content, places, seed):
     """Yield a description and what is left, which is None if the file is gone."""
     yield "removed", None
     yield "emptied", b""
     yield "zeroed", bytes(len(content))
-    yield "overwritten", chance.randbytes(len(content))
-    # Most of a file is padding, and the first bytes of a page say where the rest is.
-    filled = [
-        run.start() + chance.randrange(len(run[0])) for run in re.finditer(rb"[^\0.]+", content)
-    ]
-    for _ in range(min(places, len(filled))):
-        at, kind = chance.choice(filled), chance.randrange(10)
+    yield "overwritten", random.Random(seed).randbytes(len(content))
+    for number in range(places):
+        # SQLite's own random numbers differ from run to run, and must not shift the other cases.
+        chance = random.Random(f"{seed} {number}")
+        kind, at = chance.randrange(10), chance.randrange(len(content))
+        while content[at] in b"\0.":  # Most of a file is padding.
+            at = chance.randrange(len(content))
         page = at - at % SECTOR_BYTES
         if kind == 0:
             yield f"cut at {at}", content[:at]
@@ -144,6 +145,7 @@ def _harms(content, places, chance):
         elif kind == 2:
             yield f"16 bytes at {at} overwritten", _replace(content, at, chance.randbytes(16))
         else:
+            # The first bytes of a page say where the rest is.
             at = min(page + chance.randrange(24), len(content) - 1) if kind < 5 else at
             bit = chance.randrange(8)
             yield f"bit {bit} at {at}", _replace(content, at, bytes([content[at] ^ 1 << bit]))
@@ -255,7 +257,9 @@ async def run(folder, *, places, seed):
         for state, files in states.items():
             for name, content in files.items():
                 few = len(content) < SECTOR_BYTES or name.endswith("-shm")
-                for harm, left in _harms(content, places // 10 if few else places, chance):
+                for harm, left in _harms(
+                    content, places // 10 if few else places, f"{seed} {state}"
+                ):
                     is_large = chance.random() < 0.5
                     try:
                         outcome, lost = await _try(folder, {**files, name: left}, owed, is_large)

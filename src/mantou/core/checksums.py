@@ -37,8 +37,7 @@ def has_header_check(flags: int) -> bool:
 
 
 def is_payload_sound(flags: int, payload: bytes) -> bool:
-    checksum = (flags & _BELOW_HEADER) >> _PAYLOAD_SHIFT
-    return checksum == 0 or checksum == crc32(payload)
+    return not payload_error(flags, payload)
 
 
 def payload_error(flags: int, payload: bytes) -> int:

@@ -23,6 +23,7 @@ from mantou.core.message import RETRIED, Exposure, Message, Place
 from mantou.core.queue import Queue
 from mantou.core.reader import Filter
 from mantou.core.settings import Policy
+from mantou.core.storage import SCHEDULER_ID
 from mantou.core.subscription import Subscription
 
 if TYPE_CHECKING:
@@ -34,7 +35,6 @@ DELAY = "AMQ_SCHEDULED_DELAY"
 PERIOD = "AMQ_SCHEDULED_PERIOD"
 REPEAT = "AMQ_SCHEDULED_REPEAT"
 JOB_ID = "scheduledJobId"
-SCHEDULER_ID = 0
 _REPEATS_LEFT = "mantouRepeatsLeft"
 _NUMBER = "mantouJob"  # the sequence that a repeating job had at first
 _OURS = (_REPEATS_LEFT, _NUMBER)

@@ -7,7 +7,9 @@ The core makes one call at a time, so a store sees its commits and reads strictl
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Final, NamedTuple, Protocol, TypeAlias
+
+SCHEDULER_ID: Final = 0  # as a log's owner
 
 MessageRow: TypeAlias = tuple[int, int, int, int, int, int, int, int, bytes]
 """seq, log_id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload.

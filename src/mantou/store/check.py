@@ -11,6 +11,7 @@ from mantou.core.checksums import is_header_sound, is_payload_sound
 from mantou.core.errors import StoreError
 from mantou.core.loss import NOTE_PREFIX, Loss
 from mantou.core.storage import (
+    SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
@@ -132,7 +133,7 @@ def _damaged_message_in(record: Record) -> str | None:
 
 
 def _owners(records: list[Record]) -> dict[int, str]:
-    owners = {schema.SCHEDULER_ID: naming.SCHEDULER}
+    owners = {SCHEDULER_ID: naming.SCHEDULER}
     for record in records:
         if isinstance(record, DestinationRecord | SubscriptionRecord):
             owners[record.id] = naming.of_owner(record)

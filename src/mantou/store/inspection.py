@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mantou.core.checksums import is_total_sound
 from mantou.core.errors import StoreDamaged
-from mantou.core.storage import MessageRow
+from mantou.core.storage import SCHEDULER_ID, MessageRow
 from mantou.store import commitlog, highwater, manifest, naming, queries, replacing, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.recent import Recent
@@ -223,7 +223,7 @@ def audit(connection: Connection, path: Path, log_id: int) -> int:
             name = naming.of_log(connection, log_id)
             raise Damaged(path, f"{name} has {stored:,} messages, and its index {indexed:,}")
     # Elsewhere a message that the due index hides still expires, when its turn comes.
-    if log.owner_id == schema.SCHEDULER_ID and connection.rows(
+    if log.owner_id == SCHEDULER_ID and connection.rows(
         "SELECT 1 FROM mantou_messages m WHERE log_id = ? AND due_ms > 0"
         f" AND NOT EXISTS (SELECT 1 {DIALECT.messages_of('m.log_id', 'due')}"
         " AND due_ms > 0 AND due_ms = m.due_ms AND seq = m.seq) LIMIT 1",

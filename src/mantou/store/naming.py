@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from mantou.core.address import Address, Kind
 from mantou.core.storage import (
+    SCHEDULER_ID,
     DestinationRecord,
     LogRecord,
     NoteRecord,
@@ -11,7 +12,7 @@ from mantou.core.storage import (
     Record,
     SubscriptionRecord,
 )
-from mantou.store.schema import RECORD_KINDS, RECORD_TABLES, SCHEDULER_ID, Table
+from mantou.store.schema import RECORD_KINDS, RECORD_TABLES, Table
 from mantou.store.sqlite import Connection
 
 SCHEDULER = "the scheduler"

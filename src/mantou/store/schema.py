@@ -16,7 +16,6 @@ from mantou.core.errors import StoreError
 from mantou.core.storage import Record
 
 Row: TypeAlias = Sequence[Any]
-SCHEDULER_ID = 0  # as a log's owner
 
 
 class Table:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from mantou.core.address import Address, Kind, topic
 from mantou.core.checksums import is_payload_sound
-from mantou.core.scheduler import SCHEDULER_ID
 from mantou.core.storage import (
+    SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,

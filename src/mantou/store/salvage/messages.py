@@ -14,10 +14,10 @@ from mantou.core.address import Address, Kind
 from mantou.core.checksums import has_header_check, is_header_sound, is_payload_sound
 from mantou.core.errors import BrokerError
 from mantou.core.message import PERSISTENT, Message, MessageFormat
-from mantou.core.storage import DestinationRecord, LogRecord, MessageRow
+from mantou.core.storage import SCHEDULER_ID, DestinationRecord, LogRecord, MessageRow
 from mantou.store.salvage.btree import Extent
 from mantou.store.salvage.pages import Pages, Trust
-from mantou.store.schema import SCHEDULER_ID, Row
+from mantou.store.schema import Row
 from mantou.store.sqlite import Connection
 
 _IN_MEMORY: Final = -1  # as an extent's place

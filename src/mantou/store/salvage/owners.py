@@ -7,13 +7,18 @@ from typing import Final
 from mantou.core.address import Address, Kind, queue
 from mantou.core.destination import DEFAULT_PRIORITY
 from mantou.core.message import PRIVATE, Message
-from mantou.core.storage import DestinationRecord, LogRecord, PositionRecord, SubscriptionRecord
+from mantou.core.storage import (
+    SCHEDULER_ID,
+    DestinationRecord,
+    LogRecord,
+    PositionRecord,
+    SubscriptionRecord,
+)
 from mantou.core.subscription import PRIVATE_PRIORITY
 from mantou.store import naming
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Report
-from mantou.store.schema import SCHEDULER_ID
 
 PREFIX: Final = "Mantou.Salvaged"
 CLIENT_ID: Final = "mantou-salvage"

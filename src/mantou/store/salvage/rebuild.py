@@ -18,6 +18,7 @@ from mantou.core.journal import SEQUENCE_BLOCK, SEQUENCE_COUNTER
 from mantou.core.message import Message
 from mantou.core.progress import UNFINISHED
 from mantou.core.storage import (
+    SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
@@ -37,7 +38,7 @@ from mantou.store.salvage.owners import Owners
 from mantou.store.salvage.pages import Trust
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Damage, Report
-from mantou.store.schema import MESSAGES, RECORD_TABLES, SCHEDULER_ID, Table
+from mantou.store.schema import MESSAGES, RECORD_TABLES, Table
 
 # More than the numbers that a broker reserves at a time, and so may have used without a trace.
 _SEQUENCE_LEAP: Final = 2 * SEQUENCE_BLOCK

@@ -5,9 +5,9 @@ import logging
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.errors import ProtocolError
-from mantou.core.xa import Xid
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.errors import ProtocolError
+from mantou.core.sessions.xa import Xid
 
 VICTIM_ID = "ID:victim"
 WORK, NEWS = queue("work"), topic("news")

@@ -10,12 +10,12 @@ import io
 import json
 
 from fuzz.bench import no_logged_faults
-from mantou.core.address import queue, topic
-from mantou.core.errors import BrokerError
-from mantou.core.scheduler import DELAY
-from mantou.core.settings import Limits
-from mantou.core.storage import Batch, LogRecord
-from mantou.core.xa import Xid
+from mantou.core.background.scheduler import DELAY
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import BrokerError
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.storage import Batch, LogRecord
+from mantou.core.sessions.xa import Xid
 from mantou.transfer.entries import LAYOUTS, StoredMessage
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportReader, ExportWriter

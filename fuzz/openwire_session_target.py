@@ -4,8 +4,8 @@ import random
 
 from fuzz.bench import NEWS, VICTIM_ID, VICTIMS_REPLIES, VICTIMS_XID, WORK
 from fuzz.sessions import Sessions
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.settings import MB
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.settings import MB
 from mantou.protocols.openwire import commands, ids, negotiation
 from mantou.protocols.openwire.codec import FrameSplitter, decode, encode
 from mantou.protocols.openwire.fields import Throwable

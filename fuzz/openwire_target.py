@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fuzz.stomp_target import check_rendering
-from mantou.core.address import queue, topic
-from mantou.core.content import Byte, Char, Float, Long
-from mantou.core.errors import MalformedMessage, ProtocolError
-from mantou.core.settings import MB, Limits
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Byte, Char, Float, Long
+from mantou.core.model.errors import MalformedMessage, ProtocolError
+from mantou.core.model.settings import MB, Limits
 from mantou.protocols.openwire import commands, negotiation
 from mantou.protocols.openwire.codec import decode, encode, encode_object
 from mantou.protocols.openwire.fields import NEWEST_VERSION, Throwable

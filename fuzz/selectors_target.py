@@ -2,11 +2,11 @@
 
 import math
 
-from mantou.core.address import queue
-from mantou.core.content import Byte, Char, Content, Float, Long
-from mantou.core.errors import InvalidSelector
+from mantou.core.model.address import queue
+from mantou.core.model.content import Byte, Char, Content, Float, Long
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import Limits
 from mantou.core.selector import CONVERT_STRINGS, Selector
-from mantou.core.settings import Limits
 
 TOKENS = [
     f" {word} ".encode()

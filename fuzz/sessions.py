@@ -17,9 +17,9 @@ from fuzz.bench import (
     FakeLink,
     no_logged_faults,
 )
-from mantou.core.access import User
-from mantou.core.address import queue
-from mantou.core.settings import MB, Policy
+from mantou.core.model.access import User
+from mantou.core.model.address import queue
+from mantou.core.model.settings import MB, Policy
 from mantou.protocols.link import Context
 from tests.core.harness import Harness
 from tests.simulator.loop import Loop

@@ -3,9 +3,9 @@
 Input is a byte that picks the version and the size of the cuts, then the stream.
 """
 
-from mantou.core.address import Address
-from mantou.core.errors import BrokerError, ProtocolError
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.errors import BrokerError, ProtocolError
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.protocols.stomp import mapping
 from mantou.protocols.stomp.codec import VERSIONS, Decoder

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
         TransactionInDoubt,
         TransactionRolledBack,
     )
-    from mantou.core.content import Byte, Char, Float, Long, Short
+    from mantou.core.model.content import Byte, Char, Float, Long, Short
     from mantou.worker.app import Worker
 
 __all__ = [

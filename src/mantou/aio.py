@@ -32,7 +32,7 @@ from mantou.client.session import Session
 from mantou.client.subscribing import SubscribeOptions
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 __all__ = ["Connection", "Destination", "Message", "Queue", "Subscription", "Topic", "connect"]
 

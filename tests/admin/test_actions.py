@@ -18,9 +18,9 @@ from mantou.admin.console.forms import Question
 from mantou.admin.errors import InvalidRequest, NotActive
 from mantou.admin.service import browsing, selection
 from mantou.cli import main
-from mantou.core.address import queue
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.letters import CAUSE
+from mantou.core.destinations.dead_letter_headers import CAUSE
+from mantou.core.model.address import queue
+from mantou.core.model.content import Body, BodyKind, Content
 from tests.admin.web import eventually
 
 HOUR = 3_600_000

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from mantou.admin import causes
-from mantou.core.address import queue
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.letters import CAUSE
+from mantou.core.destinations.dead_letter_headers import CAUSE
+from mantou.core.model.address import queue
+from mantou.core.model.content import Body, BodyKind, Content
 
 
 def grouped(*texts):

@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 import mantou
-from mantou.core.loss import Loss
-from mantou.core.storage import Batch
+from mantou.core.persistence.loss import Loss
+from mantou.core.persistence.storage import Batch
 from tests.admin import test_commands
 from tests.admin.test_console import page  # noqa: F401
 from tests.admin.web import HOSTILE, Web, eventually

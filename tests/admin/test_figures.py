@@ -8,7 +8,7 @@ import pytest
 import mantou
 from mantou.admin.service.backlogs import backlogs
 from mantou.admin.service.listing import slices, topic_count
-from mantou.core.address import topic
+from mantou.core.model.address import topic
 from tests.admin.web import Web, eventually
 from tests.core.harness import Harness
 

@@ -13,7 +13,7 @@ import mantou
 from mantou.admin.console.actions import ACTIONS
 from mantou.admin.guard import Guard
 from mantou.config.settings import HttpSettings
-from mantou.core.errors import AccessDenied
+from mantou.core.model.errors import AccessDenied
 from mantou.security.authentication import NoLogin
 from mantou.testing import Broker
 from tests.admin.web import Web

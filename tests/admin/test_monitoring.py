@@ -10,9 +10,9 @@ from mantou.admin.service import Management, SubscriptionKey
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.monitor import Monitor
 from mantou.config.settings import Settings
-from mantou.core.address import queue, topic
 from mantou.core.broker import Broker
-from mantou.core.settings import BrokerSettings
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import BrokerSettings
 from mantou.protocols.openwire.stored import OpenWireFormat
 from tests.admin.web import HOSTILE, Web, segment
 from tests.core.harness import FakeClock, MoodyStore

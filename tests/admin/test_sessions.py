@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mantou.admin.sessions import LIFETIME_S, Sessions
-from mantou.core.access import User
+from mantou.core.model.access import User
 from mantou.testing import Broker
 from tests.admin.web import Web
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mantou.admin import names
-from mantou.core.address import Address, Kind, queue, topic
+from mantou.core.model.address import Address, Kind, queue, topic
 from tests.admin.test_commands import mantou
 from tests.admin.web import segment
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from mantou.client.drafts import compose
-from mantou.core.address import queue as queue_named
-from mantou.core.settings import Limits
+from mantou.core.model.address import queue as queue_named
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.ids import MessageId
 from mantou.protocols.openwire.mapping import read_properties
 from tests.support.process import PATIENCE_S

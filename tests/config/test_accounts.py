@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.config.settings import HttpSettings
-from mantou.core.access import User
+from mantou.core.model.access import User
 from mantou.security.passwords import hash_password, verify
 from mantou.security.settings import Account
 from tests.config.files import bean, plugins, refusal, rights, usable, users, write

@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from mantou.config.settings import Listener
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.settings import KB, MB, DeadLetterPolicy, RedeliveryPolicy, VirtualTopic
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.settings import KB, MB, DeadLetterPolicy, RedeliveryPolicy, VirtualTopic
 from tests.config.files import connectors, plugins, policies, refusal, routes, usable, usage, write
 
 IN_MEMORY = "<pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>"

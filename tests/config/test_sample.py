@@ -9,8 +9,8 @@ import pytest
 
 from mantou.config.report import Verdict
 from mantou.config.settings import HttpSettings, Listener
-from mantou.core.address import queue, topic
-from mantou.core.settings import (
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import (
     GB,
     MB,
     BrokerSettings,

@@ -10,7 +10,7 @@ from mantou.config import options
 from mantou.config.errors import ConfigError
 from mantou.config.load import load_settings
 from mantou.config.settings import Settings
-from mantou.core.settings import MB, Limits
+from mantou.core.model.settings import MB, Limits
 from tests.config.files import bean, connectors, policies, refusal, usable, usage, write
 
 CONFIGURER = "org.springframework.beans.factory.config.PropertyPlaceholderConfigurer"

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from mantou.core.broker import Broker
-from mantou.core.bulk import Bulk
-from mantou.core.consumer import UNKNOWN, ConsumerSpec
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import StoreError, StoreFull
-from mantou.core.settings import BrokerSettings
+from mantou.core.delivery.consumer import UNKNOWN, ConsumerSpec
+from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.errors import StoreError, StoreFull
+from mantou.core.model.settings import BrokerSettings
+from mantou.core.operations.bulk import Bulk
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store.local import ThrowawayStore
 from mantou.store.queries import Query
@@ -356,7 +356,7 @@ class Harness:
             await asyncio.sleep(0)
             if self._failure.done():
                 self._failure.result()
-            is_quiet = self.broker.journal.is_idle or self.store.is_stalled
+            is_quiet = self.broker.commits.is_idle or self.store.is_stalled
             quiet_turns = quiet_turns + 1 if is_quiet else 0
             if quiet_turns == 4:
                 return

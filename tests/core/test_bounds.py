@@ -5,9 +5,11 @@ import random
 
 import pytest
 
-from mantou.core import backlog, operations, purging, scheduler
-from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
+from mantou.core.background import scheduler
+from mantou.core.destinations import backlog
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Policy
+from mantou.core.operations import actions, purging
 from tests.core.harness import turns
 from tests.core.test_xa import IN, call, do_work, visible
 
@@ -31,7 +33,7 @@ async def test_a_purge_keeps_exactly_what_came_later_while_consumers_leave_holes
     chance = random.Random(seed)
     core = await start(default_policy=Policy(prioritized=True, memory_bytes=20_000))
     await send_mixed(core, WORK, "old", 40, chance)
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     kept = await send_mixed(core, WORK, "new", 700, chance)
     picker = await core.connect().subscribe(WORK, selector="pick", prefetch=40)
     work, producer = core.broker.destinations.get(WORK), core.connect()
@@ -41,7 +43,7 @@ async def test_a_purge_keeps_exactly_what_came_later_while_consumers_leave_holes
         taken = picker.take()
         kept -= {each.text for each in taken}
         picker.consumer.acknowledge([each.tag for each in taken], None)
-        kept.add(late := f"late{work.broker.journal.next_id()}")
+        kept.add(late := f"late{work.broker.commits.next_id()}")
         producer.post(WORK, late, persistent=False, properties={"pick": chance.random() < 0.5})
         await turns(chance.randint(1, 3))
     await core.settle()
@@ -75,11 +77,11 @@ async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
     subscriber = await core.connect("me").subscribe(NEWS, name="s", prefetch=prefetch)
     await core.drain(NEWS, "keeps the log", name="s")
     await core.connect().send(NEWS, "old1", "old2")
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     await core.connect().send(NEWS, "new1", "new2", "new3")
     subscription = core.broker.subscriptions.get("me", "s")
 
-    await operations.seek(subscription, to_ms=None, through_seq=through)
+    await actions.seek(subscription, to_ms=None, through_seq=through)
 
     assert subscription.pending()[0] == 3
     texts = [each.text for each in await subscriber.drain()]
@@ -95,18 +97,18 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
     core, is_counted, verb, crash
 ):
     await core.connect().send(IN, "old")
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     holder = await core.connect().subscribe(IN, prefetch=1)
     worker = await do_work(core)
     await call(core, "prepare")
     worker.client.close()
     await holder.close()
     if is_counted:
-        through = await core.broker.journal.last_shown_seq()
+        through = await core.broker.commits.last_shown_seq()
     await core.connect().send(queue("in,topic://news"), "late")
 
     await purging.purge(core.broker.destinations.get(IN), through)
-    await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
+    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
     if crash:
         await core.restart(crash=True)
     await call(core, verb, **{"one_phase": False} if verb == "commit" else {})

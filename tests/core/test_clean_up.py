@@ -1,9 +1,9 @@
 """What is kept and for how long: trimming, retention, rewinding, purging and unused things."""
 
-from mantou.core import operations, purging
-from mantou.core.access import User
-from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
+from mantou.core.model.access import User
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Policy
+from mantou.core.operations import actions, purging
 from tests.core.harness import numbered
 
 ORDERS, NEWS = queue("orders"), topic("news")
@@ -14,7 +14,7 @@ async def subscribe(core, client_id, **options):
 
 
 async def seek(core, client_id, to_ms):
-    await operations.seek(core.broker.subscriptions.get(client_id, "s"), to_ms=to_ms)
+    await actions.seek(core.broker.subscriptions.get(client_id, "s"), to_ms=to_ms)
     await core.settle()
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.errors import StoreError
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import StoreError
 from tests.core.harness import Harness
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import pytest
 
 from mantou.admin.service import snapshots
-from mantou.core import operations, purging
-from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Policy
+from mantou.core.operations import actions, purging
 
 NEWS, WORK = topic("news"), queue("work")
 KINDS = {"queue": (WORK, None), "non-durable": (NEWS, None), "durable": (NEWS, "s")}
@@ -102,7 +102,7 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
     await core.texts(NEWS, "me", name="s")
     await core.connect().send(NEWS, *"abc")
 
-    await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
+    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
 
     assert of_subscription(core) == (3, 0, 0)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core import cron
-from mantou.core.address import queue
+from mantou.core.model import cron
+from mantou.core.model.address import queue
 from tests.support.java import DEBIAN_JARS, client_jars, compile_java
 
 START_MS = 1_798_761_540_000  # the last minute of 2026

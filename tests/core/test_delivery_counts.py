@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
-from mantou.core.xa import Xid
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Policy
+from mantou.core.sessions.xa import Xid
 from tests.core.harness import numbered
 
 WORK = queue("work")

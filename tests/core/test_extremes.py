@@ -4,10 +4,16 @@ import struct
 
 import pytest
 
-from mantou.core import operations
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.errors import LimitExceeded
-from mantou.core.settings import CompositeDestination, Forward, Limits, Policy, RedeliveryPolicy
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.errors import LimitExceeded
+from mantou.core.model.settings import (
+    CompositeDestination,
+    Forward,
+    Limits,
+    Policy,
+    RedeliveryPolicy,
+)
+from mantou.core.operations import actions
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.codec import encode_object
 from mantou.protocols.openwire.dispatch import Dispatcher
@@ -108,7 +114,7 @@ async def test_a_grouped_message_is_routed_redelivered_dead_lettered_and_retried
     await core.restart(crash=True)
 
     letters = core.broker.destinations.get(DLQ)
-    assert await apply_to_all(letters, operations.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(letters, actions.retry(core.broker)) == (1, 0)
     assert await take(core, OUT) == 1
 
 
@@ -118,7 +124,7 @@ async def test_a_topics_message_is_replayed_and_expires(start, fields):
         await take(core, NEWS, name, name="s")
     await send(core, NEWS, fields, {"expiration": core.clock.now_ms() + 500})
     assert await take(core, NEWS, "present", name="s") == 1
-    await operations.seek(core.broker.subscriptions.get("present", "s"), to_ms=0)
+    await actions.seek(core.broker.subscriptions.get("present", "s"), to_ms=0)
     assert await take(core, NEWS, "present", name="s") == 1
 
     await core.advance(1_100)

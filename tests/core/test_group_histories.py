@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from mantou.core import queue as queue_module
-from mantou.core import reader
-from mantou.core.address import queue
-from mantou.core.settings import Limits, Policy
+from mantou.core.destinations import queue as queue_module
+from mantou.core.model.address import queue
+from mantou.core.model.settings import Limits, Policy
+from mantou.core.persistence import reader
 from tests.core.harness import turns
 
 WORK = queue("work")
@@ -95,13 +95,13 @@ class History:
             for worker in self.workers:
                 self.finish(worker, worker.prefetch)
             await self.core.advance(100)
-        seat = self.queue.exclusive
+        member = self.queue.exclusive
         for worker in self.workers:
-            if seat is None or seat.consumer is worker.receiver.consumer:
+            if member is None or member.consumer is worker.receiver.consumer:
                 assert not [
                     number
                     for number, headers in self.waiting_for(worker)
-                    if seat or self.owners.get(headers["group_id"], worker) is worker
+                    if member or self.owners.get(headers["group_id"], worker) is worker
                 ]
 
     def finish(self, worker, count):

@@ -1,8 +1,8 @@
 import gc
 import weakref
 
-from mantou.core.address import queue
-from mantou.core.settings import MB, Limits, Policy
+from mantou.core.model.address import queue
+from mantou.core.model.settings import MB, Limits, Policy
 from tests.core.harness import numbered
 
 WORK = queue("work")

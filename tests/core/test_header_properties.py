@@ -1,9 +1,9 @@
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.content import Long
-from mantou.core.errors import MalformedMessage
-from mantou.core.header_properties import split
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Long
+from mantou.core.model.errors import MalformedMessage
+from mantou.core.model.header_properties import split
 
 
 @pytest.mark.parametrize(

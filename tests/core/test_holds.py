@@ -5,17 +5,18 @@ from functools import partial
 
 import pytest
 
-from mantou.core import backlog, letters, operations, purging
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.errors import IllegalState, StoreError
-from mantou.core.settings import (
+from mantou.core.destinations import backlog, dead_letter_headers
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.errors import IllegalState, StoreError
+from mantou.core.model.settings import (
     CompositeDestination,
     Forward,
     Limits,
     RedeliveryPolicy,
     VirtualTopic,
 )
-from mantou.core.xa import Xid
+from mantou.core.operations import actions, purging
+from mantou.core.sessions.xa import Xid
 from tests.core.harness import Answer, apply_to_all, numbered, turns
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -122,7 +123,10 @@ async def test_other_subscribers_do_not_get_it_again_whatever_its_properties_say
     plain = await core.connect().subscribe(NEWS)
     options = {"name": "s", "selector": "JMSXDeliveryCount = 1", "no_local": True}
     receiver = await core.connect("me").subscribe(topic(">"), **options)
-    names = {letters.SUBSCRIBER_CLIENT_ID: "other", letters.SUBSCRIBER_NAME: "s"}
+    names = {
+        dead_letter_headers.SUBSCRIBER_CLIENT_ID: "other",
+        dead_letter_headers.SUBSCRIBER_NAME: "s",
+    }
     await core.connect().send(NEWS, "m", properties=names)
     ask_to_hold(receiver, *[each for each in receiver.take() if each.text == "m"])
     await core.advance(5_000)
@@ -141,7 +145,7 @@ async def test_a_held_dead_letter_can_still_be_retried_for_its_subscriber(core):
     await core.advance(5_000)
     assert subscriber.deliveries == []
 
-    await apply_to_all(core.broker.destinations.get(DLQ), operations.retry(core.broker))
+    await apply_to_all(core.broker.destinations.get(DLQ), actions.retry(core.broker))
     await core.settle()
     assert subscriber.counts() == {"m": 0}
 
@@ -182,7 +186,7 @@ async def test_the_plugin_still_makes_its_own_retries_and_an_operator_starts_afr
             assert [delivery.redeliveries for delivery in receiver.deliveries] == [count + 1]
         await receiver.reject(*receiver.take())
         dead = core.broker.destinations.get(DLQ)
-        assert await apply_to_all(dead, operations.retry(core.broker)) == (1, 0)
+        assert await apply_to_all(dead, actions.retry(core.broker)) == (1, 0)
         await core.settle()
         assert [(d.redeliveries, d.content.properties) for d in receiver.deliveries] == [(0, {})]
 
@@ -201,7 +205,7 @@ async def test_what_was_skipped_or_purged_in_flight_is_not_brought_back(core):
     await core.drain(NEWS, "keeps the log", name="s")
     consumer = await core.connect().subscribe(ORDERS)
     await core.connect().send(Address(Kind.QUEUE, "orders,topic://news"), "m")
-    await operations.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
+    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
     await purging.purge(core.broker.destinations.get(ORDERS))
     for receiver in (subscriber, consumer):
         assert len(receiver.deliveries) == 1
@@ -309,7 +313,7 @@ async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer,
     connection = core.connect()
     receiver = await connection.subscribe(ORDERS, prefetch=1)
     await connection.send(ORDERS, "poison", persistent=persistent)
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     await receiver.reject(*receiver.take())
     await core.advance(5)
     await connection.send(ORDERS, "late")
@@ -337,7 +341,7 @@ async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer,
 @pytest.mark.parametrize("prepared", [None, "before", "after"])
 async def test_one_that_is_purged_in_a_transaction_stays_gone_after_a_crash(core, prepared):
     receiver = await holding_one(core, ORDERS)
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     await core.advance(5_000)
     await core.connect().send(ORDERS, "late")
     client, branches, xid = receiver.consumer.client, core.broker.branches, Xid(1, b"g", b"b")
@@ -361,7 +365,7 @@ async def test_one_that_is_purged_in_a_transaction_stays_gone_after_a_crash(core
 
 async def test_it_is_known_after_a_restart_and_a_copy_of_it_is_new(core):
     await (await holding_one(core, ORDERS)).close()
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     await core.advance(5_000)
     await core.restart(crash=True)
     orders = core.broker.destinations.get(ORDERS)

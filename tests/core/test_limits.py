@@ -2,9 +2,9 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.errors import LimitExceeded, RolledBack
-from mantou.core.settings import MB, Limits, Policy
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import LimitExceeded, RolledBack
+from mantou.core.model.settings import MB, Limits, Policy
 from tests.core.harness import Answer, numbered
 
 ORDERS, NEWS = queue("orders"), topic("news")

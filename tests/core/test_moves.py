@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from mantou.core import bulk, operations
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.bulk import Bulk
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import IllegalState, StoreError
-from mantou.core.settings import DeadLetterPolicy, Policy
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.errors import IllegalState, StoreError
+from mantou.core.model.settings import DeadLetterPolicy, Policy
+from mantou.core.operations import actions, bulk
+from mantou.core.operations.bulk import Bulk
 from tests.core.harness import apply_to_all, numbered, turns
 
 ORDERS, NEWS, TARGET = queue("orders"), topic("news"), queue("target")
@@ -64,7 +64,7 @@ async def fill(core, kind, count):
 
 
 async def move(core, kind, accepts=None, *, remove=True):
-    action = operations.send_to(core.broker, TARGET)
+    action = actions.send_to(core.broker, TARGET)
     run = Bulk(holder_of(core, kind), action, remove=remove, in_order=True)
     await run.run(accepts)
     return run
@@ -170,7 +170,7 @@ async def test_a_rewind_stops_a_move_and_is_not_undone_by_it(core):
     run = asyncio.ensure_future(move(core, "subscription"))
     while not holder_of(core, "subscription").dequeued:
         await turns(1)
-    await operations.seek(holder_of(core, "subscription"), to_ms=0)
+    await actions.seek(holder_of(core, "subscription"), to_ms=0)
     assert "rewound" in (await run).reason
     assert await rest_of(core, "subscription") == texts
 
@@ -196,11 +196,11 @@ async def test_a_message_that_stays_keeps_its_count_and_one_that_expired_is_not_
 
 async def test_a_skip_up_to_an_earlier_count_takes_what_a_move_has_passed_over(core):
     await fill(core, "subscription", 4)
-    counted_seq = await core.broker.journal.last_shown_seq()
+    counted_seq = await core.broker.commits.last_shown_seq()
     await core.connect().send(NEWS, "m4", "m5")
     await move(core, "subscription", is_odd)
 
-    await operations.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
+    await actions.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
 
     assert await rest_of(core, "subscription") == ["m4"]
 
@@ -223,7 +223,7 @@ async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
     cause = {"dlqDeliveryFailureCause": "java.lang.Throwable: Delivery[7] exceeds the limit"}
     await core.connect().send(queue(queue_name), "m", original_destination=NEWS, properties=cause)
 
-    retry = operations.retry(core.broker, named and core.broker.subscriptions.get(named, "s"))
+    retry = actions.retry(core.broker, named and core.broker.subscriptions.get(named, "s"))
     result = await apply_to_all(core.broker.destinations.get(queue(queue_name)), retry)
 
     assert result == (len(receivers), 1 - len(receivers))
@@ -252,7 +252,7 @@ async def test_a_message_leaves_only_for_somebody_who_keeps_it_as_well(
     for number, text in enumerate(numbered(2)):
         await connection.send(ORDERS, text, persistent=persistent, properties={"n": number})
 
-    action = operations.send_to(core.broker, NEWS, is_copy=is_copy)
+    action = actions.send_to(core.broker, NEWS, is_copy=is_copy)
     run = Bulk(holder_of(core, "queue"), action, remove=not is_copy, in_order=True)
     await run.run(None)
 
@@ -269,6 +269,6 @@ async def test_neither_a_move_nor_a_retry_puts_a_persistent_message_in_a_tempora
     cause = {"dlqDeliveryFailureCause": "It went wrong."}
     await connection.send(ORDERS, "m", original_destination=temporary, properties=cause)
 
-    for action in operations.send_to(core.broker, temporary), operations.retry(core.broker):
+    for action in actions.send_to(core.broker, temporary), actions.retry(core.broker):
         assert await apply_to_all(holder_of(core, "queue"), action) == (0, 1)
     assert await core.texts(ORDERS) == ["m"]

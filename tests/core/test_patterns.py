@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantou.core.address import queue, topic
-from mantou.core.patterns import PatternMap
-from mantou.core.policies import PolicyMap
+from mantou.core.model.address import queue, topic
+from mantou.core.model.patterns import PatternMap
+from mantou.core.model.policies import PolicyMap
 
 
 def names(*segments):

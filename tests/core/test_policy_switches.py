@@ -2,9 +2,9 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.errors import LimitExceeded
-from mantou.core.settings import Policy, VirtualTopic
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import LimitExceeded
+from mantou.core.model.settings import Policy, VirtualTopic
 
 WORK, ORDERS = queue("work"), topic("VirtualTopic.orders")
 SLOW, QUICK = (queue(f"Consumer.{name}.VirtualTopic.orders") for name in ("slow", "quick"))

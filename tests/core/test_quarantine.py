@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
-from mantou.core import backlog, operations
-from mantou.core.address import QUARANTINE, queue, topic
-from mantou.core.losses import MAX_PLACES
-from mantou.core.purging import purge
-from mantou.core.settings import KB, MB, Limits, Policy
+from mantou.core.destinations import backlog
+from mantou.core.model.address import QUARANTINE, queue, topic
+from mantou.core.model.settings import KB, MB, Limits, Policy
+from mantou.core.operations import actions
+from mantou.core.operations.purging import purge
+from mantou.core.persistence.losses import MAX_PLACES
 from mantou.store.queries import Query
 from tests.core.harness import START_MS, apply_to_all
 from tests.core.test_xa import OUT, XID, call
@@ -86,7 +87,7 @@ async def test_a_browser_and_a_move_leave_it_out(core):
     browser = await core.connect().subscribe(ORDERS, browser=True)
     assert browser.texts() == ["first", "last"]
 
-    await apply_to_all(core.broker.destinations.get(ORDERS), operations.send_to(core.broker, OUT))
+    await apply_to_all(core.broker.destinations.get(ORDERS), actions.send_to(core.broker, OUT))
 
     assert await core.texts(OUT) == ["first", "last"]
     await check_set_aside(core, "queue://orders")
@@ -275,7 +276,7 @@ async def test_a_crash_after_any_commit_leaves_one_report_and_one_copy(
 
 async def test_a_counted_purge_keeps_its_totals_true_beside_one(core):
     await core.connect().send(ORDERS, "old")
-    through = await core.broker.journal.last_shown_seq()
+    through = await core.broker.commits.last_shown_seq()
     await core.connect().send(ORDERS, *THREE)
     await rot(core.store)
 

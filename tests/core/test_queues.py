@@ -2,9 +2,9 @@
 
 import pytest
 
-from mantou.core.address import Address, Kind, queue
-from mantou.core.errors import InvalidDestination
-from mantou.core.settings import Policy
+from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.errors import InvalidDestination
+from mantou.core.model.settings import Policy
 from tests.core.harness import numbered, turns
 
 ORDERS = queue("orders")

@@ -2,10 +2,10 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.message import Exposure
-from mantou.core.reader import Reader
-from mantou.core.settings import Policy
+from mantou.core.model.address import queue, topic
+from mantou.core.model.message import Exposure
+from mantou.core.model.settings import Policy
+from mantou.core.persistence.reader import Reader
 from tests.core.harness import numbered, turns
 
 ORDERS, NEWS = queue("orders"), topic("news")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from mantou.core.access import User
-from mantou.core.address import Address, Kind, queue
-from mantou.core.content import Content
-from mantou.core.errors import ClientIdInUse, StoreError
-from mantou.core.settings import Policy
+from mantou.core.model.access import User
+from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.content import Content
+from mantou.core.model.errors import ClientIdInUse, StoreError
+from mantou.core.model.settings import Policy
 
 ORDERS = queue("orders")
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from mantou.core.access import OpenAccess, User
-from mantou.core.address import queue, topic
-from mantou.core.errors import AccessDenied
-from mantou.core.settings import CompositeDestination, Forward, Limits, Policy, VirtualTopic
+from mantou.core.model.access import OpenAccess, User
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import AccessDenied
+from mantou.core.model.settings import CompositeDestination, Forward, Limits, Policy, VirtualTopic
 
 NEWS = topic("news")
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantou.core.address import queue, topic
-from mantou.core.content import Byte, Char, Content, Long, Short
-from mantou.core.errors import InvalidSelector
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Byte, Char, Content, Long, Short
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import Limits
 from mantou.core.selector import CONVERT_STRINGS, Selector
 from mantou.core.selector.like import Like
 from mantou.core.selector.values import to_single
-from mantou.core.settings import Limits
 
 MESSAGE = Content(
     destination=topic("buns"),

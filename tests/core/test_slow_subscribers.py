@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import topic
-from mantou.core.settings import KB, MB, Limits, Policy
+from mantou.core.model.address import topic
+from mantou.core.model.settings import KB, MB, Limits, Policy
 from tests.core.harness import numbered
 
 NEWS = topic("news")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import Policy
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Policy
 
 NEWS = topic("news")
 

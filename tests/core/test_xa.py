@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.errors import IllegalState, RolledBack, StoreError, UnknownTransaction
-from mantou.core.settings import Limits
-from mantou.core.xa import Xid
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import IllegalState, RolledBack, StoreError, UnknownTransaction
+from mantou.core.model.settings import Limits
+from mantou.core.sessions.xa import Xid
 
 IN, OUT, NEWS = queue("in"), queue("out"), topic("news")
 XID = Xid(1, b"global", b"branch")

@@ -1,6 +1,6 @@
 """Bugs to plant in Mantou, to show that the comparison finds them."""
 
-from mantou.core.consumer import Consumer
+from mantou.core.delivery.consumer import Consumer
 
 
 def count_what_was_only_prefetched():

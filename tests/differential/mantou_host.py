@@ -131,7 +131,7 @@ async def _idle(broker):
         before = loop.scheduled
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        if not broker.journal.is_idle:
+        if not broker.commits.is_idle:
             await asyncio.sleep(0.0001)
         elif loop.scheduled == before + 2:
             return

@@ -11,8 +11,8 @@ import uuid
 from collections import deque
 from dataclasses import dataclass
 
-from mantou.core.address import Address, Kind
-from mantou.core.settings import GB, Limits
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.settings import GB, Limits
 from mantou.protocols.openwire import codec as openwire
 from mantou.protocols.openwire import commands, ids, negotiation
 from mantou.protocols.openwire.commands import AckType, TransactionType

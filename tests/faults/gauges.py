@@ -5,7 +5,7 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from mantou.core.settings import MB
+from mantou.core.model.settings import MB
 from tests.support.process import PATIENCE_S
 
 # The reserve for a full disk and both logs stay, and take about 16 MB.

@@ -10,7 +10,7 @@ import sys
 
 from mantou.cli import main
 from mantou.core.broker import Broker
-from mantou.core.journal import Journal
+from mantou.core.persistence.group_commit import Journal
 from mantou.store.embedded import EmbeddedStore
 from mantou.store.garbage import Garbage
 from mantou.store.storefile import StoreFile

@@ -8,8 +8,8 @@ from collections import Counter
 from statistics import median
 from typing import NamedTuple
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import KB, MB
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import KB, MB
 from tests.faults import gauges
 from tests.faults.connections import LATER, NEVER, PROTOCOLS, OpenWire, xid
 from tests.support.process import wait_until

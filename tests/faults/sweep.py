@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from unittest import mock
 
-from mantou.core.address import queue, topic
-from mantou.core.content import Long
-from mantou.core.errors import StoreError, UnknownTransaction
-from mantou.core.loss import NOTE_PREFIX, Loss
-from mantou.core.settings import Limits
-from mantou.core.storage import NoteRecord
-from mantou.core.xa import Xid
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Long
+from mantou.core.model.errors import StoreError, UnknownTransaction
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.loss import NOTE_PREFIX, Loss
+from mantou.core.persistence.storage import NoteRecord
+from mantou.core.sessions.xa import Xid
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store import storefile
 from mantou.store.check import check_folder
@@ -172,7 +172,7 @@ async def _drain(data, got):
         await core.connect().send(queue("afterwards"), data.name)
         await core.advance(2_000)
         assert data.name in await core.texts(queue("afterwards")), "A new message did not come."
-        records = await core.broker.journal.call(core.store.load)
+        records = await core.broker.commits.call(core.store.load)
     except StoreError:
         return None
     finally:

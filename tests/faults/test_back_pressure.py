@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import KB, MB
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import KB, MB
 from tests.faults.connections import LATER, NEVER, OpenWire, Refused, Stomp, xid
 from tests.faults.gauges import DRAINED_DATA_BYTES, data_bytes, metrics, resident_bytes
 from tests.support.process import wait_until

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.address import queue
+from mantou.core.model.address import queue
 from tests.faults.connections import PROTOCOLS, Gone, OpenWire, Stomp
 from tests.support.databases import SERVERS
 from tests.support.requirements import require

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from mantou.core.address import queue
-from mantou.core.settings import KB, MB
+from mantou.core.model.address import queue
+from mantou.core.model.settings import KB, MB
 from mantou.protocols.openwire import commands
 from tests.faults.connections import LATER, NEVER, Gone, OpenWire, Stomp
 from tests.faults.gauges import cpu_ticks, descriptors, fetch

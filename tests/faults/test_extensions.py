@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.message import Exposure
+from mantou.core.model.address import queue, topic
+from mantou.core.model.message import Exposure
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import AckType
 from mantou.protocols.openwire.extensions import Hold, Release, to_cause

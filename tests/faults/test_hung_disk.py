@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mantou.core.address import queue, topic
+from mantou.core.model.address import queue, topic
 from tests.faults.connections import NEVER, OpenWire, Stomp
 from tests.faults.gauges import fetch
 from tests.support.disk import FailingDisk

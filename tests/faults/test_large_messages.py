@@ -8,8 +8,8 @@ from http.client import HTTPResponse
 
 import pytest
 
-from mantou.core.address import queue
-from mantou.core.settings import KB, MB
+from mantou.core.model.address import queue
+from mantou.core.model.settings import KB, MB
 from tests.admin.web import Web
 from tests.faults.connections import OpenWire, Stomp
 from tests.faults.gauges import metrics

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import KB, MB
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import KB, MB
 from mantou.protocols.openwire import commands, ids
 from tests.faults.connections import NEVER, Gone, OpenWire, Refused, Stomp, xid
 from tests.faults.gauges import descriptors, metrics

@@ -1,4 +1,4 @@
-from mantou.core.settings import MB
+from mantou.core.model.settings import MB
 from tests.faults import soak
 
 

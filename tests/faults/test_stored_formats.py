@@ -9,8 +9,8 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from mantou.core import storage
-from mantou.core.address import queue, topic
+from mantou.core.model.address import queue, topic
+from mantou.core.persistence import storage
 from mantou.protocols.openwire import commands, ids
 from mantou.store import schema, sqlite
 from mantou.store.backup import back_up

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from mantou.core.address import Address, Kind, queue, topic
+from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.commands import AckType, DestinationOperation, TransactionType
 from tests.faults.connections import LATER, Gone, OpenWire, Refused, Stomp, xid

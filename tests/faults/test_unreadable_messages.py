@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.settings import MB
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.settings import MB
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.primitives import encode_map
 from tests.faults.connections import OpenWire, Refused, Stomp, xid

@@ -4,7 +4,7 @@ import itertools
 import random
 from typing import NamedTuple
 
-from mantou.core.address import Address, queue, topic
+from mantou.core.model.address import Address, queue, topic
 from tests.faults.connections import LATER, NEVER, PROTOCOLS, OpenWire, xid
 from tests.faults.history import Key, Outcome, Violation
 

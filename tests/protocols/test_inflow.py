@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantou.core.address import queue
-from mantou.core.settings import MB, Limits
+from mantou.core.model.address import queue
+from mantou.core.model.settings import MB, Limits
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
 from tests.core.harness import Harness
 

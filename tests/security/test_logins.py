@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from mantou.core.access import User
-from mantou.core.errors import AccessDenied
+from mantou.core.model.access import User
+from mantou.core.model.errors import AccessDenied
 from mantou.security import build, passwords, throttle
 from mantou.security.settings import Account, SecuritySettings
 

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from mantou.core.access import Right, User
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.errors import AccessDenied
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.errors import AccessDenied
 from mantou.security import build
 from mantou.security.authorization import covers
 from mantou.security.settings import Account, ConsoleLogin, SecuritySettings

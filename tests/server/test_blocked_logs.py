@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 
-from mantou.core.address import queue
+from mantou.core.model.address import queue
 from tests.faults.connections import Stomp
 from tests.support.process import accepts, clean_environment, wait_until
 from tests.support.serve import MANTOU, MantouProcess

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from mantou.config import units
-from mantou.core.address import queue
+from mantou.core.model.address import queue
 from tests.faults.connections import Stomp
 
 HOSTILE = b"CONNECT\naccept-version:\x1b[2J\rforged\n\n\0"

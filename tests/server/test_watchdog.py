@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from mantou.core.settings import MB, Limits
+from mantou.core.model.settings import MB, Limits
 from mantou.server.buffers import Buffered
 from mantou.server.watchdog import Watchdog
 from tests.core.harness import FakeClock

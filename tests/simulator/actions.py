@@ -1,6 +1,6 @@
 """The steps among which a seed chooses. A new feature adds its own to `WEIGHTS`."""
 
-from mantou.core.address import queue, topic
+from mantou.core.model.address import queue, topic
 from tests.simulator import damage
 from tests.simulator.model import Message
 from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, is_ranked, targets_of

@@ -9,13 +9,15 @@ from unittest.mock import patch
 
 from mantou.admin.service import EVERYTHING, SCHEDULED, Management, Selection, SubscriptionKey
 from mantou.admin.service.monitor import Monitor
-from mantou.core import backlog, census, cleaner, letters, memory, progress, reader
-from mantou.core.address import Address, Kind
+from mantou.core.background import backlog_counter, cleaner
 from mantou.core.broker import Broker
-from mantou.core.consumer import UNKNOWN, ConsumerSpec
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.message import Exposure
-from mantou.core.xa import Xid
+from mantou.core.delivery.consumer import UNKNOWN, ConsumerSpec
+from mantou.core.destinations import backlog, dead_letter_headers
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.message import Exposure
+from mantou.core.persistence import ack_state, memory, reader
+from mantou.core.sessions.xa import Xid
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store import folder
 from tests.simulator.plan import PERIOD_MS
@@ -27,9 +29,9 @@ _SMALL_PAGES = [
     (reader, "PAGE_ROWS", 3),
     (reader, "FILTERED_PAGE_ROWS", 2),
     (backlog, "_PAGE_ROWS", 8),
-    (census, "_PAGE_ROWS", 3),
+    (backlog_counter, "_PAGE_ROWS", 3),
     (cleaner, "_PAGE_ROWS", 3),
-    (progress, "_MARK_HEADROOM", 6),
+    (ack_state, "_MARK_HEADROOM", 6),
     (folder, "_MEASURE_EVERY_BYTES", 1_000),
     (folder, "RESERVE_BYTES", 4_096),
 ]
@@ -148,8 +150,8 @@ class Process:
         origin = Address.parse(view.destination if view.held else view.original_destination)
         if origin.is_queue:
             return [origin]
-        if letters.SUBSCRIBER_NAME in view.properties:
-            return [view.properties[letters.SUBSCRIBER_NAME]]
+        if dead_letter_headers.SUBSCRIBER_NAME in view.properties:
+            return [view.properties[dead_letter_headers.SUBSCRIBER_NAME]]
         content = Content(destination=origin, properties=view.properties)
         return [each.name for each in self._broker.subscriptions.addressed_by(content, origin)]
 

@@ -4,7 +4,7 @@ import re
 import sqlite3
 from contextlib import closing
 
-from mantou.core.errors import StoreDamaged
+from mantou.core.model.errors import StoreDamaged
 from tests.simulator.disk import log_left_in_place
 from tests.simulator.model import Message, State
 from tests.simulator.plan import PLAIN

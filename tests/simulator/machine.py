@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from random import Random
 
-from mantou.core.errors import StoreDamaged, StoreError
+from mantou.core.model.errors import StoreDamaged, StoreError
 from mantou.store.check import check_folder
 from mantou.store.embedded import EmbeddedStore
 from tests.simulator.adapter import Process, page_sizes

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import dataclass, field
 from enum import Enum
 
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from tests.simulator.ownership import Ownership
 from tests.simulator.plan import KEPT, TICKS, is_ranked, targets_of
 

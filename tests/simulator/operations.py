@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mantou.admin.errors import NotActive, NotFound, Replaced
-from mantou.core.errors import LimitExceeded, StoreError
+from mantou.core.model.errors import LimitExceeded, StoreError
 from tests.simulator.model import Change, Debt, State
 from tests.simulator.plan import DEAD_LETTERS, KEPT
 

@@ -5,8 +5,8 @@ Each seed leaves much out, so that the rest meet each other often.
 
 from dataclasses import replace
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import (
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import (
     BrokerSettings,
     CompositeDestination,
     DeadLetterPolicy,

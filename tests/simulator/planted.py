@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest.mock import patch
 
-from mantou.core import reader
-from mantou.core.destination import Destination
-from mantou.core.journal import Change, Journal
-from mantou.core.progress import Progress
-from mantou.core.queue import Queue
-from mantou.core.reader import Cursor
-from mantou.core.sender import Sender
-from mantou.core.taking import QueueTaker
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.queue import Queue
+from mantou.core.operations.taking import QueueTaker
+from mantou.core.persistence import reader
+from mantou.core.persistence.ack_state import AckState
+from mantou.core.persistence.group_commit import Change, GroupCommit
+from mantou.core.persistence.reader import Cursor
+from mantou.core.sessions.sender import Sender
 from mantou.store import commitlog
 
 
@@ -45,7 +45,7 @@ def _overlook_staged_sends():
 
 
 def _flush_without_acks():
-    return patch.object(Journal, "flush", lambda journal, done: journal.submit(Change(done)))
+    return patch.object(GroupCommit, "flush", lambda commits, done: commits.submit(Change(done)))
 
 
 def _commit_sends_before_acks():
@@ -62,10 +62,10 @@ def _commit_sends_before_acks():
 
 
 def _forget_the_dispatch_mark():
-    def redeliveries(progress, place):
-        return progress.deliveries.get(place.seq, 0)
+    def redeliveries(progress, ref):
+        return progress.deliveries.get(ref.seq, 0)
 
-    return patch.object(Progress, "redeliveries", redeliveries)
+    return patch.object(AckState, "redeliveries", redeliveries)
 
 
 def _count_waiting_groups_as_in_flight():
@@ -78,8 +78,8 @@ def _count_waiting_groups_as_in_flight():
 def _move_in_two_commits():
     def take(taker, message, sends, done):
         queue = taker._queue
-        stage, settled = queue.broker.publisher.stage, ((queue, [message.place]),)
-        queue.take(message.place)
+        stage, settled = queue.broker.publisher.stage, ((queue, [message.ref]),)
+        queue.take(message.ref)
         stage(Change(lambda error: stage(Change(done, sends)), (), settled, flush=True))
 
     return patch.object(QueueTaker, "take", take)

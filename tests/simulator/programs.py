@@ -6,7 +6,7 @@ Each action tells the model first, since the broker may deliver before the call 
 from dataclasses import dataclass, field
 from functools import partial
 
-from mantou.core.errors import LimitExceeded, RolledBack, StoreError
+from mantou.core.model.errors import LimitExceeded, RolledBack, StoreError
 from tests.simulator import limits
 from tests.simulator.model import Change, State
 

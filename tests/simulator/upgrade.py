@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from mantou.core.address import QUARANTINE
+from mantou.core.model.address import QUARANTINE
 from mantou.store import schema
 from tests.core.harness import FakeClock
 from tests.simulator.history import History

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mantou.core.storage import Batch, LogRecord
+from mantou.core.persistence.storage import Batch, LogRecord
 from tests.support.process import wait_until
 
 EVERYTHING = {"after_seq": 0, "through_seq": 2**63 - 1, "max_rows": 10**6, "max_bytes": 2**40}

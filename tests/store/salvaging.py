@@ -4,9 +4,9 @@ import shutil
 from collections import Counter
 from functools import partial
 
-from mantou.core.address import queue, topic
-from mantou.core.settings import Limits
-from mantou.core.xa import Xid
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Limits
+from mantou.core.sessions.xa import Xid
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store.check import check_folder
 from mantou.store.disk import Disk

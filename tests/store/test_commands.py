@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from mantou.cli import main
-from mantou.core.address import Kind
-from mantou.core.storage import CounterRecord, DestinationRecord
+from mantou.core.model.address import Kind
+from mantou.core.persistence.storage import CounterRecord, DestinationRecord
 from tests.config.files import bean, write
 from tests.protocols.stomp.wire import PERSISTENT, Client
 from tests.store.brokers import mantou

@@ -11,9 +11,15 @@ from contextlib import suppress
 import pytest
 
 from mantou import connect
-from mantou.core.address import Kind
-from mantou.core.errors import StoreDamaged, StoreError
-from mantou.core.storage import Batch, CounterRecord, DestinationRecord, LogRecord, NoteRecord
+from mantou.core.model.address import Kind
+from mantou.core.model.errors import StoreDamaged, StoreError
+from mantou.core.persistence.storage import (
+    Batch,
+    CounterRecord,
+    DestinationRecord,
+    LogRecord,
+    NoteRecord,
+)
 from mantou.store import commitlog
 from mantou.store.backup import back_up
 from mantou.store.changes import Change

@@ -6,8 +6,8 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from mantou.core.errors import StoreError
-from mantou.core.storage import (
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.storage import (
     Batch,
     BranchMessageRecord,
     CounterRecord,

@@ -6,9 +6,15 @@ import sys
 
 import pytest
 
-from mantou.core.address import Kind
-from mantou.core.errors import StoreError
-from mantou.core.storage import Batch, CounterRecord, DestinationRecord, NoteRecord, PositionRecord
+from mantou.core.model.address import Kind
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.storage import (
+    Batch,
+    CounterRecord,
+    DestinationRecord,
+    NoteRecord,
+    PositionRecord,
+)
 from mantou.store import open_store, queries
 from mantou.store.queries import Query
 from mantou.store.session import driver_for

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.address import queue, topic
+from mantou.core.model.address import queue, topic
 from tests.faults.connections import OpenWire, Refused, xid
 from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, Client
 from tests.store.brokers import is_ready, mantou

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from mantou.core.checksums import seal
-from mantou.core.errors import StoreDamaged, StoreError
-from mantou.core.storage import Batch, CounterRecord
+from mantou.core.model.errors import StoreDamaged, StoreError
+from mantou.core.persistence.checksums import seal
+from mantou.core.persistence.storage import Batch, CounterRecord
 from mantou.store import folder, schema, sqlite, storefile
 from mantou.store.disk import Disk
 from mantou.store.embedded import EmbeddedStore

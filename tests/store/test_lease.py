@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from mantou.core.errors import StoreLost
-from mantou.core.storage import Batch, CounterRecord
+from mantou.core.model.errors import StoreLost
+from mantou.core.persistence.storage import Batch, CounterRecord
 from mantou.store import lease
 from mantou.store.lease import Sighting, Watch
 from tests.store.rows import log, put, read, row, seqs, until, with_lease

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from mantou.core.errors import StoreError, StoreLost
-from mantou.core.storage import Batch
+from mantou.core.model.errors import StoreError, StoreLost
+from mantou.core.persistence.storage import Batch
 from mantou.store import lease
 from tests.store.rows import log, put, row, seqs, tidy, until, with_lease
 

@@ -6,7 +6,7 @@ import socket
 import asyncpg
 import pytest
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import postgres
 from mantou.store.queries import Query
 from mantou.store.session import driver_for

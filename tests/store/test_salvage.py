@@ -18,11 +18,11 @@ from random import Random
 
 import pytest
 
-from mantou.core import backlog
-from mantou.core.address import queue, topic
-from mantou.core.errors import StoreError
-from mantou.core.journal import Change
-from mantou.core.storage import LogRecord
+from mantou.core.destinations import backlog
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.group_commit import Change
+from mantou.core.persistence.storage import LogRecord
 from mantou.store import locking, schema
 from mantou.store.backup import back_up
 from mantou.store.check import check_folder

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.queries import Query
 from mantou.store.session import SessionError, driver_for
 from mantou.store.url import parse_url

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mantou.core.storage import Batch, BranchMessageRecord, NoteRecord
+from mantou.core.persistence.storage import Batch, BranchMessageRecord, NoteRecord
 from mantou.store import open_store
 from mantou.store.queries import Query
 

@@ -5,9 +5,9 @@ import json
 from base64 import b64encode
 from pathlib import Path
 
-from mantou.core.address import queue
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.settings import Limits
+from mantou.core.model.address import queue
+from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.stored import OpenWireFormat
 
 SAMPLE = Path(__file__).with_name("version-1.jsonl")

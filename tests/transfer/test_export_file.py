@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from mantou.core.settings import MB, Limits
-from mantou.core.storage import Record
+from mantou.core.model.settings import MB, Limits
+from mantou.core.persistence.storage import Record
 from mantou.transfer.entries import LAYOUTS, StoredMessage, to_object
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportReader

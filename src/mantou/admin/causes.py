@@ -7,8 +7,8 @@ from http import HTTPStatus
 
 from mantou.admin.formats import moment
 from mantou.admin.views import Cause
-from mantou.core import letters
-from mantou.core.content import Content
+from mantou.core.destinations import dead_letter_headers
+from mantou.core.model.content import Content
 
 _MAX_LENGTH = 300
 _EXPIRED = re.compile(r"Message Expired\. Expiration:([0-9]{1,19})")
@@ -35,7 +35,7 @@ _MAX_VARIANTS = 5
 
 def summary(content: Content) -> str | None:
     """None if it is no dead letter."""
-    if letters.CAUSE not in content.properties:
+    if dead_letter_headers.CAUSE not in content.properties:
         return None
     text = _text(content)
     if expired := _EXPIRED.fullmatch(text):
@@ -58,10 +58,10 @@ def pattern(content: Content) -> str | None:
 
 def subscriber(content: Content) -> tuple[str, str] | None:
     properties = content.properties
-    if letters.SUBSCRIBER_NAME not in properties:
+    if dead_letter_headers.SUBSCRIBER_NAME not in properties:
         return None
-    return str(properties.get(letters.SUBSCRIBER_CLIENT_ID)), str(
-        properties[letters.SUBSCRIBER_NAME]
+    return str(properties.get(dead_letter_headers.SUBSCRIBER_CLIENT_ID)), str(
+        properties[dead_letter_headers.SUBSCRIBER_NAME]
     )
 
 
@@ -119,7 +119,9 @@ def _key(content: Content, *, exact: bool) -> str:
 
 
 def _text(content: Content) -> str:
-    return str(content.properties[letters.CAUSE] or "").removeprefix("java.lang.Throwable: ")
+    return str(content.properties[dead_letter_headers.CAUSE] or "").removeprefix(
+        "java.lang.Throwable: "
+    )
 
 
 def _varies(word: str) -> bool:

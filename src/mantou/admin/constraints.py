@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from mantou.core.access import User
-from mantou.core.errors import AccessDenied
+from mantou.core.model.access import User
+from mantou.core.model.errors import AccessDenied
 from mantou.security.authorization import CONSOLE_USER
 from mantou.security.web_rules import ANY_ROLE, WebRules, fit
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from mantou.config.settings import HttpSettings
-from mantou.core.settings import Limits
+from mantou.core.model.settings import Limits
 
 log = logging.getLogger(__name__)
 

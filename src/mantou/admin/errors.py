@@ -1,7 +1,7 @@
 """What management refuses besides the core's errors, and how every refusal reads over HTTP."""
 
-from mantou.core import errors
-from mantou.core.errors import BrokerError
+from mantou.core.model import errors
+from mantou.core.model.errors import BrokerError
 
 
 class InvalidRequest(BrokerError):

@@ -11,8 +11,8 @@ from aiohttp import BasicAuth, web
 from mantou.admin.errors import LoginNeeded, SignInNeeded
 from mantou.admin.sessions import Sessions
 from mantou.config.settings import HttpSettings, is_loopback
-from mantou.core.access import Authenticator, User
-from mantou.core.errors import AccessDenied
+from mantou.core.model.access import Authenticator, User
+from mantou.core.model.errors import AccessDenied
 from mantou.security.authentication import NoRole
 
 SECURITY_HEADERS = {

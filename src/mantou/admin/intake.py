@@ -8,7 +8,7 @@ from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
 from yarl import query_to_pairs
 
 from mantou.admin.errors import InvalidRequest, NotActive
-from mantou.core.settings import KB, MB, Limits
+from mantou.core.model.settings import KB, MB, Limits
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
 
 BODY = web.RequestKey("body", bytes)

@@ -57,7 +57,7 @@ _COUNTERS = (
     _Family("slow_dropped_total", "slow_dropped", "Messages that slow plain subscribers missed."),
     _Family("slow_disconnected_total", "slow_disconnected", "Slow subscribers disconnected."),
 )
-_JOURNAL = (_Family("failed_commits_total", "failed_commits", "Commits that the store refused."),)
+_COMMITS = (_Family("failed_commits_total", "failures", "Commits that the store refused."),)
 _FAULTS = (_Family("faults_total", "count", "Errors in the broker itself that it contained."),)
 _BACKLOG = (
     _Family("pending_messages", "pending", "Messages not yet acknowledged."),
@@ -100,7 +100,7 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     yield _figures(_LOSSES, admin.losses.report())
     if admin.caller.sees_totals:
         yield _figures(_COUNTERS, broker.counters)
-        yield _figures(_JOURNAL, broker.journal)
+        yield _figures(_COMMITS, broker.commits)
         yield _figures(_FAULTS, broker.faults)
     until_ms = broker.clock.monotonic_ms() + AGES_MS
     subscriptions = [

@@ -12,8 +12,8 @@ import shlex
 from collections.abc import Callable
 from itertools import product
 
-from mantou.core.address import Address, Kind
-from mantou.core.errors import InvalidDestination
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import InvalidDestination
 
 _PREFIXES = {
     **{f"{kind.scheme}://": kind for kind in Kind},

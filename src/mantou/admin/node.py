@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from mantou.config.settings import Settings
-    from mantou.core.access import Access
     from mantou.core.broker import Broker
-    from mantou.core.storage import Store
+    from mantou.core.model.access import Access
+    from mantou.core.persistence.storage import Store
     from mantou.protocols.inflow import Inflow
 
 

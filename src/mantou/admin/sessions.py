@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from time import monotonic
 
-from mantou.core.access import User
+from mantou.core.model.access import User
 
 LIFETIME_S = 12 * 3_600
 _MAX_FOR_A_USER = 100

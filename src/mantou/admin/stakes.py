@@ -6,7 +6,7 @@ from dataclasses import replace
 from mantou.admin.formats import counted, outcome
 from mantou.admin.names import in_full, quoted
 from mantou.admin.views import Affected, Count, Share
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 
 _MAX_NAMED = 5
 

@@ -19,8 +19,8 @@ from mantou.admin.node import Node
 from mantou.admin.service import Management, is_healthy, is_ready
 from mantou.admin.service.monitor import Monitor
 from mantou.config.settings import HttpSettings
-from mantou.core.access import Authenticator
-from mantou.core.errors import BrokerError
+from mantou.core.model.access import Authenticator
+from mantou.core.model.errors import BrokerError
 from mantou.security.web_rules import fit
 
 log = logging.getLogger(__name__)

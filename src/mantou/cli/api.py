@@ -17,7 +17,7 @@ from mantou.admin import names
 from mantou.admin.views import Count, Share
 from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 

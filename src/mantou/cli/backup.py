@@ -7,7 +7,7 @@ import click
 from mantou.cli.failures import Failure
 from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.config.report import printable
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import replacing
 from mantou.store.backup import back_up
 from mantou.store.check import check_folder

@@ -9,8 +9,8 @@ from mantou.cli import messaging
 from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.output import Output, format_options
-from mantou.core.address import Address
-from mantou.core.settings import DeadLetterPolicy
+from mantou.core.model.address import Address
+from mantou.core.model.settings import DeadLetterPolicy
 
 
 @click.command("browse", epilog=EXIT_CODES)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import click
 
 from mantou.cli.terminal import escape
-from mantou.core.errors import InvalidDestination
+from mantou.core.model.errors import InvalidDestination
 
 EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 usage, 3 unreachable, 4 timeout."
 

@@ -19,8 +19,8 @@ from mantou.cli.failures import Failure, TimedOut, Unreachable
 from mantou.cli.terminal import escape
 from mantou.client.url import DEFAULT_URL, parse
 from mantou.config import units
-from mantou.core.address import Address
-from mantou.core.errors import InvalidDestination
+from mantou.core.model.address import Address
+from mantou.core.model.errors import InvalidDestination
 
 _MAX_SECONDS = 1e9
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -11,7 +11,7 @@ from mantou.admin.formats import outcome
 from mantou.cli.api import Api, confirm, with_api, yes_option
 from mantou.cli.failures import Failure, naming
 from mantou.cli.tables import show
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 client_id_option = click.option("--client-id", metavar="ID", help="The subscription's client.")
 

@@ -7,7 +7,7 @@ from mantou.admin.views import Affected
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
 from mantou.cli.tables import show
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 
 @click.command("purge", epilog=EXIT_CODES)

@@ -6,7 +6,7 @@ from mantou.admin import names, stakes
 from mantou.cli import tables
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
-from mantou.core.address import Kind, queue
+from mantou.core.model.address import Kind, queue
 
 _COLUMNS = (
     tables.name("NAME", "name"),

@@ -12,7 +12,7 @@ from mantou.cli.failures import EXIT_CODES, Failure, naming
 from mantou.cli.messaging import Login, Seconds, counted
 from mantou.cli.output import Output, format_options
 from mantou.client.subscribing import SubscribeOptions
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 
 _MAX_PREFETCH = 100
 # A short wait for messages is no reason to give up on a broker that is slow to let us in.

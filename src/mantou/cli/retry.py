@@ -5,7 +5,7 @@ import click
 from mantou.cli import moving
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 
 
 @click.command("retry", epilog=EXIT_CODES)

@@ -19,9 +19,9 @@ from mantou.cli.failures import EXIT_CODES, Failure
 from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.records import from_record
 from mantou.cli.terminal import escape
-from mantou.core import cron
-from mantou.core.address import Address
-from mantou.core.errors import MalformedMessage
+from mantou.core.model import cron
+from mantou.core.model.address import Address
+from mantou.core.model.errors import MalformedMessage
 
 
 def _read_properties(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ def _serve(build: str, flags: dict[str, Any]) -> None:
     gc.disable()  # Imports make no garbage, and looking for some would add a tenth to them.
     from mantou.config.errors import ConfigError
     from mantou.config.load import load_settings
-    from mantou.core.errors import StoreError
+    from mantou.core.model.errors import StoreError
     from mantou.server import process
     from mantou.server.listener import ListenError
 

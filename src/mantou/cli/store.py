@@ -15,8 +15,8 @@ from mantou.cli.failures import Failure
 from mantou.config.load import examine
 from mantou.config.report import printable
 from mantou.config.settings import Settings
-from mantou.core.errors import StoreError
-from mantou.core.loss import Loss
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.loss import Loss
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store import replacing
 from mantou.store.check import Findings, check_database, check_folder

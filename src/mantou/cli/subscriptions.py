@@ -9,7 +9,7 @@ from mantou.admin.formats import counted
 from mantou.cli import tables
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 _COLUMNS = (
     tables.name("CLIENT ID", "client_id"),

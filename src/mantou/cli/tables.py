@@ -11,7 +11,7 @@ from mantou.admin import formats, names, stakes
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import Failure
 from mantou.cli.terminal import escape, to_json
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 Row = dict[str, Any]
 

@@ -5,7 +5,7 @@ import click
 from mantou.admin import formats
 from mantou.cli import tables
 from mantou.cli.failures import EXIT_CODES
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 
 _COLUMNS = (
     tables.name("NAME", "name"),

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mantou.cli.failures import Failure, Unreachable
 from mantou.cli.terminal import escape
-from mantou.core.errors import BrokerError
+from mantou.core.model.errors import BrokerError
 from mantou.transfer.errors import SourceUnreachable, TransferError
 from mantou.transfer.inventory import Totals
 from mantou.transfer.words import counted

@@ -1,8 +1,8 @@
 """Destinations' names, checked before a broker sees them."""
 
 from mantou.client.errors import InvalidDestination
-from mantou.core import errors as broker_errors
-from mantou.core.address import Address, Kind
+from mantou.core.model import errors as broker_errors
+from mantou.core.model.address import Address, Kind
 
 
 class Addressed:

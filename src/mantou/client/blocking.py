@@ -22,7 +22,7 @@ from mantou.client.subscribing import SubscribeOptions
 from mantou.client.threads import Driver, Threads
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 
 def connect(

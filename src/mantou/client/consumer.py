@@ -24,7 +24,7 @@ from mantou.client.session import CLOSE_TIMEOUT_S, Session
 from mantou.client.subscribing import RetryOptions, consumer_info
 from mantou.client.tracing import tracer
 from mantou.client.window import Window
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import AckType
 from mantou.protocols.openwire.extensions import Hold

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from mantou.client.link import Link
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 
 if TYPE_CHECKING:

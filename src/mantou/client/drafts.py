@@ -9,10 +9,10 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from mantou.client.addresses import Addressed, to_address
 from mantou.client.errors import InvalidMessage
 from mantou.client.runtime import Duration, seconds
-from mantou.core import cron, header_properties
-from mantou.core.address import Address
-from mantou.core.content import Long
-from mantou.core.errors import MalformedMessage
+from mantou.core.model import cron, header_properties
+from mantou.core.model.address import Address
+from mantou.core.model.content import Long
+from mantou.core.model.errors import MalformedMessage
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.ids import MessageId
 from mantou.protocols.openwire.primitives import INT32, encode_map, encode_stream, encode_utf

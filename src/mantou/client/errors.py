@@ -1,6 +1,6 @@
 """Everything that the client raises, apart from TypeError and ValueError for a wrong argument."""
 
-from mantou.core import errors as broker_errors
+from mantou.core.model import errors as broker_errors
 from mantou.protocols.openwire.exceptions import from_throwable
 from mantou.protocols.openwire.fields import Throwable
 

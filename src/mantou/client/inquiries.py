@@ -11,10 +11,10 @@ from mantou.client import errors
 from mantou.client.session import Session
 from mantou.client.side_connection import SideConnection
 from mantou.client.url import Endpoint
-from mantou.core.address import Address, topic
-from mantou.core.errors import BrokerError
+from mantou.core.model.address import Address, topic
+from mantou.core.model.errors import BrokerError
+from mantou.core.model.settings import Limits
 from mantou.core.selector import Selector
-from mantou.core.settings import Limits
 from mantou.protocols.openwire import commands, extensions
 from mantou.protocols.openwire.commands import Command, ConsumerInfo
 from mantou.protocols.openwire.ids import BrokerId

@@ -16,7 +16,7 @@ from mantou.client.errors import (
 )
 from mantou.client.runtime import Channel, Runtime, wait_until
 from mantou.client.url import Endpoint
-from mantou.core.errors import MalformedMessage, ProtocolError
+from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.protocols.openwire import commands, negotiation
 from mantou.protocols.openwire.codec import FrameSplitter, decode, encode
 from mantou.protocols.openwire.commands import Command, WireFormatInfo

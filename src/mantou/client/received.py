@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from mantou.client.delivery import Delivery
 from mantou.client.errors import InvalidMessage
-from mantou.core.address import Address
-from mantou.core.errors import MalformedMessage
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.errors import MalformedMessage
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.bodies import WireBody
 from mantou.protocols.openwire.commands import BlobMessage
 from mantou.protocols.openwire.mapping import BODY_KINDS, read_properties

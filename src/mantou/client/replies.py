@@ -12,7 +12,7 @@ from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.sending import prepare, send
 from mantou.client.session import Session
 from mantou.client.tracing import Span, tracer
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 
 logger = logging.getLogger("mantou.client")
 

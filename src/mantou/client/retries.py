@@ -7,7 +7,7 @@ from types import EllipsisType
 from mantou.client.delivery import Delivery
 from mantou.client.runtime import Duration, seconds
 from mantou.client.url import BrokerUrl
-from mantou.core.settings import Limits
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.mapping import read_properties
 
 # Only ever added, so that the pauses add up to at least what was asked for.

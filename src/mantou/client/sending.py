@@ -10,7 +10,7 @@ from mantou.client.drafts import Body, Draft, SendOptions, compose
 from mantou.client.errors import MantouError, fresh
 from mantou.client.session import Request, Session
 from mantou.client.tracing import Span, tracer
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.ids import MessageId
 

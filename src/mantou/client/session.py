@@ -23,7 +23,7 @@ from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
 from mantou.client.runtime import Duration, Runtime, Signal, deadline_after, seconds, wait_until
 from mantou.client.url import Endpoint, Failover, parse
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import Command, DestinationOperation
 from mantou.protocols.openwire.ids import ConnectionId, ProducerId, SessionId

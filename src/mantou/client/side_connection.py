@@ -10,7 +10,7 @@ from mantou.client.link import Link
 from mantou.client.runtime import deadline_after, wait_until
 from mantou.client.session import SESSION_NUMBER, Session
 from mantou.client.url import Endpoint
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import Command
 from mantou.protocols.openwire.ids import ConnectionId, ConsumerId, SessionId

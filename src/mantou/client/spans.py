@@ -12,8 +12,8 @@ from mantou.client.delivery import Delivery, Verdict
 from mantou.client.drafts import SendOptions
 from mantou.client.session import Session
 from mantou.client.tracing import Span, Tracer
-from mantou.core.address import Address
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.mapping import read_properties
 

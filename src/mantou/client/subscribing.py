@@ -5,7 +5,7 @@ from typing import TypedDict
 from mantou.client.runtime import Duration
 from mantou.client.session import SESSION_NUMBER, Session
 from mantou.client.url import BrokerUrl
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.ids import ConsumerId
 

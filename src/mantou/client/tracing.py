@@ -6,7 +6,7 @@ from typing import Self
 from mantou.client.delivery import Delivery
 from mantou.client.drafts import SendOptions
 from mantou.client.session import Session
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.protocols.openwire import commands
 
 

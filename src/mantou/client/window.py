@@ -11,7 +11,7 @@ from mantou.client.delivery import Delivery
 from mantou.client.inbox import Inbox
 from mantou.client.session import Session
 from mantou.client.subscribing import MAX_PREFETCH
-from mantou.core.message import Exposure
+from mantou.core.model.message import Exposure
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import AckType
 from mantou.protocols.openwire.extensions import Hold, Release, to_cause

@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any
 
 HOT_MODULES = {
-    "core": "broker byte_window checksums client consumer destination directory journal log memory "
-    "message progress publisher queue reader retained seats sender space subscription topic "
-    "transaction xa",
+    "core": "broker",
+    "core/model": "message",
+    "core/persistence": "ack_state checksums group_commit log memory reader",
+    "core/delivery": "byte_window consumer members",
+    "core/destinations": "destination directory queue retained subscription topic",
+    "core/publishing": "flow_control publisher",
+    "core/sessions": "client sender transaction xa",
     "protocols/openwire": "acks answers conversation dispatch head session stored usual",
     "protocols/stomp": "answers codec conversation destinations headers mapping session "
     "subscription",

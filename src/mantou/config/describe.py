@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mantou.config.settings import Settings
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.security import passwords
 from mantou.security.settings import Account
 

@@ -12,8 +12,8 @@ from mantou.config.options import Options
 from mantou.config.report import Place, Report, Verdict
 from mantou.config.settings import Settings
 from mantou.config.textfiles import is_within
-from mantou.core.errors import StoreError
-from mantou.core.settings import BrokerSettings, Policy
+from mantou.core.model.errors import StoreError
+from mantou.core.model.settings import BrokerSettings, Policy
 from mantou.security.settings import SecuritySettings
 
 DEFAULT_FILE = Path("conf/activemq.xml")

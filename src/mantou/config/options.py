@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args
 
 from mantou.config import units
 from mantou.config.report import Report, nearest
-from mantou.core.settings import Limits, Policy
+from mantou.core.model.settings import Limits, Policy
 
 Options = dict[str, Any]
 """Parsed values by name. A name that is absent was not set; None is a value, meaning off."""

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 
-from mantou.core.settings import BrokerSettings
+from mantou.core.model.settings import BrokerSettings
 from mantou.security.settings import SecuritySettings
 from mantou.security.web_rules import WebRules
 

@@ -5,43 +5,44 @@ All state belongs to that loop, and no change awaits halfway through, so there a
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 from typing import Any
 
-from mantou.core.access import Access, OpenAccess
-from mantou.core.address import QUARANTINE, Address
-from mantou.core.advisories import Advisories
-from mantou.core.audits import Audits
-from mantou.core.backlog_expiry import BacklogExpiry
-from mantou.core.cleaner import Cleaner
-from mantou.core.clients import Clients
-from mantou.core.clock import Clock
-from mantou.core.dead_letters import DeadLetters
-from mantou.core.directory import Directory
-from mantou.core.errors import StoreError
-from mantou.core.expiry import DueSweep
-from mantou.core.faults import Faults
-from mantou.core.holds import Holds
-from mantou.core.jobs import Jobs
-from mantou.core.journal import Change, Journal
-from mantou.core.losses import Losses
-from mantou.core.memory import Memory
-from mantou.core.message import Message, MessageFormat
-from mantou.core.notes import Notes
-from mantou.core.policies import PolicyMap
-from mantou.core.publisher import Publisher
-from mantou.core.quarantine import Quarantine
+from mantou.core.background.advisories import Advisories
+from mantou.core.background.audits import Audits
+from mantou.core.background.backlog_expiry import BacklogExpiry
+from mantou.core.background.cleaner import Cleaner
+from mantou.core.background.dead_letters import DeadLetters
+from mantou.core.background.holds import Holds
+from mantou.core.background.quarantine import Quarantine
+from mantou.core.background.scheduler import Scheduler
+from mantou.core.destinations.directory import Directory
+from mantou.core.destinations.retained import Retained
+from mantou.core.destinations.router import Router
+from mantou.core.destinations.subscriptions import Subscriptions
+from mantou.core.model.access import Access, OpenAccess
+from mantou.core.model.address import QUARANTINE, Address
+from mantou.core.model.clock import Clock
+from mantou.core.model.errors import StoreError
+from mantou.core.model.faults import Faults
+from mantou.core.model.policies import PolicyMap
+from mantou.core.model.settings import BrokerSettings, Policy
+from mantou.core.operations.jobs import Jobs
+from mantou.core.persistence.due_sweep import DueSweep
+from mantou.core.persistence.formats import MessageFormat, variant
+from mantou.core.persistence.group_commit import Change, GroupCommit
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.losses import Losses
+from mantou.core.persistence.memory import Memory
+from mantou.core.persistence.metadata import Metadata
+from mantou.core.persistence.storage import Store
+from mantou.core.publishing.deduplicator import Deduplicator
+from mantou.core.publishing.publisher import Publisher
 from mantou.core.recovery import Recovery
-from mantou.core.repeats import Repeats
-from mantou.core.retained import Retained
-from mantou.core.router import Router
-from mantou.core.scheduler import Scheduler
-from mantou.core.settings import BrokerSettings, Policy
-from mantou.core.storage import Store
-from mantou.core.subscriptions import Subscriptions
-from mantou.core.xa import Branches
+from mantou.core.sessions.clients import Clients
+from mantou.core.sessions.xa import Branches
 
 
 @dataclass(slots=True)
@@ -83,8 +84,8 @@ class Broker:
         self._policies = PolicyMap(settings.policies)
         self.policy_for: Callable[[Address], Policy] = lru_cache(4096)(self._find_policy)
         self.memory = Memory(self.limits)
-        self.journal = Journal(store, clock, format, self.memory, self.faults)
-        self.notes = Notes(self.journal)
+        self.commits = GroupCommit(store, clock, format, self.memory, self.faults)
+        self.metadata = Metadata(self.commits)
         self.advisories = Advisories(self)
         self.audits = Audits(self)
         self.branches = Branches(self)
@@ -94,10 +95,10 @@ class Broker:
         self.expiry = DueSweep(self, self.dead_letters.expire_due)
         self.backlog_expiry = BacklogExpiry(self)
         self.holds = Holds(self)
-        self.losses = Losses(self.journal)
+        self.losses = Losses(self.commits)
         self.publisher = Publisher(self)
         self.quarantine = Quarantine(self)
-        self.repeats = Repeats(self)
+        self.deduplicator = Deduplicator(self)
         self.retained = Retained(self)
         self.router = Router(self)
         self.scheduler = Scheduler(self)
@@ -117,13 +118,13 @@ class Broker:
     async def start(self, *notes: tuple[str, bytes]) -> None:
         """Recover from the store, which the caller has acquired. `notes` join the first commit."""
         Recovery(self, await self.store.load()).run()
-        self.journal.reserve_sequence()
+        self.commits.reserve_sequence()
         for address in self.settings.startup_destinations:
             for part in address.parts():
                 self.destinations.open(part).record()
         for name, value in notes:
-            self.journal.submit(Change(lambda _: None, writes=[self.notes.write(name, value)]))
-        self._writer = asyncio.create_task(self.journal.run())
+            self.commits.submit(Change(lambda _: None, writes=[self.metadata.write(name, value)]))
+        self._writer = asyncio.create_task(self.commits.run())
         await self._commit()
         self._cleaner = Cleaner(self)
         self.quarantine.start()
@@ -154,7 +155,7 @@ class Broker:
         """Return once there is nothing left to do but wait for a timer or a client."""
         quiet_turns = 0
         while quiet_turns < 4:
-            quiet_turns = quiet_turns + 1 if self.journal.is_idle and not self._deferred else 0
+            quiet_turns = quiet_turns + 1 if self.commits.is_idle and not self._deferred else 0
             await asyncio.sleep(0)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -175,15 +176,7 @@ class Broker:
         return f"{self.id}-{self._connections}"
 
     def variant(self, message: Message, tag: int, **changes: Any) -> Message:
-        """A stored message with some headers changed, for one delivery. If not, as it is."""
-        try:
-            copy = self.format.build(replace(message.content, **changes))
-        except Exception as error:
-            self.faults.report("Changing a header of a message", error)
-            return message
-        copy.stamp(tag, message.stored_ms)
-        copy.log, copy.place = message.log, message.place
-        return copy
+        return variant(self.format, self.faults, message, tag, **changes)
 
     def _find_policy(self, address: Address) -> Policy:
         if address == QUARANTINE:
@@ -193,7 +186,7 @@ class Broker:
 
     async def _commit(self) -> None:
         assert self._writer is not None
-        commit = asyncio.ensure_future(self.journal.commit())
+        commit = asyncio.ensure_future(self.commits.commit())
         await asyncio.wait([commit, self._writer], return_when=asyncio.FIRST_COMPLETED)
         if not commit.done():
             commit.cancel()

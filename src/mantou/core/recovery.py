@@ -3,16 +3,15 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mantou.core import gaps
-from mantou.core.address import Address, Kind
-from mantou.core.destination import Destination
-from mantou.core.errors import InvalidSelector, StoreError
-from mantou.core.log import Log
-from mantou.core.message import Place
-from mantou.core.notes import UNFINISHED_IMPORT
-from mantou.core.queue import Queue
-from mantou.core.selector import Selector
-from mantou.core.storage import (
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import InvalidSelector, StoreError
+from mantou.core.persistence import gaps
+from mantou.core.persistence.log import Log, MessageRef
+from mantou.core.persistence.metadata import UNFINISHED_IMPORT
+from mantou.core.persistence.storage import (
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
@@ -24,8 +23,8 @@ from mantou.core.storage import (
     Record,
     SubscriptionRecord,
 )
-from mantou.core.subscription import Subscription
-from mantou.core.xa import ACKNOWLEDGED, Branch, Xid
+from mantou.core.selector import Selector
+from mantou.core.sessions.xa import ACKNOWLEDGED, Branch, Xid
 
 if TYPE_CHECKING:
     from mantou.core.broker import Broker
@@ -46,7 +45,7 @@ class Recovery:
     def run(self) -> None:
         broker = self._broker
         self._heed_unfinished_work()
-        broker.journal.sequence = max((r.value for r in self._all(CounterRecord)), default=0)
+        broker.commits.sequence = max((r.value for r in self._all(CounterRecord)), default=0)
         for record in self._all(DestinationRecord):
             destination = broker.destinations.add(
                 record.id, Address(Kind(record.kind), record.name)
@@ -62,9 +61,9 @@ class Recovery:
             broker.quarantine.restore(note, self._logs)
         self._restore_branches()
         for producer in self._all(ProducerRecord):
-            broker.repeats.restore(producer)
+            broker.deduplicator.restore(producer)
         for note in self._all(NoteRecord):
-            broker.notes.restore(note)
+            broker.metadata.restore(note)
         broker.retained.restore()
 
     def _all(self, kind: type[R]) -> list[R]:
@@ -91,7 +90,7 @@ class Recovery:
             subscription = Subscription(broker, record, address, selectors.get(record.selector))
             self._owners[record.id] = broker.subscriptions.add(subscription)
             if not record.last_seen_ms:
-                broker.journal.save_soon(subscription)
+                broker.commits.save_soon(subscription)
 
     def _restore_logs(self) -> None:
         broker = self._broker
@@ -104,7 +103,7 @@ class Recovery:
                 )
             if isinstance(owner, Subscription):
                 log = owner.private = Log(
-                    broker.journal, record.id, owner, record.priority, durable=True
+                    broker.commits, record.id, owner, record.priority, durable=True
                 )
                 log.is_private = True
             else:
@@ -115,7 +114,7 @@ class Recovery:
                 sweep = owner.sweep if isinstance(owner, Queue) else broker.backlog_expiry.sweep
                 sweep.watch(log, record.next_due_ms)
             if log.count and not isinstance(owner, Queue):
-                broker.journal.untrimmed[log] = None
+                broker.commits.untrimmed[log] = None
         for note in self._all(NoteRecord):
             if note.name.startswith(gaps.NOTE_PREFIX) and note.id in self._logs:
                 log = self._logs[note.id]
@@ -145,7 +144,7 @@ class Recovery:
             for source_id, log_id, *where in ACKNOWLEDGED.iter_unpack(record.acknowledged):
                 source, log = self._owners.get(source_id), self._logs.get(log_id)
                 if source is not None and log is not None:
-                    self._reclaim(branch, source, Place(log, *where))
+                    self._reclaim(branch, source, MessageRef(log, *where))
             broker.branches.add(branch)
         for message in self._all(BranchMessageRecord):
             branch = branches[message.branch_id]
@@ -156,12 +155,12 @@ class Recovery:
         for branch in branches.values():
             branch.hold_room()
 
-    def _reclaim(self, branch: Branch, source: Destination | Subscription, place: Place) -> None:
+    def _reclaim(self, branch: Branch, source: Destination | Subscription, ref: MessageRef) -> None:
         if isinstance(source, Subscription):
-            progress = source.progress(place.log)
-            if place.seq in progress.returned:
-                del progress.returned[place.seq]
-                branch.recovered.append((source, [progress.unfinished[place.seq]]))
-        elif isinstance(source, Queue) and place.seq > place.log.floor_seq:
-            place.log.held[place.seq] = False
-            branch.recovered.append((source, [place]))
+            progress = source.progress(ref.log)
+            if ref.seq in progress.returned:
+                del progress.returned[ref.seq]
+                branch.recovered.append((source, [progress.unfinished[ref.seq]]))
+        elif isinstance(source, Queue) and ref.seq > ref.log.floor_seq:
+            ref.log.held[ref.seq] = False
+            branch.recovered.append((source, [ref]))

@@ -2,7 +2,7 @@
 
 import re
 
-from mantou.core.errors import ProtocolError
+from mantou.core.model.errors import ProtocolError
 
 _REQUEST = re.compile(rb"(?:GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH) ")
 LONGEST_OPENING_BYTES = len("OPTIONS ")

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Final
 
 from mantou.core.broker import Broker
-from mantou.core.memory import MAX_STAGED_BYTES
-from mantou.core.settings import KB
+from mantou.core.model.settings import KB
+from mantou.core.persistence.memory import MAX_STAGED_BYTES
 
 # Only what is beyond this counts, so that small requests are never held up.
 UNCOUNTED_BYTES: Final = 64 * KB

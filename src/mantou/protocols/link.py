@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mantou.core.access import Authenticator
 from mantou.core.broker import Broker
-from mantou.core.client import Client, Peer
-from mantou.core.errors import BrokerError
+from mantou.core.model.access import Authenticator
+from mantou.core.model.errors import BrokerError
+from mantou.core.sessions.client import Client, Peer
 
 logger = logging.getLogger("mantou.connection")
 

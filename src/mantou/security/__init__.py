@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mantou.core.access import Access, Authenticator, OpenAccess, User
+from mantou.core.model.access import Access, Authenticator, OpenAccess, User
 from mantou.security.authentication import NoLogin, NoRole, PasswordLogin
 from mantou.security.authorization import CONSOLE_ADMIN, CONSOLE_USER, GroupAccess
 from mantou.security.settings import ConsoleLogin, SecuritySettings

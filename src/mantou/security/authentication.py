@@ -6,8 +6,8 @@ import logging
 import os
 from collections.abc import Iterable
 
-from mantou.core.access import User
-from mantou.core.errors import AccessDenied
+from mantou.core.model.access import User
+from mantou.core.model.errors import AccessDenied
 from mantou.security import passwords
 from mantou.security.settings import Account
 from mantou.security.throttle import Throttle, Turns

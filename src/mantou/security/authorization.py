@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from mantou.core.access import Right, User
-from mantou.core.address import Address, Kind, topic
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address, Kind, topic
 from mantou.security.settings import Rights
 
 # The groups that mark the console's own accounts. No file can name them: commas separate groups.

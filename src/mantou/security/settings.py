@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from mantou.core.access import Right, User
-from mantou.core.address import Address
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address
 
 
 @dataclass(frozen=True, slots=True)

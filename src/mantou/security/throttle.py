@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from mantou.core.errors import AccessDenied
+from mantou.core.model.errors import AccessDenied
 
 FIRST_DELAY_S = 0.1
 MAX_DELAY_S = 3.0

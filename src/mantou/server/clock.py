@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from mantou.core.clock import Timer
+from mantou.core.model.clock import Timer
 
 # Event loops refuse or wrap far larger delays, and no process lives to see this one end.
 _LONGEST_DELAY_MS: Final = 100 * 365 * 86_400_000

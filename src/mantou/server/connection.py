@@ -11,10 +11,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Final, cast
 
-from mantou.core.client import Client
-from mantou.core.clock import Timer
-from mantou.core.errors import BrokerError, ProtocolError
-from mantou.core.settings import KB, MB
+from mantou.core.model.clock import Timer
+from mantou.core.model.errors import BrokerError, ProtocolError
+from mantou.core.model.settings import KB, MB
+from mantou.core.sessions.client import Client
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival
 from mantou.protocols.link import Session, logger
 from mantou.server.buffers import Buffered, measure

@@ -1,6 +1,6 @@
 """A port for either protocol: the first bytes tell which one the peer speaks."""
 
-from mantou.core.errors import ProtocolError
+from mantou.core.model.errors import ProtocolError
 from mantou.protocols import http
 from mantou.protocols.link import Context, Link, Session
 from mantou.protocols.openwire.session import OpenWireSession

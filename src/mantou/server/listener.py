@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 
 from mantou.config.settings import Listener
-from mantou.core.access import Authenticator
 from mantou.core.broker import Broker
-from mantou.core.errors import LimitExceeded
+from mantou.core.model.access import Authenticator
+from mantou.core.model.errors import LimitExceeded
 from mantou.protocols.inflow import Inflow
 from mantou.protocols.link import Context, Link, Session
 from mantou.protocols.openwire.session import OpenWireSession

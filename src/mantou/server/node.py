@@ -13,10 +13,10 @@ from mantou.config import predecessor
 from mantou.config.errors import ConfigError
 from mantou.config.settings import Settings
 from mantou.core.broker import Broker
-from mantou.core.clock import Clock
-from mantou.core.errors import StoreDamaged, StoreError
-from mantou.core.notes import UNFINISHED_MIGRATION
-from mantou.core.storage import Batch, NoteRecord
+from mantou.core.model.clock import Clock
+from mantou.core.model.errors import StoreDamaged, StoreError
+from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
+from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.protocols.inflow import Inflow
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.server.clock import LoopClock

@@ -8,9 +8,9 @@ While the broker does not read, heartbeats gather in the socket's buffer, and ar
 
 from typing import Protocol
 
-from mantou.core.clock import Clock, Timer
-from mantou.core.errors import BrokerError, LimitExceeded
-from mantou.core.settings import KB, MB, Limits
+from mantou.core.model.clock import Clock, Timer
+from mantou.core.model.errors import BrokerError, LimitExceeded
+from mantou.core.model.settings import KB, MB, Limits
 from mantou.server.buffers import Buffered
 
 _TICKS_PER_LIMIT = 4

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from mantou.core import storage
+from mantou.core.persistence import storage
 
 
 class Store(storage.Store, Protocol):

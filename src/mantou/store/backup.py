@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import inspection, manifest, storefile
 from mantou.store.committer import Committer, Folded, fold
 from mantou.store.draft import drafting

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.errors import StoreError
-from mantou.core.storage import MessageRow, Record
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.storage import MessageRow, Record
 from mantou.store import queries, sqlite
 from mantou.store.queries import Plan
 from mantou.store.schema import Dialect

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from mantou.core.storage import Batch, BranchMessageRecord
+from mantou.core.persistence.storage import Batch, BranchMessageRecord
 from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
 
 # A message's other columns and its index entries.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mantou.core import retained
-from mantou.core.checksums import is_header_sound, is_payload_sound
-from mantou.core.errors import StoreError
-from mantou.core.loss import NOTE_PREFIX, Loss
-from mantou.core.storage import (
+from mantou.core.destinations import retained
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.checksums import is_header_sound, is_payload_sound
+from mantou.core.persistence.loss import NOTE_PREFIX, Loss
+from mantou.core.persistence.storage import (
     SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,

@@ -15,8 +15,8 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-from mantou.core.errors import StoreError, StoreLost
-from mantou.core.storage import Batch, Record
+from mantou.core.model.errors import StoreError, StoreLost
+from mantou.core.persistence.storage import Batch, Record
 from mantou.store import queries, schema
 from mantou.store.base import Range, SqlStore
 from mantou.store.changes import Change, changes_of, message_change, stored_bytes

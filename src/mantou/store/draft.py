@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import folder
 from mantou.store.storefile import FILE_NAME, holds_store
 

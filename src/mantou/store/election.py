@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from time import monotonic
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import lease, queries, schema, tls
 from mantou.store.lease import LEASE, Lease, Watch
 from mantou.store.queries import Query

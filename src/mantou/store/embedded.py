@@ -10,9 +10,9 @@ from pathlib import Path
 from random import Random, SystemRandom
 from typing import TypeVar
 
-from mantou.core.checksums import are_headers_sound
-from mantou.core.errors import StoreDamaged, StoreError, StoreLost
-from mantou.core.storage import MessageRow
+from mantou.core.model.errors import StoreDamaged, StoreError, StoreLost
+from mantou.core.persistence.checksums import are_headers_sound
+from mantou.core.persistence.storage import MessageRow
 from mantou.store import backup, folder, inspection, storefile
 from mantou.store.backup import NotRescued
 from mantou.store.base import Range

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mantou.core.errors import StoreError, StoreFull
+from mantou.core.model.errors import StoreError, StoreFull
 
 MB = 1024 * 1024
 # More than the two logs can add to the store's file. Nothing may grow into this much.

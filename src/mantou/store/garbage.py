@@ -6,7 +6,7 @@ start finds what was left behind.
 
 from collections.abc import Mapping
 
-from mantou.core.storage import LogRecord, Record, RecordKey
+from mantou.core.persistence.storage import LogRecord, Record, RecordKey
 from mantou.store.queries import MAX_INTEGER, Plan, Query, first_seqs
 from mantou.store.schema import Dialect
 

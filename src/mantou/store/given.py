@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 
 # An option with no value, as in ?ssl, is on.
 _FLAGS = dict.fromkeys(("", "true", "yes", "on", "1"), True)

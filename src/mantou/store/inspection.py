@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from mantou.core.checksums import is_total_sound
-from mantou.core.errors import StoreDamaged
-from mantou.core.storage import SCHEDULER_ID, MessageRow
+from mantou.core.model.errors import StoreDamaged
+from mantou.core.persistence.checksums import is_total_sound
+from mantou.core.persistence.storage import SCHEDULER_ID, MessageRow
 from mantou.store import commitlog, highwater, manifest, naming, queries, replacing, schema
 from mantou.store.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.recent import Recent

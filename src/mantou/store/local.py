@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.errors import StoreError, StoreLost
-from mantou.core.storage import Batch
+from mantou.core.model.errors import StoreError, StoreLost
+from mantou.core.persistence.storage import Batch
 from mantou.store.base import Range, SqlStore
 from mantou.store.changes import Change, Need, changes_of, message_change, need_of
 from mantou.store.garbage import Garbage

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 
 # A broker that is being restarted on a damaged store takes the lock for a moment each time.
 _LOCK_TRIES = 40

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Final
 from zlib import crc32
 
-from mantou.core import retained
-from mantou.core.checksums import payload_error
+from mantou.core.destinations import retained
+from mantou.core.persistence.checksums import payload_error
 from mantou.store import naming, rowcodec
 from mantou.store.changes import Change
 from mantou.store.schema import Row, Table, tables_of

@@ -11,7 +11,7 @@ from typing import Any
 import asyncmy
 from asyncmy.errors import MySQLError
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.changes import Change
 from mantou.store.mysql_statements import Statements, create_messages
 from mantou.store.queries import Query

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from mantou.core.address import Address, Kind
-from mantou.core.storage import (
+from mantou.core.model.address import Address, Kind
+from mantou.core.persistence.storage import (
     SCHEDULER_ID,
     DestinationRecord,
     LogRecord,

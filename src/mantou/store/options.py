@@ -7,7 +7,7 @@ warning. One that guards the connection, or chooses where the data goes, is neve
 import re
 from typing import NamedTuple
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.given import Given
 from mantou.store.tls import mysql_tls, postgresql_tls
 

@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from mantou.core.storage import LogRecord, MessageRow, Record
+from mantou.core.persistence.storage import LogRecord, MessageRow, Record
 from mantou.store.recent import Recent
 from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
 

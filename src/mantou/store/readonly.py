@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.checksums import are_headers_sound
-from mantou.core.errors import StoreError
-from mantou.core.storage import MessageRow, Record
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence.checksums import are_headers_sound
+from mantou.core.persistence.storage import MessageRow, Record
 from mantou.store import inspection, queries, schema, storefile
 from mantou.store.locking import without_broker
 from mantou.store.recent import Recent

@@ -6,7 +6,7 @@ A message that comes and goes between two folds never reaches the tables.
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from mantou.core.storage import LogRecord
+from mantou.core.persistence.storage import LogRecord
 from mantou.store.changes import Change
 from mantou.store.schema import MESSAGES, RECORD_TABLES, Row, Table
 

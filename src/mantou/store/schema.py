@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from mantou.core import storage
-from mantou.core.errors import StoreError
-from mantou.core.storage import Record
+from mantou.core.model.errors import StoreError
+from mantou.core.persistence import storage
+from mantou.core.persistence.storage import Record
 
 Row: TypeAlias = Sequence[Any]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.changes import Change
 from mantou.store.queries import Plan, Query
 from mantou.store.schema import Dialect

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from mantou.core.storage import Batch
+from mantou.core.persistence.storage import Batch
 from mantou.store.changes import message_change, stored_bytes
 from mantou.store.folder import Room
 from mantou.store.garbage import Garbage

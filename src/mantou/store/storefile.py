@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 from typing import BinaryIO
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import highwater, manifest, pairing, schema, walcheck
 from mantou.store.changes import Change
 from mantou.store.commitlog import CommitLog

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import unquote, unquote_plus
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.given import Given
 from mantou.store.options import sort_options
 

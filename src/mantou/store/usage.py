@@ -6,7 +6,7 @@ reached its limit would go on refusing producers after it was drained.
 
 from collections.abc import Iterable
 
-from mantou.core.storage import Batch, LogRecord, Record
+from mantou.core.persistence.storage import Batch, LogRecord, Record
 from mantou.store.changes import ROW_OVERHEAD_BYTES
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mantou.client.inquiries import bridge_greeting
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.content import Content
-from mantou.core.cron import CRON
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.content import Content
+from mantou.core.model.cron import CRON
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import commands, mapping
 from mantou.protocols.openwire.ids import ProducerId, XATransactionId
 from mantou.transfer.errors import TransferError

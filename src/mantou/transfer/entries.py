@@ -9,8 +9,8 @@ from collections.abc import Callable
 from struct import Struct
 from typing import Any, NamedTuple, TypeAlias
 
-from mantou.core import storage
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
+from mantou.core.persistence import storage
 
 
 class StoredMessage(NamedTuple):

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from mantou.core.checksums import FLAGS, is_payload_sound
-from mantou.core.errors import BrokerError, ProtocolError
-from mantou.core.settings import KB, MB, Limits
-from mantou.core.storage import BranchMessageRecord
+from mantou.core.model.errors import BrokerError, ProtocolError
+from mantou.core.model.settings import KB, MB, Limits
+from mantou.core.persistence.checksums import FLAGS, is_payload_sound
+from mantou.core.persistence.storage import BranchMessageRecord
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.transfer.entries import Entry, StoredMessage, from_object, to_object
 from mantou.transfer.errors import TransferError

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mantou.config.settings import Settings
-from mantou.core.checksums import without_header_check
-from mantou.core.notes import UNFINISHED_IMPORT
-from mantou.core.settings import MB
-from mantou.core.storage import LogRecord, NoteRecord, Record, Store
+from mantou.core.model.settings import MB
+from mantou.core.persistence.checksums import without_header_check
+from mantou.core.persistence.metadata import UNFINISHED_IMPORT
+from mantou.core.persistence.storage import LogRecord, NoteRecord, Record, Store
 from mantou.store import folder
 from mantou.store.readonly import ReadOnlyStore
 from mantou.transfer.entries import TYPE_NAMES, Entry, StoredMessage

@@ -9,10 +9,10 @@ import io
 from collections.abc import Callable, Iterator
 
 from mantou.config.settings import Settings
-from mantou.core.errors import StoreError
-from mantou.core.notes import UNFINISHED_IMPORT
-from mantou.core.settings import MB, Limits
-from mantou.core.storage import (
+from mantou.core.model.errors import StoreError
+from mantou.core.model.settings import MB, Limits
+from mantou.core.persistence.metadata import UNFINISHED_IMPORT
+from mantou.core.persistence.storage import (
     Batch,
     BranchRecord,
     LogRecord,

@@ -5,9 +5,9 @@ Memory holds the records, as a broker's does, and nothing for each message.
 
 from dataclasses import dataclass
 
-from mantou.core.address import Address, Kind, topic
-from mantou.core.checksums import is_payload_sound
-from mantou.core.storage import (
+from mantou.core.model.address import Address, Kind, topic
+from mantou.core.persistence.checksums import is_payload_sound
+from mantou.core.persistence.storage import (
     SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,

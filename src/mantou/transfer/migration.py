@@ -13,9 +13,9 @@ from itertools import filterfalse
 from typing import TypeAlias
 
 from mantou.config.settings import Settings
-from mantou.core import cron
-from mantou.core.address import Address
-from mantou.core.errors import BrokerError, InvalidDestination, StoreError
+from mantou.core.model import cron
+from mantou.core.model.address import Address
+from mantou.core.model.errors import BrokerError, InvalidDestination, StoreError
 from mantou.transfer import discovery, probe
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable, Survey
 from mantou.transfer.errors import RUN_AGAIN, TransferError

@@ -12,9 +12,9 @@ from contextlib import asynccontextmanager, suppress
 from itertools import groupby
 from typing import NamedTuple
 
-from mantou.core.address import Address
-from mantou.core.errors import BrokerError
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.errors import BrokerError
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import commands, mapping
 from mantou.transfer.discovery import PROBE_CLIENT
 from mantou.transfer.errors import SourceUnreachable

@@ -20,9 +20,9 @@ from mantou.client.event_loop import EventLoop
 from mantou.client.link import Link
 from mantou.client.runtime import wait_until
 from mantou.client.url import Endpoint
-from mantou.core.address import Address, topic
-from mantou.core.errors import AccessDenied, BrokerError
-from mantou.core.settings import MB
+from mantou.core.model.address import Address, topic
+from mantou.core.model.errors import AccessDenied, BrokerError
+from mantou.core.model.settings import MB
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.commands import Command, ConsumerInfo, TransactionType
 from mantou.protocols.openwire.exceptions import from_throwable

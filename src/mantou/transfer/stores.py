@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from mantou.config.settings import Settings
-from mantou.core.storage import Store
+from mantou.core.persistence.storage import Store
 from mantou.store import open_store
 from mantou.store.database import DatabaseStore
 from mantou.store.readonly import ReadOnlyStore, read_only

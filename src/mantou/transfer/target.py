@@ -11,15 +11,15 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from mantou.config.settings import Settings
-from mantou.core.address import Address
 from mantou.core.broker import Broker
-from mantou.core.destination import Destination
-from mantou.core.errors import IllegalState
-from mantou.core.message import Message
-from mantou.core.notes import UNFINISHED_MIGRATION
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.address import Address
+from mantou.core.model.errors import IllegalState
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
+from mantou.core.persistence.storage import Batch
 from mantou.core.selector import Selector
-from mantou.core.storage import Batch
-from mantou.core.subscription import Subscription
 from mantou.protocols.openwire import mapping
 from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.transfer.discovery import Durable
@@ -68,7 +68,7 @@ class Target:
         self._broker = broker
         self._in_doubt: dict[str, set[str]] = {
             name: set(json.loads(value))
-            for name, value in broker.notes.at_start.items()
+            for name, value in broker.metadata.at_start.items()
             if name.startswith(_NOTE_PREFIX)
         }
 
@@ -110,13 +110,15 @@ class Target:
         return Intake(self._broker, holder, name, self._in_doubt.setdefault(name, set()))
 
     async def begin(self) -> None:
-        write = self._broker.notes.write(UNFINISHED_MIGRATION, _UNFINISHED)
+        write = self._broker.metadata.write(UNFINISHED_MIGRATION, _UNFINISHED)
         await _commit(self._broker, (), [write])
 
     async def finish(self, *, emptied: bool) -> None:
         """What is still in doubt was acknowledged after all, if the source has been `emptied`."""
         doubts = [name for name, keys in self._in_doubt.items() if keys and emptied]
-        writes = [self._broker.notes.write(name, None) for name in [UNFINISHED_MIGRATION, *doubts]]
+        writes = [
+            self._broker.metadata.write(name, None) for name in [UNFINISHED_MIGRATION, *doubts]
+        ]
         await _commit(self._broker, (), writes)
 
 
@@ -146,7 +148,7 @@ class Intake:
 
     async def _commit(self, messages: list[Message]) -> None:
         value = json.dumps(sorted(self._in_doubt)).encode() if self._in_doubt else None
-        await _commit(self._broker, messages, [self._broker.notes.write(self._note, value)])
+        await _commit(self._broker, messages, [self._broker.metadata.write(self._note, value)])
 
     def _message(self, delivery: Delivery) -> Message:
         broker, holder = self._broker, self._holder

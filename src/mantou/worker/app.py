@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 from mantou.client.addresses import to_address
 from mantou.client.errors import IllegalState
 from mantou.client.url import DEFAULT_URL, parse
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 from mantou.worker.handlers import Handler, HandlerOptions, check_lifespan, declare
 from mantou.worker.running import Running, run_until_signalled
 from mantou.worker.service import Service

@@ -9,7 +9,7 @@ from mantou.client.listener import check_concurrency
 from mantou.client.runtime import Duration
 from mantou.client.subscribing import SubscribeOptions
 from mantou.client.url import BrokerUrl
-from mantou.core.address import Address
+from mantou.core.model.address import Address
 from mantou.worker.settings import stuck_seconds
 
 

@@ -10,7 +10,7 @@ from mantou.client import errors
 from mantou.client.session import Session
 from mantou.client.side_connection import SideConnection
 from mantou.client.url import Endpoint
-from mantou.core.address import topic
+from mantou.core.model.address import topic
 from mantou.protocols.openwire import commands
 
 _CONNECTIONS = topic("ActiveMQ.Advisory.Connection")

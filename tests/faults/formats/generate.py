@@ -16,8 +16,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from mantou.core.address import queue, topic
-from mantou.core.content import Long
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Long
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.primitives import encode_map
 from mantou.store import commitlog, inspection, manifest, schema, sqlite, storefile

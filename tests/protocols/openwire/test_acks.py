@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from mantou.core.address import queue
+from mantou.core.model.address import queue
 from mantou.protocols.openwire.acks import PlainAcks
 from mantou.protocols.openwire.codec import encode
 from mantou.protocols.openwire.commands import AckType, KeepAliveInfo, MessageAck

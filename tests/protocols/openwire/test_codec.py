@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantou.core import errors, events
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.content import Body, BodyKind, Byte, Char, Content, Float, Long, Short
-from mantou.core.errors import MalformedMessage, ProtocolError
-from mantou.core.settings import Limits
+from mantou.core.model import errors, events
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.content import Body, BodyKind, Byte, Char, Content, Float, Long, Short
+from mantou.core.model.errors import MalformedMessage, ProtocolError
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import codec, commands, ids, layouts, negotiation, primitives
 from mantou.protocols.openwire.exceptions import from_throwable, to_throwable
 from mantou.protocols.openwire.fields import Form, Throwable

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mantou.core.address import queue, topic
-from mantou.core.content import Body, BodyKind, Content
-from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
-from mantou.core.message import DIRECTED, PERSISTENT
-from mantou.core.settings import Limits
+from mantou.core.model.address import queue, topic
+from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.errors import MalformedMessage, ProtocolError, StoreError
+from mantou.core.model.message import DIRECTED, PERSISTENT
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode_object
 from mantou.protocols.openwire.ids import (

@@ -3,8 +3,8 @@
 import pytest
 
 from fuzz.bench import FakeLink
-from mantou.core.address import queue
-from mantou.core.settings import MB, Policy
+from mantou.core.model.address import queue
+from mantou.core.model.settings import MB, Policy
 from mantou.protocols.link import Context
 from mantou.protocols.stomp.session import StompSession
 from mantou.security import build

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mantou.core.errors import ProtocolError
-from mantou.core.settings import Limits
+from mantou.core.model.errors import ProtocolError
+from mantou.core.model.settings import Limits
 from mantou.protocols.stomp.codec import VERSIONS, Decoder, Frame, encode
 
 WHOLE, BYTEWISE = 10**9, 1

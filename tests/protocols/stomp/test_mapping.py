@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mantou.core import events
-from mantou.core.address import Address, queue, topic
-from mantou.core.content import Body, BodyKind, Byte, Char, Content, Long, Short
-from mantou.core.errors import MalformedMessage, Unsupported
+from mantou.core.model import events
+from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.content import Body, BodyKind, Byte, Char, Content, Long, Short
+from mantou.core.model.errors import MalformedMessage, Unsupported
+from mantou.core.model.settings import Limits
 from mantou.core.selector.values import to_single
-from mantou.core.settings import Limits
 from mantou.protocols.stomp import maps
 from mantou.protocols.stomp.codec import Decoder, Frame
 from mantou.protocols.stomp.destinations import Destinations

@@ -19,9 +19,9 @@ from mantou.admin.service.drafts import Draft
 from mantou.admin.service.messages import raw_body
 from mantou.admin.service.receiver import Receiver
 from mantou.admin.service.snapshots import plain
-from mantou.core.address import Address, Kind
-from mantou.core.content import BodyKind, Content
-from mantou.core.errors import LimitExceeded
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.content import BodyKind, Content
+from mantou.core.model.errors import LimitExceeded
 
 MAX_READERS = 1_000
 _MAX_READ_TIMEOUT_MS = 20_000

@@ -21,8 +21,8 @@ from mantou.admin.service import SCHEDULED, Management, Selection, Source, Subsc
 from mantou.admin.service.drafts import Draft
 from mantou.admin.service.listing import Query
 from mantou.admin.views import Affected, MessagePage, Page
-from mantou.core.access import Right
-from mantou.core.address import Address, queue, topic
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, queue, topic
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import Selection, SubscriptionKey
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 
 @dataclass

@@ -13,8 +13,8 @@ from mantou.admin.console.tickets import STALE, Outcome
 from mantou.admin.errors import status_and_code
 from mantou.admin.exchange import GUARD, form_fields, management
 from mantou.admin.service import Management
-from mantou.core.address import Address
-from mantou.core.errors import AccessDenied, BrokerError, InvalidDestination
+from mantou.core.model.address import Address
+from mantou.core.model.errors import AccessDenied, BrokerError, InvalidDestination
 
 Form = Mapping[str, str]
 Run = Callable[[Management, Form], Awaitable[Outcome]]

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from mantou.admin.exchange import required
 from mantou.admin.service import SCHEDULED, Source, SubscriptionKey
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 ROOT = "/admin/"
 # Where in a list somebody is. Links carry these in `list`, so that the way back leads there.

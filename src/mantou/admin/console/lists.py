@@ -7,7 +7,7 @@ from aiohttp import web
 from mantou.admin import views
 from mantou.admin.exchange import MAX_NUMBER, management, number
 from mantou.admin.service import SCHEDULED, Selection, Source
-from mantou.core.errors import AccessDenied, InvalidSelector
+from mantou.core.model.errors import AccessDenied, InvalidSelector
 
 _ROWS = 50
 # A link to another page sets one of these, and drops the others.

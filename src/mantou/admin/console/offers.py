@@ -8,8 +8,8 @@ from mantou.admin import constraints, names
 from mantou.admin.console import links
 from mantou.admin.exchange import MANAGEMENT
 from mantou.admin.service import Management
-from mantou.core.address import Address, Kind
-from mantou.core.errors import AccessDenied
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import AccessDenied
 
 
 class Offers:

@@ -18,7 +18,7 @@ from mantou.admin.exchange import (
 )
 from mantou.admin.service import SCHEDULED, Management, Selection
 from mantou.admin.service.listing import Query
-from mantou.core.address import Kind, queue, topic
+from mantou.core.model.address import Kind, queue, topic
 
 # Grouping dead letters reads them all, so of more than this it waits for a reload.
 _MAX_REGROUPED = 1_000

@@ -19,7 +19,7 @@ from mantou.admin.console.offers import Offers
 from mantou.admin.console.tickets import Tickets
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
-from mantou.core.address import QUARANTINE, Address, queue, topic
+from mantou.core.model.address import QUARANTINE, Address, queue, topic
 
 __all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "static_file"]
 

@@ -13,8 +13,8 @@ from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import number, parse_json
 from mantou.admin.service import Management
 from mantou.admin.service.drafts import Draft, span_ms
-from mantou.core.address import Kind
-from mantou.core.errors import BrokerError
+from mantou.core.model.address import Kind
+from mantou.core.model.errors import BrokerError
 
 _MAX_COPIES = 10_000
 _LABELS = {

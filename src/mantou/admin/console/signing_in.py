@@ -9,7 +9,7 @@ from mantou.admin.console.rendering import ROOT, redirect, render
 from mantou.admin.errors import LoginNeeded, status_and_code
 from mantou.admin.exchange import GUARD
 from mantou.admin.intake import posted_fields
-from mantou.core.errors import AccessDenied
+from mantou.core.model.errors import AccessDenied
 
 SIGN_IN = ROOT + "sign-in"
 SIGN_OUT = ROOT + "sign-out"

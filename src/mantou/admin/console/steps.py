@@ -14,7 +14,7 @@ from mantou.admin.console.tickets import INPUT_IS_KEPT
 from mantou.admin.errors import MoreHasCome, NotFound
 from mantou.admin.exchange import management, number
 from mantou.admin.service import Management
-from mantou.core.errors import BrokerError
+from mantou.core.model.errors import BrokerError
 
 # A yes holds for the page that showed its question, and for no later one.
 _ANSWERS = ("create", "confirmed")

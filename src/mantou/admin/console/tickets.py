@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Mapping
 
 from mantou.admin.errors import InvalidRequest, NotActive
-from mantou.core.errors import BrokerError
+from mantou.core.model.errors import BrokerError
 
 Outcome = tuple[str, str]
 """The page to go to, and what to say there."""

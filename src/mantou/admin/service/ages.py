@@ -7,10 +7,10 @@ import asyncio
 import math
 from collections import OrderedDict
 
-from mantou.core import backlog
-from mantou.core.errors import StoreError
-from mantou.core.queue import Queue
-from mantou.core.subscription import Subscription
+from mantou.core.destinations import backlog
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.errors import StoreError
 
 _REMEMBERED = 50_000
 # A store that takes this long over one read is left alone for a while, so that pages still come.

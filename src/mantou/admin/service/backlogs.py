@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from mantou.admin.service.listing import slices
-from mantou.core.address import Address
 from mantou.core.broker import Broker
-from mantou.core.log import Log
-from mantou.core.topic import Topic
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.address import Address
+from mantou.core.persistence.log import Log
 
 
 @dataclass(slots=True)

@@ -16,12 +16,12 @@ from mantou.admin.service.selection import (
 )
 from mantou.admin.service.sources import SCHEDULED, Source
 from mantou.admin.views import MessagePage
-from mantou.core import backlog
-from mantou.core.access import Right
-from mantou.core.address import Address
-from mantou.core.message import Place
-from mantou.core.reader import Filter, first_page
-from mantou.core.settings import MB
+from mantou.core.destinations import backlog
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address
+from mantou.core.model.settings import MB
+from mantou.core.persistence.log import MessageRef
+from mantou.core.persistence.reader import Filter, first_page
 
 # The store reads only forwards, so going back reads stretches of at most this many messages.
 _STRETCH_ROWS = 1_000
@@ -56,7 +56,7 @@ class Browsing:
         _check_limit(limit)
         holder, accepts = self._open(source, selection)
         oldest = await anext(backlog.scan([holder]), None)
-        seq = min(seq, holder.broker.journal.sequence + 1)
+        seq = min(seq, holder.broker.commits.sequence + 1)
         has_later = await anext(backlog.scan([holder], seq - 1), None) is not None
         page = MessagePage([], seq - 1 if has_later else None)
         found: list[tuple[int, views.Message]] = []
@@ -106,8 +106,8 @@ class Browsing:
         _check_limit(limit)
         holder, accepts = self._open(SCHEDULED, selection)
         jobs, total = holder.broker.jobs, 0
-        wanted: list[Place] = []
-        unread: list[Place] = []
+        wanted: list[MessageRef] = []
+        unread: list[MessageRef] = []
 
         async def sift() -> None:
             nonlocal total
@@ -116,19 +116,19 @@ class Browsing:
                 del unread[: len(some)]
                 for job in filter(accepts, await jobs.read(some)):
                     if offset <= total < offset + limit:
-                        wanted.append(job.place)
+                        wanted.append(job.ref)
                     total += 1
 
-        async for place in jobs.by_due_time():
+        async for ref in jobs.by_due_time():
             if accepts is not None:
-                unread.append(place)
+                unread.append(ref)
                 if len(unread) == _STRETCH_ROWS:
                     await sift()
             elif total == offset + limit:
                 total = max(total, size_of(holder))
                 break
             else:
-                wanted += [place] * (total >= offset)
+                wanted += [ref] * (total >= offset)
                 total += 1
         await sift()
         items: list[views.Message] = []

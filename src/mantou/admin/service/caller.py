@@ -6,11 +6,11 @@ from functools import cached_property
 
 from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
-from mantou.core.access import Right, User
-from mantou.core.address import Address, queue, topic
 from mantou.core.broker import Broker
-from mantou.core.client import Client
-from mantou.core.errors import AccessDenied, BrokerError
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.errors import AccessDenied, BrokerError
+from mantou.core.sessions.client import Client
 from mantou.security.authorization import CONSOLE_USER
 
 logger = logging.getLogger("mantou.admin")

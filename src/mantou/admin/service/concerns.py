@@ -9,9 +9,9 @@ from mantou.admin.service.listing import slices, topic_count
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
 from mantou.admin.views import Concern
-from mantou.core.address import QUARANTINE, Address, Kind
-from mantou.core.destination import Destination
-from mantou.core.subscription import Subscription
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.address import QUARANTINE, Address, Kind
 
 _NEARLY_FULL = 0.8
 _LONG_AWAY_MS = 3_600_000

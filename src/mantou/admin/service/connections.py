@@ -9,10 +9,10 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices
 from mantou.admin.views import Page
-from mantou.core.address import Address
-from mantou.core.client import Client
-from mantou.core.consumer import Consumer
-from mantou.core.errors import IllegalState
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.model.address import Address
+from mantou.core.model.errors import IllegalState
+from mantou.core.sessions.client import Client
 
 _COLUMNS: dict[str, Callable[[Client], Any]] = {
     "client_id": lambda each: (each.client_id or each.connection_id).casefold(),

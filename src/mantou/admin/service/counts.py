@@ -27,12 +27,13 @@ from mantou.admin.service.sources import (
     position_ms,
 )
 from mantou.admin.service.waiting import Waiting
-from mantou.core import backlog, operations
-from mantou.core.access import Right
-from mantou.core.address import Address
-from mantou.core.reader import Filter, both
-from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
+from mantou.core.destinations import backlog
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address
+from mantou.core.operations import actions
+from mantou.core.persistence.reader import Filter, both
 
 
 class Counts:
@@ -60,7 +61,7 @@ class Counts:
         to_ms = position_ms(to, self._caller.now_ms())
         if to_ms is None:
             return await self.of(key)
-        through = await operations.last_seq_before(subscription, to_ms)
+        through = await actions.last_seq_before(subscription, to_ms)
         accepts = both(
             filter_for(self._caller, subscription, EVERYTHING, Right.READ),
             lambda message: message.log is not subscription.private,
@@ -99,7 +100,7 @@ class Counts:
         )
 
     async def _matching(self, holder: Holder, selection: Selection) -> views.Count:
-        through = await holder.broker.journal.last_shown_seq()
+        through = await holder.broker.commits.last_shown_seq()
         accepts = filter_for(self._caller, holder, selection, Right.ADMIN)
         is_subscription = isinstance(holder, Subscription)
         if accepts is None or (is_subscription and selection == EVERYTHING):
@@ -115,7 +116,7 @@ class Counts:
         return await scan(holder, accepts, through, ends_there=not is_schedule)
 
     async def _of_topic(self, topic: Topic) -> views.Count:
-        through = await topic.broker.journal.last_shown_seq()
+        through = await topic.broker.commits.last_shown_seq()
         count = views.Count(messages=topic.count, through=through)
         for each in topic.subscriptions:
             if self._caller.sees(each.address) and (pending := each.pending_in(topic)):

@@ -14,14 +14,15 @@ from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import backlog, lineage, scheduler
-from mantou.core.access import Right
-from mantou.core.address import Address, Kind
-from mantou.core.destination import Destination
-from mantou.core.errors import AccessDenied, IllegalState
-from mantou.core.queue import Queue
-from mantou.core.recipients import Tie
-from mantou.core.topic import Topic
+from mantou.core.background import scheduler
+from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import AccessDenied, IllegalState
+from mantou.core.operations.recipients import Tie
 
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
     "name": lambda each: each.address.name.casefold(),
@@ -102,7 +103,7 @@ class Destinations:
             raise InvalidRequest("Only a connection can create a temporary destination.")
         self._caller.require(Right.ADMIN, address)
         self._caller.client.create_destination(address)
-        await self._caller.broker.journal.commit()
+        await self._caller.broker.commits.commit()
 
     def would_create(self, address: Address) -> list[Address]:
         """The destinations that a send to this address, or a subscription to it, would make."""
@@ -128,18 +129,18 @@ class Destinations:
         caller.require(Right.ADMIN, address)
         check_not_replaced(self._find(address), through)
         with broker.scheduler.holding_back(lambda job: bool(broker.jobs.tie(job, address))):
-            await broker.journal.commit()
+            await broker.commits.commit()
             if through is not None and not with_newer:
                 await self._check_nothing_came(address, through)
             check_not_replaced(self._find(address), through)
             self._check_deletable(address)
             broker.destinations.delete(self._find(address))
             caller.log(f"deleted {str(address)!r}")
-            through = broker.journal.sequence if through is None or with_newer else through
+            through = broker.commits.sequence if through is None or with_newer else through
             waiting = Waiting(caller, address, Selection(through=through))
             if cancelled := await (waiting.cancel_held if keep_scheduled else waiting.cancel_all)():
                 caller.log(f"cancelled {counted(cancelled, 'message')} for {str(address)!r}")
-        await broker.journal.commit()
+        await broker.commits.commit()
 
     def obstacle(self, address: Address) -> str | None:
         """Why a deletion would be refused now."""
@@ -174,12 +175,12 @@ class Destinations:
             if tie is Tie.OWN:
                 job_ids.add(job.content.message_id)
         found = self._find(address)
-        read_through = await broker.journal.last_shown_seq()
+        read_through = await broker.commits.last_shown_seq()
         async for message in backlog.scan([found], through):
             job_id = str(message.content.properties.get(scheduler.JOB_ID))
             if lineage.first_seq(message) > through and job_id not in job_ids:
                 raise MoreHasCome(what)
-        await broker.journal.last_shown_seq()
+        await broker.commits.last_shown_seq()
         for log in found.logs.values():
             if log.staged or (log.count and log.tail.seq > read_through):
                 raise MoreHasCome(what)
@@ -188,7 +189,7 @@ class Destinations:
         found = find_queue(self._caller, name)
         self._caller.require(Right.ADMIN, found.address)
         found.set_paused(paused)
-        await found.broker.journal.commit()
+        await found.broker.commits.commit()
 
     async def _describe(self, queue: Queue) -> views.Queue:
         return snapshots.queue(queue, await self._ages.oldest_ms(queue))

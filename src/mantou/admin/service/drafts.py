@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
 from mantou.config import units
-from mantou.core import cron, header_properties, scheduler
-from mantou.core.address import Address, Kind
-from mantou.core.content import Body, BodyKind, Content, Long, Value
-from mantou.core.settings import Limits
+from mantou.core.background import scheduler
+from mantou.core.model import cron, header_properties
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.content import Body, BodyKind, Content, Long, Value
+from mantou.core.model.settings import Limits
 
 _INT_MAX = 2**31 - 1
 _LONG_MAX = 2**63 - 1

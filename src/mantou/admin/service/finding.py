@@ -10,13 +10,14 @@ from mantou.admin.errors import NotFound
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import EVERYTHING, Holder, filter_for
-from mantou.core import backlog, lineage
-from mantou.core.access import Right
 from mantou.core.broker import Broker
-from mantou.core.message import RETRIED, Message, Place
-from mantou.core.queue import Queue
-from mantou.core.recipients import Tie
-from mantou.core.subscription import Subscription
+from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.access import Right
+from mantou.core.model.message import RETRIED
+from mantou.core.operations.recipients import Tie
+from mantou.core.persistence.log import Message, MessageRef
 
 # A message that keeps failing is with its consumer only for a moment, so a change waits for that.
 _POLLS = 40
@@ -35,7 +36,7 @@ async def one(caller: Caller, holder: Holder, seq: int, right: Right) -> AsyncIt
     if holder is broker.scheduler.queue:
         async with broker.jobs.pinned(seq) as job:
             found = Found(holder, job) if job else None
-            if found is None and broker.scheduler.returns.place(seq):
+            if found is None and broker.scheduler.returns.ref(seq):
                 find_job = partial(broker.jobs.find, seq)
                 found = await _follow(broker, seq, find_job, to_change)
                 found = found if found and lineage.of(found.message).job == seq else None
@@ -48,7 +49,7 @@ async def one(caller: Caller, holder: Holder, seq: int, right: Right) -> AsyncIt
         return
     first = lineage.first_seq(message) if message else broker.scheduler.returns.first_seq(seq)
     with broker.scheduler.holding_back(lambda job: lineage.first_seq(job) == first):
-        await broker.journal.commit()  # One may be on its way back.
+        await broker.commits.commit()  # One may be on its way back.
         find_job = partial(_held_for, holder, first)
         found = await _follow(broker, first, find_job, to_change) or found
         if found is None or found.holder not in (holder, broker.scheduler.queue):
@@ -56,14 +57,14 @@ async def one(caller: Caller, holder: Holder, seq: int, right: Right) -> AsyncIt
         yield found
 
 
-async def wait_for_answers(queue: Queue, places: list[Place]) -> int:
+async def wait_for_answers(queue: Queue, refs: list[MessageRef]) -> int:
     """Give consumers a moment to finish or hold these. Returns how many have left the queue."""
     for _ in range(_POLLS):
-        if not any(map(queue.is_in_flight, places)):
+        if not any(map(queue.is_in_flight, refs)):
             break
         await asyncio.sleep(_POLL_SECONDS)
-    answered = [place for place in places if not queue.is_in_flight(place)]
-    return sum([await backlog.find(queue, place.seq) is None for place in answered])
+    answered = [ref for ref in refs if not queue.is_in_flight(ref)]
+    return sum([await backlog.find(queue, ref.seq) is None for ref in answered])
 
 
 def gone(seq: int) -> NotFound:
@@ -81,11 +82,11 @@ async def _follow(
     broker: Broker, number: int, find_job: Callable[[], Awaitable[Message | None]], to_change: bool
 ) -> Found | None:
     """The backlog comes first, since the message can only go from there to the schedule."""
-    if place := broker.scheduler.returns.place(number):
-        holder = place.log.owner
+    if ref := broker.scheduler.returns.ref(number):
+        holder = ref.log.owner
         assert isinstance(holder, Queue | Subscription)
         for polls_left in reversed(range(_POLLS if to_change else 1)):
-            if (message := await backlog.find(holder, place.seq)) is None:
+            if (message := await backlog.find(holder, ref.seq)) is None:
                 break
             if not (polls_left and snapshots.is_in_flight(holder, message)):
                 return Found(holder, message)

@@ -8,13 +8,12 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import slices, topic_count
 from mantou.admin.views import Holder
-from mantou.core import backlog
-from mantou.core.address import Address
-from mantou.core.destination import Destination
-from mantou.core.log import Log
-from mantou.core.message import Place
-from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
+from mantou.core.destinations import backlog
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.address import Address
+from mantou.core.persistence.log import Log, MessageRef
 
 # What a retention by age keeps takes reads to find. A subscriber's smaller logs go without.
 _MAX_LOGS_READ = 50
@@ -97,7 +96,7 @@ class _Ranking:
         return freed
 
 
-def _on_disk(log: Log, after: Place) -> int:
+def _on_disk(log: Log, after: MessageRef) -> int:
     """Non-persistent messages are there only as far as they have spilled."""
     end = log.tail if log.durable else log.spill_edge
     return max(0, min(end.volume - after.volume, log.volume - (log.tail.volume - end.volume)))
@@ -109,7 +108,7 @@ def _shares(subscription: Subscription) -> dict[Log, int]:
 
 
 def _stored(destination: Destination) -> int:
-    return sum(_on_disk(log, Place(log, 0, 0, 0)) for log in destination.logs.values())
+    return sum(_on_disk(log, MessageRef(log, 0, 0, 0)) for log in destination.logs.values())
 
 
 def _retains(log: Log) -> bool:

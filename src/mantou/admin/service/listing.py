@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.views import Page
-from mantou.core.subscription import Subscription
+from mantou.core.destinations.subscription import Subscription
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 from mantou.admin import views
 from mantou.admin.formats import lost
 from mantou.admin.service.caller import Caller
-from mantou.core.access import Right
-from mantou.core.address import QUARANTINE, queue, topic
-from mantou.core.loss import Loss
+from mantou.core.model.access import Right
+from mantou.core.model.address import QUARANTINE, queue, topic
+from mantou.core.persistence.loss import Loss
 
 
 class Losses:

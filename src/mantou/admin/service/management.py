@@ -15,7 +15,7 @@ from mantou.admin.service.monitor import Monitor
 from mantou.admin.service.permissions import Permissions
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.subscriptions import Subscriptions
-from mantou.core.access import User
+from mantou.core.model.access import User
 
 
 class Management:

@@ -33,15 +33,17 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.service.waiting import Waiting, on_held
 from mantou.admin.views import Affected
-from mantou.core import backlog, operations, purging, scheduler
-from mantou.core.access import Right
-from mantou.core.address import Address
-from mantou.core.bulk import Action, Bulk
-from mantou.core.content import Content
-from mantou.core.errors import BrokerError, IllegalState, LimitExceeded
-from mantou.core.message import Message
-from mantou.core.queue import Queue
-from mantou.core.settings import MB
+from mantou.core.background import scheduler
+from mantou.core.destinations import backlog
+from mantou.core.destinations.queue import Queue
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address
+from mantou.core.model.content import Content
+from mantou.core.model.errors import BrokerError, IllegalState, LimitExceeded
+from mantou.core.model.settings import MB
+from mantou.core.operations import actions, purging
+from mantou.core.operations.bulk import Action, Bulk
+from mantou.core.persistence.log import Message
 
 # One message by its number, or several.
 Which: TypeAlias = int | Selection
@@ -95,7 +97,7 @@ class Messages:
     async def delete(self, source: Source, which: Which) -> Affected:
         queue = queue_of(self._caller, source, Right.ADMIN)
         if isinstance(which, int) or which.maximum > 0:
-            affected = await self._apply(source, which, operations.discard)
+            affected = await self._apply(source, which, actions.discard)
         elif source is SCHEDULED:
             accepts = filter_for(self._caller, queue, which, Right.ADMIN)
             affected = _outcome(await queue.broker.jobs.cancel(accepts or (lambda job: True)))
@@ -129,7 +131,7 @@ class Messages:
     ) -> Affected:
         """A topic's letter that names no subscriber is for the subscription `otherwise`."""
         subscription = find_subscription(self._caller, otherwise) if otherwise else None
-        send_back = operations.retry(self._caller.broker, subscription)
+        send_back = actions.retry(self._caller.broker, subscription)
 
         def action(message: Message) -> list[Message]:
             if (origin := message.content.original_destination) is not None:
@@ -174,7 +176,7 @@ class Messages:
         async with waiting.kept_back():
             if selection.looks_inside:
                 bulk = await self._run(
-                    queue.address, selection, operations.discard, with_returned=True
+                    queue.address, selection, actions.discard, with_returned=True
                 )
                 affected = _outcome(bulk)
             else:
@@ -211,7 +213,7 @@ class Messages:
         else:
             filter_for(self._caller, holder, which, Right.READ)
         holder.broker.router.resolve(target, self._caller.client)  # checks the rights
-        return operations.send_to(holder.broker, target, is_copy=is_copy)
+        return actions.send_to(holder.broker, target, is_copy=is_copy)
 
     async def _apply(
         self,
@@ -236,7 +238,7 @@ class Messages:
                 )
             if holder is not asked and holder is caller.broker.scheduler.queue:
                 action = on_held(caller.broker, action)
-            if not await operations.apply_to_one(holder, message.seq, action, remove=remove):
+            if not await actions.apply_to_one(holder, message.seq, action, remove=remove):
                 raise finding.gone(which)
         return Affected(1, 0)
 

@@ -12,8 +12,8 @@ from mantou.admin.node import Node
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.backlogs import backlogs
 from mantou.admin.views import Sample
-from mantou.core.address import Address
 from mantou.core.broker import Broker
+from mantou.core.model.address import Address
 
 SAMPLE_MS = 5_000
 GROWTH_MINUTES = 3
@@ -115,7 +115,7 @@ class Monitor:
         while self._requests:
             self._requests.pop().reschedule(0)
         if broker is not None:
-            broker.journal.on_commit = self._count_commit
+            broker.commits.on_commit = self._count_commit
 
     def _count_commit(self, seconds: float) -> None:
         self.commit_counts[bisect_left(COMMIT_BUCKETS_S, seconds)] += 1

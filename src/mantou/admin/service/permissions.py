@@ -7,9 +7,9 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.sources import SubscriptionKey, subscription_to_change
-from mantou.core.access import Right
-from mantou.core.address import Address, Kind
-from mantou.core.errors import BrokerError
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import BrokerError
 
 
 class Permissions:

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from mantou.admin.service.caller import Caller, HttpPeer
-from mantou.core.address import Address
-from mantou.core.clock import Timer
-from mantou.core.consumer import ConsumerSpec
-from mantou.core.errors import BrokerError, IllegalState
-from mantou.core.message import Message
+from mantou.core.delivery.consumer import ConsumerSpec
+from mantou.core.model.address import Address
+from mantou.core.model.clock import Timer
+from mantou.core.model.errors import BrokerError, IllegalState
+from mantou.core.persistence.log import Message
 
 
 class Receiver(HttpPeer):

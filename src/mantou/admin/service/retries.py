@@ -6,12 +6,13 @@ from mantou.admin import views
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Budget, Selection, filter_for, queue_of
-from mantou.core import backlog, operations
-from mantou.core.access import Right
-from mantou.core.address import Address, queue, topic
-from mantou.core.errors import AccessDenied, BrokerError
-from mantou.core.message import Message
-from mantou.core.queue import Queue
+from mantou.core.destinations import backlog
+from mantou.core.destinations.queue import Queue
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.errors import AccessDenied, BrokerError
+from mantou.core.operations import actions
+from mantou.core.persistence.log import Message
 
 
 @dataclass(slots=True)
@@ -31,7 +32,7 @@ class Retries:
 
     async def outlook(self, source: Address, which: int | Selection) -> Outlook:
         letters = queue_of(self._caller, source, Right.ADMIN)
-        count = views.Count(messages=0, through=await letters.broker.journal.last_shown_seq())
+        count = views.Count(messages=0, through=await letters.broker.commits.last_shown_seq())
         outlook, budget = Outlook(count), Budget()
         if isinstance(which, int):
             if letter := await backlog.find(letters, which):
@@ -71,10 +72,10 @@ class Retries:
     def _add(self, outlook: Outlook, letters: Queue, letter: Message) -> None:
         broker = letters.broker
         try:
-            origin = operations.origin_of(letter.content)
+            origin = actions.origin_of(letter.content)
             self.check_rights(origin)
             if not origin.is_queue:
-                operations.missed_by(broker, letter.content, origin, None)
+                actions.missed_by(broker, letter.content, origin, None)
             elif origin.is_temporary:
                 broker.destinations.open(origin)  # which never creates one
         except BrokerError as error:

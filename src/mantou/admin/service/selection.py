@@ -14,16 +14,17 @@ from mantou.admin.service.sources import (
     find_queue,
     find_subscription,
 )
-from mantou.core import backlog, lineage, scheduler
-from mantou.core.access import Right
-from mantou.core.address import Address, Kind
-from mantou.core.errors import Unsupported
-from mantou.core.message import Message
-from mantou.core.queue import Queue
-from mantou.core.reader import Filter
+from mantou.core.background import scheduler
+from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import Unsupported
+from mantou.core.model.settings import MB
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.reader import Filter
 from mantou.core.selector import Selector
-from mantou.core.settings import MB
-from mantou.core.subscription import Subscription
 
 Holder = Queue | Subscription
 

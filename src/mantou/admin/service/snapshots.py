@@ -8,15 +8,16 @@ from typing import Any
 
 from mantou.admin import causes, views
 from mantou.admin.service.caller import Caller
-from mantou.core import backlog, scheduler
-from mantou.core.client import Client
-from mantou.core.consumer import Consumer
-from mantou.core.content import BodyKind, Float, Value
-from mantou.core.errors import BrokerError
-from mantou.core.message import Message
-from mantou.core.queue import Queue
-from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
+from mantou.core.background import scheduler
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.destinations import backlog
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.content import BodyKind, Float, Value
+from mantou.core.model.errors import BrokerError
+from mantou.core.persistence.log import Message
+from mantou.core.sessions.client import Client
 
 PREVIEW_LENGTH = 300
 # A list does not decode a message larger than this just to show how it begins.
@@ -179,7 +180,7 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
 def is_in_flight(holder: Queue | Subscription, message: Message) -> bool:
     log, seq = message.log, message.seq
     if isinstance(holder, Queue):
-        return holder is not holder.broker.scheduler.queue and holder.is_in_flight(message.place)
+        return holder is not holder.broker.scheduler.queue and holder.is_in_flight(message.ref)
     progress = holder.progress(log)
     return seq in progress.unfinished and seq not in progress.returned
 

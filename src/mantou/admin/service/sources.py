@@ -7,12 +7,12 @@ from mantou.admin.errors import InvalidRequest, NotFound, Replaced
 from mantou.admin.names import quoted
 from mantou.admin.service.caller import Caller
 from mantou.config import units
-from mantou.core.access import Right
-from mantou.core.address import Address, queue, topic
-from mantou.core.destination import Destination
-from mantou.core.queue import Queue
-from mantou.core.subscription import Subscription
-from mantou.core.topic import Topic
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, queue, topic
 
 
 class SubscriptionKey(NamedTuple):

@@ -10,7 +10,7 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.concerns import concerns
 from mantou.admin.service.listing import slices
 from mantou.admin.service.monitor import Monitor
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 
 
 @cache

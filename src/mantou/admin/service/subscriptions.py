@@ -21,12 +21,13 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core import backlog, lineage, operations
-from mantou.core.access import Right
-from mantou.core.address import Address, Kind
-from mantou.core.errors import AccessDenied, IllegalState
+from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import AccessDenied, IllegalState
+from mantou.core.operations import actions
 from mantou.core.selector import Selector
-from mantou.core.subscription import Subscription
 
 _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "client_id": lambda each: (each.client_id.casefold(), each.name),
@@ -110,9 +111,9 @@ class Subscriptions:
                 )
         if owner and owner != known.owner:
             known.owner = owner
-            broker.journal.save_next(known)
+            broker.commits.save_next(known)
             caller.log(f"gave the {known} to {owner!r}")
-        await broker.journal.commit()
+        await broker.commits.commit()
 
     def check_not_replaced(self, key: SubscriptionKey, through: int | None) -> None:
         check_not_replaced(find_subscription(self._caller, key), through)
@@ -128,9 +129,9 @@ class Subscriptions:
         deleted = broker.subscriptions.delete(*key)
         self._caller.log(f"deleted the {deleted}")
         await Waiting(
-            self._caller, deleted, Selection(through=broker.journal.sequence)
+            self._caller, deleted, Selection(through=broker.commits.sequence)
         ).cancel_held()
-        await broker.journal.commit()
+        await broker.commits.commit()
 
     async def seek(self, key: SubscriptionKey, to: str, through: int | None = None) -> views.Count:
         """Returns what a skip to the end has passed, and the held messages that went too."""
@@ -141,7 +142,7 @@ class Subscriptions:
             check_not_replaced(subscription, through)
             skipped = await self._skip(subscription, through)
         else:
-            await operations.seek(subscription, to_ms=to_ms, through_seq=through)
+            await actions.seek(subscription, to_ms=to_ms, through_seq=through)
         caller.log(f"moved the {subscription} to {to!r}")
         return skipped
 
@@ -155,7 +156,7 @@ class Subscriptions:
         selection = Selection(through=through)
         waiting = Waiting(self._caller, subscription, selection)
         async with waiting.kept_back():
-            last = await subscription.broker.journal.last_shown_seq()
+            last = await subscription.broker.commits.last_shown_seq()
             count = None
             if subscription.is_selective or not subscription.is_counted:  # No subtraction tells.
                 accepts = filter_for(
@@ -163,7 +164,7 @@ class Subscriptions:
                 )
                 count = await counts.scan(subscription, accepts, last, ends_there=True)
             before = subscription.skipped
-            at_seq = await operations.seek(subscription, to_ms=None, through_seq=through)
+            at_seq = await actions.seek(subscription, to_ms=None, through_seq=through)
             count = count or views.Count(messages=subscription.skipped - before, through=last)
             count.held = await waiting.cancel_held(at_seq)
         return count

@@ -10,15 +10,15 @@ from dataclasses import replace
 
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Selection, filter_for
-from mantou.core import scheduler
-from mantou.core.address import Address
+from mantou.core.background import scheduler
 from mantou.core.broker import Broker
-from mantou.core.bulk import Action, Bulk
-from mantou.core.job_counts import JobCount
-from mantou.core.message import Message
-from mantou.core.reader import Filter, both
-from mantou.core.recipients import Tie
-from mantou.core.subscription import Subscription
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.address import Address
+from mantou.core.operations.bulk import Action, Bulk
+from mantou.core.operations.job_counts import JobCount
+from mantou.core.operations.recipients import Tie
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.reader import Filter, both
 
 
 class Waiting:
@@ -44,7 +44,7 @@ class Waiting:
     async def kept_back(self) -> AsyncIterator[None]:
         """Inside, no held one returns to the backlog."""
         with self._broker.scheduler.holding_back(self._tied(Tie.HELD)):
-            await self._broker.journal.commit()  # One may be on its way.
+            await self._broker.commits.commit()  # One may be on its way.
             yield
 
     async def cancel_held(self, emptied_at_seq: int | None = None) -> int:

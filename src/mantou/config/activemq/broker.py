@@ -16,7 +16,7 @@ from mantou.config.errors import ConfigError
 from mantou.config.options import Options
 from mantou.config.report import Report, Verdict
 from mantou.config.settings import Settings
-from mantou.core.settings import BrokerSettings, Limits, Policy
+from mantou.core.model.settings import BrokerSettings, Limits, Policy
 
 _USAGE_LIMITS = {
     "memoryUsage": "max_memory_bytes",

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from mantou.config.activemq.beans import Bean
 from mantou.config.activemq.pools import Properties, layers, read_properties
 from mantou.config.report import Verdict
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store.tls import SYSTEM_ROOTS
 from mantou.store.url import DatabaseUrl, parse_url
 

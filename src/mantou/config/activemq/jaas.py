@@ -9,7 +9,7 @@ from mantou.config.activemq import jasypt
 from mantou.config.activemq.beans import Context
 from mantou.config.report import Place, suggest
 from mantou.config.textfiles import read_text
-from mantou.core.access import User
+from mantou.core.model.access import User
 from mantou.security.settings import Account
 
 _QUOTED = r'"[^"\n]*"'

@@ -6,9 +6,9 @@ from mantou.config import accounts
 from mantou.config.activemq import jaas, policies
 from mantou.config.activemq.beans import Bean
 from mantou.config.report import Verdict
-from mantou.core.access import Right, User
-from mantou.core.address import Address, queue, topic
-from mantou.core.settings import CompositeDestination, RedeliveryPolicy
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.settings import CompositeDestination, RedeliveryPolicy
 from mantou.security.authorization import GroupAccess
 from mantou.security.settings import Account, Grant, Rights, SecuritySettings
 

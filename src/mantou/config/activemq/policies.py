@@ -6,9 +6,9 @@ from typing import TypeVar
 from mantou.config import options, units
 from mantou.config.activemq.beans import Bean
 from mantou.config.activemq.routes import physical_name
-from mantou.core.address import Address, Kind
-from mantou.core.policies import preferred
-from mantou.core.settings import DeadLetterPolicy, Policy, RedeliveryPolicy
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.policies import preferred
+from mantou.core.model.settings import DeadLetterPolicy, Policy, RedeliveryPolicy
 from mantou.security.authorization import covers
 
 T = TypeVar("T")

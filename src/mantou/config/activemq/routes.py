@@ -1,9 +1,9 @@
 """Read start-up, virtual and composite destinations."""
 
 from mantou.config.activemq.beans import Bean
-from mantou.core.address import Address, Kind
-from mantou.core.errors import InvalidSelector
-from mantou.core.settings import CompositeDestination, Forward, Limits, VirtualTopic
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import CompositeDestination, Forward, Limits, VirtualTopic
 
 _KINDS = {"queue": Kind.QUEUE, "topic": Kind.TOPIC}
 

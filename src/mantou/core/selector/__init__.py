@@ -6,12 +6,12 @@ computed is SQL's "unknown", and only "true" selects a message.
 
 from dataclasses import replace
 
-from mantou.core.content import Content
-from mantou.core.errors import InvalidSelector
+from mantou.core.model.content import Content
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import Limits
 from mantou.core.selector.fields import Evaluate
 from mantou.core.selector.lexer import tokenize
 from mantou.core.selector.parser import Parser
-from mantou.core.settings import Limits
 
 CONVERT_STRINGS = "convert_string_expressions:"
 """A prefix that lets text compare with numbers and booleans. STOMP's properties are all text."""

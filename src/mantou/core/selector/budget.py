@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from mantou.core.content import Content, Value
+from mantou.core.model.content import Content, Value
 from mantou.core.selector.fields import Evaluate
 
 logger = logging.getLogger("mantou.selector")

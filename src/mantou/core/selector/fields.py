@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mantou.core.content import Content, Long, Value
+from mantou.core.model.content import Content, Long, Value
 
 Evaluate = Callable[[Content], Value]
 

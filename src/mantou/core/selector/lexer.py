@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from mantou.core.content import Long, Value
-from mantou.core.errors import InvalidSelector
+from mantou.core.model.content import Long, Value
+from mantou.core.model.errors import InvalidSelector
 from mantou.core.selector.values import to_single
 
 _KEYWORDS = frozenset(

@@ -1,6 +1,6 @@
 """Build the closure for each operator. A chain of operands is one loop, however long it is."""
 
-from mantou.core.content import Content, Value
+from mantou.core.model.content import Content, Value
 from mantou.core.selector import values
 from mantou.core.selector.budget import Budget
 from mantou.core.selector.fields import Evaluate

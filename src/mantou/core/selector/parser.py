@@ -6,13 +6,13 @@ From the loosest binding: OR; AND; NOT; = <> IS; < <= > >= LIKE BETWEEN IN; + -;
 from enum import Enum
 from typing import NamedTuple
 
-from mantou.core.errors import InvalidSelector
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import Limits
 from mantou.core.selector import fields, operators
 from mantou.core.selector.budget import Budget
 from mantou.core.selector.fields import Evaluate
 from mantou.core.selector.lexer import Token, error_at, tokenize
 from mantou.core.selector.like import Like
-from mantou.core.settings import Limits
 
 _OR, _AND, _EQUALITY, _RELATION, _SUM, _PRODUCT, _SIGN = range(1, 8)
 

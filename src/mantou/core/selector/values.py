@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from mantou.core.content import Float, Long, Value
+from mantou.core.model.content import Float, Long, Value
 
 Comparison = Callable[[Any, Any], bool]
 

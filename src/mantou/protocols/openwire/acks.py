@@ -8,9 +8,9 @@ from collections.abc import Callable
 from struct import Struct
 from typing import Final
 
-from mantou.core.consumer import Consumer
-from mantou.core.errors import IllegalState
-from mantou.core.transaction import Transaction
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.model.errors import IllegalState
+from mantou.core.sessions.transaction import Transaction
 from mantou.protocols.openwire import extensions
 from mantou.protocols.openwire.commands import AckType, MessageAck
 from mantou.protocols.openwire.ids import ConsumerId

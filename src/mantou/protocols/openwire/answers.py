@@ -4,7 +4,7 @@ from functools import partial
 from struct import Struct
 from typing import Final
 
-from mantou.core.errors import BrokerError, Done
+from mantou.core.model.errors import BrokerError, Done
 from mantou.protocols.link import Link, RefusalLog
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.codec import encode

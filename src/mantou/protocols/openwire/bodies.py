@@ -2,9 +2,9 @@
 
 import zlib
 
-from mantou.core.content import Body, BodyKind, Value
-from mantou.core.errors import MalformedMessage
-from mantou.core.settings import Limits
+from mantou.core.model.content import Body, BodyKind, Value
+from mantou.core.model.errors import MalformedMessage
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.commands import BlobMessage
 from mantou.protocols.openwire.primitives import (
     INT32,

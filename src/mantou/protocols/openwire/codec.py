@@ -7,8 +7,8 @@ Only the loose encoding is spoken, without the marshalling cache and stack trace
 from collections.abc import Iterator
 from struct import error as StructError
 
-from mantou.core.address import Address
-from mantou.core.errors import MalformedMessage, ProtocolError
+from mantou.core.model.address import Address
+from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.protocols.openwire.commands import Command, WireFormatInfo
 from mantou.protocols.openwire.fields import Structure
 from mantou.protocols.openwire.layouts import Reading, read_object, write_object

@@ -5,8 +5,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from mantou.core.address import Address, queue
-from mantou.core.content import Value
+from mantou.core.model.address import Address, queue
+from mantou.core.model.content import Value
 from mantou.protocols.openwire.fields import (
     Structure,
     Throwable,

@@ -8,10 +8,9 @@ from functools import partial
 from struct import Struct
 from typing import Final
 
-from mantou.core.address import Address
-from mantou.core.client import Client
-from mantou.core.consumer import Consumer, ConsumerSpec
-from mantou.core.errors import (
+from mantou.core.delivery.consumer import Consumer, ConsumerSpec
+from mantou.core.model.address import Address
+from mantou.core.model.errors import (
     AccessDenied,
     BrokerError,
     Done,
@@ -19,6 +18,7 @@ from mantou.core.errors import (
     RolledBack,
     Unsupported,
 )
+from mantou.core.sessions.client import Client
 from mantou.protocols.link import Link
 from mantou.protocols.openwire import acks, commands, extensions, inquiries, transactions
 from mantou.protocols.openwire.answers import Answers

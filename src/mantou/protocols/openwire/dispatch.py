@@ -2,8 +2,9 @@
 
 from typing import Final
 
-from mantou.core.address import Address
-from mantou.core.message import DELIVERED_BEFORE, Message
+from mantou.core.model.address import Address
+from mantou.core.model.message import DELIVERED_BEFORE
+from mantou.core.persistence.log import Message
 from mantou.protocols.link import Link
 from mantou.protocols.openwire.codec import encode, encode_object
 from mantou.protocols.openwire.commands import MessageDispatch

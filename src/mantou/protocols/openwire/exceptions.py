@@ -1,7 +1,7 @@
 """The core's refusals as the Java exceptions that JMS programs catch, and back."""
 
-from mantou.core import errors
-from mantou.core.errors import BrokerError
+from mantou.core.model import errors
+from mantou.core.model.errors import BrokerError
 from mantou.protocols.openwire.fields import Throwable
 
 _JAVAX, _JAKARTA = "javax.jms.", "jakarta.jms."

@@ -14,8 +14,8 @@ They are used only if both opening frames offer them, and fit into ActiveMQ's co
 
 from typing import NamedTuple
 
-from mantou.core.errors import IllegalState
-from mantou.core.message import Exposure
+from mantou.core.model.errors import IllegalState
+from mantou.core.model.message import Exposure
 from mantou.protocols.openwire.fields import Throwable
 from mantou.protocols.openwire.ids import BrokerId
 

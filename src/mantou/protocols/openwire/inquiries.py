@@ -1,8 +1,8 @@
 """Answer the questions of Mantou's client; see extensions.py. None: there is no such thing."""
 
-from mantou.core.access import Right
-from mantou.core.address import Address
-from mantou.core.client import Client
+from mantou.core.model.access import Right
+from mantou.core.model.address import Address
+from mantou.core.sessions.client import Client
 from mantou.protocols.openwire.commands import BrokerSubscriptionInfo, ConsumerInfo
 
 

@@ -14,8 +14,8 @@ from struct import Struct
 from struct import error as StructError
 from typing import Any, NamedTuple
 
-from mantou.core.address import Address, Kind
-from mantou.core.errors import MalformedMessage, ProtocolError
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.protocols.openwire import commands, ids
 from mantou.protocols.openwire.fields import Form, Layout, Structure, Throwable
 from mantou.protocols.openwire.primitives import (

@@ -2,11 +2,11 @@
 
 import re
 
-from mantou.core import events
-from mantou.core.address import Address
-from mantou.core.content import Body, BodyKind, Content, Lineage, Value
-from mantou.core.errors import MalformedMessage
-from mantou.core.settings import Limits
+from mantou.core.model import events
+from mantou.core.model.address import Address
+from mantou.core.model.content import Body, BodyKind, Content, Lineage, Value
+from mantou.core.model.errors import MalformedMessage
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire import commands
 from mantou.protocols.openwire.bodies import BlobBody, WireBody, encode_body
 from mantou.protocols.openwire.commands import DestinationOperation, Message, RemoveInfo

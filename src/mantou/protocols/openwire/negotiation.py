@@ -3,8 +3,8 @@ make a frame depend on the frames before it."""
 
 from dataclasses import dataclass
 
-from mantou.core.content import Long
-from mantou.core.errors import ProtocolError
+from mantou.core.model.content import Long
+from mantou.core.model.errors import ProtocolError
 from mantou.protocols.openwire.commands import WireFormatInfo
 from mantou.protocols.openwire.fields import NEWEST_VERSION, OLDEST_VERSION
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from struct import Struct
 from struct import error as StructError
 
-from mantou.core.content import Byte, Char, Float, Long, Short, Value
-from mantou.core.errors import MalformedMessage
+from mantou.core.model.content import Byte, Char, Float, Long, Short, Value
+from mantou.core.model.errors import MalformedMessage
 
 INT8 = Struct(">b")
 INT16 = Struct(">h")

@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from struct import Struct
 from typing import Final
 
-from mantou.core.client import Client
-from mantou.core.errors import AccessDenied, BrokerError, Done, IllegalState, ProtocolError
+from mantou.core.model.errors import AccessDenied, BrokerError, Done, IllegalState, ProtocolError
+from mantou.core.sessions.client import Client
 from mantou.protocols.link import Context, Link, log_in
 from mantou.protocols.openwire import commands, negotiation
 from mantou.protocols.openwire.answers import Answers

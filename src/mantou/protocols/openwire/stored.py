@@ -8,12 +8,12 @@ from struct import Struct
 from struct import error as StructError
 from typing import Final
 
-from mantou.core.content import Content
-from mantou.core.errors import MalformedMessage, ProtocolError, StoreError
-from mantou.core.log import Log
-from mantou.core.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT, Message, Place
-from mantou.core.settings import Limits
-from mantou.core.storage import MessageRow
+from mantou.core.model.content import Content
+from mantou.core.model.errors import MalformedMessage, ProtocolError, StoreError
+from mantou.core.model.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.storage import MessageRow
 from mantou.protocols.openwire import commands, mapping, usual
 from mantou.protocols.openwire.codec import decode_object, encode_object
 from mantou.protocols.openwire.head import (
@@ -216,6 +216,7 @@ class OpenWireFormat:
         for seq, _, ordinal, volume, stored_ms, due_ms, flags, _, payload in rows:
             message = StoredMessage()
             message.payload = payload
+            message.encoding = STORED_VERSION
             message.limits = limits
             message.seq_offset = 0
             message.flags = flags
@@ -223,7 +224,7 @@ class OpenWireFormat:
             message.decoded = message.rendered = None
             message.seq = seq
             message.log = log
-            message.place = Place(log, seq, ordinal, volume, len(payload))
+            message.ref = MessageRef(log, seq, ordinal, volume, len(payload))
             message.stored_ms = stored_ms
             messages.append(message)
         return messages
@@ -242,6 +243,7 @@ def _unsent(
     """The caller adds the address, the producer and the count of properties."""
     message = StoredMessage()
     message.payload = payload
+    message.encoding = STORED_VERSION
     message.limits = limits
     message.seq_offset = end_of_head + 8
     message.flags = flags

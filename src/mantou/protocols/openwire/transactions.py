@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from mantou.core.client import Client
-from mantou.core.errors import BrokerError, Done, IllegalState
-from mantou.core.transaction import Transaction
-from mantou.core.xa import Xid
+from mantou.core.model.errors import BrokerError, Done, IllegalState
+from mantou.core.sessions.client import Client
+from mantou.core.sessions.transaction import Transaction
+from mantou.core.sessions.xa import Xid
 from mantou.protocols.openwire.answers import Answers
 from mantou.protocols.openwire.commands import (
     DataArrayResponse,

@@ -8,9 +8,9 @@ from struct import Struct
 from struct import error as StructError
 from typing import Final
 
-from mantou.core.address import Address
-from mantou.core.content import Body, Content
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.content import Body, Content
+from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.bodies import WireBody, encode_body
 from mantou.protocols.openwire.codec import decode_object, encode_object
 from mantou.protocols.openwire.commands import Message

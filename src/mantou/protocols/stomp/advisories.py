@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from mantou.core import events
-from mantou.core.address import Address
-from mantou.core.content import Body, BodyKind, Content, Value
-from mantou.core.errors import MalformedMessage
+from mantou.core.model import events
+from mantou.core.model.address import Address
+from mantou.core.model.content import Body, BodyKind, Content, Value
+from mantou.core.model.errors import MalformedMessage
 from mantou.protocols.stomp.maps import as_text, xml_text
 
 _Fields = dict[str, Any]

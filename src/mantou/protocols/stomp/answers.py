@@ -11,7 +11,7 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Final
 
-from mantou.core.settings import MB
+from mantou.core.model.settings import MB
 
 MAX_HELD_BYTES: Final = 1 * MB
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from mantou.core.errors import ProtocolError
-from mantou.core.settings import Limits
+from mantou.core.model.errors import ProtocolError
+from mantou.core.model.settings import Limits
 from mantou.protocols import http
 
 VERSIONS: Final = ("1.0", "1.1", "1.2")

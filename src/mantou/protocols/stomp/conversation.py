@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from mantou.core.address import Address, Kind
-from mantou.core.client import Client
-from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage
-from mantou.core.transaction import Transaction
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import BrokerError, Done, IllegalState, MalformedMessage
+from mantou.core.sessions.client import Client
+from mantou.core.sessions.transaction import Transaction
 from mantou.protocols.link import Link
 from mantou.protocols.stomp.codec import Frame
 from mantou.protocols.stomp.destinations import Destinations

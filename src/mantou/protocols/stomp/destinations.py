@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 from mantou.protocols.stomp.headers import bad_value
 
 _PREFIXES: Final = {

@@ -2,7 +2,7 @@
 
 import re
 
-from mantou.core.errors import MalformedMessage
+from mantou.core.model.errors import MalformedMessage
 from mantou.protocols.stomp.codec import VERSIONS, Frame
 
 _WHOLE_NUMBER = re.compile(r"\s*[+-]?[0-9]{1,19}\s*", re.ASCII)

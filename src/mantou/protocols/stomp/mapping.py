@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Final
 
-from mantou.core.address import Address
-from mantou.core.content import Body, BodyKind, Content, Long, Value
-from mantou.core.errors import MalformedMessage, Unsupported
-from mantou.core.settings import Limits
+from mantou.core.model.address import Address
+from mantou.core.model.content import Body, BodyKind, Content, Long, Value
+from mantou.core.model.errors import MalformedMessage, Unsupported
+from mantou.core.model.settings import Limits
 from mantou.protocols.stomp import advisories, maps
 from mantou.protocols.stomp.codec import END_OF_FRAME, Frame, encode_headers
 from mantou.protocols.stomp.destinations import Destinations, has_prefix, public_name

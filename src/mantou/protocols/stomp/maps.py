@@ -14,8 +14,8 @@ import math
 from typing import Any
 from xml.parsers import expat
 
-from mantou.core.content import Byte, Char, Float, Long, Short, Value
-from mantou.core.errors import MalformedMessage
+from mantou.core.model.content import Byte, Char, Float, Long, Short, Value
+from mantou.core.model.errors import MalformedMessage
 from mantou.core.selector.values import to_single
 
 # Parsed, a body takes many times its size, so the number of values has a bound of its own.

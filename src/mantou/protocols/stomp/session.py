@@ -10,8 +10,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Final
 
-from mantou.core.client import Client
-from mantou.core.errors import BrokerError, Done, IllegalState, MalformedMessage, ProtocolError
+from mantou.core.model.errors import (
+    BrokerError,
+    Done,
+    IllegalState,
+    MalformedMessage,
+    ProtocolError,
+)
+from mantou.core.sessions.client import Client
 from mantou.protocols.http import HttpRequest
 from mantou.protocols.link import Context, Link, RefusalLog, log_in
 from mantou.protocols.stomp.answers import MAX_HELD_BYTES, Answers

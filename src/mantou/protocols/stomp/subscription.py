@@ -5,13 +5,13 @@ from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
-from mantou.core.address import Address
-from mantou.core.consumer import Consumer, ConsumerSpec
-from mantou.core.content import Content
-from mantou.core.errors import IllegalState, MalformedMessage
-from mantou.core.message import Message, Place
+from mantou.core.delivery.consumer import Consumer, ConsumerSpec
+from mantou.core.model.address import Address
+from mantou.core.model.content import Content
+from mantou.core.model.errors import IllegalState, MalformedMessage
+from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector import CONVERT_STRINGS
-from mantou.core.transaction import Transaction
+from mantou.core.sessions.transaction import Transaction
 from mantou.protocols.link import Link, logger
 from mantou.protocols.stomp import mapping
 from mantou.protocols.stomp.codec import Frame, encode, encode_headers
@@ -83,7 +83,7 @@ class Subscription:
             raise bad_value("ack", self.mode, "auto, client or client-individual")
         self.unwritten: list[int] = []  # ack:auto deliveries that have not reached the socket
         self.rejecting: set[int] = set()  # NACKed in a transaction that is still open
-        self._withheld: dict[int, tuple[Place, int]] = {}  # those, from a consumer that closes
+        self._withheld: dict[int, tuple[MessageRef, int]] = {}  # those, from a consumer that closes
         self._unconverted: dict[int, str] = {}  # ack:auto deliveries without their body, and why
         self._link = link
         self._version = version

@@ -10,10 +10,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from random import SystemRandom
 
-from mantou.core.errors import StoreError
-from mantou.core.message import MessageFormat
-from mantou.core.settings import Limits
-from mantou.core.storage import Batch, MessageRow, Record
+from mantou.core.model.errors import StoreError
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.formats import MessageFormat
+from mantou.core.persistence.storage import Batch, MessageRow, Record
 from mantou.store import folder
 from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
 from mantou.store.disk import Disk

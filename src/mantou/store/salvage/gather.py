@@ -1,6 +1,6 @@
 """Read every page and commit of a store once, into its records and messages."""
 
-from mantou.core.storage import CounterRecord, DestinationRecord, LogRecord
+from mantou.core.persistence.storage import CounterRecord, DestinationRecord, LogRecord
 from mantou.store import manifest
 from mantou.store.committer import FOLDED_KEYS
 from mantou.store.salvage.btree import leaves_under, read_leaf

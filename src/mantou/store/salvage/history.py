@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from mantou.core.errors import StoreError
+from mantou.core.model.errors import StoreError
 from mantou.store import commitlog, highwater, pairing, schema
 from mantou.store.commitlog import NUMBERED_SINCE, Entry
 from mantou.store.inspection import log_of

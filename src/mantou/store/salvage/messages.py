@@ -9,12 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Final, NamedTuple, cast
 
-from mantou.core import checksums
-from mantou.core.address import Address, Kind
-from mantou.core.checksums import has_header_check, is_header_sound, is_payload_sound
-from mantou.core.errors import BrokerError
-from mantou.core.message import PERSISTENT, Message, MessageFormat
-from mantou.core.storage import SCHEDULER_ID, DestinationRecord, LogRecord, MessageRow
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.errors import BrokerError
+from mantou.core.model.message import PERSISTENT
+from mantou.core.persistence import checksums
+from mantou.core.persistence.checksums import has_header_check, is_header_sound, is_payload_sound
+from mantou.core.persistence.formats import MessageFormat
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.storage import SCHEDULER_ID, DestinationRecord, LogRecord, MessageRow
 from mantou.store.salvage.btree import Extent
 from mantou.store.salvage.pages import Pages, Trust
 from mantou.store.schema import Row

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Final
 
-from mantou.core.address import Address, Kind, queue
-from mantou.core.destination import DEFAULT_PRIORITY
-from mantou.core.message import PRIVATE, Message
-from mantou.core.storage import (
+from mantou.core.destinations.destination import DEFAULT_PRIORITY
+from mantou.core.destinations.subscription import PRIVATE_PRIORITY
+from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.message import PRIVATE
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.storage import (
     SCHEDULER_ID,
     DestinationRecord,
     LogRecord,
     PositionRecord,
     SubscriptionRecord,
 )
-from mantou.core.subscription import PRIVATE_PRIORITY
 from mantou.store import naming
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.records import Records

@@ -11,13 +11,15 @@ from itertools import islice
 from struct import Struct
 from typing import Final
 
-from mantou.core import gaps, quarantine, retained
-from mantou.core.checksums import is_payload_sound
-from mantou.core.destination import DEFAULT_PRIORITY
-from mantou.core.journal import SEQUENCE_BLOCK, SEQUENCE_COUNTER
-from mantou.core.message import Message
-from mantou.core.progress import UNFINISHED
-from mantou.core.storage import (
+from mantou.core.background import quarantine
+from mantou.core.destinations import retained
+from mantou.core.destinations.destination import DEFAULT_PRIORITY
+from mantou.core.persistence import gaps
+from mantou.core.persistence.ack_state import UNFINISHED
+from mantou.core.persistence.checksums import is_payload_sound
+from mantou.core.persistence.group_commit import SEQUENCE_BLOCK, SEQUENCE_COUNTER
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.storage import (
     SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
@@ -30,7 +32,7 @@ from mantou.core.storage import (
     Record,
     SubscriptionRecord,
 )
-from mantou.core.xa import ACKNOWLEDGED, Xid
+from mantou.core.sessions.xa import ACKNOWLEDGED, Xid
 from mantou.store.manifest import MANIFEST
 from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages, Totals

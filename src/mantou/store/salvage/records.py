@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, Final, TypeVar
 
-from mantou.core import gaps, loss, quarantine, retained, storage
-from mantou.core.address import Kind
-from mantou.core.errors import InvalidSelector
-from mantou.core.progress import UNFINISHED
-from mantou.core.repeats import REFUSED
+from mantou.core.background import quarantine
+from mantou.core.destinations import retained
+from mantou.core.model.address import Kind
+from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.settings import Limits
+from mantou.core.persistence import gaps, loss, storage
+from mantou.core.persistence.ack_state import UNFINISHED
+from mantou.core.persistence.storage import Record
+from mantou.core.publishing.deduplicator import REFUSED
 from mantou.core.selector import Selector
-from mantou.core.settings import Limits
-from mantou.core.storage import Record
-from mantou.core.xa import ACKNOWLEDGED
+from mantou.core.sessions.xa import ACKNOWLEDGED
 from mantou.store import manifest
 from mantou.store.changes import Change
 from mantou.store.salvage.pages import Trust

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from mantou.core.loss import Loss
+from mantou.core.persistence.loss import Loss
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from mantou.admin.exchange import json_reply, management, number, parse_json
 from mantou.admin.guard import refuse_cross_site
 from mantou.admin.intake import BODY
 from mantou.admin.service import Management, version
-from mantou.core.errors import AccessDenied, BrokerError, Unsupported
+from mantou.core.model.errors import AccessDenied, BrokerError, Unsupported
 
 MAX_BULK = 1_000
 RESTRICTOR = web.AppKey("restrictor", Restrictor)

@@ -12,7 +12,7 @@ from mantou.admin.activemq.jolokia.errors import NoSuchAttribute
 from mantou.admin.errors import NotActive
 from mantou.admin.formats import span
 from mantou.admin.service import Management
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 # Gets the service and the bean's view, and returns a value or something to await.
 Getter = Callable[[Management, Any], Any]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from mantou.admin import views
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
 from mantou.admin.service import Management, SubscriptionKey
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
 

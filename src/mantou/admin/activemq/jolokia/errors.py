@@ -1,7 +1,7 @@
 """Refusals as Jolokia reports them: a status and a Java class, inside a reply that says 200."""
 
 from mantou.admin.errors import NotFound, status_and_code
-from mantou.core.errors import BrokerError
+from mantou.core.model.errors import BrokerError
 
 _JAVA_CLASSES = {
     400: "java.lang.IllegalArgumentException",

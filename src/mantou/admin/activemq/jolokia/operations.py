@@ -24,10 +24,10 @@ from mantou.admin.service import (
     SubscriptionKey,
 )
 from mantou.admin.service.drafts import Draft
-from mantou.core.address import Address, Kind, queue, topic
-from mantou.core.content import Byte, Float, Long, Short
-from mantou.core.errors import Unsupported
-from mantou.core.settings import MB
+from mantou.core.model.address import Address, Kind, queue, topic
+from mantou.core.model.content import Byte, Float, Long, Short
+from mantou.core.model.errors import Unsupported
+from mantou.core.model.settings import MB
 
 Function = Callable[..., Awaitable[Any]]
 View = views.Queue | views.Topic | views.Subscription

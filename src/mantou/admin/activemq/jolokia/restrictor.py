@@ -13,7 +13,7 @@ from aiohttp import web
 
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical
 from mantou.admin.errors import InvalidRequest
-from mantou.core.errors import AccessDenied
+from mantou.core.model.errors import AccessDenied
 from mantou.security.web_rules import JolokiaPolicy, MBeanEntry, is_in
 
 # The policy's patterns are regular expressions, whose work grows fast with a name's length.

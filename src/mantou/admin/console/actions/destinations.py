@@ -10,7 +10,7 @@ from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import required
 from mantou.admin.formats import counted
 from mantou.admin.service import Management
-from mantou.core.address import queue
+from mantou.core.model.address import queue
 
 
 async def _ask_create(admin: Management, form: Form) -> Step:

@@ -13,7 +13,7 @@ from mantou.admin.formats import counted, outcome
 from mantou.admin.service import SCHEDULED, Management, Selection, Source
 from mantou.admin.service.messages import Which
 from mantou.admin.views import Affected
-from mantou.core.address import Address, Kind
+from mantou.core.model.address import Address, Kind
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import number, required
 from mantou.admin.formats import counted, retention
 from mantou.admin.service import Management, SubscriptionKey
-from mantou.core.address import Kind
+from mantou.core.model.address import Kind
 
 _MAX_NAMED = 3
 

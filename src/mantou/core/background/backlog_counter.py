@@ -1,0 +1,108 @@
+"""Count the backlogs that a subtraction cannot: under a filter, or in a log with gaps.
+
+It reads each page once for all who need it. On the way it moves absent subscribers past what is not
+for them, so that their topics can be trimmed.
+"""
+
+from functools import partial
+
+from mantou.core.destinations.subscription import Subscription, subscribers_of
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.clock import Clock
+from mantou.core.model.faults import Faults
+from mantou.core.model.pacer import Pacer
+from mantou.core.model.settings import MB
+from mantou.core.persistence.log import Log, MessageRef
+from mantou.core.persistence.reader import read_page
+
+_PAGE_ROWS = 256
+_REST_MS = 50  # after each 10 ms of work
+
+
+class BacklogCounter:
+    def __init__(self, clock: Clock, faults: Faults) -> None:
+        self._clock = clock
+        self._faults = faults
+        self._logs: dict[Log, None] = {}
+        self._is_running = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._logs) and not self._is_running
+
+    def note(self, log: Log) -> None:
+        """A log, or a position in it, has changed."""
+        owner = log.owner
+        if log.has_gaps or (isinstance(owner, Topic) and owner.selective):
+            self._logs[log] = None
+
+    async def run(self) -> None:
+        """Give the noted logs a page each in turn, until all are counted as far as they now go."""
+        self._is_running = True
+        pacer = Pacer(self._clock, _REST_MS)
+        ends: dict[Log, int] = {}
+        failed: dict[Log, None] = {}
+        while True:
+            for log in [log for log in self._logs if log not in ends and log not in failed]:
+                del self._logs[log]
+                ends[log] = log.tail.seq
+            for log, end_seq in list(ends.items()):
+                try:
+                    if await self._count_page(log, pacer) >= end_seq:
+                        del ends[log]
+                except Exception as error:
+                    self._faults.report("Counting a backlog", error)
+                    del ends[log]
+                    failed[log] = None
+            if not ends:
+                break
+        self._logs |= failed
+        self._is_running = False
+
+    async def _count_page(self, log: Log, pacer: Pacer) -> int:
+        """Return the sequence up to which all is counted."""
+        starts: dict[Subscription, MessageRef] = {}
+        for subscription in _candidates(log):
+            if pacer.is_due:
+                await pacer.rest()
+            if (start := _uncounted_after(subscription, log)) is not None:
+                starts[subscription] = start
+        if not starts:
+            return log.tail.seq
+        first = min(starts.values(), key=lambda ref: ref.seq)
+        after_seq = first.seq
+        messages, reached = await log.commits.call(
+            partial(read_page, log, after_seq, _PAGE_ROWS, MB, first.ordinal)
+        )
+        messages = [message for message in messages if message.seq not in log.held]
+        version = log.gaps.version
+        for subscription, start in starts.items():
+            if pacer.is_due:
+                await pacer.rest()
+            if log.gaps.version != version:  # The page is out of date.
+                return after_seq
+            if start.seq < reached.seq and not (subscription.deleted or log.dropped):
+                wanted = subscription.wanted(messages) if subscription.filters(log) else messages
+                subscription.progress(log).count([m.ref for m in wanted], after_seq, reached)
+        return reached.seq
+
+
+def _uncounted_after(subscription: Subscription, log: Log) -> MessageRef | None:
+    """Where the count is to go on for a subscription, if there is more to do."""
+    if subscription.deleted or not (subscription.filters(log) or log.has_gaps):
+        return None
+    progress = subscription.progress_if_any(log)
+    if progress is None:
+        return log.floor() if log.count else None
+    position = progress.position()
+    if progress.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
+        return position
+    return None if subscription.has_counted(log) else progress.counted_position()
+
+
+def _candidates(log: Log) -> list[Subscription]:
+    if log.dropped:
+        return []
+    if isinstance(log.owner, Topic) and not log.has_gaps:
+        return list(log.owner.selective)
+    return subscribers_of(log)

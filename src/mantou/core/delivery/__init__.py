@@ -1,0 +1,1 @@
+"""Consumers, their credit, and the consumer group that hands messages to them."""

@@ -1,0 +1,1 @@
+"""Queues, topics and durable subscriptions, and the routes that lead to them."""

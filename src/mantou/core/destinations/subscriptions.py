@@ -1,0 +1,252 @@
+"""Every durable subscription, by client ID and name.
+
+A backlog is destroyed only for its owner or an administrator. While it has no owner, the admin
+right on its topic stands in, as it does for the purge of a queue.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mantou.core.destinations import dead_letter_headers
+from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
+from mantou.core.model.access import Right, User
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.content import Content
+from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
+from mantou.core.model.patterns import PatternMap
+from mantou.core.persistence.storage import SubscriptionRecord
+from mantou.core.selector import Selector
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.sessions.client import Client
+
+logger = logging.getLogger("mantou")
+
+
+class Subscriptions:
+    def __init__(self, broker: "Broker") -> None:
+        self._broker = broker
+        self._by_name: dict[tuple[str, str], Subscription] = {}
+        self._by_topic: PatternMap[Subscription] = PatternMap()
+        self.no_local_clients: Counter[str | None] = Counter()
+        self.being_moved: set[Subscription] = set()
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __iter__(self) -> Iterator[Subscription]:
+        return iter(self._by_name.values())
+
+    def get(self, client_id: str, name: str) -> Subscription | None:
+        return self._by_name.get((client_id, name))
+
+    def on(self, address: Address) -> list[Subscription]:
+        return self._by_topic.matching(address)
+
+    def addressed_by(self, letter: Content, topic: Address) -> list[Subscription]:
+        """Those that a dead letter or a redelivery is for, if they still follow its topic."""
+        name = letter.properties.get(dead_letter_headers.SUBSCRIBER_NAME)
+        if name is not None:
+            found = self.get(
+                str(letter.properties.get(dead_letter_headers.SUBSCRIBER_CLIENT_ID)), str(name)
+            )
+            follows = found is not None and any(topic.overlaps(part) for part in found.names)
+            return [found] if found is not None and follows else []
+        known = self._broker.destinations.get(topic)
+        return dead_letter_headers.listed(
+            letter, self.on(topic) if known is None else list(known.subscriptions)
+        )
+
+    def open(
+        self,
+        client_id: str,
+        name: str,
+        address: Address,
+        selector: Selector | None,
+        *,
+        no_local: bool = False,
+        retroactive: bool = False,
+        replace: bool = True,
+        client: "Client | None" = None,
+    ) -> Subscription:
+        """Return the subscription, which starts afresh if it is new or was defined otherwise.
+
+        Flush the journal before anyone is told that it exists.
+        """
+        self._check(client_id, name, address)
+        known = self.get(client_id, name)
+        if known is not None:
+            if not (replace or known.is_defined_as(address, selector, no_local)):
+                raise IllegalState(
+                    f"The {known} has another topic, selector or noLocal. To replace it would "
+                    "delete its backlog."
+                )
+            if client is not None and known.is_defined_as(address, selector, no_local):
+                self.check_owner(known, client.user)
+            elif client is not None:
+                self.check_may_destroy(known, client.user)
+            _check_free(known)
+        for part in address.parts():
+            if ">" in part.segments():
+                if known is None or not known.is_defined_as(address, selector, no_local):
+                    raise InvalidDestination(
+                        f"In {str(part)!r}, > is not last, so it would match no other topic. End "
+                        "the name with it, or write * for one segment."
+                    )
+            elif not part.is_pattern:
+                self._broker.destinations.open(part, client)
+        owner = client.user.name if client is not None and client.user is not None else ""
+        if known is not None:
+            if known.is_defined_as(address, selector, no_local):
+                known.respell(selector)
+                known.owner = known.owner or owner
+                return known
+            logger.warning(
+                "Replaced the %s and deleted its %d message(s), since %s subscribed with another "
+                "topic, selector or noLocal.",
+                known,
+                known.pending()[0],
+                client or "an operator",
+            )
+            self._remove(known)
+        new_id, now_ms = self._broker.commits.next_id(), self._broker.clock.now_ms()
+        record = SubscriptionRecord(new_id, client_id, name, "", "", no_local, owner, -now_ms, 0, 0)
+        subscription = self.add(Subscription(self._broker, record, address, selector))
+        self._start(subscription, retroactive, client)
+        return subscription
+
+    def add(self, subscription: Subscription) -> Subscription:
+        self._by_name[subscription.client_id, subscription.name] = subscription
+        if subscription.no_local:
+            self.no_local_clients[subscription.client_id] += 1
+        destinations = self._broker.destinations
+        for part in subscription.names:
+            self._by_topic.add(part, subscription)
+            if not part.is_pattern:
+                destinations.open(part)
+            for topic in destinations.read_through(part):
+                assert isinstance(topic, Topic)
+                subscription.add_topic(topic)
+        return subscription
+
+    def delete(self, client_id: str, name: str, client: "Client | None" = None) -> Subscription:
+        """Delete a subscription and its backlog. Flush the journal before saying so."""
+        known = self.get(client_id, name)
+        if known is None:
+            raise InvalidDestination(
+                f"Client {client_id!r} has no durable subscription named {name!r}."
+            )
+        if client is not None:
+            self.check_may_destroy(known, client.user)
+        _check_free(known)
+        if client is not None:
+            logger.info(
+                "Deleted the %s and its %d message(s), for %s.", known, known.pending()[0], client
+            )
+        self._remove(known)
+        return known
+
+    def check_owner(self, subscription: Subscription, user: User | None) -> None:
+        mine = not subscription.owner or (user is not None and user.name == subscription.owner)
+        if not (mine or self._broker.access.is_administrator(user)):
+            raise AccessDenied(
+                f"The {subscription} belongs to another user. Choose another client ID or name, "
+                "or have an administrator hand it over with mantou subscriptions create --owner."
+            )
+
+    def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:
+        """For whatever deletes, replaces or moves it."""
+        self.check_owner(subscription, user)
+        if not subscription.owner and not self.manages_topics_of(subscription, user):
+            raise AccessDenied(
+                f"The {subscription} has no owner yet, so deleting, replacing or moving it takes "
+                "the admin right on its topic. To resume it, give its own topic and selector."
+            )
+
+    def check_may_drop(self, destination: Destination, user: User | None) -> None:
+        """A topic takes its share of a wildcard's backlog along. The user may not know whose."""
+        if not isinstance(destination, Topic):
+            return
+        for subscription in destination.subscriptions:
+            try:
+                self.check_may_destroy(subscription, user)
+            except AccessDenied:
+                if subscription.pending_in(destination):
+                    raise AccessDenied(
+                        f"{str(destination.address)!r} holds messages for a durable subscription "
+                        "that is not yours. Wait until it has them, or ask an administrator."
+                    ) from None
+
+    def manages_topics_of(self, subscription: Subscription, user: User | None) -> bool:
+        access = self._broker.access
+        return access.is_administrator(user) or all(
+            access.allows(user, Right.ADMIN, name) for name in subscription.names
+        )
+
+    def _start(
+        self, subscription: Subscription, retroactive: bool, client: "Client | None"
+    ) -> None:
+        commits = self._broker.commits
+        commits.save_next(subscription)
+        for topic in subscription.topics:
+            looks_back = topic.looks_back(retroactive)
+            for log in topic.logs.values() if not (looks_back and topic.retains) else ():
+                others = (
+                    each.floor(log) for each in topic.subscriptions if each is not subscription
+                )
+                start = log.tail
+                if retroactive and log.durable:  # What others have yet to finish is still stored.
+                    start = min(others, key=lambda ref: ref.seq, default=start)
+                progress = subscription.progress(log)
+                progress.ref = start
+                if log.durable:
+                    commits.save_next(progress)
+            for log in topic.logs.values():
+                commits.untrimmed[log] = None
+            if looks_back:
+                self._broker.retained.copy(topic, subscription, client)
+
+    def _check(self, client_id: str, name: str, address: Address) -> None:
+        limits = self._broker.limits
+        if not address.parts() or any(part.kind != Kind.TOPIC for part in address.parts()):
+            raise InvalidDestination(
+                f"A durable subscription needs a topic that lasts, and {str(address)!r} is not one."
+            )
+        if not client_id or not name:
+            raise IllegalState(
+                "A durable subscription needs a client ID and a name. Set the client ID on the "
+                "connection before it is used."
+            )
+        if max(len(name), len(client_id)) > limits.max_name_length:
+            raise LimitExceeded(
+                f"The client ID or subscription name is longer than {limits.max_name_length:,} "
+                "characters. Shorten it, or raise max_name_length."
+            )
+        if len(self) >= limits.max_subscriptions and self.get(client_id, name) is None:
+            raise LimitExceeded(
+                f"The broker has its limit of {limits.max_subscriptions:,} durable subscriptions. "
+                "Delete unused ones, or raise max_subscriptions."
+            )
+
+    def _remove(self, subscription: Subscription) -> None:
+        del self._by_name[subscription.client_id, subscription.name]
+        for part in subscription.names:
+            self._by_topic.remove(part, subscription)
+        if subscription.no_local:
+            self.no_local_clients[subscription.client_id] -= 1
+            if not self.no_local_clients[subscription.client_id]:
+                del self.no_local_clients[subscription.client_id]
+        subscription.drop()
+
+
+def _check_free(subscription: Subscription) -> None:
+    if subscription.consumer is not None:
+        raise IllegalState(
+            f"The durable {subscription} is in use, and has one consumer at a time. "
+            "Close that consumer first."
+        )

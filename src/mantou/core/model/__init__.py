@@ -1,0 +1,1 @@
+"""What every layer speaks of: addresses, messages, errors, settings and time."""

@@ -1,0 +1,1 @@
+"""What an operator does to stored messages: purge, move, retry and seek."""

@@ -1,0 +1,126 @@
+"""Find and cancel scheduled messages, for an operator.
+
+A job is *held* if a consumer or the redelivery plugin put it there for a retry. It then belongs to
+the backlog that it left. Any other is a send that has yet to happen.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from heapq import heapify, heappop, heapreplace
+
+from mantou.core.background import scheduler
+from mantou.core.background.scheduler import Scheduler
+from mantou.core.destinations import backlog
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.address import Address
+from mantou.core.operations import recipients
+from mantou.core.operations.actions import discard
+from mantou.core.operations.bulk import Action, Bulk, is_removed
+from mantou.core.operations.job_counts import JobCount, JobCounts
+from mantou.core.operations.recipients import Tie
+from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.reader import Filter, fetch
+
+_INDEX_ROWS = 2_000
+
+
+class Jobs:
+    def __init__(self, source: Scheduler) -> None:
+        self._scheduler = source
+        self._queue = source.queue
+        self._counts = JobCounts(source)
+
+    def tie(self, job: Message, whom: Address | Subscription) -> Tie | None:
+        return recipients.tie(self._queue.broker.router, job, whom)
+
+    async def waiting_for(
+        self, whom: Address | Subscription, after_seq: int = 0
+    ) -> AsyncIterator[Message]:
+        if await self._counts.of(recipients.recipient(whom)):
+            async for job in backlog.scan([self._queue], after_seq):
+                if self.tie(job, whom):
+                    yield job
+
+    async def count(self, whom: Address | Subscription, accepts: Filter | None = None) -> JobCount:
+        count = await self._counts.of(recipients.recipient(whom))
+        has_namesake = isinstance(whom, Subscription) and count.first_seq < whom.id
+        if count and (accepts is not None or has_namesake):
+            count = JobCount()
+            async for job in self.waiting_for(whom):
+                if (accepts is None or accepts(job)) and (tie := self.tie(job, whom)):
+                    count.add(job, tie)
+        return count
+
+    @asynccontextmanager
+    async def pinned(self, number: int) -> AsyncIterator[Message | None]:
+        """A job by its `number`, however often it has fired since. Inside, it does not fire."""
+        with self._scheduler.holding_back(lambda job: scheduler.number(job) == number):
+            await self._queue.broker.commits.commit()  # A firing under way stores the next job.
+            yield await self.find(number)
+
+    async def find(self, number: int) -> Message | None:
+        return await backlog.find(self._queue, number) or await self._later_form(number)
+
+    async def cancel(self, accepts: Filter, action: Action = discard) -> Bulk:
+        """Take out the jobs that match. None of them fires meanwhile, and so none slips through."""
+        bulk = Bulk(self._queue, action, remove=True, in_order=False)
+        with self._scheduler.holding_back(accepts):
+            await self._queue.broker.commits.commit()
+            await bulk.run(accepts)
+        return bulk
+
+    async def by_due_time(self) -> AsyncIterator[MessageRef]:
+        """Every job, the next to fire first. This reads only the store's index."""
+        lanes = [_by_due_time(log) for log in self._queue.logs.values()]
+        heads = [(await anext(lane, None), index) for index, lane in enumerate(lanes)]
+        heap = [(head, index) for head, index in heads if head is not None]
+        heapify(heap)
+        while heap:
+            (_, _, ref), index = heap[0]
+            yield ref
+            if (head := await anext(lanes[index], None)) is None:
+                heappop(heap)
+            else:
+                heapreplace(heap, (head, index))
+
+    async def read(self, refs: list[MessageRef]) -> list[Message]:
+        """Those that are still there, in the same order."""
+        found: dict[int, Message] = {}
+        for log in {ref.log for ref in refs}:
+            some = [ref for ref in refs if ref.log is log]
+            jobs = await log.commits.call(partial(fetch, log, some))
+            found |= {job.seq: job for job in jobs if not is_removed(job)}
+        return [found[ref.seq] for ref in refs if ref.seq in found]
+
+    async def _later_form(self, number: int) -> Message | None:
+        async for job in backlog.scan([self._queue], number):
+            if scheduler.number(job) == number:
+                return job
+        return None
+
+
+async def _by_due_time(log: Log) -> AsyncIterator[tuple[int, int, MessageRef]]:
+    cached = sorted(((m.due_ms, m.seq, m.ref) for m in log.cache.values()), reverse=True)
+    on_disk_through = log.tail.seq if log.durable else log.spill_edge.seq
+    after = 0, 0
+    while log.count and on_disk_through > log.floor_seq:
+        read = partial(
+            log.commits.store.due,
+            log.id,
+            spilled=not log.durable,
+            after=after,
+            max_rows=_INDEX_ROWS,
+        )
+        entries = await log.commits.call(read)
+        for due_ms, seq, size in entries:
+            while cached and cached[-1][:2] < (due_ms, seq):
+                yield cached.pop()
+            is_cached = not log.durable and seq > on_disk_through
+            if seq > log.floor_seq and not (is_cached or log.held.get(seq)):
+                yield due_ms, seq, MessageRef(log, seq, 0, 0, size)
+        if len(entries) < _INDEX_ROWS:
+            break
+        after = entries[-1][:2]
+    while cached:
+        yield cached.pop()

@@ -1,0 +1,1 @@
+"""The store's contract, group commit, logs, readers and acknowledgement state."""

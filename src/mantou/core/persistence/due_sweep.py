@@ -1,0 +1,131 @@
+"""Find the messages that have come due, whether or not a consumer is waiting.
+
+Only the next due time of each log is kept in memory; an index in the store has the rest. Queues,
+subscriptions and the scheduler each have a sweep of their own, so that none waits for another.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from mantou.core.model.clock import Timer
+from mantou.core.model.settings import MB
+from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.reader import fetch, first_page
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.destinations.queue import Queue
+
+_DUE = attrgetter("due_ms")
+_PAGE_ROWS = 256
+# Expiries are handled together, once in this long. It also bounds the harm of a jump of the wall
+# clock, since timers run on the monotonic one.
+_PERIOD_MS = 1_000
+
+Finish = Callable[[Log, list[MessageRef]], Awaitable[None]]
+"""Deals with a page of due messages, of which only the sequence and the size are known."""
+
+
+class DueSweep:
+    def __init__(self, broker: "Broker", finish: Finish, *, is_punctual: bool = False) -> None:
+        self._broker = broker
+        self._finish = finish
+        self._is_punctual = is_punctual
+        self._watched: dict[Log, int] = {}  # and when the first of its messages is due
+        self._timer: Timer | None = None
+        self._wake_ms = 0
+        self._sweeping = False
+
+    def watch(self, log: Log, due_ms: int) -> None:
+        known_ms = self._watched.get(log)
+        if known_ms is None or due_ms < known_ms:
+            self._watched[log] = due_ms
+            self._arm(due_ms)
+
+    async def take(self, queue: "Queue", log: Log, refs: list[MessageRef]) -> list[Message]:
+        """Read and hold those of a queue's due messages that are with no consumer."""
+        free = [ref for ref in refs if ref.seq not in log.held]
+        messages = await log.commits.call(partial(fetch, log, free)) if free else []
+        messages = [m for m in messages if m.seq not in log.held and m.seq > log.floor_seq]
+        for message in messages:
+            queue.take(message.ref)
+        return sorted(messages, key=_DUE)
+
+    def _arm(self, due_ms: int) -> None:
+        if self._sweeping:
+            return
+        clock, delay_ms = self._broker.clock, _PERIOD_MS
+        if self._is_punctual:
+            delay_ms = min(_PERIOD_MS, max(0, due_ms - clock.now_ms()))
+        wake_ms = clock.monotonic_ms() + delay_ms
+        if self._timer is not None:
+            if self._wake_ms <= wake_ms:
+                return
+            self._timer.cancel()
+        self._wake_ms = wake_ms
+        self._timer = clock.call_later(delay_ms, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if not self._broker.stopping:
+            self._sweeping = True
+            self._broker.spawn(self._sweep_all())
+
+    async def _sweep_all(self) -> None:
+        now_ms = self._broker.clock.now_ms()
+        for log in [log for log, due_ms in self._watched.items() if due_ms <= now_ms]:
+            del self._watched[log]
+            if not await self._sweep_contained(log, now_ms):
+                self.watch(log, now_ms + _PERIOD_MS)
+        self._sweeping = False
+        if self._watched:
+            self._arm(min(self._watched.values()))
+
+    async def _sweep_contained(self, log: Log, now_ms: int) -> bool:
+        with self._broker.faults.contained("Looking for expired or scheduled messages"):
+            await self._sweep(log, now_ms)
+            return True
+        return False
+
+    async def _sweep(self, log: Log, now_ms: int) -> None:
+        commits = log.commits
+        cached: list[Message] = []
+        for message in log.cache.values():
+            if message.due_ms > now_ms:
+                self.watch(log, message.due_ms)
+            elif message.due_ms:
+                cached.append(message)
+        await self._finish_all(log, [message.ref for message in sorted(cached, key=_DUE)])
+        after = 0, 0
+        while log.count and (log.durable or log.spill_edge.seq > log.floor_seq):
+            entries = await commits.call(
+                partial(
+                    commits.store.due,
+                    log.id,
+                    spilled=not log.durable,
+                    after=after,
+                    max_rows=_PAGE_ROWS,
+                )
+            )
+            due = [
+                MessageRef(log, seq, 0, 0, size)
+                for due_ms, seq, size in entries
+                if due_ms <= now_ms
+            ]
+            count = len(due)
+            await self._finish_all(log, due)
+            if count < len(entries):
+                self.watch(log, entries[count][0])
+            if count < _PAGE_ROWS:
+                return
+            after = entries[-1][:2]
+
+    async def _finish_all(self, log: Log, refs: list[MessageRef]) -> None:
+        refs = [ref for ref in refs if ref.seq > log.floor_seq]
+        start = 0
+        while start < len(refs):
+            some = first_page(refs[start : start + _PAGE_ROWS], MB)
+            start += len(some)
+            await self._finish(log, some)

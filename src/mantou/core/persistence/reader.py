@@ -1,0 +1,320 @@
+"""Read logs in order through a bounded window. Queues and durable subscriptions both do.
+
+A cursor that has reached the end of its log is *live*, and is handed each new message. When its
+window is full it stops, and later catches up from the store, a page at a time.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush, heapreplace
+from itertools import islice
+from typing import Final
+
+from mantou.core.persistence.checksums import is_payload_sound
+from mantou.core.persistence.group_commit import RETRY_MS, GroupCommit
+from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
+from mantou.core.persistence.storage import MessageRow
+
+Filter = Callable[[Message], bool]
+
+PAGE_ROWS: Final = 256
+# A selector decodes each message, so its pages are shorter, to keep the loop responsive.
+FILTERED_PAGE_ROWS: Final = 128
+
+
+class Cursor:
+    __slots__ = (
+        "_epoch",
+        "_loading",
+        "_revisit",
+        "_room_bytes",
+        "_scanned",
+        "_start_seq",
+        "filter",
+        "live",
+        "log",
+        "queued",
+        "reader",
+        "reads_ahead",
+        "ready",
+    )
+
+    def __init__(self, reader: "Reader", start: MessageRef, revisit: list[MessageRef]) -> None:
+        self.reader = reader
+        self.log = start.log
+        self.filter = None if start.log.is_private else reader.filter
+        self.ready: OrderedDict[int, Message] = OrderedDict()
+        self.live = not revisit and start.seq >= start.log.tail.seq
+        self.queued = False
+        self.reads_ahead = False  # the next page is wanted as soon as this one is begun
+        self._start_seq = start.seq
+        self._scanned = start  # only while not live
+        self._revisit = {ref.seq: ref for ref in revisit}  # below the start, and read first
+        self._room_bytes = 0
+        self._loading = False
+        self._epoch = 0
+
+    def next_position(self) -> MessageRef:
+        """The position up to which every message has been taken or skipped."""
+        for message in self.ready.values():
+            return message.ref.before()
+        return self.log.tail if self.live else self._scanned
+
+    def lowest_seq(self) -> int:
+        """No message that this cursor has yet to give comes before this."""
+        for seq in self.ready:
+            return seq
+        return next(iter(self._revisit), self._scanned.seq + 1)
+
+    def offer(self, message: Message) -> None:
+        """Take the log's new tail. The cursor must be live."""
+        reader = self.reader
+        if self.filter is not None and not self.filter(message):
+            return
+        ready = self.ready
+        if not ready:
+            self._room_bytes = reader.commits.memory.window_bytes(len(reader.heap) + 1)
+        elif self._room_bytes <= 0:
+            self.live = False
+            self._scanned = message.ref.before()
+            return
+        self._room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        ready[message.seq] = message
+        if not self.queued:
+            reader.enqueue(self)
+
+    def pass_over(self, seq: int) -> None:
+        """Do not give a message that is ready, or that was to be revisited."""
+        self.ready.pop(seq, None)
+        self._revisit.pop(seq, None)
+
+    def withdraw(self, seq: int) -> None:
+        """Do not give a message that has expired, unless it is being revisited."""
+        if seq > self._start_seq:
+            self.ready.pop(seq, None)
+
+    def rewind(self, position: MessageRef) -> None:
+        """Read again from here, if the cursor is past it."""
+        current = self.next_position()
+        self.reset(position if position.seq < current.seq else current)
+
+    def reset(self, position: MessageRef) -> None:
+        self.ready.clear()
+        self.live = self._loading = self.reads_ahead = False
+        self._scanned = position
+        self._epoch += 1
+        self.reader.reorder(self)
+
+    def close(self) -> None:
+        self._epoch += 1
+        del self.log.cursors[self]
+
+    def refill(self) -> bool:
+        """Move on without waiting if that is possible. If not, start a read and return False."""
+        log = self.log
+        self.reads_ahead = False
+        if self._loading:
+            return False
+        if not self._revisit:
+            after_seq = max(self._scanned.seq, log.floor_seq)
+            if after_seq >= log.tail.seq or not log.count:
+                self.live = True
+                return True
+            if not log.durable and after_seq >= log.spill_edge.seq and self.filter is None:
+                self._admit(log.cached_after(after_seq), log.tail)
+                return True
+        self._loading = True
+        epoch = self._epoch
+        log.commits.schedule(lambda: self._load(epoch))
+        return False
+
+    async def _load(self, epoch: int) -> None:
+        if epoch != self._epoch:
+            return
+        commits = self.log.commits
+        window_bytes = commits.memory.window_bytes(len(self.reader.heap) or 1)
+        try:
+            if self._revisit:
+                await self._load_revisited(epoch, window_bytes)
+            else:
+                await self._load_page(epoch, window_bytes)
+        except Exception as error:
+            commits.faults.report("Reading the store", error)
+            commits.clock.call_later(RETRY_MS, lambda: commits.schedule(lambda: self._load(epoch)))
+            return
+        if epoch == self._epoch:
+            self._loading = False
+            commits.untrimmed[self.log] = None
+            self.reader.wake()
+
+    async def _load_page(self, epoch: int, window_bytes: int) -> None:
+        max_rows = PAGE_ROWS if self.filter is None else FILTERED_PAGE_ROWS
+        max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
+        start = self._scanned
+        messages, reached = await read_page(
+            self.log, start.seq, max_rows, window_bytes, start.ordinal
+        )
+        if epoch == self._epoch:
+            size = reached.volume - messages[0].ref.before().volume if messages else window_bytes
+            self._admit(messages, reached)
+            has_room = 2 * (size + len(messages) * MESSAGE_OVERHEAD_BYTES) < window_bytes
+            self.reads_ahead = has_room and not self.live and self.filter is None
+
+    async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
+        wanted = first_page(list(islice(self._revisit.values(), PAGE_ROWS)), window_bytes)
+        messages = await fetch(self.log, wanted)
+        if epoch == self._epoch:
+            self.ready.update([(m.seq, m) for m in messages if m.seq in self._revisit])
+            for ref in wanted:
+                if self._revisit.pop(ref.seq, None) is not None and ref.seq not in self.ready:
+                    self.reader.missing.append(ref)
+
+    def _admit(self, messages: list[Message], reached: MessageRef) -> None:
+        held, accepts = self.log.held, self.filter
+        if held:
+            messages = [message for message in messages if message.seq not in held]
+        if accepts is not None:
+            messages = [message for message in messages if accepts(message)]
+        self.ready.update([(message.seq, message) for message in messages])
+        self._scanned = reached
+        self._room_bytes = self.log.commits.memory.window_bytes() // 2
+        self.live = reached.seq >= self.log.tail.seq
+
+
+class Reader:
+    """Merges the cursors of several logs, by priority and then by sequence."""
+
+    def __init__(
+        self, commits: GroupCommit, filter: Filter | None, wake: Callable[[], None]
+    ) -> None:
+        self.commits = commits
+        self.filter = filter
+        self.wake = wake  # called when a page has arrived
+        self.cursors: dict[Log, Cursor] = {}
+        self.missing: list[MessageRef] = []  # to be revisited, but no longer in the store
+        # The cursors that may have something to give. Each seq is only a lower bound.
+        self.heap: list[tuple[int, int, int, Cursor]] = []
+        commits.memory.open_readers += 1
+
+    def follow(self, start: MessageRef, revisit: list[MessageRef] | None = None) -> Cursor:
+        cursor = self.cursors[start.log] = Cursor(self, start, revisit or [])
+        start.log.cursors[cursor] = None
+        if not cursor.live:
+            self.enqueue(cursor)
+        return cursor
+
+    def unfollow(self, log: Log) -> None:
+        cursor = self.cursors.pop(log)
+        cursor.close()
+        self._dequeue(cursor)
+
+    def close(self) -> None:
+        for cursor in self.cursors.values():
+            cursor.close()
+        self.cursors.clear()
+        self.heap.clear()
+        self.commits.memory.open_readers -= 1
+
+    def enqueue(self, cursor: Cursor) -> None:
+        cursor.queued = True
+        heappush(self.heap, (-cursor.log.priority, cursor.lowest_seq(), cursor.log.id, cursor))
+
+    def reorder(self, cursor: Cursor) -> None:
+        self._dequeue(cursor)
+        self.enqueue(cursor)
+
+    def peek(self) -> Cursor | None:
+        """Return the cursor whose first ready message is the next one.
+
+        None means that there is no more or, if `heap` is not empty, that `wake` will be called.
+        """
+        heap = self.heap
+        while heap:
+            rank, bound, log_id, cursor = heap[0]
+            if not cursor.ready and cursor.live:
+                heappop(heap)
+                cursor.queued = False
+            elif len(heap) > 1 and (seq := cursor.lowest_seq()) > bound:
+                heapreplace(heap, (rank, seq, log_id, cursor))
+            elif cursor.ready:
+                if cursor.reads_ahead and len(cursor.ready) < PAGE_ROWS:
+                    cursor.refill()
+                return cursor
+            elif not cursor.refill():
+                break
+        return None
+
+    def _dequeue(self, cursor: Cursor) -> None:
+        if cursor.queued:
+            cursor.queued = False
+            self.heap[:] = [entry for entry in self.heap if entry[3] is not cursor]
+            heapify(self.heap)
+
+
+def both(first: Filter | None, second: Filter | None) -> Filter | None:
+    if first is None or second is None:
+        return first or second
+    return lambda message: first(message) and second(message)
+
+
+async def read_page(
+    log: Log, after_seq: int, max_rows: int, max_bytes: int, after_ordinal: int | None = None
+) -> tuple[list[Message], MessageRef]:
+    """Return a log's next messages and the position that they reach. Only for journal jobs.
+
+    With the ordinal at `after_seq`, a row that is missing just before the page is noticed too.
+    """
+    after_seq = max(after_seq, log.floor_seq)
+    end = log.tail if log.durable else log.spill_edge
+    if after_seq < end.seq:
+        rows = await log.commits.store.read(
+            log.id,
+            spilled=not log.durable,
+            after_seq=after_seq,
+            through_seq=end.seq,
+            max_rows=max_rows,
+            max_bytes=max_bytes,
+        )
+        if log.durable:
+            await log.owner.broker.audits.check_page(log, after_seq, after_ordinal, rows)
+        if not rows:
+            return [], end
+        seq, _, ordinal, volume, *_ = rows[-1]
+        return _restore(log, rows), MessageRef(log, seq, ordinal, volume)
+    messages = log.cached_after(after_seq)
+    if len(messages) > max_rows:
+        return messages[:max_rows], messages[max_rows - 1].ref
+    return messages, log.tail
+
+
+def first_page(refs: list[MessageRef], max_bytes: int) -> list[MessageRef]:
+    """As many of the first places as can be fetched at once, and at least one."""
+    for index, ref in enumerate(refs):
+        max_bytes -= ref.size + MESSAGE_OVERHEAD_BYTES
+        if max_bytes <= 0 or index + 1 == PAGE_ROWS:
+            return refs[: index + 1]
+    return list(refs)
+
+
+async def fetch(log: Log, refs: list[MessageRef]) -> list[Message]:
+    """Return those of these messages that still exist, in order. Only for journal jobs."""
+    seqs = sorted(ref.seq for ref in refs if ref.seq > log.floor_seq)
+    on_disk = [seq for seq in seqs if log.durable or seq <= log.spill_edge.seq]
+    rows = await log.commits.store.fetch(on_disk, spilled=not log.durable) if on_disk else []
+    if log.durable and len(rows) < len(on_disk):
+        found = {row[0] for row in rows}
+        absent = [ref for ref in refs if ref.seq not in found]
+        rows = sorted(rows + await log.owner.broker.audits.read_again(log, absent))
+    cached = [log.cache[seq] for seq in seqs[len(on_disk) :] if seq in log.cache]
+    return _restore(log, [row for row in rows if row[1] == log.id]) + cached
+
+
+def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
+    """Every stored row passes here, and a damaged one goes no further."""
+    if rows and rows[0][0] <= log.floor_seq:  # trimmed during the read
+        rows = [row for row in rows if row[0] > log.floor_seq]
+    messages = log.commits.format.restore(log, rows)
+    if damaged := {m.seq: m.ref for m in messages if not is_payload_sound(m.flags, m.payload)}:
+        log.owner.broker.quarantine.take(log, list(damaged.values()))
+        return [message for message in messages if message.seq not in damaged]
+    return messages

@@ -1,0 +1,1 @@
+"""The one way in: admission, flow control, deduplication and scheduling."""

@@ -1,0 +1,1 @@
+"""A client as every protocol sees it: its sends, consumers and transactions."""

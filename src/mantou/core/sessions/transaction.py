@@ -1,0 +1,189 @@
+"""Sends and acknowledgements that take effect together, in one batch, or not at all."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.destinations.queue import Queue
+from mantou.core.model.errors import (
+    BrokerError,
+    Done,
+    LimitExceeded,
+    RolledBack,
+    StoreFull,
+    StoreLost,
+)
+from mantou.core.model.message import Exposure
+from mantou.core.persistence.group_commit import RETRY_MS, Change, Source, stored_size
+from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Message, MessageRef
+from mantou.core.persistence.storage import Batch
+
+if TYPE_CHECKING:
+    from mantou.core.broker import Broker
+    from mantou.core.sessions.client import Client
+
+_MOVE_GROWTH: Final = 2  # One that sends up to this many times what it takes counts as a move.
+
+
+class Transaction:
+    def __init__(self, broker: "Broker") -> None:
+        self.broker = broker
+        self.messages: list[Message] = []
+        self.claims: dict[Consumer, dict[int, MessageRef]] = {}
+        self.recovered: list[tuple[Source, list[MessageRef]]] = []  # claims from before a restart
+        self.doomed: BrokerError | None = None
+        self._operations = 0
+        self.reserved_bytes = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.messages or self.claims or self.recovered)
+
+    @property
+    def size(self) -> int:
+        return sum(len(message.payload) for message in self.messages)
+
+    def doom(self, error: BrokerError) -> None:
+        """A part was refused, perhaps with nobody listening, so the whole must not commit."""
+        self.doomed = self.doomed or error
+
+    def has_room_for(self, operations: int) -> bool:
+        limit = self.broker.limits.max_transaction_messages
+        if self._operations + operations > limit:
+            self.doom(
+                LimitExceeded(
+                    f"A transaction can send and acknowledge {limit:,} messages. Commit more "
+                    "often, or raise max_transaction_messages."
+                )
+            )
+            return False
+        self._operations += operations
+        return True
+
+    def add(self, message: Message, copies: int) -> None:
+        size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * max(copies, 1)
+        limit = self.broker.limits.max_transaction_bytes
+        if self.reserved_bytes + size > limit:
+            raise LimitExceeded(
+                f"A transaction can send {limit:,} bytes. Commit more often, or raise "
+                "max_transaction_bytes."
+            )
+        if not self.has_room_for(1):
+            assert self.doomed is not None
+            raise self.doomed
+        self.broker.memory.reserve(size, "an open transaction")
+        self.reserved_bytes += size
+        self.messages.append(message)
+
+    def add_recovered(self, message: Message) -> None:
+        """It was accepted before a restart, so no limit refuses it."""
+        copies = 1
+        with suppress(BrokerError):  # Its commit will say so.
+            copies = max(len(self.broker.router.resolve_leniently(message.address)), 1)
+        size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * copies
+        self.broker.memory.reserved_bytes += size
+        self.reserved_bytes += size
+        self.messages.append(message)
+
+    def claim(self, consumer: Consumer, deliveries: dict[int, MessageRef]) -> None:
+        if deliveries:
+            self.claims.setdefault(consumer, {}).update(deliveries)
+            consumer.claimants[self] = None
+
+    def has_claimed(self, consumer: Consumer, tag: int) -> bool:
+        return tag in self.claims.get(consumer, ())
+
+    def settlements(self) -> list[tuple[Source, list[MessageRef]]]:
+        return self.recovered + [
+            run
+            for consumer, deliveries in self.claims.items()
+            for run in consumer.by_source(list(deliveries.values()))
+        ]
+
+    def commit(self, client: "Client", done: Done, *, is_awaited: bool = True) -> None:
+        """Commit, or roll back and report why.
+
+        One that acknowledges waits for a full disk, if the client waits for the answer. Clients
+        count a rollback against the messages, and would soon dead-letter them.
+        """
+
+        def again(error: StoreFull) -> None:
+            if client.closed:
+                conclude(error)
+            else:
+                self.commit(client, done)
+
+        def finished(error: BrokerError | None) -> None:
+            if isinstance(error, StoreFull) and self.claims and is_awaited:
+                self.broker.clock.call_later(RETRY_MS, partial(again, error))
+            else:
+                conclude(error)
+
+        def conclude(error: BrokerError | None) -> None:
+            if error is not None and not isinstance(error, StoreLost):
+                self.rollback()
+                error = RolledBack(f"The transaction was rolled back. {error}")
+            done(error)
+
+        if self.doomed is not None:
+            finished(self.doomed)
+        else:
+            self.store(client, finished)
+
+    def store(
+        self, client: "Client", done: Done, erase: Callable[[Batch], None] | None = None
+    ) -> None:
+        """Commit, or stay as it is. `erase` deletes the stored form of a prepared one."""
+
+        def finished(error: BrokerError | None) -> None:
+            if error is None:
+                for consumer, deliveries in self.claims.items():
+                    consumer.dequeued += len(deliveries)
+                self._clear()
+            done(error)
+
+        try:
+            copies = self._place_messages()
+        except BrokerError as error:
+            done(error)
+            return
+        settled = self.settlements()
+        change = Change(finished, copies, settled)
+        if erase is not None:
+            change.writes, change.is_move, change.is_promised = (erase,), True, True
+            change.freed = self.size
+        elif copies and settled:  # A stage of a pipeline must be able to drain a full disk.
+            change.is_move = sum(len(c.payload) for c in copies) <= _MOVE_GROWTH * stored_size(
+                settled
+            )
+            # Others may still hold what a subscriber has finished.
+            change.freed = stored_size([run for run in settled if isinstance(run[0], Queue)])
+        client.sender.submit(change)
+
+    def rollback(self) -> None:
+        for consumer, deliveries in self.claims.items():
+            consumer.restore(deliveries)
+        for source, refs in self.recovered:
+            source.release(refs, Exposure.DOUBTFUL)  # A close or the mark has counted them.
+        self._clear()
+
+    def _place_messages(self) -> list[Message]:
+        router, publisher = self.broker.router, self.broker.publisher
+        addresses = {message.address for message in self.messages}
+        resolved = {address: router.resolve_leniently(address) for address in addresses}
+        return [
+            copy
+            for message in self.messages
+            for copy in publisher.place(message, resolved[message.address])
+        ]
+
+    def _clear(self) -> None:
+        for consumer in self.claims:
+            del consumer.claimants[self]
+            if not consumer.extends_prefetch:
+                self.broker.defer(consumer.refresh)
+        self.messages, self.claims, self.recovered = [], {}, []
+        self.broker.memory.reserved_bytes -= self.reserved_bytes
+        self.reserved_bytes = self._operations = 0

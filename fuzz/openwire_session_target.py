@@ -6,11 +6,11 @@ from fuzz.bench import NEWS, VICTIM_ID, VICTIMS_REPLIES, VICTIMS_XID, WORK
 from fuzz.sessions import Sessions
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.settings import MB
-from mantou.protocols.openwire import commands, ids, negotiation
-from mantou.protocols.openwire.codec import FrameSplitter, decode, encode
-from mantou.protocols.openwire.fields import Throwable
-from mantou.protocols.openwire.primitives import encode_map
 from mantou.protocols.openwire.session import OpenWireSession
+from mantou.wire.openwire import commands, ids, negotiation
+from mantou.wire.openwire.codec import FrameSplitter, decode, encode
+from mantou.wire.openwire.fields import Throwable
+from mantou.wire.openwire.primitives import encode_map
 from tests.core.harness import START_MS
 
 TOKENS = [b"\0", b"\7", b"\xfe", b"\xff"]

@@ -12,12 +12,12 @@ from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Byte, Char, Float, Long
 from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.core.model.settings import MB, Limits
-from mantou.protocols.openwire import commands, negotiation
-from mantou.protocols.openwire.codec import decode, encode, encode_object
-from mantou.protocols.openwire.fields import NEWEST_VERSION, Throwable
-from mantou.protocols.openwire.ids import ConsumerId, MessageId, ProducerId, XATransactionId
-from mantou.protocols.openwire.primitives import encode_map, encode_stream
-from mantou.protocols.openwire.stored import MessageReader, OpenWireFormat
+from mantou.wire.openwire import commands, negotiation
+from mantou.wire.openwire.codec import decode, encode, encode_object
+from mantou.wire.openwire.fields import NEWEST_VERSION, Throwable
+from mantou.wire.openwire.ids import ConsumerId, MessageId, ProducerId, XATransactionId
+from mantou.wire.openwire.message import MessageReader, OpenWireFormat
+from mantou.wire.openwire.primitives import encode_map, encode_stream
 
 TOKENS = [bytes([1, code]) for code in (*range(1, 35), *range(100, 104), *range(110, 125))]
 TOKENS += [b"\xc0\x80", b"\xed\xa0\x80", b"\x7f\xff", b"AMQ_SCHEDULED_", b"ActiveMQ.Retain"]

@@ -5,8 +5,8 @@ import re
 
 from fuzz.bench import VICTIM_ID, VICTIMS_REPLIES
 from fuzz.sessions import Sessions
-from mantou.protocols.stomp.codec import VERSIONS, encode
 from mantou.protocols.stomp.session import StompSession
+from mantou.wire.stomp.codec import VERSIONS, encode
 
 TOKENS = [b"\0", b"\7", b"\xfe", b"\xff"]
 

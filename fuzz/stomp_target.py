@@ -6,10 +6,10 @@ Input is a byte that picks the version and the size of the cuts, then the stream
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.stored import OpenWireFormat
-from mantou.protocols.stomp import mapping
-from mantou.protocols.stomp.codec import VERSIONS, Decoder
-from mantou.protocols.stomp.destinations import Destinations
+from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.stomp import mapping
+from mantou.wire.stomp.codec import VERSIONS, Decoder
+from mantou.wire.stomp.destinations import Destinations
 
 TOKENS = [
     word.encode()

@@ -8,9 +8,9 @@ import socket
 import sys
 import threading
 
-from mantou.protocols.openwire import commands, negotiation
-from mantou.protocols.openwire.codec import encode
-from mantou.protocols.openwire.ids import BrokerId
+from mantou.wire.openwire import commands, negotiation
+from mantou.wire.openwire.codec import encode
+from mantou.wire.openwire.ids import BrokerId
 
 PAGE = bytes(4096)
 FILE_BYTES = 1024 * len(PAGE)

@@ -13,7 +13,7 @@ from mantou.config.settings import Settings
 from mantou.core.broker import Broker
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import BrokerSettings
-from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.wire.openwire.message import OpenWireFormat
 from tests.admin.web import HOSTILE, Web, segment
 from tests.core.harness import FakeClock, MoodyStore
 

@@ -7,8 +7,8 @@ import pytest
 from mantou.client.drafts import compose
 from mantou.core.model.address import queue as queue_named
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.ids import MessageId
-from mantou.protocols.openwire.mapping import read_properties
+from mantou.wire.openwire.ids import MessageId
+from mantou.wire.openwire.mapping import read_properties
 from tests.support.process import PATIENCE_S
 
 

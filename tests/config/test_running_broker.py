@@ -9,8 +9,8 @@ import urllib.request
 
 import pytest
 
-from mantou.protocols.openwire.codec import decode, encode
-from mantou.protocols.openwire.negotiation import offer
+from mantou.wire.openwire.codec import decode, encode
+from mantou.wire.openwire.negotiation import offer
 from tests.config.files import bean, connectors, plugins, policies, routes, usage, write
 from tests.protocols.stomp.wire import INDIVIDUAL, PERSISTENT, Stomp
 from tests.support import databases

@@ -12,10 +12,10 @@ from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import StoreError, StoreFull
 from mantou.core.model.settings import BrokerSettings
 from mantou.core.operations.bulk import Bulk
-from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store.local import ThrowawayStore
 from mantou.store.queries import Query
 from mantou.store.schema import MESSAGES
+from mantou.wire.openwire.message import OpenWireFormat
 
 START_MS = 1_800_000_000_000
 _MAX_TURNS = 100_000

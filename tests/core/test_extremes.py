@@ -14,12 +14,12 @@ from mantou.core.model.settings import (
     RedeliveryPolicy,
 )
 from mantou.core.operations import actions
-from mantou.protocols.openwire import commands, ids
-from mantou.protocols.openwire.codec import encode_object
 from mantou.protocols.openwire.dispatch import Dispatcher
-from mantou.protocols.openwire.primitives import encode_map
-from mantou.protocols.openwire.stored import MessageReader
-from mantou.protocols.stomp import mapping
+from mantou.wire.openwire import commands, ids
+from mantou.wire.openwire.codec import encode_object
+from mantou.wire.openwire.message import MessageReader
+from mantou.wire.openwire.primitives import encode_map
+from mantou.wire.stomp import mapping
 from tests.core.harness import Answer, apply_to_all
 
 IN, OUT, NEWS, DLQ = queue("in"), queue("out"), topic("news"), queue("ActiveMQ.DLQ")

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.settings import GB, Limits
-from mantou.protocols.openwire import codec as openwire
-from mantou.protocols.openwire import commands, ids, negotiation
-from mantou.protocols.openwire.commands import AckType, TransactionType
-from mantou.protocols.openwire.mapping import read_body, read_properties
-from mantou.protocols.openwire.primitives import encode_map
-from mantou.protocols.stomp import codec as stomp
+from mantou.wire.openwire import codec as openwire
+from mantou.wire.openwire import commands, ids, negotiation
+from mantou.wire.openwire.commands import AckType, TransactionType
+from mantou.wire.openwire.mapping import read_body, read_properties
+from mantou.wire.openwire.primitives import encode_map
+from mantou.wire.stomp import codec as stomp
 from tests.support.process import PATIENCE_S
 
 NOW, LATER, NEVER = "now", "later", "never"

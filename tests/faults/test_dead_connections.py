@@ -8,7 +8,7 @@ import pytest
 
 from mantou.core.model.address import queue
 from mantou.core.model.settings import KB, MB
-from mantou.protocols.openwire import commands
+from mantou.wire.openwire import commands
 from tests.faults.connections import LATER, NEVER, Gone, OpenWire, Stomp
 from tests.faults.gauges import cpu_ticks, descriptors, fetch
 from tests.support.process import PATIENCE_S, wait_until

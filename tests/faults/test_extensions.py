@@ -6,10 +6,10 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.message import Exposure
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import AckType
-from mantou.protocols.openwire.extensions import Hold, Release, to_cause
-from mantou.protocols.openwire.fields import Throwable
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import AckType
+from mantou.wire.openwire.extensions import Hold, Release, to_cause
+from mantou.wire.openwire.fields import Throwable
 from tests.faults.connections import NEVER, NOW, OpenWire, Refused, Stomp
 from tests.support.java import compile_java
 from tests.support.serve import MantouProcess

@@ -4,7 +4,7 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import KB, MB
-from mantou.protocols.openwire import commands, ids
+from mantou.wire.openwire import commands, ids
 from tests.faults.connections import NEVER, Gone, OpenWire, Refused, Stomp, xid
 from tests.faults.gauges import descriptors, metrics
 from tests.support.process import wait_until

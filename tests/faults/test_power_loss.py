@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from mantou.core.model.address import queue, topic
-from mantou.protocols.openwire.commands import IntegerResponse, Response
+from mantou.wire.openwire.commands import IntegerResponse, Response
 from tests.faults import sabotage, syscalls
 from tests.faults.connections import LATER, NEVER, OpenWire, Stomp, xid
 from tests.faults.nursery import ROOT

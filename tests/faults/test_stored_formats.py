@@ -11,12 +11,12 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.persistence import storage
-from mantou.protocols.openwire import commands, ids
 from mantou.store import schema, sqlite
 from mantou.store.backup import back_up
 from mantou.store.disk import Disk
 from mantou.store.folder import Room
 from mantou.store.storefile import StoreFile
+from mantou.wire.openwire import commands, ids
 from tests.faults.connections import OpenWire, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics

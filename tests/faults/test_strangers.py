@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from mantou.core.model.address import Address, Kind, queue, topic
-from mantou.protocols.openwire import commands, ids
-from mantou.protocols.openwire.commands import AckType, DestinationOperation, TransactionType
+from mantou.wire.openwire import commands, ids
+from mantou.wire.openwire.commands import AckType, DestinationOperation, TransactionType
 from tests.faults.connections import LATER, Gone, OpenWire, Refused, Stomp, xid
 from tests.faults.gauges import metrics
 from tests.support.process import wait_until

@@ -9,8 +9,8 @@ import pytest
 
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.settings import MB
-from mantou.protocols.openwire import commands, ids
-from mantou.protocols.openwire.primitives import encode_map
+from mantou.wire.openwire import commands, ids
+from mantou.wire.openwire.primitives import encode_map
 from tests.faults.connections import OpenWire, Refused, Stomp, xid
 from tests.faults.gauges import fetch, peak_resident_bytes
 

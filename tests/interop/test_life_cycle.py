@@ -8,9 +8,9 @@ import struct
 
 import pytest
 
-from mantou.protocols.openwire.codec import encode
-from mantou.protocols.openwire.commands import ConnectionInfo
-from mantou.protocols.openwire.ids import ConnectionId
+from mantou.wire.openwire.codec import encode
+from mantou.wire.openwire.commands import ConnectionInfo
+from mantou.wire.openwire.ids import ConnectionId
 from tests.interop.stomp_client import StompClient
 from tests.support.serve import MANTOU
 

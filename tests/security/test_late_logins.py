@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from mantou.protocols.openwire import commands
+from mantou.wire.openwire import commands
 from tests.faults.connections import LATER, OpenWire, Refused, Stomp
 
 

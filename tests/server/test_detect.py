@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from mantou.protocols.openwire import codec, negotiation
+from mantou.wire.openwire import codec, negotiation
 
 AUTO = """<broker xmlns="http://activemq.apache.org/schema/core">
   <transportConnectors><transportConnector uri="auto://127.0.0.1:0"/></transportConnectors>

@@ -7,12 +7,12 @@ from functools import partial
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Limits
 from mantou.core.sessions.xa import Xid
-from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.store.check import check_folder
 from mantou.store.disk import Disk
 from mantou.store.embedded import EmbeddedStore
 from mantou.store.salvage import salvage
 from mantou.store.worker import InlineWorker
+from mantou.wire.openwire.message import OpenWireFormat
 from tests.core.harness import START_MS, Harness
 
 ORDERS, BULK, NEWS, SPORT = queue("orders"), queue("bulk"), topic("news.all"), topic("news.sport")

@@ -8,7 +8,7 @@ from pathlib import Path
 from mantou.core.model.address import queue
 from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.stored import OpenWireFormat
+from mantou.wire.openwire.message import OpenWireFormat
 
 SAMPLE = Path(__file__).with_name("version-1.jsonl")
 

@@ -25,9 +25,9 @@ from mantou.client.subscribing import RetryOptions, consumer_info
 from mantou.client.tracing import tracer
 from mantou.client.window import Window
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import AckType
-from mantou.protocols.openwire.extensions import Hold
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import AckType
+from mantou.wire.openwire.extensions import Hold
 
 logger = logging.getLogger("mantou.client")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mantou.client.link import Link
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
+from mantou.wire.openwire import commands
 
 if TYPE_CHECKING:
     from mantou.client.consumer import Consumer

@@ -13,9 +13,9 @@ from mantou.core.model import cron, header_properties
 from mantou.core.model.address import Address
 from mantou.core.model.content import Long
 from mantou.core.model.errors import MalformedMessage
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.ids import MessageId
-from mantou.protocols.openwire.primitives import INT32, encode_map, encode_stream, encode_utf
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.ids import MessageId
+from mantou.wire.openwire.primitives import INT32, encode_map, encode_stream, encode_utf
 
 Body: TypeAlias = str | bytes | bytearray | memoryview | Mapping[str, Any] | list[Any] | None
 

@@ -1,8 +1,8 @@
 """Everything that the client raises, apart from TypeError and ValueError for a wrong argument."""
 
 from mantou.core.model import errors as broker_errors
-from mantou.protocols.openwire.exceptions import from_throwable
-from mantou.protocols.openwire.fields import Throwable
+from mantou.wire.openwire.exceptions import from_throwable
+from mantou.wire.openwire.fields import Throwable
 
 
 class MantouError(Exception):

@@ -15,9 +15,9 @@ from mantou.core.model.address import Address, topic
 from mantou.core.model.errors import BrokerError
 from mantou.core.model.settings import Limits
 from mantou.core.selector import Selector
-from mantou.protocols.openwire import commands, extensions
-from mantou.protocols.openwire.commands import Command, ConsumerInfo
-from mantou.protocols.openwire.ids import BrokerId
+from mantou.wire.openwire import commands, extensions
+from mantou.wire.openwire.commands import Command, ConsumerInfo
+from mantou.wire.openwire.ids import BrokerId
 
 _PATIENCE_S = 15
 _UNLIMITED = 2**30

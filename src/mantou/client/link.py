@@ -17,10 +17,10 @@ from mantou.client.errors import (
 from mantou.client.runtime import Channel, Runtime, wait_until
 from mantou.client.url import Endpoint
 from mantou.core.model.errors import MalformedMessage, ProtocolError
-from mantou.protocols.openwire import commands, negotiation
-from mantou.protocols.openwire.codec import FrameSplitter, decode, encode
-from mantou.protocols.openwire.commands import Command, WireFormatInfo
-from mantou.protocols.openwire.fields import NEWEST_VERSION
+from mantou.wire.openwire import commands, negotiation
+from mantou.wire.openwire.codec import FrameSplitter, decode, encode
+from mantou.wire.openwire.commands import Command, WireFormatInfo
+from mantou.wire.openwire.fields import NEWEST_VERSION
 
 logger = logging.getLogger("mantou.client")
 

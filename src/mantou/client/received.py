@@ -10,9 +10,9 @@ from mantou.client.errors import InvalidMessage
 from mantou.core.model.address import Address
 from mantou.core.model.errors import MalformedMessage
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.bodies import WireBody
-from mantou.protocols.openwire.commands import BlobMessage
-from mantou.protocols.openwire.mapping import BODY_KINDS, read_properties
+from mantou.wire.openwire.bodies import WireBody
+from mantou.wire.openwire.commands import BlobMessage
+from mantou.wire.openwire.mapping import BODY_KINDS, read_properties
 
 Kind = Literal["text", "bytes", "map", "stream", "object", "blob", "none"]
 

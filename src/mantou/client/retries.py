@@ -8,7 +8,7 @@ from mantou.client.delivery import Delivery
 from mantou.client.runtime import Duration, seconds
 from mantou.client.url import BrokerUrl
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.mapping import read_properties
+from mantou.wire.openwire.mapping import read_properties
 
 # Only ever added, so that the pauses add up to at least what was asked for.
 _JITTER = 0.25

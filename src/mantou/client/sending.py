@@ -11,8 +11,8 @@ from mantou.client.errors import MantouError, fresh
 from mantou.client.session import Request, Session
 from mantou.client.tracing import Span, tracer
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.ids import MessageId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.ids import MessageId
 
 _WINDOW_MESSAGES = 2_000
 _WINDOW_BYTES = 8 * 1024 * 1024

@@ -24,9 +24,9 @@ from mantou.client.link import Link
 from mantou.client.runtime import Duration, Runtime, Signal, deadline_after, seconds, wait_until
 from mantou.client.url import Endpoint, Failover, parse
 from mantou.core.model.address import Address, Kind
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import Command, DestinationOperation
-from mantou.protocols.openwire.ids import ConnectionId, ProducerId, SessionId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import Command, DestinationOperation
+from mantou.wire.openwire.ids import ConnectionId, ProducerId, SessionId
 
 if TYPE_CHECKING:
     from mantou.client.consumer import Consumer

@@ -11,9 +11,9 @@ from mantou.client.runtime import deadline_after, wait_until
 from mantou.client.session import SESSION_NUMBER, Session
 from mantou.client.url import Endpoint
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import Command
-from mantou.protocols.openwire.ids import ConnectionId, ConsumerId, SessionId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import Command
+from mantou.wire.openwire.ids import ConnectionId, ConsumerId, SessionId
 
 
 class SideConnection:

@@ -14,8 +14,8 @@ from mantou.client.session import Session
 from mantou.client.tracing import Span, Tracer
 from mantou.core.model.address import Address
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.mapping import read_properties
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.mapping import read_properties
 
 # A JMS property's name cannot have a dash. This is how OpenTelemetry's Java agent writes one.
 _DASH = "__dash__"

@@ -6,8 +6,8 @@ from mantou.client.runtime import Duration
 from mantou.client.session import SESSION_NUMBER, Session
 from mantou.client.url import BrokerUrl
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.ids import ConsumerId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.ids import ConsumerId
 
 MAX_PREFETCH = 32_767
 _BROWSER_PREFETCH = 500

@@ -7,7 +7,7 @@ from mantou.client.delivery import Delivery
 from mantou.client.drafts import SendOptions
 from mantou.client.session import Session
 from mantou.core.model.address import Address
-from mantou.protocols.openwire import commands
+from mantou.wire.openwire import commands
 
 
 class Span:

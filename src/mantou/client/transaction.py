@@ -13,9 +13,9 @@ from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
 from mantou.client.session import Session
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import TransactionType
-from mantou.protocols.openwire.ids import LocalTransactionId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import TransactionType
+from mantou.wire.openwire.ids import LocalTransactionId
 
 _GONE_BACK = (
     "The transaction was rolled back. A message that it acknowledged has gone back to the broker, "

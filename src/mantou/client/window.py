@@ -12,11 +12,11 @@ from mantou.client.inbox import Inbox
 from mantou.client.session import Session
 from mantou.client.subscribing import MAX_PREFETCH
 from mantou.core.model.message import Exposure
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import AckType
-from mantou.protocols.openwire.extensions import Hold, Release, to_cause
-from mantou.protocols.openwire.fields import Throwable
-from mantou.protocols.openwire.ids import TransactionId
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import AckType
+from mantou.wire.openwire.extensions import Hold, Release, to_cause
+from mantou.wire.openwire.fields import Throwable
+from mantou.wire.openwire.ids import TransactionId
 
 _ORDER = attrgetter("order")
 _MAX_REASON_LENGTH = 2_000

@@ -20,9 +20,10 @@ HOT_MODULES = {
     "core/destinations": "destination directory queue retained subscription topic",
     "core/publishing": "flow_control publisher",
     "core/sessions": "client sender transaction xa",
-    "protocols/openwire": "acks answers conversation dispatch head session stored usual",
-    "protocols/stomp": "answers codec conversation destinations headers mapping session "
-    "subscription",
+    "wire/openwire": "acks fast_path head message",
+    "wire/stomp": "codec destinations headers mapping",
+    "protocols/openwire": "conversation dispatch responses session",
+    "protocols/stomp": "conversation receipts session subscription",
     "server": "clock connection outbox",
     "store": "changes commitlog committer highwater manifest recent rowcodec sqlite worker",
 }

@@ -1,1 +1,1 @@
-"""Wire protocols. Each has a codec, which knows no socket, and a session over the core."""
+"""Each protocol's conversation: what its commands ask of the core, and what is answered."""

@@ -49,7 +49,7 @@ class Link(Peer, Protocol):
         """The login is complete. The link reports congestion to the client, and closes it last."""
 
     def guarded(self, action: Callable[[], None]) -> None:
-        """Handle frames outside `Session.receive`, with the same outcome if that raises."""
+        """Handle frames outside `ProtocolSession.receive`, with the same outcome if that raises."""
 
     def close(self) -> None:
         """Read no more, send what is pending, and hang up."""
@@ -58,7 +58,7 @@ class Link(Peer, Protocol):
         """The same, but give the peer a moment in which to hang up first."""
 
 
-class Session(Protocol):
+class ProtocolSession(Protocol):
     """One connection's conversation with the broker."""
 
     @property

@@ -16,7 +16,7 @@ from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival
-from mantou.protocols.link import Session, logger
+from mantou.protocols.link import ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
 from mantou.server.watchdog import Watchdog
 
@@ -40,7 +40,7 @@ _SLOW_READ_S: Final = 0.05
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
-    _session: Session
+    _session: ProtocolSession
     _watchdog: Watchdog
 
     def __init__(self, acceptor: "Acceptor") -> None:

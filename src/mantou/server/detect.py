@@ -1,10 +1,10 @@
 """A port for either protocol: the first bytes tell which one the peer speaks."""
 
 from mantou.core.model.errors import ProtocolError
-from mantou.protocols import http
-from mantou.protocols.link import Context, Link, Session
+from mantou.protocols.link import Context, Link, ProtocolSession
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
+from mantou.wire import http
 
 
 class DetectingSession:
@@ -12,7 +12,7 @@ class DetectingSession:
         self._link = link
         self._context = context
         self._opening = b""
-        self._session: Session | None = None
+        self._session: ProtocolSession | None = None
 
     @property
     def partial_bytes(self) -> int:
@@ -38,7 +38,7 @@ class DetectingSession:
         if self._session is not None:
             self._session.closed()
 
-    def _detect(self, opening: bytes) -> Session:
+    def _detect(self, opening: bytes) -> ProtocolSession:
         if opening.startswith((b"CONNE", b"STOMP", b"\r", b"\n")):
             return StompSession(self._link, self._context)
         if opening[0] == 0:  # The size of OpenWire's first frame, which is small.

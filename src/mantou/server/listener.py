@@ -12,7 +12,7 @@ from mantou.core.broker import Broker
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import LimitExceeded
 from mantou.protocols.inflow import Inflow
-from mantou.protocols.link import Context, Link, Session
+from mantou.protocols.link import Context, Link, ProtocolSession
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
 from mantou.server.connection import Connection
@@ -20,7 +20,7 @@ from mantou.server.detect import DetectingSession
 from mantou.server.outbox import Outbox
 from mantou.server.unused import UnusedConnections
 
-_SESSIONS: dict[str, Callable[[Link, Context], Session]] = {
+_SESSIONS: dict[str, Callable[[Link, Context], ProtocolSession]] = {
     "openwire": OpenWireSession,
     "stomp": StompSession,
     "auto": DetectingSession,
@@ -139,7 +139,7 @@ class Acceptor:
             heart_beat_grace=listener.heart_beat_grace,
         )
 
-    def new_session(self, link: Link) -> Session:
+    def new_session(self, link: Link) -> ProtocolSession:
         return _SESSIONS[self._listener.protocol](link, self.context)
 
     def admit(self, connection: Connection) -> None:

@@ -18,10 +18,10 @@ from mantou.core.model.errors import StoreDamaged, StoreError
 from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
 from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.protocols.inflow import Inflow
-from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.server.clock import LoopClock
 from mantou.server.listener import ListenError, Ports
 from mantou.store import open_store
+from mantou.wire.openwire.message import OpenWireFormat
 
 if TYPE_CHECKING:
     from mantou.admin.web import WebServer

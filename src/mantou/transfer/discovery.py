@@ -9,10 +9,10 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Content
 from mantou.core.model.cron import CRON
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import commands, mapping
-from mantou.protocols.openwire.ids import ProducerId, XATransactionId
 from mantou.transfer.errors import TransferError
 from mantou.transfer.source import UNLIMITED, Origin, Source
+from mantou.wire.openwire import commands, mapping
+from mantou.wire.openwire.ids import ProducerId, XATransactionId
 
 # ActiveMQ usually shows a browser no more than this of one queue.
 BROWSE_LIMIT = 400

@@ -13,10 +13,10 @@ from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB, Limits
 from mantou.core.persistence.checksums import FLAGS, is_payload_sound
 from mantou.core.persistence.storage import BranchMessageRecord
-from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.transfer.entries import Entry, StoredMessage, from_object, to_object
 from mantou.transfer.errors import TransferError
 from mantou.transfer.inventory import Inventory
+from mantou.wire.openwire.message import OpenWireFormat
 
 FORMAT = "mantou-export"
 VERSION = 1

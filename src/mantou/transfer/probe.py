@@ -15,10 +15,10 @@ from typing import NamedTuple
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import commands, mapping
 from mantou.transfer.discovery import PROBE_CLIENT
 from mantou.transfer.errors import SourceUnreachable
 from mantou.transfer.source import GOODBYE_S, Delivery, Feed, Origin, Source
+from mantou.wire.openwire import commands, mapping
 
 # Always the same, so that a run deletes what a killed one left.
 _NAME = "probe"

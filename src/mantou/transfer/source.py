@@ -23,16 +23,16 @@ from mantou.client.url import Endpoint
 from mantou.core.model.address import Address, topic
 from mantou.core.model.errors import AccessDenied, BrokerError
 from mantou.core.model.settings import MB
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.commands import Command, ConsumerInfo, TransactionType
-from mantou.protocols.openwire.exceptions import from_throwable
-from mantou.protocols.openwire.ids import (
+from mantou.transfer.errors import RUN_AGAIN, SourceUnreachable
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.commands import Command, ConsumerInfo, TransactionType
+from mantou.wire.openwire.exceptions import from_throwable
+from mantou.wire.openwire.ids import (
     ConnectionId,
     ConsumerId,
     LocalTransactionId,
     SessionId,
 )
-from mantou.transfer.errors import RUN_AGAIN, SourceUnreachable
 
 UNLIMITED = 2**30
 # A little over the usual prefetch of 1,000, which a destination policy would replace.

@@ -20,11 +20,11 @@ from mantou.core.persistence.log import Message
 from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
 from mantou.core.persistence.storage import Batch
 from mantou.core.selector import Selector
-from mantou.protocols.openwire import mapping
-from mantou.protocols.openwire.stored import OpenWireFormat
 from mantou.transfer.discovery import Durable
 from mantou.transfer.source import Delivery
 from mantou.transfer.stores import store_to_fill
+from mantou.wire.openwire import mapping
+from mantou.wire.openwire.message import OpenWireFormat
 
 _NOTE_PREFIX = "migration:"
 _UNFINISHED = (

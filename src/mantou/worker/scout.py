@@ -11,7 +11,7 @@ from mantou.client.session import Session
 from mantou.client.side_connection import SideConnection
 from mantou.client.url import Endpoint
 from mantou.core.model.address import topic
-from mantou.protocols.openwire import commands
+from mantou.wire.openwire import commands
 
 _CONNECTIONS = topic("ActiveMQ.Advisory.Connection")
 _PREFETCH = 1_000

@@ -5,7 +5,7 @@ import pytest
 from mantou.client.lifetime import Lifetime
 from mantou.client.retries import RetryPolicy
 from mantou.client.transaction import Transaction
-from mantou.protocols.openwire.commands import TransactionType
+from mantou.wire.openwire.commands import TransactionType
 from tests.client.seeded.checker import check
 from tests.client.seeded.history import History, Turn
 from tests.client.seeded.run import run

@@ -18,14 +18,14 @@ from pathlib import Path
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Long
-from mantou.protocols.openwire import commands, ids
-from mantou.protocols.openwire.primitives import encode_map
 from mantou.store import commitlog, inspection, manifest, schema, sqlite, storefile
 from mantou.store.committer import FOLDED, read_folded
 from mantou.store.election import FENCE
 from mantou.store.lease import LEASE
 from mantou.store.mysql import MysqlDriver
 from mantou.store.postgres import PostgresDriver
+from mantou.wire.openwire import commands, ids
+from mantou.wire.openwire.primitives import encode_map
 from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.gauges import fetch, metrics
 from tests.support.process import wait_until

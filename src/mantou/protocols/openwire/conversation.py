@@ -20,13 +20,14 @@ from mantou.core.model.errors import (
 )
 from mantou.core.sessions.client import Client
 from mantou.protocols.link import Link
-from mantou.protocols.openwire import acks, commands, extensions, inquiries, transactions
-from mantou.protocols.openwire.answers import Answers
-from mantou.protocols.openwire.commands import AckType, Command, DestinationOperation
+from mantou.protocols.openwire import inquiries, transactions
 from mantou.protocols.openwire.dispatch import Dispatcher
-from mantou.protocols.openwire.ids import ConsumerId, ProducerId, SessionId
-from mantou.protocols.openwire.negotiation import Agreement
-from mantou.protocols.openwire.stored import MessageReader
+from mantou.protocols.openwire.responses import Responses
+from mantou.wire.openwire import acks, commands, extensions
+from mantou.wire.openwire.commands import AckType, Command, DestinationOperation
+from mantou.wire.openwire.ids import ConsumerId, ProducerId, SessionId
+from mantou.wire.openwire.message import MessageReader
+from mantou.wire.openwire.negotiation import Agreement
 
 NO_BRIDGES: Final = "Mantou does not support networks of brokers. Remove the networkConnector."
 
@@ -37,14 +38,16 @@ _PULL_NO_WAIT: Final = -1
 _PULL_FOR_EVER: Final = 0
 
 
-class Conversation:
-    def __init__(self, client: Client, link: Link, answers: Answers, agreement: Agreement) -> None:
+class OpenWireConversation:
+    def __init__(
+        self, client: Client, link: Link, responses: Responses, agreement: Agreement
+    ) -> None:
         self.client = client
         self.plain_acks = acks.PlainAcks()
         self._link = link
-        self._answers = answers
-        self._report = answers.report
-        self._version = answers.version
+        self._responses = responses
+        self._report = responses.report
+        self._version = responses.version
         self._extended = agreement.extensions
         self._prefetch_bytes = agreement.prefetch_bytes
         self._reader = MessageReader(client.broker.limits)
@@ -58,7 +61,7 @@ class Conversation:
         head = reader.head
         done: Done = self._report
         if frame[5]:  # response required
-            done = partial(self._answers.respond, _COMMAND_ID.unpack_from(frame)[0])
+            done = partial(self._responses.respond, _COMMAND_ID.unpack_from(frame)[0])
         elif self._windowed and head.producer is not None and head.producer in self._windowed:
             done = partial(self._open_window, head.producer, reader.body_bytes)
         transaction = None
@@ -76,7 +79,7 @@ class Conversation:
             case commands.MessageAck():
                 self._acknowledge(command, frame, done)
             case commands.TransactionInfo():
-                transactions.handle(self.client, self._answers, command, done)
+                transactions.handle(self.client, self._responses, command, done)
             case commands.ConsumerInfo():
                 self._add_consumer(command, done)
             case commands.ProducerInfo():
@@ -115,11 +118,11 @@ class Conversation:
             done(None)
         else:
             answer = commands.DataResponse(correlation_id=question.command_id, data=found)
-            self._answers.send(answer)
+            self._responses.send(answer)
 
     def _open_window(self, producer: ProducerId, size: int, error: BrokerError | None) -> None:
         size += _WINDOW_OVERHEAD_BYTES
-        self._answers.send(commands.ProducerAck(producer_id=producer, size=size))
+        self._responses.send(commands.ProducerAck(producer_id=producer, size=size))
         self._report(error)
 
     def _acknowledge(self, ack: commands.MessageAck, frame: bytes, done: Done) -> None:
@@ -192,7 +195,7 @@ class Conversation:
     ) -> None:
         """The client times its acks by its prefetch, so it has to know the real one."""
         if prefetch != asked:
-            self._answers.send(
+            self._responses.send(
                 commands.ConsumerControl(
                     consumer_id=consumer_id, destination=spec.address, prefetch=prefetch
                 )

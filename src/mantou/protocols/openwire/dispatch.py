@@ -6,11 +6,11 @@ from mantou.core.model.address import Address
 from mantou.core.model.message import DELIVERED_BEFORE
 from mantou.core.persistence.log import Message
 from mantou.protocols.link import Link
-from mantou.protocols.openwire.codec import encode, encode_object
-from mantou.protocols.openwire.commands import MessageDispatch
-from mantou.protocols.openwire.ids import ConsumerId
-from mantou.protocols.openwire.primitives import INT32
-from mantou.protocols.openwire.stored import SAME_LAYOUT_SINCE, read_command
+from mantou.wire.openwire.codec import encode, encode_object
+from mantou.wire.openwire.commands import MessageDispatch
+from mantou.wire.openwire.ids import ConsumerId
+from mantou.wire.openwire.message import SAME_LAYOUT_SINCE, read_command
+from mantou.wire.openwire.primitives import INT32
 
 _NOT_REDELIVERED: Final = INT32.pack(0)
 _MAX_COUNT: Final = 2**31 - 1

@@ -3,7 +3,7 @@
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
 from mantou.core.sessions.client import Client
-from mantou.protocols.openwire.commands import BrokerSubscriptionInfo, ConsumerInfo
+from mantou.wire.openwire.commands import BrokerSubscriptionInfo, ConsumerInfo
 
 
 def subscription(client: Client, question: BrokerSubscriptionInfo) -> ConsumerInfo | None:

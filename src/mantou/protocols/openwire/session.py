@@ -8,13 +8,13 @@ from typing import Final
 from mantou.core.model.errors import AccessDenied, BrokerError, Done, IllegalState, ProtocolError
 from mantou.core.sessions.client import Client
 from mantou.protocols.link import Context, Link, log_in
-from mantou.protocols.openwire import commands, negotiation
-from mantou.protocols.openwire.answers import Answers
-from mantou.protocols.openwire.codec import decode, encode
-from mantou.protocols.openwire.commands import Command, WireFormatInfo
-from mantou.protocols.openwire.conversation import NO_BRIDGES, Conversation
-from mantou.protocols.openwire.fields import NEWEST_VERSION
-from mantou.protocols.openwire.ids import BrokerId, ConnectionId, XATransactionId
+from mantou.protocols.openwire.conversation import NO_BRIDGES, OpenWireConversation
+from mantou.protocols.openwire.responses import Responses
+from mantou.wire.openwire import commands, negotiation
+from mantou.wire.openwire.codec import decode, encode
+from mantou.wire.openwire.commands import Command, WireFormatInfo
+from mantou.wire.openwire.fields import NEWEST_VERSION
+from mantou.wire.openwire.ids import BrokerId, ConnectionId, XATransactionId
 
 _read_start: Final = Struct(">iB").unpack_from  # size and type
 _FIRST_MESSAGE: Final = commands.Message.TYPE
@@ -27,14 +27,14 @@ class OpenWireSession:
     def __init__(self, link: Link, context: Context) -> None:
         self._link = link
         self._context = context
-        self._answers = Answers(link)
+        self._responses = Responses(link)
         self._offer, greeting = _greeting(context.max_frame_bytes, context.max_inactivity_ms)
         self._agreement: negotiation.Agreement | None = None
         self._max_login_frame_bytes = context.broker.limits.max_login_frame_bytes
         self._max_frame_bytes = self._max_login_frame_bytes
         self._buffer = bytearray()
         self._wanted_bytes = 0  # that the buffer must hold before it is worth another look
-        self._conversation: Conversation | None = None
+        self._conversation: OpenWireConversation | None = None
         self._login: asyncio.Task[None] | None = None
         self._stopped = False  # during a login, and after the end
         link.reply(greeting)
@@ -80,7 +80,7 @@ class OpenWireSession:
 
     def farewell(self, error: Exception) -> None:
         self._stopped = True
-        self._answers.tell(error if isinstance(error, BrokerError) else BrokerError(str(error)))
+        self._responses.tell(error if isinstance(error, BrokerError) else BrokerError(str(error)))
         self._link.close()
 
     def closed(self) -> None:
@@ -90,7 +90,7 @@ class OpenWireSession:
             self._login.cancel()
 
     def _handle(self, frame: bytes) -> None:
-        command = decode(frame, self._answers.version)
+        command = decode(frame, self._responses.version)
         if isinstance(command, WireFormatInfo) == (self._agreement is not None):
             raise ProtocolError("A connection opens with WireFormatInfo, and sends it only once.")
         if isinstance(command, WireFormatInfo):
@@ -99,7 +99,7 @@ class OpenWireSession:
         xa = isinstance(command, commands.TransactionInfo) and isinstance(
             command.transaction_id, XATransactionId
         )
-        done = self._answers.done_for(command, xa=xa)
+        done = self._responses.done_for(command, xa=xa)
         try:
             self._obey(command, frame, done)
         except BrokerError as error:
@@ -127,7 +127,7 @@ class OpenWireSession:
 
     def _agree(self, theirs: WireFormatInfo) -> None:
         agreement = self._agreement = negotiation.agree(self._offer, theirs)
-        self._answers.version, self._answers.jakarta = agreement.version, agreement.jakarta
+        self._responses.version, self._responses.jakarta = agreement.version, agreement.jakarta
         self._link.keep_alive(
             read_timeout_ms=agreement.inactivity_ms,
             write_interval_ms=agreement.inactivity_ms // 2,
@@ -137,7 +137,7 @@ class OpenWireSession:
         # A Java connection logs in only when it is first used, which may be much later.
         self._link.excuse_login()
         broker = self._context.broker
-        self._answers.send(
+        self._responses.send(
             commands.BrokerInfo(broker_id=BrokerId(broker.id), broker_name=broker.settings.name)
         )
 
@@ -165,7 +165,9 @@ class OpenWireSession:
         self._login = None
         if isinstance(outcome, Client):
             assert self._agreement is not None
-            self._conversation = Conversation(outcome, self._link, self._answers, self._agreement)
+            self._conversation = OpenWireConversation(
+                outcome, self._link, self._responses, self._agreement
+            )
             self._max_frame_bytes = self._context.max_frame_bytes
             done(None)
         else:

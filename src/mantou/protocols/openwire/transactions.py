@@ -6,14 +6,14 @@ from mantou.core.model.errors import BrokerError, Done, IllegalState
 from mantou.core.sessions.client import Client
 from mantou.core.sessions.transaction import Transaction
 from mantou.core.sessions.xa import Xid
-from mantou.protocols.openwire.answers import Answers
-from mantou.protocols.openwire.commands import (
+from mantou.protocols.openwire.responses import Responses
+from mantou.wire.openwire.commands import (
     DataArrayResponse,
     IntegerResponse,
     TransactionInfo,
     TransactionType,
 )
-from mantou.protocols.openwire.ids import LocalTransactionId, TransactionId, XATransactionId
+from mantou.wire.openwire.ids import LocalTransactionId, TransactionId, XATransactionId
 
 _XA_OK, _XA_READ_ONLY = 0, 3
 
@@ -25,10 +25,10 @@ def find(client: Client, transaction_id: TransactionId) -> Transaction:
     return client.broker.branches.active(client, _xid(transaction_id))
 
 
-def handle(client: Client, answers: Answers, info: TransactionInfo, done: Done) -> None:
+def handle(client: Client, responses: Responses, info: TransactionInfo, done: Done) -> None:
     if info.type == TransactionType.RECOVER:
         prepared = tuple(XATransactionId(*xid) for xid in client.broker.branches.recover(client))
-        answers.send(DataArrayResponse(correlation_id=info.command_id, data=prepared))
+        responses.send(DataArrayResponse(correlation_id=info.command_id, data=prepared))
     elif isinstance(info.transaction_id, LocalTransactionId):
         _handle_local(client, info.transaction_id, info.type, done)
     elif info.transaction_id is not None:
@@ -38,7 +38,7 @@ def handle(client: Client, answers: Answers, info: TransactionInfo, done: Done) 
             done(None)
         else:
             # Sends that wait for room belong to the branch, so its end waits for them.
-            decide = partial(_decide, client, answers, xid, info, done)
+            decide = partial(_decide, client, responses, xid, info, done)
             client.sender.after_sends_of(client.broker.branches.get(xid), decide, done)
     else:
         raise IllegalState("The command does not say which transaction it is about.")
@@ -61,12 +61,14 @@ def _handle_local(client: Client, key: LocalTransactionId, step: int, done: Done
             raise IllegalState("A local transaction can only begin, commit and roll back.")
 
 
-def _decide(client: Client, answers: Answers, xid: Xid, info: TransactionInfo, done: Done) -> None:
+def _decide(
+    client: Client, responses: Responses, xid: Xid, info: TransactionInfo, done: Done
+) -> None:
     branches = client.broker.branches
 
     def voted(error: BrokerError | None, vote: int = _XA_OK) -> None:
         if error is None:
-            answers.send(IntegerResponse(correlation_id=info.command_id, result=vote))
+            responses.send(IntegerResponse(correlation_id=info.command_id, result=vote))
         else:
             done(error)
 

@@ -13,12 +13,12 @@ from mantou.core.model.errors import BrokerError, Done, IllegalState, MalformedM
 from mantou.core.sessions.client import Client
 from mantou.core.sessions.transaction import Transaction
 from mantou.protocols.link import Link
-from mantou.protocols.stomp.codec import Frame
-from mantou.protocols.stomp.destinations import Destinations
 from mantou.protocols.stomp.ended import EndedSubscriptions
-from mantou.protocols.stomp.headers import required
-from mantou.protocols.stomp.mapping import to_content
-from mantou.protocols.stomp.subscription import DURABLE_NAME, Subscription, read_spec
+from mantou.protocols.stomp.subscription import DURABLE_NAME, StompSubscription, read_spec
+from mantou.wire.stomp.codec import Frame
+from mantou.wire.stomp.destinations import Destinations
+from mantou.wire.stomp.headers import required
+from mantou.wire.stomp.mapping import to_content
 
 Pause = Callable[[], Callable[[], None]]
 """Handle no further frame until the function that this returns is called."""
@@ -28,11 +28,11 @@ Pause = Callable[[], Callable[[], None]]
 class _Answers:
     """The ACKs and NACKs of an open transaction."""
 
-    acknowledged: list[tuple[Subscription, list[int]]] = field(default_factory=list)
-    rejected: list[tuple[Subscription, int]] = field(default_factory=list)
+    acknowledged: list[tuple[StompSubscription, list[int]]] = field(default_factory=list)
+    rejected: list[tuple[StompSubscription, int]] = field(default_factory=list)
 
 
-class Conversation:
+class StompConversation:
     def __init__(self, client: Client, link: Link, version: str, pause: Pause) -> None:
         self._client = client
         self._broker = client.broker
@@ -43,8 +43,8 @@ class Conversation:
         self._producer_id = f"{client.connection_id}:-1:1"
         self._sequences = count(1)
         self._numbers = count(1)
-        self._by_number: dict[str, Subscription] = {}
-        self._by_id: dict[str, Subscription] = {}
+        self._by_number: dict[str, StompSubscription] = {}
+        self._by_id: dict[str, StompSubscription] = {}
         self._ended = EndedSubscriptions()
         self._answers: dict[str, _Answers] = {}
 
@@ -84,7 +84,7 @@ class Conversation:
                 )
             self._require_client_id()
         own_names = self._destinations.own_names
-        subscription = Subscription(frame, number, self._link, self._version, own_names)
+        subscription = StompSubscription(frame, number, self._link, self._version, own_names)
 
         def opened(error: BrokerError | None) -> None:
             if error is not None:
@@ -197,7 +197,9 @@ class Conversation:
         else:
             self._client.flush_acks(done)
 
-    def _after_writing(self, subscriptions: list[Subscription], then: Callable[[], None]) -> None:
+    def _after_writing(
+        self, subscriptions: list[StompSubscription], then: Callable[[], None]
+    ) -> None:
         """Stop delivering, and let what ack:auto has under way reach the socket.
 
         Otherwise the client would read those messages, and the next consumer would too.
@@ -217,7 +219,7 @@ class Conversation:
 
         self._link.after_write(written)
 
-    def _subscription_to_end(self, frame: Frame) -> Subscription:
+    def _subscription_to_end(self, frame: Frame) -> StompSubscription:
         if self._version != "1.0" or "id" in frame.headers:
             wanted = required(frame, "id")
             found = self._by_id.get(wanted)
@@ -230,7 +232,9 @@ class Conversation:
             raise IllegalState(f"This connection has no subscription {wanted[:200]!r}.")
         return found
 
-    def _delivery(self, frame: Frame, transaction: Transaction | None) -> tuple[Subscription, int]:
+    def _delivery(
+        self, frame: Frame, transaction: Transaction | None
+    ) -> tuple[StompSubscription, int]:
         """The delivery that an ACK or a NACK names."""
         if self._version == "1.2":
             wanted = required(frame, "id")
@@ -254,7 +258,7 @@ class Conversation:
             "and has not answered yet."
         )
 
-    def _candidates(self, frame: Frame) -> Iterator[Subscription]:
+    def _candidates(self, frame: Frame) -> Iterator[StompSubscription]:
         """The subscriptions that an ACK or a NACK before 1.2 may mean, the open ones first."""
         if self._version == "1.0" and "subscription" not in frame.headers:
             yield from self._by_number.values()
@@ -275,7 +279,7 @@ class Conversation:
                 "A durable subscription belongs to a client ID. Give CONNECT a client-id header."
             )
 
-    def _drop(self, subscription: Subscription) -> None:
+    def _drop(self, subscription: StompSubscription) -> None:
         self._by_number.pop(str(subscription.number), None)
         if subscription.id is not None and self._by_id.get(subscription.id) is subscription:
             del self._by_id[subscription.id]

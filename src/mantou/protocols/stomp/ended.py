@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mantou.protocols.stomp.subscription import Subscription
+from mantou.protocols.stomp.subscription import StompSubscription
 
 MAX_SUBSCRIPTIONS = 100
 MAX_DELIVERIES = 200_000
@@ -10,18 +10,18 @@ MAX_DELIVERIES = 200_000
 
 class EndedSubscriptions:
     def __init__(self) -> None:
-        self._by_number: dict[str, tuple[Subscription, int]] = {}
+        self._by_number: dict[str, tuple[StompSubscription, int]] = {}
         self._deliveries = 0
 
-    def __iter__(self) -> Iterator[Subscription]:
+    def __iter__(self) -> Iterator[StompSubscription]:
         """The latest first."""
         return (subscription for subscription, _ in reversed(self._by_number.values()))
 
-    def get(self, number: str) -> Subscription | None:
+    def get(self, number: str) -> StompSubscription | None:
         entry = self._by_number.get(number)
         return None if entry is None else entry[0]
 
-    def add(self, subscription: Subscription) -> None:
+    def add(self, subscription: StompSubscription) -> None:
         if not (count := len(subscription.consumer.returned)):
             return
         remembered = self._by_number

@@ -18,28 +18,28 @@ from mantou.core.model.errors import (
     ProtocolError,
 )
 from mantou.core.sessions.client import Client
-from mantou.protocols.http import HttpRequest
 from mantou.protocols.link import Context, Link, RefusalLog, log_in
-from mantou.protocols.stomp.answers import MAX_HELD_BYTES, Answers
-from mantou.protocols.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
-from mantou.protocols.stomp.conversation import Conversation
-from mantou.protocols.stomp.headers import best_version, heart_beat
+from mantou.protocols.stomp.conversation import StompConversation
+from mantou.protocols.stomp.receipts import MAX_HELD_BYTES, Receipts
+from mantou.wire.http import HttpRequest
+from mantou.wire.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
+from mantou.wire.stomp.headers import best_version, heart_beat
 
 _SHORTEST_HEART_BEAT_MS = 100
 _MAX_ERROR_LENGTH = 2_000
 # Libraries choose their dialect by this header.
 _SERVER = "ActiveMQ/5.17.2 (Mantou)"
 
-_HANDLERS: Final[dict[str, Callable[[Conversation, Frame, Done], None]]] = {
-    "SEND": Conversation.send,
-    "ACK": Conversation.acknowledge,
-    "NACK": Conversation.reject,
-    "SUBSCRIBE": Conversation.subscribe,
-    "UNSUBSCRIBE": Conversation.unsubscribe,
-    "BEGIN": Conversation.begin,
-    "COMMIT": Conversation.commit,
-    "ABORT": Conversation.abort,
-    "DISCONNECT": Conversation.disconnect,
+_HANDLERS: Final[dict[str, Callable[[StompConversation, Frame, Done], None]]] = {
+    "SEND": StompConversation.send,
+    "ACK": StompConversation.acknowledge,
+    "NACK": StompConversation.reject,
+    "SUBSCRIBE": StompConversation.subscribe,
+    "UNSUBSCRIBE": StompConversation.unsubscribe,
+    "BEGIN": StompConversation.begin,
+    "COMMIT": StompConversation.commit,
+    "ABORT": StompConversation.abort,
+    "DISCONNECT": StompConversation.disconnect,
 }
 
 
@@ -50,10 +50,10 @@ class StompSession:
         frame_bytes = context.max_stomp_frame_bytes or context.max_frame_bytes
         limits = replace(context.broker.limits, max_frame_bytes=frame_bytes)
         self._decoder = Decoder(limits)
-        self._conversation: Conversation | None = None
+        self._conversation: StompConversation | None = None
         self._login: asyncio.Task[None] | None = None
         self._client: Client | None = None
-        self._answers = Answers(link.reply, self._a_send_waits)
+        self._receipts = Receipts(link.reply, self._a_send_waits)
         self._number = 0  # of the latest frame
         self._is_handling = False  # that frame, which may have to wait for the socket
         self._read_timeout_ms = 0
@@ -74,12 +74,12 @@ class StompSession:
     def farewell(self, error: Exception) -> None:
         self._ended = True
         if self._is_handling:
-            self._answers.cancel(self._number)
+            self._receipts.cancel(self._number)
         if isinstance(error, HttpRequest):
             self._link.reply(error.response())
         else:
             self._send_error(self._number + 1, error, None)
-        self._answers.when_released(self._link.close)
+        self._receipts.when_released(self._link.close)
 
     def closed(self) -> None:
         self._ended = True
@@ -96,14 +96,14 @@ class StompSession:
                 self._is_handling = True
                 self._handle(self._conversation, frame)
                 self._is_handling = self._paused
-                if self._answers.held_bytes > MAX_HELD_BYTES and not self._paused:
+                if self._receipts.held_bytes > MAX_HELD_BYTES and not self._paused:
                     self._wait_for_answers()
 
-    def _handle(self, conversation: Conversation, frame: Frame) -> None:
+    def _handle(self, conversation: StompConversation, frame: Frame) -> None:
         number = self._number = self._number + 1
         receipt = frame.headers.get("receipt")
         if receipt is not None:
-            self._answers.owe(number)
+            self._receipts.owe(number)
         done: Done = partial(self._answer, number, receipt)
         handler = _HANDLERS.get(frame.command)
         if handler is None:
@@ -114,7 +114,7 @@ class StompSession:
         try:
             if frame.fault is not None:
                 raise MalformedMessage(frame.fault)
-            if handler is Conversation.disconnect:
+            if handler is StompConversation.disconnect:
                 self._ended = True
                 done = partial(self._answer_and_close, number, receipt)
             handler(conversation, frame, done)
@@ -176,7 +176,7 @@ class StompSession:
         self._keep_alive(self._read_timeout_ms)
         self._client = outcome
         self._decoder.version, self._decoder.logged_in = version, True
-        self._conversation = Conversation(outcome, self._link, version, self._wait_for_socket)
+        self._conversation = StompConversation(outcome, self._link, version, self._wait_for_socket)
         self._paused = False
         self._handle_frames()
 
@@ -211,7 +211,7 @@ class StompSession:
             )
         self._pause()
         # Not in the middle of the commit that releases them.
-        self._answers.when_released(partial(self._context.broker.defer, self._resume))
+        self._receipts.when_released(partial(self._context.broker.defer, self._resume))
 
     def _pause(self) -> None:
         self._paused = True
@@ -228,13 +228,13 @@ class StompSession:
             self._send_error(number, error, receipt)
         elif receipt is not None:
             data = encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version)
-            self._answers.receipt(number, data)
+            self._receipts.receipt(number, data)
 
     def _answer_and_close(
         self, number: int, receipt: str | None, error: BrokerError | None
     ) -> None:
         self._answer(number, receipt, error)
-        self._answers.when_released(self._link.close)
+        self._receipts.when_released(self._link.close)
 
     def _send_error(self, number: int, error: Exception, receipt: str | None) -> None:
         text = str(error)[:_MAX_ERROR_LENGTH].replace("\0", "\ufffd")
@@ -244,4 +244,4 @@ class StompSession:
         if self._conversation is None:
             headers["version"] = ",".join(VERSIONS)
         body = text.encode(errors="replace")
-        self._answers.error(number, encode("ERROR", headers, self._decoder.version, body))
+        self._receipts.error(number, encode("ERROR", headers, self._decoder.version, body))

@@ -13,10 +13,10 @@ from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.sessions.transaction import Transaction
 from mantou.protocols.link import Link, logger
-from mantou.protocols.stomp import mapping
-from mantou.protocols.stomp.codec import Frame, encode, encode_headers
-from mantou.protocols.stomp.destinations import public_name
-from mantou.protocols.stomp.headers import bad_value, boolean, integer
+from mantou.wire.stomp import mapping
+from mantou.wire.stomp.codec import Frame, encode, encode_headers
+from mantou.wire.stomp.destinations import public_name
+from mantou.wire.stomp.headers import bad_value, boolean, integer
 
 DURABLE_NAME = "activemq.subscriptionName"
 _ACK_MODES = ("auto", "client", "client-individual")
@@ -68,7 +68,7 @@ def _warn_once(header: str) -> None:
     logger.warning("The SUBSCRIBE header %r has no effect in Mantou.", header)
 
 
-class Subscription:
+class StompSubscription:
     """The sink of one consumer."""
 
     consumer: Consumer  # Set once the core has made it, which may be after its first delivery.

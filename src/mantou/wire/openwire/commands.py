@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from mantou.core.model.address import Address, queue
 from mantou.core.model.content import Value
-from mantou.protocols.openwire.fields import (
+from mantou.wire.openwire.fields import (
     Structure,
     Throwable,
     array,
@@ -23,7 +23,7 @@ from mantou.protocols.openwire.fields import (
     throwable,
     typed_map,
 )
-from mantou.protocols.openwire.ids import (
+from mantou.wire.openwire.ids import (
     BrokerId,
     ConnectionId,
     ConsumerId,

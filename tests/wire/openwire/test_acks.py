@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from mantou.core.model.address import queue
-from mantou.protocols.openwire.acks import PlainAcks
-from mantou.protocols.openwire.codec import encode
-from mantou.protocols.openwire.commands import AckType, KeepAliveInfo, MessageAck
-from mantou.protocols.openwire.ids import ConsumerId, LocalTransactionId, MessageId, ProducerId
+from mantou.wire.openwire.acks import PlainAcks
+from mantou.wire.openwire.codec import encode
+from mantou.wire.openwire.commands import AckType, KeepAliveInfo, MessageAck
+from mantou.wire.openwire.ids import ConsumerId, LocalTransactionId, MessageId, ProducerId
 
 
 def ack(tag, consumer=1, **changes):

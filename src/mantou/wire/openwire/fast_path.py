@@ -11,10 +11,10 @@ from typing import Final
 from mantou.core.model.address import Address
 from mantou.core.model.content import Body, Content
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.bodies import WireBody, encode_body
-from mantou.protocols.openwire.codec import decode_object, encode_object
-from mantou.protocols.openwire.commands import Message
-from mantou.protocols.openwire.head import (
+from mantou.wire.openwire.bodies import WireBody, encode_body
+from mantou.wire.openwire.codec import decode_object, encode_object
+from mantou.wire.openwire.commands import Message
+from mantou.wire.openwire.head import (
     HEAD_START,
     PLAIN_ENDING,
     STORED_VERSION,
@@ -23,14 +23,14 @@ from mantou.protocols.openwire.head import (
     after_string,
     head_end,
 )
-from mantou.protocols.openwire.mapping import (
+from mantou.wire.openwire.mapping import (
     BODY_KINDS,
     MAX_WRITTEN_DEPTH,
     MESSAGE_CLASSES,
     from_content,
     read_properties,
 )
-from mantou.protocols.openwire.primitives import INT32, decode_utf, encode_map
+from mantou.wire.openwire.primitives import INT32, decode_utf, encode_map
 
 # From the producer's sequence to the type: it, persistent, expiration, priority and timestamp.
 _HEADERS: Final = Struct(">q15x?qbxqx")

@@ -9,10 +9,10 @@ from struct import error as StructError
 
 from mantou.core.model.address import Address
 from mantou.core.model.errors import MalformedMessage, ProtocolError
-from mantou.protocols.openwire.commands import Command, WireFormatInfo
-from mantou.protocols.openwire.fields import Structure
-from mantou.protocols.openwire.layouts import Reading, read_object, write_object
-from mantou.protocols.openwire.primitives import INT32
+from mantou.wire.openwire.commands import Command, WireFormatInfo
+from mantou.wire.openwire.fields import Structure
+from mantou.wire.openwire.layouts import Reading, read_object, write_object
+from mantou.wire.openwire.primitives import INT32
 
 
 def encode(command: Command | WireFormatInfo, version: int) -> bytes:

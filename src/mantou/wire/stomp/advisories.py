@@ -7,7 +7,7 @@ from mantou.core.model import events
 from mantou.core.model.address import Address
 from mantou.core.model.content import Body, BodyKind, Content, Value
 from mantou.core.model.errors import MalformedMessage
-from mantou.protocols.stomp.maps import as_text, xml_text
+from mantou.wire.stomp.maps import as_text, xml_text
 
 _Fields = dict[str, Any]
 

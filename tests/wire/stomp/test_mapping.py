@@ -11,10 +11,10 @@ from mantou.core.model.content import Body, BodyKind, Byte, Char, Content, Long,
 from mantou.core.model.errors import MalformedMessage, Unsupported
 from mantou.core.model.settings import Limits
 from mantou.core.selector.values import to_single
-from mantou.protocols.stomp import maps
-from mantou.protocols.stomp.codec import Decoder, Frame
-from mantou.protocols.stomp.destinations import Destinations
-from mantou.protocols.stomp.mapping import render, to_content
+from mantou.wire.stomp import maps
+from mantou.wire.stomp.codec import Decoder, Frame
+from mantou.wire.stomp.destinations import Destinations
+from mantou.wire.stomp.mapping import render, to_content
 
 
 def sent(headers=None, body=b""):

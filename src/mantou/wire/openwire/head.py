@@ -7,7 +7,7 @@ up to the producer's sequence, which are the same for many messages in a row.
 from struct import Struct
 from typing import Final
 
-from mantou.protocols.openwire.ids import LocalTransactionId, ProducerId, XATransactionId
+from mantou.wire.openwire.ids import LocalTransactionId, ProducerId, XATransactionId
 
 STORED_VERSION: Final = 12
 HEAD_START: Final = 6

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from mantou.core.model.errors import IllegalState
 from mantou.core.model.message import Exposure
-from mantou.protocols.openwire.fields import Throwable
-from mantou.protocols.openwire.ids import BrokerId
+from mantou.wire.openwire.fields import Throwable
+from mantou.wire.openwire.ids import BrokerId
 
 NO_REPLACING = (BrokerId("mantou.NoReplacing"),)
 LOOK_UP = 64

@@ -11,18 +11,18 @@ from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.model.message import DIRECTED, PERSISTENT
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.codec import encode_object
-from mantou.protocols.openwire.ids import (
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.codec import encode_object
+from mantou.wire.openwire.ids import (
     ConnectionId,
     LocalTransactionId,
     MessageId,
     ProducerId,
     XATransactionId,
 )
-from mantou.protocols.openwire.mapping import from_content, to_content
-from mantou.protocols.openwire.primitives import encode_map
-from mantou.protocols.openwire.stored import MessageReader, OpenWireFormat, read_command
+from mantou.wire.openwire.mapping import from_content, to_content
+from mantou.wire.openwire.message import MessageReader, OpenWireFormat, read_command
+from mantou.wire.openwire.primitives import encode_map
 
 FORMAT = OpenWireFormat(Limits())
 PRODUCER = ProducerId("ID:client-1", 1, 1)

@@ -5,8 +5,8 @@ import zlib
 from mantou.core.model.content import Body, BodyKind, Value
 from mantou.core.model.errors import MalformedMessage
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire.commands import BlobMessage
-from mantou.protocols.openwire.primitives import (
+from mantou.wire.openwire.commands import BlobMessage
+from mantou.wire.openwire.primitives import (
     INT32,
     decode_map,
     decode_stream,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from mantou.core.model.content import Long
 from mantou.core.model.errors import ProtocolError
-from mantou.protocols.openwire.commands import WireFormatInfo
-from mantou.protocols.openwire.fields import NEWEST_VERSION, OLDEST_VERSION
+from mantou.wire.openwire.commands import WireFormatInfo
+from mantou.wire.openwire.fields import NEWEST_VERSION, OLDEST_VERSION
 
 DEFAULT_INACTIVITY_MS = 30_000
 DEFAULT_INITIAL_DELAY_MS = 10_000

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import MalformedMessage, ProtocolError
-from mantou.protocols.openwire import commands, ids
-from mantou.protocols.openwire.fields import Form, Layout, Structure, Throwable
-from mantou.protocols.openwire.primitives import (
+from mantou.wire.openwire import commands, ids
+from mantou.wire.openwire.fields import Form, Layout, Structure, Throwable
+from mantou.wire.openwire.primitives import (
     INT32,
     UINT16,
     decode_map,

@@ -6,17 +6,17 @@ from typing import Final
 
 from mantou.core.model.errors import BrokerError, Done
 from mantou.protocols.link import Link, RefusalLog
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.codec import encode
-from mantou.protocols.openwire.commands import Command, ExceptionResponse, Response
-from mantou.protocols.openwire.exceptions import to_throwable
-from mantou.protocols.openwire.fields import NEWEST_VERSION
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.codec import encode
+from mantou.wire.openwire.commands import Command, ExceptionResponse, Response
+from mantou.wire.openwire.exceptions import to_throwable
+from mantou.wire.openwire.fields import NEWEST_VERSION
 
 _RESPONSE: Final = Struct(">iB5xi")
 _RESPONSE_SIZE: Final = _RESPONSE.size - 4
 
 
-class Answers:
+class Responses:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._refusals = RefusalLog(

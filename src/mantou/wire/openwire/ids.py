@@ -5,7 +5,7 @@
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from mantou.protocols.openwire.fields import Structure, int32, int64, octets, required, string
+from mantou.wire.openwire.fields import Structure, int32, int64, octets, required, string
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from mantou.core.model.address import Address, Kind
-from mantou.protocols.stomp.headers import bad_value
+from mantou.wire.stomp.headers import bad_value
 
 _PREFIXES: Final = {
     Kind.QUEUE: "/queue/",

@@ -7,12 +7,12 @@ from mantou.core.model.address import Address
 from mantou.core.model.content import Body, BodyKind, Content, Lineage, Value
 from mantou.core.model.errors import MalformedMessage
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import commands
-from mantou.protocols.openwire.bodies import BlobBody, WireBody, encode_body
-from mantou.protocols.openwire.commands import DestinationOperation, Message, RemoveInfo
-from mantou.protocols.openwire.fields import Structure
-from mantou.protocols.openwire.ids import BrokerId, ConnectionId, ConsumerId, MessageId, ProducerId
-from mantou.protocols.openwire.primitives import (
+from mantou.wire.openwire import commands
+from mantou.wire.openwire.bodies import BlobBody, WireBody, encode_body
+from mantou.wire.openwire.commands import DestinationOperation, Message, RemoveInfo
+from mantou.wire.openwire.fields import Structure
+from mantou.wire.openwire.ids import BrokerId, ConnectionId, ConsumerId, MessageId, ProducerId
+from mantou.wire.openwire.primitives import (
     MAX_SHORT_STRING_BYTES,
     decode_map,
     encode_map,

@@ -11,7 +11,7 @@ from typing import Final
 
 from mantou.core.model.errors import ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.protocols import http
+from mantou.wire import http
 
 VERSIONS: Final = ("1.0", "1.1", "1.2")
 END_OF_FRAME: Final = b"\0\n"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from mantou.core.model.errors import ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.protocols.stomp.codec import VERSIONS, Decoder, Frame, encode
+from mantou.wire.stomp.codec import VERSIONS, Decoder, Frame, encode
 
 WHOLE, BYTEWISE = 10**9, 1
 

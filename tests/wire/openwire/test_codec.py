@@ -10,10 +10,10 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Body, BodyKind, Byte, Char, Content, Float, Long, Short
 from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.protocols.openwire import codec, commands, ids, layouts, negotiation, primitives
-from mantou.protocols.openwire.exceptions import from_throwable, to_throwable
-from mantou.protocols.openwire.fields import Form, Throwable
-from mantou.protocols.openwire.mapping import from_content, to_content
+from mantou.wire.openwire import codec, commands, ids, layouts, negotiation, primitives
+from mantou.wire.openwire.exceptions import from_throwable, to_throwable
+from mantou.wire.openwire.fields import Form, Throwable
+from mantou.wire.openwire.mapping import from_content, to_content
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 TYPED = {

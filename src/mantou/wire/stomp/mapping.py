@@ -7,10 +7,10 @@ from mantou.core.model.address import Address
 from mantou.core.model.content import Body, BodyKind, Content, Long, Value
 from mantou.core.model.errors import MalformedMessage, Unsupported
 from mantou.core.model.settings import Limits
-from mantou.protocols.stomp import advisories, maps
-from mantou.protocols.stomp.codec import END_OF_FRAME, Frame, encode_headers
-from mantou.protocols.stomp.destinations import Destinations, has_prefix, public_name
-from mantou.protocols.stomp.headers import bad_value, boolean, integer, required
+from mantou.wire.stomp import advisories, maps
+from mantou.wire.stomp.codec import END_OF_FRAME, Frame, encode_headers
+from mantou.wire.stomp.destinations import Destinations, has_prefix, public_name
+from mantou.wire.stomp.headers import bad_value, boolean, integer, required
 
 # Looking a member up takes longer than much of what is done with it.
 _TEXT: Final = BodyKind.TEXT

@@ -14,9 +14,9 @@ from mantou.core.model.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSI
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.storage import MessageRow
-from mantou.protocols.openwire import commands, mapping, usual
-from mantou.protocols.openwire.codec import decode_object, encode_object
-from mantou.protocols.openwire.head import (
+from mantou.wire.openwire import commands, fast_path, mapping
+from mantou.wire.openwire.codec import decode_object, encode_object
+from mantou.wire.openwire.head import (
     COMPRESSED_ENDING,
     HEAD_START,
     PLAIN_ENDING,
@@ -26,7 +26,7 @@ from mantou.protocols.openwire.head import (
     after_string,
     head_end,
 )
-from mantou.protocols.openwire.primitives import INT32, INT64
+from mantou.wire.openwire.primitives import INT32, INT64
 
 # Messages have been laid out alike since this version.
 SAME_LAYOUT_SINCE: Final = 10
@@ -46,14 +46,14 @@ _MAX_HEAD_LENGTHS: Final = 8
 _COPY_FREELY_BYTES: Final = 4_096
 
 
-class StoredMessage(Message):
+class OpenWireMessage(Message):
     __slots__ = ("limits", "seq_offset")
 
     limits: Limits
     seq_offset: int  # 0 until it is known
 
     def decode(self) -> Content:
-        content = usual.read(self.payload, self.limits)
+        content = fast_path.read(self.payload, self.limits)
         return content or mapping.to_content(read_command(self.payload), self.limits)
 
     def stamp(self, seq: int, now_ms: int) -> None:
@@ -74,7 +74,7 @@ class StoredMessage(Message):
 class Head:
     __slots__ = ("address", "data", "producer", "producer_id", "transaction_id")
 
-    def __init__(self, command: commands.Message, message: StoredMessage) -> None:
+    def __init__(self, command: commands.Message, message: OpenWireMessage) -> None:
         self.data = message.payload[HEAD_START : message.seq_offset - 8]
         self.address = message.address
         self.producer_id = message.producer_id
@@ -94,7 +94,7 @@ class MessageReader:
         self._heads: dict[int, dict[bytes, Head]] = {}  # by length, which spares parsing them
         self.body_bytes = 0  # with the properties
 
-    def read(self, frame: bytes, version: int) -> StoredMessage:
+    def read(self, frame: bytes, version: int) -> OpenWireMessage:
         """Raises ProtocolError. The frame has lost its size prefix."""
         if self._heads and version >= SAME_LAYOUT_SINCE and frame[0] != _BLOB:
             try:
@@ -111,7 +111,7 @@ class MessageReader:
         self._remember(command, message)
         return message
 
-    def _remember(self, command: commands.Message, message: StoredMessage) -> None:
+    def _remember(self, command: commands.Message, message: OpenWireMessage) -> None:
         self.head = Head(command, message)
         data = self.head.data
         if (
@@ -130,7 +130,7 @@ class MessageReader:
                 return head
         return None
 
-    def _read_in_place(self, frame: bytes) -> StoredMessage | None:
+    def _read_in_place(self, frame: bytes) -> OpenWireMessage | None:
         head: Head | None = self.head
         if frame[HEAD_START : HEAD_START + len(self.head.data)] != self.head.data:
             head = self._find_head(frame)
@@ -180,7 +180,7 @@ class OpenWireFormat:
         self._limits = limits
 
     def build(self, content: Content) -> Message:
-        written = usual.write(content)
+        written = fast_path.write(content)
         if written is None:
             return _from_command(mapping.from_content(content), self._limits)
         payload, end, properties = written
@@ -214,7 +214,7 @@ class OpenWireFormat:
         limits = self._limits
         messages: list[Message] = []
         for seq, _, ordinal, volume, stored_ms, due_ms, flags, _, payload in rows:
-            message = StoredMessage()
+            message = OpenWireMessage()
             message.payload = payload
             message.encoding = STORED_VERSION
             message.limits = limits
@@ -239,9 +239,9 @@ def read_command(payload: bytes) -> commands.Message:
 
 def _unsent(
     payload: bytes, end_of_head: int, flags: int, expiration_ms: int, priority: int, limits: Limits
-) -> StoredMessage:
+) -> OpenWireMessage:
     """The caller adds the address, the producer and the count of properties."""
-    message = StoredMessage()
+    message = OpenWireMessage()
     message.payload = payload
     message.encoding = STORED_VERSION
     message.limits = limits
@@ -253,7 +253,7 @@ def _unsent(
     return message
 
 
-def _from_command(command: commands.Message, limits: Limits) -> StoredMessage:
+def _from_command(command: commands.Message, limits: Limits) -> OpenWireMessage:
     payload = encode_object(command, STORED_VERSION)
     properties = command.marshalled_properties or b""
     flags = (

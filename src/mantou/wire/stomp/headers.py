@@ -3,7 +3,7 @@
 import re
 
 from mantou.core.model.errors import MalformedMessage
-from mantou.protocols.stomp.codec import VERSIONS, Frame
+from mantou.wire.stomp.codec import VERSIONS, Frame
 
 _WHOLE_NUMBER = re.compile(r"\s*[+-]?[0-9]{1,19}\s*", re.ASCII)
 

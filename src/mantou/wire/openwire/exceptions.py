@@ -2,7 +2,7 @@
 
 from mantou.core.model import errors
 from mantou.core.model.errors import BrokerError
-from mantou.protocols.openwire.fields import Throwable
+from mantou.wire.openwire.fields import Throwable
 
 _JAVAX, _JAKARTA = "javax.jms.", "jakarta.jms."
 _XA_EXCEPTION = "javax.transaction.xa.XAException"

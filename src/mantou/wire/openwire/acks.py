@@ -11,9 +11,9 @@ from typing import Final
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.model.errors import IllegalState
 from mantou.core.sessions.transaction import Transaction
-from mantou.protocols.openwire import extensions
-from mantou.protocols.openwire.commands import AckType, MessageAck
-from mantou.protocols.openwire.ids import ConsumerId
+from mantou.wire.openwire import extensions
+from mantou.wire.openwire.commands import AckType, MessageAck
+from mantou.wire.openwire.ids import ConsumerId
 
 _FRAME_START: Final = Struct(">iB")  # size and type
 _START_SIZE: Final = 5

@@ -16,7 +16,7 @@ from mantou.core.model.settings import MB
 MAX_HELD_BYTES: Final = 1 * MB
 
 
-class Answers:
+class Receipts:
     """Frames are known by their numbers, which rise."""
 
     def __init__(self, write: Callable[[bytes], None], a_send_waits: Callable[[], bool]) -> None:

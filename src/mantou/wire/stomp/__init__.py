@@ -1,0 +1,1 @@
+"""STOMP's frames and messages as bytes, in ActiveMQ's dialect."""

@@ -15,6 +15,7 @@ from typing import Any
 HOT_MODULES = {
     "core": "broker",
     "core/model": "message",
+    "core/selector": "index",
     "core/persistence": "ack_state checksums group_commit log memory reader",
     "core/delivery": "byte_window consumer members",
     "core/destinations": "destination directory queue retained subscription topic",

@@ -9,20 +9,26 @@ from dataclasses import replace
 from mantou.core.model.content import Content
 from mantou.core.model.errors import InvalidSelector
 from mantou.core.model.settings import Limits
-from mantou.core.selector.fields import Evaluate
+from mantou.core.selector.fields import DELIVERY_FIELDS, Evaluate
 from mantou.core.selector.lexer import tokenize
 from mantou.core.selector.parser import Parser
 
 CONVERT_STRINGS = "convert_string_expressions:"
 """A prefix that lets text compare with numbers and booleans. STOMP's properties are all text."""
 
-_DELIVERY_FIELDS = frozenset({"JMSRedelivered", "JMSXDeliveryCount"})
-
 
 class Selector:
     """A compiled selector. A blank one selects everything."""
 
-    __slots__ = ("_evaluate", "_is_route", "_limits", "counts_deliveries", "expression", "text")
+    __slots__ = (
+        "_evaluate",
+        "_is_route",
+        "_limits",
+        "counts_deliveries",
+        "expression",
+        "requirement",
+        "text",
+    )
 
     def __init__(self, text: str, limits: Limits, *, is_route: bool = False) -> None:
         self.text = text
@@ -38,7 +44,9 @@ class Selector:
         parser = self._parser()
         self._evaluate: Evaluate | None = parser.parse(is_route=is_route)
         # Whether the answer for one message can change from one delivery to the next.
-        self.counts_deliveries = not _DELIVERY_FIELDS.isdisjoint(parser.identifiers)
+        self.counts_deliveries = not DELIVERY_FIELDS.isdisjoint(parser.identifiers)
+        # The equalities without which it selects nothing, by which an index finds it.
+        self.requirement = parser.requirement
 
     @property
     def converts_strings(self) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mantou.core.model.content import Content, Value
+from mantou.core.selector.equalities import Requirement, may_hold
 from mantou.core.selector.fields import Evaluate
 
 logger = logging.getLogger("mantou.selector")
@@ -47,11 +48,13 @@ class Budget:
 
         return evaluate
 
-    def enforced(self, selector: Evaluate, text: str, is_route: bool) -> Evaluate:
+    def enforced(
+        self, selector: Evaluate, requirement: Requirement | None, text: str, is_route: bool
+    ) -> Evaluate:
         """If the budget runs out, give the answer that loses no message.
 
         A topic's or a route's would be gone if it were passed over. A queue's waits for another
-        consumer.
+        consumer. One that fails an equality that the selector requires is known not to match.
         """
 
         def evaluate(content: Content) -> Value:
@@ -60,6 +63,8 @@ class Budget:
                 return selector(content)
             except _Spent:
                 selects = is_route or not content.destination.is_queue
+                if selects and requirement is not None:
+                    selects = may_hold(requirement, content)
                 self._report(text, content, selects)
                 return selects
 

@@ -24,6 +24,9 @@ _HEADER_FIELDS: dict[str, Evaluate] = {
     "JMSXUserID": lambda c: c.user_id or c.properties.get("JMSXUserID"),
 }
 
+# For one message, these change from one delivery to the next.
+DELIVERY_FIELDS = frozenset({"JMSRedelivered", "JMSXDeliveryCount"})
+
 # ActiveMQ can select by these. Mantou does not record them, so they would quietly match nothing.
 UNRECORDED_FIELDS = frozenset(
     {

@@ -6,10 +6,12 @@ From the loosest binding: OR; AND; NOT; = <> IS; < <= > >= LIKE BETWEEN IN; + -;
 from enum import Enum
 from typing import NamedTuple
 
+from mantou.core.model.content import Value
 from mantou.core.model.errors import InvalidSelector
 from mantou.core.model.settings import Limits
-from mantou.core.selector import fields, operators
+from mantou.core.selector import equalities, fields, operators, values
 from mantou.core.selector.budget import Budget
+from mantou.core.selector.equalities import Requirement
 from mantou.core.selector.fields import Evaluate
 from mantou.core.selector.lexer import Token, error_at, tokenize
 from mantou.core.selector.like import Like
@@ -41,11 +43,15 @@ class _Term(NamedTuple):
     type: _Type
     start: int
     is_literal: bool = False
+    constant: Value = None  # of a literal, with or without a sign
+    name: str = ""  # of an identifier
+    requirement: Requirement | None = None  # what must hold for it to be true
 
 
 class Parser:
     def __init__(self, text: str, limits: Limits, *, convert_strings: bool) -> None:
         self.identifiers: set[str] = set()
+        self.requirement: Requirement | None = None
         self._text = text
         self._max_depth = limits.max_selector_depth
         self._convert = convert_strings
@@ -62,7 +68,8 @@ class Parser:
         except RecursionError:
             raise self._error(0, "it is nested too deeply to compile; flatten it") from None
         self._expect("end", "an operator or the end")
-        return self._budget.enforced(self._condition(term), self._text, is_route)
+        self.requirement = term.requirement
+        return self._budget.enforced(self._condition(term), term.requirement, self._text, is_route)
 
     def _expression(self, weakest: int) -> _Term:
         """Parse for as long as the operators bind at least as tightly as `weakest`."""
@@ -79,16 +86,20 @@ class Parser:
                 if compared:  # `a = b = c` nests, though it shows no brackets.
                     self._descend(self._next)
                 compared = True
-                term = _Term(self._predicate(term, binding), _Type.CONDITION, term.start)
+                evaluate, requirement = self._predicate(term, binding)
+                term = _Term(evaluate, _Type.CONDITION, term.start, requirement=requirement)
         self._depth = depth
         return term
 
     def _junction(self, first: _Term, binding: int) -> _Term:
-        operands = [self._condition(first)]
+        operands, required = [self._condition(first)], [first.requirement]
         while self._accept("OR" if binding == _OR else "AND"):
-            operands.append(self._condition(self._expression(binding + 1)))
+            term = self._expression(binding + 1)
+            operands.append(self._condition(term))
+            required.append(term.requirement)
         evaluate = operators.junction(operands, decided_by=binding == _OR)
-        return _Term(evaluate, _Type.CONDITION, first.start)
+        combine = equalities.any_of if binding == _OR else equalities.all_of
+        return _Term(evaluate, _Type.CONDITION, first.start, requirement=combine(required))
 
     def _arithmetic(self, first: _Term, binding: int) -> _Term:
         steps = []
@@ -97,7 +108,8 @@ class Parser:
         evaluate = operators.arithmetic(self._number(first), steps, self._convert, self._budget)
         return _Term(evaluate, _Type.COMPUTED, first.start)
 
-    def _predicate(self, left: _Term, binding: int) -> Evaluate:
+    def _predicate(self, left: _Term, binding: int) -> tuple[Evaluate, Requirement | None]:
+        requirement = None
         negated = self._accept("NOT")
         if negated and self._next.kind not in ("LIKE", "BETWEEN", "IN"):
             raise self._unexpected(self._next, "LIKE, BETWEEN or IN")
@@ -111,26 +123,33 @@ class Parser:
                     left.evaluate, Like(self._string(), self._escape()), self._budget
                 )
             case "IN":
-                evaluate = operators.membership(left.evaluate, self._members())
+                members = self._members()
+                evaluate = operators.membership(left.evaluate, frozenset(members))
+                if left.name and not negated:
+                    requirement = equalities.equals(left.name, members, False)
             case "BETWEEN":
                 low = self._ordered(self._expression(_SUM))
                 self._expect("AND", "AND")
                 high = self._ordered(self._expression(_SUM))
                 operand = self._compared(self._ordered(left), low, high)
                 bounds = self._compared(low, left), self._compared(high, left)
-                return operators.between(operand, *bounds, self._convert, outside=negated)
+                return operators.between(operand, *bounds, self._convert, outside=negated), None
             case _:
                 check = self._equatable if binding == _EQUALITY else self._ordered
                 right = self._expression(binding + 1)
                 operands = self._compared(check(left), right), self._compared(check(right), left)
-                return operators.comparison(symbol, *operands, self._convert)
-        return operators.negation(evaluate) if negated else evaluate
+                evaluate = operators.comparison(symbol, *operands, self._convert)
+                named, other = (left, right) if left.name else (right, left)
+                if symbol == "=" and named.name and other.constant is not None:
+                    requirement = equalities.equals(named.name, (other.constant,), self._convert)
+        return operators.negation(evaluate) if negated else evaluate, requirement
 
     def _operand(self, weakest: int) -> _Term:
         token = self._take()
         if token.kind == "literal":
             known = {bool: _Type.CONDITION, str: _Type.TEXT}.get(type(token.value), _Type.COMPUTED)
-            return _Term(operators.constant(token.value), known, token.start, is_literal=True)
+            evaluate = operators.constant(token.value)
+            return _Term(evaluate, known, token.start, is_literal=True, constant=token.value)
         if token.kind == "NULL":
             return _Term(operators.constant(None), _Type.NULL, token.start)
         if token.kind == "name" and self._next.kind != "(":
@@ -161,16 +180,19 @@ class Parser:
         term = self._operand(_SIGN)
         if token.kind == "+":
             return term
-        return _Term(
-            operators.minus(self._number(term), self._convert), _Type.COMPUTED, token.start
-        )
+        evaluate = operators.minus(self._number(term), self._convert)
+        constant = values.negate(term.constant, self._convert)
+        return _Term(evaluate, _Type.COMPUTED, token.start, constant=constant)
 
     def _identifier(self, token: Token) -> _Term:
         name = str(token.value)
         if name in fields.UNRECORDED_FIELDS:
             raise self._error(token.start, f"{name} is not supported; select on a property")
         self.identifiers.add(name)
-        return _Term(fields.reader(name), _Type.IDENTIFIER, token.start)
+        is_true = equalities.equals(name, (True,), False)
+        return _Term(
+            fields.reader(name), _Type.IDENTIFIER, token.start, name=name, requirement=is_true
+        )
 
     def _call(self, token: Token) -> _Term:
         name = str(token.value).upper()
@@ -194,13 +216,13 @@ class Parser:
         members, wanted = arguments
         return _Term(operators.in_list(members, wanted, self._budget), _Type.CONDITION, token.start)
 
-    def _members(self) -> frozenset[str]:
+    def _members(self) -> tuple[str, ...]:
         self._expect("(", "'('")
         members = [self._string()]
         while self._accept(","):
             members.append(self._string())
         self._expect(")", "',' or ')'")
-        return frozenset(members)
+        return tuple(members)
 
     def _escape(self) -> str | None:
         if not self._accept("ESCAPE"):

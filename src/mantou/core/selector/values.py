@@ -65,9 +65,9 @@ def calculate(symbol: str, left: Value, right: Value, convert_strings: bool) -> 
         return None
     if symbol == "+" and isinstance(left, str):
         adds_a_number = convert_strings and not isinstance(right, str)
-        if not adds_a_number or _number(left, True) is None:
+        if not adds_a_number or to_number(left, True) is None:
             return _joined(left, right)
-    a, b = _number(left, convert_strings), _number(right, convert_strings)
+    a, b = to_number(left, convert_strings), to_number(right, convert_strings)
     if a is None or b is None:
         return None
     if symbol == "/":
@@ -83,13 +83,13 @@ def calculate(symbol: str, left: Value, right: Value, convert_strings: bool) -> 
 
 
 def negate(value: Value, convert_strings: bool) -> Value:
-    number = _number(value, convert_strings)
+    number = to_number(value, convert_strings)
     if isinstance(number, int):
         return _wrapped(-number, wide=_is_long(number))
     return None if number is None else type(number)(-number)
 
 
-def _number(value: Value, convert_strings: bool) -> int | float | None:
+def to_number(value: Value, convert_strings: bool) -> int | float | None:
     if isinstance(value, str) and convert_strings:
         if _WHOLE.fullmatch(value):
             return int(value)
@@ -97,10 +97,14 @@ def _number(value: Value, convert_strings: bool) -> int | float | None:
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
+def to_boolean(text: str) -> bool:
+    return text.lower() == "true"
+
+
 def _converted(text: str, like: Value) -> Value:
     if isinstance(like, bool):
-        return text.lower() == "true"
-    number = _number(text, True)
+        return to_boolean(text)
+    number = to_number(text, True)
     return to_single(number) if number is not None and isinstance(like, Float) else number
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mantou.store.url import parse_url
+from mantou.store.database.url import parse_url
 from tests.config.files import bean, refusal, usable, with_script, write
 
 DBCP = "org.apache.commons.dbcp2.BasicDataSource"

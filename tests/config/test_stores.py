@@ -4,8 +4,8 @@ import pytest
 
 from mantou.config.errors import ConfigError
 from mantou.config.load import load_settings
-from mantou.store.storefile import FILE_NAME
-from mantou.store.url import parse_url
+from mantou.store.database.url import parse_url
+from mantou.store.embedded.snapshots import FILE_NAME
 from tests.config.files import bean, refusal, usable, write
 
 POOL = "org.apache.commons.dbcp2.BasicDataSource"

@@ -13,8 +13,8 @@ from mantou.core.model.errors import StoreError, StoreFull
 from mantou.core.model.settings import BrokerSettings
 from mantou.core.operations.bulk import Bulk
 from mantou.store.local import ThrowawayStore
-from mantou.store.queries import Query
-from mantou.store.schema import MESSAGES
+from mantou.store.sql.queries import Query
+from mantou.store.sql.schema import MESSAGES
 from mantou.wire.openwire.message import OpenWireFormat
 
 START_MS = 1_800_000_000_000

@@ -10,7 +10,7 @@ from mantou.core.model.settings import KB, MB, Limits, Policy
 from mantou.core.operations import actions
 from mantou.core.operations.purging import purge
 from mantou.core.persistence.losses import MAX_PLACES
-from mantou.store.queries import Query
+from mantou.store.sql.queries import Query
 from tests.core.harness import START_MS, apply_to_all
 from tests.core.test_xa import OUT, XID, call
 from tests.support.rot import ROTTEN, SOUND, rot

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import mantou.protocols.openwire.session
 import mantou.protocols.stomp.session
-import mantou.store.embedded  # noqa: F401  (A start would import these, in each process anew.)
+import mantou.store.embedded.store  # noqa: F401  (A start would import these, in each process anew.)
 from mantou.config.load import load_settings
 from mantou.server.node import Server
 

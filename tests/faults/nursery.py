@@ -84,8 +84,8 @@ def _obey():
     for module in (
         "mantou.server.process",
         "mantou.admin.web",
-        "mantou.store.postgres",
-        "mantou.store.mysql",
+        "mantou.store.postgres.driver",
+        "mantou.store.mysql.driver",
     ):
         import_module(module)
     pid = child = None

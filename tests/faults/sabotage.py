@@ -11,9 +11,9 @@ import sys
 from mantou.cli import main
 from mantou.core.broker import Broker
 from mantou.core.persistence.group_commit import Journal
-from mantou.store.embedded import EmbeddedStore
-from mantou.store.garbage import Garbage
-from mantou.store.storefile import StoreFile
+from mantou.store.embedded.store import EmbeddedStore
+from mantou.store.embedded.storefile import StoreFile
+from mantou.store.sql.garbage import Garbage
 
 
 def confirm_before_commit():

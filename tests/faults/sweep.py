@@ -22,12 +22,12 @@ from mantou.core.model.settings import Limits
 from mantou.core.persistence.loss import NOTE_PREFIX, Loss
 from mantou.core.persistence.storage import NoteRecord
 from mantou.core.sessions.xa import Xid
-from mantou.store import storefile
 from mantou.store.check import check_folder
-from mantou.store.disk import SECTOR_BYTES, Disk
-from mantou.store.embedded import EmbeddedStore
+from mantou.store.embedded import storefile
+from mantou.store.embedded.disk import SECTOR_BYTES, Disk
+from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.salvage import salvage
-from mantou.store.worker import InlineWorker
+from mantou.store.system.worker import InlineWorker
 from mantou.wire.openwire.message import OpenWireFormat
 from tests.core.harness import START_MS, Harness
 

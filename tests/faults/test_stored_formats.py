@@ -11,11 +11,12 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.persistence import storage
-from mantou.store import schema, sqlite
-from mantou.store.backup import back_up
-from mantou.store.disk import Disk
-from mantou.store.folder import Room
-from mantou.store.storefile import StoreFile
+from mantou.store.embedded.backup import back_up
+from mantou.store.embedded.disk import Disk
+from mantou.store.embedded.storefile import StoreFile
+from mantou.store.sql import schema
+from mantou.store.sqlite.connection import DIALECT, Connection
+from mantou.store.system.folder import Room
 from mantou.wire.openwire import commands, ids
 from tests.faults.connections import OpenWire, xid
 from tests.faults.formats import generate
@@ -236,9 +237,9 @@ def test_the_newest_format_has_a_table_for_each_record_with_just_its_fields():
 
 
 def test_the_steps_make_the_tables_that_each_format_names():
-    with closing(sqlite.Connection(":memory:")) as connection:
+    with closing(Connection(":memory:")) as connection:
         for each in schema.FORMATS:
-            connection.transact([(sql, ()) for sql in each.step(sqlite.DIALECT)])
+            connection.transact([(sql, ()) for sql in each.step(DIALECT)])
             for table in each.tables:
                 columns = connection.rows(f"PRAGMA table_info({table.name})")
                 assert [(name, kind) for _, name, kind, *_ in columns] == [

@@ -1,6 +1,6 @@
 """A short turn of the damage sweep. `python -m tests.faults damage` is the long one."""
 
-from mantou.store import highwater
+from mantou.store.embedded import highwater
 from tests.faults import sweep
 
 

@@ -18,7 +18,7 @@ from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.message import Exposure
 from mantou.core.persistence import ack_state, memory, reader
 from mantou.core.sessions.xa import Xid
-from mantou.store import folder
+from mantou.store.system import folder
 from mantou.wire.openwire.message import OpenWireFormat
 from tests.simulator.plan import PERIOD_MS
 

@@ -14,9 +14,10 @@ from collections import defaultdict
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
-from mantou.store import disk, queries, schema
-from mantou.store.disk import SECTOR_BYTES
-from mantou.store.sqlite import DIALECT, Connection
+from mantou.store.embedded import disk
+from mantou.store.embedded.disk import SECTOR_BYTES
+from mantou.store.sql import queries, schema
+from mantou.store.sqlite.connection import DIALECT, Connection
 
 _PLENTY_BYTES = 1 << 40
 # SQLite syncs the names of these itself.

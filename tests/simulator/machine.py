@@ -7,7 +7,7 @@ from random import Random
 
 from mantou.core.model.errors import StoreDamaged, StoreError
 from mantou.store.check import check_folder
-from mantou.store.embedded import EmbeddedStore
+from mantou.store.embedded.store import EmbeddedStore
 from tests.simulator.adapter import Process, page_sizes
 from tests.simulator.disk import Disk, Weather
 from tests.simulator.loop import Loop

@@ -12,7 +12,7 @@ from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.group_commit import Change, GroupCommit
 from mantou.core.persistence.reader import Cursor
 from mantou.core.sessions.sender import Sender
-from mantou.store import commitlog
+from mantou.store.embedded import commitlog
 
 
 class Bug(NamedTuple):

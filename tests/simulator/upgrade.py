@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 
 from mantou.core.model.address import QUARANTINE
-from mantou.store import schema
+from mantou.store.sql import schema
 from tests.core.harness import FakeClock
 from tests.simulator.history import History
 from tests.simulator.machine import Machine

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from mantou.store.folder import MB
+from mantou.store.system.folder import MB
 from tests.core.harness import FakeClock
 from tests.simulator import damage, limits, upgrade
 from tests.simulator.actions import Actions

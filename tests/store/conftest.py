@@ -1,8 +1,8 @@
 import pytest
 
 from mantou.store import open_store
-from mantou.store.session import driver_for
-from mantou.store.url import parse_url
+from mantou.store.database.url import parse_url
+from mantou.store.drivers import driver_for
 from tests.support.databases import shared
 
 

@@ -8,10 +8,10 @@ from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Limits
 from mantou.core.sessions.xa import Xid
 from mantou.store.check import check_folder
-from mantou.store.disk import Disk
-from mantou.store.embedded import EmbeddedStore
+from mantou.store.embedded.disk import Disk
+from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.salvage import salvage
-from mantou.store.worker import InlineWorker
+from mantou.store.system.worker import InlineWorker
 from mantou.wire.openwire.message import OpenWireFormat
 from tests.core.harness import START_MS, Harness
 

@@ -20,12 +20,12 @@ from mantou.core.persistence.storage import (
     LogRecord,
     NoteRecord,
 )
-from mantou.store import commitlog
-from mantou.store.backup import back_up
-from mantou.store.changes import Change
 from mantou.store.check import check_folder
-from mantou.store.disk import Disk
-from mantou.store.schema import tables_of
+from mantou.store.embedded import commitlog
+from mantou.store.embedded.backup import back_up
+from mantou.store.embedded.disk import Disk
+from mantou.store.sql.changes import Change
+from mantou.store.sql.schema import tables_of
 from tests.store.brokers import mantou
 from tests.store.damage import contents, run_sql, spoil_what_differs
 from tests.store.rows import log, put, read, row, seqs, tidy

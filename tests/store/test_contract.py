@@ -16,7 +16,7 @@ from mantou.core.persistence.storage import (
     NoteRecord,
     Record,
 )
-from mantou.store import schema
+from mantou.store.sql import schema
 from tests.store.rows import log, put, read, restart, row, seqs, tidy
 
 TEXTS = ["", "a", "A", "a ", "á", "a\u0301", "a\0b", "\ud800", "\ud83d\ude00", "😀", "';--\\%s?$1"]

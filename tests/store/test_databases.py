@@ -15,10 +15,11 @@ from mantou.core.persistence.storage import (
     NoteRecord,
     PositionRecord,
 )
-from mantou.store import open_store, queries
-from mantou.store.queries import Query
-from mantou.store.session import driver_for
-from mantou.store.url import parse_url
+from mantou.store import open_store
+from mantou.store.database.url import parse_url
+from mantou.store.drivers import driver_for
+from mantou.store.sql import queries
+from mantou.store.sql.queries import Query
 from tests.store.brokers import mantou
 from tests.store.rows import log, put, read, restart, row, tidy, until, with_lease
 from tests.support.databases import PASSWORD, USER, shared

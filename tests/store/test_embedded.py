@@ -10,10 +10,12 @@ import pytest
 from mantou.core.model.errors import StoreDamaged, StoreError
 from mantou.core.persistence.checksums import seal
 from mantou.core.persistence.storage import Batch, CounterRecord
-from mantou.store import folder, schema, sqlite, storefile
-from mantou.store.disk import Disk
-from mantou.store.embedded import EmbeddedStore
-from mantou.store.worker import Worker
+from mantou.store.embedded import storefile
+from mantou.store.embedded.disk import Disk
+from mantou.store.embedded.store import EmbeddedStore
+from mantou.store.sql import schema
+from mantou.store.system import folder
+from mantou.store.system.worker import Worker
 from tests.store.damage import DAMAGE, contents, overwrite, run_sql, spoil_what_differs
 from tests.store.rows import log, put, read, row, seqs, tidy
 
@@ -184,7 +186,7 @@ async def test_disk_space_goes_back_once_messages_are_consumed(stores, data, how
 @pytest.mark.parametrize("patience_s", [-1, 1_000], ids=["joined", "one by one"])
 @pytest.mark.parametrize("payloads", [[b""], [b"", b"\0", b"1,2", bytes(range(256))]])
 async def test_a_page_is_the_same_either_way_it_is_read(stores, monkeypatch, patience_s, payloads):
-    monkeypatch.setattr(sqlite, "_STEPPING_S", patience_s)
+    monkeypatch.setattr("mantou.store.sqlite.connection._STEPPING_S", patience_s)
     store = await stores()
     rows = [row(n, payload=payloads[n % len(payloads)], due_ms=2**62 - n) for n in range(1, 99)]
     await store.commit(put(log(), messages=rows))

@@ -6,8 +6,8 @@ import pytest
 
 from mantou.core.model.errors import StoreLost
 from mantou.core.persistence.storage import Batch, CounterRecord
-from mantou.store import lease
-from mantou.store.lease import Sighting, Watch
+from mantou.store.database import lease
+from mantou.store.database.lease import Sighting, Watch
 from tests.store.rows import log, put, read, row, seqs, until, with_lease
 
 HOUR_MS = 3_600_000

@@ -6,7 +6,7 @@ import pytest
 
 from mantou.core.model.errors import StoreError, StoreLost
 from mantou.core.persistence.storage import Batch
-from mantou.store import lease
+from mantou.store.database import lease
 from tests.store.rows import log, put, row, seqs, tidy, until, with_lease
 
 

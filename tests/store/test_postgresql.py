@@ -7,10 +7,10 @@ import asyncpg
 import pytest
 
 from mantou.core.model.errors import StoreError
-from mantou.store import postgres
-from mantou.store.queries import Query
-from mantou.store.session import driver_for
-from mantou.store.url import parse_url
+from mantou.store.database.url import parse_url
+from mantou.store.drivers import driver_for
+from mantou.store.postgres import driver as postgres
+from mantou.store.sql.queries import Query
 from tests.store.rows import log, put, read, row
 from tests.support.databases import USER, PostgreSQL, shared
 from tests.support.pgbouncer import pgbouncer

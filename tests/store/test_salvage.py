@@ -23,11 +23,12 @@ from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import StoreError
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.storage import LogRecord
-from mantou.store import locking, schema
-from mantou.store.backup import back_up
 from mantou.store.check import check_folder
-from mantou.store.locking import FolderLock
+from mantou.store.embedded.backup import back_up
 from mantou.store.salvage import files, roots
+from mantou.store.sql import schema
+from mantou.store.system import locking
+from mantou.store.system.locking import FolderLock
 from tests.faults.formats.generate import FOLDER
 from tests.store import salvaging
 from tests.store.damage import PAGE_BYTES, contents, overwrite, overwrite_table, run_sql

@@ -8,9 +8,10 @@ from urllib.parse import quote
 import pytest
 
 from mantou.core.model.errors import StoreError
-from mantou.store.queries import Query
-from mantou.store.session import SessionError, driver_for
-from mantou.store.url import parse_url
+from mantou.store.database.session import SessionError
+from mantou.store.database.url import parse_url
+from mantou.store.drivers import driver_for
+from mantou.store.sql.queries import Query
 from tests.config.files import bean, usable, write
 from tests.security.certificates import make_certificates
 from tests.store.rows import log, put, read, row

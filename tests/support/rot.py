@@ -4,7 +4,7 @@ import asyncio
 
 from mantou.core.persistence.storage import Batch, BranchMessageRecord, NoteRecord
 from mantou.store import open_store
-from mantou.store.queries import Query
+from mantou.store.sql.queries import Query
 
 SOUND, ROTTEN = b"sound", b"s0und"
 

@@ -8,9 +8,9 @@ from mantou.cli.failures import Failure
 from mantou.cli.store import config_option, data_option, locate, name_of, store_option
 from mantou.config.report import printable
 from mantou.core.model.errors import StoreError
-from mantou.store import replacing
-from mantou.store.backup import back_up
 from mantou.store.check import check_folder
+from mantou.store.embedded import replacing
+from mantou.store.embedded.backup import back_up
 
 
 @click.command("backup")

@@ -17,12 +17,12 @@ from mantou.config.report import printable
 from mantou.config.settings import Settings
 from mantou.core.model.errors import StoreError
 from mantou.core.persistence.loss import Loss
-from mantou.store import replacing
 from mantou.store.check import Findings, check_database, check_folder
+from mantou.store.database.url import parse_url
+from mantou.store.embedded import replacing
+from mantou.store.embedded.snapshots import FILE_NAME
 from mantou.store.salvage import salvage
 from mantou.store.salvage.report import Report
-from mantou.store.storefile import FILE_NAME
-from mantou.store.url import parse_url
 from mantou.wire.openwire.message import OpenWireFormat
 
 data_option = click.option(

@@ -23,7 +23,7 @@ _LOCK_POLL_S = 0.1
 _TRY_OUT = """
 import pathlib, mantou.compiled.loader
 mantou.compiled.loader.load(pathlib.Path("compiled").absolute())
-import mantou.server.node, mantou.store.embedded
+import mantou.server.node, mantou.store.embedded.store
 """
 
 
@@ -56,7 +56,7 @@ def failure_log(build: Path) -> Path:
 
 
 def _build_once(folder: Path) -> None:
-    from mantou.store.locking import FolderLock
+    from mantou.store.system.locking import FolderLock
 
     lock = FolderLock(folder, is_local=False)
     while not lock.take():
@@ -92,7 +92,7 @@ def _compile(sources: dict[str, bytes], draft: Path, log: Path) -> bool:
 
 
 def _publish(compiled: Path, build: Path) -> None:
-    from mantou.store.folder import sync
+    from mantou.store.system.folder import sync
 
     for path in (*compiled.rglob("*"), compiled):
         sync(path)

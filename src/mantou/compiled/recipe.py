@@ -26,7 +26,10 @@ HOT_MODULES = {
     "protocols/openwire": "conversation dispatch responses session",
     "protocols/stomp": "conversation receipts session subscription",
     "server": "clock connection outbox",
-    "store": "changes commitlog committer highwater manifest recent rowcodec sqlite worker",
+    "store/system": "worker",
+    "store/sql": "changes recent",
+    "store/sqlite": "connection",
+    "store/embedded": "commitlog committer highwater manifest rowcodec",
 }
 # Begins each line of output that tells how far the build is.
 PROGRESS = "Now "

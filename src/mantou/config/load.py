@@ -87,7 +87,7 @@ def left_behind(settings: Settings) -> ConfigError | None:
     """The refusal to begin an embedded store beside ActiveMQ's data, if it is due."""
     if settings.old_store is None or settings.start_empty or settings.store is not None:
         return None
-    from mantou.store.storefile import FILE_NAME
+    from mantou.store.embedded.snapshots import FILE_NAME
 
     if os.path.lexists(settings.data / FILE_NAME):
         return None
@@ -177,7 +177,7 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
 
 
 def _check_database(url: str, report: Report) -> None:
-    from mantou.store.url import parse_url
+    from mantou.store.database.url import parse_url
 
     try:
         parse_url(url)

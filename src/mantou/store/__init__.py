@@ -18,7 +18,7 @@ def open_store(url: str | None, data: Path, *, start_empty: bool = False) -> Sto
     database's URL. `start_empty` allows a new store beside ActiveMQ's tables while those hold data.
     """
     if url is None:
-        from mantou.store.embedded import EmbeddedStore
+        from mantou.store.embedded.store import EmbeddedStore
 
         return EmbeddedStore(data)
     if url == "memory:":
@@ -26,7 +26,9 @@ def open_store(url: str | None, data: Path, *, start_empty: bool = False) -> Sto
 
         return ThrowawayStore()
 
-    from mantou.store.database import DatabaseStore
-    from mantou.store.url import parse_url
+    from mantou.store.database.store import DatabaseStore
+    from mantou.store.database.url import parse_url
+    from mantou.store.drivers import driver_for
 
-    return DatabaseStore(parse_url(url), data, start_empty=start_empty)
+    parsed = parse_url(url)
+    return DatabaseStore(driver_for(parsed), parsed, data, start_empty=start_empty)

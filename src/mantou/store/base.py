@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from mantou.core.model.errors import StoreError
 from mantou.core.persistence.storage import MessageRow, Record
-from mantou.store import queries, sqlite
-from mantou.store.queries import Plan
-from mantou.store.schema import Dialect
-from mantou.store.spill import Spill
-from mantou.store.worker import Worker
+from mantou.store.sql import queries
+from mantou.store.sql.queries import Plan
+from mantou.store.sql.schema import Dialect
+from mantou.store.sqlite.connection import DIALECT
+from mantou.store.sqlite.spill import Spill
+from mantou.store.system.worker import Worker
 
 T = TypeVar("T")
 Range = tuple[int, int, int]  # of a log: its id, after_seq and through_seq
@@ -80,7 +81,7 @@ class SqlStore(ABC):
         self, spilled: bool, plan: Callable[[Dialect], Plan[list[T]]], within: Range | None = None
     ) -> list[T]:
         if spilled:
-            return await self._on_spill(lambda: self._spill.run(plan(sqlite.DIALECT)))
+            return await self._on_spill(lambda: self._spill.run(plan(DIALECT)))
         return await self.run(lambda: plan(self._dialect), within)
 
     async def _on_spill(self, action: Callable[[], T]) -> T:

@@ -21,14 +21,16 @@ from mantou.core.persistence.storage import (
     Record,
     SubscriptionRecord,
 )
-from mantou.store import inspection, naming, queries, schema, storefile
-from mantou.store.election import unusable
-from mantou.store.queries import Plan
-from mantou.store.recent import Recent
-from mantou.store.schema import Dialect
-from mantou.store.session import SessionError, driver_for
-from mantou.store.sqlite import DIALECT
-from mantou.store.url import DatabaseUrl
+from mantou.store.database.election import unusable
+from mantou.store.database.session import SessionError
+from mantou.store.database.url import DatabaseUrl
+from mantou.store.drivers import driver_for
+from mantou.store.embedded import inspection, naming, snapshots
+from mantou.store.sql import queries, schema
+from mantou.store.sql.queries import Plan
+from mantou.store.sql.recent import Recent
+from mantou.store.sql.schema import Dialect
+from mantou.store.sqlite.connection import DIALECT
 
 _PAGE = (2_000, 8 * 1024 * 1024)  # rows, bytes
 
@@ -48,10 +50,10 @@ class Findings:
 
 
 def check_folder(data: Path) -> Findings:
-    findings = Findings(str(data.absolute() / storefile.FILE_NAME))
+    findings = Findings(str(data.absolute() / snapshots.FILE_NAME))
     try:
-        path = storefile.existing_file(data)
-        with storefile.snapshot(path) as (connection, logs), inspection.reading(path):
+        path = snapshots.existing_file(data)
+        with snapshots.snapshot(path) as (connection, logs), inspection.reading(path):
             connection.rows("BEGIN")
             findings.format = inspection.read_version(connection, path)
             found = inspection.inspect(connection, path, logs, whole=True)

@@ -12,11 +12,11 @@ from typing import TypeVar
 from mantou.core.model.errors import StoreError, StoreLost
 from mantou.core.persistence.storage import Batch
 from mantou.store.base import Range, SqlStore
-from mantou.store.changes import Change, Need, changes_of, message_change, need_of
-from mantou.store.garbage import Garbage
-from mantou.store.queries import Plan
-from mantou.store.sqlite import DIALECT, Connection
-from mantou.store.worker import InlineWorker, Worker
+from mantou.store.sql.changes import Change, Need, changes_of, message_change, need_of
+from mantou.store.sql.garbage import Garbage
+from mantou.store.sql.queries import Plan
+from mantou.store.sqlite.connection import DIALECT, Connection
+from mantou.store.system.worker import InlineWorker, Worker
 
 T = TypeVar("T")
 

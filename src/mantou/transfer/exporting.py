@@ -15,8 +15,8 @@ from mantou.core.model.settings import MB
 from mantou.core.persistence.checksums import without_header_check
 from mantou.core.persistence.metadata import UNFINISHED_IMPORT
 from mantou.core.persistence.storage import LogRecord, NoteRecord, Record, Store
-from mantou.store import folder
-from mantou.store.readonly import ReadOnlyStore
+from mantou.store.embedded.readonly import ReadOnlyStore
+from mantou.store.system import folder
 from mantou.transfer.entries import TYPE_NAMES, Entry, StoredMessage
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportWriter

@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 from mantou.config.settings import Settings
 from mantou.core.persistence.storage import Store
 from mantou.store import open_store
-from mantou.store.database import DatabaseStore
-from mantou.store.readonly import ReadOnlyStore, read_only
-from mantou.store.url import parse_url
+from mantou.store.database.store import DatabaseStore
+from mantou.store.database.url import parse_url
+from mantou.store.drivers import driver_for
+from mantou.store.embedded.readonly import ReadOnlyStore, read_only
 
 
 @asynccontextmanager
@@ -26,7 +27,8 @@ async def store_to_read(settings: Settings) -> AsyncIterator[Store | ReadOnlySto
             yield folder
         return
     url = parse_url(settings.store)
-    async with _held(DatabaseStore(url, settings.data, start_empty=False, upgrades=False)) as store:
+    database = DatabaseStore(driver_for(url), url, settings.data, start_empty=False, upgrades=False)
+    async with _held(database) as store:
         yield store
 
 

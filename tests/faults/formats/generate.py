@@ -18,12 +18,14 @@ from pathlib import Path
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Long
-from mantou.store import commitlog, inspection, manifest, schema, sqlite, storefile
-from mantou.store.committer import FOLDED, read_folded
-from mantou.store.election import FENCE
-from mantou.store.lease import LEASE
-from mantou.store.mysql import MysqlDriver
-from mantou.store.postgres import PostgresDriver
+from mantou.store.database.election import FENCE
+from mantou.store.database.lease import LEASE
+from mantou.store.embedded import commitlog, inspection, manifest, snapshots
+from mantou.store.embedded.committer import FOLDED, read_folded
+from mantou.store.mysql.driver import MysqlDriver
+from mantou.store.postgres.driver import PostgresDriver
+from mantou.store.sql import schema
+from mantou.store.sqlite.connection import DIALECT
 from mantou.wire.openwire import commands, ids
 from mantou.wire.openwire.primitives import encode_map
 from tests.faults.connections import OpenWire, Stomp, xid
@@ -34,7 +36,7 @@ from tests.support.serve import MantouProcess
 FOLDER = Path(__file__).parent
 # Each with the tables that it makes outside the steps.
 DIALECTS = {
-    "sqlite": (sqlite.DIALECT, [FOLDED]),
+    "sqlite": (DIALECT, [FOLDED]),
     "postgresql": (PostgresDriver.dialect, [LEASE, FENCE]),
     "mysql": (MysqlDriver.dialect, [LEASE, FENCE]),
 }
@@ -149,8 +151,8 @@ def _leave_gaps(broker):
 
 def pending_changes(data):
     """What only the commit log holds."""
-    path = data / storefile.FILE_NAME
-    with closing(storefile.open_read_only(path)) as connection:
+    path = data / snapshots.FILE_NAME
+    with closing(snapshots.open_read_only(path)) as connection:
         salt, version = read_folded(connection).salt, inspection.read_version(connection, path)
     entries = commitlog.scan(inspection.commit_log_of(path).read_bytes(), version, salt)
     return [change for entry in entries for change in entry.changes]

@@ -11,8 +11,8 @@ from mantou.config.activemq.beans import Bean
 from mantou.config.activemq.pools import Properties, layers, read_properties
 from mantou.config.report import Verdict
 from mantou.core.model.errors import StoreError
-from mantou.store.tls import SYSTEM_ROOTS
-from mantou.store.url import DatabaseUrl, parse_url
+from mantou.store.database.tls import SYSTEM_ROOTS
+from mantou.store.database.url import DatabaseUrl, parse_url
 
 _PRODUCTS = ("postgresql", "mariadb", "mysql")
 _URL_NAMES = ("url", "URL", "Url", "jdbcUrl")

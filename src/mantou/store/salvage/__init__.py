@@ -14,12 +14,11 @@ from mantou.core.model.errors import StoreError
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.formats import MessageFormat
 from mantou.core.persistence.storage import Batch, MessageRow, Record
-from mantou.store import folder
-from mantou.store.changes import ROW_OVERHEAD_BYTES, changes_of
-from mantou.store.disk import Disk
-from mantou.store.draft import drafting
-from mantou.store.inspection import commit_log_of, log_of, refuse_rescued
-from mantou.store.locking import without_broker
+from mantou.store.embedded.disk import Disk
+from mantou.store.embedded.inspection import commit_log_of, log_of, refuse_rescued
+from mantou.store.embedded.new_folder import drafting
+from mantou.store.embedded.snapshots import FILE_NAME, holds_store, no_store_at
+from mantou.store.embedded.storefile import StoreFile
 from mantou.store.salvage.files import DamagedFile
 from mantou.store.salvage.gather import gather
 from mantou.store.salvage.history import Historian
@@ -28,7 +27,9 @@ from mantou.store.salvage.rebuild import Rebuild
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Report
 from mantou.store.salvage.wal import Wal
-from mantou.store.storefile import FILE_NAME, StoreFile, holds_store, no_store_at
+from mantou.store.sql.changes import ROW_OVERHEAD_BYTES, changes_of
+from mantou.store.system import folder
+from mantou.store.system.locking import without_broker
 
 _BATCH_BYTES = 4 * folder.MB
 

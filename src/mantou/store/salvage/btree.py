@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from struct import unpack_from
 from typing import Any, Final, NamedTuple
 
-from mantou.store.manifest import MANIFEST
+from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.pages import Pages
-from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Table
-from mantou.store.sqlite import PAGE_BYTES
+from mantou.store.sql.schema import FORMAT, MESSAGES, RECORD_TABLES, Table
+from mantou.store.sqlite.connection import PAGE_BYTES
 
 _TABLE_LEAF, _TABLE_INTERIOR, _INDEX_LEAF, _INDEX_INTERIOR = 13, 5, 10, 2
 _HEAD_BYTES: Final = 8

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mantou.store.disk import SECTOR_BYTES
+from mantou.store.embedded.disk import SECTOR_BYTES
 
 
 class DamagedFile:

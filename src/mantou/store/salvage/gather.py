@@ -1,15 +1,15 @@
 """Read every page and commit of a store once, into its records and messages."""
 
 from mantou.core.persistence.storage import CounterRecord, DestinationRecord, LogRecord
-from mantou.store import manifest
-from mantou.store.committer import FOLDED_KEYS
+from mantou.store.embedded import manifest
+from mantou.store.embedded.committer import FOLDED_KEYS
 from mantou.store.salvage.btree import leaves_under, read_leaf
 from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.pages import Trust
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.roots import OTHER_ROOTS, ROOTS
-from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES, Table
+from mantou.store.sql.schema import FORMAT, MESSAGES, RECORD_TABLES, Table
 
 _COUNTERS = RECORD_TABLES[CounterRecord]
 

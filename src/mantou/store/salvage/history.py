@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from mantou.core.model.errors import StoreError
-from mantou.store import commitlog, highwater, pairing, schema
-from mantou.store.commitlog import NUMBERED_SINCE, Entry
-from mantou.store.inspection import log_of
+from mantou.store.embedded import commitlog, highwater, pairing
+from mantou.store.embedded.commitlog import NUMBERED_SINCE, Entry
+from mantou.store.embedded.inspection import log_of
 from mantou.store.salvage import roots
 from mantou.store.salvage.files import DamagedFile
 from mantou.store.salvage.pages import Pages
 from mantou.store.salvage.wal import Frame, Wal
-from mantou.store.sqlite import PAGE_BYTES
+from mantou.store.sql import schema
+from mantou.store.sqlite.connection import PAGE_BYTES
 
 _MAX_COMMIT_LOG_BYTES: Final = 64 * 1024 * 1024
 

@@ -19,8 +19,8 @@ from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import SCHEDULER_ID, DestinationRecord, LogRecord, MessageRow
 from mantou.store.salvage.btree import Extent
 from mantou.store.salvage.pages import Pages, Trust
-from mantou.store.schema import Row
-from mantou.store.sqlite import Connection
+from mantou.store.sql.schema import Row
+from mantou.store.sqlite.connection import Connection
 
 _IN_MEMORY: Final = -1  # as an extent's place
 _COLUMNS: Final = (

@@ -16,7 +16,7 @@ from mantou.core.persistence.storage import (
     PositionRecord,
     SubscriptionRecord,
 )
-from mantou.store import naming
+from mantou.store.embedded import naming
 from mantou.store.salvage.messages import Messages
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Report

@@ -10,7 +10,7 @@ from typing import Final
 
 from mantou.store.salvage.files import DamagedFile
 from mantou.store.salvage.wal import Frame
-from mantou.store.sqlite import PAGE_BYTES
+from mantou.store.sqlite.connection import PAGE_BYTES
 
 _ENTRY: Final = Struct(">BI")  # of the pointer map: a page's use, and its parent
 _ROOT, _FREE, _FIRST_OVERFLOW, _OVERFLOW, _BRANCH = range(1, 6)

@@ -33,14 +33,14 @@ from mantou.core.persistence.storage import (
     SubscriptionRecord,
 )
 from mantou.core.sessions.xa import ACKNOWLEDGED, Xid
-from mantou.store.manifest import MANIFEST
+from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages, Totals
 from mantou.store.salvage.owners import Owners
 from mantou.store.salvage.pages import Trust
 from mantou.store.salvage.records import Records
 from mantou.store.salvage.report import Damage, Report
-from mantou.store.schema import MESSAGES, RECORD_TABLES, Table
+from mantou.store.sql.schema import MESSAGES, RECORD_TABLES, Table
 
 # More than the numbers that a broker reserves at a time, and so may have used without a trace.
 _SEQUENCE_LEAP: Final = 2 * SEQUENCE_BLOCK

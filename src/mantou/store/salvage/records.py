@@ -16,10 +16,10 @@ from mantou.core.persistence.storage import Record
 from mantou.core.publishing.deduplicator import REFUSED
 from mantou.core.selector import Selector
 from mantou.core.sessions.xa import ACKNOWLEDGED
-from mantou.store import manifest
-from mantou.store.changes import Change
+from mantou.store.embedded import manifest
 from mantou.store.salvage.pages import Trust
-from mantou.store.schema import RECORD_KINDS, Row, Table, current_version, tables_of
+from mantou.store.sql.changes import Change
+from mantou.store.sql.schema import RECORD_KINDS, Row, Table, current_version, tables_of
 
 R = TypeVar("R", bound=Record)
 

@@ -7,11 +7,11 @@ moves them, and differently in a store that was upgraded: tests/store/test_salva
 from collections.abc import Iterable
 from typing import Final
 
-from mantou.store.committer import FOLDED_KEYS
-from mantou.store.manifest import MANIFEST
+from mantou.store.embedded.committer import FOLDED_KEYS
+from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.btree import read_leaf
 from mantou.store.salvage.pages import Pages
-from mantou.store.schema import FORMAT, MESSAGES, RECORD_TABLES
+from mantou.store.sql.schema import FORMAT, MESSAGES, RECORD_TABLES
 
 ROOTS: Final = {
     table: root for root, table in enumerate([FORMAT, *RECORD_TABLES.values(), MESSAGES], 3)

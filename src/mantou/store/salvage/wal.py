@@ -8,9 +8,9 @@ from itertools import pairwise
 from struct import Struct
 from typing import Final, NamedTuple
 
-from mantou.store import walcheck
+from mantou.store.embedded import walcheck
 from mantou.store.salvage.files import DamagedFile
-from mantou.store.sqlite import PAGE_BYTES
+from mantou.store.sqlite.connection import PAGE_BYTES
 
 _HEADER_BYTES: Final = 32
 _BIG_ENDIAN: Final = bytes.fromhex("377f0683")

@@ -1,0 +1,67 @@
+"""Sort a batch into the rows that each table gains and loses."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from mantou.core.persistence.storage import Batch, BranchMessageRecord
+from mantou.store.sql.schema import MESSAGES, RECORD_TABLES, Row, Table
+
+# A message's other columns and its index entries.
+ROW_OVERHEAD_BYTES: Final = 100
+
+
+class Change(NamedTuple):
+    """No key is in both lists, so they can be applied in any order."""
+
+    table: Table
+    rows: Sequence[Row]  # new messages, or records to insert or replace
+    deleted: Sequence[int]
+
+
+class Need(NamedTuple):
+    """The room that a batch asks for."""
+
+    size: int = 0
+    freed: int | None = None  # in a batch of moves alone: by what they replace
+    promised: int = 0  # to others
+
+
+def need_of(batch: Batch) -> Need:
+    prepared = [each for each in batch.records.values() if isinstance(each, BranchMessageRecord)]
+    size = stored_bytes(batch.messages) + (stored_bytes(prepared) if prepared else 0)
+    if not (batch.only_moves and batch.messages):
+        return Need(size, None, batch.promised_bytes)
+    gone = len(batch.deleted) + sum(record is None for record in batch.records.values())
+    freed = batch.freed_bytes + ROW_OVERHEAD_BYTES * min(gone, len(batch.messages))
+    return Need(size, freed, 0 if batch.only_promises else batch.promised_bytes)
+
+
+def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> Change:
+    if rows and deleted:
+        gone = set(deleted)
+        rows = [row for row in rows if row[0] not in gone]
+    return Change(MESSAGES, rows, deleted)
+
+
+def changes_of(batch: Batch) -> list[Change]:
+    changes = []
+    if batch.messages or batch.deleted:
+        changes.append(message_change(batch.messages, batch.deleted))
+    if batch.records:
+        by_table: dict[Table, tuple[list[Row], list[int]]] = {}
+        for (kind, key), record in batch.records.items():
+            table = RECORD_TABLES[kind]
+            rows, deleted = by_table.setdefault(table, ([], []))
+            if record is None:
+                deleted.append(key)
+            else:
+                rows.append(table.encode(record))
+        # A fixed order keeps the number of distinct statements small.
+        for table in sorted(by_table, key=lambda table: table.name):
+            changes.append(Change(table, *by_table[table]))
+    return changes
+
+
+def stored_bytes(rows: Sequence[Row]) -> int:
+    """Estimate the space that these messages take."""
+    return sum([len(row[-1]) for row in rows]) + ROW_OVERHEAD_BYTES * len(rows)

@@ -1,0 +1,1 @@
+"""SQLite, which holds the embedded store and every store's spill."""

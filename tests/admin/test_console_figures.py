@@ -100,7 +100,7 @@ class TestWithUsers:
         sign_in(page, "ann")
         expect(page.get_by_role("searchbox")).to_have_value("shop")
         follow(page, "Overview")
-        expect(page.get_by_text("Only what you have rights on")).to_be_visible()
+        expect(page.get_by_text("Only what you have permission to see")).to_be_visible()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("status")).to_have_text("You are signed out.")
         page.goto("queues.jsp")

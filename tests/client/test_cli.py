@@ -348,5 +348,5 @@ def test_version_is_shown(invoke):
 def test_the_demo_shows_that_only_the_durable_subscriber_catches_up(invoke):
     result = invoke("demo")
     assert result.exit_code == 0
-    assert re.search(r"C1 plain +C1 durable +C2 plain", result.stdout)
+    assert re.search(r"C1 non-durable +C1 durable +C2 non-durable", result.stdout)
     assert re.search(r"Received in all +2, 3, 5  +2, 3, 4, 5  +3, 4, 5\n", result.stdout)

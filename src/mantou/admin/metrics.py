@@ -54,7 +54,9 @@ _COUNTERS = (
     _Family("dead_letters_total", "dead_letters", "Messages sent to a dead-letter queue."),
     _Family("repeated_sends_total", "repeated_sends", "Sends repeated by failover, stored once."),
     _Family("rejected_duplicates_total", "rejected_duplicates", "Deliveries rejected as seen."),
-    _Family("slow_dropped_total", "slow_dropped", "Messages that slow plain subscribers missed."),
+    _Family(
+        "slow_dropped_total", "slow_dropped", "Messages that slow non-durable subscribers missed."
+    ),
     _Family("slow_disconnected_total", "slow_disconnected", "Slow subscribers disconnected."),
 )
 _COMMITS = (_Family("failed_commits_total", "failures", "Commits that the store refused."),)

@@ -10,7 +10,7 @@ from mantou.cli.messaging import failure
 
 _TOPIC = "users"
 _PATIENCE_S = 30
-_STORY_WIDTH, _COLUMN_WIDTH = 28, 14
+_STORY_WIDTH, _COLUMN_WIDTH = 28, 16
 
 
 class _Subscriber:
@@ -33,7 +33,7 @@ class _Subscriber:
     def collect(self, mark: str) -> str:
         """Take what comes ahead of the mark, and describe it."""
         if self._subscription is None:
-            return "(away)"
+            return "(offline)"
         news = []
         for message in self._subscription.messages(_PATIENCE_S):
             message.ack()
@@ -59,40 +59,40 @@ def command() -> None:
     from mantou.testing import Broker
 
     with Broker() as broker, ExitStack() as stack:
-        plain = _Subscriber(broker.url, "C1 plain")
+        non_durable = _Subscriber(broker.url, "C1 non-durable")
         durable = _Subscriber(broker.url, "C1 durable", durable="sync")
-        other = _Subscriber(broker.url, "C2 plain")
-        everyone = [plain, durable, other]
+        other = _Subscriber(broker.url, "C2 non-durable")
+        everyone = [non_durable, durable, other]
         for subscriber in everyone:
             stack.callback(subscriber.leave)
         click.echo(f"Five messages go to topic://{_TOPIC}, on a temporary broker at {broker.url}.")
-        click.echo("C1 runs twice: as a plain subscriber, and as a durable one.\n")
+        click.echo("C1 runs twice: as a non-durable subscriber, and as a durable one.\n")
         _row("", [subscriber.title for subscriber in everyone], bold=True)
         try:
             _publish(broker.url, "1", "Nobody is there.", everyone)
-            plain.join()
+            non_durable.join()
             durable.join()
             _publish(broker.url, "2", "C1 joins.", everyone)
             other.join()
             _publish(broker.url, "3", "C2 joins.", everyone)
-            plain.leave()
+            non_durable.leave()
             durable.leave()
             _publish(broker.url, "4", "C1 leaves.", everyone)
             other.leave()
             broker.restart()
             other.join()
             _row("The broker restarts.", [])
-            plain.join()
+            non_durable.join()
             durable.join()
             _publish(broker.url, "5", "C1 returns.", everyone)
         except mantou.MantouError as error:
             raise failure(error) from None
         click.echo()
         _row("Received in all", [", ".join(each.received) for each in everyone], bold=True)
-        if kept := [body for body in durable.received if body not in plain.received]:
+        if kept := [body for body in durable.received if body not in non_durable.received]:
             click.echo(
-                f"\nThe broker kept message {', '.join(kept)} on disk for the durable subscriber, "
-                "which had left its name."
+                f"\nThe broker kept message {', '.join(kept)} on disk for the durable subscriber "
+                "while it was offline."
             )
 
 

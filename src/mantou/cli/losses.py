@@ -36,7 +36,7 @@ def command(api: Api, as_json: bool, dismiss: bool, yes: bool) -> None:
     if as_json and not dismiss:
         tables.show(as_json, losses, "")
     elif not as_json:
-        hidden = f"Damage has cost {what}. The list takes a right on every queue and topic."
+        hidden = f"Damage has cost {what}. The list needs a permission on every queue and topic."
         tables.show_table(as_json, losses["items"], _COLUMNS, hidden if losses["count"] else _NONE)
     if dismiss and (losses["count"] or as_json):
         confirm(f"Dismiss the loss of {what}?", yes or not losses["count"])

@@ -45,8 +45,8 @@ def command(
     dry_run: bool,
 ) -> None:
     """Move queues, durable subscriptions and their messages from a running ActiveMQ into the
-    store that mantou serve would use. Stop ActiveMQ's clients, and Mantou, first. The login is
-    ActiveMQ's, and must be allowed to read everything.
+    store that mantou serve would use. Stop ActiveMQ's clients, and Mantou, first. The user is
+    one of ActiveMQ's, and must be allowed to read everything.
 
     A message leaves ActiveMQ only once it is stored here, so an interrupted run is simply run
     again. The exit code is 1 if anything had to stay behind.

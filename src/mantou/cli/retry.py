@@ -12,7 +12,7 @@ from mantou.core.model.address import Kind
 @click.argument("queue", default="ActiveMQ.DLQ")
 @click.option("--selector", help="Retry only the messages that match.")
 @click.option("--group", metavar="ID", help="Retry only this group of `mantou queues causes`.")
-@click.option("--durable", metavar="NAME", help="The subscription for letters that name none.")
+@click.option("--durable", metavar="NAME", help="The subscription for dead letters that name none.")
 @moving.client_id_option
 @with_api
 def command(
@@ -26,8 +26,9 @@ def command(
 ) -> None:
     """Send the dead letters in QUEUE (ActiveMQ.DLQ by default) back to where they came from.
 
-    One that a durable subscriber rejected goes to that subscriber alone. ActiveMQ's letters may
-    not say which that was, and stay unless you name it. The exit code is 1 if some had to be left.
+    One that a durable subscriber rejected goes to that subscriber alone. Dead letters from
+    ActiveMQ may not say which that was, and stay unless you name it. The exit code is 1 if some had
+    to be left.
 
     \b
     Examples:

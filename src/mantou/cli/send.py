@@ -86,7 +86,7 @@ def command(
 ) -> None:
     """Send each BODY, or each line of standard input, to queue://NAME or topic://NAME.
 
-    Empty lines are skipped. It reads nothing until the broker has accepted the login, the
+    Empty lines are skipped. It reads nothing until the broker has accepted the credentials, the
     destination and the options, and succeeds only once the broker has confirmed every message.
 
     \b

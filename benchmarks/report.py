@@ -18,22 +18,22 @@ def check_page(page):
 
 def write(results, folder):
     """Write results.md and the charts into `folder`, and return the text."""
-    text = _markdown(results, folder, folder)
+    text = _markdown(results, folder, folder, with_targets=True)
     (folder / "results.md").write_text(text, encoding="utf-8")
     return text
 
 
 def update(results, page):
     """Replace what stands between the page's markers. The charts go into images/ beside it."""
-    text = _markdown(results, page.parent, page.parent / "images")
+    text = _markdown(results, page.parent, page.parent / "images", with_targets=False)
     whole = _BETWEEN_MARKERS.sub(lambda _: f"\n\n{text}\n", page.read_text(encoding="utf-8"))
     page.write_text(whole, encoding="utf-8")
 
 
-def _markdown(results, page_folder, chart_folder):
+def _markdown(results, page_folder, chart_folder, *, with_targets):
     drawn = _draw(results, chart_folder)
     links = {name: path.relative_to(page_folder).as_posix() for name, path in drawn.items()}
-    return tables.markdown(results, links)
+    return tables.markdown(results, links, with_targets=with_targets)
 
 
 def _draw(results, folder):

@@ -26,7 +26,7 @@ TARGETS = {
     "peak memory": 4,
 }
 DATABASE_TARGETS = {"queue-1": 1, "durable-100": 3, "producers-32": 3, "catch-up": 3}
-# Sends that must be synced one after another. A plain topic stores nothing.
+# Sends that must be synced one after another. A topic with no durable subscriber stores none.
 LONE_SYNCS = {
     **dict.fromkeys(("queue-1", "queue-100", "queue-500", "durable-100", "durable-500"), 100),
     "producers-32": 250,
@@ -34,19 +34,20 @@ LONE_SYNCS = {
 }
 
 
-def markdown(results, charts):
+def markdown(results, charts, *, with_targets):
     """`charts` has the address of each chart that was drawn, by name."""
     jms = ["start-up", *JMS]
+    targets, database_targets = (TARGETS, DATABASE_TARGETS) if with_targets else ({}, {})
     sections = [
-        ("JMS workloads", _wall_times(results, EMBEDDED[:-1], jms, TARGETS), "jms"),
+        ("JMS workloads", _wall_times(results, EMBEDDED[:-1], jms, targets), "jms"),
         ("STOMP workloads", _wall_times(results, EMBEDDED, STOMP, {}), "stomp"),
         (
             "On PostgreSQL",
-            _wall_times(results, ON_POSTGRESQL, JMS + STOMP, DATABASE_TARGETS),
+            _wall_times(results, ON_POSTGRESQL, JMS + STOMP, database_targets),
             "postgresql",
         ),
         ("Broker CPU, ms a round", _cpu(results), None),
-        ("The floor, ms a round", _floor(results), None),
+        ("Lower bounds, ms a round", _floor(results), None),
         ("100 confirmed sends, beside a server that only syncs", _lone_sends(results), None),
         ("Latency, ms", _latency(results), "latency"),
         ("Growth", _growth(results), "growth"),

@@ -76,7 +76,7 @@ __all__ = [
     "connect",
 ]
 
-_HOMES = ("core.content", "client.errors", "client.drafts", "client.blocking", "worker.app")
+_HOMES = ("core.model.content", "client.errors", "client.drafts", "client.blocking", "worker.app")
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 

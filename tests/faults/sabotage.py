@@ -10,7 +10,7 @@ import sys
 
 from mantou.cli import main
 from mantou.core.broker import Broker
-from mantou.core.persistence.group_commit import Journal
+from mantou.core.persistence.group_commit import GroupCommit
 from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.embedded.storefile import StoreFile
 from mantou.store.sql.garbage import Garbage
@@ -18,7 +18,7 @@ from mantou.store.sql.garbage import Garbage
 
 def confirm_before_commit():
     """Answer as soon as a change is staged, on a disk that takes 20 ms to commit."""
-    submit, commit = Journal.submit, EmbeddedStore.commit
+    submit, commit = GroupCommit.submit, EmbeddedStore.commit
 
     def submit_and_confirm(journal, change):
         done, change.done = change.done, lambda error: None
@@ -29,7 +29,7 @@ def confirm_before_commit():
         await asyncio.sleep(0.02)
         await commit(store, batch)
 
-    Journal.submit, EmbeddedStore.commit = submit_and_confirm, commit_slowly
+    GroupCommit.submit, EmbeddedStore.commit = submit_and_confirm, commit_slowly
 
 
 def commit_without_sync():

@@ -14,8 +14,8 @@ class SecondDeadLetter(Difference):
     when = "A message is rejected, or expires, in a second queue or subscription"
     activemq = "Takes the second dead letter for a duplicate, and drops it"
     mantou = (
-        "Makes a dead letter for each queue and each rejection. One expiry's letter names every "
-        "subscriber who missed it."
+        "Makes a dead letter for each queue and each rejection. One expiry's dead letter names "
+        "every subscriber who missed it."
     )
     why = "The second failure would be lost."
 

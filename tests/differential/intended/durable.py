@@ -9,7 +9,9 @@ from tests.differential.world import RESTARTS
 
 
 class AbsentSinceRestart(Difference):
-    when = "A non-persistent message is for a durable subscriber that has been away since a restart"
+    when = (
+        "A non-persistent message is for a durable subscriber that has been offline since a restart"
+    )
     activemq = "Drops it, though it keeps it for one that left later"
     mantou = "Keeps it"
     why = "It would be lost."
@@ -211,8 +213,8 @@ class PrefetchOnReturn(Difference):
 class ExpiryInABacklog(Difference):
     when = "A message expires behind others in a durable subscription's backlog"
     activemq = (
-        "Dead-letters it only when a connected subscriber gets that far. For an absent one it does "
-        "so at once, and may then deliver the others twice."
+        "Dead-letters it only when a connected subscriber gets that far. For an offline one it "
+        "does so at once, and may then deliver the others twice."
     )
     mantou = "Dead-letters it within about a second, and delivers the others once"
     why = "They were sent once, and an expired message should not count as pending."

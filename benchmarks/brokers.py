@@ -23,7 +23,7 @@ from tests.support.databases import PostgreSQL
 from tests.support.java import DEBIAN_JARS, compile_java, maven_file, maven_jars
 from tests.support.process import Process, accepts, free_port, wait_until
 from tests.support.requirements import require
-from tests.support.serve import MantouProcess
+from tests.support.serve import MANTOU, MantouProcess
 
 CLASSIC_VERSION = "6.3.3"
 ARTEMIS_VERSION = "2.40.0"
@@ -77,23 +77,25 @@ def _logs_in(port):
         return False
 
 
-def mantou(folder, stack, *flags):
+def mantou(folder, stack, *flags, command=MANTOU):
     """What `uv run mantou serve` runs. It is built first, so that no start is timed with that."""
-    _compile_mantou()
-    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"})
+    _compile_mantou(command)
+    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"}, command=command)
 
 
-def pure_mantou(folder, stack):
-    return MantouProcess(folder, env={"MANTOU_COMPILE": "0"})
+def pure_mantou(folder, stack, command=MANTOU):
+    return MantouProcess(folder, env={"MANTOU_COMPILE": "0"}, command=command)
 
 
-def mantou_on_postgresql(folder, stack):
-    return mantou(folder, stack, "--store", _postgresql(stack))
+def mantou_on_postgresql(folder, stack, command=MANTOU):
+    return mantou(folder, stack, "--store", _postgresql(stack), command=command)
 
 
 @functools.cache
-def _compile_mantou():
-    broker = MantouProcess(CACHE, "--store", "memory:", env={"MANTOU_COMPILE": "1"})
+def _compile_mantou(command):
+    broker = MantouProcess(
+        CACHE, "--store", "memory:", env={"MANTOU_COMPILE": "1"}, command=command
+    )
     with contextlib.closing(broker.start(wait=None)):
         broker.wait_for("ready", timeout=900)
 

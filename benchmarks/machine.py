@@ -19,7 +19,31 @@ def describe():
 
 def peak_memory_mb(pid):
     """The most that a process has held in memory since it started."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    return _figure(pid, "status", "VmHWM") / 1024
+
+
+def resident_mb(pid):
+    return _figure(pid, "status", "VmRSS") / 1024
+
+
+def written_bytes(pid):
+    """To files and sockets alike."""
+    return _figure(pid, "io", "wchar")
+
+
+def _figure(pid, file, name):
+    found = re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())
+    assert found, "The process has ended."
+    return int(found[1])
+
+
+def cpu_s(pid):
+    """Of all its threads. This is the clock that clock_getcpuclockid(3) names."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def main_thread_cpu_s(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 def folder_bytes(folder):

@@ -201,4 +201,4 @@ def _growth(results):
                 cells = [_figure(results, broker, workload, key) for workload in workloads]
                 rows.append([sizes, TITLES[broker], label, *cells])
                 sizes = ""
-    return _table(["Sizes", "Broker", "Figure", "1×", "10×", "100×"], rows)
+    return _table(["Sizes", "Broker", "Figure", "Small", "Medium", "Large"], rows)

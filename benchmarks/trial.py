@@ -1,12 +1,13 @@
 """One broker on a fresh store, and the Java clients that measure it."""
 
 import contextlib
+import functools
 import json
 import tempfile
 from pathlib import Path
 
 from benchmarks import machine
-from benchmarks.brokers import BROKERS, start_timed
+from benchmarks.brokers import start_timed
 from tests.support.cache import CACHE
 from tests.support.java import compile_java
 
@@ -15,9 +16,12 @@ class Trial:
     def __init__(self, broker, folder, timeout_s):
         self.broker = broker
         self.folder = folder
-        self._timeout_s = timeout_s
-        self._clients = compile_java(Path(__file__).with_name("java"))
+        self.timeout_s = timeout_s
         self.start_ms = start_timed(broker)
+
+    @functools.cached_property
+    def _clients(self):
+        return compile_java(Path(__file__).with_name("java"))
 
     @property
     def peak_mb(self):
@@ -28,7 +32,7 @@ class Trial:
         address = self.broker.stomp_port if main == "StompBench" else self.broker.url
         with self._clients.start(main, address, self.broker.pid, *arguments, jvm=()) as client:
             for _ in range(count):
-                yield json.loads(client.expect(r"^\{.*", self._timeout_s)[0])
+                yield json.loads(client.expect(r"^\{.*", self.timeout_s)[0])
 
     def step(self, name, size=0):
         (result,) = self.results("Growth", name, size)
@@ -41,6 +45,11 @@ class Trial:
         size = machine.folder_bytes(self.folder)
         start_timed(self.broker)
         return size
+
+    def restart_with(self, settings):
+        self.broker.stop()
+        self.broker.env |= {f"MANTOU_{name.upper()}": value for name, value in settings.items()}
+        start_timed(self.broker)
 
     def crash_and_restart_ms(self):
         self.broker.close()
@@ -56,8 +65,8 @@ def scratch_folder():
 
 
 @contextlib.contextmanager
-def fresh_trial(broker_name, timeout_s):
+def fresh_trial(make_broker, timeout_s):
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
-        broker = BROKERS[broker_name](folder, stack)
+        broker = make_broker(folder, stack)
         stack.callback(broker.close)
         yield Trial(broker, folder, timeout_s)

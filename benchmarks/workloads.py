@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from benchmarks.growth import FACTORS, SERIES
+from benchmarks.brokers import BROKERS
+from benchmarks.growth import BOUNDS, SERIES
 from benchmarks.trial import fresh_trial
 
 JMS = [
@@ -23,11 +24,10 @@ GROUPS = {
     "database": ["queue-1", "durable-100", "producers-32", "catch-up"],
     "latency": list(LATENCY),
     "growth": list(GROWTH),
+    "bounds": [f"{name}-{size}" for name, series in BOUNDS.items() for size in series.sizes],
     **{
-        f"growth-{factor}x": [
-            f"{name}-{series.base_size * factor}" for name, series in SERIES.items()
-        ]
-        for factor in FACTORS
+        f"growth-{label}": [f"{name}-{series.sizes[index]}" for name, series in SERIES.items()]
+        for index, label in enumerate(("small", "medium", "large"))
     },
     **{name: [f"{name}-{size}" for size in series.sizes] for name, series in SERIES.items()},
 }
@@ -46,7 +46,9 @@ def measure(broker, workloads, timeout_s):
         workloads = [name for name in workloads if name in ("start-up", *STOMP)]
     elif broker == "floor":
         workloads = [name for name in workloads if name == "lone-sends"]
-    new_trial = partial(fresh_trial, broker, timeout_s)
+    if not broker.startswith("mantou"):
+        workloads = [name for name in workloads if name not in GROUPS["bounds"]]
+    new_trial = partial(fresh_trial, BROKERS[broker], timeout_s)
     yield from _suite(new_trial, "JmsBench", [name for name in workloads if name in JMS])
     yield from _suite(new_trial, "StompBench", [name for name in workloads if name in STOMP])
     for name in workloads:

@@ -12,6 +12,7 @@ import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import javax.jms.BytesMessage;
 import javax.jms.Connection;
+import javax.jms.DeliveryMode;
 import javax.jms.JMSException;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
@@ -48,6 +49,7 @@ public class Growth {
         steps.put("drain", () -> drain(NAME, size));
         steps.put("destinations", () -> destinations(size));
         steps.put("bodies", () -> bodies(size));
+        steps.put("compressed", () -> compressed(size));
         steps.put("lone-sends", Growth::loneSends);
         steps.put("latency", () -> Latency.measure(size));
         steps.replaceAll(
@@ -204,6 +206,19 @@ public class Growth {
                             }
                         });
         return timing + units(messages * kilobytes / 1000);
+    }
+
+    /** Non-persistent messages of 4 MB, which are a few KB on the wire. */
+    static String compressed(int messages) throws Exception {
+        JmsBench.url += "?jms.useCompression=true&jms.alwaysSyncSend=true";
+        Session session = JmsBench.open(connections, null);
+        MessageProducer producer = session.createProducer(session.createTopic(NAME));
+        producer.setDeliveryMode(DeliveryMode.NON_PERSISTENT);
+        BytesMessage message = session.createBytesMessage();
+        message.writeBytes(new byte[4 << 20]);
+        long start = System.nanoTime();
+        for (int n = 0; n < messages; n++) producer.send(message);
+        return elapsed(start);
     }
 
     static String takeExactly(MessageConsumer consumer, int count) throws JMSException {

@@ -34,6 +34,22 @@ def test_parts_gather_into_one_report_between_the_markers_of_a_page(tmp_path):
     assert re.search(r"\| Messages drained a second \| \d", text)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+def test_a_growth_series_runs_alone_at_any_size_and_fails_at_its_time_limit():
+    def growth(*words):
+        command = [sys.executable, "-m", "benchmarks.growth", "-b", "mantou-pure", *words]
+        with Process(command, cwd=ROOT) as process:
+            return process.wait(timeout=170), process.log
+
+    code, log = growth("leaving-20", "purge-10")
+    assert code == 0, log
+    assert re.search(r"^purge-10: cpu_us \d.*, turn_ms \d", log, re.MULTILINE)
+    assert growth("purge-100000000", "--timeout", "1") == (
+        1,
+        "purge-100000000: failed: No result within 1 s.",
+    )
+
+
 def test_page_without_markers_is_refused_before_anything_is_measured(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Mine\n")

@@ -27,10 +27,11 @@ class MantouProcess:
         self.http_port = free_port()
         self.process = None
         self._earlier_logs = []
-        self._command = command
+        self.command = command
+        self.env = clean_environment(**(env or {}))
         # Away from the checkout, where a developer's conf/activemq.xml would be picked up.
         self._options = {
-            "env": clean_environment(**(env or {})),
+            "env": self.env,
             "cwd": cwd or tempfile.gettempdir(),
             **popen_options,
         }
@@ -65,7 +66,7 @@ class MantouProcess:
             self._earlier_logs.append(self.process.log)
         self.process = Process(
             [
-                *self._command,
+                *self.command,
                 "serve",
                 *("--data", self.data),
                 *("--openwire-port", self.openwire_port),

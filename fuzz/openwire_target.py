@@ -12,11 +12,12 @@ from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Byte, Char, Float, Long
 from mantou.core.model.errors import MalformedMessage, ProtocolError
 from mantou.core.model.settings import MB, Limits
+from mantou.wire.encodings import Encodings
 from mantou.wire.openwire import commands, negotiation
 from mantou.wire.openwire.codec import decode, encode, encode_object
 from mantou.wire.openwire.fields import NEWEST_VERSION, Throwable
 from mantou.wire.openwire.ids import ConsumerId, MessageId, ProducerId, XATransactionId
-from mantou.wire.openwire.message import MessageReader, OpenWireFormat
+from mantou.wire.openwire.message import MessageReader
 from mantou.wire.openwire.primitives import encode_map, encode_stream
 
 TOKENS = [bytes([1, code]) for code in (*range(1, 35), *range(100, 104), *range(110, 125))]
@@ -24,7 +25,7 @@ TOKENS += [b"\xc0\x80", b"\xed\xa0\x80", b"\x7f\xff", b"AMQ_SCHEDULED_", b"Activ
 
 _VERSIONS = (12, 11, 10, 9)
 _LIMITS = Limits(max_decompressed_bytes=1 * MB)
-_FORMAT = OpenWireFormat(_LIMITS)
+_FORMAT = Encodings(_LIMITS)
 _MESSAGE_ID = MessageId(ProducerId("ID:a", 1, 1), 1)
 _HEADERS = {"destination": queue("q"), "message_id": _MESSAGE_ID, "persistent": True}
 _OFFER = negotiation.offer(max_frame_bytes=MB)
@@ -77,7 +78,7 @@ def check(data):
         return
     version, frame = _VERSIONS[data[0] % len(_VERSIONS)], data[1:]
     with suppress(MalformedMessage):
-        _FORMAT.load(_FORMAT.encoding, frame)
+        _FORMAT.load(_FORMAT.encodings[0], frame)
     if frame and commands.Message.TYPE <= frame[0] <= commands.BlobMessage.TYPE:
         _check_message(frame, version)
     try:
@@ -94,9 +95,11 @@ def check(data):
 
 def _check_message(frame, version):
     """A reader takes its short cut once it knows a message's head, and must find the same."""
-    seasoned = MessageReader(_LIMITS)
+    seasoned = MessageReader(_LIMITS, _FORMAT.cache)
     seasoned.read(encode_object(commands.Message(**_HEADERS), version), version)
-    careful, quick = (_read(r, frame, version) for r in (MessageReader(_LIMITS), seasoned))
+    careful, quick = (
+        _read(r, frame, version) for r in (MessageReader(_LIMITS, _FORMAT.cache), seasoned)
+    )
     assert (careful is None) == (quick is None)
     if careful is None:
         return

@@ -6,7 +6,7 @@ Input is a byte that picks the version and the size of the cuts, then the stream
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 from mantou.wire.stomp import mapping
 from mantou.wire.stomp.codec import VERSIONS, Decoder
 from mantou.wire.stomp.destinations import Destinations
@@ -22,7 +22,7 @@ TOKENS = [
 ]
 
 _LIMITS = Limits(max_frame_bytes=4_000, max_headers=30, max_header_bytes=200, max_property_depth=6)
-_FORMAT = OpenWireFormat(_LIMITS)
+_FORMAT = Encodings(_LIMITS)
 
 
 def seeds():
@@ -71,7 +71,7 @@ def _check_send(frame):
         sent = _FORMAT.build(content)
     except BrokerError:
         return
-    stored = _FORMAT.load(_FORMAT.encoding, sent.payload).content
+    stored = _FORMAT.load(sent.encoding, sent.payload).content
     assert stored.properties == content.properties
     check_rendering(stored)
 

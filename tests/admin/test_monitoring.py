@@ -13,7 +13,7 @@ from mantou.config.settings import Settings
 from mantou.core.broker import Broker
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import BrokerSettings
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 from tests.admin.web import HOSTILE, Web, segment
 from tests.core.harness import FakeClock, MoodyStore
 
@@ -73,7 +73,7 @@ async def rig():
     """The service on a real core, whose clock and disk the test controls."""
     settings, clock, store = BrokerSettings(), FakeClock(), MoodyStore()
     await store.acquire(on_standby=None)
-    broker = Broker(settings, store, clock, OpenWireFormat(settings.limits))
+    broker = Broker(settings, store, clock, Encodings(settings.limits))
     await broker.start()
     node = SimpleNamespace(
         broker=broker, role="active", damage=None, store=store, settings=Settings(), ports={}

@@ -15,7 +15,7 @@ from mantou.core.operations.bulk import Bulk
 from mantou.store.local import ThrowawayStore
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import MESSAGES
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 
 START_MS = 1_800_000_000_000
 _MAX_TURNS = 100_000
@@ -323,7 +323,7 @@ class Harness:
 
     async def start(self):
         await self.store.acquire(on_standby=None)
-        format = OpenWireFormat(self.settings.limits)
+        format = Encodings(self.settings.limits)
         self.broker = Broker(
             self.settings, self.store, self.clock, format, self.access, self.random
         )

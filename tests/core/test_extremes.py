@@ -92,7 +92,10 @@ async def take(core, address, client_id=None, *, reject=False, **options):
 async def send(core, address, fields, more=None):
     usual = {"producer_id": PRODUCER, "message_id": ids.MessageId(PRODUCER, 1), "persistent": True}
     command = commands.TextMessage(destination=address, **usual | (more or {}) | fields)
-    message, answer = MessageReader(Limits()).read(encode_object(command, 12), 12), Answer()
+    message, answer = (
+        MessageReader(Limits(), core.broker.format.cache).read(encode_object(command, 12), 12),
+        Answer(),
+    )
     core.connect().client.send(message, answer)
     await core.settle()
     answer.check()

@@ -28,7 +28,7 @@ from mantou.store.embedded.disk import SECTOR_BYTES, Disk
 from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.salvage import salvage
 from mantou.store.system.worker import InlineWorker
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 from tests.core.harness import START_MS, Harness
 
 XID = Xid(1, b"global", b"branch")
@@ -199,7 +199,7 @@ async def _recover(data, owed):
         outcome = "refused" if _is_untouched(data, before) else "stopped"
         assert outcome == "refused" or (data / "mantou.db-damaged").exists(), "Files were changed."
         before, limits = _files(data), Limits()
-        salvage(data, new := data.with_name("new"), OpenWireFormat(limits), limits, START_MS)
+        salvage(data, new := data.with_name("new"), Encodings(limits), limits, START_MS)
         assert _files(data) == before, "The salvage changed its source."
         losses = await _drain(data := new, got)
         assert losses is not None, "The broker does not serve from what was salvaged."

@@ -19,7 +19,7 @@ from mantou.core.model.message import Exposure
 from mantou.core.persistence import ack_state, memory, reader
 from mantou.core.sessions.xa import Xid
 from mantou.store.system import folder
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 from tests.simulator.plan import PERIOD_MS
 
 # So that short histories page, spill, renew their marks and notice a full disk.
@@ -79,7 +79,7 @@ class Process:
         self.is_over = False
         self.failure = None
         self._store = store
-        format = OpenWireFormat(settings.limits)
+        format = Encodings(settings.limits)
         self._broker = broker = Broker(settings, store, clock, format, random=random)
         node = SimpleNamespace(
             broker=broker,

@@ -12,7 +12,7 @@ from mantou.store.embedded.disk import Disk
 from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.salvage import salvage
 from mantou.store.system.worker import InlineWorker
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 from tests.core.harness import START_MS, Harness
 
 ORDERS, BULK, NEWS, SPORT = queue("orders"), queue("bulk"), topic("news.all"), topic("news.sport")
@@ -132,7 +132,7 @@ async def drain(data):
 
 
 def run(data, target):
-    return salvage(data, target, OpenWireFormat(Limits()), Limits(), START_MS)
+    return salvage(data, target, Encodings(Limits()), Limits(), START_MS)
 
 
 async def outcome(data, target):

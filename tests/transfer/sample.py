@@ -8,7 +8,7 @@ from pathlib import Path
 from mantou.core.model.address import queue
 from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.settings import Limits
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 
 SAMPLE = Path(__file__).with_name("version-1.jsonl")
 
@@ -26,7 +26,7 @@ def sealed(lines):
 
 def large_export(count, body_bytes):
     content = Content(destination=queue("q"), body=Body(BodyKind.BYTES, bytes(body_bytes)))
-    payload = OpenWireFormat(Limits()).build(content).payload
+    payload = Encodings(Limits()).build(content).payload
     size = len(payload)
     log = {"type": "log", "id": 2, "owner_id": 1, "priority": 4}
     log |= {"last_seq": 10 + count, "last_ordinal": count, "last_volume": count * size}

@@ -23,7 +23,7 @@ from mantou.store.embedded import replacing
 from mantou.store.embedded.snapshots import FILE_NAME
 from mantou.store.salvage import salvage
 from mantou.store.salvage.report import Report
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 
 data_option = click.option(
     "--data",
@@ -126,7 +126,7 @@ def salvage_command(
         )
     limits, now_ms = settings.broker.limits, time.time_ns() // 1_000_000
     try:
-        report = salvage(settings.data, target, OpenWireFormat(limits), limits, now_ms)
+        report = salvage(settings.data, target, Encodings(limits), limits, now_ms)
     except StoreError as error:
         raise click.ClickException(printable(str(error))) from None
     is_ok = not (report.losses or report.damaged)

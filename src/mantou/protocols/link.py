@@ -22,7 +22,7 @@ class Link(Peer, Protocol):
     @property
     def host(self) -> str: ...
 
-    def write(self, *chunks: bytes) -> None:
+    def write(self, *chunks: bytes | memoryview) -> None:
         """Send a delivery, along with whatever else gathers in the next moment."""
 
     def reply(self, data: bytes) -> None:

@@ -51,7 +51,7 @@ class Connection(asyncio.Protocol):
         self.name = self.host = ""
         self.received_bytes = 0
         self.has_written = False
-        self._chunks: list[bytes] = []
+        self._chunks: list[bytes | memoryview] = []
         self._pending_bytes = 0
         self._arrival: Arrival | None = None  # of a large frame
         self._arrival_start = 0
@@ -134,7 +134,7 @@ class Connection(asyncio.Protocol):
             self._update_reading()
         self._outbox.write_in_turn(self)
 
-    def write(self, *chunks: bytes) -> None:
+    def write(self, *chunks: bytes | memoryview) -> None:
         if self._shut:
             return
         size = self._pending_bytes

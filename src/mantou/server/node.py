@@ -21,7 +21,7 @@ from mantou.protocols.inflow import Inflow
 from mantou.server.clock import LoopClock
 from mantou.server.listener import ListenError, Ports
 from mantou.store import open_store
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 
 if TYPE_CHECKING:
     from mantou.admin.web import WebServer
@@ -168,9 +168,7 @@ class Server:
 
     async def _serve(self) -> None:
         settings = self.settings.broker
-        broker = Broker(
-            settings, self.store, self._clock, OpenWireFormat(settings.limits), self.access
-        )
+        broker = Broker(settings, self.store, self._clock, Encodings(settings.limits), self.access)
         ports = Ports(broker, self._guard.authenticator)
         flush = True
         try:

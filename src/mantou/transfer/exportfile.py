@@ -16,10 +16,10 @@ from mantou.core.persistence.storage import BranchMessageRecord
 from mantou.transfer.entries import Entry, StoredMessage, from_object, to_object
 from mantou.transfer.errors import TransferError
 from mantou.transfer.inventory import Inventory
-from mantou.wire.openwire.message import OpenWireFormat
+from mantou.wire.encodings import Encodings
 
 FORMAT = "mantou-export"
-VERSION = 1
+VERSION = 2  # In version 1 every payload is OpenWire's.
 _MAX_HEADER_LENGTH = 4 * KB
 _PIECE_LENGTH = 1 * MB
 # A line is longer than a piece only by one of these fields, which then begins in the first.
@@ -58,7 +58,7 @@ class ExportReader:
     def __init__(self, file: io.BufferedReader, name: str, limits: Limits) -> None:
         self._file = file
         self._name = name
-        self._format = OpenWireFormat(limits)
+        self._format = Encodings(limits)
         # Base64 adds a third, and a record can list a whole transaction's acknowledgements.
         self._max_line_length = 2 * limits.max_frame_bytes + 64 * MB
         self._digest = hashlib.sha256()
@@ -122,8 +122,8 @@ class ExportReader:
             self._count(line)
             entry = from_object(fields)
             self._inventory.add(entry)
-            if isinstance(entry, StoredMessage | BranchMessageRecord) and not _is_marked_bad(entry):
-                self._check_payload(_encoding_of(entry), entry.payload)
+            if isinstance(entry, StoredMessage | BranchMessageRecord):
+                self._check_payload(entry)
             yield entry
         if fields.get("sha256") != self._digest.hexdigest():
             raise ValueError("the checksum there shows that an earlier line was changed")
@@ -161,9 +161,14 @@ class ExportReader:
         # What an editor or a transfer between systems does to the ends of lines is no damage.
         self._digest.update(f"{line.strip()}\n".encode())
 
-    def _check_payload(self, encoding: int, payload: bytes) -> None:
+    def _check_payload(self, entry: StoredMessage | BranchMessageRecord) -> None:
+        is_row = isinstance(entry, StoredMessage)
+        sealed = entry.flags if isinstance(entry, StoredMessage) else entry.encoding
+        encoding = entry.encoding if is_row else entry.encoding & FLAGS
+        if encoding in self._format.encodings and not is_payload_sound(sealed, entry.payload):
+            return  # It was damaged in its store, and travels as it is: a broker sets it aside.
         try:
-            self._format.load(encoding, payload)
+            self._format.load(encoding, entry.payload)
         except (BrokerError, ProtocolError) as error:
             raise ValueError(f"the payload is no message ({str(error).rstrip('.')})") from None
 
@@ -172,17 +177,6 @@ class ExportReader:
             f"{self._name} is damaged at line {max(self._line_number, 1):,}: {cause}. "
             "Copy it again, or export again."
         )
-
-
-def _encoding_of(entry: StoredMessage | BranchMessageRecord) -> int:
-    return entry.encoding if isinstance(entry, StoredMessage) else entry.encoding & FLAGS
-
-
-def _is_marked_bad(entry: StoredMessage | BranchMessageRecord) -> bool:
-    """A message that was damaged in its store travels as it is: a broker sets it aside."""
-    sealed = entry.flags if isinstance(entry, StoredMessage) else entry.encoding
-    is_known = _encoding_of(entry) == OpenWireFormat.encoding
-    return is_known and not is_payload_sound(sealed, entry.payload)
 
 
 def _as_text(file: io.BufferedReader) -> io.TextIOWrapper:

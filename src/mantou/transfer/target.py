@@ -23,8 +23,8 @@ from mantou.core.selector import Selector
 from mantou.transfer.discovery import Durable
 from mantou.transfer.source import Delivery
 from mantou.transfer.stores import store_to_fill
+from mantou.wire.encodings import Encodings
 from mantou.wire.openwire import mapping
-from mantou.wire.openwire.message import OpenWireFormat
 
 _NOTE_PREFIX = "migration:"
 _UNFINISHED = (
@@ -52,7 +52,7 @@ class _StillClock:
 @asynccontextmanager
 async def open_target(settings: Settings) -> AsyncIterator["Target"]:
     async with store_to_fill(settings) as store:
-        format = OpenWireFormat(settings.broker.limits)
+        format = Encodings(settings.broker.limits)
         broker = Broker(settings.broker, store, _StillClock(), format)
         try:
             await broker.start((UNFINISHED_MIGRATION, _UNFINISHED))

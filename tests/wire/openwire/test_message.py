@@ -11,6 +11,7 @@ from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import MalformedMessage, ProtocolError, StoreError
 from mantou.core.model.message import DIRECTED, PERSISTENT
 from mantou.core.model.settings import Limits
+from mantou.wire.encodings import Encodings
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.codec import encode_object
 from mantou.wire.openwire.ids import (
@@ -21,10 +22,10 @@ from mantou.wire.openwire.ids import (
     XATransactionId,
 )
 from mantou.wire.openwire.mapping import from_content, to_content
-from mantou.wire.openwire.message import MessageReader, OpenWireFormat, read_command
+from mantou.wire.openwire.message import MessageReader, read_command
 from mantou.wire.openwire.primitives import encode_map
 
-FORMAT = OpenWireFormat(Limits())
+FORMAT = Encodings(Limits())
 PRODUCER = ProducerId("ID:client-1", 1, 1)
 USUAL = commands.TextMessage(
     producer_id=PRODUCER,
@@ -59,7 +60,7 @@ messages = st.builds(
 
 
 def primed():
-    reader = MessageReader(Limits())
+    reader = MessageReader(Limits(), FORMAT.cache)
     for destination in (topic("news"), queue("orders")):
         reader.read(encode_object(replace(USUAL, destination=destination), 12), 12)
     return reader
@@ -82,7 +83,7 @@ def read(reader, frame):
 @given(messages)
 def test_a_message_reads_the_same_either_way(command):
     frame = encode_object(command, 12)
-    assert read(primed(), frame) == read(MessageReader(Limits()), frame) is not None
+    assert read(primed(), frame) == read(MessageReader(Limits(), FORMAT.cache), frame) is not None
 
 
 @given(messages, st.integers(1, 10_000), st.integers(0, 255), st.integers(0, 3))
@@ -90,7 +91,7 @@ def test_so_does_a_damaged_one(command, where, byte, cut):
     frame = bytearray(encode_object(command, 12))
     frame[where % (len(frame) - 1) + 1] = byte
     frame = bytes(frame[: len(frame) - cut // 3])
-    assert read(primed(), frame) == read(MessageReader(Limits()), frame)
+    assert read(primed(), frame) == read(MessageReader(Limits(), FORMAT.cache), frame)
 
 
 @given(
@@ -172,6 +173,6 @@ def test_a_message_of_an_older_version_is_kept_in_the_present_one():
 
 def test_a_payload_that_cannot_be_loaded_is_refused():
     with pytest.raises(MalformedMessage):
-        FORMAT.load(FORMAT.encoding, encode_object(commands.KeepAliveInfo(), 12))
+        FORMAT.load(FORMAT.encodings[0], encode_object(commands.KeepAliveInfo(), 12))
     with pytest.raises(StoreError, match="Upgrade Mantou"):
-        FORMAT.load(FORMAT.encoding + 1, encode_object(USUAL, 12))
+        FORMAT.load(FORMAT.encodings[0] + 1, encode_object(USUAL, 12))

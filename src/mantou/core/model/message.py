@@ -8,6 +8,8 @@ from typing import Any, Final
 
 from mantou.core.model.address import Address
 from mantou.core.model.content import Content
+from mantou.core.model.derived import Derived, DerivedCache
+from mantou.core.model.settings import Limits
 
 # Flags. They are stored, so a value never changes its meaning.
 PERSISTENT: Final = 1
@@ -18,6 +20,16 @@ RETAINED: Final = 16  # it asked its topic to retain it, by a property that is n
 RETRIED: Final = 32  # held for a retry, or stored anew: its content's `lineage` is its own
 PRIVATE: Final = 64  # it is stored for one subscription, which a salvage must know
 # In a stored row, the bits from 16 up hold its `checksums`.
+
+_CONTENT: Final = "content"
+_CONTENT_BYTES: Final = 600
+_PROPERTY_BYTES: Final = 150
+_NESTED_GROWTH: Final = 16  # of lists and maps, when they are decoded
+
+
+def directives(properties: bytes) -> int:
+    """DIRECTED, if these encoded properties may hold such a request."""
+    return DIRECTED if b"AMQ_SCHEDULE" in properties or b"ActiveMQ.Retain" in properties else 0
 
 
 class Exposure(Enum):
@@ -33,16 +45,18 @@ class EncodedMessage:
 
     __slots__ = (
         "address",
+        "cache",
         "decoded",
+        "derived",
         "due_ms",
         "encoding",
         "flags",
+        "limits",
         "payload",
         "priority",
         "producer_id",
         "producer_sequence",
         "property_count",
-        "rendered",
         "seq",
         "stored_ms",
     )
@@ -53,9 +67,12 @@ class EncodedMessage:
     due_ms: int  # when it expires, or 0
     seq: int
     stored_ms: int
-    decoded: Content | None
-    # Protocols keep their encodings here, so that each is made once for all subscribers.
-    rendered: dict[Any, Any] | None
+    limits: Limits
+    cache: DerivedCache
+    derived: Derived | None
+    decoded: (
+        Content | None
+    )  # Whoever sets this keeps it in memory, in place of what `decode` finds.
     # These serve a send, and are not set on a message that was read back from the store.
     address: Address
     priority: int
@@ -63,11 +80,36 @@ class EncodedMessage:
     producer_sequence: int
     property_count: int
 
+    def hold(self, payload: bytes, encoding: int, limits: Limits, cache: DerivedCache) -> None:
+        self.payload = payload
+        self.encoding = encoding
+        self.limits = limits
+        self.cache = cache
+        self.decoded = None
+        self.derived = None
+
     @property
     def content(self) -> Content:
-        if self.decoded is None:
-            self.decoded = self.decode()
-        return self.decoded
+        content: Content | None = self.decoded or self.recall(_CONTENT)
+        if content is None:
+            content = self.decode()
+            self.keep(_CONTENT, content, _size_of(content, len(self.payload)))
+        return content
+
+    def content_once(self) -> Content:
+        """For a caller after whom nobody is likely to ask."""
+        return self.decoded or self.recall(_CONTENT) or self.decode()
+
+    def keep(self, key: object, form: object, size: int) -> None:
+        """Let others `recall` this form of the message for a while."""
+        derived = self.derived
+        if derived is None:
+            derived = self.derived = Derived()
+        derived[key] = form
+        self.cache.count(derived, size)
+
+    def recall(self, key: object) -> Any:
+        return None if self.derived is None else self.derived.get(key)
 
     def decode(self) -> Content:
         """Never raises: a payload was checked when it came in."""
@@ -76,3 +118,12 @@ class EncodedMessage:
     def stamp(self, seq: int, now_ms: int) -> None:
         """Set `seq`, and write it into the payload, whose length stays the same."""
         raise NotImplementedError
+
+
+def _size_of(content: Content, payload_bytes: int) -> int:
+    """An estimate. A body is read only on demand, so it takes what it does in the payload."""
+    size = _CONTENT_BYTES + _PROPERTY_BYTES * len(content.properties)
+    for value in content.properties.values():
+        if isinstance(value, (list, dict)):
+            return size + _NESTED_GROWTH * payload_bytes
+    return size + payload_bytes

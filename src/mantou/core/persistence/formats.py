@@ -4,15 +4,17 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from mantou.core.model.content import Content
+from mantou.core.model.derived import DerivedCache
 from mantou.core.model.faults import Faults
 from mantou.core.persistence.log import Log, Message
 from mantou.core.persistence.storage import MessageRow
 
 
 class MessageFormat(Protocol):
-    """The encoding of payloads."""
+    """The encodings of payloads."""
 
-    encoding: int
+    encodings: list[int]  # their numbers, the oldest first
+    cache: DerivedCache
 
     def build(self, content: Content) -> Message:
         """Raises MalformedMessage if the content cannot be encoded."""

@@ -50,7 +50,7 @@ class OpenWireConversation:
         self._version = responses.version
         self._extended = agreement.extensions
         self._prefetch_bytes = agreement.prefetch_bytes
-        self._reader = MessageReader(client.broker.limits)
+        self._reader = MessageReader(client.broker.limits, client.broker.format.cache)
         self._consumers: dict[ConsumerId, Consumer] = {}
         self._producers: set[ProducerId] = set()
         self._windowed: set[ProducerId] = set()

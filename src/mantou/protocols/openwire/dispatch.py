@@ -8,8 +8,9 @@ from mantou.core.persistence.log import Message
 from mantou.protocols.link import Link
 from mantou.wire.openwire.codec import encode, encode_object
 from mantou.wire.openwire.commands import MessageDispatch
+from mantou.wire.openwire.head import STORED_VERSION
 from mantou.wire.openwire.ids import ConsumerId
-from mantou.wire.openwire.message import SAME_LAYOUT_SINCE, read_command
+from mantou.wire.openwire.message import SAME_LAYOUT_SINCE, as_openwire, read_command
 from mantou.wire.openwire.primitives import INT32
 
 _NOT_REDELIVERED: Final = INT32.pack(0)
@@ -41,9 +42,10 @@ class Dispatcher:
         self._start = b""
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        payload, end = message.payload, _NOT_REDELIVERED
+        payload = message.payload if message.encoding == STORED_VERSION else as_openwire(message)
+        end = _NOT_REDELIVERED
         if redeliveries or message.flags & DELIVERED_BEFORE or not self._as_stored:
-            payload, end = self._rewrite(message, redeliveries)
+            payload, end = self._rewrite(message, payload, redeliveries)
             if self._extended:
                 end = INT32.pack(min(redeliveries, _MAX_COUNT))
         if len(payload) != self._length:
@@ -56,16 +58,14 @@ class Dispatcher:
     def end(self) -> None:
         self._link.write(self._nothing)
 
-    def _rewrite(self, message: Message, redeliveries: int) -> tuple[bytes, bytes]:
-        if message.rendered is None:
-            message.rendered = {}
+    def _rewrite(self, message: Message, payload: bytes, redeliveries: int) -> tuple[bytes, bytes]:
         key = ("openwire", self._version, redeliveries)
-        parts: tuple[bytes, bytes] | None = message.rendered.get(key)
+        parts: tuple[bytes, bytes] | None = message.recall(key)
         if parts is None:
-            command = read_command(message.payload)
+            command = read_command(payload)
             count = min(max(command.redelivery_counter, 0) + redeliveries, _MAX_COUNT)
             command.redelivery_counter = count
             parts = encode_object(command, self._version), INT32.pack(count)
             if not redeliveries:
-                message.rendered[key] = parts
+                message.keep(key, parts, len(payload))
         return parts

@@ -60,13 +60,11 @@ class StompConversation:
         content = to_content(frame, self._destinations, broker.limits, broker.clock.now_ms())
         content.producer_id, content.producer_sequence = self._producer_id, next(self._sequences)
         message = broker.format.build(content)
-        message.decoded = content  # Those who get it at once need not decode it again.
-
-        def sent(error: BrokerError | None) -> None:
-            message.decoded = None  # In a backlog it would be memory that nobody counts.
-            done(error)
-
-        self._client.send(message, sent, transaction)
+        message.decoded = content  # Those who look at it at once need not decode it again.
+        try:
+            self._client.send(message, done, transaction)
+        finally:
+            message.decoded = None
 
     def subscribe(self, frame: Frame, done: Done) -> None:
         client = self._client

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, Final
 
 from mantou.core.delivery.consumer import Consumer, ConsumerSpec
 from mantou.core.model.address import Address
@@ -17,21 +17,25 @@ from mantou.wire.stomp import mapping
 from mantou.wire.stomp.codec import Frame, encode, encode_headers
 from mantou.wire.stomp.destinations import public_name
 from mantou.wire.stomp.headers import bad_value, boolean, integer
+from mantou.wire.stomp.message import FRAME_START, StompMessage
 
 DURABLE_NAME = "activemq.subscriptionName"
 _ACK_MODES = ("auto", "client", "client-individual")
 _NACKED = "java.lang.Throwable: A STOMP subscriber sent NACK."
+_SHARE_FROM_BYTES: Final = 4_096  # A smaller frame is quicker to copy.
 
 
 class _Rendered:
     """A message as every subscriber of one version gets it."""
 
-    __slots__ = ("data", "fault", "message_id", "named", "redelivered")
+    __slots__ = ("data", "fault", "message_id", "named", "redeliveries")
 
-    def __init__(self, content: Content, version: str, as_xml: bool) -> None:
-        self.data, self.fault = mapping.render(content, version, as_xml=as_xml, own_names={})
+    def __init__(
+        self, content: Content, version: str, as_xml: bool, own_names: Mapping[Address, str]
+    ) -> None:
+        self.data, self.fault = mapping.render(content, version, as_xml=as_xml, own_names=own_names)
         self.message_id = content.message_id
-        self.redelivered = content.redeliveries > 0
+        self.redeliveries = content.redeliveries
         # The creator of a temporary destination knows it by another name.
         self.named = (content.destination, content.reply_to, content.original_destination)
 
@@ -97,28 +101,38 @@ class StompSubscription:
         self._ids_by_tag: dict[int, str] = {}
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        rendered = self._rendered(message)
-        data, message_id = rendered.data, rendered.message_id
-        if self._own_names and any(address in self._own_names for address in rendered.named):
-            data, _ = mapping.render(
-                message.content, self._version, as_xml=self._as_xml, own_names=self._own_names
-            )
-        start, tag = self._start, message.seq
-        if rendered.redelivered or redeliveries:
+        tag, start = message.seq, self._start
+        by_id = self.mode != "auto" and self._version != "1.2"
+        headers, message_id, fault = b"", "", None
+        data: bytes | memoryview
+        if isinstance(message, StompMessage) and message.is_ready_for(
+            self._version, self._own_names
+        ):
+            payload, at = message.payload, FRAME_START
+            if self._version == "1.0":
+                headers, at = message.headers_for_1_0(), message.headers_end()
+            data = payload[at:] if len(payload) < _SHARE_FROM_BYTES else memoryview(payload)[at:]
+            if by_id:
+                message_id = message.message_id()
+        else:
+            rendered = self._rendered(message)
+            data, message_id, fault = rendered.data, rendered.message_id, rendered.fault
+            redeliveries += rendered.redeliveries
+        if redeliveries:
             start += b"redelivered:true\n"
         if self.mode == "auto":
-            self._link.write(start, data)
+            self._link.write(start + headers, data)
             self.unwritten.append(tag)
-            if rendered.fault is not None:
-                self._unconverted[tag] = rendered.fault
+            if fault is not None:
+                self._unconverted[tag] = fault
             if len(self.unwritten) == 1:
                 self._settle_after_write()
-        elif self._version == "1.2":
-            self._link.write(b"%back:%d-%d\n" % (start, self.number, tag), data)
-        else:
+        elif by_id:
             self._tags_by_id.setdefault(message_id, []).append(tag)
             self._ids_by_tag[tag] = message_id
-            self._link.write(start, data)
+            self._link.write(start + headers, data)
+        else:
+            self._link.write(b"%back:%d-%d\n" % (start, self.number, tag), data)
 
     def end(self) -> None:
         destination = public_name(self.consumer.spec.address)
@@ -229,15 +243,14 @@ class StompSubscription:
         self._finish_written(tags)
 
     def _rendered(self, message: Message) -> _Rendered:
-        if message.rendered is not None and self._cache_key in message.rendered:
-            cached: _Rendered = message.rendered[self._cache_key]
-            return cached
-        content = message.decoded or message.decode()
-        rendered = _Rendered(content, self._version, self._as_xml)
-        # A queue's message has one reader, and a copy would only fill memory.
-        if not content.destination.is_queue:
-            message.rendered = message.rendered or {}
-            message.rendered[self._cache_key] = rendered
+        rendered: _Rendered | None = message.recall(self._cache_key)
+        if rendered is None:
+            content = message.content_once()
+            rendered = _Rendered(content, self._version, self._as_xml, {})
+            if not content.destination.is_queue:  # where it would have only one reader
+                message.keep(self._cache_key, rendered, len(rendered.data))
+        if self._own_names and any(address in self._own_names for address in rendered.named):
+            return _Rendered(message.content_once(), self._version, self._as_xml, self._own_names)
         return rendered
 
 

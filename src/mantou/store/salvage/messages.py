@@ -4,6 +4,7 @@ It holds each one's header and where its payload lies. Payloads are read again w
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from itertools import chain
 from pathlib import Path
@@ -83,7 +84,7 @@ class Messages:
     def add_new(self, message: Message, log_id: int, ordinal: int, volume: int) -> None:
         header = message.seq, log_id, ordinal, volume, message.stored_ms, message.due_ms
         flags = message.flags | PERSISTENT
-        self.add_whole(_resealed((*header, flags, self._format.encoding, message.payload)))
+        self.add_whole(_resealed((*header, flags, message.encoding, message.payload)))
 
     def delete(self, seqs: Collection[int]) -> None:
         self._db.raw.executemany("DELETE FROM found WHERE seq = ?", [(seq,) for seq in seqs])
@@ -140,10 +141,11 @@ class Messages:
         return None
 
     def load(self, payload: bytes) -> Message | None:
-        try:
-            return self._format.load(self._format.encoding, payload)
-        except BrokerError:
-            return None
+        """By what the payload is, since the number of its encoding may be damaged."""
+        for encoding in self._format.encodings:
+            with suppress(BrokerError):
+                return self._format.load(encoding, payload)
+        return None
 
     def totals(self, log_id: int, trust: Trust = Trust.STALE) -> Totals:
         """Of the messages that have at least this trust."""
@@ -221,7 +223,7 @@ class Messages:
             return is_header_sound(row)
         # It is from before format 3, or its check is wiped out.
         has_seq = seq.to_bytes(8, "big", signed=True) in payload[:_SEQ_LIES_WITHIN]
-        return has_seq and flags > checksums.FLAGS and encoding == self._format.encoding
+        return has_seq and flags > checksums.FLAGS and encoding in self._format.encodings
 
     def _mended(
         self,
@@ -246,7 +248,7 @@ class Messages:
             0: [message.seq],
             5: [message.due_ms],
             6: [flags - checksums.without_header_check(flags) + own_crc],
-            7: [self._format.encoding],
+            7: [message.encoding],
             1: [] if log_id in fitting else fitting,
         }
         for column, values in guesses.items():
@@ -262,7 +264,7 @@ class Messages:
             due_ms = message.due_ms
         flags |= message.flags
         header = message.seq, log_id, ordinal, volume, stored_ms, due_ms, flags
-        return _resealed((*header, self._format.encoding, payload))
+        return _resealed((*header, message.encoding, payload))
 
 
 def _resealed(row: MessageRow) -> MessageRow:

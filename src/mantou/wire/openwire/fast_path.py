@@ -9,9 +9,9 @@ from struct import error as StructError
 from typing import Final
 
 from mantou.core.model.address import Address
-from mantou.core.model.content import Body, Content
+from mantou.core.model.content import Content
 from mantou.core.model.settings import Limits
-from mantou.wire.openwire.bodies import WireBody, encode_body
+from mantou.wire.openwire.bodies import BlobBody, WireBody, encode_body
 from mantou.wire.openwire.codec import decode_object, encode_object
 from mantou.wire.openwire.commands import Message
 from mantou.wire.openwire.head import (
@@ -113,7 +113,7 @@ def _text(payload: bytes, at: int, end: int) -> str | None:
 
 def _is_usual(content: Content) -> bool:
     return (
-        type(content.body) is Body
+        not isinstance(content.body, (WireBody, BlobBody))
         and len(content.destination.name) + len(content.producer_id) < _MAX_CACHED_LENGTH
         and content.shown_id is None
         and content.correlation_id is None

@@ -23,7 +23,7 @@ UNDECODED_PROPERTIES = "mantouUndecodedProperties"
 # Java's own bound. Properties are written again after Limits has let them in.
 MAX_WRITTEN_DEPTH = 127
 # No character takes more than six bytes.
-_SURELY_SHORT = MAX_SHORT_STRING_BYTES // 6
+SURELY_SHORT = MAX_SHORT_STRING_BYTES // 6
 
 MESSAGE_CLASSES: dict[BodyKind, type[Message]] = {
     BodyKind.NONE: Message,
@@ -139,7 +139,7 @@ def _check_lengths(content: Content) -> None:
         ("The destination", content.destination.name),
         ("The reply-to destination", content.reply_to.name if content.reply_to else None),
     ):
-        if text is not None and len(text) > _SURELY_SHORT:
+        if text is not None and len(text) > SURELY_SHORT:
             encode_short_utf(text, what)
 
 

@@ -1,4 +1,4 @@
-"""The form in which every message is kept: as OpenWire 12 sends it, in the loose encoding.
+"""OpenWire's encoding: a message as version 12 sends it, in the loose form.
 
 So what a Java producer wrote reaches a Java consumer untouched, but for its sequence and times.
 A usual message is checked in place. Any other goes through the codec, and is written afresh.
@@ -9,11 +9,12 @@ from struct import error as StructError
 from typing import Final
 
 from mantou.core.model.content import Content
-from mantou.core.model.errors import MalformedMessage, ProtocolError, StoreError
-from mantou.core.model.message import DELIVERED_BEFORE, DIRECTED, GROUPED, PERSISTENT
+from mantou.core.model.derived import DerivedCache
+from mantou.core.model.errors import MalformedMessage, ProtocolError
+from mantou.core.model.message import DELIVERED_BEFORE, GROUPED, PERSISTENT, directives
 from mantou.core.model.settings import Limits
-from mantou.core.persistence.log import Log, Message, MessageRef
-from mantou.core.persistence.storage import MessageRow
+from mantou.core.persistence.log import Message
+from mantou.wire.encoding import Encoding
 from mantou.wire.openwire import commands, fast_path, mapping
 from mantou.wire.openwire.codec import decode_object, encode_object
 from mantou.wire.openwire.head import (
@@ -47,9 +48,8 @@ _COPY_FREELY_BYTES: Final = 4_096
 
 
 class OpenWireMessage(Message):
-    __slots__ = ("limits", "seq_offset")
+    __slots__ = ("seq_offset",)
 
-    limits: Limits
     seq_offset: int  # 0 until it is known
 
     def decode(self) -> Content:
@@ -68,7 +68,7 @@ class OpenWireMessage(Message):
         self.payload = b"".join((payload[:offset], _pack_seq(seq), middle, times))
         self.seq = seq
         self.stored_ms = now_ms
-        self.rendered = None
+        self.derived = None
 
 
 class Head:
@@ -85,12 +85,12 @@ class Head:
 class MessageReader:
     """Reads one connection's messages. `head` and `body_bytes` describe the latest."""
 
-    __slots__ = ("_heads", "_limits", "body_bytes", "head")
+    __slots__ = ("_encoding", "_heads", "body_bytes", "head")
 
     head: Head
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, cache: DerivedCache) -> None:
+        self._encoding = OpenWireEncoding(limits, cache)
         self._heads: dict[int, dict[bytes, Head]] = {}  # by length, which spares parsing them
         self.body_bytes = 0  # with the properties
 
@@ -105,7 +105,7 @@ class MessageReader:
         command = decode_object(frame, version)
         assert isinstance(command, commands.Message)
         try:
-            message = _from_command(command, self._limits)
+            message = self._encoding.from_command(command)
         except MalformedMessage as error:
             raise ProtocolError(str(error)) from None
         self._remember(command, message)
@@ -158,12 +158,12 @@ class MessageReader:
             length, count = _PROPERTIES.unpack_from(frame, at + 1)
             size += length
             count *= length >= 4
-            flags |= _directives(frame[at + 5 : at + 5 + length])
+            flags |= directives(frame[at + 5 : at + 5 + length])
             at += 4 + length
         if frame[at + 1 :] not in _PLAIN_ENDINGS:
             return None
         self.body_bytes = size
-        message = _unsent(frame, start, flags, expiration, priority, self._limits)
+        message = self._encoding.unsent(frame, start, flags, expiration, priority)
         message.address = head.address
         message.producer_id = head.producer_id
         message.producer_sequence = producer_sequence
@@ -171,63 +171,78 @@ class MessageReader:
         return message
 
 
-class OpenWireFormat:
-    """The core's `MessageFormat`."""
+class OpenWireEncoding(Encoding):
+    def __init__(self, limits: Limits, cache: DerivedCache) -> None:
+        super().__init__(STORED_VERSION, limits, cache)
 
-    encoding = STORED_VERSION
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-
-    def build(self, content: Content) -> Message:
+    def build(self, content: Content) -> OpenWireMessage:
         written = fast_path.write(content)
         if written is None:
-            return _from_command(mapping.from_content(content), self._limits)
+            return self.from_command(mapping.from_content(content))
         payload, end, properties = written
-        flags = PERSISTENT * content.persistent | _directives(properties)
-        message = _unsent(
-            payload, end, flags, content.expiration_ms, content.priority, self._limits
-        )
+        flags = PERSISTENT * content.persistent | directives(properties)
+        message = self.unsent(payload, end, flags, content.expiration_ms, content.priority)
         message.address = content.destination
         message.producer_id = content.producer_id
         message.producer_sequence = content.producer_sequence
         message.property_count = len(content.properties)
         return message
 
-    def load(self, encoding: int, payload: bytes) -> Message:
-        """Raises MalformedMessage if the payload is no message."""
-        if encoding != STORED_VERSION:
-            raise StoreError(
-                f"A stored message has the encoding {encoding}, which this Mantou does not know. "
-                "Upgrade Mantou."
-            )
+    def load(self, payload: bytes) -> OpenWireMessage:
         try:
             command = read_command(payload)
-            message = _from_command(command, self._limits)
+            message = self.from_command(command)
         except ProtocolError as error:
             raise MalformedMessage(f"A stored message cannot be read. {error}") from None
         message.seq = command.message_id.broker_sequence_id
         return message
 
-    def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
-        # A store's format fixes the encoding, and the checksum covers a damaged row.
-        limits = self._limits
-        messages: list[Message] = []
-        for seq, _, ordinal, volume, stored_ms, due_ms, flags, _, payload in rows:
-            message = OpenWireMessage()
-            message.payload = payload
-            message.encoding = STORED_VERSION
-            message.limits = limits
-            message.seq_offset = 0
-            message.flags = flags
-            message.due_ms = due_ms
-            message.decoded = message.rendered = None
-            message.seq = seq
-            message.log = log
-            message.ref = MessageRef(log, seq, ordinal, volume, len(payload))
-            message.stored_ms = stored_ms
-            messages.append(message)
-        return messages
+    def wrap(self, payload: bytes) -> OpenWireMessage:
+        message = OpenWireMessage()
+        message.hold(payload, STORED_VERSION, self.limits, self.cache)
+        message.seq_offset = 0
+        return message
+
+    def unsent(
+        self, payload: bytes, end_of_head: int, flags: int, expiration_ms: int, priority: int
+    ) -> OpenWireMessage:
+        """The caller adds the address, the producer and the count of properties."""
+        message = self.wrap(payload)
+        message.seq_offset = end_of_head + 8
+        message.flags = flags
+        message.due_ms = expiration_ms if expiration_ms > 0 else 0
+        message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
+        return message
+
+    def from_command(self, command: commands.Message) -> OpenWireMessage:
+        payload = encode_object(command, STORED_VERSION)
+        properties = command.marshalled_properties or b""
+        flags = (
+            PERSISTENT * command.persistent
+            | GROUPED * (command.group_id is not None)
+            | DELIVERED_BEFORE * (command.redelivery_counter > 0)
+            | directives(properties)
+        )
+        end = head_end(payload)
+        message = self.unsent(payload, end, flags, command.expiration, command.priority)
+        message.address = command.destination
+        message.producer_id = str(command.message_id.producer_id)
+        message.producer_sequence = command.message_id.producer_sequence_id
+        message.property_count = INT32.unpack_from(properties)[0] if len(properties) >= 4 else 0
+        return message
+
+
+def as_openwire(message: Message) -> bytes:
+    """Convert a stamped message of another encoding, once for all its subscribers."""
+    payload: bytes | None = message.recall(STORED_VERSION)
+    if payload is None:
+        content = message.content_once()
+        converted = OpenWireEncoding(message.limits, message.cache).build(content)
+        converted.stamp(message.seq, message.stored_ms)
+        payload = converted.payload
+        if not content.destination.is_queue:
+            message.keep(STORED_VERSION, payload, len(payload))
+    return payload
 
 
 def read_command(payload: bytes) -> commands.Message:
@@ -235,45 +250,6 @@ def read_command(payload: bytes) -> commands.Message:
     if not isinstance(command, commands.Message):
         raise ProtocolError(f"It is a {type(command).__name__}, not a message.")
     return command
-
-
-def _unsent(
-    payload: bytes, end_of_head: int, flags: int, expiration_ms: int, priority: int, limits: Limits
-) -> OpenWireMessage:
-    """The caller adds the address, the producer and the count of properties."""
-    message = OpenWireMessage()
-    message.payload = payload
-    message.encoding = STORED_VERSION
-    message.limits = limits
-    message.seq_offset = end_of_head + 8
-    message.flags = flags
-    message.due_ms = expiration_ms if expiration_ms > 0 else 0
-    message.priority = priority if 0 <= priority <= 9 else 9 * (priority > 0)
-    message.decoded = message.rendered = None
-    return message
-
-
-def _from_command(command: commands.Message, limits: Limits) -> OpenWireMessage:
-    payload = encode_object(command, STORED_VERSION)
-    properties = command.marshalled_properties or b""
-    flags = (
-        PERSISTENT * command.persistent
-        | GROUPED * (command.group_id is not None)
-        | DELIVERED_BEFORE * (command.redelivery_counter > 0)
-        | _directives(properties)
-    )
-    message = _unsent(
-        payload, head_end(payload), flags, command.expiration, command.priority, limits
-    )
-    message.address = command.destination
-    message.producer_id = str(command.message_id.producer_id)
-    message.producer_sequence = command.message_id.producer_sequence_id
-    message.property_count = INT32.unpack_from(properties)[0] if len(properties) >= 4 else 0
-    return message
-
-
-def _directives(properties: bytes) -> int:
-    return DIRECTED if b"AMQ_SCHEDULE" in properties or b"ActiveMQ.Retain" in properties else 0
 
 
 def _after_ascii(frame: bytes, at: int) -> int:

@@ -26,9 +26,6 @@ _BETWEEN_FRAMES: Final = re.compile(rb"[\r\n\0 ]*")
 _PLAIN_NAMES: Final = frozenset(
     {"destination", "message-id", "timestamp", "expires", "priority", "persistent", "receipt-id"}
 )
-_UNESCAPED: Final = {"\\n": "\n", "\\c": ":", "\\\\": "\\", "\\r": "\r"}
-_ESCAPES_1_1: Final = re.compile(r"\\[nc\\]")
-_ESCAPES_1_2: Final = re.compile(r"\\[ncr\\]")
 _NOT_UTF_8: Final = re.compile(r"[\udc80-\udcff]")
 
 
@@ -226,7 +223,7 @@ class Decoder:
             if version == "1.0":
                 value = value.strip(" \t")
             if escaped:
-                name, value = _unescape(name, version), _unescape(value, version)
+                name, value = unescape(name, version), unescape(value, version)
             if name not in headers:
                 headers[name] = value
         if not text.isascii():
@@ -236,10 +233,19 @@ class Decoder:
         return frame
 
 
-def _unescape(text: str, version: str) -> str:
+def unescape(text: str, version: str = "1.2") -> str:
     """An undefined escape stands for itself, as in ActiveMQ."""
-    escapes = _ESCAPES_1_2 if version == "1.2" else _ESCAPES_1_1
-    return escapes.sub(lambda match: _UNESCAPED[match[0]], text)
+    if "\\" not in text:
+        return text
+    if "\\\\" in text:
+        return "\\".join([unescape(part, version) for part in text.split("\\\\")])
+    text = text.replace("\\c", ":").replace("\\n", "\n")
+    return text.replace("\\r", "\r") if version == "1.2" else text
+
+
+def escape(text: str) -> str:
+    """As 1.2 does, which loses nothing."""
+    return _escape(text).replace("\n", "\\n").replace("\r", "\\r")
 
 
 def encode_headers(headers: Mapping[str, str], version: str) -> bytes:

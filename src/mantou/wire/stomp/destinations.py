@@ -12,6 +12,7 @@ _PREFIXES: Final = {
     Kind.TEMP_QUEUE: "/remote-temp-queue/",
     Kind.TEMP_TOPIC: "/remote-temp-topic/",
 }
+_KINDS: Final = {prefix: kind for kind, prefix in _PREFIXES.items()}
 _OWN_PREFIXES: Final = {Kind.TEMP_QUEUE: "/temp-queue/", Kind.TEMP_TOPIC: "/temp-topic/"}
 
 
@@ -20,6 +21,17 @@ def public_name(address: Address) -> str:
     if "," not in address.name:
         return _PREFIXES[address.kind] + address.name
     return ",".join(_PREFIXES[part.kind] + part.name for part in address.parts())
+
+
+def exact_name(address: Address) -> str:
+    """The public name, but for a composite's, which is left as it is."""
+    return _PREFIXES[address.kind] + address.name
+
+
+def exact_address(name: str) -> Address:
+    """The reverse. Raises LookupError or ValueError for any other text."""
+    end = name.index("/", 1) + 1
+    return Address(_KINDS[name[:end]], name[end:])
 
 
 def has_prefix(text: str) -> bool:

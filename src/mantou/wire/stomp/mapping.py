@@ -8,6 +8,7 @@ from mantou.core.model.content import Body, BodyKind, Content, Long, Value
 from mantou.core.model.errors import MalformedMessage, Unsupported
 from mantou.core.model.settings import Limits
 from mantou.wire.stomp import advisories, maps
+from mantou.wire.stomp.body import StompBody
 from mantou.wire.stomp.codec import END_OF_FRAME, Frame, encode_headers
 from mantou.wire.stomp.destinations import Destinations, has_prefix, public_name
 from mantou.wire.stomp.headers import bad_value, boolean, integer, required
@@ -25,9 +26,15 @@ _NOT_KEPT: Final = frozenset(
     }
 )
 # A property of one of these names would mislead the subscriber about the frame itself.
-_NOT_SHOWN: Final = frozenset(
+NOT_SHOWN: Final = frozenset(
     {"destination", "content-length", "message-id", "subscription", "ack", "redelivered", ""}
 )
+# Every other property of a SEND is text.
+NUMBER_PROPERTIES: Final[dict[str, type[int]]] = {
+    "AMQ_SCHEDULED_DELAY": Long,
+    "AMQ_SCHEDULED_PERIOD": Long,
+    "AMQ_SCHEDULED_REPEAT": int,
+}
 
 _TRANSFORMATIONS: Final = (
     *("jms-byte", "jms-json", "jms-xml", "jms-map-json", "jms-map-xml"),
@@ -110,12 +117,15 @@ def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Bo
     kind = "bytes" if "content-length" in frame.headers else "text"
     if stated is not None and (kind := stated.lower()) not in ("text", "bytes"):
         raise bad_value("amq-msg-type", stated, "text or bytes")
-    if kind == "text":
-        try:
-            return Body(_TEXT, frame.body.decode())
-        except UnicodeDecodeError:
-            pass  # As text it would lose the bytes that are not UTF-8.
-    return Body(_BYTES, frame.body)
+    # As text it would lose the bytes that are not UTF-8.
+    return StompBody(_TEXT if kind == "text" and _is_utf_8(frame.body) else _BYTES, frame.body)
+
+
+def _is_utf_8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def render(
@@ -158,7 +168,7 @@ def _headers(content: Content, own_names: Mapping[Address, str]) -> dict[str, st
     if content.group_sequence:
         headers["JMSXGroupSeq"] = str(content.group_sequence)
     for name, value in content.properties.items():
-        if name not in _NOT_SHOWN:
+        if name not in NOT_SHOWN:
             headers[name] = maps.as_text(value)
     if content.user_id is not None:
         headers["JMSXUserID"] = content.user_id

@@ -1,0 +1,268 @@
+"""STOMP's encoding: an envelope, and then the part of a MESSAGE that is the same for everyone.
+
+That part runs from `destination` to the frame's end, escaped as in 1.2, and is usually written to
+a subscriber as it lies. It also has to give back the exact content. So it keeps what a subscriber
+is not shown, such as a NUL, and the envelope says when that is so.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from struct import Struct
+from struct import error as StructError
+from typing import Final
+
+from mantou.core.model.address import Address
+from mantou.core.model.content import MAX_LONG, Body, BodyKind, Content
+from mantou.core.model.derived import DerivedCache
+from mantou.core.model.errors import MalformedMessage
+from mantou.core.model.message import GROUPED, PERSISTENT, directives
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.log import Message
+from mantou.wire.encoding import Encoding
+from mantou.wire.openwire.mapping import SURELY_SHORT, from_content
+from mantou.wire.stomp.body import StompBody
+from mantou.wire.stomp.codec import END_OF_FRAME, escape, unescape
+from mantou.wire.stomp.destinations import exact_address, exact_name
+from mantou.wire.stomp.mapping import NOT_SHOWN, NUMBER_PROPERTIES
+
+STOMP: Final = 83  # "S". It differs from OpenWire's number in six bits.
+
+# The encoding's number, marks, which headers there are, the length of all headers, the sequence.
+_ENVELOPE: Final = Struct(">BBBIq")
+_SEQ_START: Final = 7
+FRAME_START: Final = 15
+_pack_envelope: Final = _ENVELOPE.pack
+_pack_seq: Final = Struct(">q").pack
+_COPY_FREELY_BYTES: Final = 4_096
+
+# Marks.
+_IS_BYTES: Final = 1
+_AS_SHOWN: Final = 2  # A subscriber of 1.2 gets just this.
+_ONLY_COLONS: Final = 4  # Nothing is escaped but colons in values.
+_NAMES_TEMPORARY: Final = 8  # Its creator knows a temporary destination by another name.
+
+# The headers that may follow the first five, in their order. Properties lie before the last.
+_PERSISTENT: Final = 1
+_CORRELATION_ID: Final = 2
+_TYPE: Final = 4
+_REPLY_TO: Final = 8
+_ORIGINAL_DESTINATION: Final = 16
+_GROUP_ID: Final = 32
+_GROUP_SEQUENCE: Final = 64
+_USER_ID: Final = 128
+
+# A property of one of these names is left out of a frame, or may take a header's place in it.
+_SHOWN_OTHERWISE: Final = NOT_SHOWN | {
+    *("timestamp", "expires", "priority", "persistent", "correlation-id", "type", "reply-to"),
+    *("original-destination", "JMSXGroupID", "JMSXGroupSeq", "JMSXUserID"),
+}
+_TEXT: Final = BodyKind.TEXT
+_BYTES: Final = BodyKind.BYTES
+
+
+class StompMessage(Message):
+    __slots__ = ()
+
+    def is_ready_for(self, version: str, own_names: Mapping[Address, str]) -> bool:
+        """Whether the stored frame will do. For 1.0 it then still needs `headers_for_1_0`."""
+        marks = self.payload[1]
+        if marks & _NAMES_TEMPORARY and own_names:
+            return False
+        return marks & _AS_SHOWN != 0 and (marks & _ONLY_COLONS != 0 or version == "1.2")
+
+    def headers_end(self) -> int:
+        data = self.payload
+        return FRAME_START + (data[3] << 24 | data[4] << 16 | data[5] << 8 | data[6])
+
+    def headers_for_1_0(self) -> bytes:
+        return self.payload[FRAME_START : self.headers_end()].replace(b"\\c", b":")
+
+    def message_id(self) -> str:
+        payload = self.payload
+        start = payload.index(b"\nmessage-id:", FRAME_START) + 12
+        return unescape(payload[start : payload.index(b"\n", start)].decode())
+
+    def decode(self) -> Content:
+        payload, end = self.payload, self.headers_end()
+        is_bytes, present = payload[1] & _IS_BYTES, payload[2]
+        lines = payload[FRAME_START : end - 1].decode().split("\n")
+        if is_bytes:
+            lines.pop()  # content-length
+        user_id = _next_value(lines) if present & _USER_ID else None
+        lines.reverse()
+        destination = exact_address(_next_value(lines))
+        producer_id, _, sequence = _next_value(lines).rpartition(":")
+        content = Content(
+            destination=destination,
+            body=StompBody(_BYTES if is_bytes else _TEXT, payload[end + 1 : -2]),
+            properties={},
+            producer_id=producer_id,
+            producer_sequence=int(sequence),
+            timestamp_ms=int(_next_value(lines)),
+            expiration_ms=int(_next_value(lines)),
+            priority=int(_next_value(lines)),
+            persistent=present & _PERSISTENT != 0,
+            user_id=user_id,
+        )
+        if present & _PERSISTENT:
+            lines.pop()
+        if present & _CORRELATION_ID:
+            content.correlation_id = _next_value(lines)
+        if present & _TYPE:
+            content.type = _next_value(lines)
+        if present & _REPLY_TO:
+            content.reply_to = exact_address(_next_value(lines))
+        if present & _ORIGINAL_DESTINATION:
+            content.original_destination = exact_address(_next_value(lines))
+        if present & _GROUP_ID:
+            content.group_id = _next_value(lines)
+        if present & _GROUP_SEQUENCE:
+            content.group_sequence = int(_next_value(lines))
+        while lines:
+            name, _, text = lines.pop().partition(":")
+            number = NUMBER_PROPERTIES.get(name)
+            content.properties[unescape(name)] = number(text) if number else unescape(text)
+        return content
+
+    def stamp(self, seq: int, now_ms: int) -> None:
+        payload = self.payload
+        is_small = len(payload) < _COPY_FREELY_BYTES
+        frame = payload[FRAME_START:] if is_small else memoryview(payload)[FRAME_START:]
+        self.payload = b"".join((payload[:_SEQ_START], _pack_seq(seq), frame))
+        self.seq = seq
+        self.stored_ms = now_ms
+        self.derived = None
+
+
+class StompEncoding(Encoding):
+    def __init__(self, limits: Limits, cache: DerivedCache) -> None:
+        super().__init__(STOMP, limits, cache)
+
+    def build(self, content: Content) -> Message | None:
+        body = content.body
+        if not isinstance(body, StompBody) or not _is_in_stomps_terms(content):
+            return None
+        data: bytes = body.data
+        written = _write_headers(content, len(data) if body.kind is _BYTES else -1)
+        if written is None:
+            return None
+        headers, marks, present = written
+        if len(headers) > SURELY_SHORT:
+            # Refuse now what a JMS consumer could not be given.
+            from_content(replace(content, body=Body()))
+        if not marks & _IS_BYTES and 0 in data:
+            marks &= ~_AS_SHOWN
+        envelope = _pack_envelope(STOMP, marks, present, len(headers), 0)
+        message = self.wrap(b"".join((envelope, headers, b"\n", data, END_OF_FRAME)))
+        message.property_count = count = len(content.properties)
+        message.flags = (
+            (PERSISTENT if present & _PERSISTENT else 0)
+            | (GROUPED if present & _GROUP_ID else 0)
+            | (directives(headers) if count else 0)
+        )
+        message.due_ms = content.expiration_ms
+        message.address = content.destination
+        message.priority = content.priority
+        message.producer_id = content.producer_id
+        message.producer_sequence = content.producer_sequence
+        return message
+
+    def load(self, payload: bytes) -> Message:
+        """A payload is sound if it is just what its own content would be stored as."""
+        try:
+            seq = _ENVELOPE.unpack_from(payload)[-1]
+            content = self.wrap(payload).decode()
+            content.body.read()
+            if (message := self.build(content)) is not None:
+                message.stamp(seq, 0)
+                if message.payload == payload:
+                    return message
+        except (StructError, LookupError, ValueError):
+            pass
+        raise MalformedMessage("A stored message cannot be read. It is no STOMP frame.")
+
+    def wrap(self, payload: bytes) -> Message:
+        message = StompMessage()
+        message.hold(payload, STOMP, self.limits, self.cache)
+        return message
+
+
+def _is_in_stomps_terms(content: Content) -> bool:
+    """The broker's copy of a message may say more than a SEND can."""
+    return (
+        content.shown_id is None
+        and content.lineage is None
+        and content.attachment is None
+        and not (content.redeliveries or content.first_in_group)
+        and 0 <= content.priority <= 9
+        and 0 <= content.expiration_ms <= MAX_LONG
+    )
+
+
+def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, int] | None:
+    """With the envelope's marks, and which are present. None: text cannot hold them."""
+    present, marks = 0, _AS_SHOWN | _ONLY_COLONS
+    addresses = [content.destination]
+    text = (
+        f"destination:{escape(exact_name(content.destination))}\n"
+        f"message-id:{escape(content.producer_id)}\\c{content.producer_sequence}\n"
+        f"timestamp:{content.timestamp_ms}\n"
+        f"expires:{content.expiration_ms}\n"
+        f"priority:{content.priority}\n"
+    )
+    lines = [text]
+    if content.persistent:
+        present |= _PERSISTENT
+        lines.append("persistent:true\n")
+    if (value := content.correlation_id) is not None:
+        present |= _CORRELATION_ID
+        lines.append(f"correlation-id:{escape(value)}\n")
+    if (value := content.type) is not None:
+        present |= _TYPE
+        lines.append(f"type:{escape(value)}\n")
+    if (address := content.reply_to) is not None:
+        present |= _REPLY_TO
+        addresses.append(address)
+        lines.append(f"reply-to:{escape(exact_name(address))}\n")
+    if (address := content.original_destination) is not None:
+        present |= _ORIGINAL_DESTINATION
+        addresses.append(address)
+        lines.append(f"original-destination:{escape(exact_name(address))}\n")
+    if (value := content.group_id) is not None:
+        present |= _GROUP_ID
+        lines.append(f"JMSXGroupID:{escape(value)}\n")
+    if content.group_sequence:
+        present |= _GROUP_SEQUENCE
+        lines.append(f"JMSXGroupSeq:{content.group_sequence}\n")
+    for name, typed in content.properties.items():
+        if type(typed) is not NUMBER_PROPERTIES.get(name, str):
+            return None
+        if name in _SHOWN_OTHERWISE:
+            marks &= ~_AS_SHOWN
+        if ":" in name:
+            marks &= ~_ONLY_COLONS
+        lines.append(f"{escape(name)}:{escape(str(typed))}\n")
+    if (value := content.user_id) is not None:
+        present |= _USER_ID
+        lines.append(f"JMSXUserID:{escape(value)}\n")
+    if content_length >= 0:
+        marks |= _IS_BYTES
+        lines.append(f"content-length:{content_length}\n")
+    for address in addresses:
+        if address.is_temporary:
+            marks |= _NAMES_TEMPORARY
+        if "," in address.name:
+            marks &= ~_AS_SHOWN
+    text = "".join(lines)
+    if "\0" in text:
+        marks &= ~_AS_SHOWN
+    if text.count("\\") != text.count("\\c"):
+        marks &= ~_ONLY_COLONS
+    try:
+        return text.encode(), marks, present
+    except UnicodeEncodeError:
+        return None
+
+
+def _next_value(lines: list[str]) -> str:
+    return unescape(lines.pop().partition(":")[2])

@@ -16,6 +16,7 @@ from mantou.store.local import ThrowawayStore
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import MESSAGES
 from mantou.wire.encodings import Encodings
+from mantou.wire.stomp.body import StompBody
 
 START_MS = 1_800_000_000_000
 _MAX_TURNS = 100_000
@@ -260,11 +261,11 @@ class Connection:
     async def wait_if_gone(self):
         pass
 
-    def post(self, address, text, *, transaction=None, then=None, ttl_ms=0, **headers):
+    def post(self, address, text, *, transaction=None, then=None, ttl_ms=0, stomp=False, **headers):
         now_ms = self._harness.clock.now_ms()
         content = Content(
             destination=address,
-            body=Body(BodyKind.TEXT, text),
+            body=StompBody(BodyKind.TEXT, text.encode()) if stomp else Body(BodyKind.TEXT, text),
             producer_id=f"{self.client.connection_id}:1:1",
             timestamp_ms=now_ms,
             expiration_ms=ttl_ms and now_ms + ttl_ms,

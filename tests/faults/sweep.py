@@ -81,7 +81,7 @@ async def _fill(data):
             order, news = (
                 f"{kind} {name} {number} ".ljust(size, ".") for kind in ("order", "news")
             )
-            await producer.send(queue("orders"), order)
+            await producer.send(queue("orders"), order, stomp=number % 3 == 0)
             await producer.send(topic("news.tea"), news, properties={"odd": number % 2 == 1})
             owed["orders"].append(order)
             for place in ["away", "behind", "picky"][: 2 + number % 2]:

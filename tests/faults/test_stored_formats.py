@@ -18,7 +18,7 @@ from mantou.store.sql import schema
 from mantou.store.sqlite.connection import DIALECT, Connection
 from mantou.store.system.folder import Room
 from mantou.wire.openwire import commands, ids
-from tests.faults.connections import OpenWire, xid
+from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
 from tests.store.damage import run_sql
@@ -138,6 +138,32 @@ def test_a_killed_store_of_any_format_gives_back_all_that_it_holds(
     late.subscribe(topic("late"), name="late")
     assert late.receive().body == b"published late"
     check_everything(broker, connect(OpenWire, broker, "客户"))
+
+
+@pytest.mark.parametrize("by_way_of_an_export", [False, True])
+@pytest.mark.parametrize("version", VERSIONS[2:])
+def test_messages_in_the_encoding_of_stomp_come_back_whole(
+    serve, connect, tmp_path, version, by_way_of_an_export
+):
+    data = unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", tmp_path / "data")
+    if by_way_of_an_export:
+        exported, copy = tmp_path / "export", tmp_path / "copy"
+        for words in ["export", exported, "--data", data], ["import", exported, "--data", copy]:
+            Process([*MANTOU, *words], env=clean_environment()).succeed()
+        assert exported.read_text().count('"encoding":83') == 3
+        data = copy
+    broker = serve(data=data)
+    shown = json.loads(fetch(broker, "/api/v1/queues/stomp/messages"))["items"]
+    assert [each["correlation_id"] for each in shown] == [None, "a:b"]
+
+    client = connect(Stomp, broker)
+    client.subscribe(queue("stomp"))
+    plain, rich = client.receive(), client.receive()
+    assert (plain.body, rich.body.decode()) == (b"\0\xff", "馒头")
+    assert rich.headers.items() >= generate.RICH_HEADERS.items()
+    retroactive = {"id": "r", "destination": "/topic/stomp", "activemq.retroactive": "true"}
+    client.request("SUBSCRIBE", retroactive)
+    assert client.receive().body == b"retained"
 
 
 @pytest.mark.parametrize("version", [*VERSIONS[1:], "made just now"])

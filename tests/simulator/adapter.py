@@ -14,12 +14,14 @@ from mantou.core.broker import Broker
 from mantou.core.delivery.consumer import UNKNOWN, ConsumerSpec
 from mantou.core.destinations import backlog, dead_letter_headers
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.content import Body, BodyKind, Content, Long
 from mantou.core.model.message import Exposure
 from mantou.core.persistence import ack_state, memory, reader
 from mantou.core.sessions.xa import Xid
 from mantou.store.system import folder
 from mantou.wire.encodings import Encodings
+from mantou.wire.stomp.body import StompBody
+from mantou.wire.stomp.message import STOMP
 from tests.simulator.plan import PERIOD_MS
 
 # So that short histories page, spill, renew their marks and notice a full disk.
@@ -173,7 +175,7 @@ class Process:
 
     async def move(self, holder, numbers, address):
         """Return whether all went."""
-        which = Selection(selector=" OR ".join(f"number = {each}" for each in numbers))
+        which = Selection(selector=" OR ".join(f"number = '{each}'" for each in numbers))
         return not (await self._admin.messages.move(_source(holder), which, address)).skipped
 
     async def retry(self, address, seq, *, with_earlier):
@@ -197,19 +199,22 @@ class Session:
         self._numbers = itertools.count(1)
 
     def send(self, message, done, transaction=None):
-        properties = {"number": message.number, "colour": message.colour}
+        # A message is stored in STOMP's encoding if a SEND could have said it.
+        by_stomp = message.number % 2 == 1
+        properties = {"number": str(message.number), "colour": message.colour}
         if message.delay_ms:
-            properties["AMQ_SCHEDULED_DELAY"] = message.delay_ms
+            properties["AMQ_SCHEDULED_DELAY"] = Long(message.delay_ms)
         if message.repeats:
             properties |= {
-                "AMQ_SCHEDULED_PERIOD": PERIOD_MS,
+                "AMQ_SCHEDULED_PERIOD": Long(PERIOD_MS),
                 "AMQ_SCHEDULED_REPEAT": message.repeats,
             }
         if message.is_retained:
-            properties["ActiveMQ.Retain"] = True
+            properties["ActiveMQ.Retain"] = "true" if by_stomp else True
+        text, kind = message.text, BodyKind.TEXT
         content = Content(
             destination=message.address,
-            body=Body(BodyKind.TEXT, message.text),
+            body=StompBody(kind, text.encode()) if by_stomp else Body(kind, text),
             properties=properties,
             producer_id=f"{self._client.connection_id}:1:1",
             producer_sequence=next(self._numbers),
@@ -220,6 +225,7 @@ class Session:
             group_id=message.group,
         )
         built = self._broker.format.build(content)
+        assert (built.encoding == STOMP) == by_stomp
         message.size_bytes = len(built.payload)
         self._client.send(built, self._heard(done), transaction)
 

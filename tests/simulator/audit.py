@@ -19,7 +19,7 @@ class Letter:
 
 
 def _number(view):
-    return view.properties.get("number")
+    return int(view.properties["number"]) if "number" in view.properties else None
 
 
 class Audit:

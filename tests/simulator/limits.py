@@ -20,7 +20,7 @@ def check_backlogs(world, shown):
         return
 
     def counts(view):
-        message = world.messages.get(view.properties.get("number"))
+        message = world.messages.get(int(view.properties.get("number", -1)))
         # A crash may bring back an older one, whose ack had made room.
         is_new = message is not None and message.sent_at > world.model.restarted_at
         return is_new and not message.is_transacted

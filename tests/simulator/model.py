@@ -275,7 +275,7 @@ class Model:
     def deliver(self, inbox, program, content, count):
         """Judge a delivery, and return its debt."""
         require, now_ms = self._history.require, self._clock.now_ms()
-        number = content.properties.get("number")
+        number = int(content.properties.get("number", -1))
         debt = inbox.debts.get(number)
         if debt is None:
             require(False, f"#{number} is not owed to {inbox}: never sent, refused or finished")

@@ -192,7 +192,7 @@ class World:
         got, session = [], self.machine.process.connect()
 
         def receive(tag, content, count):
-            got.append(content.properties["number"])
+            got.append(int(content.properties["number"]))
 
         session.subscribe(NEWS, None, 10, receive, lambda error: None, retroactive=True)
         session.die()

@@ -57,6 +57,17 @@ RICH = {
     "timestamp": 1_000_000_000_000,
     "expiration": YEAR_2200_MS,
 }
+RICH_HEADERS = {
+    "amq-msg-type": "text",
+    "correlation-id": "a:b",
+    "type": "App\\Order",
+    "reply-to": "/topic/replies",
+    "JMSXGroupID": "group",
+    "JMSXGroupSeq": "2",
+    "priority": "7",
+    "expires": str(YEAR_2200_MS),
+    "two\nlines": "🥟",
+}
 
 
 def failover_client(broker, *, again):
@@ -86,6 +97,13 @@ def _fill_queues(broker):
         fetch(broker, "/api/v1/queues/paused/pause", method="POST")
         java.request(commands.DestinationInfo(destination=queue("empty")))
         java.send(queue("later"), b"scheduled", {"AMQ_SCHEDULED_DELAY": Long(CENTURY_MS)})
+
+
+def _fill_by_stomp(broker):
+    with Stomp(broker).log_in() as stomp:
+        stomp.send(queue("stomp"), b"\0\xff")
+        stomp.send(queue("stomp"), "馒头".encode(), RICH_HEADERS)
+        stomp.send(topic("stomp"), b"retained", {"ActiveMQ.Retain": "true"})
 
 
 def _fill_topics(broker):
@@ -160,13 +178,13 @@ def pending_changes(data):
 
 def stopped(target):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data) as broker:
-        for fill in _fill_queues, _fill_topics, _make_promises:
+        for fill in _fill_queues, _fill_by_stomp, _fill_topics, _make_promises:
             fill(broker)
         assert broker.stop() == 0, broker.log
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
-def killed(target, fills=(_fill_queues, _fill_topics, _work_until_the_kill), **options):
+def killed(target, fills=(_fill_queues, _fill_by_stomp, _fill_topics, _work_until_the_kill), **options):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
         for fill in fills:
             fill(broker)

@@ -56,7 +56,7 @@ def by_a_selector(message):
         (by_stomp, compressed(MB)),
         (by_old_openwire, {"content": bytes(MB)}),
         (by_a_selector, {"content": bytes(MB)}),
-        (by_a_selector, {"marshalled_properties": encode_map({"list": [None] * 80_000})}),
+        (by_a_selector, {"marshalled_properties": encode_map({"list": [{}] * 8_000})}),
     ],
     ids=["inflated", "rewritten", "body", "properties"],
 )

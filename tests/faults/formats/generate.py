@@ -184,7 +184,9 @@ def stopped(target):
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
-def killed(target, fills=(_fill_queues, _fill_by_stomp, _fill_topics, _work_until_the_kill), **options):
+def killed(
+    target, fills=(_fill_queues, _fill_by_stomp, _fill_topics, _work_until_the_kill), **options
+):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
         for fill in fills:
             fill(broker)

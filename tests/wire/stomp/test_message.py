@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Lineage, Long
 from mantou.core.model.errors import MalformedMessage
-from mantou.core.model.message import DIRECTED
 from mantou.core.model.settings import Limits
 from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.protocols.stomp.subscription import StompSubscription
@@ -40,7 +39,9 @@ more_headers = st.lists(
     | st.tuples(st.just("amq-msg-type"), st.sampled_from(["text", "TEXT", "bytes"]))
     | st.tuples(st.just("transformation"), st.sampled_from(["jms-map-json", "jms-byte"]))
     | st.tuples(
-        st.sampled_from(["priority", "expires", "timestamp", "JMSXGroupSeq", "AMQ_SCHEDULED_REPEAT"]),
+        st.sampled_from(
+            ["priority", "expires", "timestamp", "JMSXGroupSeq", "AMQ_SCHEDULED_REPEAT"]
+        ),
         numbers,
     )
     | st.tuples(st.just("AMQ_SCHEDULED_DELAY"), st.just(" 5"))

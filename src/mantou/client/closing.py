@@ -14,7 +14,11 @@ _LOOP_PATIENCE_S = 30
 async def close(session: Session, timeout: Duration | None, *, ends_block: bool = False) -> None:
     deadline = deadline_after(timeout)
     session.is_closing = True
-    consumers = [each for each in session.consumers.values() if not each.serves_a_call]
+    consumers = [
+        each
+        for each in session.consumers.values()
+        if isinstance(each, Consumer) and not each.serves_a_call
+    ]
     for consumer in consumers:
         if ends_block:
             consumer.lifetime.end_own_loops()

@@ -23,11 +23,13 @@ from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S, Session
 from mantou.client.subscribing import RetryOptions, consumer_info
 from mantou.client.tracing import tracer
+from mantou.client.transaction import current_transaction
 from mantou.client.window import Window
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.commands import AckType
 from mantou.wire.openwire.extensions import Hold
+from mantou.wire.openwire.ids import TransactionId
 
 logger = logging.getLogger("mantou.client")
 
@@ -67,7 +69,7 @@ class Consumer:
         self.changed = session.runtime.signal()
         self.inbox = Inbox()
         self.window = Window(session, self.info)
-        self.lifetime = Lifetime(self)
+        self.lifetime: Lifetime = Lifetime(self)
         self.serves_a_call = browser  # so a close leaves it to the handler that made the call
         self.concurrency = 1
         self.last_retry_at = 0.0
@@ -149,7 +151,7 @@ class Consumer:
             raise errors.IllegalState("A browsed message stays in its queue. Subscribe to take it.")
         if delivery.retry is not None and verdict is not Verdict.NACK:
             self._call_off_retry(delivery, delivery.retry)
-        if verdict is Verdict.ACK and (transaction := self.session.transaction.get()):
+        if verdict is Verdict.ACK and (transaction := current_transaction(self.session)):
             transaction.acknowledge(delivery)
             self._rolled_back.pop(delivery, None)
             return
@@ -179,6 +181,25 @@ class Consumer:
             delivery.is_out = False
             self.window.seen.pop(delivery.order, None)
             self.inbox.ready.appendleft(delivery)
+
+    def drop(self, delivery: Delivery) -> None:
+        self.lifetime.drop_message(delivery)
+
+    def stay_open_for(self, transaction: object) -> None:
+        self.lifetime.claims.add(transaction)
+
+    def leave(self, transaction: object) -> None:
+        self.lifetime.claims.discard(transaction)
+        self.lifetime.end_if_idle()
+
+    def acknowledge_in(self, delivery: Delivery, transaction_id: TransactionId) -> None:
+        self.window.finish(delivery, transaction_id=transaction_id)
+
+    def roll_back_loops(self, caller: object, reason: str) -> None:
+        """A transaction of that thread or task has failed before it settled its loop's message."""
+        for delivery, owner in self.lifetime.looping.copy().items():
+            if owner is caller and delivery.verdict is None:
+                self.roll_back(delivery, reason)
 
     def roll_back(self, delivery: Delivery, reason: str) -> None:
         """The transaction that was to finish it has failed."""
@@ -251,6 +272,15 @@ class Consumer:
             self._rolled_back.clear()
             self.changed.notify()
 
+    def forked(self, error: MantouError) -> None:
+        self.lifetime.handling.clear()
+        self.fail(error)
+
+    def make_way(self, durable: str | None) -> None:
+        self.lifetime.stop()
+        if durable is not None and self.info.subscription_name == durable:
+            self.remove()
+
     def arrive(self, dispatch: commands.MessageDispatch) -> None:
         self.window.is_pulling = False
         if (message := dispatch.message) is None:
@@ -314,7 +344,7 @@ class Consumer:
             return False
         delivery.is_out = True
         delivery.pauses_served += delivery.retry_at is not None
-        if (transaction := self.session.transaction.get()) is not None:
+        if (transaction := current_transaction(self.session)) is not None:
             transaction.note_received(delivery)
         if not delivery.is_stale:
             self.window.seen[delivery.order] = delivery

@@ -1,16 +1,17 @@
 """One attempt to have the program deal with a message. A retry is a new one."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from mantou.client.errors import MantouError
 from mantou.client.link import Link
+from mantou.client.runtime import Duration
+from mantou.client.session import Session
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
-
-if TYPE_CHECKING:
-    from mantou.client.consumer import Consumer
+from mantou.wire.openwire.ids import TransactionId
 
 
 class Verdict(Enum):
@@ -19,9 +20,40 @@ class Verdict(Enum):
     REJECT = "rejected"
 
 
+class Origin(Protocol):
+    """The consumer that a delivery came by, as the program and its transactions see it."""
+
+    session: Session
+    info: commands.ConsumerInfo
+    failure: MantouError | None
+    is_kept: bool
+
+    def settle(
+        self,
+        delivery: "Delivery",
+        verdict: Verdict,
+        reason: str = "",
+        delay: Duration | None = None,
+    ) -> None: ...
+
+    def put_back(self, delivery: "Delivery") -> None: ...
+
+    def drop(self, delivery: "Delivery") -> None: ...
+
+    def stay_open_for(self, transaction: object) -> None: ...
+
+    def leave(self, transaction: object) -> None: ...
+
+    def acknowledge_in(self, delivery: "Delivery", transaction_id: TransactionId) -> None: ...
+
+    def roll_back(self, delivery: "Delivery", reason: str) -> None: ...
+
+    async def reclaim(self, stale: Iterable["Delivery"]) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class Delivery:
-    consumer: "Consumer"
+    consumer: Origin
     message: commands.Message
     destination: Address
     link: Link | None  # the one it came by

@@ -6,21 +6,35 @@ that a handler, a loop's body or a transaction can still settle the message that
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mantou.client.delivery import Delivery
-from mantou.client.errors import fresh
-from mantou.client.runtime import Duration, deadline_after, wait_until
+from mantou.client.errors import MantouError, fresh
+from mantou.client.runtime import Duration, Signal, deadline_after, wait_until
+from mantou.client.session import Session, Subscriber
+from mantou.client.window import Window
 
-if TYPE_CHECKING:
-    from mantou.client.consumer import Consumer
+# The lifetime of the consumer whose handler this thread or task runs.
+handler_of: "ContextVar[Lifetime | None]" = ContextVar("handler_of", default=None)
 
-# The consumer whose handler this thread or task runs.
-handler_of: "ContextVar[Consumer | None]" = ContextVar("handler_of", default=None)
+
+class Ending(Subscriber, Protocol):
+    """What it takes to end a consumer."""
+
+    session: Session
+    window: Window
+    changed: Signal
+    failure: MantouError | None
+
+    def release_prefetched(self) -> None: ...
+
+    def retry_rolled_back(self) -> None: ...
+
+    def remove(self) -> None: ...
 
 
 class Lifetime:
-    def __init__(self, consumer: "Consumer") -> None:
+    def __init__(self, consumer: Ending) -> None:
         self.is_stopped = False
         self.is_dropped = False
         self.was_read = False
@@ -50,7 +64,7 @@ class Lifetime:
 
     def is_working_here(self) -> bool:
         """Whether to wait for its work would be to wait for oneself."""
-        return handler_of.get() is self._consumer or self._runtime.caller() in self.working_loops()
+        return handler_of.get() is self or self._runtime.caller() in self.working_loops()
 
     def end_own_loops(self) -> None:
         """A `with` block has ended, and so has any loop inside, even if its iterator lives on."""

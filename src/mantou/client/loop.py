@@ -6,7 +6,8 @@ from mantou.client.consumer import Consumer
 from mantou.client.delivery import Delivery
 from mantou.client.runtime import Duration, deadline_after, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S
-from mantou.client.tracing import NO_SPAN, tracer
+from mantou.client.spans import NO_SPAN
+from mantou.client.tracing import tracer
 
 
 class Loop:

@@ -31,7 +31,7 @@ class Received:
         if delivery.is_unsettled and (
             delivery.is_from_loop or delivery.is_claimed or delivery.rollback
         ):
-            delivery.consumer.lifetime.drop_message(delivery)
+            delivery.consumer.drop(delivery)
 
     def __repr__(self) -> str:
         return f"<Message {self.id!r} from {self.destination!r}, {self.kind}>"

@@ -11,7 +11,9 @@ from mantou.client.errors import MantouError, fresh
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.sending import prepare, send
 from mantou.client.session import Session
-from mantou.client.tracing import Span, tracer
+from mantou.client.spans import Span
+from mantou.client.tracing import tracer
+from mantou.client.transaction import current_transaction
 from mantou.core.model.address import Address
 
 logger = logging.getLogger("mantou.client")
@@ -42,7 +44,7 @@ class Replies:
         span: Span,
     ) -> Delivery:
         session = self._session
-        if session.transaction.get() is not None:
+        if current_transaction(session) is not None:
             raise errors.IllegalState(
                 "A request inside a transaction would leave only at the commit, and so never be "
                 "answered. Make it outside."
@@ -116,7 +118,7 @@ async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
     request, session = delivery.message, delivery.consumer.session
     if request.reply_to is None:
         error = errors.InvalidDestination("The message has no reply_to, so nobody awaits a reply.")
-        if session.transaction.get() is None:
+        if current_transaction(session) is None:
             delivery.no_requester = error
         raise error
     defaults: SendOptions = {}
@@ -126,7 +128,7 @@ async def reply(delivery: Delivery, body: Body, options: SendOptions) -> str:
     try:
         return await send(session, request.reply_to, body, defaults | options, harmless=gone)
     except gone as error:
-        if session.transaction.get() is None:
+        if current_transaction(session) is None:
             delivery.no_requester = error
             raise
         # To raise would undo the work, and the requester could as well have left at the commit.

@@ -9,7 +9,9 @@ from functools import partial
 from mantou.client.drafts import Body, Draft, SendOptions, compose
 from mantou.client.errors import MantouError, fresh
 from mantou.client.session import Request, Session
-from mantou.client.tracing import Span, tracer
+from mantou.client.spans import Span
+from mantou.client.tracing import tracer
+from mantou.client.transaction import current_transaction
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.ids import MessageId
@@ -41,7 +43,7 @@ async def send(
     """Any failure that is not `harmless` stops the commit of a transaction."""
     with tracer().send(session, address) as span:
         message = prepare(session, address, body, options, span)
-        if (transaction := session.transaction.get()) is None:
+        if (transaction := current_transaction(session)) is None:
             await session.call(message)
         else:
             await transaction.send(message, harmless)
@@ -55,7 +57,7 @@ class Batch:
         self._session = session
         self._address = address
         self._options = options
-        self._transaction = session.transaction.get()
+        self._transaction = current_transaction(session)
         self._progress = session.runtime.signal()
         self._unanswered: dict[int, tuple[Request, int]] = {}
         self._unanswered_bytes = 0

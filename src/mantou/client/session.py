@@ -12,11 +12,10 @@ import ssl
 import time
 import uuid
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
 from types import EllipsisType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mantou.client import errors, forking
 from mantou.client.errors import MantouError, fresh
@@ -27,10 +26,6 @@ from mantou.core.model.address import Address, Kind
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.commands import Command, DestinationOperation
 from mantou.wire.openwire.ids import ConnectionId, ProducerId, SessionId
-
-if TYPE_CHECKING:
-    from mantou.client.consumer import Consumer
-    from mantou.client.transaction import Transaction
 
 logger = logging.getLogger("mantou.client")
 
@@ -52,6 +47,26 @@ class Request:
     answered: Answered
     repeatable: bool
     response: commands.Response | None = None
+
+
+class Subscriber(Protocol):
+    """What a session tells each of its consumers."""
+
+    def arrive(self, dispatch: commands.MessageDispatch) -> None: ...
+
+    def obey(self, control: commands.ConsumerControl) -> None: ...
+
+    def interrupt(self, error: MantouError) -> None: ...
+
+    def restore(self) -> None: ...
+
+    def fail(self, error: MantouError | None) -> None: ...
+
+    def forked(self, error: MantouError) -> None: ...
+
+    def make_way(self, durable: str | None) -> None: ...
+
+    def roll_back_loops(self, caller: object, reason: str) -> None: ...
 
 
 class Session:
@@ -88,9 +103,8 @@ class Session:
         self.failure: MantouError | None = None  # once set, the session is over
         self.is_closing = False
         self.changed = runtime.signal()
-        self.consumers: dict[int, Consumer] = {}
-        self.dropped: set[Consumer] = set()  # by the program, and not yet ended
-        self.transaction: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
+        self.consumers: dict[int, Subscriber] = {}
+        self.dropped: set[Subscriber] = set()  # by the program, and not yet ended
         self.numbers = count(1)
         self.message_numbers = count(1)
         self._user = self.url.user if user is None else user
@@ -148,8 +162,7 @@ class Session:
             "This belongs to the process that this one was forked from. Connect after the fork."
         )
         for consumer in list(self.consumers.values()):
-            consumer.lifetime.handling.clear()
-            consumer.fail(error)
+            consumer.forked(error)
         if self.runtime.survives_fork and not self.is_closing:
             self._is_forked, self.client_id = True, None
             self._take_new_identity()
@@ -238,9 +251,7 @@ class Session:
     def make_way(self, durable: str | None) -> None:
         """Subscriptions that the program has dropped must not keep their messages, or that name."""
         for consumer in self.dropped.copy():
-            consumer.lifetime.stop()
-            if durable is not None and consumer.info.subscription_name == durable:
-                consumer.remove()
+            consumer.make_way(durable)
 
     async def create_temporary_queue(self) -> Address:
         address = Address(Kind.TEMP_QUEUE, f"{self.id}:{next(self.numbers)}")

@@ -1,46 +1,8 @@
 """Where the client starts spans. A program without an OpenTelemetry provider pays for none."""
 
 import sys
-from typing import Self
 
-from mantou.client.delivery import Delivery
-from mantou.client.drafts import SendOptions
-from mantou.client.session import Session
-from mantou.core.model.address import Address
-from mantou.wire.openwire import commands
-
-
-class Span:
-    """This one records nothing. As a block, it ends with the block's exception."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.end(error)
-
-    def stamp(self, options: SendOptions) -> SendOptions:
-        """Add the trace's context to a message's properties."""
-        return options
-
-    def sent(self, message: commands.Message) -> None: ...
-
-    def end(self, error: BaseException | None = None) -> None: ...
-
-
-NO_SPAN = Span()
-
-
-class Tracer:
-    def send(self, session: Session, address: Address) -> Span:
-        return NO_SPAN
-
-    def process(self, delivery: Delivery) -> Span:
-        """It is the current span until it ends."""
-        return NO_SPAN
-
-    def received(self, delivery: Delivery, since_ns: int) -> None: ...
-
+from mantou.client.spans import Tracer
 
 _NO_TRACER = Tracer()
 
@@ -48,6 +10,6 @@ _NO_TRACER = Tracer()
 def tracer() -> Tracer:
     if "opentelemetry.trace" not in sys.modules:  # which whoever sets a provider has imported
         return _NO_TRACER
-    from mantou.client.spans import active_tracer
+    from mantou.client.otel import active_tracer
 
     return active_tracer() or _NO_TRACER

@@ -4,9 +4,11 @@ A transaction lives on one link, and is never replayed on another. Its acknowled
 the commit, so after a rollback their messages are simply still ours.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum, auto
+from types import MappingProxyType
 
 from mantou.client import errors
 from mantou.client.delivery import Delivery, Verdict
@@ -43,15 +45,16 @@ class Transaction:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Take in what this thread or task does on the connection."""
-        token = self._session.transaction.set(self)
+        outer = current_transaction(self._session)
+        set_current_transaction(self._session, self)
         try:
             yield
         finally:
-            self._session.transaction.reset(token)
+            set_current_transaction(self._session, outer)
 
     async def begin(self) -> None:
         session = self._session
-        outer = session.transaction.get()
+        outer = current_transaction(session)
         if outer is not None and outer._stage is _Stage.OPEN:
             raise errors.IllegalState("Transactions do not nest. End the outer one first.")
         self._caller = session.runtime.caller()
@@ -96,7 +99,7 @@ class Transaction:
                 )
             )
         delivery.verdict, delivery.is_claimed = Verdict.ACK, True
-        delivery.consumer.lifetime.claims.add(self)
+        delivery.consumer.stay_open_for(self)
         self._deliveries[delivery] = None
 
     def doom(self, error: MantouError) -> MantouError:
@@ -115,7 +118,7 @@ class Transaction:
             raise errors.TransactionRolledBack(_GONE_BACK)
         self._stage = _Stage.COMMITTING
         for delivery in self._deliveries:
-            delivery.consumer.window.finish(delivery, transaction_id=self._id)
+            delivery.consumer.acknowledge_in(delivery, self._id)
         answers: list[MantouError | None] = []
         signal = session.runtime.signal()
 
@@ -174,20 +177,15 @@ class Transaction:
 
     def _fail_unacknowledged(self, cause: BaseException) -> None:
         """A block mostly fails before its `ack`: of a message that it received, or its loop's."""
-        looping = [
-            delivery
-            for consumer in self._session.consumers.values()
-            for delivery, owner in consumer.lifetime.looping.copy().items()
-            if owner is self._caller
-        ]
-        for delivery in (*looping, *self._received):
+        for consumer in list(self._session.consumers.values()):
+            consumer.roll_back_loops(self._caller, _describe(cause))
+        for delivery in self._received:
             if delivery.verdict is None:
                 delivery.consumer.roll_back(delivery, _describe(cause))
 
     def _let_go(self, deliveries: Iterable[Delivery]) -> None:
-        for lifetime in {delivery.consumer.lifetime for delivery in deliveries}:
-            lifetime.claims.discard(self)
-            lifetime.end_if_idle()
+        for consumer in {delivery.consumer for delivery in deliveries}:
+            consumer.leave(self)
 
     def _check(self) -> None:
         if self._stage is not _Stage.OPEN:
@@ -204,6 +202,21 @@ class Transaction:
         return commands.TransactionInfo(
             connection_id=self._session.id, transaction_id=self._id, type=step
         )
+
+
+# Of each thread or task. A mapping is replaced and never changed, since tasks inherit it.
+_current: ContextVar[Mapping[Session, Transaction]] = ContextVar(
+    "transactions", default=MappingProxyType({})
+)
+
+
+def current_transaction(session: Session) -> Transaction | None:
+    return _current.get().get(session)
+
+
+def set_current_transaction(session: Session, transaction: Transaction | None) -> None:
+    others = {key: each for key, each in _current.get().items() if key is not session}
+    _current.set(others if transaction is None else {**others, session: transaction})
 
 
 def _describe(cause: BaseException) -> str:

@@ -9,19 +9,17 @@ import select
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Final, cast
+from typing import Final, Protocol, cast
 
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
-from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival
-from mantou.protocols.link import ProtocolSession, logger
+from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
+from mantou.protocols.link import Context, Link, ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
+from mantou.server.outbox import Outbox
 from mantou.server.watchdog import Watchdog
-
-if TYPE_CHECKING:
-    from mantou.server.listener import Acceptor
 
 # With this much pending, nothing is gained by waiting for more.
 _FULL_WRITE_BYTES: Final = 64 * KB
@@ -38,12 +36,28 @@ _LARGE_READ_BYTES: Final = 64 * KB
 _SLOW_READ_S: Final = 0.05
 
 
+class Port(Protocol):
+    """What a connection needs of the port that accepted it."""
+
+    outbox: Outbox
+    inflow: Inflow
+    context: Context
+
+    def new_session(self, link: Link) -> ProtocolSession: ...
+
+    def admit(self, connection: "Connection") -> None: ...
+
+    def set_unused(self, connection: "Connection", is_unused: bool) -> None: ...
+
+    def forget(self, connection: "Connection") -> None: ...
+
+
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
     _session: ProtocolSession
     _watchdog: Watchdog
 
-    def __init__(self, acceptor: "Acceptor") -> None:
+    def __init__(self, acceptor: Port) -> None:
         self._acceptor = acceptor
         self._outbox = acceptor.outbox
         self._inflow = acceptor.inflow

@@ -28,7 +28,7 @@ from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.subscribing import SubscribeOptions
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
@@ -105,7 +105,9 @@ def connect(
     """Connect to a broker. Use the result in `async with`, or await it."""
 
     async def opening() -> Connection:
-        session = Session(EventLoop(), url, client_id, user, password, ssl_context, timeout)
+        session = ReconnectingSession(
+            EventLoop(), url, client_id, user, password, ssl_context, timeout
+        )
         await session.open()
         return Connection(session)
 
@@ -115,7 +117,7 @@ def connect(
 class Connection:
     """Made by `connect`. Any task of its event loop may use it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReconnectingSession) -> None:
         self._session = session
         self._replies = replies.Replies(session)
 

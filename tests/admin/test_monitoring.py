@@ -7,7 +7,7 @@ import pytest
 
 from mantou.admin.errors import NotActive
 from mantou.admin.service import Management, SubscriptionKey
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import NewMessage
 from mantou.admin.service.monitor import Monitor
 from mantou.config.settings import Settings
 from mantou.core.broker import Broker
@@ -95,7 +95,7 @@ async def rig():
 
 
 async def test_history_has_rates_and_forgets_what_is_older_than_an_hour(rig):
-    await rig.admin.messages.send_all(queue("q"), [Draft()] * 50)
+    await rig.admin.messages.send_all(queue("q"), [NewMessage()] * 50)
     await rig.wait(10)
     latest = rig.admin.history()[-1]
     assert (latest.enqueued_per_second, latest.backlog) == (5, 50)
@@ -106,7 +106,7 @@ async def test_history_has_rates_and_forgets_what_is_older_than_an_hour(rig):
 async def test_backlog_needs_attention_after_growing_for_three_minutes_on_end(rig):
     seen = []
     for sent in (1, 1, 0, 1, 1, 1):
-        await rig.admin.messages.send_all(queue("q"), [Draft()] * sent)
+        await rig.admin.messages.send_all(queue("q"), [NewMessage()] * sent)
         seen.append((await rig.wait(60)).get("growing"))
     assert seen == [None] * 5 + ["q gained 3 messages in 3 minutes."]
 
@@ -114,14 +114,14 @@ async def test_backlog_needs_attention_after_growing_for_three_minutes_on_end(ri
 async def test_subscriber_needs_attention_after_an_hour_away_with_a_backlog(rig):
     await rig.admin.subscriptions.create(SubscriptionKey("crm", "sync"), "users", None)
     await rig.admin.subscriptions.create(SubscriptionKey("idle", "sync"), "quiet", None)
-    await rig.admin.messages.send(topic("users"), Draft())
-    await rig.admin.messages.send(queue("ActiveMQ.DLQ"), Draft())
+    await rig.admin.messages.send(topic("users"), NewMessage())
+    await rig.admin.messages.send(queue("ActiveMQ.DLQ"), NewMessage())
     assert (await rig.wait(3_599)).keys() == {"dead_letters"}
     assert (await rig.wait(1))["away"].startswith("crm / sync has not connected in its first 1 h")
 
 
 async def test_counts_are_shown_while_the_store_cannot_be_read(rig):
-    await rig.admin.messages.send(queue("q"), Draft())
+    await rig.admin.messages.send(queue("q"), NewMessage())
     rig.store.reads_fail = True
     view = await rig.admin.destinations.queue("q")
     assert (view.pending, view.oldest_ms) == (1, None)
@@ -131,7 +131,7 @@ async def test_counts_are_shown_while_the_store_cannot_be_read(rig):
 async def test_send_is_not_confirmed_before_its_commit_and_ends_with_the_broker(rig):
     async def request():
         async with rig.monitor.while_broker_lasts():
-            await rig.admin.messages.send(queue("q"), Draft())
+            await rig.admin.messages.send(queue("q"), NewMessage())
 
     rig.store.stall()
     sending = asyncio.create_task(request())

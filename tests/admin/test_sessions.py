@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mantou.admin.sessions import LIFETIME_S, Sessions
+from mantou.admin.sessions import LIFETIME_S, LoginSessions
 from mantou.core.model.access import User
 from mantou.testing import Broker
 from tests.admin.web import Web
@@ -65,7 +65,7 @@ def test_signing_in_leads_nowhere_but_to_the_console(web, target):
 def test_a_session_runs_out_and_a_user_has_only_so_many():
     now = [0.0]
     sessions, ann, bob = (
-        Sessions(lambda: now[0]),
+        LoginSessions(lambda: now[0]),
         User("ann", frozenset()),
         User("bob", frozenset()),
     )

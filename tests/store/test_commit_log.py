@@ -24,7 +24,7 @@ from mantou.store.check import check_folder
 from mantou.store.embedded import commitlog
 from mantou.store.embedded.backup import back_up
 from mantou.store.embedded.disk import Disk
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import tables_of
 from tests.store.brokers import mantou
 from tests.store.damage import contents, run_sql, spoil_what_differs
@@ -242,8 +242,8 @@ def test_a_log_of_format_1_is_read():
     tables = tables_of(1)
     [found] = commitlog.scan(entry + bytes(99), version=1, salt=77)
     assert found.changes == [
-        Change(tables[0], [(*range(1, 9), b"bun")], (40,)),
-        Change(tables[9], [(5, b"n", b"vv")], ()),
+        TableChange(tables[0], [(*range(1, 9), b"bun")], (40,)),
+        TableChange(tables[9], [(5, b"n", b"vv")], ()),
     ]
     assert [table.name.removeprefix("mantou_") for table in tables] == [
         "messages",

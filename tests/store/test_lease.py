@@ -7,39 +7,39 @@ import pytest
 from mantou.core.model.errors import StoreLost
 from mantou.core.persistence.storage import Batch, CounterRecord
 from mantou.store.database import lease
-from mantou.store.database.lease import Sighting, Watch
+from mantou.store.database.lease import LeaseState, LeaseWatch
 from tests.store.rows import log, put, read, row, seqs, until, with_lease
 
 HOUR_MS = 3_600_000
 RUN_OUT = "UPDATE mantou_lease SET expires_ms = 1"
 
 
-def sighting(renewals=0, *, left_ms=3_000, now_ms=10 * HOUR_MS):
-    return Sighting(1, renewals, 3_000, now_ms + left_ms, b"", now_ms)
+def state(renewals=0, *, left_ms=3_000, now_ms=10 * HOUR_MS):
+    return LeaseState(1, renewals, 3_000, now_ms + left_ms, b"", now_ms)
 
 
 def test_a_lease_met_for_the_first_time_runs_out_by_the_databases_clock():
-    watch = Watch()
-    assert not watch.is_free(sighting(left_ms=1_000), 50.0)
-    assert not watch.is_free(sighting(left_ms=1), 50.999)
-    assert watch.is_free(sighting(left_ms=0), 51.0)
-    assert Watch().is_free(sighting(left_ms=-1), 50.0)
+    watch = LeaseWatch()
+    assert not watch.is_free(state(left_ms=1_000), 50.0)
+    assert not watch.is_free(state(left_ms=1), 50.999)
+    assert watch.is_free(state(left_ms=0), 51.0)
+    assert LeaseWatch().is_free(state(left_ms=-1), 50.0)
 
 
 @pytest.mark.parametrize("jump_ms", [HOUR_MS, -HOUR_MS])
 def test_a_jump_of_the_databases_clock_neither_shortens_nor_stretches_a_watched_lease(jump_ms):
-    watch = Watch()
-    watch.is_free(sighting(), 50.0)
-    jumped = sighting(1, left_ms=3_000 - jump_ms)
+    watch = LeaseWatch()
+    watch.is_free(state(), 50.0)
+    jumped = state(1, left_ms=3_000 - jump_ms)
     assert not watch.is_free(jumped, 51.0)
     assert not watch.is_free(jumped, 53.999)
     assert watch.is_free(jumped, 54.0)
 
 
 def test_a_released_lease_is_free_at_once():
-    watch = Watch()
-    assert not watch.is_free(sighting(), 50.0)
-    assert watch.is_free(sighting()._replace(expires_ms=0), 50.0)
+    watch = LeaseWatch()
+    assert not watch.is_free(state(), 50.0)
+    assert watch.is_free(state()._replace(expires_ms=0), 50.0)
 
 
 async def test_the_holder_stops_by_itself_before_its_term_ends(stores, database, monkeypatch):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from aiohttp import BasicAuth, web
 
 from mantou.admin.errors import LoginNeeded, SignInNeeded
-from mantou.admin.sessions import Sessions
+from mantou.admin.sessions import LoginSessions
 from mantou.config.settings import HttpSettings, is_loopback
 from mantou.core.model.access import Authenticator, User
 from mantou.core.model.errors import AccessDenied
@@ -34,7 +34,7 @@ class Guard:
         machine = socket.gethostname()
         names = (http.host, machine, machine.partition(".")[0], *http.allowed_hosts)
         self._names = {_hostname(f"//{name}") for name in names} - {""}
-        self._sessions = Sessions()
+        self._sessions = LoginSessions()
         self._key = secrets.token_bytes(32)
 
     @property

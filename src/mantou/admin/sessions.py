@@ -11,7 +11,7 @@ LIFETIME_S = 12 * 3_600
 _MAX_FOR_A_USER = 100
 
 
-class Sessions:
+class LoginSessions:
     def __init__(self, clock: Callable[[], float] = monotonic) -> None:
         self._clock = clock
         # By digest, so that the time of a look-up tells nothing of a token. The oldest come first.

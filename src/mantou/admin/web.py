@@ -10,11 +10,11 @@ from aiohttp.typedefs import Handler
 from mantou.admin import activemq, api, console, constraints, metrics
 from mantou.admin.console import signing_in
 from mantou.admin.console.signing_in import SIGN_IN, SIGN_OUT
-from mantou.admin.doorway import Doorway
 from mantou.admin.errors import SignInNeeded, status_and_code
 from mantou.admin.exchange import GUARD, MANAGEMENT, json_reply, text_reply
 from mantou.admin.guard import SECURITY_HEADERS, Guard, refuse_cross_site
 from mantou.admin.intake import posted_fields, taken_in
+from mantou.admin.listener import HttpListener
 from mantou.admin.node import Node
 from mantou.admin.service import Management, is_healthy, is_ready
 from mantou.admin.service.monitor import Monitor
@@ -36,11 +36,11 @@ class WebServer:
         self._node = node
         self._guard = Guard(http, authenticator)
         self._monitor = Monitor(node)
-        self._doorway = Doorway(self._application(), http, node.settings.broker.limits)
+        self._listener = HttpListener(self._application(), http, node.settings.broker.limits)
 
     async def start(self) -> int:
         """Listen, and return the port. Raises OSError if the address cannot be had."""
-        port = await self._doorway.open()
+        port = await self._listener.open()
         self._monitor.start()
         if self._guard.locked:
             log.warning(
@@ -52,7 +52,7 @@ class WebServer:
 
     async def stop(self) -> None:
         self._monitor.stop()
-        await self._doorway.close()
+        await self._listener.close()
 
     def _application(self) -> web.Application:
         app = web.Application(middlewares=[self._admit])
@@ -68,7 +68,7 @@ class WebServer:
 
     @web.middleware
     async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._doorway.heard(request)
+        self._listener.heard(request)
         if request.path in _PROBES:
             return await handler(request)
         try:

@@ -2,7 +2,7 @@
 
 import click
 
-from mantou.admin import names, stakes
+from mantou.admin import consequences, names
 from mantou.admin.views import Affected
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import EXIT_CODES
@@ -26,14 +26,16 @@ def command(api: Api, as_json: bool, queue: str, selector: str | None, yes: bool
         raise click.UsageError("--selector is empty. Leave it out to delete every message.")
     name = existing_name(api, queue, Kind.QUEUE)
     count = api.count("queues", name, selector=selector)
-    taken = stakes.waiting(count) if selector else count
-    question = f"Delete {stakes.with_held(taken)} from {names.in_full(Address(Kind.QUEUE, name))}?"
-    notes = stakes.of_purge(count, is_whole=not selector)
+    taken = consequences.waiting(count) if selector else count
+    question = (
+        f"Delete {consequences.with_held(taken)} from {names.in_full(Address(Kind.QUEUE, name))}?"
+    )
+    notes = consequences.of_purge(count, is_whole=not selector)
     confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
     through = None if yes else count.through
     result = api.call("POST", "queues", name, "purge", selector=selector, through=through)
     show(
         as_json,
         result,
-        " ".join([stakes.deleted(Affected(**result)), *stakes.still_to_come(count)]),
+        " ".join([consequences.deleted(Affected(**result)), *consequences.still_to_come(count)]),
     )

@@ -2,7 +2,7 @@
 
 import click
 
-from mantou.admin import names, stakes
+from mantou.admin import consequences, names
 from mantou.cli import tables
 from mantou.cli.api import Api, existing_name, with_api
 from mantou.cli.failures import EXIT_CODES
@@ -73,5 +73,5 @@ def _switch(api: Api, as_json: bool, name: str, verb: str) -> None:
     api.call("POST", "queues", name, verb)
     spelled = names.in_full(queue(name))
     found = api.call("GET", "queues", name)
-    notes = stakes.in_flight(found["in_flight"]) if found["paused"] else []
+    notes = consequences.in_flight(found["in_flight"]) if found["paused"] else []
     tables.show(as_json, found, " ".join([f"{verb.title()}d {spelled}.", *notes]))

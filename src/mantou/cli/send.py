@@ -152,7 +152,7 @@ def command(
         messaging.tell(f"Sent {counted(sent)} to {names.in_full(destination)}.")
 
 
-class _Rehearsed(Exception):
+class _DryRunEnded(Exception):
     pass
 
 
@@ -161,9 +161,9 @@ def _rehearse(
 ) -> None:
     """Have the broker judge a send, in a transaction that is rolled back, so nobody gets it."""
     try:
-        with suppress(_Rehearsed), connection.transaction():
+        with suppress(_DryRunEnded), connection.transaction():
             target.send("", **options)
-            raise _Rehearsed
+            raise _DryRunEnded
     except mantou.MantouError as error:
         raise messaging.failure(error, "Nothing was read or sent.") from None
     except ValueError as error:

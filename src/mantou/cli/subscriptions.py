@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mantou.admin import names, stakes
+from mantou.admin import consequences, names
 from mantou.admin.formats import counted
 from mantou.cli import tables
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
@@ -79,7 +79,9 @@ def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> Non
     client_id, name = _existing(api, client_id, name)
     found = api.call("GET", "subscriptions", client_id, name)
     count = api.count("subscriptions", client_id, name)
-    question = f"Delete {_shown(client_id, name)} and {stakes.with_held(count, 'pending message')}?"
+    question = (
+        f"Delete {_shown(client_id, name)} and {consequences.with_held(count, 'pending message')}?"
+    )
     confirm(question, yes or not (count.messages or count.held))
     query = {} if yes else {"through": str(count.through)}
     api.call("DELETE", "subscriptions", client_id, name, query=query)
@@ -100,8 +102,8 @@ def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool)
     """
     client_id, name = _existing(api, client_id, name)
     count = api.count("subscriptions", client_id, name, to=to)
-    question = f"Skip {stakes.with_held(count, 'pending message')}?"
-    notes = stakes.in_flight(count.in_flight)
+    question = f"Skip {consequences.with_held(count, 'pending message')}?"
+    notes = consequences.in_flight(count.in_flight)
     confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
     through = None if yes else count.through
     moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to, through=through)

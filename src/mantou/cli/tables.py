@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import click
 from rich.cells import cell_len
 
-from mantou.admin import formats, names, stakes
+from mantou.admin import consequences, formats, names
 from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
 from mantou.cli.failures import Failure
 from mantou.cli.terminal import escape, to_json
@@ -117,9 +117,9 @@ def add_destination_commands(group: click.Group, kind: Kind, columns: Sequence[C
         if obstacle := api.call("GET", collection, found["name"], "obstacle")["reason"]:
             raise Failure(obstacle)
         count = api.count(collection, found["name"])
-        question = f"Delete {address} and {stakes.with_held(count)}?"
+        question = f"Delete {address} and {consequences.with_held(count)}?"
         is_empty = not (count.messages or count.held or count.scheduled)
-        confirm(" ".join([question, *stakes.of_deletion(count)]), yes or is_empty)
+        confirm(" ".join([question, *consequences.of_deletion(count)]), yes or is_empty)
         query = {} if yes else {"through": str(count.through)}
         api.call("DELETE", collection, found["name"], query=query)
-        show(as_json, found, stakes.gone(address, count))
+        show(as_json, found, consequences.gone(address, count))

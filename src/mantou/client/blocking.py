@@ -17,7 +17,7 @@ from mantou.client.loop import Loop
 from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.subscribing import SubscribeOptions
 from mantou.client.threads import Driver, Threads
 from mantou.client.transaction import Transaction
@@ -40,7 +40,7 @@ def connect(
     call waits 30 s for a broker that is away. `timeout` bounds every wait, and None bounds none.
     """
     threads = Threads()
-    session = Session(threads, url, client_id, user, password, ssl_context, timeout)
+    session = ReconnectingSession(threads, url, client_id, user, password, ssl_context, timeout)
     threads.run(session.open())
     return Connection(session, threads)
 
@@ -48,7 +48,7 @@ def connect(
 class Connection:
     """Made by `connect`. Use it in a `with` block, or call `close`."""
 
-    def __init__(self, session: Session, threads: Driver) -> None:
+    def __init__(self, session: ReconnectingSession, threads: Driver) -> None:
         self._session = session
         self._threads = threads
         self._replies = replies.Replies(session)

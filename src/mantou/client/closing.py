@@ -5,13 +5,15 @@ from collections.abc import Callable
 from mantou.client.consumer import Consumer
 from mantou.client.lifetime import Lifetime
 from mantou.client.runtime import Duration, deadline_after, wait_until
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 
 # A loop's body may be waiting for whoever closes, so after this the close goes on by itself.
 _LOOP_PATIENCE_S = 30
 
 
-async def close(session: Session, timeout: Duration | None, *, ends_block: bool = False) -> None:
+async def close(
+    session: ReconnectingSession, timeout: Duration | None, *, ends_block: bool = False
+) -> None:
     deadline = deadline_after(timeout)
     session.is_closing = True
     consumers = [
@@ -36,7 +38,9 @@ async def close(session: Session, timeout: Duration | None, *, ends_block: bool 
     await _finish(session, consumers, deadline)
 
 
-async def _finish(session: Session, consumers: list[Consumer], deadline: float | None) -> None:
+async def _finish(
+    session: ReconnectingSession, consumers: list[Consumer], deadline: float | None
+) -> None:
     try:
         if session.link is None:
             session.end_by_close()  # which frees a handler that waits for the broker
@@ -48,7 +52,7 @@ async def _finish(session: Session, consumers: list[Consumer], deadline: float |
         _end(session, consumers)
 
 
-def _end(session: Session, consumers: list[Consumer]) -> None:
+def _end(session: ReconnectingSession, consumers: list[Consumer]) -> None:
     for consumer in consumers:
         consumer.lifetime.end_now()
     session.end_by_close()

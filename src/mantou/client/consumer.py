@@ -20,7 +20,7 @@ from mantou.client.inbox import Inbox
 from mantou.client.lifetime import Lifetime
 from mantou.client.retries import RetryPolicy, Waiters
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
-from mantou.client.session import CLOSE_TIMEOUT_S, Session
+from mantou.client.session import CLOSE_TIMEOUT_S, ReconnectingSession
 from mantou.client.subscribing import RetryOptions, consumer_info
 from mantou.client.tracing import tracer
 from mantou.client.transaction import current_transaction
@@ -40,7 +40,7 @@ _REPEAT_PATIENCE_S = 5
 class Consumer:
     def __init__(
         self,
-        session: Session,
+        session: ReconnectingSession,
         address: Address,
         *,
         selector: str | None = None,

@@ -8,7 +8,7 @@ from typing import Protocol
 from mantou.client.errors import MantouError
 from mantou.client.link import Link
 from mantou.client.runtime import Duration
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.ids import TransactionId
@@ -23,7 +23,7 @@ class Verdict(Enum):
 class Origin(Protocol):
     """The consumer that a delivery came by, as the program and its transactions see it."""
 
-    session: Session
+    session: ReconnectingSession
     info: commands.ConsumerInfo
     failure: MantouError | None
     is_kept: bool

@@ -9,28 +9,28 @@ from weakref import WeakSet
 from mantou.client.runtime import Runtime
 
 
-class Heir(Protocol):
+class ForkAware(Protocol):
     runtime: Runtime
 
     def forked(self) -> None:
         """Called in the child, which has none of the parent's other threads."""
 
 
-_heirs: WeakSet[Heir] = WeakSet()
+_watched: WeakSet[ForkAware] = WeakSet()
 _registry = threading.RLock()
 _held = ExitStack()
 
 
-def watch(heir: Heir) -> None:
+def watch(owner: ForkAware) -> None:
     """A fork waits for its runtime's lock, so that the child finds no change half made."""
     with _registry:
-        _heirs.add(heir)
+        _watched.add(owner)
 
 
 def _before() -> None:
     _registry.acquire()
-    for heir in list(_heirs):
-        _held.enter_context(heir.runtime.lock)
+    for each in list(_watched):
+        _held.enter_context(each.runtime.lock)
 
 
 def _after() -> None:
@@ -40,9 +40,9 @@ def _after() -> None:
 
 def _after_in_child() -> None:
     try:
-        for heir in list(_heirs):
-            heir.forked()
-            heir.runtime.forked()
+        for each in list(_watched):
+            each.forked()
+            each.runtime.forked()
     finally:
         _after()
 

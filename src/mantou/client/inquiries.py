@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mantou.client import errors
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.side_connection import SideConnection
 from mantou.client.url import Endpoint
 from mantou.core.model.address import Address, topic
@@ -46,12 +46,12 @@ def bridge_greeting(name: str) -> commands.BrokerInfo:
     )
 
 
-async def describe(session: Session, name: str) -> Durable | None:
+async def describe(session: ReconnectingSession, name: str) -> Durable | None:
     found = await _stored(session, name)
     return None if found is None else _durable(found)
 
 
-async def resuming(session: Session, asked: ConsumerInfo) -> ConsumerInfo:
+async def resuming(session: ReconnectingSession, asked: ConsumerInfo) -> ConsumerInfo:
     """Return a request that cannot replace the stored subscription. Raises IllegalState.
 
     Mantou checks as it subscribes. ActiveMQ cannot, but we hold the client ID, so no other
@@ -71,7 +71,7 @@ async def resuming(session: Session, asked: ConsumerInfo) -> ConsumerInfo:
     return asked
 
 
-async def exists(session: Session, queue: Address) -> bool:
+async def exists(session: ReconnectingSession, queue: Address) -> bool:
     """Whether each name or wildcard in it has a queue."""
     link = await session.wait_for_link()
     if link.has_extensions:
@@ -81,7 +81,7 @@ async def exists(session: Session, queue: Address) -> bool:
     return all(any(map(part.matches, known)) for part in queue.parts())
 
 
-async def _stored(session: Session, name: str) -> ConsumerInfo | None:
+async def _stored(session: ReconnectingSession, name: str) -> ConsumerInfo | None:
     client_id, link = session.require_client_id(), await session.wait_for_link()
     if link.has_extensions:
         question = ConsumerInfo(destination=topic(">"), subscription_name=name)
@@ -116,7 +116,7 @@ def _is_same(stored: ConsumerInfo, asked: ConsumerInfo) -> bool:
     return first == second and stored.no_local == asked.no_local
 
 
-async def _activemq_queues(session: Session, endpoint: Endpoint) -> list[Address]:
+async def _activemq_queues(session: ReconnectingSession, endpoint: Endpoint) -> list[Address]:
     subjects: list[object] = []
 
     def note(command: Command) -> None:
@@ -132,7 +132,9 @@ async def _activemq_queues(session: Session, endpoint: Endpoint) -> list[Address
     return [each.destination for each in subjects if isinstance(each, commands.DestinationInfo)]
 
 
-async def _activemq_subscriptions(session: Session, endpoint: Endpoint) -> tuple[ConsumerInfo, ...]:
+async def _activemq_subscriptions(
+    session: ReconnectingSession, endpoint: Endpoint
+) -> tuple[ConsumerInfo, ...]:
     lists: list[tuple[ConsumerInfo, ...]] = []
 
     def note(command: Command) -> None:

@@ -11,7 +11,7 @@ from typing import Protocol
 from mantou.client.delivery import Delivery
 from mantou.client.errors import MantouError, fresh
 from mantou.client.runtime import Duration, Signal, deadline_after, wait_until
-from mantou.client.session import Session, Subscriber
+from mantou.client.session import ReconnectingSession, Subscriber
 from mantou.client.window import Window
 
 # The lifetime of the consumer whose handler this thread or task runs.
@@ -21,7 +21,7 @@ handler_of: "ContextVar[Lifetime | None]" = ContextVar("handler_of", default=Non
 class Ending(Subscriber, Protocol):
     """What it takes to end a consumer."""
 
-    session: Session
+    session: ReconnectingSession
     window: Window
     changed: Signal
     failure: MantouError | None

@@ -17,7 +17,6 @@ from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.lifetime import handler_of
 from mantou.client.tracing import tracer
-from mantou.client.transaction import set_current_transaction
 
 logger = logging.getLogger("mantou.client")
 
@@ -68,7 +67,7 @@ class _Listener:
     async def _run(self) -> None:
         consumer, lifetime = self._consumer, self._consumer.lifetime
         handler_of.set(lifetime)
-        set_current_transaction(consumer.session, None)
+        consumer.session.transaction.set(None)
         where = str(consumer.info.destination)
         try:
             while (delivery := await self._fetch()) is not None:

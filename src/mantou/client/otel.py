@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, SpanKind, StatusCode
 
 from mantou.client.delivery import Delivery, Verdict
 from mantou.client.drafts import SendOptions
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.spans import Span, Tracer
 from mantou.core.model.address import Address
 from mantou.core.model.settings import Limits
@@ -37,7 +37,7 @@ class _Tracer(Tracer):
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def send(self, session: Session, address: Address) -> Span:
+    def send(self, session: ReconnectingSession, address: Address) -> Span:
         return _Send(self._start("send", SpanKind.PRODUCER, session, address, {}))
 
     def process(self, delivery: Delivery) -> Span:
@@ -75,7 +75,7 @@ class _Tracer(Tracer):
         self,
         operation: str,
         kind: SpanKind,
-        session: Session,
+        session: ReconnectingSession,
         address: Address,
         attributes: dict[str, Any],
         **more: Any,

@@ -10,7 +10,7 @@ from mantou.client.drafts import Body, SendOptions
 from mantou.client.errors import MantouError, fresh
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.sending import prepare, send
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.spans import Span
 from mantou.client.tracing import tracer
 from mantou.client.transaction import current_transaction
@@ -22,7 +22,7 @@ DEFAULT_TIMEOUT_S = 30
 
 
 class Replies:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReconnectingSession) -> None:
         self._session = session
         self._consumer: Consumer | None = None
         self._opening = False

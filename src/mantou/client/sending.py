@@ -8,7 +8,7 @@ from functools import partial
 
 from mantou.client.drafts import Body, Draft, SendOptions, compose
 from mantou.client.errors import MantouError, fresh
-from mantou.client.session import Request, Session
+from mantou.client.session import ReconnectingSession, Request
 from mantou.client.spans import Span
 from mantou.client.tracing import tracer
 from mantou.client.transaction import current_transaction
@@ -21,7 +21,11 @@ _WINDOW_BYTES = 8 * 1024 * 1024
 
 
 def prepare(
-    session: Session, address: Address, body: Body | Draft, options: SendOptions, span: Span
+    session: ReconnectingSession,
+    address: Address,
+    body: Body | Draft,
+    options: SendOptions,
+    span: Span,
 ) -> commands.Message:
     """The caller must submit the message before it next awaits."""
     if isinstance(body, Draft):
@@ -33,7 +37,7 @@ def prepare(
 
 
 async def send(
-    session: Session,
+    session: ReconnectingSession,
     address: Address,
     body: Body,
     options: SendOptions,
@@ -53,7 +57,9 @@ async def send(
 class Batch:
     """Sends that do not wait for each other, up to a window. The first failure stops the rest."""
 
-    def __init__(self, session: Session, address: Address, options: SendOptions) -> None:
+    def __init__(
+        self, session: ReconnectingSession, address: Address, options: SendOptions
+    ) -> None:
         self._session = session
         self._address = address
         self._options = options

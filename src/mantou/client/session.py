@@ -12,6 +12,7 @@ import ssl
 import time
 import uuid
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
 from types import EllipsisType
@@ -69,7 +70,7 @@ class Subscriber(Protocol):
     def roll_back_loops(self, caller: object, reason: str) -> None: ...
 
 
-class Session:
+class ReconnectingSession:
     def __init__(
         self,
         runtime: Runtime,
@@ -105,6 +106,8 @@ class Session:
         self.changed = runtime.signal()
         self.consumers: dict[int, Subscriber] = {}
         self.dropped: set[Subscriber] = set()  # by the program, and not yet ended
+        # Read it through `current_transaction`.
+        self.transaction: ContextVar[object] = ContextVar("transaction", default=None)
         self.numbers = count(1)
         self.message_numbers = count(1)
         self._user = self.url.user if user is None else user

@@ -8,7 +8,7 @@ from itertools import count
 from mantou.client import errors
 from mantou.client.link import Link
 from mantou.client.runtime import deadline_after, wait_until
-from mantou.client.session import SESSION_NUMBER, Session
+from mantou.client.session import SESSION_NUMBER, ReconnectingSession
 from mantou.client.url import Endpoint
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
@@ -19,7 +19,7 @@ from mantou.wire.openwire.ids import ConnectionId, ConsumerId, SessionId
 class SideConnection:
     def __init__(
         self,
-        session: Session,
+        session: ReconnectingSession,
         endpoint: Endpoint,
         timeout_s: float,
         on_command: Callable[[Command], None],

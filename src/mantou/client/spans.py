@@ -4,7 +4,7 @@ from typing import Self
 
 from mantou.client.delivery import Delivery
 from mantou.client.drafts import SendOptions
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
 
@@ -31,7 +31,7 @@ NO_SPAN = Span()
 
 
 class Tracer:
-    def send(self, session: Session, address: Address) -> Span:
+    def send(self, session: ReconnectingSession, address: Address) -> Span:
         return NO_SPAN
 
     def process(self, delivery: Delivery) -> Span:

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from mantou.client.runtime import Duration
-from mantou.client.session import SESSION_NUMBER, Session
+from mantou.client.session import SESSION_NUMBER, ReconnectingSession
 from mantou.client.url import BrokerUrl
 from mantou.core.model.address import Address
 from mantou.wire.openwire import commands
@@ -29,7 +29,7 @@ class SubscribeOptions(RetryOptions, total=False):
 
 
 def consumer_info(
-    session: Session,
+    session: ReconnectingSession,
     address: Address,
     *,
     selector: str | None,

@@ -4,17 +4,16 @@ A transaction lives on one link, and is never replayed on another. Its acknowled
 the commit, so after a rollback their messages are simply still ours.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from enum import Enum, auto
-from types import MappingProxyType
+from typing import cast
 
 from mantou.client import errors
 from mantou.client.delivery import Delivery, Verdict
 from mantou.client.errors import MantouError, fresh
 from mantou.client.link import Link
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.commands import TransactionType
 from mantou.wire.openwire.ids import LocalTransactionId
@@ -32,7 +31,7 @@ class _Stage(Enum):
 
 
 class Transaction:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReconnectingSession) -> None:
         self._session = session
         self._id = LocalTransactionId(session.id, next(session.numbers))
         self._link: Link | None = None
@@ -45,12 +44,11 @@ class Transaction:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Take in what this thread or task does on the connection."""
-        outer = current_transaction(self._session)
-        set_current_transaction(self._session, self)
+        token = self._session.transaction.set(self)
         try:
             yield
         finally:
-            set_current_transaction(self._session, outer)
+            self._session.transaction.reset(token)
 
     async def begin(self) -> None:
         session = self._session
@@ -204,19 +202,8 @@ class Transaction:
         )
 
 
-# Of each thread or task. A mapping is replaced and never changed, since tasks inherit it.
-_current: ContextVar[Mapping[Session, Transaction]] = ContextVar(
-    "transactions", default=MappingProxyType({})
-)
-
-
-def current_transaction(session: Session) -> Transaction | None:
-    return _current.get().get(session)
-
-
-def set_current_transaction(session: Session, transaction: Transaction | None) -> None:
-    others = {key: each for key, each in _current.get().items() if key is not session}
-    _current.set(others if transaction is None else {**others, session: transaction})
+def current_transaction(session: ReconnectingSession) -> Transaction | None:
+    return cast("Transaction | None", session.transaction.get())
 
 
 def _describe(cause: BaseException) -> str:

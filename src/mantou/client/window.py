@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from mantou.client.delivery import Delivery
 from mantou.client.inbox import Inbox
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.subscribing import MAX_PREFETCH
 from mantou.core.model.message import Exposure
 from mantou.wire.openwire import commands
@@ -25,7 +25,7 @@ Excuse = Callable[[Delivery], bool]
 
 
 class Window:
-    def __init__(self, session: Session, info: commands.ConsumerInfo) -> None:
+    def __init__(self, session: ReconnectingSession, info: commands.ConsumerInfo) -> None:
         self.prefetch = info.prefetch_size
         # In flight on this link and shown to the program, by order.
         self.seen: dict[int, Delivery] = {}

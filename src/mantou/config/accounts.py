@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mantou.config import units
 from mantou.config.errors import ConfigError
-from mantou.config.report import Place, Report
+from mantou.config.report import Location, Report
 from mantou.config.textfiles import read_properties
 from mantou.security import passwords
 from mantou.security.settings import Account
@@ -18,7 +18,9 @@ _WELL_KNOWN = {("admin", "admin"), ("user", "user"), ("system", "manager"), ("gu
 def read_users(users: Path, groups: Path | None, report: Report) -> list[Account]:
     passwords_by_name = read_properties(users)
     if not passwords_by_name:
-        report.warn("There is no account, so nobody can log in. Add USER=PASSWORD.", Place(users))
+        report.warn(
+            "There is no account, so nobody can log in. Add USER=PASSWORD.", Location(users)
+        )
     memberships: defaultdict[str, set[str]] = defaultdict(set)
     for group, members in read_properties(groups).items() if groups else ():
         if "," in group:
@@ -48,11 +50,11 @@ def read_realm(path: Path) -> list[Account]:
                 "Make another with mantou passwd."
             )
         roles = frozenset(units.names(value[len(password) :]))
-        accounts.append(Account(name, reveal(password.strip(), Place(path)), roles))
+        accounts.append(Account(name, reveal(password.strip(), Location(path)), roles))
     return accounts
 
 
-def reveal(password: str, place: Place) -> str:
+def reveal(password: str, place: Location) -> str:
     """Undo Jetty's `OBF:` disguise, in which four base-36 digits stand for each byte."""
     if not password.startswith("OBF:"):
         return password
@@ -72,7 +74,7 @@ def reveal(password: str, place: Place) -> str:
         raise ConfigError(f"{place}: an OBF: password is damaged. Write it again.") from None
 
 
-def vetted(accounts: Iterable[Account], place: Place, report: Report) -> tuple[Account, ...]:
+def vetted(accounts: Iterable[Account], place: Location, report: Report) -> tuple[Account, ...]:
     """Leave out the accounts that nobody should get into, and warn of the weak ones."""
     kept = []
     for account in accounts:

@@ -4,7 +4,7 @@ import ssl
 from dataclasses import replace
 from typing import Literal
 
-from mantou.config.draft import Draft
+from mantou.config.partial_settings import PartialSettings
 from mantou.config.report import Report
 from mantou.config.settings import HttpSettings, Listener, Settings, is_loopback
 from mantou.security.tls import TlsError, server_context
@@ -12,10 +12,10 @@ from mantou.security.tls import TlsError, server_context
 _Protocol = Literal["openwire", "stomp"]
 
 
-def choose_listeners(draft: Draft, report: Report) -> tuple[Listener, ...]:
-    options, chosen = draft.options, list(draft.settings.listeners)
-    if not draft.has_connectors and draft.keys:
-        tls = _context(draft, report, need_certificate=draft.keys.trusted is not None)
+def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener, ...]:
+    options, chosen = partial.options, list(partial.settings.listeners)
+    if not partial.has_connectors and partial.keys:
+        tls = _context(partial, report, need_certificate=partial.keys.trusted is not None)
         chosen = [replace(listener, tls=tls) for listener in chosen]
     elif "tls_certificate" in options and not any(listener.tls for listener in chosen):
         report.warn(
@@ -27,8 +27,8 @@ def choose_listeners(draft: Draft, report: Report) -> tuple[Listener, ...]:
             "tls_client_ca is set, but no connector asks for a client's certificate. "
             "Add ?needClientAuth=true to its URI."
         )
-    chosen = _moved(chosen, "openwire", draft)
-    chosen = _moved(chosen, "stomp", draft)
+    chosen = _moved(chosen, "openwire", partial)
+    chosen = _moved(chosen, "stomp", partial)
     if "host" in options:
         chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
     if not chosen:
@@ -36,11 +36,13 @@ def choose_listeners(draft: Draft, report: Report) -> tuple[Listener, ...]:
     return tuple(chosen)
 
 
-def _moved(listeners: list[Listener], protocol: _Protocol, draft: Draft) -> list[Listener]:
+def _moved(
+    listeners: list[Listener], protocol: _Protocol, partial: PartialSettings
+) -> list[Listener]:
     """Give the protocol's first listener the port that was asked for. 0 and off apply to all."""
-    if f"{protocol}_port" not in draft.options:
+    if f"{protocol}_port" not in partial.options:
         return listeners
-    port = draft.options[f"{protocol}_port"]
+    port = partial.options[f"{protocol}_port"]
     kinds = ("openwire", "auto") if protocol == "openwire" else ("stomp",)
     own = [index for index, listener in enumerate(listeners) if listener.protocol in kinds]
     if port is None:
@@ -53,8 +55,8 @@ def _moved(listeners: list[Listener], protocol: _Protocol, draft: Draft) -> list
     return [replace(each, port=port) if i in moving else each for i, each in enumerate(listeners)]
 
 
-def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
-    options, http = draft.options, draft.settings.http
+def choose_http(partial: PartialSettings, report: Report) -> HttpSettings | None:
+    options, http = partial.options, partial.settings.http
     if options.get("http_port", http) is None:
         return None
     http = http or HttpSettings()
@@ -63,7 +65,7 @@ def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
     if options.get("http_tls") is False:
         tls = None
     elif not tls and (need_certificate or "tls_certificate" in options or options.get("http_tls")):
-        tls = _context(draft, report, need_certificate=need_certificate)
+        tls = _context(partial, report, need_certificate=need_certificate)
     host: str = options.get("http_host") or options.get("host") or http.host
     return replace(
         http,
@@ -74,13 +76,15 @@ def choose_http(draft: Draft, report: Report) -> HttpSettings | None:
     )
 
 
-def _context(draft: Draft, report: Report, *, need_certificate: bool) -> ssl.SSLContext | None:
-    if draft.keys is None:
+def _context(
+    partial: PartialSettings, report: Report, *, need_certificate: bool
+) -> ssl.SSLContext | None:
+    if partial.keys is None:
         report.refuse("TLS is asked for, but there is no certificate. Set tls_certificate.")
         return None
     try:
         clients = ssl.CERT_REQUIRED if need_certificate else ssl.CERT_NONE
-        return server_context(draft.keys, clients=clients, warn=report.warn)
+        return server_context(partial.keys, clients=clients, warn=report.warn)
     except TlsError as error:
         report.refuse(str(error))
         return None

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mantou.config import accounts, endpoints, options, predecessor
-from mantou.config.draft import Draft, chosen_keys
 from mantou.config.errors import ConfigError
 from mantou.config.options import Options
-from mantou.config.report import Place, Report, Verdict
+from mantou.config.partial_settings import PartialSettings, chosen_keys
+from mantou.config.report import Location, Report, Verdict
 from mantou.config.settings import Settings
 from mantou.config.textfiles import is_within
 from mantou.core.model.errors import StoreError
@@ -124,21 +124,23 @@ def _default_file(environment: Mapping[str, str]) -> Path | None:
 
 def _draft(
     file: Path | None, given: Options, environment: Mapping[str, str], report: Report
-) -> Draft:
+) -> PartialSettings:
     if file is not None:
         from mantou.config.activemq.broker import read_file
 
         return read_file(file, given, environment, report)
     broker = BrokerSettings(default_policy=options.applied(Policy(), given))
     data = given.get("data", Settings().data)
-    return Draft(Settings(broker=broker), given, chosen_keys(given), old_stores=[data / "kahadb"])
+    return PartialSettings(
+        Settings(broker=broker), given, chosen_keys(given), old_stores=[data / "kahadb"]
+    )
 
 
-def _finish(draft: Draft, given: Options, report: Report) -> Settings:
-    chosen, base = draft.options, draft.settings
-    if draft.keys is None and chosen.keys() & {"tls_key", "tls_client_ca"}:
+def _finish(partial: PartialSettings, given: Options, report: Report) -> Settings:
+    chosen, base = partial.options, partial.settings
+    if partial.keys is None and chosen.keys() & {"tls_key", "tls_client_ca"}:
         report.refuse("tls_key and tls_client_ca need a certificate. Set tls_certificate.")
-    listeners = endpoints.choose_listeners(draft, report)
+    listeners = endpoints.choose_listeners(partial, report)
     # A variable beats a connector's own limit, so the broker's applies.
     unset: Options = dict.fromkeys(given.keys() & _CONNECTOR_LIMITS)
     if "max_frame_bytes" in unset:
@@ -164,12 +166,12 @@ def _finish(draft: Draft, given: Options, report: Report) -> Settings:
         wait_for_store=chosen.get("wait_for_store", is_shared),
         start_empty=chosen.get("start_empty", False),
         accept_partial_migration=chosen.get("accept_partial_migration", False),
-        old_store=None if store == "memory:" else predecessor.find_old_store(draft.old_stores),
+        old_store=None if store == "memory:" else predecessor.find_old_store(partial.old_stores),
         listeners=listeners,
-        http=endpoints.choose_http(draft, report),
+        http=endpoints.choose_http(partial, report),
         security=_security(base.security, chosen, report),
     )
-    for folder in draft.old_stores:
+    for folder in partial.old_stores:
         if store is None and is_within(settings.data, folder):
             report.refuse(f"{folder} is ActiveMQ's, and is never changed. Give --data another.")
     endpoints.check_exposure(settings, report)
@@ -188,7 +190,7 @@ def _check_database(url: str, report: Report) -> None:
 def _security(security: SecuritySettings, chosen: Options, report: Report) -> SecuritySettings:
     if users := chosen.get("users_file"):
         found = accounts.read_users(users, chosen.get("groups_file"), report)
-        security = replace(security, accounts=accounts.vetted(found, Place(users), report))
+        security = replace(security, accounts=accounts.vetted(found, Location(users), report))
     elif "groups_file" in chosen:
         report.refuse("groups_file is set, but users_file is not. Set both.")
     if "administrators" in chosen:

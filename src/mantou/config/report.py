@@ -15,7 +15,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Location:
     file: Path
     line: int | None = None
 
@@ -27,7 +27,7 @@ class Place:
 class Finding:
     verdict: Verdict
     text: str
-    place: Place | None = None
+    place: Location | None = None
 
     def __str__(self) -> str:
         return printable(f"{self.place}: {self.text}" if self.place else self.text)
@@ -38,21 +38,21 @@ class Report:
         self._findings: dict[Finding, None] = {}
         self._lacks_value = False
 
-    def add(self, verdict: Verdict, text: str, place: Place | None = None) -> None:
+    def add(self, verdict: Verdict, text: str, place: Location | None = None) -> None:
         self._findings[Finding(verdict, text, place)] = None
 
-    def notice(self, text: str, place: Place | None = None) -> None:
+    def notice(self, text: str, place: Location | None = None) -> None:
         self.add(Verdict.NOTICE, text, place)
 
-    def warn(self, text: str, place: Place | None = None) -> None:
+    def warn(self, text: str, place: Location | None = None) -> None:
         if not self._lacks_value:
             self.add(Verdict.WARNING, text, place)
 
-    def refuse(self, text: str, place: Place | None = None) -> None:
+    def refuse(self, text: str, place: Location | None = None) -> None:
         if not self._lacks_value:
             self.add(Verdict.ERROR, text, place)
 
-    def lack(self, text: str, place: Place) -> None:
+    def lack(self, text: str, place: Location) -> None:
         """A value cannot be had. Later complaints may only follow from that, so they are left out.
 
         One that rests on no value, such as a typo, gets through by `add`.

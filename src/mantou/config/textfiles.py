@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from mantou.config.errors import ConfigError
-from mantou.config.report import Place
+from mantou.config.report import Location
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 # What an editor or PowerShell saves for no text at all. UnicodeDammit takes it for damage.
@@ -58,10 +58,10 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def read_properties(path: Path, encoding: str | None = None) -> dict[str, str]:
-    return parse_properties(read_text(path, encoding), Place(path))
+    return parse_properties(read_text(path, encoding), Location(path))
 
 
-def parse_properties(text: str, place: Place) -> dict[str, str]:
+def parse_properties(text: str, place: Location) -> dict[str, str]:
     import javaproperties
 
     try:

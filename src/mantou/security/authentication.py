@@ -10,7 +10,7 @@ from mantou.core.model.access import User
 from mantou.core.model.errors import AccessDenied
 from mantou.security import passwords
 from mantou.security.settings import Account
-from mantou.security.throttle import Throttle, Turns
+from mantou.security.throttle import KeyedLock, Throttle
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class PasswordLogin:
         self._proof_key = os.urandom(32)
         self._proofs: dict[str, bytes] = {}
         # Hosts take turns at one hash at a time, which leaves the other cores to the broker.
-        self._hosts = Turns()
+        self._hosts = KeyedLock()
         self._hashing = asyncio.Lock()
 
     async def authenticate(self, name: str | None, password: str | None, peer: str) -> User | None:

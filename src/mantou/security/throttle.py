@@ -24,7 +24,7 @@ MAX_WAITING_PER_HOST = 5_000
 T = TypeVar("T")
 
 
-class Turns:
+class KeyedLock:
     """A lock for each key, kept only while someone holds it or waits for it."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Throttle:
     ) -> None:
         self._now = now
         self._sleep = sleep
-        self._turns = Turns()
+        self._turns = KeyedLock()
         self._attempts: Counter[str] = Counter()
         # The last delay, and when it ends. The pair that failed longest ago comes first.
         self._failures: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()

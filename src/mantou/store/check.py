@@ -28,7 +28,7 @@ from mantou.store.drivers import driver_for
 from mantou.store.embedded import inspection, naming, snapshots
 from mantou.store.sql import queries, schema
 from mantou.store.sql.queries import Plan
-from mantou.store.sql.recent import Recent
+from mantou.store.sql.recent import RecentChanges
 from mantou.store.sql.schema import Dialect
 from mantou.store.sqlite.connection import DIALECT
 
@@ -74,7 +74,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
             if not findings.format:
                 raise StoreError(f"The database {url} holds no store of Mantou's.")
             schema.refuse_newer(findings.format, findings.store)
-            await session.run(_check_rows(driver.dialect, Recent(), findings))
+            await session.run(_check_rows(driver.dialect, RecentChanges(), findings))
         finally:
             session.close()
     except SessionError as error:
@@ -82,7 +82,7 @@ async def check_database(url: DatabaseUrl) -> Findings:
     return findings
 
 
-def _check_rows(dialect: Dialect, recent: Recent, findings: Findings) -> Plan[None]:
+def _check_rows(dialect: Dialect, recent: RecentChanges, findings: Findings) -> Plan[None]:
     schema.refuse_other_tables(findings.format, findings.store)
     problems = findings.problems
     tables = yield from queries.table_names(dialect)
@@ -143,7 +143,7 @@ def _owners(records: list[Record]) -> dict[int, str]:
 
 
 def _check_messages(
-    dialect: Dialect, recent: Recent, log: LogRecord, owner: str, findings: Findings
+    dialect: Dialect, recent: RecentChanges, log: LogRecord, owner: str, findings: Findings
 ) -> Plan[int]:
     """Return how many have a bad payload."""
     count = size = bad_headers = bad_payloads = 0

@@ -12,7 +12,7 @@ from typing import TypeVar
 from mantou.core.model.errors import StoreError, StoreLost
 from mantou.core.persistence.storage import Batch
 from mantou.store.base import Range, SqlStore
-from mantou.store.sql.changes import Change, Need, changes_of, message_change, need_of
+from mantou.store.sql.changes import RoomNeeded, TableChange, changes_of, message_change, need_of
 from mantou.store.sql.garbage import Garbage
 from mantou.store.sql.queries import Plan
 from mantou.store.sqlite.connection import DIALECT, Connection
@@ -98,24 +98,28 @@ class LocalStore(SqlStore):
     def _explain(self, error: Exception) -> StoreError:
         return StoreError(f"The store {self.description} failed: {error}.")
 
-    async def _append(self, changes: list[Change], need: Need) -> bool:
+    async def _append(self, changes: list[TableChange], need: RoomNeeded) -> bool:
         """Store the changes without touching the tables, if there is such a way."""
         return False
 
     def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
         return connection.run(plan)
 
-    def _commit(self, connection: Connection, changes: list[Change], need: Need) -> None:
+    def _commit(self, connection: Connection, changes: list[TableChange], need: RoomNeeded) -> None:
         self._write(connection, changes, need)
         with suppress(sqlite3.Error):  # Nothing may fail once it is committed.
             self.size_bytes = connection.space().used_bytes
 
-    def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
+    def _write(
+        self, connection: Connection, changes: Sequence[TableChange], need: RoomNeeded
+    ) -> None:
         connection.write(changes)
 
     def _tidy(self, connection: Connection) -> bool:
         if found := connection.run(self._garbage.find()):
-            self._write(connection, [message_change([], list(chain(*found.values())))], Need())
+            self._write(
+                connection, [message_change([], list(chain(*found.values())))], RoomNeeded()
+            )
             self._garbage.deleted(found)
         self.size_bytes = connection.space().used_bytes
         return self._garbage.is_waiting or self._shrink(connection)

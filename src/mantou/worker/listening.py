@@ -10,7 +10,7 @@ from functools import partial
 from mantou import aio
 from mantou.client import blocking, errors
 from mantou.client.consumer import Consumer
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.worker.handlers import Handler
 from mantou.worker.health import Health
 from mantou.worker.threads import Bridge, Pool
@@ -23,7 +23,7 @@ _PAUSE_S = 1
 class Connections:
     """One session, in the two shapes that handlers expect."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReconnectingSession) -> None:
         self.session = session
         self.bridge = Bridge()
         self.for_tasks = aio.Connection(session)

@@ -15,7 +15,7 @@ from mantou.worker.handlers import Handler
 from mantou.worker.health import BEAT_S, Health, State
 from mantou.worker.lifespan import lifespan
 from mantou.worker.listening import Connections, Listening
-from mantou.worker.session import PatientSession
+from mantou.worker.session import StandbySession
 from mantou.worker.settings import Settings, stuck_seconds
 
 logger = logging.getLogger("mantou.worker")
@@ -45,7 +45,7 @@ class Service:
         self._health = Health(stuck_seconds(settings.stuck_after))
         self._failure: BaseException | None = None
         self._deadline: float | None = None  # for the handlers, once it is stopping
-        self._session: PatientSession | None = None  # once the lifespans have begun
+        self._session: StandbySession | None = None  # once the lifespans have begun
         self._listenings: list[Listening] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._working: asyncio.Timeout | None = None
@@ -107,7 +107,7 @@ class Service:
 
     async def _work(self, stack: AsyncExitStack) -> None:
         settings, health = self._settings, self._health
-        session = PatientSession(settings)
+        session = StandbySession(settings)
         connections = Connections(session)
         listenings = [Listening(each, connections, health, self.fail) for each in self._handlers]
         for listening in listenings:

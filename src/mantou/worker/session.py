@@ -6,10 +6,10 @@ import time
 
 from mantou.client import errors
 from mantou.client.event_loop import EventLoop
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.url import Endpoint
+from mantou.worker.client_id_watcher import ClientIdWatcher
 from mantou.worker.health import State
-from mantou.worker.scout import Scout
 from mantou.worker.settings import Settings
 
 logger = logging.getLogger("mantou.worker")
@@ -19,7 +19,7 @@ _PAUSE_SHARE = 0.25
 _LONGEST_PAUSE_S = 30
 
 
-class PatientSession(Session):
+class StandbySession(ReconnectingSession):
     def __init__(self, settings: Settings) -> None:
         super().__init__(
             EventLoop(),
@@ -55,8 +55,8 @@ class PatientSession(Session):
 
     async def _take_turn(self, endpoint: Endpoint, deadline: float | None) -> bool:
         if self.client_id and not self._is_blind:
-            scout = Scout(self, endpoint)
-            self._is_blind = not await scout.wait_until_free(self._stand_by)
+            watcher = ClientIdWatcher(self, endpoint)
+            self._is_blind = not await watcher.wait_until_free(self._stand_by)
         try:
             await super().connect_to(endpoint, deadline)
         except errors.ClientIdInUse:

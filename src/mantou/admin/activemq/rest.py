@@ -15,7 +15,7 @@ from mantou.admin.exchange import form_fields, management, number, text_reply
 from mantou.admin.guard import refuse_cross_site
 from mantou.admin.intake import BODY
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import NewMessage
 from mantou.admin.service.messages import raw_body
 from mantou.admin.service.receiver import Receiver
 from mantou.admin.service.snapshots import plain
@@ -63,7 +63,7 @@ class MessageRoute:
             ]:
                 self._readers.pop(key).close()
             return text_reply("")
-        draft = Draft(
+        draft = NewMessage(
             body=fields["body"] if "body" in fields else _text(request),
             properties={
                 name: value

@@ -18,7 +18,7 @@ from mantou.admin.api.shapes import (
 )
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import SCHEDULED, Management, Selection, Source, SubscriptionKey
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import NewMessage
 from mantou.admin.service.listing import Query
 from mantou.admin.views import Affected, MessagePage, Page
 from mantou.core.model.access import Right
@@ -172,7 +172,7 @@ async def browse_queue(
 
 
 @_route("POST", "/queues/{name}/messages")
-async def send_to_queue(admin: Management, name: str, body: Draft) -> Sent:
+async def send_to_queue(admin: Management, name: str, body: NewMessage) -> Sent:
     """Send a message. A persistent one is on disk when the reply comes."""
     return await _send(admin, queue(name), body)
 
@@ -251,7 +251,7 @@ async def count_topic(admin: Management, name: str) -> views.Count:
 
 
 @_route("POST", "/topics/{name}/messages")
-async def send_to_topic(admin: Management, name: str, body: Draft) -> Sent:
+async def send_to_topic(admin: Management, name: str, body: NewMessage) -> Sent:
     """Publish a message. A persistent one is on disk when the reply comes."""
     return await _send(admin, topic(name), body)
 
@@ -411,7 +411,7 @@ async def delete_scheduled(admin: Management, seq: int) -> None:
     await admin.messages.delete(SCHEDULED, seq)
 
 
-async def _send(admin: Management, address: Address, draft: Draft) -> Sent:
+async def _send(admin: Management, address: Address, draft: NewMessage) -> Sent:
     now_ms = admin.now_ms()
     return Sent(await admin.messages.send(address, draft), draft.warning(), draft.due_ms(now_ms))
 

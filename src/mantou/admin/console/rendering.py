@@ -14,8 +14,8 @@ from aiohttp import web
 
 from mantou.admin import formats, names
 from mantou.admin.console import links
+from mantou.admin.console.allowed_actions import AllowedActions
 from mantou.admin.console.links import ROOT
-from mantou.admin.console.offers import Offers
 from mantou.admin.console.tickets import Tickets
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
@@ -50,7 +50,7 @@ def render(
             now_ms=admin.now_ms() if admin else 0,
             token=request.app[GUARD].form_token(admin.user) if admin else "",
             ticket=request.app[TICKETS].issue,
-            offered=Offers(request),
+            offered=AllowedActions(request),
             place=links.place_in(request.query),
             here=request.path.removeprefix(ROOT),
             parameters=dict(request.query),

@@ -12,7 +12,7 @@ from mantou.admin.console.tickets import Outcome
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import number, parse_json
 from mantou.admin.service import Management
-from mantou.admin.service.drafts import Draft, span_ms
+from mantou.admin.service.drafts import NewMessage, span_ms
 from mantou.core.model.address import Kind
 from mantou.core.model.errors import BrokerError
 
@@ -103,11 +103,11 @@ async def _send(admin: Management, form: Form) -> Outcome:
     return back, f"Sent {amount} to {name}."
 
 
-def _draft(form: Form) -> Draft:
+def _draft(form: Form) -> NewMessage:
     properties = parse_json(form.get("properties", "").strip() or "{}", "Properties")
     if not isinstance(properties, dict):
         raise InvalidRequest('Write Properties as a JSON object, such as {"region": "eu"}.')
-    draft = Draft(
+    draft = NewMessage(
         body=form.get("JMSText", "").replace("\r\n", "\n"),  # Browsers send every break as CRLF.
         properties=properties,
         persistent="JMSPersistent" in form,

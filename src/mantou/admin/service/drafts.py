@@ -19,7 +19,7 @@ _SPAN_MAX_MS = 2**53
 
 
 @dataclass(slots=True, kw_only=True)
-class Draft:
+class NewMessage:
     """A message to send. `body` is a string (Base64 for bytes), or an object for a map.
 
     A time is a number of milliseconds, or a string such as `5m`. By default it is persistent, with

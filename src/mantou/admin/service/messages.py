@@ -14,7 +14,7 @@ from mantou.admin.errors import InvalidRequest, NotFound
 from mantou.admin.formats import counted
 from mantou.admin.service import finding, snapshots
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import NewMessage
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.selection import (
     EVERYTHING,
@@ -74,11 +74,11 @@ class Messages:
         async with finding.one(self._caller, holder, seq, Right.READ) as found:
             return raw_body(found.message.content)
 
-    async def send(self, destination: Address, draft: Draft) -> str:
+    async def send(self, destination: Address, draft: NewMessage) -> str:
         """Returns the message's ID, once it is stored."""
         return (await self.send_all(destination, [draft]))[0]
 
-    async def send_all(self, destination: Address, drafts: Sequence[Draft]) -> list[str]:
+    async def send_all(self, destination: Address, drafts: Sequence[NewMessage]) -> list[str]:
         broker = self._caller.broker
         ids: list[str] = []
         batch: list[Message] = []

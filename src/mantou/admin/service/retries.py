@@ -16,7 +16,7 @@ from mantou.core.persistence.log import Message
 
 
 @dataclass(slots=True)
-class Outlook:
+class RetryPreview:
     """`count` leaves out those that `stay`, of which the first does so for `reason`."""
 
     count: views.Count
@@ -30,14 +30,14 @@ class Retries:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
-    async def outlook(self, source: Address, which: int | Selection) -> Outlook:
+    async def preview(self, source: Address, which: int | Selection) -> RetryPreview:
         letters = queue_of(self._caller, source, Right.ADMIN)
         count = views.Count(messages=0, through=await letters.broker.commits.last_shown_seq())
-        outlook, budget = Outlook(count), Budget()
+        preview, budget = RetryPreview(count), Budget()
         if isinstance(which, int):
             if letter := await backlog.find(letters, which):
-                self._add(outlook, letters, letter)
-            return outlook
+                self._add(preview, letters, letter)
+            return preview
         accepts = filter_for(self._caller, letters, which, Right.ADMIN)
         async for letter in backlog.scan([letters]):
             if letter.seq > count.through:
@@ -48,8 +48,8 @@ class Retries:
                 break
             budget.spend(letter)
             if accepts is None or accepts(letter):
-                self._add(outlook, letters, letter)
-        return outlook
+                self._add(preview, letters, letter)
+        return preview
 
     async def are_forbidden(self, source: Address, selection: Selection) -> bool:
         """Whether there are such letters, and the caller may send none of them back."""
@@ -58,8 +58,8 @@ class Retries:
             return True
         if may(Right.WRITE, topic(">")) and all(may(right, queue(">")) for right in Right):
             return False
-        outlook = await self.outlook(source, selection)
-        return outlook.forbidden > 0 and not outlook.count.messages
+        preview = await self.preview(source, selection)
+        return preview.forbidden > 0 and not preview.count.messages
 
     def check_rights(self, origin: Address) -> None:
         self._caller.require(Right.WRITE, origin)
@@ -69,7 +69,7 @@ class Retries:
     def _is_gone(self, origin: Address) -> bool:
         return origin.is_queue and self._caller.broker.destinations.get(origin) is None
 
-    def _add(self, outlook: Outlook, letters: Queue, letter: Message) -> None:
+    def _add(self, preview: RetryPreview, letters: Queue, letter: Message) -> None:
         broker = letters.broker
         try:
             origin = actions.origin_of(letter.content)
@@ -79,12 +79,12 @@ class Retries:
             elif origin.is_temporary:
                 broker.destinations.open(origin)  # which never creates one
         except BrokerError as error:
-            outlook.stay += 1
-            outlook.forbidden += isinstance(error, AccessDenied)
-            outlook.reason = outlook.reason or str(error)
+            preview.stay += 1
+            preview.forbidden += isinstance(error, AccessDenied)
+            preview.reason = preview.reason or str(error)
             return
-        outlook.count.messages += 1
+        preview.count.messages += 1
         if snapshots.is_in_flight(letters, letter):
-            outlook.count.in_flight += 1
+            preview.count.in_flight += 1
         elif self._is_gone(origin):
-            outlook.creates.add(origin)
+            preview.creates.add(origin)

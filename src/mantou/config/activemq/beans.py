@@ -17,7 +17,7 @@ from mantou.config.activemq import vocabulary
 from mantou.config.activemq.document import Node
 from mantou.config.activemq.placeholders import Placeholders, Unresolved
 from mantou.config.options import Options, Parser
-from mantou.config.report import Place, Report, Verdict, suggest
+from mantou.config.report import Location, Report, Verdict, suggest
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -59,7 +59,7 @@ class Context:
             self.opened[node] = Bean(node, self)
         return self.opened[node]
 
-    def fill(self, text: str, place: Place, *, is_springs: bool = False) -> str | None:
+    def fill(self, text: str, place: Location, *, is_springs: bool = False) -> str | None:
         warn = partial(self.report.warn, place=place)
         try:
             return self.placeholders.fill(text, warn, is_springs=is_springs)
@@ -77,7 +77,7 @@ class Context:
 
 @dataclass(slots=True)
 class _Property:
-    place: Place
+    place: Location
     text: str | None
     members: list[Node] = field(default_factory=list)
 
@@ -110,7 +110,7 @@ class Bean:
     def has(self, name: str) -> bool:
         return name in self._properties
 
-    def place_of(self, name: str) -> Place:
+    def place_of(self, name: str) -> Location:
         return self._properties[name][-1].place if self.has(name) else self.place
 
     def text(self, name: str) -> str | None:
@@ -228,7 +228,7 @@ class Bean:
                     hint = f'Write Mantou\'s own settings as <?mantou {name}="..."?>.'
                 self.report.add(Verdict.ERROR, f"{self} has no {name}. {hint}", place)
 
-    def _report_gap(self, what: str, place: Place, gap: vocabulary.Gap) -> None:
+    def _report_gap(self, what: str, place: Location, gap: vocabulary.Gap) -> None:
         is_harmless = gap.verdict is Verdict.HARMLESS
         text = what if is_harmless else f"{what} is not supported. {gap.advice}"
         self.report.add(gap.verdict, text, place)
@@ -248,7 +248,7 @@ class Bean:
         self._asked.add(name)
         return self._properties.get(name, [])
 
-    def _referred(self, reference: str, place: Place) -> Node | None:
+    def _referred(self, reference: str, place: Location) -> Node | None:
         name = self.context.fill(reference.strip().removeprefix("#"), place, is_springs=True)
         if name is not None and name != "null" and name not in self.context.by_id:
             hint = suggest(name, self.context.by_id, "Add it, or import its file.")

@@ -1,4 +1,4 @@
-"""Read an `activemq.xml`, with all that it imports, into a draft of the settings."""
+"""Read an `activemq.xml`, with all that it imports, into partial settings."""
 
 import socket
 from collections.abc import Mapping
@@ -11,9 +11,9 @@ from mantou.config.activemq.beans import Bean, Context, take_settings
 from mantou.config.activemq.document import Node
 from mantou.config.activemq.persistence import read_persistence
 from mantou.config.activemq.placeholders import Placeholders
-from mantou.config.draft import Draft, chosen_keys
 from mantou.config.errors import ConfigError
 from mantou.config.options import Options
+from mantou.config.partial_settings import PartialSettings, chosen_keys
 from mantou.config.report import Report, Verdict
 from mantou.config.settings import Settings
 from mantou.core.model.settings import BrokerSettings, Limits, Policy
@@ -25,7 +25,9 @@ _USAGE_LIMITS = {
 }
 
 
-def read_file(path: Path, given: Options, environment: Mapping[str, str], report: Report) -> Draft:
+def read_file(
+    path: Path, given: Options, environment: Mapping[str, str], report: Report
+) -> PartialSettings:
     """`given` holds the flags and variables, which decide what in the file still matters."""
     context = Context(report, Placeholders(path, environment))
     roots = spring.read_tree(path, context)
@@ -59,7 +61,7 @@ def read_file(path: Path, given: Options, environment: Mapping[str, str], report
         http=http,
         security=replace(security, console=console),
     )
-    return Draft(settings, chosen, keys, listeners is not None, persistence.old_stores)
+    return PartialSettings(settings, chosen, keys, listeners is not None, persistence.old_stores)
 
 
 def _only_broker(roots: list[Node], context: Context) -> Bean:

@@ -11,7 +11,7 @@ from mantou.config import units
 from mantou.config.activemq import jvm
 from mantou.config.activemq.beans import Bean, Context
 from mantou.config.activemq.uri_options import UriOptions
-from mantou.config.report import Place, suggest
+from mantou.config.report import Location, suggest
 from mantou.config.settings import Listener
 from mantou.security.ciphers import TLS13_SUITES
 from mantou.security.tls import Keys, TlsError, server_context
@@ -97,7 +97,7 @@ def read_connectors(broker: Bean, keys: Keys | None) -> list[Listener] | None:
 
 
 def _listener(
-    uri: str, place: Place, steals: bool, keys: Keys | None, context: Context
+    uri: str, place: Location, steals: bool, keys: Keys | None, context: Context
 ) -> Listener | None:
     report = context.report
     location, _, query = uri.partition("?")

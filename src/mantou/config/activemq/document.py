@@ -9,7 +9,7 @@ from bs4.dammit import EncodingDetector
 from lxml import etree
 
 from mantou.config.errors import ConfigError
-from mantou.config.report import Place, suggest
+from mantou.config.report import Location, suggest
 from mantou.config.textfiles import decode, read_bytes
 
 _SETTING = re.compile(r"""\s*([\w.-]+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
@@ -43,26 +43,26 @@ class Node:
     """An element. Names have no namespace prefix."""
 
     tag: str
-    place: Place
+    place: Location
     attributes: dict[str, str]
     source_lines: list[str] = field(repr=False)
     children: list["Node"] = field(default_factory=list)
     text: str = ""
     # From the <?mantou name="value"?> instructions directly inside it.
-    settings: list[tuple[str, str, Place]] = field(default_factory=list)
+    settings: list[tuple[str, str, Location]] = field(default_factory=list)
 
     def walk(self) -> Iterator["Node"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
-    def place_of(self, attribute: str) -> Place:
+    def place_of(self, attribute: str) -> Location:
         """The parser gives lines only for elements."""
         first = self.place.line or 1
         written = re.compile(rf"(?<![\w.-]){re.escape(attribute)}\s*=")
         for number, line in enumerate(self.source_lines[first - 1 : first + 100], first):
             if written.search(line):
-                return Place(self.place.file, number)
+                return Location(self.place.file, number)
         return self.place
 
 
@@ -118,7 +118,7 @@ def _node(element: etree._Element, path: Path, lines: list[str]) -> Node:
     last, opening = element.sourceline or 1, f"<{element.prefix}:" if element.prefix else "<"
     above = range(min(last, len(lines)), max(last - 100, 0), -1)
     line = next((number for number in above if opening + tag in lines[number - 1]), last)
-    node = Node(tag, Place(path, line), attributes, lines, text=element.text or "")
+    node = Node(tag, Location(path, line), attributes, lines, text=element.text or "")
     for child in element:
         node.text += child.tail or ""
         node.settings += _settings(child, path)
@@ -127,17 +127,17 @@ def _node(element: etree._Element, path: Path, lines: list[str]) -> Node:
     return node
 
 
-def _settings(instruction: etree._Element, path: Path) -> Iterator[tuple[str, str, Place]]:
+def _settings(instruction: etree._Element, path: Path) -> Iterator[tuple[str, str, Location]]:
     if not isinstance(instruction, etree._ProcessingInstruction):
         return
     text, last_line, position = instruction.text or "", instruction.sourceline or 1, 0
-    here = Place(path, last_line - text.count("\n"))
+    here = Location(path, last_line - text.count("\n"))
     if instruction.target.lower() != "mantou":
         if hint := suggest(instruction.target, ["mantou"], ""):
             raise ConfigError(f"{here}: <?{instruction.target} is not known. {hint}")
         return
     while setting := _SETTING.match(text, position):
-        place = Place(path, last_line - text.count("\n", setting.start(1)))
+        place = Location(path, last_line - text.count("\n", setting.start(1)))
         yield setting[1], setting[2] if setting[2] is not None else setting[3], place
         position = setting.end()
     if text[position:].strip():

@@ -7,7 +7,7 @@ from pathlib import Path
 from mantou.config import accounts
 from mantou.config.activemq import jasypt
 from mantou.config.activemq.beans import Context
-from mantou.config.report import Place, suggest
+from mantou.config.report import Location, suggest
 from mantou.config.textfiles import read_text
 from mantou.core.model.access import User
 from mantou.security.settings import Account
@@ -26,7 +26,7 @@ class Logins:
     anonymous: User | None = None
 
 
-def read_logins(entry: str | None, place: Place, context: Context) -> Logins:
+def read_logins(entry: str | None, place: Location, context: Context) -> Logins:
     """`entry` is None where the file leaves the choice to ActiveMQ's default."""
     placeholders, report = context.placeholders, context.report
     named = placeholders.option("java.security.auth.login.config") or "login.config"
@@ -43,9 +43,9 @@ def read_logins(entry: str | None, place: Place, context: Context) -> Logins:
     logins = Logins()
     modules = list(_MODULE.finditer(text, *entries[entry].span(2)))
     if not modules:
-        report.refuse(f"The entry {entry!r} has no login module that ends in ';'.", Place(path))
+        report.refuse(f"The entry {entry!r} has no login module that ends in ';'.", Location(path))
     for module in modules:
-        where = Place(path, text.count("\n", 0, module.start()) + 1)
+        where = Location(path, text.count("\n", 0, module.start()) + 1)
         options = {
             name.removeprefix(_PACKAGE): context.fill(quoted or bare, where) or ""
             for name, quoted, bare in _OPTION.findall(module[3])
@@ -86,7 +86,7 @@ def _properties_accounts(
     if options.get("reload", "").lower() == "true":
         context.report.warn(
             "reload is not supported. Restart the broker after changing accounts.",
-            Place(login_config),
+            Location(login_config),
         )
     found = []
     for account in accounts.read_users(users, groups if has_groups else None, context.report):
@@ -97,7 +97,7 @@ def _properties_accounts(
                 algorithm = options.get("algorithm", jasypt.DEFAULT_ALGORITHM)
                 password = jasypt.Encryption(key=key, algorithm=algorithm).decrypt(password)
             except ValueError as error:
-                context.report.refuse(f"A password cannot be decrypted: {error}.", Place(users))
+                context.report.refuse(f"A password cannot be decrypted: {error}.", Location(users))
                 continue
         found.append(Account(account.name, password, account.groups))
-    return accounts.vetted(found, Place(users), context.report)
+    return accounts.vetted(found, Location(users), context.report)

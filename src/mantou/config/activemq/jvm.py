@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from mantou.config.report import Place, Report
+from mantou.config.report import Location, Report
 from mantou.config.textfiles import read_properties
 
 _VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "ACTIVEMQ_OPTS", "ACTIVEMQ_SSL_OPTS")
@@ -31,12 +31,12 @@ def system_properties(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_tls_guards(
-    system: Mapping[str, str], scripted: Mapping[str, Place], report: Report
+    system: Mapping[str, str], scripted: Mapping[str, Location], report: Report
 ) -> None:
     """Refuse what narrows Java's TLS in a way that ours cannot follow."""
-    sources: list[tuple[Mapping[str, str], Place | None]] = [(system, None)]
+    sources: list[tuple[Mapping[str, str], Location | None]] = [(system, None)]
     if named := system.get(_SECURITY_FILE, "").lstrip("=").removeprefix("file:"):
-        sources.append((read_properties(Path(named)), Place(Path(named))))
+        sources.append((read_properties(Path(named)), Location(Path(named))))
     for values, place in sources:
         for name in _GUARDS:
             if values.get(name, "").strip().lower() not in ("", "false"):

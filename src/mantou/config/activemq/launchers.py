@@ -11,7 +11,7 @@ from glob import escape, glob
 from pathlib import Path
 
 from mantou.config.errors import ConfigError
-from mantou.config.report import Place
+from mantou.config.report import Location
 from mantou.config.textfiles import MAX_FILE_BYTES
 
 DEFAULTS = Path("/etc/default")
@@ -32,9 +32,9 @@ _INCLUDE = re.compile(r"(?:^#include|(?:^|\s)(?:\.|source|(?i:call)))\s+([^\s;]+
 _FOLDER = re.compile(r"[$%]\{?(HOME|ACTIVEMQ_(?:HOME|BASE|CONF))\b[%}]?")
 
 
-def read_settings(system: Mapping[str, str]) -> dict[str, Place]:
+def read_settings(system: Mapping[str, str]) -> dict[str, Location]:
     """Where each `-Dname` is set, and each variable exported."""
-    found: dict[str, Place] = {}
+    found: dict[str, Location] = {}
     stock, waiting, seen = _stock(system), list(_files(system)), set()
     for path in waiting:
         is_file = os.path.isfile(path)  # noqa: PTH113 (Path's raises in a closed folder)
@@ -51,7 +51,7 @@ def read_settings(system: Mapping[str, str]) -> dict[str, Place]:
             if is_batch or line.lstrip().startswith("set."):
                 names += _SET.findall(line)
             for name in names:
-                found.setdefault(name, Place(path, number))
+                found.setdefault(name, Location(path, number))
     return found
 
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from mantou.config.activemq import expressions, jvm, launchers
 from mantou.config.errors import ConfigError
-from mantou.config.report import Place, suggest
+from mantou.config.report import Location, suggest
 
 _EXPRESSION = re.compile(r"#\{([^}]*)\}")
 _BRACKETS = {"}": "{", "]": "[", ")": "("}
@@ -183,7 +183,7 @@ class Placeholders:
         return next(known, None)
 
     @cached_property
-    def scripted(self) -> dict[str, Place]:
+    def scripted(self) -> dict[str, Location]:
         return launchers.read_settings(self.system)
 
     def _check_scripts(self, setting: str, fix: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import unquote
 
-from mantou.config.report import Place, Report, Verdict, suggest
+from mantou.config.report import Location, Report, Verdict, suggest
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -41,7 +41,7 @@ _SKIPPED = {
 class UriOptions:
     """An option is known by its name, without a prefix such as `transport.` or `wireFormat.`."""
 
-    def __init__(self, query: str, place: Place, report: Report) -> None:
+    def __init__(self, query: str, place: Location, report: Report) -> None:
         self.place = place
         self.report = report
         self._asked: list[str] = []

@@ -7,8 +7,14 @@ from time import monotonic
 
 from mantou.core.model.errors import StoreError
 from mantou.store.database import lease, tls
-from mantou.store.database.lease import LEASE, Lease, Watch
-from mantou.store.database.session import CONNECT_TIMEOUT_S, Driver, Refused, Session, SessionError
+from mantou.store.database.lease import LEASE, Lease, LeaseWatch
+from mantou.store.database.session import (
+    CONNECT_TIMEOUT_S,
+    DatabaseSession,
+    Driver,
+    Refused,
+    SessionError,
+)
 from mantou.store.database.url import DatabaseUrl
 from mantou.store.sql import queries, schema
 from mantou.store.sql.queries import Query
@@ -31,8 +37,8 @@ class Election:
 
     async def win(self, candidate: Lease, on_standby: Callable[[], None] | None) -> None:
         """Return once `candidate` is held. With no `on_standby`, wait only for a dead holder."""
-        watch = Watch()
-        session: Session | None = None
+        watch = LeaseWatch()
+        session: DatabaseSession | None = None
         reported = False
         try:
             while True:
@@ -67,7 +73,7 @@ class Election:
             if session is not None:
                 session.close()
 
-    async def _connect(self) -> Session:
+    async def _connect(self) -> DatabaseSession:
         async with asyncio.timeout((len(self._url.hosts) + 1) * CONNECT_TIMEOUT_S):
             try:
                 session = await self._open()
@@ -78,7 +84,7 @@ class Election:
         self.has_connected = self.is_connected = True
         return session
 
-    async def _open(self) -> Session:
+    async def _open(self) -> DatabaseSession:
         session = await self._driver.connect()
         try:
             dialect = self._driver.dialect
@@ -101,7 +107,7 @@ class Election:
             raise
         return session
 
-    async def _refuse_activemq_data(self, session: Session, tables: list[str]) -> None:
+    async def _refuse_activemq_data(self, session: DatabaseSession, tables: list[str]) -> None:
         quote = self._driver.quote
         for name in sorted(tables, reverse=True):
             # ActiveMQ can be told to put a prefix before its tables' names.

@@ -16,7 +16,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
-from mantou.store.database.session import Driver, Refused, Session, SessionError
+from mantou.store.database.session import DatabaseSession, Driver, Refused, SessionError
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import Table
 
@@ -33,7 +33,7 @@ _MARGIN = 0.05
 _RELEASE_TIMEOUT_S = 1.0
 
 
-class Sighting(NamedTuple):
+class LeaseState(NamedTuple):
     epoch: int
     renewals: int
     term_ms: int  # the holder's, which may differ from ours
@@ -42,15 +42,15 @@ class Sighting(NamedTuple):
     now_ms: int
 
 
-class Watch:
+class LeaseWatch:
     """Works out, from successive looks at the lease, when its holder has certainly stopped."""
 
     def __init__(self) -> None:
         self.saw_renewal = False
-        self._last: Sighting | None = None
+        self._last: LeaseState | None = None
         self._free_at = 0.0
 
-    def is_free(self, seen: Sighting, now: float) -> bool:
+    def is_free(self, seen: LeaseState, now: float) -> bool:
         if self._last is None:
             # Only the database's clock can tell how old a lease is that we meet for the first time.
             self._free_at = now + min(seen.expires_ms - seen.now_ms, seen.term_ms) / 1000
@@ -73,7 +73,7 @@ class Lease:
         self._term_ms = term_ms
         self._on_lost = on_lost
         self._deadline = 0.0
-        self._session: Session | None = None
+        self._session: DatabaseSession | None = None
         self._renewer: asyncio.Task[None] | None = None
 
     def is_held(self) -> bool:
@@ -91,7 +91,7 @@ class Lease:
             self.lost.set()
             self._on_lost()
 
-    async def take(self, session: Session, seen: Sighting) -> bool:
+    async def take(self, session: DatabaseSession, seen: LeaseState) -> bool:
         """Take the lease, unless it changed since it was seen. On success, keep `session`."""
         holder = f"process {os.getpid()} on {socket.gethostname()}".encode(errors="replace")
         asked = monotonic()
@@ -173,9 +173,9 @@ class Lease:
             self._session = None
 
 
-async def look(session: Session, driver: Driver) -> Sighting:
+async def look(session: DatabaseSession, driver: Driver) -> LeaseState:
     columns = f"epoch, renewals, term_ms, expires_ms, holder, {driver.now_ms}"
     rows = await session.rows(Query(f"SELECT {columns} FROM mantou_lease WHERE id = 1"))
     if not rows:
         raise Refused("the table mantou_lease has lost its row")
-    return Sighting(*rows[0])
+    return LeaseState(*rows[0])

@@ -8,11 +8,11 @@ import re
 from typing import NamedTuple
 
 from mantou.core.model.errors import StoreError
-from mantou.store.database.given import Given
 from mantou.store.database.tls import mysql_tls, postgresql_tls
+from mantou.store.database.unread_options import UnreadOptions
 
 
-class Sorted(NamedTuple):
+class SortedOptions(NamedTuple):
     honoured: dict[str, str]  # under one lower-case name for each meaning
     settings: dict[str, str]  # PostgreSQL's, for each session
     tuning: tuple[str, ...]
@@ -93,7 +93,7 @@ _SETTING = re.compile(r"(?:-c|--)([\w.-]+)=(.*)", re.S)
 _ASSIGNMENT = re.compile(r"""(?:'[^']*'|"[^"]*"|[^;'"])+""")
 
 
-def sort_options(given: Given, scheme: str) -> Sorted:
+def sort_options(given: UnreadOptions, scheme: str) -> SortedOptions:
     """`scheme` is the URL's, in lower case and with its jdbc: if it has one."""
     settings = {}
     if "postgres" in scheme:
@@ -121,7 +121,7 @@ def sort_options(given: Given, scheme: str) -> Sorted:
         else:
             _refuse_if_weighty(name)
             skipped.append(name)
-    return Sorted(honoured, settings, tuple(tuning), tuple(skipped))
+    return SortedOptions(honoured, settings, tuple(tuning), tuple(skipped))
 
 
 def _refuse_if_weighty(name: str) -> None:

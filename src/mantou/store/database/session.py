@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.queries import Plan, Query
 from mantou.store.sql.schema import Dialect
 
@@ -25,7 +25,7 @@ class Disconnected(SessionError):
     """No clear answer came, so the statement may or may not have had its effect."""
 
 
-class Session(ABC):
+class DatabaseSession(ABC):
     @abstractmethod
     async def rows(self, query: Query) -> list[Any]: ...
 
@@ -38,7 +38,7 @@ class Session(ABC):
         """Change the schema, atomically where the database can."""
 
     @abstractmethod
-    async def write(self, changes: Sequence[Change], *, epoch: int, number: int) -> bool:
+    async def write(self, changes: Sequence[TableChange], *, epoch: int, number: int) -> bool:
         """In one transaction, move the fence from `number` - 1 to `number` and apply the changes.
 
         Return False, having changed nothing, if the fence has another epoch or number.
@@ -72,4 +72,4 @@ class Driver(Protocol):
 
     def literal(self, value: bytes) -> str: ...
 
-    async def connect(self) -> Session: ...
+    async def connect(self) -> DatabaseSession: ...

@@ -20,11 +20,17 @@ from mantou.core.persistence.storage import Batch, Record
 from mantou.store.base import Range, SqlStore
 from mantou.store.database.election import Election, cause
 from mantou.store.database.lease import POLL_S, Lease
-from mantou.store.database.session import Disconnected, Driver, Refused, Session, SessionError
+from mantou.store.database.session import (
+    DatabaseSession,
+    Disconnected,
+    Driver,
+    Refused,
+    SessionError,
+)
 from mantou.store.database.url import DatabaseUrl
 from mantou.store.database.usage import Usage
 from mantou.store.sql import queries, schema
-from mantou.store.sql.changes import Change, changes_of, message_change, stored_bytes
+from mantou.store.sql.changes import TableChange, changes_of, message_change, stored_bytes
 from mantou.store.sql.garbage import Garbage
 from mantou.store.sql.queries import Plan, Query
 from mantou.store.system.worker import Worker
@@ -55,7 +61,7 @@ class DatabaseStore(SqlStore):
         self._url = url
         self._election = Election(self._driver, url, start_empty=start_empty)
         self._lease: Lease | None = None
-        self._session: Session | None = None
+        self._session: DatabaseSession | None = None
         self._timeout: asyncio.Timeout | None = None
         self._garbage = Garbage(self._dialect, survey=True)
         self._number = 0  # the fence's
@@ -136,7 +142,7 @@ class DatabaseStore(SqlStore):
         more = self._spill.in_use and await self._on_spill(self._spill.tidy)
         return more or self._garbage.is_waiting
 
-    async def _take_over(self, session: Session) -> None:
+    async def _take_over(self, session: DatabaseSession) -> None:
         epoch = self._held().epoch
         # This waits for the last holder's transaction, if that is still open, and bars its next.
         await session.execute(
@@ -160,13 +166,13 @@ class DatabaseStore(SqlStore):
         except StoreError as error:
             log.debug("%s", error)
 
-    async def _read_fence(self, session: Session) -> int:
+    async def _read_fence(self, session: DatabaseSession) -> int:
         rows = await session.rows(Query("SELECT epoch, batch FROM mantou_fence WHERE id = 1"))
         if not rows or rows[0][0] != self._held().epoch:
             raise self._lose("another broker has taken over")
         return int(rows[0][1])
 
-    async def _write(self, changes: Sequence[Change], patience_s: float) -> None:
+    async def _write(self, changes: Sequence[TableChange], patience_s: float) -> None:
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             if self._session is None:
                 await self._persist(self._read_fence, PATIENCE_S)
@@ -197,7 +203,7 @@ class DatabaseStore(SqlStore):
         """
         ours = f"id = 1 AND epoch = {self._held().epoch}"
 
-        async def move_fence(session: Session) -> int:
+        async def move_fence(session: DatabaseSession) -> int:
             await session.execute(
                 "UPDATE mantou_fence SET batch = batch + 2"
                 f" WHERE {ours} AND batch IN ({number - 1}, {number})"
@@ -215,7 +221,7 @@ class DatabaseStore(SqlStore):
         return self._number == number + 2
 
     async def _persist(
-        self, action: Callable[[Session], Awaitable[T]], patience_s: float | None
+        self, action: Callable[[DatabaseSession], Awaitable[T]], patience_s: float | None
     ) -> T:
         """Run something that is safe to repeat, reconnecting for as long as one lease lasts."""
         give_up_at = None
@@ -233,7 +239,9 @@ class DatabaseStore(SqlStore):
                 else:
                     await asyncio.sleep(POLL_S)
 
-    async def _call(self, action: Callable[[Session], Awaitable[T]], patience_s: float | None) -> T:
+    async def _call(
+        self, action: Callable[[DatabaseSession], Awaitable[T]], patience_s: float | None
+    ) -> T:
         self._held()
         try:
             async with asyncio.timeout(patience_s) as self._timeout:

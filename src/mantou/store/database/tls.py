@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mantou.core.model.errors import StoreError
-from mantou.store.database.given import Given
+from mantou.store.database.unread_options import UnreadOptions
 
 SYSTEM_ROOTS = "system"
 
@@ -53,7 +53,7 @@ _ADVICE = {
 }
 
 
-def postgresql_tls(given: Given) -> dict[str, str]:
+def postgresql_tls(given: UnreadOptions) -> dict[str, str]:
     # The Java driver passes over sslMode, and then goes by ssl alone.
     is_misspelt = given.spelling("sslmode") != "sslmode"
     mode = _mode(given)
@@ -79,7 +79,7 @@ def postgresql_tls(given: Given) -> dict[str, str]:
     return _checked(tls, mode)
 
 
-def mysql_tls(given: Given, scheme: str) -> dict[str, str]:
+def mysql_tls(given: UnreadOptions, scheme: str) -> dict[str, str]:
     is_connector_j = (
         scheme == "jdbc:mysql"
         and given.spelling("usessl") != "useSsl"
@@ -159,7 +159,7 @@ def advice(options: Mapping[str, str], cause: str) -> str | None:
     return next((text for sign, text in _ADVICE.items() if re.search(sign, cause, re.I)), None)
 
 
-def _mode(given: Given) -> str | None:
+def _mode(given: UnreadOptions) -> str | None:
     if not (named := given.pop("sslmode")):
         return None
     mode = named.strip().lower().replace("_", "-")

@@ -6,8 +6,8 @@ from typing import Literal
 from urllib.parse import unquote, unquote_plus
 
 from mantou.core.model.errors import StoreError
-from mantou.store.database.given import Given
 from mantou.store.database.options import sort_options
+from mantou.store.database.unread_options import UnreadOptions
 
 DEFAULT_LEASE_MS = 3_500
 _MIN_LEASE_MS = 500
@@ -66,7 +66,7 @@ def parse_url(text: str) -> DatabaseUrl:
             f"The store's URL must have the form {_EXAMPLE}. "
             "In a password, write / as %2F, ? as %3F and % as %25."
         )
-    given = Given(map(_option, filter(None, (shape["options"] or "").split("&"))))
+    given = UnreadOptions(map(_option, filter(None, (shape["options"] or "").split("&"))))
     user, _, password = map(unquote, (shape["login"] or "").partition(":"))
     user, password = given.pop("user") or user, given.pop("password") or password
     lease_ms = given.pop("lease_ms")

@@ -17,7 +17,7 @@ from zlib import crc32
 
 from mantou.store.embedded import rowcodec
 from mantou.store.embedded.disk import SECTOR_BYTES, Disk, File
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 
 # Bounds the work of a fold, and the room that it needs.
 _MAX_PENDING_BYTES: Final = 1024 * 1024
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     version: int
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[TableChange]:
         return rowcodec.decode(self.data, self.version)
 
 

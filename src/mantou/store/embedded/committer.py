@@ -11,8 +11,8 @@ from typing import Final, NamedTuple
 from mantou.store.embedded import manifest, rowcodec
 from mantou.store.embedded.commitlog import CommitLog
 from mantou.store.embedded.highwater import HighWater
-from mantou.store.sql.changes import Change
-from mantou.store.sql.recent import Recent
+from mantou.store.sql.changes import TableChange
+from mantou.store.sql.recent import RecentChanges
 from mantou.store.sql.schema import MESSAGES, Table
 from mantou.store.sqlite.connection import DIALECT, Connection
 
@@ -39,7 +39,7 @@ class Contents(NamedTuple):
     """What a store was found to be."""
 
     version: int
-    recent: Recent
+    recent: RecentChanges
     number: int  # of its last commit
 
 
@@ -49,8 +49,10 @@ def read_folded(connection: Connection) -> Folded:
     return Folded(int(salt or 0), int(number or 0), int(log_bytes or _OLD_LOG_BYTES))
 
 
-def fold(connection: Connection, changes: Sequence[Change], version: int, folded: Folded) -> None:
-    ends = Change(FOLDED, list(zip(FOLDED_KEYS, folded, strict=True)), ())
+def fold(
+    connection: Connection, changes: Sequence[TableChange], version: int, folded: Folded
+) -> None:
+    ends = TableChange(FOLDED, list(zip(FOLDED_KEYS, folded, strict=True)), ())
     connection.write([*changes, manifest.change_for(changes, version), ends])
 
 
@@ -73,7 +75,7 @@ class Committer:
         self._random = random
         self._newest_seq = 0
 
-    def entry_for(self, changes: Sequence[Change], added_bytes: int) -> bytes | None:
+    def entry_for(self, changes: Sequence[TableChange], added_bytes: int) -> bytes | None:
         """Encode a batch for `append`, if it belongs in the log. This call alone does not block."""
         room = min(self.log.free_bytes, _MAX_ENTRY_BYTES)
         if added_bytes > room or len(self.recent.deleted) > _MAX_DELETED:
@@ -88,7 +90,7 @@ class Committer:
         entry = rowcodec.encode(changes)
         return entry if len(entry) <= room else None
 
-    def append(self, entry: bytes, changes: Sequence[Change]) -> bool:
+    def append(self, entry: bytes, changes: Sequence[TableChange]) -> bool:
         """False: the log could not be written, and nothing has changed."""
         if not self.log.append(self._number + 1, entry):
             return False
@@ -96,7 +98,7 @@ class Committer:
         self.recent.add(changes)
         return True
 
-    def write(self, changes: Sequence[Change], *, last: bool = False) -> None:
+    def write(self, changes: Sequence[TableChange], *, last: bool = False) -> None:
         """Store these in the tables, in one transaction with all that is recent."""
         salt = 1 + self._random.getrandbits(62) if self.log.is_open and not last else 0
         [(newest_seq,)] = self.connection.rows("SELECT coalesce(max(seq), 0) FROM mantou_messages")
@@ -105,7 +107,7 @@ class Committer:
         folded = Folded(salt, self._number + 1, self.log.size if salt else 0)
         fold(self.connection, [*self.recent.changes(), *changes], self.version, folded)
         self._count_commit()
-        self.recent = Recent()
+        self.recent = RecentChanges()
         self.log.restart(salt)
         added = (row[0] for table, rows, _ in changes if table is MESSAGES for row in rows)
         self._newest_seq = max(self._newest_seq, newest_seq, max(added, default=0))

@@ -15,7 +15,7 @@ from mantou.core.persistence.storage import SCHEDULER_ID, MessageRow
 from mantou.store.embedded import commitlog, highwater, manifest, naming, replacing
 from mantou.store.embedded.committer import CREATE_FOLDED, Contents, read_folded
 from mantou.store.sql import queries, schema
-from mantou.store.sql.recent import Recent
+from mantou.store.sql.recent import RecentChanges
 from mantou.store.sqlite.connection import DIALECT, Connection
 
 RESCUE_PREFIX = "rescued-"
@@ -182,7 +182,7 @@ def _check_newest_rows(connection: Connection, path: Path) -> None:
 
 def _read_commits(connection: Connection, path: Path, logs: Logs, version: int) -> Contents:
     folded, log = read_folded(connection), commit_log_of(path)
-    recent, number, position = Recent(), folded.number, 0
+    recent, number, position = RecentChanges(), folded.number, 0
     first = commitlog.entry_at(logs.commits, 0, version)
     if folded.salt:
         if not log.exists():

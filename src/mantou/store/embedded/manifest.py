@@ -14,7 +14,7 @@ from zlib import crc32
 from mantou.core.destinations import retained
 from mantou.core.persistence.checksums import payload_error
 from mantou.store.embedded import naming, rowcodec
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import Row, Table, tables_of
 from mantou.store.sqlite.connection import DIALECT, Connection
 
@@ -61,7 +61,7 @@ def message_error(table: Table, row: Row) -> int:
     return 0
 
 
-def change_for(changes: Sequence[Change], version: int) -> Change:
+def change_for(changes: Sequence[TableChange], version: int) -> TableChange:
     """What has to be stored together with these."""
     tables = tables_of(version)
     values: dict[int, int | None] = {}
@@ -78,7 +78,7 @@ def change_for(changes: Sequence[Change], version: int) -> Change:
             if table.name == "mantou_logs":
                 values[log_key(record_id)] = None
     gone = [key for key, value in values.items() if value is None]
-    return Change(MANIFEST, [each for each in values.items() if each[1] is not None], gone)
+    return TableChange(MANIFEST, [each for each in values.items() if each[1] is not None], gone)
 
 
 def made_for(connection: Connection) -> int:
@@ -95,7 +95,7 @@ def rebuild(connection: Connection, version: int) -> None:
     for log_id, _, ordinal in _log_ends(connection):
         values[log_key(log_id)] = ordinal
     stale = [key for key in _stored(connection) if key not in values]
-    connection.write([Change(MANIFEST, list(values.items()), stale)])
+    connection.write([TableChange(MANIFEST, list(values.items()), stale)])
 
 
 def problems(connection: Connection, version: int) -> list[str]:

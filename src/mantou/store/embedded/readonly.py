@@ -12,7 +12,7 @@ from mantou.core.persistence.checksums import are_headers_sound
 from mantou.core.persistence.storage import MessageRow, Record
 from mantou.store.embedded import inspection, snapshots
 from mantou.store.sql import queries, schema
-from mantou.store.sql.recent import Recent
+from mantou.store.sql.recent import RecentChanges
 from mantou.store.sqlite.connection import DIALECT, Connection
 from mantou.store.system.locking import without_broker
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 class ReadOnlyStore:
     """Every call blocks."""
 
-    def __init__(self, path: Path, connection: Connection, recent: Recent) -> None:
+    def __init__(self, path: Path, connection: Connection, recent: RecentChanges) -> None:
         self.description = str(path)
         self._path = path
         self._connection = connection

@@ -5,7 +5,7 @@ from functools import cache
 from struct import Struct
 from typing import Any, Final
 
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import Row, Table, current_version, tables_of
 
 _CHANGE: Final = Struct("<BII")  # the table's place in its format, and its new and deleted rows
@@ -30,7 +30,7 @@ def add_rows(parts: list[bytes], table: Table, rows: Sequence[Row]) -> None:
             parts.append(row[at])
 
 
-def encode(changes: Sequence[Change]) -> bytes:
+def encode(changes: Sequence[TableChange]) -> bytes:
     parts: list[bytes] = []
     for table, rows, deleted in changes:
         parts.append(_CHANGE.pack(_PLACES[table], len(rows), len(deleted)))
@@ -40,7 +40,7 @@ def encode(changes: Sequence[Change]) -> bytes:
     return b"".join(parts)
 
 
-def decode(data: bytes, version: int) -> list[Change]:
+def decode(data: bytes, version: int) -> list[TableChange]:
     changes = []
     position = 0
     while position < len(data):
@@ -57,6 +57,6 @@ def decode(data: bytes, version: int) -> list[Change]:
                 row[at] = data[start:position]
             rows.append(tuple(row))
         keys = Struct(f"<{deleted_count}q")
-        changes.append(Change(table, rows, keys.unpack_from(data, position)))
+        changes.append(TableChange(table, rows, keys.unpack_from(data, position)))
         position += keys.size
     return changes

@@ -22,7 +22,7 @@ from mantou.store.embedded.disk import Disk
 from mantou.store.embedded.inspection import Damaged, Rescued
 from mantou.store.embedded.storefile import StoreFile
 from mantou.store.local import FAILURES, LocalStore
-from mantou.store.sql.changes import Change, Need
+from mantou.store.sql.changes import RoomNeeded, TableChange
 from mantou.store.sql.queries import Plan
 from mantou.store.sqlite.connection import Connection
 from mantou.store.system import folder
@@ -155,7 +155,7 @@ class EmbeddedStore(LocalStore):
             with suppress(*FAILURES):
                 self._file.close(self._committer, self._damage)
 
-    async def _append(self, changes: list[Change], need: Need) -> bool:
+    async def _append(self, changes: list[TableChange], need: RoomNeeded) -> bool:
         if not self._held or (need.size and (self._full or self._is_deleted)):
             return False
         try:
@@ -168,7 +168,7 @@ class EmbeddedStore(LocalStore):
         self._failed = False
         return appended
 
-    def _log(self, entry: bytes, changes: list[Change], need: Need) -> bool:
+    def _log(self, entry: bytes, changes: list[TableChange], need: RoomNeeded) -> bool:
         if need.size and not self._file.room.admits(*need):
             return False
         return self._committer.append(entry, changes)
@@ -176,7 +176,7 @@ class EmbeddedStore(LocalStore):
     def _run(self, connection: Connection, plan: Plan[T], within: Range | None) -> T:
         recent = self._committer.recent
         if recent.alters(*within) if within else not recent.is_empty:
-            self._write(connection, (), Need())
+            self._write(connection, (), RoomNeeded())
         with inspection.reading(self._file.path):
             return connection.run(plan)
 
@@ -187,7 +187,7 @@ class EmbeddedStore(LocalStore):
 
     def _fold(self, connection: Connection) -> None:
         if not self._committer.recent.is_empty:
-            self._write(connection, (), Need())
+            self._write(connection, (), RoomNeeded())
 
     def _tidy(self, connection: Connection) -> bool:
         deleted = self._file.deleted_files()
@@ -228,7 +228,9 @@ class EmbeddedStore(LocalStore):
                 raise StoreLost(f"The store could not be opened again: {error}") from error
             log.warning("Nothing was lost, and the store has all of its files again.")
 
-    def _write(self, connection: Connection, changes: Sequence[Change], need: Need) -> None:
+    def _write(
+        self, connection: Connection, changes: Sequence[TableChange], need: RoomNeeded
+    ) -> None:
         if need.size and self._is_deleted:
             raise self._deleted()
         grows = need.size > 0 and need.freed is None

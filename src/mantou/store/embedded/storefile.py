@@ -30,7 +30,7 @@ from mantou.store.embedded.inspection import (
 )
 from mantou.store.embedded.snapshots import FILE_NAME, open_read_only
 from mantou.store.sql import schema
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sqlite.connection import PAGE_BYTES, Connection
 from mantou.store.system.folder import NO_ROOM, DiskFull, Room
 
@@ -91,7 +91,7 @@ class StoreFile:
         self.room.give_up_reserve()
         return self._open()
 
-    def write(self, committer: Committer, changes: Sequence[Change], *, adds: bool) -> None:
+    def write(self, committer: Committer, changes: Sequence[TableChange], *, adds: bool) -> None:
         """Commit. What `adds` no messages is let through on a full disk, by using the reserve."""
         try:
             committer.write(changes)

@@ -14,15 +14,15 @@ from asyncmy.errors import MySQLError
 from mantou.core.model.errors import StoreError
 from mantou.store.database.session import (
     CONNECT_TIMEOUT_S,
+    DatabaseSession,
     Disconnected,
     Refused,
-    Session,
     SessionError,
 )
 from mantou.store.database.tls import client_context
 from mantou.store.database.url import DatabaseUrl
 from mantou.store.mysql.statements import Statements, create_messages
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import Dialect, Table
 
@@ -69,7 +69,7 @@ class MysqlDriver:
     def literal(self, value: bytes) -> str:
         return f"x'{value.hex()}'"
 
-    async def connect(self) -> Session:
+    async def connect(self) -> DatabaseSession:
         failure: SessionError = Disconnected()
         for tls in self._attempts:
             try:
@@ -110,7 +110,7 @@ class MysqlDriver:
         return connection
 
 
-class _MysqlSession(Session):
+class _MysqlSession(DatabaseSession):
     def __init__(self, connection: Any, lease_ms: int) -> None:
         self._connection = connection
         self._cursor = connection.cursor()
@@ -150,7 +150,7 @@ class _MysqlSession(Session):
         for sql in statements:
             await self.execute(sql)
 
-    async def write(self, changes: Sequence[Change], *, epoch: int, number: int) -> bool:
+    async def write(self, changes: Sequence[TableChange], *, epoch: int, number: int) -> bool:
         if not self._knows_parts:
             found = await self._select("SELECT DISTINCT table_name FROM mantou_parts")
             self._statements.tables_with_parts = {name.decode() for (name,) in found}

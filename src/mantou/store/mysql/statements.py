@@ -5,7 +5,7 @@ A value too large for that is NULL in its row, and lies in pieces in `mantou_par
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import MESSAGES, Dialect, Row, Table
 
 _MAX_PACKET_BYTES = 16 * 1024 * 1024
@@ -34,7 +34,7 @@ class Statements:
         # Only these tables need their parts deleted with their rows.
         self.tables_with_parts: set[str] = set()
 
-    def of(self, changes: Sequence[Change]) -> Iterator[str]:
+    def of(self, changes: Sequence[TableChange]) -> Iterator[str]:
         for table, rows, deleted in changes:
             if table.name in self.tables_with_parts:
                 replaced = [] if table is MESSAGES else [row[0] for row in rows]

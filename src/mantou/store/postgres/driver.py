@@ -12,9 +12,9 @@ import asyncpg
 
 from mantou.store.database.session import (
     CONNECT_TIMEOUT_S,
+    DatabaseSession,
     Disconnected,
     Refused,
-    Session,
     SessionError,
 )
 from mantou.store.database.tls import SYSTEM_ROOTS, client_context
@@ -26,7 +26,7 @@ from mantou.store.postgres.checks import (
     refuse_shared_session,
 )
 from mantou.store.sql import schema
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import MESSAGES, Dialect, Table
 
@@ -98,7 +98,7 @@ class PostgresDriver:
     def literal(self, value: bytes) -> str:
         return f"decode('{value.hex()}', 'hex')"
 
-    async def connect(self) -> Session:
+    async def connect(self) -> DatabaseSession:
         """Try the hosts in turn, each with a time of its own, from the one that last served."""
         hosts, first = self._hosts, self._next_host
         failures: list[tuple[str, SessionError]] = []
@@ -121,7 +121,7 @@ class PostgresDriver:
         kind = Refused if all(isinstance(each, Refused) for _, each in failures) else Disconnected
         raise kind("; ".join(f"at {where}, {error}" for where, error in failures))
 
-    async def _open_session(self, host: tuple[str, int]) -> Session:
+    async def _open_session(self, host: tuple[str, int]) -> DatabaseSession:
         url = self._url
         connection = await self._open(host)
         try:
@@ -159,7 +159,7 @@ class PostgresDriver:
         )
 
 
-class _PostgresSession(Session):
+class _PostgresSession(DatabaseSession):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -174,7 +174,7 @@ class _PostgresSession(Session):
     async def script(self, statements: Sequence[str]) -> None:
         await self._call(self._connection.execute(";".join(statements)))
 
-    async def write(self, changes: Sequence[Change], *, epoch: int, number: int) -> bool:
+    async def write(self, changes: Sequence[TableChange], *, epoch: int, number: int) -> bool:
         shape = []
         arguments: list[Any] = [epoch, number]
         for table, rows, deleted in changes:

@@ -18,7 +18,7 @@ from mantou.core.selector import Selector
 from mantou.core.sessions.xa import ACKNOWLEDGED
 from mantou.store.embedded import manifest
 from mantou.store.salvage.pages import Trust
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import RECORD_KINDS, Row, Table, current_version, tables_of
 
 R = TypeVar("R", bound=Record)
@@ -72,7 +72,7 @@ class Records:
                 self.unaccounted.add(kind)
         self._found.clear()
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: TableChange) -> None:
         """From the commit log, which has checksums of its own."""
         kind = RECORD_KINDS[change.table]
         for row in change.rows:

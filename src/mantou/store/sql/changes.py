@@ -10,7 +10,7 @@ from mantou.store.sql.schema import MESSAGES, RECORD_TABLES, Row, Table
 ROW_OVERHEAD_BYTES: Final = 100
 
 
-class Change(NamedTuple):
+class TableChange(NamedTuple):
     """No key is in both lists, so they can be applied in any order."""
 
     table: Table
@@ -18,7 +18,7 @@ class Change(NamedTuple):
     deleted: Sequence[int]
 
 
-class Need(NamedTuple):
+class RoomNeeded(NamedTuple):
     """The room that a batch asks for."""
 
     size: int = 0
@@ -26,24 +26,24 @@ class Need(NamedTuple):
     promised: int = 0  # to others
 
 
-def need_of(batch: Batch) -> Need:
+def need_of(batch: Batch) -> RoomNeeded:
     prepared = [each for each in batch.records.values() if isinstance(each, BranchMessageRecord)]
     size = stored_bytes(batch.messages) + (stored_bytes(prepared) if prepared else 0)
     if not (batch.only_moves and batch.messages):
-        return Need(size, None, batch.promised_bytes)
+        return RoomNeeded(size, None, batch.promised_bytes)
     gone = len(batch.deleted) + sum(record is None for record in batch.records.values())
     freed = batch.freed_bytes + ROW_OVERHEAD_BYTES * min(gone, len(batch.messages))
-    return Need(size, freed, 0 if batch.only_promises else batch.promised_bytes)
+    return RoomNeeded(size, freed, 0 if batch.only_promises else batch.promised_bytes)
 
 
-def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> Change:
+def message_change(rows: Sequence[Row], deleted: Sequence[int]) -> TableChange:
     if rows and deleted:
         gone = set(deleted)
         rows = [row for row in rows if row[0] not in gone]
-    return Change(MESSAGES, rows, deleted)
+    return TableChange(MESSAGES, rows, deleted)
 
 
-def changes_of(batch: Batch) -> list[Change]:
+def changes_of(batch: Batch) -> list[TableChange]:
     changes = []
     if batch.messages or batch.deleted:
         changes.append(message_change(batch.messages, batch.deleted))
@@ -58,7 +58,7 @@ def changes_of(batch: Batch) -> list[Change]:
                 rows.append(table.encode(record))
         # A fixed order keeps the number of distinct statements small.
         for table in sorted(by_table, key=lambda table: table.name):
-            changes.append(Change(table, *by_table[table]))
+            changes.append(TableChange(table, *by_table[table]))
     return changes
 
 

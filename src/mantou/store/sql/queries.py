@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from mantou.core.persistence.storage import LogRecord, MessageRow, Record
-from mantou.store.sql.recent import Recent
+from mantou.store.sql.recent import RecentChanges
 from mantou.store.sql.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
 
 MAX_INTEGER = 2**63 - 1
@@ -61,7 +61,7 @@ def note_id(name: str) -> Plan[int | None]:
     return dict(notes).get(name.encode())
 
 
-def load(dialect: Dialect, recent: Recent | None = None) -> Plan[list[Record]]:
+def load(dialect: Dialect, recent: RecentChanges | None = None) -> Plan[list[Record]]:
     newest_rows = yield Query(
         "SELECT log_id, seq, ordinal, volume FROM mantou_logs l JOIN mantou_messages m ON m.seq ="
         f" {dialect.newest_seq_of('l.id')}"

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from mantou.core.persistence.storage import LogRecord
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import MESSAGES, RECORD_TABLES, Row, Table
 
 _LOGS: Final = RECORD_TABLES[LogRecord]
 _FLOOR: Final = _LOGS.columns.index("floor_seq")
 
 
-class Recent:
-    def __init__(self, changes: Sequence[Change] = ()) -> None:
+class RecentChanges:
+    def __init__(self, changes: Sequence[TableChange] = ()) -> None:
         self.messages: dict[int, Row] = {}  # by seq, and none of them in the tables
         self.deleted: set[int] = set()  # from the tables
         self.records: dict[Table, dict[int, Row | None]] = {}
@@ -27,7 +27,7 @@ class Recent:
     def is_empty(self) -> bool:
         return not (self.messages or self.deleted or self.records)
 
-    def add(self, changes: Sequence[Change]) -> None:
+    def add(self, changes: Sequence[TableChange]) -> None:
         for table, rows, deleted in changes:
             if table is MESSAGES:
                 self._add_messages(rows, deleted)
@@ -45,14 +45,14 @@ class Recent:
             return True
         return self._newest_deleted > after_seq
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[TableChange]:
         """What brings the tables up to date."""
         logs = self.records.get(_LOGS, {})
         rows = [row for row in self.messages.values() if not _is_garbage(row, logs)]
-        changes = [Change(MESSAGES, rows, sorted(self.deleted))]
+        changes = [TableChange(MESSAGES, rows, sorted(self.deleted))]
         for table, records in self.records.items():
             gone = [key for key, record in records.items() if record is None]
-            changes.append(Change(table, [each for each in records.values() if each], gone))
+            changes.append(TableChange(table, [each for each in records.values() if each], gone))
         return changes
 
     def over(self, table: Table, stored: Iterable[Row]) -> list[Row]:

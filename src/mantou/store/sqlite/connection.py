@@ -14,7 +14,7 @@ from time import perf_counter
 from typing import Any, Final, NamedTuple, TypeVar
 
 from mantou.store.sql import schema
-from mantou.store.sql.changes import Change
+from mantou.store.sql.changes import TableChange
 from mantou.store.sql.queries import Plan, Query
 from mantou.store.sql.schema import MESSAGES, Dialect, Table
 
@@ -99,7 +99,7 @@ class Connection:
             result: T = end.value
             return result
 
-    def write(self, changes: Sequence[Change], *, overwrite: bool = False) -> None:
+    def write(self, changes: Sequence[TableChange], *, overwrite: bool = False) -> None:
         """Apply the changes atomically. Only with `overwrite` may a message exist already."""
         statements: list[tuple[str, Sequence[Any]]] = []
         for table, rows, deleted in changes:

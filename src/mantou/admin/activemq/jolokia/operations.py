@@ -23,7 +23,7 @@ from mantou.admin.service import (
     Source,
     SubscriptionKey,
 )
-from mantou.admin.service.drafts import Draft
+from mantou.admin.service.drafts import NewMessage
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Byte, Float, Long, Short
 from mantou.core.model.errors import Unsupported
@@ -156,7 +156,7 @@ async def _send_text(
     properties = {name: value for name, value in headers.items() if name not in _SEND_HEADERS}
     if unknown := [name for name in properties if name.startswith("JMS")]:
         raise Unsupported(f"{unknown[0]} cannot be set here. Use {', '.join(_SEND_HEADERS)}.")
-    draft = Draft(
+    draft = NewMessage(
         body=second if has_headers else first,
         properties=properties,
         correlation_id=_header(headers, "JMSCorrelationID"),

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mantou.admin import names, stakes
+from mantou.admin import consequences, names
 from mantou.admin.console import links
 from mantou.admin.console.forms import Form, naming
 from mantou.admin.console.steps import Action, Field, Step, delete_as_counted
@@ -41,8 +41,8 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
     return Step(
         title=f"Delete {names.quoted(address.name)}?",
         lines=[
-            f"This deletes the {address.kind.scheme} and {stakes.with_held(count)} for good.",
-            *stakes.of_deletion(count),
+            f"This deletes the {address.kind.scheme} and {consequences.with_held(count)} for good.",
+            *consequences.of_deletion(count),
         ],
         button="Delete",
         back=links.back_to(address, form),
@@ -56,7 +56,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
     count = await admin.counts.of(address)
     await delete_as_counted(form, partial(admin.destinations.delete, address))
     page = links.back_to_list(f"{address.kind.scheme}s.jsp", form)
-    return page, stakes.gone(names.in_full(address), count)
+    return page, consequences.gone(names.in_full(address), count)
 
 
 async def _ask_switch(paused: bool, admin: Management, form: Form) -> Step:
@@ -65,7 +65,7 @@ async def _ask_switch(paused: bool, admin: Management, form: Form) -> Step:
     lines = [f"Delivery starts again, with {counted(view.pending, 'message')} pending."]
     if paused:
         lines = ["Consumers get nothing more until you resume it. Sends still succeed."]
-        lines += stakes.in_flight(view.in_flight)
+        lines += consequences.in_flight(view.in_flight)
     back = links.back_to(queue(view.name), form)
     return Step(title=f"{verb} {names.quoted(view.name)}?", lines=lines, button=verb, back=back)
 
@@ -75,7 +75,7 @@ async def _switch(paused: bool, admin: Management, form: Form) -> Outcome:
     await admin.destinations.set_paused(name, paused)
     lines = [f"{'Paused' if paused else 'Resumed'} {names.quoted(name)}."]
     if paused:
-        lines += stakes.in_flight((await admin.destinations.queue(name)).in_flight)
+        lines += consequences.in_flight((await admin.destinations.queue(name)).in_flight)
     return links.back_to(queue(name), form), " ".join(lines)
 
 

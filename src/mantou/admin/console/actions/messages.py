@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mantou.admin import names, stakes, views
+from mantou.admin import consequences, names, views
 from mantou.admin.console import links
 from mantou.admin.console.forms import Form, ask_before_creating, naming
 from mantou.admin.console.steps import Action, Field, Step, through_in
@@ -29,10 +29,10 @@ class _Choice:
         return not (self.message or self.condition)
 
     def words(self, *, takes_in_flight: bool = False) -> str:
-        count = self.count if takes_in_flight else stakes.waiting(self.count)
+        count = self.count if takes_in_flight else consequences.waiting(self.count)
         if self.message:
             return "the message below" if count.messages else "nothing"
-        return stakes.amount(count) + self.condition
+        return consequences.amount(count) + self.condition
 
     def step(self, title: str, lines: list[str], button: str, back: str) -> Step:
         through = None if self.message else self.count.through
@@ -89,8 +89,8 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
         name, count = names.quoted(links.destination_in(form).name), choice.count
         title = f"Purge {name}?" if choice.is_everything else f"Delete from {name}?"
         words = choice.words(takes_in_flight=choice.is_everything)
-        lines = [f"This deletes {words}{stakes.and_held(count)} for good."]
-        lines += stakes.of_purge(count, is_whole=choice.is_everything)
+        lines = [f"This deletes {words}{consequences.and_held(count)} for good."]
+        lines += consequences.of_purge(count, is_whole=choice.is_everything)
     step = choice.step(title, lines, button, links.back_to(source, form))
     return replace(step, destructive=True)
 
@@ -98,12 +98,12 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
 async def _delete(admin: Management, form: Form) -> Outcome:
     source = links.source_in(form)
     which = await _which(admin, source, form)
-    lines = [stakes.deleted(await admin.messages.delete(source, which))]
+    lines = [consequences.deleted(await admin.messages.delete(source, which))]
     if isinstance(source, Address) and isinstance(which, Selection) and not which.looks_inside:
         left = await admin.counts.of(source)
         if left.messages:
             lines.append(f"Kept {counted(left.messages, 'message')} that came after the count.")
-        lines += stakes.still_to_come(left, held=True)
+        lines += consequences.still_to_come(left, held=True)
     return links.back_to(source, form), " ".join(lines)
 
 
@@ -112,10 +112,10 @@ async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
     choice = await _choice(admin, source, form)
     lines = [f"{verb} {choice.words(takes_in_flight=verb == 'Copy')} to another destination."]
     if verb == "Move":
-        lines += stakes.left_in_flight(choice.count)
+        lines += consequences.left_in_flight(choice.count)
         if held := choice.count.held:
             lines.append(f"It also moves {counted(held, 'message')} held for a retry.")
-    lines += stakes.still_to_come(choice.count, held=verb != "Move")
+    lines += consequences.still_to_come(choice.count, held=verb != "Move")
     title = f"{verb} from {names.quoted(source.name)}"
     return choice.step(title, lines, verb, links.back_to(source, form))
 
@@ -138,20 +138,20 @@ async def _ask_retry(admin: Management, form: Form) -> Step:
     which = await _which(admin, source, form)
     if isinstance(which, int):
         message = await admin.messages.get(source, which, whole=False)
-        outlook = await admin.retries.outlook(source, which)
-        choice = _Choice(outlook.count, message)
+        preview = await admin.retries.preview(source, which)
+        choice = _Choice(preview.count, message)
     else:
-        outlook = await admin.retries.outlook(source, replace(which, through=None))
-        choice = _Choice(outlook.count, None, _condition(which))
+        preview = await admin.retries.preview(source, replace(which, through=None))
+        choice = _Choice(preview.count, None, _condition(which))
     lines = [
         f"This sends {choice.words()} back. One that a durable subscriber rejected goes to it "
         "alone.",
-        *stakes.made_again(outlook.creates),
-        *stakes.left_in_flight(choice.count),
+        *consequences.made_again(preview.creates),
+        *consequences.left_in_flight(choice.count),
     ]
-    if outlook.stay:
-        lines.append(f"It leaves {counted(outlook.stay, 'message')} here. {outlook.reason}")
-    button = "Retry" if stakes.waiting(choice.count).messages else ""
+    if preview.stay:
+        lines.append(f"It leaves {counted(preview.stay, 'message')} here. {preview.reason}")
+    button = "Retry" if consequences.waiting(choice.count).messages else ""
     step = choice.step("Retry dead letters?", lines, button, links.back_to(source, form))
     if form.get("group"):
         example = await admin.browsing.after(source, Selection(group=form["group"]), 0, 1)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mantou.admin import names, stakes, views
+from mantou.admin import consequences, names, views
 from mantou.admin.console import links
 from mantou.admin.console.forms import Form, Question, ask_before_creating, naming
 from mantou.admin.console.steps import Action, Field, Step, delete_as_counted, through_in
@@ -44,7 +44,7 @@ async def _create(admin: Management, form: Form) -> Outcome:
 async def _ask_delete(admin: Management, form: Form) -> Step:
     key = links.subscription_in(form)
     count = await admin.counts.of(key)
-    lost = stakes.with_held(count, "pending message")
+    lost = consequences.with_held(count, "pending message")
     return Step(
         title=f"Delete {key}?",
         lines=[
@@ -62,7 +62,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
     key = links.subscription_in(form)
     count = await admin.counts.of(key)
     await delete_as_counted(form, partial(admin.subscriptions.delete, key))
-    lost = stakes.with_held(count, "pending message")
+    lost = consequences.with_held(count, "pending message")
     return links.url("subscribers.jsp"), f"Deleted {key} and {lost}."
 
 
@@ -76,8 +76,8 @@ async def _ask_rewind(admin: Management, form: Form) -> Step:
             f"From the start, it gets up to {counted(replayable, 'message')}, those that it has "
             "acknowledged included. If a time would skip pending messages, you are asked first.",
             *_reach(topics),
-            *stakes.in_flight(count.in_flight, "may process", " twice"),
-            *stakes.still_to_come(count, held=True),
+            *consequences.in_flight(count.in_flight, "may process", " twice"),
+            *consequences.still_to_come(count, held=True),
         ],
         button="Rewind",
         back=links.back_to(key, form),
@@ -107,18 +107,18 @@ async def _rewind(admin: Management, form: Form) -> Outcome:
         count = await admin.counts.skipped_by(key, to)
         through = count.through
         if (count.messages or count.held) and admin.may.change(key):
-            lost = stakes.with_held(count, "pending message")
+            lost = consequences.with_held(count, "pending message")
             text = f"This skips {lost} from before that time, which it has not acknowledged."
             raise Question(
-                " ".join([text, *stakes.in_flight(count.in_flight)]),
-                f"Skip {stakes.amount(count)} and rewind",
+                " ".join([text, *consequences.in_flight(count.in_flight)]),
+                f"Skip {consequences.amount(count)} and rewind",
                 {"confirmed": to, "skips": str(through)},
                 destructive=True,
             )
     await admin.subscriptions.seek(key, to, through)
     return links.back_to(
         key, form
-    ), f"Rewound {key}: {stakes.amount(await admin.counts.of(key))} pending."
+    ), f"Rewound {key}: {consequences.amount(await admin.counts.of(key))} pending."
 
 
 async def _ask_skip(admin: Management, form: Form) -> Step:
@@ -127,9 +127,9 @@ async def _ask_skip(admin: Management, form: Form) -> Step:
     return Step(
         title=f"Skip the backlog of {key}?",
         lines=[
-            f"It will not get {stakes.with_held(count, 'pending message')}.",
+            f"It will not get {consequences.with_held(count, 'pending message')}.",
             "Other subscribers keep theirs.",
-            *stakes.in_flight(count.in_flight),
+            *consequences.in_flight(count.in_flight),
         ],
         button="Skip",
         back=links.back_to(key, form),
@@ -142,10 +142,10 @@ async def _skip(admin: Management, form: Form) -> Outcome:
     key = links.subscription_in(form)
     skipped = await admin.subscriptions.seek(key, "end", through_in(form))
     left = await admin.counts.of(key)
-    lines = [f"Skipped {stakes.with_held(skipped)} of {key}."]
+    lines = [f"Skipped {consequences.with_held(skipped)} of {key}."]
     if left.messages:
-        lines.append(f"Kept {stakes.amount(left)} that came after the count.")
-    return links.back_to(key, form), " ".join(lines + stakes.still_to_come(left, held=True))
+        lines.append(f"Kept {consequences.amount(left)} that came after the count.")
+    return links.back_to(key, form), " ".join(lines + consequences.still_to_come(left, held=True))
 
 
 CREATE = Action(

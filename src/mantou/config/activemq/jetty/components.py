@@ -11,7 +11,7 @@ from typing import TypeVar
 from mantou.config import units
 from mantou.config.activemq.beans import Context
 from mantou.config.activemq.jetty import vocabulary
-from mantou.config.report import Place, Verdict
+from mantou.config.report import Location, Verdict
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Setting:
     """A property, a constructor's argument, or the arguments of a call."""
 
     name: str
-    place: Place
+    place: Location
     values: list["str | Component"]
     has_placeholders: bool = False
 
@@ -34,7 +34,7 @@ class Setting:
 @dataclass(slots=True, eq=False)
 class Component:
     java_class: str
-    place: Place
+    place: Location
     context: Context
     settings: list[Setting] = field(default_factory=list)
     _asked: set[str] = field(default_factory=set)
@@ -48,7 +48,12 @@ class Component:
         return str(self) if self.java_class.startswith(vocabulary.PACKAGES) else self.java_class
 
     def add(
-        self, name: str, place: Place, values: list["str | Component"], *, is_spring: bool = False
+        self,
+        name: str,
+        place: Location,
+        values: list["str | Component"],
+        *,
+        is_spring: bool = False,
     ) -> None:
         if name.startswith("set") and name[3:4].isupper():
             name = name[3:]

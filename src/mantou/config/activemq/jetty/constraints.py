@@ -7,7 +7,7 @@ from mantou.config import accounts
 from mantou.config.activemq import jaas
 from mantou.config.activemq.jetty.components import Component, of_kind
 from mantou.config.activemq.jetty.vocabulary import SECURITY_HANDLERS
-from mantou.config.report import Place
+from mantou.config.report import Location
 from mantou.security.settings import Account, ConsoleLogin
 from mantou.security.web_rules import ANY_ROLE, JOLOKIA, Constraint, WebRules
 
@@ -158,6 +158,6 @@ def _accounts(service: Component) -> tuple[Account, ...]:
         return jaas.read_logins(entry, service.place, context).accounts
     if service.kind == "HashLoginService":
         if realm := service.get("config", context.placeholders.resource, None):
-            return accounts.vetted(accounts.read_realm(realm), Place(realm), context.report)
+            return accounts.vetted(accounts.read_realm(realm), Location(realm), context.report)
         service.refuse("HashLoginService needs its users in a file. Name one in config.")
     return ()

@@ -7,7 +7,7 @@ from mantou.config.activemq.beans import Context
 from mantou.config.activemq.document import Node, parse_file
 from mantou.config.activemq.jetty.addresses import networks
 from mantou.config.activemq.jetty.webapps import text_of
-from mantou.config.report import Place, Report, Verdict, suggest
+from mantou.config.report import Location, Report, Verdict, suggest
 from mantou.security.web_rules import JolokiaPolicy, MBeanEntry
 
 _FILE = "jolokia-access.xml"
@@ -34,7 +34,9 @@ def read_policy(api: Path, descriptor: Node | None, context: Context) -> Jolokia
         return JolokiaPolicy()
     root = parse_file(path, allow_doctype=True)
     report.add(Verdict.HONOURED, _FILE, root.place)
-    report.notice("This policy governs /api/jolokia, and not /api/v1 or the console.", Place(path))
+    report.notice(
+        "This policy governs /api/jolokia, and not /api/v1 or the console.", Location(path)
+    )
     sections: dict[str, list[Node]] = {}
     for section in [root] if root.tag in _SECTIONS else _children(root, tuple(_SECTIONS), report):
         name = "allow" if section.tag == "mbeans" else section.tag
@@ -131,7 +133,7 @@ def _hidden(mbeans: list[Node], report: Report) -> list[str]:
     return [name for name, place in names if _can_match(name, place, report)]
 
 
-def _can_match(name: str, place: Place, report: Report) -> bool:
+def _can_match(name: str, place: Location, report: Report) -> bool:
     """ActiveMQ's names have no quotes, so one that has them is about another MBean."""
     if not _OBJECT_NAME.fullmatch(name):
         report.refuse(f"{name!r} is no MBean's name. Write domain:key=value,key=value.", place)

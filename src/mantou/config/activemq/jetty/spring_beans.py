@@ -4,7 +4,7 @@ from mantou.config.activemq.beans import Context
 from mantou.config.activemq.document import Node
 from mantou.config.activemq.jetty.components import ARGUMENTS, Component
 from mantou.config.activemq.spring import is_console_bean
-from mantou.config.report import Place
+from mantou.config.report import Location
 
 _SPRING_ATTRIBUTES = {"id", "name", "class", "scope", "autowire", "primary", "singleton"}
 _SPRING_ATTRIBUTES |= {"init-method", "destroy-method", "depends-on", "lazy-init"}
@@ -76,7 +76,7 @@ class _Reader:
             return [value for child in node.children for value in self._values(child)]
         return [self.component(node)]
 
-    def _referred(self, name: str, place: Place) -> list[str | Component]:
+    def _referred(self, name: str, place: Location) -> list[str | Component]:
         node = self._by_id.get(self._context.fill(name.strip(), place) or "")
         if node is None:
             self._context.report.refuse(f"No bean has the id {name!r}. Add it.", place)

@@ -9,7 +9,7 @@ from mantou.security.tls import Keys
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialSettings:
     settings: Settings
     # Mantou's own settings, from all sources.
     options: Options

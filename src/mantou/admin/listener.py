@@ -19,12 +19,12 @@ _MAX_LINE_BYTES = 32 * 1024
 _MAX_CONNECTIONS = 1_000
 
 
-class _TurnAway(asyncio.Protocol):
+class _CloseAtOnce(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         transport.close()
 
 
-class Doorway:
+class HttpListener:
     def __init__(self, app: web.Application, http: HttpSettings, limits: Limits) -> None:
         self._http = http
         self._patience_s = limits.login_timeout_ms / 1000
@@ -74,7 +74,7 @@ class Doorway:
     def _accept(self) -> asyncio.Protocol:
         assert self._runner.server is not None
         if len(self._runner.server.connections) >= self._room:
-            return _TurnAway()
+            return _CloseAtOnce()
         connection = self._runner.server()
 
         def give_up() -> None:

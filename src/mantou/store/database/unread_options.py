@@ -9,7 +9,7 @@ _FLAGS = dict.fromkeys(("", "true", "yes", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class Given:
+class UnreadOptions:
     """Names are asked for in lower case. Of an option that is repeated, the last counts."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:

@@ -12,7 +12,7 @@ from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied
 
 
-class Offers:
+class AllowedActions:
     def __init__(self, request: web.Request) -> None:
         self._request = request
         self._open: dict[str, bool] = {}

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable
 
 from mantou.client import errors
-from mantou.client.session import Session
+from mantou.client.session import ReconnectingSession
 from mantou.client.side_connection import SideConnection
 from mantou.client.url import Endpoint
 from mantou.core.model.address import topic
@@ -15,12 +15,12 @@ from mantou.wire.openwire import commands
 
 _CONNECTIONS = topic("ActiveMQ.Advisory.Connection")
 _PREFETCH = 1_000
-# A broker with advisories tells at once of every connection, and so of the scout's own.
+# A broker with advisories tells at once of every connection, and so of the watcher's own.
 _ADVISORY_PATIENCE_S = 1
 
 
-class Scout:
-    def __init__(self, session: Session, endpoint: Endpoint) -> None:
+class ClientIdWatcher:
+    def __init__(self, session: ReconnectingSession, endpoint: Endpoint) -> None:
         timeout_s = endpoint.connect_timeout_ms / 1000 or 86_400
         self._side = SideConnection(session, endpoint, timeout_s, self._handle)
         self._session = session

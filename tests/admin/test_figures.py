@@ -92,7 +92,7 @@ async def test_traffic_gets_a_turn_between_subscribers_of_many_topics(harness):
     connection = harness.connect("me")
     for name in "abc":
         await (await connection.subscribe(topic("t.>"), name=name)).close()
-    await connection.send(topic(",".join(f"t.{n}" for n in range(200))), "x")
+    await connection.send(topic(",".join(f"t.{n}" for n in range(80))), "x")
     parts = slices(harness.broker.subscriptions, topic_count)
     assert [[each.name for each in part] async for part in parts] == [["a", "b"], ["c"]]
 

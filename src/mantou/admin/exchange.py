@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -71,7 +71,7 @@ def parse_json(text: str | bytes, what: str) -> Any:
 def json_reply(
     value: object, status: int = 200, content_type: str = "application/json"
 ) -> web.Response:
-    text = json.dumps(value, default=_fields) + "\n"
+    text = json.dumps(value, default=view_fields) + "\n"
     return web.Response(text=text, status=status, content_type=content_type)
 
 
@@ -81,11 +81,5 @@ def text_reply(text: str, content_type: str = "text/plain", status: int = 200) -
     return web.Response(body=body, status=status, content_type=content_type, charset="utf-8")
 
 
-async def gathered_reply(chunks: AsyncIterator[str], content_type: str) -> web.Response:
-    """Send a long text once all of it is made, so that a refusal halfway still gets its status."""
-    body = b"".join([chunk.encode(errors="replace") async for chunk in chunks])
-    return web.Response(body=body, headers={"Content-Type": content_type})
-
-
-def _fields(view: Any) -> dict[str, Any]:
+def view_fields(view: Any) -> dict[str, Any]:
     return {field.name: getattr(view, field.name) for field in dataclasses.fields(view)}

@@ -3,19 +3,21 @@
 It is written in slices, because 10,000 destinations make too many lines for one turn of the loop.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from mantou.admin.exchange import gathered_reply, management
+from mantou.admin.exchange import management
+from mantou.admin.long_replies import gathered_reply
 from mantou.admin.service import Management
-from mantou.admin.service.listing import slices
 from mantou.admin.service.monitor import COMMIT_BUCKETS_S, Monitor
 
 # A scrape reads ages from the store for this long, and leaves the rest to the next one.
 AGES_MS = 2_000
+_ROWS_A_CHUNK = 100
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
@@ -105,27 +107,47 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
         yield _figures(_COMMITS, broker.commits)
         yield _figures(_FAULTS, broker.faults)
     until_ms = broker.clock.monotonic_ms() + AGES_MS
-    subscriptions = [
-        (_labels(client_id=each.client_id, subscription=each.name, topic=each.topic), each)
-        async for each in admin.subscriptions.every(ages_until_ms=until_ms)
-    ]
-    queues = [
-        (_labels(queue=each.name), each)
-        async for each in admin.destinations.every_queue(ages_until_ms=until_ms)
-    ]
-    topics = [(_labels(topic=each.name), each) async for each in admin.destinations.every_topic()]
-    tables: dict[str, tuple[Sequence[_Family], Sequence[tuple[str, Any]]]] = {
-        "queue": (_QUEUE, queues),
-        "topic": (_TOPIC, topics),
-        "subscription": (_SUBSCRIPTION, subscriptions),
-    }
-    for prefix, (families, rows) in tables.items():
-        for family in families:
-            name, read = f"{prefix}_{family.name}", _reader(family.field, admin.now_ms())
-            yield _heading(name, family.help)
-            async for part in slices(rows):
-                values = ((labels, read(row)) for labels, row in part)
-                yield "".join([f"mantou_{name}{k} {v}\n" for k, v in values if v is not None])
+    subscriptions = _Table("subscription", _SUBSCRIPTION, admin.now_ms)
+    async for each in admin.subscriptions.every(ages_until_ms=until_ms):
+        labels = _labels(client_id=each.client_id, subscription=each.name, topic=each.topic)
+        subscriptions.add(labels, each)
+    queues = _Table("queue", _QUEUE, admin.now_ms)
+    async for queue in admin.destinations.every_queue(ages_until_ms=until_ms):
+        queues.add(_labels(queue=queue.name), queue)
+    topics = _Table("topic", _TOPIC, admin.now_ms)
+    async for topic in admin.destinations.every_topic():
+        topics.add(_labels(topic=topic.name), topic)
+    for table in (queues, topics, subscriptions):
+        for chunk in table.take_chunks():
+            yield chunk
+
+
+class _Table:
+    """Each family's lines must stand together. Rows turn to text as they come, so few are kept."""
+
+    def __init__(self, prefix: str, families: Sequence[_Family], now_ms: Callable[[], int]) -> None:
+        self._families = [each._replace(name=f"{prefix}_{each.name}") for each in families]
+        self._chunks = [deque([_heading(each.name, each.help)]) for each in self._families]
+        self._now_ms = now_ms
+        self._rows: list[tuple[str, Any]] = []
+
+    def add(self, labels: str, row: Any) -> None:
+        self._rows.append((labels, row))
+        if len(self._rows) == _ROWS_A_CHUNK:
+            self._write_rows()
+
+    def take_chunks(self) -> Iterator[str]:
+        self._write_rows()
+        for chunks in self._chunks:
+            while chunks:
+                yield chunks.popleft()
+
+    def _write_rows(self) -> None:
+        rows, self._rows = self._rows, []
+        for (name, field, _), chunks in zip(self._families, self._chunks, strict=True):
+            read = _reader(field, self._now_ms())
+            lines = [f"mantou_{name}{k} {v}\n" for k, row in rows if (v := read(row)) is not None]
+            chunks.append("".join(lines))
 
 
 def _reader(field: str, now_ms: int) -> Callable[[Any], float | None]:

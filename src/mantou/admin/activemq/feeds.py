@@ -9,7 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from mantou.admin import views
-from mantou.admin.exchange import gathered_reply, management
+from mantou.admin.exchange import management
+from mantou.admin.long_replies import gathered_reply
 from mantou.admin.service import Management
 
 _ENTITIES = str.maketrans({character: f"&#{ord(character)};" for character in "&<>\"'\t\n\r"})

@@ -1,11 +1,10 @@
 """What an operator should look at."""
 
-import heapq
 from collections.abc import Iterator
 
 from mantou.admin.formats import counted, lost, size, span
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import slices, topic_count
+from mantou.admin.service.listing import largest, slices, topic_count
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
 from mantou.admin.views import Concern
@@ -26,7 +25,7 @@ async def concerns(caller: Caller, monitor: Monitor, waiting: dict[Address, int]
         *_shortages(caller),
         *await _full(caller),
         *await _stuck_queues(caller, waiting),
-        *_growing(caller, monitor, waiting),
+        *await _growing(caller, monitor, waiting),
         *await _long_away(caller),
     ]
 
@@ -71,7 +70,7 @@ async def _full(caller: Caller) -> list[Concern]:
             if (holds_up or share > _NEARLY_FULL) and caller.sees(each.address):
                 found[each] = holds_up, share
     listed = []
-    for each in heapq.nlargest(_CONCERNS_OF_A_KIND, found, key=found.__getitem__):
+    for each in await largest(_CONCERNS_OF_A_KIND, found):
         name, limit = each.address.name, each.policy.max_bytes
         texts = [f"Sends to {name} find no room, so they wait or are refused."] * found[each][0]
         if limit is not None:
@@ -96,22 +95,26 @@ async def _stuck_queues(caller: Caller, waiting: dict[Address, int]) -> list[Con
                 elif found.paused and address != QUARANTINE:
                     paused[address] = waiting[address]
     concerns = []
-    for address, count in _largest(caller, dead):
-        text = f"{address.name} holds {counted(count, 'dead letter')}."
+    for address in await largest(_CONCERNS_OF_A_KIND, dead, caller.sees):
+        text = f"{address.name} holds {counted(dead[address], 'dead letter')}."
         concerns.append(Concern(kind="dead_letters", text=text, destination=str(address)))
-    for address, count in _largest(caller, paused):
-        text = f"{address.name} is paused, with {counted(count, 'message')} waiting."
+    for address in await largest(_CONCERNS_OF_A_KIND, paused, caller.sees):
+        text = f"{address.name} is paused, with {counted(paused[address], 'message')} waiting."
         concerns.append(Concern(kind="paused", text=text, destination=str(address)))
     return concerns
 
 
-def _growing(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> Iterator[Concern]:
-    exists = caller.broker.destinations.get
-    growth = {a: n for a, n in monitor.growth().items() if a in waiting and not a.is_temporary}
-    for address, count in _largest(caller, growth):
-        if exists(address):
-            text = f"{address.name} gained {counted(count, 'message')} in {GROWTH_MINUTES} minutes."
-            yield Concern(kind="growing", text=text, destination=str(address))
+async def _growing(caller: Caller, monitor: Monitor, waiting: dict[Address, int]) -> list[Concern]:
+    def is_shown(address: Address) -> bool:
+        return address in waiting and not address.is_temporary and caller.sees(address)
+
+    growth, concerns = monitor.growth, []
+    for address in await largest(_CONCERNS_OF_A_KIND, growth, is_shown):
+        if caller.broker.destinations.get(address):
+            gained = counted(growth[address], "message")
+            text = f"{address.name} gained {gained} in {GROWTH_MINUTES} minutes."
+            concerns.append(Concern(kind="growing", text=text, destination=str(address)))
+    return concerns
 
 
 async def _long_away(caller: Caller) -> list[Concern]:
@@ -132,10 +135,5 @@ async def _long_away(caller: Caller) -> list[Concern]:
             client_id=each.client_id,
             subscription=each.name,
         )
-        for each in heapq.nlargest(_CONCERNS_OF_A_KIND, pending, key=pending.__getitem__)
+        for each in await largest(_CONCERNS_OF_A_KIND, pending)
     ]
-
-
-def _largest(caller: Caller, counts: dict[Address, int]) -> list[tuple[Address, int]]:
-    seen = ((address, count) for address, count in counts.items() if caller.sees(address))
-    return heapq.nlargest(_CONCERNS_OF_A_KIND, seen, key=lambda entry: entry[1])

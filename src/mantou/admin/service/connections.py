@@ -7,7 +7,7 @@ from mantou.admin import views
 from mantou.admin.errors import NotFound
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.listing import Query, consumer_count, select, slices
 from mantou.admin.views import Page
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.model.address import Address
@@ -36,8 +36,11 @@ class Connections:
 
     async def page(self, query: Query) -> Page[views.Connection]:
         clients = self._caller.broker.clients
-        page = await select(clients, query, keep=self._is_seen, text=_words, columns=_COLUMNS)
-        return page.holding([snapshots.connection(each) for each in page.items])
+        page = await select(
+            clients, query, keep=self._is_seen, text=_words, columns=_COLUMNS, weight=consumer_count
+        )
+        parts = slices(page.items, consumer_count)
+        return page.holding([snapshots.connection(each) async for part in parts for each in part])
 
     def get(self, connection_id: str) -> views.Connection:
         return snapshots.connection(self._find(connection_id))
@@ -57,7 +60,7 @@ class Connections:
     ) -> Page[views.Consumer]:
         client = self._find(connection_id) if connection_id else None
         page = await select(
-            self._consumers(address),
+            await self._consumers(address),
             query,
             keep=lambda each: client in (None, each.client) and self._is_seen(each.client),
             text=lambda each: f"{_words(each.client)}\n{each.spec.address}",
@@ -66,17 +69,20 @@ class Connections:
         return page.holding([snapshots.consumer(each) for each in page.items])
 
     async def every_consumer(self, address: Address | None = None) -> AsyncIterator[views.Consumer]:
-        async for consumers in slices(self._consumers(address)):
+        async for consumers in slices(await self._consumers(address)):
             for each in consumers:
                 if self._is_seen(each.client):
                     yield snapshots.consumer(each)
 
-    def _consumers(self, address: Address | None) -> Iterable[Consumer]:
+    async def _consumers(self, address: Address | None) -> Iterable[Consumer]:
         broker = self._caller.broker
         if address is None:
-            return (
-                each for client in broker.clients for each in snapshots.program_consumers(client)
-            )
+            return [
+                each
+                async for clients in slices(broker.clients, consumer_count)
+                for client in clients
+                for each in snapshots.program_consumers(client)
+            ]
         destination = broker.destinations.get(address)
         return destination.active_consumers() if destination else ()
 

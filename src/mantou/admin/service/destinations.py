@@ -9,7 +9,7 @@ from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import Query, select, slices
+from mantou.admin.service.listing import Query, select, slices, subscriber_count
 from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
@@ -50,19 +50,25 @@ class Destinations:
         self._ages = ages
 
     async def queues(self, query: Query) -> Page[views.Queue]:
-        page = await select(
-            self._all_queues(), query, keep=self._is_seen, text=_name, columns=_QUEUE_COLUMNS
-        )
+        queues = [each async for part in self._queues() for each in part]
+        page = await select(queues, query, keep=self._is_seen, text=_name, columns=_QUEUE_COLUMNS)
         return page.holding([await self._describe(each) for each in page.items])
 
     async def topics(self, query: Query) -> Page[views.Topic]:
         """Advisory topics come and go with every destination, so they show only when sought."""
-        topics = self._all_topics(advisories="advisory" in query.search.casefold())
-        page = await select(topics, query, keep=self._is_seen, text=_name, columns=_TOPIC_COLUMNS)
-        return page.holding([snapshots.topic(each, self._caller) for each in page.items])
+        parts = self._topics(advisories="advisory" in query.search.casefold())
+        page = await select(
+            [each async for part in parts for each in part],
+            query,
+            keep=self._is_seen,
+            text=_name,
+            columns=_TOPIC_COLUMNS,
+            weight=subscriber_count,
+        )
+        return page.holding(await snapshots.topics(page.items, self._caller))
 
     async def every_queue(self, *, ages_until_ms: int = 0) -> AsyncIterator[views.Queue]:
-        async for queues in slices(self._all_queues()):
+        async for queues in self._queues():
             for each in filter(self._is_seen, queues):
                 oldest_ms = (
                     await self._ages.oldest_ms(each, ages_until_ms) if ages_until_ms else None
@@ -70,7 +76,7 @@ class Destinations:
                 yield snapshots.queue(each, oldest_ms)
 
     async def every_topic(self) -> AsyncIterator[views.Topic]:
-        async for topics in slices(self._all_topics(advisories=False)):
+        async for topics in self._topics(advisories=False):
             for each in filter(self._is_seen, topics):
                 yield snapshots.topic(each, self._caller)
 
@@ -197,14 +203,14 @@ class Destinations:
     def _find(self, address: Address) -> Destination:
         return (find_queue if address.is_queue else find_topic)(self._caller, address.name)
 
-    def _all_queues(self) -> list[Queue]:
-        everything = self._caller.broker.destinations
-        return [d for d in everything if isinstance(d, Queue) and d.address.kind == Kind.QUEUE]
+    async def _queues(self) -> AsyncIterator[list[Queue]]:
+        async for part in slices(self._caller.broker.destinations):
+            yield [d for d in part if isinstance(d, Queue) and d.address.kind == Kind.QUEUE]
 
-    def _all_topics(self, *, advisories: bool) -> list[Topic]:
-        everything = self._caller.broker.destinations
-        topics = [d for d in everything if isinstance(d, Topic) and d.address.kind == Kind.TOPIC]
-        return topics if advisories else [each for each in topics if not each.address.is_advisory]
+    async def _topics(self, *, advisories: bool) -> AsyncIterator[list[Topic]]:
+        async for part in slices(self._caller.broker.destinations, subscriber_count):
+            topics = [d for d in part if isinstance(d, Topic) and d.address.kind == Kind.TOPIC]
+            yield [each for each in topics if advisories or not each.address.is_advisory]
 
     def _is_seen(self, destination: Destination) -> bool:
         return not destination.deleted and self._caller.sees(destination.address)

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
-from mantou.admin.service.listing import slices, topic_count
+from mantou.admin.service.listing import largest, slices, topic_count
 from mantou.admin.views import Holder
 from mantou.core.destinations import backlog
 from mantou.core.destinations.destination import Destination
@@ -35,17 +35,18 @@ class _Ranking:
 
     async def subscribers(self) -> AsyncIterator[Holder]:
         # Of those that follow the same name, one holds all that the others do.
-        leaders: dict[Address, tuple[int, Subscription]] = {}
+        leaders: dict[Address, Subscription] = {}
+        sizes: dict[Address, int] = {}
         async for subscriptions in slices(self._caller.broker.subscriptions, topic_count):
             for each in subscriptions:
                 shares = _shares(each)
                 for log, held in shares.items():
                     first, second = self._largest.get(log, (0, 0))
                     self._largest[log] = max(first, held), max(second, min(first, held))
-                if (held := sum(shares.values())) > leaders.get(each.address, (0,))[0]:
-                    leaders[each.address] = held, each
-        seen = (entry for address, entry in leaders.items() if self._caller.sees(address))
-        for held, each in heapq.nlargest(self._limit, seen, key=itemgetter(0)):
+                if (held := sum(shares.values())) > sizes.get(each.address, 0):
+                    leaders[each.address], sizes[each.address] = each, held
+        for address in await largest(self._limit, sizes, self._caller.sees):
+            each, held = leaders[address], sizes[address]
             yield Holder(
                 kind="subscription",
                 destination=str(each.address),
@@ -65,7 +66,7 @@ class _Ranking:
                 is_holder = each.retains if isinstance(each, Topic) else True
                 if is_holder and (size := _stored(each)) and caller.sees(each.address):
                     sizes[each] = size
-        for each in heapq.nlargest(self._limit, sizes, key=sizes.__getitem__):
+        for each in await largest(self._limit, sizes):
             where, held = str(each.address), sizes[each]
             if not isinstance(each, Topic):
                 yield Holder(kind="queue", destination=where, held_bytes=held, freed_bytes=held)

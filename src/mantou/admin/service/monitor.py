@@ -11,6 +11,7 @@ from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.backlogs import backlogs
+from mantou.admin.service.listing import slices
 from mantou.admin.views import Sample
 from mantou.core.broker import Broker
 from mantou.core.model.address import Address
@@ -28,6 +29,8 @@ class Monitor:
         self.samples: deque[Sample] = deque(maxlen=_HISTORY_MS // SAMPLE_MS + 1)
         self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
         self.commit_seconds = 0.0
+        # The backlogs that grew in each of the last minutes, and by how much in all.
+        self.growth: dict[Address, int] = {}
         self._node = node
         self._broker: Broker | None = None
         self._task: asyncio.Task[None] | None = None
@@ -63,16 +66,6 @@ class Monitor:
         finally:
             self._requests.discard(deadline)
 
-    def growth(self) -> dict[Address, int]:
-        """The backlogs that grew in each of the last minutes, and by how much in all."""
-        if len(self._minutes) <= GROWTH_MINUTES:
-            return {}
-        return {
-            address: count - self._minutes[0].get(address, 0)
-            for address, count in self._minutes[-1].items()
-            if all(a.get(address, 0) < b.get(address, 0) for a, b in pairwise(self._minutes))
-        }
-
     async def sample(self) -> None:
         """Take a sample, if one is due."""
         self._follow()
@@ -98,6 +91,9 @@ class Monitor:
         if now[0] >= self._next_minute_ms:
             self._next_minute_ms = now[0] + 60_000
             self._minutes.append(waiting)
+            growth = await _growth(list(self._minutes))
+            if broker is self._broker:
+                self.growth = growth
 
     async def _run(self) -> None:
         while True:
@@ -112,6 +108,7 @@ class Monitor:
         self.ages.clear()
         self.samples.clear()
         self._minutes.clear()
+        self.growth = {}
         while self._requests:
             self._requests.pop().reschedule(0)
         if broker is not None:
@@ -120,3 +117,14 @@ class Monitor:
     def _count_commit(self, seconds: float) -> None:
         self.commit_counts[bisect_left(COMMIT_BUCKETS_S, seconds)] += 1
         self.commit_seconds += seconds
+
+
+async def _growth(minutes: list[dict[Address, int]]) -> dict[Address, int]:
+    if len(minutes) <= GROWTH_MINUTES:
+        return {}
+    return {
+        address: minutes[-1][address] - minutes[0].get(address, 0)
+        async for addresses in slices(minutes[-1])
+        for address in addresses
+        if all(a.get(address, 0) < b.get(address, 0) for a, b in pairwise(minutes))
+    }

@@ -1,13 +1,16 @@
-"""Describe the core's objects as views. Only counters are read, so nothing here waits."""
+"""Describe the core's objects as views. Only counters are read, never the store."""
 
 import base64
 import codecs
 import json
 import math
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from mantou.admin import causes, views
 from mantou.admin.service.caller import Caller
+from mantou.admin.service.listing import slices, subscriber_count
 from mantou.core.background import scheduler
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.destinations import backlog
@@ -47,8 +50,9 @@ def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
     consumers, subscriptions = topic.active_consumers(), list(topic.subscriptions)
     # A wildcard's subscriber can be hidden from a user, though this topic is not.
     if caller is not None and not caller.sees_totals:
-        consumers = [each for each in consumers if caller.sees(each.spec.address)]
-        subscriptions = [each for each in subscriptions if caller.sees(each.address)]
+        sees = cache(caller.sees)  # Many subscribers follow the same few names.
+        consumers = [each for each in consumers if sees(each.spec.address)]
+        subscriptions = [each for each in subscriptions if sees(each.address)]
     return views.Topic(
         name=topic.address.name,
         stored=topic.count,
@@ -67,6 +71,10 @@ def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
         retention_bytes=topic.policy.retention_bytes,
         max_bytes=topic.policy.max_bytes,
     )
+
+
+async def topics(many: Iterable[Topic], caller: Caller) -> list[views.Topic]:
+    return [topic(each, caller) async for part in slices(many, subscriber_count) for each in part]
 
 
 def subscription(subscription: Subscription, oldest_ms: int | None = None) -> views.Subscription:

@@ -8,7 +8,7 @@ from mantou.admin.node import Node
 from mantou.admin.service.backlogs import Backlogs, backlogs
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.concerns import concerns
-from mantou.admin.service.listing import slices
+from mantou.admin.service.listing import consumer_count, slices
 from mantou.admin.service.monitor import Monitor
 from mantou.core.model.address import Kind
 
@@ -66,7 +66,7 @@ async def _totals(caller: Caller, monitor: Monitor, waiting: Backlogs) -> views.
                 if not (caller.sees_totals or each.address.is_advisory):
                     totals.enqueued += each.enqueued
                     totals.dequeued += each.dequeued
-    async for clients in slices(broker.clients):
+    async for clients in slices(broker.clients, consumer_count):
         for client in clients:
             if caller.sees_totals or caller.owns(client):
                 totals.connections += 1

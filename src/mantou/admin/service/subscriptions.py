@@ -58,7 +58,8 @@ class Subscriptions:
             columns=_COLUMNS,
             weight=topic_count,
         )
-        return page.holding([await self._describe(each) for each in page.items])
+        parts = slices(page.items, topic_count)
+        return page.holding([await self._describe(each) async for part in parts for each in part])
 
     async def every(
         self, *, topic: str = "", ages_until_ms: int = 0
@@ -146,11 +147,11 @@ class Subscriptions:
         caller.log(f"moved the {subscription} to {to!r}")
         return skipped
 
-    def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
+    async def replayable(self, key: SubscriptionKey) -> tuple[int, list[views.Topic]]:
         """How many messages a rewind to the start would leave pending, and from which topics."""
         subscription = find_subscription(self._caller, key)
         count = sum(log.count for log in subscription.logs())
-        return count, [snapshots.topic(each, self._caller) for each in subscription.topics]
+        return count, await snapshots.topics(subscription.topics, self._caller)
 
     async def _skip(self, subscription: Subscription, through: int | None) -> views.Count:
         selection = Selection(through=through)

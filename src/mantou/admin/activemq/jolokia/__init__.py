@@ -16,9 +16,10 @@ from mantou.admin.activemq.jolokia.names import DOMAIN, ObjectName, canonical, k
 from mantou.admin.activemq.jolokia.operations import OPERATIONS
 from mantou.admin.activemq.jolokia.restrictor import Restrictor
 from mantou.admin.errors import InvalidRequest, NotActive, NotFound
-from mantou.admin.exchange import json_reply, management, number, parse_json
+from mantou.admin.exchange import management, number, parse_json
 from mantou.admin.guard import refuse_cross_site
 from mantou.admin.intake import BODY
+from mantou.admin.long_replies import long_json_reply
 from mantou.admin.service import Management, version
 from mantou.core.model.errors import AccessDenied, BrokerError, Unsupported
 
@@ -49,7 +50,7 @@ async def get(request: web.Request) -> web.Response:
     try:
         request.app[RESTRICTOR].check_client(request)
     except AccessDenied as error:
-        return _reply(request, describe(error))
+        return await _reply(request, describe(error))
     # In the path, a slash that was sent as %2F is part of a name.
     raw = "".join(request.rel_url.raw_path.split("/", 3)[3:])
     # Jetty's constraints have judged the path, so as in Jolokia, `p` never replaces one.
@@ -64,7 +65,7 @@ async def get(request: web.Request) -> web.Response:
         call["arguments"] = [_SPECIAL_ARGUMENTS.get(each, each) for each in rest]
     elif rest:
         call["path"] = "/".join(each.replace("!", "!!").replace("/", "!/") for each in rest)
-    return _reply(request, await _answer(request, call))
+    return await _reply(request, await _answer(request, call))
 
 
 async def post(request: web.Request) -> web.Response:
@@ -74,19 +75,19 @@ async def post(request: web.Request) -> web.Response:
         if isinstance(calls, list) and len(calls) > MAX_BULK:
             raise InvalidRequest(f"Send {MAX_BULK:,} requests at most in one body.")
     except (AccessDenied, InvalidRequest) as error:
-        return _reply(request, describe(error))
+        return await _reply(request, describe(error))
     if not isinstance(calls, list):
-        return _reply(request, await _answer(request, calls))
+        return await _reply(request, await _answer(request, calls))
     answers = []
     for call in calls:
         answers.append(await _answer(request, call))
         await asyncio.sleep(0)
-    return _reply(request, answers)
+    return await _reply(request, answers)
 
 
-def _reply(request: web.Request, answer: object) -> web.Response:
+async def _reply(request: web.Request, answer: object) -> web.Response:
     plain = request.query.get("mimeType") == "text/plain"
-    return json_reply(answer, content_type="text/plain" if plain else "application/json")
+    return await long_json_reply(answer, "text/plain" if plain else "application/json")
 
 
 async def _answer(request: web.Request, call: Any) -> Call:
@@ -150,15 +151,17 @@ async def _read(agent: _Agent, call: Call) -> object:
             agent.restrictor.check_attribute(name.keys, wanted)
             return await attributes.read(agent.admin, await _one(agent.admin, name), wanted)
         return await _values(agent, await _one(agent.admin, name), names or None)
-    found = {}
+    found, is_matched = {}, False
     async for bean in beans.matching(agent.admin, name):
         known = [each for each in names if each in ATTRIBUTES[bean.kind]]
-        found[canonical(bean.keys)] = await _values(agent, bean, known if names else None)
-    if not found:
+        is_matched = True
+        if values := await _values(agent, bean, known if names else None):
+            found[canonical(bean.keys)] = values
+    if not is_matched:
         raise NotFound(f"No MBean with pattern {name.text} found for reading attributes")
-    if not any(found.values()):
+    if not found:
         raise NoSuchAttribute(f"No matching attributes {names} found on MBeans {name.text}")
-    return {mbean: values for mbean, values in found.items() if values}
+    return found
 
 
 async def _values(agent: _Agent, bean: Bean, names: list[str] | None) -> dict[str, Any]:

@@ -53,13 +53,17 @@ async def _messages_in_queues(admin: Management, status: views.Status) -> int:
 
 
 async def _queues(admin: Management, status: views.Status) -> list[object]:
-    names = [Address(Kind.QUEUE, each.name) async for each in admin.destinations.every_queue()]
-    return [reference(beans.destination_keys(admin, address)) for address in names]
+    return [
+        reference(beans.destination_keys(admin, Address(Kind.QUEUE, each.name)))
+        async for each in admin.destinations.every_queue()
+    ]
 
 
 async def _topics(admin: Management, status: views.Status) -> list[object]:
-    names = [Address(Kind.TOPIC, each.name) async for each in admin.destinations.every_topic()]
-    return [reference(beans.destination_keys(admin, address)) for address in names]
+    return [
+        reference(beans.destination_keys(admin, Address(Kind.TOPIC, each.name)))
+        async for each in admin.destinations.every_topic()
+    ]
 
 
 async def _durables(active: bool, admin: Management, status: views.Status) -> list[object]:
@@ -79,15 +83,17 @@ async def _consumers(kind: Kind, admin: Management, status: views.Status) -> lis
 
 
 async def _subscriptions(kind: Kind, admin: Management, view: Any) -> list[object]:
-    found = [
-        beans.consumer_keys(admin, each)
+    found: list[object] = [
+        reference(beans.consumer_keys(admin, each))
         async for each in admin.connections.every_consumer(Address(kind, view.name))
         if each.subscription is None
     ]
     if kind == Kind.TOPIC:
         async for each in admin.subscriptions.every(topic=view.name):
-            found.append(beans.durable_keys(admin, each.client_id, each.name, each.topic))
-    return [reference(keys) for keys in found]
+            found.append(
+                reference(beans.durable_keys(admin, each.client_id, each.name, each.topic))
+            )
+    return found
 
 
 def _destination(kind: Kind) -> dict[str, Getter]:

@@ -68,7 +68,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
 
 async def _ask_rewind(admin: Management, form: Form) -> Step:
     key = links.subscription_in(form)
-    replayable, topics = admin.subscriptions.replayable(key)
+    replayable, topics = await admin.subscriptions.replayable(key)
     count = await admin.counts.of(key)
     return Step(
         title=f"Rewind {key}?",

@@ -29,7 +29,9 @@ _NESTED_GROWTH: Final = 16  # of lists and maps, when they are decoded
 
 def directives(properties: bytes) -> int:
     """DIRECTED, if these encoded properties may hold such a request."""
-    return DIRECTED if b"AMQ_SCHEDULE" in properties or b"ActiveMQ.Retain" in properties else 0
+    # With bytes on its left, `in` first fails to take them for a number, which is slow.
+    asks = properties.find(b"AMQ_SCHEDULE") >= 0 or properties.find(b"ActiveMQ.Retain") >= 0
+    return DIRECTED if asks else 0
 
 
 class Exposure(Enum):

@@ -20,10 +20,10 @@ from mantou.core.model.errors import (
 )
 from mantou.core.sessions.client import Client
 from mantou.protocols.link import Link
-from mantou.protocols.openwire import inquiries, transactions
+from mantou.protocols.openwire import acks, inquiries, transactions
 from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.protocols.openwire.responses import Responses
-from mantou.wire.openwire import acks, commands, extensions
+from mantou.wire.openwire import commands, extensions
 from mantou.wire.openwire.commands import AckType, Command, DestinationOperation
 from mantou.wire.openwire.ids import ConsumerId, ProducerId, SessionId
 from mantou.wire.openwire.message import MessageReader

@@ -47,6 +47,7 @@ class StompConversation:
         self._by_id: dict[str, StompSubscription] = {}
         self._ended = EndedSubscriptions()
         self._answers: dict[str, _Answers] = {}
+        self.expects_plain_acks = False
 
     def spoil_transaction(self, frame: Frame, error: BrokerError) -> None:
         """A part of it was refused, and the client may not have looked, so it must not commit."""
@@ -94,6 +95,7 @@ class StompConversation:
             if not subscription.consumer.prefetch:  # by a policy, but STOMP cannot pull
                 subscription.consumer.set_prefetch(1)
             self._by_number[str(number)] = subscription
+            self.expects_plain_acks |= subscription.takes_plain_acks
             if subscription.id is not None:
                 self._by_id[subscription.id] = subscription
 
@@ -125,6 +127,11 @@ class StompConversation:
         if is_new and transaction.doomed is None:
             self._answers[frame.headers["transaction"]].acknowledged.append((subscription, tags))
         done(None)
+
+    def acknowledge_run(self, number: str, tags: list[int]) -> bool:
+        """Several ACKs outside a transaction, with no receipt. False: take them one by one."""
+        subscription = self._by_number.get(number)
+        return subscription is not None and subscription.acknowledge_run(tags)
 
     def reject(self, frame: Frame, done: Done) -> None:
         if self._version == "1.0":

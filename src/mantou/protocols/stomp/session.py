@@ -22,7 +22,7 @@ from mantou.protocols.link import Context, Link, RefusalLog, log_in
 from mantou.protocols.stomp.conversation import StompConversation
 from mantou.protocols.stomp.receipts import MAX_HELD_BYTES, Receipts
 from mantou.wire.http import HttpRequest
-from mantou.wire.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode
+from mantou.wire.stomp.codec import HEART_BEAT, VERSIONS, Decoder, Frame, encode, encode_receipt
 from mantou.wire.stomp.headers import best_version, heart_beat
 
 _SHORTEST_HEART_BEAT_MS = 100
@@ -89,12 +89,21 @@ class StompSession:
             self._conversation.leave()
 
     def _handle_frames(self) -> None:
-        while not (self._paused or self._ended) and (frame := self._decoder.next_frame()):
-            if self._conversation is None:
+        while not (self._paused or self._ended):
+            conversation = self._conversation
+            if (
+                conversation is not None
+                and conversation.expects_plain_acks
+                and self._decoder.take_acks(conversation.acknowledge_run)
+            ):
+                continue
+            if (frame := self._decoder.next_frame()) is None:
+                return
+            if conversation is None:
                 self._connect(frame)
             else:
                 self._is_handling = True
-                self._handle(self._conversation, frame)
+                self._handle(conversation, frame)
                 self._is_handling = self._paused
                 if self._receipts.held_bytes > MAX_HELD_BYTES and not self._paused:
                     self._wait_for_answers()
@@ -227,8 +236,7 @@ class StompSession:
             self._refusals.note(error)
             self._send_error(number, error, receipt)
         elif receipt is not None:
-            data = encode("RECEIPT", {"receipt-id": receipt}, self._decoder.version)
-            self._receipts.receipt(number, data)
+            self._receipts.receipt(number, encode_receipt(receipt, self._decoder.version))
 
     def _answer_and_close(
         self, number: int, receipt: str | None, error: BrokerError | None

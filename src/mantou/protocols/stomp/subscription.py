@@ -85,6 +85,7 @@ class StompSubscription:
         self.mode = frame.headers.get("ack", "auto")
         if self.mode not in _ACK_MODES:
             raise bad_value("ack", self.mode, "auto, client or client-individual")
+        self.takes_plain_acks = self.mode == "client-individual" and version == "1.2"
         self.unwritten: list[int] = []  # ack:auto deliveries that have not reached the socket
         self.rejecting: set[int] = set()  # NACKed in a transaction that is still open
         self._withheld: dict[int, tuple[MessageRef, int]] = {}  # those, from a consumer that closes
@@ -96,6 +97,7 @@ class StompSubscription:
         self._cache_key = "stomp", version, self._as_xml
         self._id_header = {} if self.id is None else {"subscription": self.id}
         self._start = b"MESSAGE\n" + encode_headers(self._id_header, version)
+        self._ack_start = f"ack:{number}-"
         # Before 1.2 an ACK names the message ID, which a wildcard can deliver more than once.
         self._tags_by_id: dict[str, list[int]] = {}
         self._ids_by_tag: dict[int, str] = {}
@@ -132,7 +134,7 @@ class StompSubscription:
             self._ids_by_tag[tag] = message_id
             self._link.write(start + headers, data)
         else:
-            self._link.write(b"%back:%d-%d\n" % (start, self.number, tag), data)
+            self._link.write(start + f"{self._ack_start}{tag}\n".encode(), data)
 
     def end(self) -> None:
         destination = public_name(self.consumer.spec.address)
@@ -164,6 +166,16 @@ class StompSubscription:
         else:
             self.consumer.acknowledge(tags, transaction)
         return tags
+
+    def acknowledge_run(self, tags: list[int]) -> bool:
+        """Acknowledge all of these, or none if any would be refused."""
+        if not self.takes_plain_acks or len(set(tags)) < len(tags):
+            return False
+        for tag in tags:
+            if not self.awaits_answer(tag, None):
+                return False
+        self.consumer.acknowledge_in_stream(tags)
+        return True
 
     def reject(self, tag: int) -> None:
         self._reclaim(tag)

@@ -5,7 +5,7 @@ and a limit is enforced as soon as the bytes so far break it.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Final
 
@@ -20,6 +20,12 @@ HEART_BEAT: Final = b"\n"
 _MAX_COMMAND_BYTES: Final = 64
 _COMMONEST: Final = (b"SEND\n", b"ACK\n")
 _MAX_PIECES: Final = 16_384
+_CR: Final = 13
+# ACKs with nothing but an id, which is one subscription's number and a delivery's.
+_ACK_RUN: Final = re.compile(
+    rb"\n?ACK\nid:(\d{1,18})-\d{1,18}\n\n\0(?:\n?ACK\nid:\1-\d{1,18}\n\n\0)*+"
+)
+_find_tags: Final = re.compile(rb"-(\d+)").findall
 _END_OF_HEAD: Final = re.compile(rb"\n\r?\n")
 _BETWEEN_FRAMES: Final = re.compile(rb"[\r\n\0 ]*")
 # The commonest names, which need no look for what to escape.
@@ -78,7 +84,23 @@ class Decoder:
         self._buffer += data
         self._may_cut = True
 
+    def take_acks(self, acknowledge: Callable[[str, list[int]], bool]) -> bool:
+        """Offer a run of plain ACKs that has just come, and pass over it if that is accepted.
+
+        They are the commonest frames of all. Return False before `next_frame` is to be called.
+        """
+        if not self._may_cut or self._scanned or self._pieces:
+            return False
+        if (run := _ACK_RUN.match(self._buffer)) is None:
+            return False
+        if not acknowledge(run[1].decode(), [int(tag) for tag in _find_tags(run[0])]):
+            return False
+        del self._buffer[: run.end()]
+        return True
+
     def next_frame(self) -> Frame | None:
+        if not (self._pieces or self._buffer):
+            return None
         if self._may_cut and self.logged_in and not (self._scanned or self._pieces):
             self._cut_pieces()
         if self._pieces and (whole := self._take_piece()) is not None:
@@ -112,7 +134,7 @@ class Decoder:
             and head.startswith(_COMMONEST)
             and len(head) < self._short_bytes
             and len(head) + 2 + len(body) <= self._limits.max_frame_bytes
-            and b"\r" not in head
+            and _CR not in head
         ):
             frame = self._parse_head(head)
             length = frame.headers.get("content-length")
@@ -268,6 +290,12 @@ def encode_headers(headers: Mapping[str, str], version: str) -> bytes:
 
 def _escape(text: str) -> str:
     return text.replace("\\", "\\\\").replace(":", "\\c")
+
+
+def encode_receipt(receipt: str, version: str) -> bytes:
+    if receipt.replace("-", "").isalnum():  # as counters and UUIDs are
+        return f"RECEIPT\nreceipt-id:{receipt}\n\n\0\n".encode()
+    return encode("RECEIPT", {"receipt-id": receipt}, version)
 
 
 def encode(command: str, headers: Mapping[str, str], version: str, body: bytes = b"") -> bytes:

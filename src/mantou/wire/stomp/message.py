@@ -12,7 +12,7 @@ from struct import error as StructError
 from typing import Final
 
 from mantou.core.model.address import Address
-from mantou.core.model.content import MAX_LONG, Body, BodyKind, Content
+from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.derived import DerivedCache
 from mantou.core.model.errors import MalformedMessage
 from mantou.core.model.message import GROUPED, PERSISTENT, directives
@@ -195,16 +195,16 @@ def _is_in_stomps_terms(content: Content) -> bool:
         and content.attachment is None
         and not (content.redeliveries or content.first_in_group)
         and 0 <= content.priority <= 9
-        and 0 <= content.expiration_ms <= MAX_LONG
+        and content.expiration_ms >> 63 == 0
     )
 
 
 def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, int] | None:
     """With the envelope's marks, and which are present. None: text cannot hold them."""
     present, marks = 0, _AS_SHOWN | _ONLY_COLONS
-    addresses = [content.destination]
+    names = [exact_name(content.destination)]
     text = (
-        f"destination:{escape(exact_name(content.destination))}\n"
+        f"destination:{escape(names[0])}\n"
         f"message-id:{escape(content.producer_id)}\\c{content.producer_sequence}\n"
         f"timestamp:{content.timestamp_ms}\n"
         f"expires:{content.expiration_ms}\n"
@@ -222,12 +222,12 @@ def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, i
         lines.append(f"type:{escape(value)}\n")
     if (address := content.reply_to) is not None:
         present |= _REPLY_TO
-        addresses.append(address)
-        lines.append(f"reply-to:{escape(exact_name(address))}\n")
+        names.append(exact_name(address))
+        lines.append(f"reply-to:{escape(names[-1])}\n")
     if (address := content.original_destination) is not None:
         present |= _ORIGINAL_DESTINATION
-        addresses.append(address)
-        lines.append(f"original-destination:{escape(exact_name(address))}\n")
+        names.append(exact_name(address))
+        lines.append(f"original-destination:{escape(names[-1])}\n")
     if (value := content.group_id) is not None:
         present |= _GROUP_ID
         lines.append(f"JMSXGroupID:{escape(value)}\n")
@@ -248,10 +248,10 @@ def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, i
     if content_length >= 0:
         marks |= _IS_BYTES
         lines.append(f"content-length:{content_length}\n")
-    for address in addresses:
-        if address.is_temporary:
+    for name in names:
+        if name.startswith("/remote-temp-"):
             marks |= _NAMES_TEMPORARY
-        if "," in address.name:
+        if "," in name:
             marks &= ~_AS_SHOWN
     text = "".join(lines)
     if "\0" in text:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mantou.core.model.address import queue
-from mantou.wire.openwire.acks import PlainAcks
+from mantou.protocols.openwire.acks import PlainAcks
 from mantou.wire.openwire.codec import encode
 from mantou.wire.openwire.commands import AckType, KeepAliveInfo, MessageAck
 from mantou.wire.openwire.ids import ConsumerId, LocalTransactionId, MessageId, ProducerId

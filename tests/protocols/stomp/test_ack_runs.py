@@ -26,7 +26,7 @@ async def outcome(mode, numbers, cut):
         errors = len(await peer.frames())
         peer.post("DISCONNECT")
         await peer.frames()
-        return errors, "".join(await core.drain(queue("q")))
+        return errors, "".join(await core.texts(queue("q")))
     finally:
         await core.stop()
 

@@ -115,6 +115,12 @@ async def rejected(core, peer, name="/queue/q"):
     return peer
 
 
+async def first_of_its_group(core, peer):
+    subscribe(peer, "/queue/q")
+    send(peer, "/queue/q")
+    return peer
+
+
 async def retried(core, peer):
     subscribe(peer := await rejected(core, peer, "/queue/retried"), "/queue/retried")
     await core.advance(2_000)
@@ -139,7 +145,7 @@ async def core():
     "way",
     [
         *(live, selected_after_a_restart, durable, in_a_transaction, by_a_virtual_topic),
-        *(retained, scheduled, rejected, retried, expired),
+        *(retained, scheduled, first_of_its_group, rejected, retried, expired),
     ],
 )
 async def test_stomp_to_stomp_never_passes_through_openwire(core, way):

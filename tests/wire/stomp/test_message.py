@@ -55,7 +55,11 @@ more_headers = st.lists(
 )
 bodies = st.sampled_from([b"", b"bun", "馒头".encode(), b"a\0b", b"\xff", b"\n\n", b"x" * 5_000])
 copies = st.sampled_from(
-    [{}] * 4 + [{"user_id": "a:b"}, {"original_destination": topic("VirtualTopic.x")}]
+    [{}] * 4
+    + [{"user_id": "a:b"}, {"original_destination": topic("VirtualTopic.x")}]
+    + [{"shown_id": shown} for shown in ("", "ID:first 1\n")]
+    + [{"lineage": Lineage(1, 2), "redeliveries": 2}, {"first_in_group": True}]
+    + [{"properties": {"a": Long(1), "b": -2, "c": True, "d": False, "AMQ_SCHEDULED_DELAY": "x"}}]
 )
 
 
@@ -142,19 +146,9 @@ def test_a_message_is_converted_once_for_all_subscribers_of_another_protocol():
 
 
 @pytest.mark.parametrize(
-    "changes",
-    [
-        {"properties": {"count": Long(1)}},
-        {"properties": {"AMQ_SCHEDULED_DELAY": "5"}},
-        {"shown_id": "ID:first"},
-        {"lineage": Lineage(1, 2)},
-        {"redeliveries": 2},
-        {"first_in_group": True},
-        {"user_id": "\ud800"},
-    ],
-    ids=ascii,
+    "changes", [{"properties": {"share": 0.5}}, {"user_id": "\ud800"}], ids=ascii
 )
-def test_a_copy_that_says_more_than_a_send_can_is_kept_as_openwire(changes):
+def test_a_copy_that_text_cannot_hold_is_kept_as_openwire(changes):
     content = replace(sent({"destination": "/queue/q"}, b"bun"), **changes)
     copy = FORMAT.build(content)
     assert copy.encoding == STORED_VERSION
@@ -174,9 +168,12 @@ def test_a_send_that_no_jms_consumer_could_get_is_refused(header):
         build(too_long)
 
 
-@given(headers, more_headers, st.integers(0, 10_000), st.integers(0, 255), st.integers(0, 2))
-def test_a_damaged_payload_is_refused_or_can_be_delivered(given, more, where, byte, cut):
-    payload = bytearray(FORMAT.build(sent(given | dict(more), b"bun")).payload)
+@given(
+    headers, more_headers, copies, st.integers(0, 10_000), st.integers(0, 255), st.integers(0, 2)
+)
+def test_a_damaged_payload_is_refused_or_can_be_delivered(given, more, changes, where, byte, cut):
+    content = replace(sent(given | dict(more), b"bun"), **changes)
+    payload = bytearray(FORMAT.build(content).payload)
     payload[where % len(payload)] = byte
     try:
         message = FORMAT.load(STOMP, bytes(payload[: len(payload) - cut // 2]))
@@ -184,6 +181,21 @@ def test_a_damaged_payload_is_refused_or_can_be_delivered(given, more, where, by
         return
     [frame] = delivered(stamped(message))
     assert frame.fault is None and frame.body == message.content.body.data
+    assert OPENWIRE.build(message.content).content.body.read() == message.content.body.read()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"priority": 10}, {"expiration_ms": -1}, {"timestamp_ms": 2**63}),
+        *({"group_sequence": 2**31}, {"redeliveries": 2**31}, {"properties": {"a": 2**63}}),
+    ],
+    ids=ascii,
+)
+def test_a_payload_with_a_number_that_no_jms_consumer_could_get_is_refused(changes):
+    payload = FORMAT.build(replace(sent({"destination": "q"}), **changes)).payload
+    with pytest.raises(MalformedMessage):
+        FORMAT.load(STOMP, payload)
 
 
 def test_no_encoding_takes_a_payload_of_another_for_its_own():

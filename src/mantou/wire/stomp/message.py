@@ -2,7 +2,7 @@
 
 That part runs from `destination` to the frame's end, escaped as in 1.2, and is usually written to
 a subscriber as it lies. It also has to give back the exact content. So it keeps what a subscriber
-is not shown, such as a NUL, and the envelope says when that is so.
+is not shown, such as a NUL or the broker's `annotations`, and the envelope says when that is so.
 """
 
 from collections.abc import Mapping
@@ -12,14 +12,15 @@ from struct import error as StructError
 from typing import Final
 
 from mantou.core.model.address import Address
-from mantou.core.model.content import Body, BodyKind, Content
+from mantou.core.model.content import MAX_LONG, Body, BodyKind, Content
 from mantou.core.model.derived import DerivedCache
 from mantou.core.model.errors import MalformedMessage
-from mantou.core.model.message import GROUPED, PERSISTENT, directives
+from mantou.core.model.message import DELIVERED_BEFORE, GROUPED, PERSISTENT, directives
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Message
 from mantou.wire.encoding import Encoding
 from mantou.wire.openwire.mapping import SURELY_SHORT, from_content
+from mantou.wire.stomp import annotations
 from mantou.wire.stomp.body import StompBody
 from mantou.wire.stomp.codec import END_OF_FRAME, escape, unescape
 from mantou.wire.stomp.destinations import exact_address, exact_name
@@ -34,12 +35,14 @@ FRAME_START: Final = 15
 _pack_envelope: Final = _ENVELOPE.pack
 _pack_seq: Final = Struct(">q").pack
 _COPY_FREELY_BYTES: Final = 4_096
+_MAX_INT: Final = 2**31 - 1
 
 # Marks.
 _IS_BYTES: Final = 1
 _AS_SHOWN: Final = 2  # A subscriber of 1.2 gets just this.
 _ONLY_COLONS: Final = 4  # Nothing is escaped but colons in values.
 _NAMES_TEMPORARY: Final = 8  # Its creator knows a temporary destination by another name.
+_ANNOTATED: Final = 16  # The headers end with the line of `annotations`.
 
 # The headers that may follow the first five, in their order. Properties lie before the last.
 _PERSISTENT: Final = 1
@@ -86,6 +89,7 @@ class StompMessage(Message):
         payload, end = self.payload, self.headers_end()
         is_bytes, present = payload[1] & _IS_BYTES, payload[2]
         lines = payload[FRAME_START : end - 1].decode().split("\n")
+        annotated = lines.pop() if payload[1] & _ANNOTATED else None
         if is_bytes:
             lines.pop()  # content-length
         user_id = _next_value(lines) if present & _USER_ID else None
@@ -120,8 +124,10 @@ class StompMessage(Message):
             content.group_sequence = int(_next_value(lines))
         while lines:
             name, _, text = lines.pop().partition(":")
-            number = NUMBER_PROPERTIES.get(name)
+            number = NUMBER_PROPERTIES.get(name) if annotated is None else None
             content.properties[unescape(name)] = number(text) if number else unescape(text)
+        if annotated is not None:
+            annotations.apply(annotated, content)
         return content
 
     def stamp(self, seq: int, now_ms: int) -> None:
@@ -140,7 +146,7 @@ class StompEncoding(Encoding):
 
     def build(self, content: Content) -> Message | None:
         body = content.body
-        if not isinstance(body, StompBody) or not _is_in_stomps_terms(content):
+        if not isinstance(body, StompBody) or content.attachment is not None:
             return None
         data: bytes = body.data
         written = _write_headers(content, len(data) if body.kind is _BYTES else -1)
@@ -158,6 +164,7 @@ class StompEncoding(Encoding):
         message.flags = (
             (PERSISTENT if present & _PERSISTENT else 0)
             | (GROUPED if present & _GROUP_ID else 0)
+            | (DELIVERED_BEFORE if content.redeliveries else 0)
             | (directives(headers) if count else 0)
         )
         message.due_ms = content.expiration_ms
@@ -173,7 +180,7 @@ class StompEncoding(Encoding):
             seq = _ENVELOPE.unpack_from(payload)[-1]
             content = self.wrap(payload).decode()
             content.body.read()
-            if (message := self.build(content)) is not None:
+            if _is_in_range(content) and (message := self.build(content)) is not None:
                 message.stamp(seq, 0)
                 if message.payload == payload:
                     return message
@@ -187,15 +194,16 @@ class StompEncoding(Encoding):
         return message
 
 
-def _is_in_stomps_terms(content: Content) -> bool:
-    """The broker's copy of a message may say more than a SEND can."""
+def _is_in_range(content: Content) -> bool:
+    """Text can hold any number, and other protocols cannot."""
+    longs = [content.timestamp_ms, content.producer_sequence, *(content.lineage or ())]
+    longs += [value for value in content.properties.values() if isinstance(value, int)]
     return (
-        content.shown_id is None
-        and content.lineage is None
-        and content.attachment is None
-        and not (content.redeliveries or content.first_in_group)
-        and 0 <= content.priority <= 9
-        and content.expiration_ms >> 63 == 0
+        0 <= content.priority <= 9
+        and 0 <= content.expiration_ms <= MAX_LONG
+        and 0 <= content.redeliveries <= _MAX_INT
+        and -_MAX_INT - 1 <= content.group_sequence <= _MAX_INT
+        and all(-MAX_LONG - 1 <= each <= MAX_LONG for each in longs)
     )
 
 
@@ -234,9 +242,15 @@ def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, i
     if content.group_sequence:
         present |= _GROUP_SEQUENCE
         lines.append(f"JMSXGroupSeq:{content.group_sequence}\n")
+    says_more = (
+        content.shown_id is not None
+        or content.lineage is not None
+        or content.redeliveries != 0
+        or content.first_in_group
+    )
     for name, typed in content.properties.items():
         if type(typed) is not NUMBER_PROPERTIES.get(name, str):
-            return None
+            says_more = True
         if name in _SHOWN_OTHERWISE:
             marks &= ~_AS_SHOWN
         if ":" in name:
@@ -248,6 +262,11 @@ def _write_headers(content: Content, content_length: int) -> tuple[bytes, int, i
     if content_length >= 0:
         marks |= _IS_BYTES
         lines.append(f"content-length:{content_length}\n")
+    if says_more:
+        if (line := annotations.write(content)) is None:
+            return None
+        marks = marks & ~_AS_SHOWN | _ANNOTATED
+        lines.append(line)
     for name in names:
         if name.startswith("/remote-temp-"):
             marks |= _NAMES_TEMPORARY

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from mantou.store.sql.changes import TableChange
 from mantou.store.sql.schema import MESSAGES, Dialect, Row, Table
 
-_MAX_PACKET_BYTES = 16 * 1024 * 1024
+# A packet is copied several times on its way out, so a large batch goes in many.
+_USUAL_PACKET_BYTES = 2 * 1024 * 1024
+_MAX_PIECE_BYTES = 1024 * 1024
 
 
 def create_messages(dialect: Dialect, messages: Table) -> list[str]:
@@ -28,9 +30,9 @@ def create_messages(dialect: Dialect, messages: Table) -> list[str]:
 
 class Statements:
     def __init__(self, max_allowed_packet: int) -> None:
-        self._packet_bytes = min(max_allowed_packet, _MAX_PACKET_BYTES)
+        self._packet_bytes = min(max_allowed_packet, _USUAL_PACKET_BYTES)
         # Hexadecimal doubles a value, and a row has up to five of them.
-        self._piece_bytes = self._packet_bytes // 16
+        self._piece_bytes = min(max_allowed_packet // 16, _MAX_PIECE_BYTES)
         # Only these tables need their parts deleted with their rows.
         self.tables_with_parts: set[str] = set()
 

@@ -1,10 +1,13 @@
-"""PostgreSQL. A batch of any shape is one prepared statement: one round trip and one sync."""
+"""PostgreSQL. A batch of any shape is one prepared statement: one round trip and one sync.
+
+The driver copies what it sends, twice. So a large batch is a transaction of several statements.
+"""
 
 import asyncio
 import re
 from collections.abc import Awaitable, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -26,7 +29,7 @@ from mantou.store.postgres.checks import (
     refuse_shared_session,
 )
 from mantou.store.sql import schema
-from mantou.store.sql.changes import TableChange
+from mantou.store.sql.changes import TableChange, portions
 from mantou.store.sql.queries import Query
 from mantou.store.sql.schema import MESSAGES, Dialect, Table
 
@@ -43,6 +46,7 @@ _FAILURES = (
 _UNCERTAIN = ("08", "57", "58", "XX", "40003")
 # Marks the writer's session, together with the fence table's ID.
 _LOCK_CLASS = 0x6D616E74
+_STATEMENT_BYTES = 4 * 1024 * 1024
 _DSN_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "passfile")
 
 # Every query has one right index, whatever the statistics say.
@@ -175,15 +179,18 @@ class _PostgresSession(DatabaseSession):
         await self._call(self._connection.execute(";".join(statements)))
 
     async def write(self, changes: Sequence[TableChange], *, epoch: int, number: int) -> bool:
-        shape = []
-        arguments: list[Any] = [epoch, number]
-        for table, rows, deleted in changes:
-            shape.append((table, min(len(rows), 2), bool(deleted)))
-            arguments += rows[0] if len(rows) == 1 else zip(*rows, strict=True)
-            if deleted:
-                arguments.append(deleted)
-        sql = _write_statement(tuple(shape))
-        return bool(await self._call(self._connection.fetch(sql, *arguments)))
+        parts = portions(changes, _STATEMENT_BYTES)
+        first, second = next(parts), next(parts, None)
+        if second is None:
+            return await self._write_part(first, (epoch, number))
+        await self.execute("BEGIN")
+        if not await self._write_part(first, (epoch, number)):
+            await self.execute("ROLLBACK")
+            return False
+        for part in chain([second], parts):
+            await self._write_part(part, ())
+        await self.execute("COMMIT")
+        return True
 
     async def become_writer(self) -> None:
         fence = "'mantou_fence'::regclass::oid"
@@ -209,6 +216,18 @@ class _PostgresSession(DatabaseSession):
 
     def close(self) -> None:
         self._connection.terminate()
+
+    async def _write_part(self, changes: Sequence[TableChange], fence: tuple[int, ...]) -> bool:
+        """`fence` is the epoch and the number, or empty if this transaction has moved it."""
+        shape = []
+        arguments: list[Any] = [*fence]
+        for table, rows, deleted in changes:
+            shape.append((table, min(len(rows), 2), bool(deleted)))
+            arguments += rows[0] if len(rows) == 1 else zip(*rows, strict=True)
+            if deleted:
+                arguments.append(deleted)
+        sql = _write_statement(tuple(shape), bool(fence))
+        return bool(await self._call(self._connection.fetch(sql, *arguments)))
 
     async def _call(self, call: Awaitable[T]) -> T:
         try:
@@ -238,13 +257,15 @@ def _numbered(sql: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _write_statement(shape: tuple[tuple[Table, int, bool], ...]) -> str:
+def _write_statement(shape: tuple[tuple[Table, int, bool], ...], moves_fence: bool) -> str:
     """`shape` has, for each table: no row, one or many (0, 1, 2), and whether any is deleted."""
-    numbers = count(3)
+    numbers = count(3 if moves_fence else 1)
     fenced = "EXISTS (SELECT FROM fence)"
     steps = [
         "fence AS (UPDATE mantou_fence SET batch = $2"
         " WHERE id = 1 AND epoch = $1 AND batch = $2::bigint - 1 RETURNING 1)"
+        if moves_fence
+        else "fence AS (SELECT)"
     ]
     for table, rows, deletes in shape:
         if rows:

@@ -1,6 +1,6 @@
 """Sort a batch into the rows that each table gains and loses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from mantou.core.persistence.storage import Batch, BranchMessageRecord
@@ -65,3 +65,34 @@ def changes_of(batch: Batch) -> list[TableChange]:
 def stored_bytes(rows: Sequence[Row]) -> int:
     """Estimate the space that these messages take."""
     return sum([len(row[-1]) for row in rows]) + ROW_OVERHEAD_BYTES * len(rows)
+
+
+def row_bytes(table: Table, rows: Sequence[Row]) -> int:
+    """As `stored_bytes`, for the rows of any table."""
+    size = ROW_OVERHEAD_BYTES * len(rows)
+    for at in table.blobs:
+        size += sum([len(row[at]) for row in rows])
+    return size
+
+
+def portions(changes: Sequence[TableChange], max_bytes: int) -> Iterator[Sequence[TableChange]]:
+    """Cut changes into parts of at most this size, or of one row. There is always a part."""
+    size = 0
+    for table, rows, deleted in changes:
+        size += row_bytes(table, rows) + ROW_OVERHEAD_BYTES * len(deleted)
+    if size <= max_bytes:
+        yield changes
+        return
+    most_keys = max(1, max_bytes // ROW_OVERHEAD_BYTES)
+    for table, rows, deleted in changes:
+        for first in range(0, len(deleted), most_keys):
+            yield [TableChange(table, (), deleted[first : first + most_keys])]
+        start = size = 0
+        for end, row in enumerate(rows):
+            more = row_bytes(table, (row,))
+            if size and size + more > max_bytes:
+                yield [TableChange(table, rows[start:end], ())]
+                start, size = end, 0
+            size += more
+        if rows:
+            yield [TableChange(table, rows[start:], ())]

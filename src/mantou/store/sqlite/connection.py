@@ -14,9 +14,9 @@ from time import perf_counter
 from typing import Any, Final, NamedTuple, TypeVar
 
 from mantou.store.sql import schema
-from mantou.store.sql.changes import TableChange
+from mantou.store.sql.changes import TableChange, row_bytes
 from mantou.store.sql.queries import Plan, Query
-from mantou.store.sql.schema import MESSAGES, Dialect, Table
+from mantou.store.sql.schema import MESSAGES, Dialect, Row, Table
 
 T = TypeVar("T")
 
@@ -31,6 +31,11 @@ DIALECT: Final = Dialect(
 PAGE_BYTES: Final = 4096
 # Rows to a statement. Compiling a long statement is slow, so only these lengths are used.
 _RUNS: Final = (512, 128, 32)
+# SQLite copies a statement's values, and keeps them until its next use. So a statement is limited
+# in bytes too, and only those of a few lengths get more than a little.
+_HEAVY_RUNS: Final = (128, 32, 8, 2, 1)
+_HEAVY_BYTES: Final = 2 * 1024 * 1024
+_LIGHT_BYTES: Final = 512 * 1024
 # Taking rows one by one is slow if it takes longer than this, and is then left alone for a while.
 _STEPPING_S: Final = 0.002
 _STEPPING_ROW_S: Final = 0.000_005
@@ -109,7 +114,7 @@ class Connection:
             if len(rows) == 1:
                 statements.append((_insert(table, 1, replace), rows[0]))
             elif rows:
-                for run in _runs(rows):
+                for run in _row_runs(table, rows):
                     values = list(chain.from_iterable(run))
                     statements.append((_insert(table, len(run), replace), values))
         self.transact(statements)
@@ -192,6 +197,21 @@ def _runs(items: Sequence[T]) -> Iterator[Sequence[T]]:
             start += length
     if start < len(items):
         yield items[start:]
+
+
+def _row_runs(table: Table, rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    for run in _runs(rows):
+        if row_bytes(table, run) <= (_HEAVY_BYTES if len(run) in _RUNS else _LIGHT_BYTES):
+            yield run
+            continue
+        start = 0
+        while start < len(run):
+            for length in _HEAVY_RUNS:
+                part = run[start : start + length]
+                if length == 1 or (len(part) == length and row_bytes(table, part) <= _HEAVY_BYTES):
+                    yield part
+                    start += length
+                    break
 
 
 @cache

@@ -1,17 +1,19 @@
 """A broker as a process of its own: its signals, its limits, and what it says when it is ready."""
 
 import asyncio
-import gc
 import logging
 import signal
 from contextlib import suppress
 from functools import partial
 
 from mantou.config.settings import Settings
+from mantou.core.broker import Broker
 from mantou.server import logs
 from mantou.server.clock import new_event_loop
+from mantou.server.collector import Collector
 from mantou.server.listener import raise_descriptor_limit
 from mantou.server.node import Server
+from mantou.server.trimmer import trimming
 
 logger = logging.getLogger("mantou")
 
@@ -21,14 +23,12 @@ _LISTENERS = {
     "stomp": ("STOMP", "stomp", "stomp+ssl"),
     "auto": ("Both", "auto", "auto+ssl"),
 }
-# Messages come and go by the thousand and form no cycles, so frequent collections find nothing.
-_GC_THRESHOLDS = (50_000, 10, 20)
+_COLLECT_EVERY_S = 0.25
 
 
 def run(settings: Settings, build: str) -> None:
     """Serve until signalled. Raises ListenError, ConfigError or StoreError."""
     raise_descriptor_limit()
-    gc.set_threshold(*_GC_THRESHOLDS)
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(_serve(settings, build))
 
@@ -38,8 +38,20 @@ async def _serve(settings: Settings, build: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels the task instead.
             asyncio.get_running_loop().add_signal_handler(number, server.stop)
-    await server.run(partial(_announce, server, build))
+    _collect(server, Collector())
+    with trimming(lambda: broker.memory.used_bytes if (broker := server.broker) else 0):
+        await server.run(partial(_announce, server, build))
     logger.info("Mantou has stopped.")
+
+
+def _collect(server: Server, collector: Collector) -> None:
+    asyncio.get_running_loop().call_later(_COLLECT_EVERY_S, _collect, server, collector)
+    collector.collect(_entities(server.broker) if server.broker else 0)
+
+
+def _entities(broker: Broker) -> int:
+    connections_and_consumers = sum(1 + len(client.consumers) for client in broker.clients)
+    return len(broker.destinations) + len(broker.subscriptions) + connections_and_consumers
 
 
 def _announce(server: Server, build: str, role: str) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from mantou.core.broker import Broker
-from mantou.core.delivery.consumer import UNKNOWN, ConsumerSpec
+from mantou.core.delivery.consumer import UNKNOWN
+from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import StoreError, StoreFull
 from mantou.core.model.settings import BrokerSettings
@@ -272,7 +273,7 @@ class Connection:
             **{"producer_sequence": next(self._numbers), **headers},
         )
         answer = Answer(then)
-        self.client.send(self.client.broker.format.build(content), answer, transaction)
+        self.client.send(self._harness.broker.format.build(content), answer, transaction)
         return answer
 
     def open(self, address, *, name=None, on_delivery=None, **options):
@@ -313,7 +314,10 @@ class Connection:
 
 
 class Harness:
-    def __init__(self, **settings):
+    format_type = Encodings
+
+    def __init__(self, sizes=None, **settings):
+        self.sizes = sizes
         self.settings = BrokerSettings(**settings)
         self.clock = FakeClock()
         self.store = MoodyStore()
@@ -324,9 +328,9 @@ class Harness:
 
     async def start(self):
         await self.store.acquire(on_standby=None)
-        format = Encodings(self.settings.limits)
+        format = self.format_type(self.settings.limits)
         self.broker = Broker(
-            self.settings, self.store, self.clock, format, self.access, self.random
+            self.settings, self.store, self.clock, format, self.access, self.random, self.sizes
         )
         await self.broker.start()
         self._failure = asyncio.ensure_future(self.broker.wait_failed())
@@ -357,7 +361,7 @@ class Harness:
             await asyncio.sleep(0)
             if self._failure.done():
                 self._failure.result()
-            is_quiet = self.broker.commits.is_idle or self.store.is_stalled
+            is_quiet = is_idle(self.broker) or self.store.is_stalled
             quiet_turns = quiet_turns + 1 if is_quiet else 0
             if quiet_turns == 4:
                 return
@@ -392,8 +396,13 @@ class Harness:
         return [delivery.text for delivery in await self.drain(address, client_id, **options)]
 
 
-async def apply_to_all(queue, action, *, accepts=None):
+def is_idle(broker):
+    """Whether the store's loop waits for work, and no step is deferred."""
+    return broker.commits._idle is not None and not broker.runtime._deferred
+
+
+async def apply_to_all(broker, queue, action, *, accepts=None):
     """Replace each message. Returns how many were done, and how many were left."""
-    bulk = Bulk(queue, action, remove=True, in_order=False)
+    bulk = Bulk(broker.publisher, queue, action, remove=True, in_order=False)
     await bulk.run(accepts)
     return bulk.done, bulk.left

@@ -4,7 +4,6 @@ import pytest
 
 from mantou.core.model.errors import StoreDamaged
 from mantou.core.model.settings import DeadLetterPolicy, Policy
-from mantou.core.operations import actions
 from tests.core.harness import apply_to_all, numbered
 from tests.core.test_quarantine import NEWS, ORDERS, OUT, THREE, losses, subscribe_and_leave
 from tests.support.rot import delete
@@ -60,7 +59,7 @@ async def test_whatever_moves_a_subscription_on_notices_it(core, at, reader):
 
     if reader == "move":
         [subscription] = core.broker.subscriptions
-        await apply_to_all(subscription, actions.send_to(core.broker, OUT))
+        await apply_to_all(core.broker, subscription, core.broker.actions.send_to(OUT))
         assert len(await core.texts(OUT)) == at + 1
 
     await check_written_off(core, "topic://news")

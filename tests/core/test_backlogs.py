@@ -6,7 +6,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import InvalidDestination
 from mantou.core.model.settings import DeadLetterPolicy, Policy
-from mantou.core.operations import actions
+from mantou.core.operations import seeking
 from mantou.core.persistence.storage import SubscriptionRecord
 from tests.core.harness import apply_to_all, numbered
 
@@ -24,7 +24,7 @@ def pending(core, client_id):
 
 async def retry(core):
     letters = core.broker.destinations.get(DLQ)
-    return await apply_to_all(letters, actions.retry(core.broker))
+    return await apply_to_all(core.broker, letters, core.broker.actions.retry())
 
 
 @pytest.mark.parametrize("persistent", [True, False])
@@ -218,7 +218,7 @@ async def test_an_expired_message_that_is_kept_for_a_consumer_does_not_end_the_l
     await core.connect().send(NEWS, *numbered(5))
     await core.advance(2_000)
 
-    await actions.seek(core.broker.subscriptions.get("away", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get("away", "s"), to_ms=0)
     assert await texts(core, "away") == await core.texts(NEWS, retroactive=True) == numbered(5)
 
 
@@ -227,7 +227,7 @@ async def test_an_ack_from_before_a_rewind_of_what_has_expired_harms_nothing(cor
     receiver = await connection.subscribe(NEWS, name="s")
     await core.connect().send(NEWS, "brief", ttl_ms=500, persistent=False)
     await core.advance(600)
-    await actions.seek(core.broker.subscriptions.get("crm", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get("crm", "s"), to_ms=0)
     await core.settle()
     await receiver.drain()
     await connection.close()
@@ -239,7 +239,9 @@ async def test_an_ack_from_before_a_rewind_of_what_has_expired_harms_nothing(cor
 async def test_a_stored_subscription_with_an_inner_arrow_keeps_its_backlog(core):
     odd, broker = topic("a.>.z"), core.broker
     record = SubscriptionRecord(broker.commits.next_id(), "old", "s", "", "", 0, "", 0, 0, 0)
-    broker.commits.save_next(broker.subscriptions.add(Subscription(broker, record, odd, None)))
+    broker.commits.save_next(
+        broker.subscriptions.add(Subscription(broker._context, record, odd, None))
+    )
     await core.connect().send(topic("a.b"), "kept")
     await core.restart()
 
@@ -268,7 +270,7 @@ async def test_an_ack_from_before_a_rewind_does_not_finish_the_replay(core, pers
     connection = core.connect("me")
     receiver = await connection.subscribe(NEWS, name="s")
     await connection.send(NEWS, "m", persistent=persistent)
-    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=0)
     await core.settle()
     first, _ = receiver.take()
 

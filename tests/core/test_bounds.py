@@ -5,16 +5,17 @@ import random
 
 import pytest
 
-from mantou.core.background import scheduler
 from mantou.core.destinations import backlog
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
-from mantou.core.operations import actions, purging
+from mantou.core.operations import purging, seeking
+from mantou.core.persistence.states import State
+from mantou.core.publishing import job_headers
 from tests.core.harness import turns
 from tests.core.test_xa import IN, call, do_work, visible
 
 WORK, NEWS = queue("work"), topic("news")
-REPEATING = {scheduler.PERIOD: 1_000, scheduler.REPEAT: -1}
+REPEATING = {job_headers.PERIOD: 1_000, job_headers.REPEAT: -1}
 
 
 async def send_mixed(core, address, prefix, count, chance):
@@ -38,12 +39,12 @@ async def test_a_purge_keeps_exactly_what_came_later_while_consumers_leave_holes
     picker = await core.connect().subscribe(WORK, selector="pick", prefetch=40)
     work, producer = core.broker.destinations.get(WORK), core.connect()
 
-    purge = asyncio.ensure_future(purging.purge(work, through))
+    purge = asyncio.ensure_future(purging.purge(work, core.broker.branches, through))
     while not purge.done():
         taken = picker.take()
         kept -= {each.text for each in taken}
         picker.consumer.acknowledge([each.tag for each in taken], None)
-        kept.add(late := f"late{work.broker.commits.next_id()}")
+        kept.add(late := f"late{work.commits.next_id()}")
         producer.post(WORK, late, persistent=False, properties={"pick": chance.random() < 0.5})
         await turns(chance.randint(1, 3))
     await core.settle()
@@ -66,7 +67,7 @@ async def test_what_is_purged_in_flight_is_reported_and_dequeued_once(core):
     await core.connect().send(WORK, *"abc")
     work = core.broker.destinations.get(WORK)
 
-    assert (await purging.purge(work))[:2] == (3, 2)
+    assert (await purging.purge(work, core.broker.branches))[:2] == (3, 2)
     await consumer.drain()
 
     assert work.dequeued == core.broker.counters.dequeued == 3
@@ -81,7 +82,7 @@ async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
     await core.connect().send(NEWS, "new1", "new2", "new3")
     subscription = core.broker.subscriptions.get("me", "s")
 
-    await actions.seek(subscription, to_ms=None, through_seq=through)
+    await seeking.seek(subscription, to_ms=None, through_seq=through)
 
     assert subscription.pending()[0] == 3
     texts = [each.text for each in await subscriber.drain()]
@@ -107,8 +108,8 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
         through = await core.broker.commits.last_shown_seq()
     await core.connect().send(queue("in,topic://news"), "late")
 
-    await purging.purge(core.broker.destinations.get(IN), through)
-    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
+    await purging.purge(core.broker.destinations.get(IN), core.broker.branches, through)
+    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
     if crash:
         await core.restart(crash=True)
     await call(core, verb, **{"one_phase": False} if verb == "commit" else {})
@@ -124,13 +125,13 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
 async def test_a_job_keeps_its_number_through_firings_and_restarts(core):
     await core.connect().send(WORK, "tick", properties=REPEATING | {"mantouJob": 1})
     [job] = [job async for job in core.broker.jobs.waiting_for(WORK)]
-    number = scheduler.number(job)
+    number = job_headers.number(job)
     await core.advance(2_000)
     await core.restart(crash=True)
     await core.advance(1_000)
 
     async with core.broker.jobs.pinned(number) as later:
-        assert (number, scheduler.number(later)) == (job.seq, number)
+        assert (number, job_headers.number(later)) == (job.seq, number)
         assert later.seq > number
     assert not any("mantouJob" in each.content.properties for each in await core.drain(WORK))
 
@@ -139,7 +140,8 @@ async def test_a_job_that_waits_for_room_can_be_cancelled(start):
     core = await start(default_policy=Policy(max_bytes=1_000))
     await core.connect().send(WORK, "x" * 400, properties=REPEATING)
     await core.advance(5_000)
-    assert core.broker.scheduler.put_off
+    [log] = core.broker.scheduler.queue.logs.values()
+    assert list(log.held.values()) == [State.DELAYED]
 
     assert (await core.broker.jobs.cancel(lambda job: True)).done == 1
 
@@ -155,9 +157,9 @@ async def test_jobs_are_counted_rightly_while_they_come_fire_and_are_cancelled(c
     for _ in range(12):
         for _ in range(chance.choice([0, 5, 300])):
             schedule = {
-                scheduler.DELAY: chance.randint(1, 3_000),
-                scheduler.PERIOD: 700,
-                scheduler.REPEAT: chance.choice([0, 0, 2]),
+                job_headers.DELAY: chance.randint(1, 3_000),
+                job_headers.PERIOD: 700,
+                job_headers.REPEAT: chance.choice([0, 0, 2]),
             }
             persistent = chance.random() < 0.7
             producer.post(chance.choice(targets), "job", persistent=persistent, properties=schedule)
@@ -174,11 +176,11 @@ async def test_jobs_are_counted_rightly_while_they_come_fire_and_are_cancelled(c
         assert (count.scheduled, count.shared) == (bound.count(WORK), bound.count(targets[2]))
 
 
-async def test_a_second_count_of_jobs_reads_none_of_them_again(core, monkeypatch):
-    await core.connect().send(WORK, "soon", properties={scheduler.DELAY: 10})
-    await core.connect().send(WORK, "a", "b", properties={scheduler.DELAY: 60_000})
+async def test_a_second_count_of_jobs_reads_none_of_them_again(core):
+    await core.connect().send(WORK, "soon", properties={job_headers.DELAY: 10})
+    await core.connect().send(WORK, "a", "b", properties={job_headers.DELAY: 60_000})
     assert (await core.broker.jobs.count(WORK)).scheduled == 3
     await core.advance(10)
 
-    monkeypatch.delattr(backlog, "page")
+    core.store.reads_fail = True
     assert (await core.broker.jobs.count(WORK)).scheduled == 2

@@ -3,7 +3,7 @@
 from mantou.core.model.access import User
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
-from mantou.core.operations import actions, purging
+from mantou.core.operations import purging, seeking
 from tests.core.harness import numbered
 
 ORDERS, NEWS = queue("orders"), topic("news")
@@ -14,7 +14,7 @@ async def subscribe(core, client_id, **options):
 
 
 async def seek(core, client_id, to_ms):
-    await actions.seek(core.broker.subscriptions.get(client_id, "s"), to_ms=to_ms)
+    await seeking.seek(core.broker.subscriptions.get(client_id, "s"), to_ms=to_ms)
     await core.settle()
 
 
@@ -138,7 +138,9 @@ async def test_retention_by_size_keeps_the_newest_for_a_retroactive_subscriber(s
 async def test_a_purge_takes_messages_in_flight_too_and_the_queue_goes_on(core):
     await core.connect().send(ORDERS, *numbered(10))
     receiver = await core.connect().subscribe(ORDERS, prefetch=2)
-    assert (await purging.purge(core.broker.destinations.get(ORDERS)))[:2] == (10, 2)
+    assert (await purging.purge(core.broker.destinations.get(ORDERS), core.broker.branches))[
+        :2
+    ] == (10, 2)
     await core.connect().send(ORDERS, "new")
     await receiver.ack(receiver.take()[0])
     await core.restart()

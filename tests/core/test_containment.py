@@ -4,6 +4,7 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import StoreError
+from mantou.wire.encodings import Encodings
 from tests.core.harness import Harness
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -17,21 +18,30 @@ async def core():
     await core.stop(crash=True)
 
 
+class FussyFormat:
+    def __init__(self, limits):
+        self.unfit = None
+        self._format = Encodings(limits)
+
+    def __getattr__(self, name):
+        return getattr(self._format, name)
+
+    def build(self, content):
+        if content.body.read() == self.unfit is not None:
+            raise OverflowError("It does not fit.")
+        return self._format.build(content)
+
+
+@pytest.fixture(autouse=True)
+def fussy_format(monkeypatch):
+    monkeypatch.setattr(Harness, "format_type", FussyFormat)
+
+
 def fail_to_build(core, text):
     """Have the format raise for each copy of the message with this text."""
     format = core.broker.format
-
-    class Failing:
-        def __getattr__(self, name):
-            return getattr(format, name)
-
-        def build(self, content):
-            if content.body.read() == text:
-                raise OverflowError("It does not fit.")
-            return format.build(content)
-
-    core.broker.format = Failing()
-    return lambda: setattr(core.broker, "format", format)
+    format.unfit = text
+    return lambda: setattr(format, "unfit", None)
 
 
 async def test_a_message_that_cannot_be_written_is_dead_lettered_and_the_rest_go_on(core):

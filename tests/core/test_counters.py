@@ -7,7 +7,7 @@ import pytest
 from mantou.admin.service import snapshots
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
-from mantou.core.operations import actions, purging
+from mantou.core.operations import purging, seeking
 
 NEWS, WORK = topic("news"), queue("work")
 KINDS = {"queue": (WORK, None), "non-durable": (NEWS, None), "durable": (NEWS, "s")}
@@ -102,7 +102,7 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
     await core.texts(NEWS, "me", name="s")
     await core.connect().send(NEWS, *"abc")
 
-    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
+    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
 
     assert of_subscription(core) == (3, 0, 0)
 
@@ -110,7 +110,7 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
 async def test_a_purge_counts_as_dequeued_for_the_broker_too(core):
     await core.connect().send(WORK, *"abc")
 
-    await purging.purge(core.broker.destinations.get(WORK))
+    await purging.purge(core.broker.destinations.get(WORK), core.broker.branches)
 
     assert of_destination(core, WORK) == (3, 0, 3, 0)
     assert core.broker.counters.dequeued == 3

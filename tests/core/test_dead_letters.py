@@ -17,7 +17,6 @@ from mantou.core.model.settings import (
     Policy,
     RedeliveryPolicy,
 )
-from mantou.core.operations import actions
 from tests.core.harness import apply_to_all, numbered
 
 ORDERS, NEWS, DLQ = queue("orders"), topic("news"), queue("ActiveMQ.DLQ")
@@ -119,7 +118,7 @@ async def test_one_subscribers_dead_letter_and_its_retry_leave_the_others_alone(
     assert await core.texts(NEWS, "a", name="s") == []
 
     letters = core.broker.destinations.get(DLQ)
-    assert await apply_to_all(letters, actions.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(core.broker, letters, core.broker.actions.retry()) == (1, 0)
     await core.restart(crash=True)
     assert await core.texts(NEWS, "a", name="s") == ["x"]
     assert await core.texts(NEWS, "b", name="s") == ["x"]
@@ -206,7 +205,7 @@ async def test_a_dead_letter_takes_the_routes_of_its_queue_and_can_still_be_retr
     await reject_one(core, ORDERS)
 
     alerts = core.broker.destinations.get(queue("alerts"))
-    assert await apply_to_all(alerts, actions.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(core.broker, alerts, core.broker.actions.retry()) == (1, 0)
     assert await core.texts(ORDERS) == ["bad"]
 
 

@@ -13,7 +13,7 @@ from mantou.core.model.settings import (
     Policy,
     RedeliveryPolicy,
 )
-from mantou.core.operations import actions
+from mantou.core.operations import seeking
 from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.wire.openwire import commands, ids
 from mantou.wire.openwire.codec import encode_object
@@ -117,7 +117,7 @@ async def test_a_grouped_message_is_routed_redelivered_dead_lettered_and_retried
     await core.restart(crash=True)
 
     letters = core.broker.destinations.get(DLQ)
-    assert await apply_to_all(letters, actions.retry(core.broker)) == (1, 0)
+    assert await apply_to_all(core.broker, letters, core.broker.actions.retry()) == (1, 0)
     assert await take(core, OUT) == 1
 
 
@@ -127,7 +127,7 @@ async def test_a_topics_message_is_replayed_and_expires(start, fields):
         await take(core, NEWS, name, name="s")
     await send(core, NEWS, fields, {"expiration": core.clock.now_ms() + 500})
     assert await take(core, NEWS, "present", name="s") == 1
-    await actions.seek(core.broker.subscriptions.get("present", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get("present", "s"), to_ms=0)
     assert await take(core, NEWS, "present", name="s") == 1
 
     await core.advance(1_100)

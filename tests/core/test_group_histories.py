@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from mantou.core.destinations import queue as queue_module
 from mantou.core.model.address import queue
 from mantou.core.model.settings import Limits, Policy
-from mantou.core.persistence import reader
+from mantou.core.model.sizes import Sizes
 from tests.core.harness import turns
 
 WORK = queue("work")
@@ -95,7 +94,7 @@ class History:
             for worker in self.workers:
                 self.finish(worker, worker.prefetch)
             await self.core.advance(100)
-        member = self.queue.exclusive
+        member = self.queue.group._roster and self.queue.group._roster.exclusive
         for worker in self.workers:
             if member is None or member.consumer is worker.receiver.consumer:
                 assert not [
@@ -144,11 +143,10 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(20))
-async def test_groups_keep_their_order_and_never_stall_a_queue(start, monkeypatch, seed):
+async def test_groups_keep_their_order_and_never_stall_a_queue(start, seed):
     dice = random.Random(seed)
-    monkeypatch.setattr(queue_module, "_MAX_SET_ASIDE_BYTES", dice.choice([0, 2_000, 100_000]))
-    monkeypatch.setattr(reader, "FILTERED_PAGE_ROWS", 3)
     core = await start(
+        sizes=Sizes(reserved_bytes=dice.choice([0, 2_000, 100_000]), filtered_page_rows=3),
         default_policy=Policy(prioritized=True),
         limits=Limits(max_message_groups=dice.choice([3, 100])),
     )

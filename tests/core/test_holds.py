@@ -15,7 +15,7 @@ from mantou.core.model.settings import (
     RedeliveryPolicy,
     VirtualTopic,
 )
-from mantou.core.operations import actions, purging
+from mantou.core.operations import purging, seeking
 from mantou.core.sessions.xa import Xid
 from tests.core.harness import Answer, apply_to_all, numbered, turns
 
@@ -26,7 +26,7 @@ stored = pytest.mark.parametrize(("address", "name"), [(ORDERS, None), (NEWS, "s
 def ask_to_hold(receiver, *deliveries, delay_ms=5_000, count=1):
     consumer = receiver.consumer
     for delivery in deliveries:
-        consumer.client.broker.holds.hold(consumer, delivery.tag, delay_ms, count)
+        consumer.client.hold(consumer, delivery.tag, delay_ms, count)
 
 
 async def hold_all(core, receiver, **options):
@@ -145,7 +145,7 @@ async def test_a_held_dead_letter_can_still_be_retried_for_its_subscriber(core):
     await core.advance(5_000)
     assert subscriber.deliveries == []
 
-    await apply_to_all(core.broker.destinations.get(DLQ), actions.retry(core.broker))
+    await apply_to_all(core.broker, core.broker.destinations.get(DLQ), core.broker.actions.retry())
     await core.settle()
     assert subscriber.counts() == {"m": 0}
 
@@ -186,7 +186,7 @@ async def test_the_plugin_still_makes_its_own_retries_and_an_operator_starts_afr
             assert [delivery.redeliveries for delivery in receiver.deliveries] == [count + 1]
         await receiver.reject(*receiver.take())
         dead = core.broker.destinations.get(DLQ)
-        assert await apply_to_all(dead, actions.retry(core.broker)) == (1, 0)
+        assert await apply_to_all(core.broker, dead, core.broker.actions.retry()) == (1, 0)
         await core.settle()
         assert [(d.redeliveries, d.content.properties) for d in receiver.deliveries] == [(0, {})]
 
@@ -205,8 +205,8 @@ async def test_what_was_skipped_or_purged_in_flight_is_not_brought_back(core):
     await core.drain(NEWS, "keeps the log", name="s")
     consumer = await core.connect().subscribe(ORDERS)
     await core.connect().send(Address(Kind.QUEUE, "orders,topic://news"), "m")
-    await actions.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
-    await purging.purge(core.broker.destinations.get(ORDERS))
+    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
+    await purging.purge(core.broker.destinations.get(ORDERS), core.broker.branches)
     for receiver in (subscriber, consumer):
         assert len(receiver.deliveries) == 1
         await hold_all(core, receiver)
@@ -322,7 +322,7 @@ async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer,
         connection.client.begin("t")
         await receiver.ack(again, transaction=connection.client.transaction("t"))
 
-    assert (await purging.purge(orders, through))[:2] == (1, 1)
+    assert (await purging.purge(orders, core.broker.branches, through))[:2] == (1, 1)
 
     if answer == "hold":
         ask_to_hold(receiver, again)
@@ -332,7 +332,8 @@ async def test_one_that_has_returned_is_purged_in_flight_for_good(start, answer,
         await getattr(receiver, answer)(again)
     await connection.close()
     await core.advance(60_000)
-    assert (orders.count, orders.in_flight, orders.dequeued, orders.doomed) == (1, 0, 2, set())
+    assert (orders.count, orders.in_flight, orders.dequeued) == (1, 0, 2)
+    assert not any(acks.purged for acks in orders.group.acks.values())
     await core.restart(crash=True)
     assert core.broker.destinations.get(ORDERS).count == 1
     assert await core.texts(ORDERS) == ["late"]
@@ -350,7 +351,9 @@ async def test_one_that_is_purged_in_a_transaction_stays_gone_after_a_crash(core
 
     if prepared == "before":
         await core.ask(partial(branches.prepare, client, xid))
-    assert (await purging.purge(core.broker.destinations.get(ORDERS), through)).messages == 1
+    assert (
+        await purging.purge(core.broker.destinations.get(ORDERS), core.broker.branches, through)
+    ).messages == 1
     if prepared == "after":
         await core.ask(partial(branches.prepare, client, xid))
     await core.restart(crash=True)
@@ -372,5 +375,5 @@ async def test_it_is_known_after_a_restart_and_a_copy_of_it_is_new(core):
     [returned] = [each async for each in backlog.scan([orders])]
     await core.connect().send(ORDERS, "sent on", lineage=returned.content.lineage)
 
-    assert (await purging.purge(orders, through)).messages == 1
+    assert (await purging.purge(orders, core.broker.branches, through)).messages == 1
     assert await core.texts(ORDERS) == ["sent on"]

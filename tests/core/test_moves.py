@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from functools import partial
 
 import pytest
 
@@ -9,16 +10,17 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import IllegalState, StoreError
 from mantou.core.model.settings import DeadLetterPolicy, Policy
-from mantou.core.operations import actions, bulk
+from mantou.core.model.sizes import Sizes
+from mantou.core.operations import seeking
 from mantou.core.operations.bulk import Bulk
 from tests.core.harness import apply_to_all, numbered, turns
 
 ORDERS, NEWS, TARGET = queue("orders"), topic("news"), queue("target")
 
 
-@pytest.fixture(autouse=True)
-def short_pages(monkeypatch):
-    monkeypatch.setattr(bulk, "PAGE_ROWS", 4)
+@pytest.fixture
+def start(start):
+    return partial(start, sizes=Sizes(page_rows=4))
 
 
 def is_odd(message):
@@ -64,8 +66,8 @@ async def fill(core, kind, count):
 
 
 async def move(core, kind, accepts=None, *, remove=True):
-    action = actions.send_to(core.broker, TARGET)
-    run = Bulk(holder_of(core, kind), action, remove=remove, in_order=True)
+    action = core.broker.actions.send_to(TARGET)
+    run = Bulk(core.broker.publisher, holder_of(core, kind), action, remove=remove, in_order=True)
     await run.run(accepts)
     return run
 
@@ -170,7 +172,7 @@ async def test_a_rewind_stops_a_move_and_is_not_undone_by_it(core):
     run = asyncio.ensure_future(move(core, "subscription"))
     while not holder_of(core, "subscription").dequeued:
         await turns(1)
-    await actions.seek(holder_of(core, "subscription"), to_ms=0)
+    await seeking.seek(holder_of(core, "subscription"), to_ms=0)
     assert "rewound" in (await run).reason
     assert await rest_of(core, "subscription") == texts
 
@@ -200,7 +202,7 @@ async def test_a_skip_up_to_an_earlier_count_takes_what_a_move_has_passed_over(c
     await core.connect().send(NEWS, "m4", "m5")
     await move(core, "subscription", is_odd)
 
-    await actions.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
+    await seeking.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
 
     assert await rest_of(core, "subscription") == ["m4"]
 
@@ -223,8 +225,8 @@ async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
     cause = {"dlqDeliveryFailureCause": "java.lang.Throwable: Delivery[7] exceeds the limit"}
     await core.connect().send(queue(queue_name), "m", original_destination=NEWS, properties=cause)
 
-    retry = actions.retry(core.broker, named and core.broker.subscriptions.get(named, "s"))
-    result = await apply_to_all(core.broker.destinations.get(queue(queue_name)), retry)
+    retry = core.broker.actions.retry(named and core.broker.subscriptions.get(named, "s"))
+    result = await apply_to_all(core.broker, core.broker.destinations.get(queue(queue_name)), retry)
 
     assert result == (len(receivers), 1 - len(receivers))
     assert [
@@ -252,8 +254,10 @@ async def test_a_message_leaves_only_for_somebody_who_keeps_it_as_well(
     for number, text in enumerate(numbered(2)):
         await connection.send(ORDERS, text, persistent=persistent, properties={"n": number})
 
-    action = actions.send_to(core.broker, NEWS, is_copy=is_copy)
-    run = Bulk(holder_of(core, "queue"), action, remove=not is_copy, in_order=True)
+    action = core.broker.actions.send_to(NEWS, is_copy=is_copy)
+    run = Bulk(
+        core.broker.publisher, holder_of(core, "queue"), action, remove=not is_copy, in_order=True
+    )
     await run.run(None)
 
     await core.settle()
@@ -269,6 +273,6 @@ async def test_neither_a_move_nor_a_retry_puts_a_persistent_message_in_a_tempora
     cause = {"dlqDeliveryFailureCause": "It went wrong."}
     await connection.send(ORDERS, "m", original_destination=temporary, properties=cause)
 
-    for action in actions.send_to(core.broker, temporary), actions.retry(core.broker):
-        assert await apply_to_all(holder_of(core, "queue"), action) == (0, 1)
+    for action in core.broker.actions.send_to(temporary), core.broker.actions.retry():
+        assert await apply_to_all(core.broker, holder_of(core, "queue"), action) == (0, 1)
     assert await core.texts(ORDERS) == ["m"]

@@ -7,7 +7,6 @@ import pytest
 from mantou.core.destinations import backlog
 from mantou.core.model.address import QUARANTINE, queue, topic
 from mantou.core.model.settings import KB, MB, Limits, Policy
-from mantou.core.operations import actions
 from mantou.core.operations.purging import purge
 from mantou.core.persistence.losses import MAX_PLACES
 from mantou.store.sql.queries import Query
@@ -87,7 +86,9 @@ async def test_a_browser_and_a_move_leave_it_out(core):
     browser = await core.connect().subscribe(ORDERS, browser=True)
     assert browser.texts() == ["first", "last"]
 
-    await apply_to_all(core.broker.destinations.get(ORDERS), actions.send_to(core.broker, OUT))
+    await apply_to_all(
+        core.broker, core.broker.destinations.get(ORDERS), core.broker.actions.send_to(OUT)
+    )
 
     assert await core.texts(OUT) == ["first", "last"]
     await check_set_aside(core, "queue://orders")
@@ -124,6 +125,7 @@ async def test_a_private_log_is_covered(core):
     await core.connect().send(ORDERS, *THREE)
     [subscription] = core.broker.subscriptions
     await apply_to_all(
+        core.broker,
         core.broker.destinations.get(ORDERS),
         lambda message: [core.broker.publisher.place_in(subscription, message.content)],
     )
@@ -280,7 +282,9 @@ async def test_a_counted_purge_keeps_its_totals_true_beside_one(core):
     await core.connect().send(ORDERS, *THREE)
     await rot(core.store)
 
-    assert (await purge(core.broker.destinations.get(ORDERS), through)).messages == 1
+    assert (
+        await purge(core.broker.destinations.get(ORDERS), core.broker.branches, through)
+    ).messages == 1
 
     await check_set_aside(core, "queue://orders", rows=3)
 

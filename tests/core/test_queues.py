@@ -2,11 +2,12 @@
 
 import pytest
 
-from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import InvalidDestination
 from mantou.core.model.settings import Policy
 from tests.core.harness import numbered, turns
 
+NEWS = topic("news")
 ORDERS = queue("orders")
 
 
@@ -54,17 +55,40 @@ async def test_prefetch_zero_delivers_only_on_a_pull_and_a_pull_times_out(core):
     await core.connect().send(ORDERS, "a")
     receiver = await core.connect().subscribe(ORDERS, prefetch=0)
     assert receiver.texts() == []
-    receiver.consumer.pull(0)
+    receiver.consumer.grant(1)
+    receiver.consumer.drain()
     await core.advance(10)
     assert (receiver.texts(), receiver.ends) == (["a"], 0)
 
-    receiver.consumer.pull(500)
+    receiver.consumer.grant(1)
+    receiver.consumer.drain(500)
     await core.advance(499)
     assert receiver.ends == 0
     await core.advance(1)
     assert receiver.ends == 1
     await core.connect().send(ORDERS, "b")
     assert receiver.texts() == []
+
+
+@pytest.mark.parametrize(("address", "name"), [(ORDERS, None), (NEWS, "s"), (NEWS, None)])
+async def test_credit_can_be_granted_withdrawn_and_drained(core, address, name):
+    receiver = await core.connect("me").subscribe(address, name=name, prefetch=0)
+    consumer, producer = receiver.consumer, core.connect()
+    consumer.grant(2)
+    await producer.send(address, "a", "b", "c")
+    assert receiver.texts() == ["a", "b"]
+
+    consumer.grant(3)
+    await core.settle()
+    consumer.withdraw()
+    await producer.send(address, "d", "e")
+    assert (receiver.texts(), receiver.ends) == (["c"], 0)
+
+    consumer.grant(5)
+    consumer.drain()
+    await core.advance(10)
+    await producer.send(address, "f")
+    assert (receiver.texts(), receiver.ends) == (["d", "e"], 1)
 
 
 async def test_an_exclusive_consumer_gets_everything_until_the_next_takes_over(core):

@@ -137,6 +137,6 @@ async def test_one_message_of_any_size_passes_and_so_does_a_pull(core):
     await core.settle()
     assert receiver.texts() == ["m0"]
     receiver.consumer.set_prefetch(0)
-    receiver.consumer.pull(None)
+    receiver.consumer.grant(1)
     await core.settle()
     assert receiver.texts() == ["m1"]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from mantou.core.background.scheduler import CRON, DELAY, PERIOD, REPEAT
 from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Content
 from mantou.core.model.errors import LimitExceeded, MalformedMessage, Unsupported
 from mantou.core.model.settings import Limits, Policy
+from mantou.core.publishing.job_headers import CRON, DELAY, PERIOD, REPEAT
 
 ORDERS = queue("orders")
 

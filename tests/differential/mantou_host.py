@@ -11,6 +11,7 @@ import mantou.protocols.stomp.session
 import mantou.store.embedded.store  # noqa: F401  (A start would import these, in each process anew.)
 from mantou.config.load import load_settings
 from mantou.server.node import Server
+from tests.core.harness import is_idle
 
 _SHORT_MS = 50  # covers the timers that batch acknowledgements, refills and reads
 _SWEEP_MS = 2_500
@@ -131,7 +132,7 @@ async def _idle(broker):
         before = loop.scheduled
         await asyncio.sleep(0)
         await asyncio.sleep(0)
-        if not broker.commits.is_idle:
+        if not is_idle(broker):
             await asyncio.sleep(0.0001)
         elif loop.scheduled == before + 2:
             return

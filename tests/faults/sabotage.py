@@ -20,9 +20,9 @@ def confirm_before_commit():
     """Answer as soon as a change is staged, on a disk that takes 20 ms to commit."""
     submit, commit = GroupCommit.submit, EmbeddedStore.commit
 
-    def submit_and_confirm(journal, change):
+    def submit_and_confirm(commits, change):
         done, change.done = change.done, lambda error: None
-        submit(journal, change)
+        submit(commits, change)
         done(None)
 
     async def commit_slowly(store, batch):

@@ -9,14 +9,14 @@ from unittest.mock import patch
 
 from mantou.admin.service import EVERYTHING, SCHEDULED, Management, Selection, SubscriptionKey
 from mantou.admin.service.monitor import Monitor
-from mantou.core.background import backlog_counter, cleaner
 from mantou.core.broker import Broker
-from mantou.core.delivery.consumer import UNKNOWN, ConsumerSpec
-from mantou.core.destinations import backlog, dead_letter_headers
+from mantou.core.delivery.consumer import UNKNOWN
+from mantou.core.delivery.spec import ConsumerSpec
+from mantou.core.destinations import dead_letter_headers
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Body, BodyKind, Content, Long
 from mantou.core.model.message import Exposure
-from mantou.core.persistence import ack_state, memory, reader
+from mantou.core.model.sizes import Sizes
 from mantou.core.sessions.xa import Xid
 from mantou.store.system import folder
 from mantou.wire.encodings import Encodings
@@ -25,15 +25,14 @@ from mantou.wire.stomp.message import STOMP
 from tests.simulator.plan import PERIOD_MS
 
 # So that short histories page, spill, renew their marks and notice a full disk.
-_SMALL_PAGES = [
-    (memory, "_MIN_WINDOW_BYTES", 1_500),
-    (memory, "_MAX_WINDOW_BYTES", 1_500),
-    (reader, "PAGE_ROWS", 3),
-    (reader, "FILTERED_PAGE_ROWS", 2),
-    (backlog, "_PAGE_ROWS", 8),
-    (backlog_counter, "_PAGE_ROWS", 3),
-    (cleaner, "_PAGE_ROWS", 3),
-    (ack_state, "_MARK_HEADROOM", 6),
+_SMALL_SIZES = Sizes(
+    min_window_bytes=1_500,
+    max_window_bytes=1_500,
+    page_rows=3,
+    filtered_page_rows=2,
+    mark_headroom=6,
+)
+_SMALL_DISK = [
     (folder, "_MEASURE_EVERY_BYTES", 1_000),
     (folder, "RESERVE_BYTES", 4_096),
 ]
@@ -41,9 +40,9 @@ _XID_FORMAT = 77
 
 
 @contextmanager
-def page_sizes(*, small):
+def disk_sizes(*, small):
     with ExitStack() as stack:
-        for change in _SMALL_PAGES if small else ():
+        for change in _SMALL_DISK if small else ():
             stack.enter_context(patch.object(*change))
         yield
 
@@ -77,12 +76,13 @@ class Snapshot:
 class Process:
     """One broker, from its start to its end."""
 
-    def __init__(self, settings, store, clock, random):
+    def __init__(self, plan, store, clock, random):
+        settings, sizes = plan.settings, _SMALL_SIZES if plan.has_small_pages else None
         self.is_over = False
         self.failure = None
         self._store = store
         format = Encodings(settings.limits)
-        self._broker = broker = Broker(settings, store, clock, format, random=random)
+        self._broker = broker = Broker(settings, store, clock, format, random=random, sizes=sizes)
         node = SimpleNamespace(
             broker=broker,
             store=store,
@@ -255,7 +255,7 @@ class Session:
         self._consumer.release(tag, Exposure[exposure])
 
     def hold(self, tag, delay_ms, redeliveries):
-        self._broker.holds.hold(self._consumer, tag, delay_ms, redeliveries)
+        self._client.hold(self._consumer, tag, delay_ms, redeliveries)
 
     def set_reading(self, is_reading):
         self._client.set_congested(not is_reading)

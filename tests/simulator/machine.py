@@ -8,7 +8,7 @@ from random import Random
 from mantou.core.model.errors import StoreDamaged, StoreError
 from mantou.store.check import check_folder
 from mantou.store.embedded.store import EmbeddedStore
-from tests.simulator.adapter import Process, page_sizes
+from tests.simulator.adapter import Process, disk_sizes
 from tests.simulator.disk import Disk, Weather
 from tests.simulator.loop import Loop
 from tests.simulator.worker import Worker
@@ -53,7 +53,7 @@ class Machine(logging.Handler):
         logger.setLevel(logging.INFO)
         logger.propagate = False
         try:
-            with page_sizes(small=self._plan.has_small_pages), self._loop.running():
+            with disk_sizes(small=self._plan.has_small_pages), self._loop.running():
                 try:
                     yield
                 finally:
@@ -159,7 +159,7 @@ class Machine(logging.Handler):
         if self._store is None:
             self._worker = Worker(disk, self.clock, self._random, self._history)
             self._store = EmbeddedStore(disk.folder, disk=disk, worker=self._worker, random=random)
-        self.process = Process(self._plan.settings, self._store, self.clock, random)
+        self.process = Process(self._plan, self._store, self.clock, random)
         disk.weather, self.failures_before_start = weather, disk.failures
         try:
             self.complete(self.process.start(), "the start")

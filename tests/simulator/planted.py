@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest.mock import patch
 
+from mantou.core.delivery.affinity import Affinity
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.queue import Queue
 from mantou.core.operations.taking import QueueTaker
-from mantou.core.persistence import reader
+from mantou.core.persistence import pages
 from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.group_commit import Change, GroupCommit
 from mantou.core.persistence.reader import Cursor
+from mantou.core.persistence.states import State
 from mantou.core.sessions.sender import Sender
 from mantou.store.embedded import commitlog
 
@@ -62,24 +64,24 @@ def _commit_sends_before_acks():
 
 
 def _forget_the_dispatch_mark():
-    def redeliveries(progress, ref):
-        return progress.deliveries.get(ref.seq, 0)
+    def redeliveries(acks, ref):
+        return acks.deliveries.get(ref.seq, 0)
 
     return patch.object(AckState, "redeliveries", redeliveries)
 
 
 def _count_waiting_groups_as_in_flight():
     def in_flight(queue):
-        return sum(not removed for log in queue.logs.values() for removed in log.held.values())
+        return sum(log.is_taken(seq) for log in queue.logs.values() for seq in log.held)
 
     return patch.object(Queue, "in_flight", property(in_flight))
 
 
 def _move_in_two_commits():
     def take(taker, message, sends, done):
-        queue = taker._queue
-        stage, settled = queue.broker.publisher.stage, ((queue, [message.ref]),)
-        queue.take(message.ref)
+        group, stage = taker._queue.group, taker._publisher.stage
+        settled = ((group, [message.ref]),)
+        group.take(message, State.MOVING)
         stage(Change(lambda error: stage(Change(done, sends)), (), settled, flush=True))
 
     return patch.object(QueueTaker, "take", take)
@@ -88,7 +90,7 @@ def _move_in_two_commits():
 BUGS = {
     "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
     "a checksum that is not checked": Bug(
-        lambda: patch.object(reader, "is_payload_sound", lambda *row: True), "is not intact"
+        lambda: patch.object(pages, "is_payload_sound", lambda *row: True), "is not intact"
     ),
     "the collection of an idle queue with a staged send": Bug(
         _overlook_staged_sends, r"q\.idle is lost|has room for .*q\.idle"
@@ -100,7 +102,7 @@ BUGS = {
         lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"
     ),
     "a group that changes hands when it is idle": Bug(
-        lambda: patch.object(Queue, "_must_move", lambda queue, group: not group.outstanding),
+        lambda: patch.object(Affinity, "_must_move", lambda _, group: not group.outstanding),
         "is for program",
     ),
     "a move in two commits": Bug(_move_in_two_commits, "the move of .* but not by|is lost"),

@@ -13,12 +13,17 @@ from pathlib import Path
 from typing import Any
 
 HOT_MODULES = {
-    "core": "broker",
     "core/model": "message",
     "core/selector": "index",
-    "core/persistence": "ack_state checksums group_commit log memory reader",
-    "core/delivery": "byte_window consumer members",
-    "core/destinations": "destination directory queue retained subscription topic",
+    "core/persistence": (
+        "ack_state checksums group_commit log memory pages position_acks queue_acks reader "
+        "store_loop"
+    ),
+    "core/delivery": (
+        "affinity byte_window connection consumer consumer_group context members roster "
+        "slow_consumer source window"
+    ),
+    "core/destinations": "browser destination directory queue retained subscription topic",
     "core/publishing": "flow_control publisher",
     "core/sessions": "client sender transaction xa",
     "wire": "encoding encodings",

@@ -4,11 +4,7 @@ All state belongs to that loop, and no change awaits halfway through, so there a
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from functools import lru_cache
 from random import Random
-from typing import Any
 
 from mantou.core.background.advisories import Advisories
 from mantou.core.background.audits import Audits
@@ -18,45 +14,38 @@ from mantou.core.background.dead_letters import DeadLetters
 from mantou.core.background.holds import Holds
 from mantou.core.background.quarantine import Quarantine
 from mantou.core.background.scheduler import Scheduler
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.retained import Retained
 from mantou.core.destinations.router import Router
+from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model.access import Access, OpenAccess
-from mantou.core.model.address import QUARANTINE, Address
+from mantou.core.model.address import Address
 from mantou.core.model.clock import Clock
-from mantou.core.model.errors import StoreError
-from mantou.core.model.faults import Faults
-from mantou.core.model.policies import PolicyMap
-from mantou.core.model.settings import BrokerSettings, Policy
+from mantou.core.model.live_settings import LiveSettings, Snapshot
+from mantou.core.model.runtime import Runtime
+from mantou.core.model.settings import BrokerSettings, Limits, Policy
+from mantou.core.model.sizes import Sizes
+from mantou.core.operations.actions import Actions
 from mantou.core.operations.jobs import Jobs
-from mantou.core.persistence.due_sweep import DueSweep
-from mantou.core.persistence.formats import MessageFormat, variant
+from mantou.core.persistence.formats import MessageFormat
 from mantou.core.persistence.group_commit import Change, GroupCommit
-from mantou.core.persistence.log import Message
 from mantou.core.persistence.losses import Losses
 from mantou.core.persistence.memory import Memory
 from mantou.core.persistence.metadata import Metadata
+from mantou.core.persistence.pages import Pages
 from mantou.core.persistence.storage import Store
 from mantou.core.publishing.deduplicator import Deduplicator
+from mantou.core.publishing.flow_control import FlowControl
 from mantou.core.publishing.publisher import Publisher
-from mantou.core.recovery import Recovery
+from mantou.core.publishing.retroactive import Retroactive
+from mantou.core.publishing.schedule import Schedule
+from mantou.core.recovery import Recovering, Recovery
 from mantou.core.sessions.clients import Clients
+from mantou.core.sessions.context import SessionContext
 from mantou.core.sessions.xa import Branches
-
-
-@dataclass(slots=True)
-class Counters:
-    """Totals since the broker started."""
-
-    enqueued: int = 0
-    dequeued: int = 0
-    expired: int = 0
-    dead_letters: int = 0
-    repeated_sends: int = 0  # that a failover client sent twice, and were stored once
-    rejected_duplicates: int = 0  # that a failover client said it had already seen
-    slow_dropped: int = 0
-    slow_disconnected: int = 0
 
 
 class Broker:
@@ -68,65 +57,114 @@ class Broker:
         format: MessageFormat,
         access: Access | None = None,
         random: Random | None = None,
+        sizes: Sizes | None = None,
     ) -> None:
-        self.settings = settings
-        self.limits = settings.limits
+        sizes = sizes or Sizes()
         self.store = store
         self.clock = clock
         self.format = format
-        self.access = access or OpenAccess()
-        self.random = random or Random()
+        self.runtime = runtime = Runtime(clock, random or Random())
+        self.faults = runtime.faults
         self.started_ms = clock.now_ms()
-        self.id = f"ID:mantou-{self.started_ms}-{self.random.getrandbits(32):08x}"
-        self.stopping = False
-        self.counters = Counters()
-        self.faults = Faults()
-        self._policies = PolicyMap(settings.policies)
-        self.policy_for: Callable[[Address], Policy] = lru_cache(4096)(self._find_policy)
-        self.memory = Memory(self.limits)
-        self.commits = GroupCommit(store, clock, format, self.memory, self.faults)
-        self.metadata = Metadata(self.commits)
-        self.advisories = Advisories(self)
-        self.audits = Audits(self)
-        self.branches = Branches(self)
-        self.clients = Clients(self)
-        self.dead_letters = DeadLetters(self)
-        self.destinations = Directory(self)
-        self.expiry = DueSweep(self, self.dead_letters.expire_due)
-        self.backlog_expiry = BacklogExpiry(self)
-        self.holds = Holds(self)
-        self.losses = Losses(self.commits)
-        self.publisher = Publisher(self)
-        self.quarantine = Quarantine(self)
-        self.deduplicator = Deduplicator(self)
-        self.retained = Retained(self)
-        self.router = Router(self)
-        self.scheduler = Scheduler(self)
-        self.jobs = Jobs(self.scheduler)
-        self.subscriptions = Subscriptions(self)
+        self.id = f"ID:mantou-{self.started_ms}-{runtime.random.getrandbits(32):08x}"
+        self._live = live = LiveSettings(Snapshot(settings, access or OpenAccess()))
+
+        self.memory = Memory(live, sizes)
+        self.commits = commits = GroupCommit(store, clock, self.memory, runtime.faults)
+        self.pages = Pages(commits, format, sizes)
+        self.metadata = Metadata(commits)
+        self.losses = Losses(commits)
+
+        delivery = DeliveryContext(runtime, live, commits, self.pages, format)
+        self.counters = delivery.counters
+
+        self.retained = Retained(delivery, self.metadata)
+        self._context = context = DestinationContext(delivery, self.retained)
+        self.routes = routes = Routes(live)
+        self.destinations = directory = Directory(context, routes)
+        self.subscriptions = subscriptions = Subscriptions(context, directory)
+        self.router = Router(routes, directory, clock)
+
+        self.schedule = schedule = Schedule(context)
+        flow_control = FlowControl(delivery, directory, schedule.queue)
+        self.publisher = publisher = Publisher(
+            self.id, context, self.router, subscriptions, schedule, flow_control
+        )
+        self.deduplicator = Deduplicator(commits, live)
+        retroactive = Retroactive(context, publisher, directory, routes)
+        subscriptions.look_back = retroactive.look_back
+
+        advisories = Advisories(live, publisher, directory, routes)
+        self.scheduler = Scheduler(schedule, publisher, directory, subscriptions)
+        self.quarantine = Quarantine(delivery, self.losses, publisher, directory)
+        self.audits = Audits(runtime, self.losses, self.quarantine, schedule.queue)
+        self.pages.inspector = self.audits
+        self.dead_letters = DeadLetters(context, publisher, schedule, advisories, self.quarantine)
+        self.backlog_expiry = BacklogExpiry(context, self.dead_letters)
+
+        self.branches = Branches(delivery, publisher)
+        self.clients = Clients(
+            SessionContext(
+                delivery=delivery,
+                directory=directory,
+                subscriptions=subscriptions,
+                publisher=publisher,
+                deduplicator=self.deduplicator,
+                retroactive=retroactive,
+                advisories=advisories,
+                dead_letters=self.dead_letters,
+                holds=Holds(runtime, self.dead_letters),
+            )
+        )
+
+        self.actions = Actions(live, publisher, directory, subscriptions)
+        self.jobs = Jobs(self.scheduler, publisher, routes)
         self._cleaner: Cleaner | None = None
         self._writer: asyncio.Task[None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._deferred: dict[Callable[[], None], None] = {}
-        self._connections = 0
 
     @property
-    def can_spill(self) -> bool:
-        has_room = self.store.spill_bytes < self.limits.max_spill_bytes
-        return has_room and not self.memory.spill_is_refused
+    def settings(self) -> BrokerSettings:
+        return self._live.now.settings
+
+    @property
+    def limits(self) -> Limits:
+        return self._live.now.limits
+
+    @property
+    def access(self) -> Access:
+        return self._live.now.access
+
+    def policy_for(self, address: Address) -> Policy:
+        return self._live.now.policy_for(address)
+
+    def reconfigure(self, settings: BrokerSettings, access: Access | None = None) -> None:
+        """Put other settings in force. An open consumer keeps what it was granted."""
+        self._live.swap(Snapshot(settings, access or self.access))
+        self._open_startup_destinations()
 
     async def start(self, *notes: tuple[str, bytes]) -> None:
         """Recover from the store, which the caller has acquired. `notes` join the first commit."""
-        Recovery(self, await self.store.load()).run()
+        parts = Recovering(
+            context=self._context,
+            metadata=self.metadata,
+            losses=self.losses,
+            directory=self.destinations,
+            subscriptions=self.subscriptions,
+            jobs=self.schedule.queue,
+            deduplicator=self.deduplicator,
+            quarantine=self.quarantine,
+            audits=self.audits,
+            branches=self.branches,
+        )
+        Recovery(parts, await self.store.load()).run()
         self.commits.reserve_sequence()
-        for address in self.settings.startup_destinations:
-            for part in address.parts():
-                self.destinations.open(part).record()
+        self._open_startup_destinations()
         for name, value in notes:
             self.commits.submit(Change(lambda _: None, writes=[self.metadata.write(name, value)]))
         self._writer = asyncio.create_task(self.commits.run())
         await self._commit()
-        self._cleaner = Cleaner(self)
+        delivery = self._context.delivery
+        self._cleaner = Cleaner(delivery, self.destinations, self.subscriptions, self.audits)
         self.quarantine.start()
 
     async def wait_failed(self) -> None:
@@ -136,7 +174,7 @@ class Broker:
 
     async def stop(self, *, flush: bool = True) -> None:
         """Close every client and store what they acknowledged. Without `flush`, act as a crash."""
-        self.stopping = True
+        self.runtime.stopping = True
         if self._cleaner is not None:
             self._cleaner.stop()
         try:
@@ -146,43 +184,12 @@ class Broker:
                 await self._commit()
                 await self._commit()  # dead letters that had to be read first
         finally:
-            tasks = [*self._tasks, *filter(None, [self._writer])]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await self.runtime.cancel(*filter(None, [self._writer]))
 
-    async def settle(self) -> None:
-        """Return once there is nothing left to do but wait for a timer or a client."""
-        quiet_turns = 0
-        while quiet_turns < 4:
-            quiet_turns = quiet_turns + 1 if self.commits.is_idle and not self._deferred else 0
-            await asyncio.sleep(0)
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run background work, which ends with the broker."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-        return task
-
-    def defer(self, action: Callable[[], None]) -> None:
-        """Do something once, after the present change is complete."""
-        if action not in self._deferred:
-            self._deferred[action] = None
-            asyncio.get_running_loop().call_soon(self._run_deferred, action)
-
-    def new_connection_id(self) -> str:
-        self._connections += 1
-        return f"{self.id}-{self._connections}"
-
-    def variant(self, message: Message, tag: int, **changes: Any) -> Message:
-        return variant(self.format, self.faults, message, tag, **changes)
-
-    def _find_policy(self, address: Address) -> Policy:
-        if address == QUARANTINE:
-            return Policy()
-        parts = address.parts()
-        return (parts and self._policies.get(parts[0])) or self.settings.default_policy
+    def _open_startup_destinations(self) -> None:
+        for address in self.settings.startup_destinations:
+            for part in address.parts():
+                self.destinations.open(part).record()
 
     async def _commit(self) -> None:
         assert self._writer is not None
@@ -192,14 +199,3 @@ class Broker:
             commit.cancel()
             self._writer.result()
         commit.result()
-
-    def _run_deferred(self, action: Callable[[], None]) -> None:
-        del self._deferred[action]
-        with self.faults.contained("A deferred step"):
-            action()
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error is not None and not isinstance(error, StoreError):
-            self.faults.report("Background work", error)

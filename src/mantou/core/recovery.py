@@ -1,16 +1,25 @@
 """Rebuild the broker from the store's records. No message is read, however many there are."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+from mantou.core.background.audits import Audits
+from mantou.core.background.quarantine import Quarantine
+from mantou.core.destinations import retained
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import InvalidSelector, StoreError
 from mantou.core.persistence import gaps
 from mantou.core.persistence.log import Log, MessageRef
-from mantou.core.persistence.metadata import UNFINISHED_IMPORT
+from mantou.core.persistence.losses import Losses
+from mantou.core.persistence.metadata import UNFINISHED_IMPORT, Metadata
+from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import (
     BranchMessageRecord,
     BranchRecord,
@@ -23,48 +32,61 @@ from mantou.core.persistence.storage import (
     Record,
     SubscriptionRecord,
 )
+from mantou.core.publishing.deduplicator import Deduplicator
 from mantou.core.selector import Selector
-from mantou.core.sessions.xa import ACKNOWLEDGED, Branch, Xid
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
+from mantou.core.sessions.xa import ACKNOWLEDGED, Branch, Branches, Xid
 
 R = TypeVar("R", bound=Record)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recovering:
+    """The parts that have something in the store."""
+
+    context: DestinationContext
+    metadata: Metadata
+    losses: Losses
+    directory: Directory
+    subscriptions: Subscriptions
+    jobs: Queue
+    deduplicator: Deduplicator
+    quarantine: Quarantine
+    audits: Audits
+    branches: Branches
+
+
 class Recovery:
-    def __init__(self, broker: "Broker", records: list[Record]) -> None:
-        self._broker = broker
+    def __init__(self, parts: Recovering, records: list[Record]) -> None:
+        self._parts = parts
+        self._commits = parts.context.delivery.commits
         self._records: dict[type, list[Any]] = defaultdict(list)
         for record in sorted(records, key=lambda record: record.id):
             self._records[type(record)].append(record)
-        scheduled = broker.scheduler.queue
-        self._owners: dict[int, Destination | Subscription] = {scheduled.id: scheduled}
+        self._owners: dict[int, Destination | Subscription] = {parts.jobs.id: parts.jobs}
         self._logs: dict[int, Log] = {}
 
     def run(self) -> None:
-        broker = self._broker
+        parts = self._parts
         self._heed_unfinished_work()
-        broker.commits.sequence = max((r.value for r in self._all(CounterRecord)), default=0)
+        self._commits.sequence = max((r.value for r in self._all(CounterRecord)), default=0)
         for record in self._all(DestinationRecord):
-            destination = broker.destinations.add(
-                record.id, Address(Kind(record.kind), record.name)
-            )
+            destination = parts.directory.add(record.id, Address(Kind(record.kind), record.name))
             destination.recorded = True
-            destination.paused = bool(record.paused)
+            if isinstance(destination, Queue):
+                destination.group.paused = bool(record.paused)
             self._owners[record.id] = destination
         self._restore_subscriptions()
         self._restore_logs()
         self._restore_positions()
         for note in self._all(NoteRecord):
-            broker.losses.restore(note)
-            broker.quarantine.restore(note, self._logs)
+            parts.losses.restore(note)
+            parts.quarantine.restore(note, self._logs)
         self._restore_branches()
         for producer in self._all(ProducerRecord):
-            broker.deduplicator.restore(producer)
+            parts.deduplicator.restore(producer)
         for note in self._all(NoteRecord):
-            broker.metadata.restore(note)
-        broker.retained.restore()
+            parts.metadata.restore(note)
+        self._restore_retained()
 
     def _all(self, kind: type[R]) -> list[R]:
         return self._records[kind]
@@ -75,25 +97,28 @@ class Recovery:
                 raise StoreError(note.value.decode(errors="replace"))
 
     def _restore_subscriptions(self) -> None:
-        broker = self._broker
+        parts = self._parts
+        limits = parts.context.delivery.settings.now.limits
         selectors: dict[str, Selector] = {}
         for record in self._all(SubscriptionRecord):
             if record.selector and record.selector not in selectors:
                 try:
-                    selectors[record.selector] = Selector(record.selector, broker.limits)
+                    selectors[record.selector] = Selector(record.selector, limits)
                 except InvalidSelector as error:
                     raise StoreError(
                         f"The selector of the stored subscription {record.name!r} of client "
                         f"{record.client_id!r} is refused under the present limits. {error}"
                     ) from None
             address = Address(Kind.TOPIC, record.topic)
-            subscription = Subscription(broker, record, address, selectors.get(record.selector))
-            self._owners[record.id] = broker.subscriptions.add(subscription)
+            subscription = Subscription(
+                parts.context, record, address, selectors.get(record.selector)
+            )
+            self._owners[record.id] = parts.subscriptions.add(subscription)
             if not record.last_seen_ms:
-                broker.commits.save_soon(subscription)
+                self._commits.save_soon(subscription)
 
     def _restore_logs(self) -> None:
-        broker = self._broker
+        parts = self._parts
         for record in self._all(LogRecord):
             owner = self._owners.get(record.owner_id)
             if owner is None:
@@ -102,65 +127,72 @@ class Recovery:
                     "'mantou store check', and restore a backup."
                 )
             if isinstance(owner, Subscription):
-                log = owner.private = Log(
-                    broker.commits, record.id, owner, record.priority, durable=True
-                )
-                log.is_private = True
+                log = owner.add_private_log(record.id)
             else:
                 log = owner.add_log(record.id, True, record.priority)
             log.restore(record)
             self._logs[record.id] = log
             if record.next_due_ms and log.count:
-                sweep = owner.sweep if isinstance(owner, Queue) else broker.backlog_expiry.sweep
+                sweep = (
+                    owner.group.sweep if isinstance(owner, Queue) else parts.context.backlog_expiry
+                )
                 sweep.watch(log, record.next_due_ms)
             if log.count and not isinstance(owner, Queue):
-                broker.commits.untrimmed[log] = None
+                log.note_progress()
         for note in self._all(NoteRecord):
             if note.name.startswith(gaps.NOTE_PREFIX) and note.id in self._logs:
                 log = self._logs[note.id]
                 log.gaps.restore(note)
-                log.held.update(dict.fromkeys(log.gaps.hidden, True))
+                log.held.update(dict.fromkeys(log.gaps.hidden, State.GONE))
                 log.trim_if_empty()
                 if log.count:  # Subscribers may have passed a jump whose audit had to wait.
-                    broker.audits.owe(log)
+                    parts.audits.owe(log)
 
     def _restore_positions(self) -> None:
         for record in self._all(PositionRecord):
             owner, log = self._owners.get(record.owner_id), self._logs.get(record.log_id)
-            if isinstance(owner, Queue) and log in owner.progress:
-                owner.progress[log].restore(record)
+            if isinstance(owner, Queue) and log in owner.group.acks:
+                owner.group.acks[log].restore(record)
             elif log is not None and isinstance(owner, Subscription):
-                progress = owner.progress(log)
-                progress.id = record.id
-                progress.restore(record)
+                owner.acks(log).restore(record)
 
     def _restore_branches(self) -> None:
-        broker = self._broker
+        parts = self._parts
         branches = {}
         for record in self._all(BranchRecord):
             xid = Xid(record.format_id, record.global_id, record.qualifier)
-            branch = branches[record.id] = Branch(broker, xid, record.owner, None)
+            branch = branches[record.id] = parts.branches.add(xid, record.owner, None)
             branch.id = record.id
             for source_id, log_id, *where in ACKNOWLEDGED.iter_unpack(record.acknowledged):
                 source, log = self._owners.get(source_id), self._logs.get(log_id)
                 if source is not None and log is not None:
-                    self._reclaim(branch, source, MessageRef(log, *where))
-            broker.branches.add(branch)
+                    _reclaim(branch, source, MessageRef(log, *where))
         for message in self._all(BranchMessageRecord):
             branch = branches[message.branch_id]
             key, name = (BranchMessageRecord, message.id), f"the prepared transaction {branch.xid}"
-            if sound := broker.quarantine.load(key, name, message.encoding, message.payload):
+            if sound := parts.quarantine.load(key, name, message.encoding, message.payload):
                 branch.message_ids.append(message.id)
                 branch.add_recovered(sound)
         for branch in branches.values():
             branch.hold_room()
 
-    def _reclaim(self, branch: Branch, source: Destination | Subscription, ref: MessageRef) -> None:
-        if isinstance(source, Subscription):
-            progress = source.progress(ref.log)
-            if ref.seq in progress.returned:
-                del progress.returned[ref.seq]
-                branch.recovered.append((source, [progress.unfinished[ref.seq]]))
-        elif isinstance(source, Queue) and ref.seq > ref.log.floor_seq:
-            ref.log.held[ref.seq] = False
-            branch.recovered.append((source, [ref]))
+    def _restore_retained(self) -> None:
+        parts = self._parts
+        notes, prefix = parts.metadata.at_start, retained.NOTE_PREFIX
+        for name in [name for name in notes if name.startswith(prefix)]:
+            key = NoteRecord, parts.metadata.reserve(name)
+            where = f"the retained message of topic://{name.removeprefix(prefix)}"
+            if message := parts.quarantine.load(key, where, *retained.unpack(notes.pop(name))):
+                parts.context.retained.note(message.address, message)
+                parts.directory.open(message.address)
+
+
+def _reclaim(branch: Branch, owner: Destination | Subscription, ref: MessageRef) -> None:
+    if isinstance(owner, Subscription):
+        owner.acks(ref.log)
+        if (found := owner.group.reclaim(ref)) is not None:
+            owner.group.change([found], State.CLAIMED)
+            branch.recovered.append((owner.group, [found]))
+    elif isinstance(owner, Queue) and ref.seq > ref.log.floor_seq:
+        owner.group.take_unread(ref, State.CLAIMED)
+        branch.recovered.append((owner.group, [ref]))

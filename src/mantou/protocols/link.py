@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mantou.core.broker import Broker
+from mantou.core.delivery.connection import Peer
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import BrokerError
-from mantou.core.sessions.client import Client, Peer
+from mantou.core.sessions.client import Client
 
 logger = logging.getLogger("mantou.connection")
 
@@ -151,4 +152,4 @@ def log_in(
         link.guarded(lambda: then(outcome))
 
     link.hold(True)
-    return context.broker.spawn(run())
+    return context.broker.runtime.spawn(run())

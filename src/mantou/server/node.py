@@ -209,7 +209,7 @@ def _load_web_server() -> "type[WebServer]":
 async def _shut_down(broker: Broker, ports: Ports, *, flush: bool) -> None:
     ports.stop_reading()
     if not flush:
-        broker.stopping = True
+        broker.runtime.stopping = True
         ports.abort()
     try:
         await asyncio.wait_for(broker.stop(flush=flush), _FLUSH_S)

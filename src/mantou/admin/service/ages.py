@@ -38,15 +38,15 @@ class Ages:
         if position in self._known:
             self._known.move_to_end(position)
             return self._known[position]
-        broker = holder.broker
-        now_ms = broker.clock.monotonic_ms()
-        if not broker.store.healthy or not self._rest_until_ms <= now_ms < read_until_ms:
+        commits = holder.commits
+        now_ms = commits.clock.monotonic_ms()
+        if not commits.store.healthy or not self._rest_until_ms <= now_ms < read_until_ms:
             return None
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 oldest_ms = await backlog.oldest_stored_ms(holder)
         except TimeoutError:
-            self._rest_until_ms = broker.clock.monotonic_ms() + _REST_MS
+            self._rest_until_ms = commits.clock.monotonic_ms() + _REST_MS
             return None
         except StoreError:
             return None

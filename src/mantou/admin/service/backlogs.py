@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from mantou.admin.service.listing import slices
 from mantou.core.broker import Broker
-from mantou.core.destinations.topic import Topic
+from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.address import Address
 from mantou.core.persistence.log import Log
 
@@ -23,7 +23,7 @@ class Backlogs:
 
 async def backlogs(broker: Broker) -> Backlogs:
     found = Backlogs()
-    async for destinations in slices(broker.destinations, lambda each: len(each.subscriptions)):
+    async for destinations in slices(broker.destinations, lambda each: len(subscriptions_of(each))):
         for destination in destinations:
             if not isinstance(destination, Topic):
                 found.add(destination.address, destination.count)
@@ -54,12 +54,12 @@ async def _awaited(topic: Topic, log: Log) -> tuple[int, bool]:
                 continue
             largest, total = max(largest, pending), total + pending
             is_counted &= each.has_counted(log)
-            progress = each.progress_if_any(log)
-            some, after = progress.pending_ordinals() if progress else (None, start)
+            acks = each.acks_if_any(log)
+            some, after = acks.pending_ordinals() if acks else (None, start)
             all_after = min(all_after, max(after, start))
             if some is not None:
                 mask |= some.as_mask(start + 1)
-            elif progress is not None:
+            elif acks is not None:
                 is_itemised = False
     if not is_itemised:
         at_most = min(at_most, total)

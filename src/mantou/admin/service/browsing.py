@@ -21,7 +21,7 @@ from mantou.core.model.access import Right
 from mantou.core.model.address import Address
 from mantou.core.model.settings import MB
 from mantou.core.persistence.log import MessageRef
-from mantou.core.persistence.reader import Filter, first_page
+from mantou.core.persistence.reader import Filter
 
 # The store reads only forwards, so going back reads stretches of at most this many messages.
 _STRETCH_ROWS = 1_000
@@ -56,7 +56,7 @@ class Browsing:
         _check_limit(limit)
         holder, accepts = self._open(source, selection)
         oldest = await anext(backlog.scan([holder]), None)
-        seq = min(seq, holder.broker.commits.sequence + 1)
+        seq = min(seq, holder.commits.sequence + 1)
         has_later = await anext(backlog.scan([holder], seq - 1), None) is not None
         page = MessagePage([], seq - 1 if has_later else None)
         found: list[tuple[int, views.Message]] = []
@@ -105,14 +105,14 @@ class Browsing:
         """The next to be sent first."""
         _check_limit(limit)
         holder, accepts = self._open(SCHEDULED, selection)
-        jobs, total = holder.broker.jobs, 0
+        jobs, total = self._caller.broker.jobs, 0
         wanted: list[MessageRef] = []
         unread: list[MessageRef] = []
 
         async def sift() -> None:
             nonlocal total
             while unread:
-                some = first_page(unread, MB)
+                some = self._caller.broker.pages.first_page(unread)
                 del unread[: len(some)]
                 for job in filter(accepts, await jobs.read(some)):
                     if offset <= total < offset + limit:
@@ -133,7 +133,7 @@ class Browsing:
         await sift()
         items: list[views.Message] = []
         while wanted:
-            some = first_page(wanted, MB)
+            some = self._caller.broker.pages.first_page(wanted)
             del wanted[: len(some)]
             items += [snapshots.message(holder, job, whole=False) for job in await jobs.read(some)]
         return views.Schedule(items, total, offset, limit)

@@ -7,6 +7,7 @@ from functools import cached_property
 from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.core.broker import Broker
+from mantou.core.delivery.connection import Connection
 from mantou.core.model.access import Right, User
 from mantou.core.model.address import Address, queue, topic
 from mantou.core.model.errors import AccessDenied, BrokerError
@@ -45,11 +46,11 @@ class Caller:
 
     @property
     def is_served(self) -> bool:
-        return self._broker is not None and not self._broker.stopping
+        return self._broker is not None and not self._broker.runtime.stopping
 
     @property
     def broker(self) -> Broker:
-        if self._broker is None or self._broker.stopping:
+        if self._broker is None or self._broker.runtime.stopping:
             if self.damage is not None:
                 raise NotActive(f"This broker has stopped serving. {self.damage}")
             if self.node.role == "standby":
@@ -67,16 +68,7 @@ class Caller:
     def client(self) -> Client:
         """Stands for the caller in the core. It is no connection, so nobody lists or closes it."""
         if self._client is None:
-            self._client = Client(
-                self.broker,
-                HttpPeer(self.host),
-                protocol="http",
-                connection_id=self.broker.id,
-                client_id=None,
-                user=self.user,
-                fault_tolerant=False,
-                reconnected=False,
-            )
+            self._client = self.broker.clients.unlisted(HttpPeer(self.host), "http", self.user)
         return self._client
 
     @property
@@ -92,7 +84,7 @@ class Caller:
         """Figures for the whole broker tell of every destination."""
         return self.sees(queue(">")) and self.sees(topic(">"))
 
-    def owns(self, client: Client) -> bool:
+    def owns(self, client: Connection) -> bool:
         return bool(client.user and self.user and client.user.name == self.user.name)
 
     def now_ms(self) -> int:

@@ -9,6 +9,7 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, consumer_count, select, slices
 from mantou.admin.views import Page
+from mantou.core.delivery.connection import Connection
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.model.address import Address
 from mantou.core.model.errors import IllegalState
@@ -94,10 +95,10 @@ class Connections:
             raise NotFound(f"There is no connection {connection_id!r}. It may have closed.")
         return client
 
-    def _is_seen(self, client: Client) -> bool:
+    def _is_seen(self, client: Connection) -> bool:
         return self._caller.owns(client) or self._caller.sees_everything
 
 
-def _words(client: Client) -> str:
+def _words(client: Connection) -> str:
     user = client.user.name if client.user else ""
     return "\n".join((client.client_id or "", client.connection_id, user, client.peer.name))

@@ -32,7 +32,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
-from mantou.core.operations import actions
+from mantou.core.operations import seeking
 from mantou.core.persistence.reader import Filter, both
 
 
@@ -61,7 +61,7 @@ class Counts:
         to_ms = position_ms(to, self._caller.now_ms())
         if to_ms is None:
             return await self.of(key)
-        through = await actions.last_seq_before(subscription, to_ms)
+        through = await seeking.last_seq_before(subscription, to_ms)
         accepts = both(
             filter_for(self._caller, subscription, EVERYTHING, Right.READ),
             lambda message: message.log is not subscription.private,
@@ -75,7 +75,7 @@ class Counts:
     async def _with_waiting(
         self, holder: Holder, whom: Address | Subscription, selection: Selection
     ) -> views.Count:
-        schedule = holder.broker.scheduler.queue
+        schedule = self._caller.broker.scheduler.queue
         before = schedule.enqueued, schedule.dequeued
         count = await self._add_waiting(await self._matching(holder, selection), whom, selection)
         if before == (schedule.enqueued, schedule.dequeued):
@@ -100,7 +100,7 @@ class Counts:
         )
 
     async def _matching(self, holder: Holder, selection: Selection) -> views.Count:
-        through = await holder.broker.commits.last_shown_seq()
+        through = await holder.commits.last_shown_seq()
         accepts = filter_for(self._caller, holder, selection, Right.ADMIN)
         is_subscription = isinstance(holder, Subscription)
         if accepts is None or (is_subscription and selection == EVERYTHING):
@@ -112,11 +112,11 @@ class Counts:
             if not (isinstance(view, views.Subscription) and view.upper_bound):
                 in_flight = min(view.in_flight, view.pending)
                 return views.Count(messages=view.pending, in_flight=in_flight, through=through)
-        is_schedule = holder is holder.broker.scheduler.queue
+        is_schedule = holder is self._caller.broker.scheduler.queue
         return await scan(holder, accepts, through, ends_there=not is_schedule)
 
     async def _of_topic(self, topic: Topic) -> views.Count:
-        through = await topic.broker.commits.last_shown_seq()
+        through = await topic.commits.last_shown_seq()
         count = views.Count(messages=topic.count, through=through)
         for each in topic.subscriptions:
             if self._caller.sees(each.address) and (pending := each.pending_in(topic)):

@@ -14,15 +14,15 @@ from mantou.admin.service.selection import Selection
 from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
-from mantou.core.background import scheduler
 from mantou.core.destinations import backlog, lineage
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.topic import Topic
+from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, IllegalState
 from mantou.core.operations.recipients import Tie
+from mantou.core.publishing import job_headers
 
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
     "name": lambda each: each.address.name.casefold(),
@@ -113,12 +113,12 @@ class Destinations:
 
     def would_create(self, address: Address) -> list[Address]:
         """The destinations that a send to this address, or a subscription to it, would make."""
-        router = self._caller.broker.router
+        routes = self._caller.broker.routes
         return [
             part
             for part in address.parts()
             if not (
-                self.exists(part) or part.is_pattern or part.is_temporary or router.forwards(part)
+                self.exists(part) or part.is_pattern or part.is_temporary or routes.forwards(part)
             )
         ]
 
@@ -162,7 +162,8 @@ class Destinations:
         found = self._find(address)
         broker.subscriptions.check_may_drop(found, caller.user)
         if any(
-            address in each.names and not caller.sees(each.address) for each in found.subscriptions
+            address in each.names and not caller.sees(each.address)
+            for each in subscriptions_of(found)
         ):
             raise AccessDenied(
                 f"{str(address)!r} has a durable subscription that is not yours. Ask an "
@@ -176,14 +177,14 @@ class Destinations:
         job_ids = set()
         async for job in broker.jobs.waiting_for(address):
             tie = broker.jobs.tie(job, address)
-            if tie is not Tie.MIRRORED and scheduler.first_seq(job) > through:
+            if tie is not Tie.MIRRORED and job_headers.first_seq(job) > through:
                 raise MoreHasCome(what)
             if tie is Tie.OWN:
                 job_ids.add(job.content.message_id)
         found = self._find(address)
         read_through = await broker.commits.last_shown_seq()
         async for message in backlog.scan([found], through):
-            job_id = str(message.content.properties.get(scheduler.JOB_ID))
+            job_id = str(message.content.properties.get(job_headers.JOB_ID))
             if lineage.first_seq(message) > through and job_id not in job_ids:
                 raise MoreHasCome(what)
         await broker.commits.last_shown_seq()
@@ -195,7 +196,7 @@ class Destinations:
         found = find_queue(self._caller, name)
         self._caller.require(Right.ADMIN, found.address)
         found.set_paused(paused)
-        await found.broker.commits.commit()
+        await found.commits.commit()
 
     async def _describe(self, queue: Queue) -> views.Queue:
         return snapshots.queue(queue, await self._ages.oldest_ms(queue))

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from mantou.admin.errors import InvalidRequest
 from mantou.config import units
-from mantou.core.background import scheduler
 from mantou.core.model import cron, header_properties
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Body, BodyKind, Content, Long, Value
 from mantou.core.model.settings import Limits
+from mantou.core.publishing import job_headers
 
 _INT_MAX = 2**31 - 1
 _LONG_MAX = 2**63 - 1
@@ -61,7 +61,7 @@ class NewMessage:
             group_sequence=self.group_sequence or None,
         )
         properties |= self._schedule()
-        if self.repeat and not scheduler.period_ms(properties):
+        if self.repeat and not job_headers.period_ms(properties):
             raise InvalidRequest("repeat needs a period, which is the time between the messages.")
         return Content(
             destination=destination,
@@ -77,7 +77,7 @@ class NewMessage:
 
     def due_ms(self, now_ms: int) -> int | None:
         """When an accepted one is first sent, if it is scheduled."""
-        return scheduler.first_due_ms(self.properties | self._schedule(), now_ms)
+        return job_headers.first_due_ms(self.properties | self._schedule(), now_ms)
 
     def _body(self) -> Body:
         if self.body_kind == "map":

@@ -16,6 +16,7 @@ from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right
 from mantou.core.model.message import RETRIED
+from mantou.core.operations.jobs import Jobs
 from mantou.core.operations.recipients import Tie
 from mantou.core.persistence.log import Message, MessageRef
 
@@ -50,7 +51,7 @@ async def one(caller: Caller, holder: Holder, seq: int, right: Right) -> AsyncIt
     first = lineage.first_seq(message) if message else broker.scheduler.returns.first_seq(seq)
     with broker.scheduler.holding_back(lambda job: lineage.first_seq(job) == first):
         await broker.commits.commit()  # One may be on its way back.
-        find_job = partial(_held_for, holder, first)
+        find_job = partial(_held_for, broker.jobs, holder, first)
         found = await _follow(broker, first, find_job, to_change) or found
         if found is None or found.holder not in (holder, broker.scheduler.queue):
             raise gone(seq)
@@ -95,8 +96,7 @@ async def _follow(
     return Found(broker.scheduler.queue, job) if job else None
 
 
-async def _held_for(queue: Queue, first_seq: int) -> Message | None:
-    jobs = queue.broker.jobs
+async def _held_for(jobs: Jobs, queue: Queue, first_seq: int) -> Message | None:
     async for job in jobs.waiting_for(queue.address, first_seq):
         if lineage.first_seq(job) == first_seq and jobs.tie(job, queue.address) is Tie.HELD:
             return job

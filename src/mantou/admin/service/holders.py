@@ -8,7 +8,6 @@ from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import largest, slices, topic_count
 from mantou.admin.views import Holder
-from mantou.core.destinations import backlog
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
@@ -123,9 +122,11 @@ async def _retained(log: Log) -> int:
         return 0
     age_ms, max_bytes = topic.policy.retention_ms, topic.policy.retention_bytes
     start = log.floor()
-    if age_ms is not None and topic.broker.store.healthy:
-        since_ms = topic.broker.clock.now_ms() - age_ms
-        start = await backlog.locate(log, lambda message: message.stored_ms > since_ms)
+    if age_ms is not None and topic.commits.store.healthy:
+        since_ms = topic.commits.clock.now_ms() - age_ms
+        start = await topic.context.delivery.pages.locate(
+            log, lambda message: message.stored_ms > since_ms
+        )
     kept = _on_disk(log, start)
     # Each priority has its share of a limit.
     return kept if max_bytes is None else min(kept, max_bytes * log.volume // max(topic.volume, 1))

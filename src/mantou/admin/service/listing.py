@@ -12,6 +12,7 @@ from mantou.admin.errors import InvalidRequest
 from mantou.admin.views import Page
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import subscriptions_of
 from mantou.core.sessions.client import Client
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ def topic_count(subscription: Subscription) -> int:
 
 def subscriber_count(destination: Destination) -> int:
     """Its weight, since a topic's figures are sums over all who read it."""
-    return len(destination.subscriptions) + len(destination.consumers)
+    return len(subscriptions_of(destination)) + len(destination.consumers)
 
 
 def consumer_count(client: Client) -> int:

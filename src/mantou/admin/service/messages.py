@@ -33,7 +33,6 @@ from mantou.admin.service.sources import (
 )
 from mantou.admin.service.waiting import Waiting, on_held
 from mantou.admin.views import Affected
-from mantou.core.background import scheduler
 from mantou.core.destinations import backlog
 from mantou.core.destinations.queue import Queue
 from mantou.core.model.access import Right
@@ -44,6 +43,7 @@ from mantou.core.model.settings import MB
 from mantou.core.operations import actions, purging
 from mantou.core.operations.bulk import Action, Bulk
 from mantou.core.persistence.log import Message
+from mantou.core.publishing import job_headers
 
 # One message by its number, or several.
 Which: TypeAlias = int | Selection
@@ -61,7 +61,7 @@ class Messages:
         """The number of the first message with this JMSMessageID. It takes a scan."""
         async for message in backlog.scan([holder_of(self._caller, source, Right.READ)]):
             if message.content.message_id == message_id:
-                return scheduler.number(message) if source is SCHEDULED else message.seq
+                return job_headers.number(message) if source is SCHEDULED else message.seq
         raise NotFound(f"Message {message_id!r} is not here. It may have been consumed.")
 
     async def get(self, source: Source, seq: int, *, whole: bool = True) -> views.Message:
@@ -100,7 +100,9 @@ class Messages:
             affected = await self._apply(source, which, actions.discard)
         elif source is SCHEDULED:
             accepts = filter_for(self._caller, queue, which, Right.ADMIN)
-            affected = _outcome(await queue.broker.jobs.cancel(accepts or (lambda job: True)))
+            affected = _outcome(
+                await self._caller.broker.jobs.cancel(accepts or (lambda job: True))
+            )
         else:
             affected = await self._purge(queue, which)
         where = "the schedule" if source is SCHEDULED else repr(str(source))
@@ -131,7 +133,7 @@ class Messages:
     ) -> Affected:
         """A topic's letter that names no subscriber is for the subscription `otherwise`."""
         subscription = find_subscription(self._caller, otherwise) if otherwise else None
-        send_back = actions.retry(self._caller.broker, subscription)
+        send_back = self._caller.broker.actions.retry(subscription)
 
         def action(message: Message) -> list[Message]:
             if (origin := message.content.original_destination) is not None:
@@ -158,7 +160,7 @@ class Messages:
                 )
             )
 
-        timer = client.broker.clock.call_later(_MAX_WAIT_FOR_ROOM_MS, give_up)
+        timer = self._caller.broker.clock.call_later(_MAX_WAIT_FOR_ROOM_MS, give_up)
         try:
             for message in batch:
                 client.send(message, done)
@@ -180,7 +182,9 @@ class Messages:
                 )
                 affected = _outcome(bulk)
             else:
-                count, in_flight, at_seq = await purging.purge(queue, selection.through)
+                count, in_flight, at_seq = await purging.purge(
+                    queue, self._caller.broker.branches, selection.through
+                )
                 affected = Affected(count, 0, in_flight=in_flight)
             affected.held = await waiting.cancel_held(at_seq)
         affected.messages += affected.held
@@ -212,8 +216,8 @@ class Messages:
             await self.get(source, which, whole=False)
         else:
             filter_for(self._caller, holder, which, Right.READ)
-        holder.broker.router.resolve(target, self._caller.client)  # checks the rights
-        return actions.send_to(holder.broker, target, is_copy=is_copy)
+        self._caller.broker.router.resolve(target, self._caller.client)  # checks the rights
+        return self._caller.broker.actions.send_to(target, is_copy=is_copy)
 
     async def _apply(
         self,
@@ -238,7 +242,9 @@ class Messages:
                 )
             if holder is not asked and holder is caller.broker.scheduler.queue:
                 action = on_held(caller.broker, action)
-            if not await actions.apply_to_one(holder, message.seq, action, remove=remove):
+            if not await self._caller.broker.actions.apply_to_one(
+                holder, message.seq, action, remove=remove
+            ):
                 raise finding.gone(which)
         return Affected(1, 0)
 
@@ -261,7 +267,7 @@ class Messages:
             else queue_of(caller, source, right)
         )
         is_whole = is_subscription and which == EVERYTHING
-        bulk = Bulk(holder, action, remove=remove, in_order=in_order)
+        bulk = Bulk(self._caller.broker.publisher, holder, action, remove=remove, in_order=in_order)
         accepts = filter_for(caller, holder, which, right, with_returned=with_returned)
         await bulk.run(None if is_whole else accepts)
         if with_returned and isinstance(holder, Queue):

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from mantou.admin.service.caller import Caller, HttpPeer
-from mantou.core.delivery.consumer import ConsumerSpec
+from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.address import Address
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, IllegalState
@@ -34,7 +34,7 @@ class Receiver(HttpPeer):
 
     @property
     def closed(self) -> bool:
-        return self._client.closed or self.broker.stopping
+        return self._client.closed or self.broker.runtime.stopping
 
     @property
     def is_busy(self) -> bool:
@@ -54,7 +54,8 @@ class Receiver(HttpPeer):
         self._answer = answer = asyncio.get_running_loop().create_future()
         try:
             if self._failure is None:
-                self._consumer.pull(timeout_ms)
+                self._consumer.grant(1)
+                self._consumer.drain(timeout_ms)
                 await answer
             if (failure := self._failure) is not None:
                 self._failure = None

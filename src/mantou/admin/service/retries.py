@@ -32,7 +32,7 @@ class Retries:
 
     async def preview(self, source: Address, which: int | Selection) -> RetryPreview:
         letters = queue_of(self._caller, source, Right.ADMIN)
-        count = views.Count(messages=0, through=await letters.broker.commits.last_shown_seq())
+        count = views.Count(messages=0, through=await letters.commits.last_shown_seq())
         preview, budget = RetryPreview(count), Budget()
         if isinstance(which, int):
             if letter := await backlog.find(letters, which):
@@ -70,12 +70,12 @@ class Retries:
         return origin.is_queue and self._caller.broker.destinations.get(origin) is None
 
     def _add(self, preview: RetryPreview, letters: Queue, letter: Message) -> None:
-        broker = letters.broker
+        broker = self._caller.broker
         try:
             origin = actions.origin_of(letter.content)
             self.check_rights(origin)
             if not origin.is_queue:
-                actions.missed_by(broker, letter.content, origin, None)
+                broker.actions.missed_by(letter.content, origin, None)
             elif origin.is_temporary:
                 broker.destinations.open(origin)  # which never creates one
         except BrokerError as error:

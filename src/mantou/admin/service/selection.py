@@ -14,7 +14,6 @@ from mantou.admin.service.sources import (
     find_queue,
     find_subscription,
 )
-from mantou.core.background import scheduler
 from mantou.core.destinations import backlog, lineage
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
@@ -24,6 +23,7 @@ from mantou.core.model.errors import Unsupported
 from mantou.core.model.settings import MB
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.reader import Filter
+from mantou.core.publishing import job_headers
 from mantou.core.selector import Selector
 
 Holder = Queue | Subscription
@@ -114,7 +114,7 @@ def filter_for(
     tests: list[Filter] = []
     if (through := selection.through) is not None:
         seq_of = lineage.first_seq if with_returned else attrgetter("seq")
-        tests.append(lambda m: (scheduler.number(m) if is_schedule else seq_of(m)) <= through)
+        tests.append(lambda m: (job_headers.number(m) if is_schedule else seq_of(m)) <= through)
     if selection.selector:
         asked = Selector(selection.selector, caller.broker.limits)
         tests.append(lambda m: asked.matches(m.content, backlog.redeliveries(holder, m)))

@@ -11,15 +11,16 @@ from typing import Any
 from mantou.admin import causes, views
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import slices, subscriber_count
-from mantou.core.background import scheduler
 from mantou.core.delivery.consumer import Consumer
-from mantou.core.destinations import backlog
+from mantou.core.destinations import backlog, dead_letter_headers
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.content import BodyKind, Float, Value
 from mantou.core.model.errors import BrokerError
 from mantou.core.persistence.log import Message
+from mantou.core.persistence.storage import SCHEDULER_ID
+from mantou.core.publishing import job_headers
 from mantou.core.sessions.client import Client
 
 PREVIEW_LENGTH = 300
@@ -41,7 +42,9 @@ def queue(queue: Queue, oldest_ms: int | None = None) -> views.Queue:
         dequeued=queue.dequeued,
         expired=queue.expired,
         paused=queue.paused,
-        dead_letters=queue.broker.dead_letters.is_dead_letter_destination(queue.address),
+        dead_letters=dead_letter_headers.is_dead_letter_destination(
+            queue.context.delivery.settings.now, queue.address
+        ),
         max_bytes=queue.policy.max_bytes,
     )
 
@@ -152,10 +155,10 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
         value, truncated = (content.body.read(), False) if whole else _beginning(message)
     except BrokerError as problem:
         error = str(problem)
-    is_job = holder is holder.broker.scheduler.queue
+    is_job = holder.id == SCHEDULER_ID
     origin = content.original_destination
     return views.Message(
-        seq=scheduler.number(message) if is_job else message.seq,
+        seq=job_headers.number(message) if is_job else message.seq,
         id=content.message_id,
         destination=str(content.destination),
         original_destination=str(origin) if origin else None,
@@ -168,7 +171,7 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
         priority=content.priority,
         redeliveries=backlog.redeliveries(holder, message),
         in_flight=is_in_flight(holder, message),
-        held=is_job and scheduler.is_held(message),
+        held=is_job and job_headers.is_held(message),
         cause=causes.summary(content),
         correlation_id=content.correlation_id,
         type=content.type,
@@ -188,9 +191,9 @@ def message(holder: Queue | Subscription, message: Message, *, whole: bool) -> v
 def is_in_flight(holder: Queue | Subscription, message: Message) -> bool:
     log, seq = message.log, message.seq
     if isinstance(holder, Queue):
-        return holder is not holder.broker.scheduler.queue and holder.is_in_flight(message.ref)
-    progress = holder.progress(log)
-    return seq in progress.unfinished and seq not in progress.returned
+        return holder.id != SCHEDULER_ID and holder.is_in_flight(message.ref)
+    acks = holder.acks(log)
+    return seq in acks.unfinished and not acks.is_returned(seq)
 
 
 def plain(value: Value) -> Any:

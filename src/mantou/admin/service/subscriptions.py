@@ -23,10 +23,12 @@ from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
 from mantou.core.destinations import backlog, lineage
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, IllegalState
-from mantou.core.operations import actions
+from mantou.core.operations import seeking
+from mantou.core.operations.jobs import Jobs
 from mantou.core.selector import Selector
 
 _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
@@ -126,7 +128,7 @@ class Subscriptions:
         check_not_replaced(subscription, through)
         # One that is connected is refused below, whatever has come.
         if through is not None and not with_newer and subscription.consumer is None:
-            await _check_nothing_came(subscription, through)
+            await _check_nothing_came(self._caller.broker.jobs, subscription, through)
         deleted = broker.subscriptions.delete(*key)
         self._caller.log(f"deleted the {deleted}")
         await Waiting(
@@ -143,7 +145,7 @@ class Subscriptions:
             check_not_replaced(subscription, through)
             skipped = await self._skip(subscription, through)
         else:
-            await actions.seek(subscription, to_ms=to_ms, through_seq=through)
+            await seeking.seek(subscription, to_ms=to_ms, through_seq=through)
         caller.log(f"moved the {subscription} to {to!r}")
         return skipped
 
@@ -151,13 +153,14 @@ class Subscriptions:
         """How many messages a rewind to the start would leave pending, and from which topics."""
         subscription = find_subscription(self._caller, key)
         count = sum(log.count for log in subscription.logs())
-        return count, await snapshots.topics(subscription.topics, self._caller)
+        topics = [each for each in subscription.topics if isinstance(each, Topic)]
+        return count, await snapshots.topics(topics, self._caller)
 
     async def _skip(self, subscription: Subscription, through: int | None) -> views.Count:
         selection = Selection(through=through)
         waiting = Waiting(self._caller, subscription, selection)
         async with waiting.kept_back():
-            last = await subscription.broker.commits.last_shown_seq()
+            last = await subscription.commits.last_shown_seq()
             count = None
             if subscription.is_selective or not subscription.is_counted:  # No subtraction tells.
                 accepts = filter_for(
@@ -165,7 +168,7 @@ class Subscriptions:
                 )
                 count = await counts.scan(subscription, accepts, last, ends_there=True)
             before = subscription.skipped
-            at_seq = await actions.seek(subscription, to_ms=None, through_seq=through)
+            at_seq = await seeking.seek(subscription, to_ms=None, through_seq=through)
             count = count or views.Count(messages=subscription.skipped - before, through=last)
             count.held = await waiting.cancel_held(at_seq)
         return count
@@ -181,9 +184,9 @@ class Subscriptions:
         return not subscription.deleted and self._caller.sees(subscription.address)
 
 
-async def _check_nothing_came(subscription: Subscription, through: int) -> None:
+async def _check_nothing_came(jobs: Jobs, subscription: Subscription, through: int) -> None:
     what = f"the {subscription}"
-    async for job in subscription.broker.jobs.waiting_for(subscription, through):
+    async for job in jobs.waiting_for(subscription, through):
         if lineage.first_seq(job) > through:
             raise MoreHasCome(what)
     async for message in backlog.scan([subscription], through):

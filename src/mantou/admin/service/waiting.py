@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.selection import Selection, filter_for
-from mantou.core.background import scheduler
 from mantou.core.broker import Broker
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
@@ -19,6 +18,7 @@ from mantou.core.operations.job_counts import JobCount
 from mantou.core.operations.recipients import Tie
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.reader import Filter, both
+from mantou.core.publishing import job_headers
 
 
 class Waiting:
@@ -29,7 +29,7 @@ class Waiting:
         unbounded = replace(selection, through=None)
         self._accepts = filter_for(caller, caller.broker.scheduler.queue, unbounded, None)
         if (through := selection.through) is not None:
-            self._accepts = both(lambda job: scheduler.first_seq(job) <= through, self._accepts)
+            self._accepts = both(lambda job: job_headers.first_seq(job) <= through, self._accepts)
 
     async def count(self) -> JobCount:
         return await self._jobs.count(self._whom, self._accepts)
@@ -57,7 +57,7 @@ class Waiting:
             return []
 
         def was_there(job: Message) -> bool:
-            return emptied_at_seq is None or scheduler.first_seq(job) <= emptied_at_seq
+            return emptied_at_seq is None or job_headers.first_seq(job) <= emptied_at_seq
 
         await self._take_held(discard, was_there)
         return counted
@@ -88,4 +88,4 @@ class Waiting:
 
 def on_held(broker: Broker, action: Action) -> Action:
     """Have an action see a held message as it would have come back."""
-    return lambda job: action(broker.format.build(scheduler.as_returned(job)))
+    return lambda job: action(broker.format.build(job_headers.as_returned(job)))

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.connection import Connection
+from mantou.core.delivery.consumer import Consumer, ConsumerHost
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.directory import Directory
+from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.address import Address, Kind, topic
 from mantou.core.model.content import Body, Content, Value
@@ -17,12 +19,10 @@ from mantou.core.model.events import (
     ProducerEvent,
     UnsubscribeEvent,
 )
+from mantou.core.model.live_settings import LiveSettings
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Message
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
+from mantou.core.publishing.publisher import Publisher
 
 _PREFIX = "ActiveMQ.Advisory."
 _CONNECTIONS = topic(_PREFIX + "Connection")
@@ -34,21 +34,29 @@ _DESTINATIONS = {
 }
 
 Advisory = tuple[Address, object, dict[str, Value]]
+Producers = dict[str, tuple[Address | None, list[Destination]]]  # by ID, with those that it names
 
 
 class Advisories:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self._enabled = broker.settings.advisories
+    def __init__(
+        self, settings: LiveSettings, publisher: Publisher, directory: Directory, routes: Routes
+    ) -> None:
+        self._settings = settings
+        self._publisher = publisher
+        self._directory = directory
+        self._routes = routes
+        self._clients: dict[ConsumerHost, Producers] = {}
+        directory.on_change.append(self._note_destination)
 
-    def connection(self, client: "Client", *, opened: bool) -> None:
+    def connected(self, client: ConsumerHost, producers: Producers) -> None:
+        self._clients[client] = producers
         if self._is_heard(_CONNECTIONS):
-            self._publish(_connection(client, opened))
+            self._publish(_connection(client, True))
 
-    def destination(self, destination: Destination, *, created: bool) -> None:
-        address = destination.address
-        if not address.is_advisory and self._is_heard(_DESTINATIONS[address.kind]):
-            self._publish(_destination(address, created))
+    def disconnected(self, client: ConsumerHost) -> None:
+        del self._clients[client]
+        if self._is_heard(_CONNECTIONS):
+            self._publish(_connection(client, False))
 
     def consumer(self, consumer: Consumer, *, opened: bool) -> None:
         for address in consumer.spec.address.parts():
@@ -60,7 +68,7 @@ class Advisories:
         if not address.is_advisory and self._is_heard(_topic_for("Producer", address)):
             self._publish(_producer(producer_id, destination, opened))
 
-    def unsubscribed(self, client: "Client", name: str, address: Address) -> None:
+    def unsubscribed(self, client: Connection, name: str, address: Address) -> None:
         event = UnsubscribeEvent(client.connection_id, client.client_id or "", name)
         for part in address.parts():
             if self._is_heard(_topic_for("Consumer", part)):
@@ -76,62 +84,70 @@ class Advisories:
             "orignalMessageId": content.message_id,  # ActiveMQ spells it so
             "orignalDestination": str(origin),
         }
-        keeps_body = self._broker.policy_for(origin).advisory_bodies
+        keeps_body = self._settings.now.policy_for(origin).advisory_bodies
         body = content.body if keeps_body else Body(content.body.kind)
         return self._build((address, replace(content, body=body, attachment=None), properties))
 
     def replay(self, listener: Consumer) -> None:
         """Tell a new listener what already exists."""
         wanted = [part for part in listener.spec.address.parts() if part.is_advisory]
-        if not (self._enabled and wanted) or listener.subscription is not None:
+        if (
+            not (self._settings.now.settings.advisories and wanted)
+            or listener.subscription is not None
+        ):
             return
         for advisory in self._present_state(wanted):
             if any(pattern.matches(advisory[0]) for pattern in wanted):
                 for message in self._build(advisory):
-                    if isinstance(owner := message.log.owner, Topic) and owner in listener.topics:
+                    if (
+                        isinstance(owner := message.log.owner, Topic)
+                        and owner in listener.attachments
+                    ):
                         owner.replay(message, listener)
 
+    def _note_destination(self, destination: Destination, created: bool) -> None:
+        address = destination.address
+        if not address.is_advisory and self._is_heard(_DESTINATIONS[address.kind]):
+            self._publish(_destination(address, created))
+
     def _present_state(self, wanted: list[Address]) -> Iterator[Advisory]:
-        broker = self._broker
         for kind, address in _DESTINATIONS.items():
             if any(pattern.matches(address) for pattern in wanted):
-                for destination in broker.destinations.covered_by(Address(kind, ">")):
+                for destination in self._directory.covered_by(Address(kind, ">")):
                     if not destination.address.is_advisory:
                         yield _destination(destination.address, True)
         # Every Java connection listens for temporary destinations, and for nothing else.
         if all(pattern in _DESTINATIONS.values() for pattern in wanted):
             return
-        for client in list(broker.clients):
+        for client, producers in list(self._clients.items()):
             yield _connection(client, True)
             for consumer in client.consumers:
                 for address in consumer.spec.address.parts():
                     if not address.is_advisory:
                         yield self._consumer(consumer, address, True)
-            for producer_id, (_, destinations) in client.producers.items():
+            for producer_id, (_, destinations) in producers.items():
                 yield from (_producer(producer_id, d, True) for d in destinations)
 
     def _is_heard(self, address: Address) -> bool:
-        broker = self._broker
-        return self._enabled and (
-            broker.destinations.has_listeners(address) or broker.router.forwards(address)
+        return self._settings.now.settings.advisories and (
+            self._directory.has_listeners(address) or self._routes.forwards(address)
         )
 
     def _publish(self, advisory: Advisory) -> None:
-        publisher = self._broker.publisher
+        publisher = self._publisher
         copies = self._build(advisory)
         if not publisher.show(copies):
             publisher.stage(Change(lambda error: None, copies))
 
     def _build(self, advisory: Advisory) -> list[Message]:
         address, subject, properties = advisory
-        broker = self._broker
-        producer_id, sequence = broker.publisher.new_identity()
+        producer_id, sequence = self._publisher.new_identity()
         content = Content(
             destination=address,
             properties={
                 **properties,
-                "originBrokerId": broker.id,
-                "originBrokerName": broker.settings.name,
+                "originBrokerId": self._publisher.broker_id,
+                "originBrokerName": self._settings.now.settings.name,
             },
             producer_id=producer_id,
             producer_sequence=sequence,
@@ -141,7 +157,7 @@ class Advisories:
             attachment=subject,
         )
         try:
-            copies = broker.publisher.place_routed(content)
+            copies = self._publisher.place_routed(content)
         except BrokerError:  # its topic's name would be too long
             return []
         for copy in copies:  # Decoding would give the subject in one protocol's terms.
@@ -150,7 +166,7 @@ class Advisories:
 
     def _consumer(self, consumer: Consumer, address: Address, opened: bool) -> Advisory:
         spec = consumer.spec
-        destinations = self._broker.destinations.covered_by(address)
+        destinations = self._directory.covered_by(address)
         count = len({c for d in destinations for c in d.active_consumers()})
         event = ConsumerEvent(
             opened,
@@ -173,7 +189,7 @@ def _topic_for(event: str, address: Address) -> Address:
     return topic(f"{_PREFIX}{event}.{kind}.{name}")
 
 
-def _connection(client: "Client", opened: bool) -> Advisory:
+def _connection(client: Connection, opened: bool) -> Advisory:
     user_name = client.user.name if client.user else None
     event = ConnectionEvent(
         opened, client.connection_id, client.client_id, user_name, client.peer.name

@@ -9,18 +9,16 @@ later audit finds them again.
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from mantou.core.background.quarantine import MISSING
+from mantou.core.background.quarantine import MISSING, Quarantine
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.subscription import subscribers_of
+from mantou.core.destinations.topic import subscribers_of
+from mantou.core.model.runtime import Runtime
 from mantou.core.model.settings import MB
 from mantou.core.persistence.log import Log, MessageRef
-from mantou.core.persistence.losses import place_of
+from mantou.core.persistence.losses import Losses, place_of
 from mantou.core.persistence.storage import MessageRow
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
 
 _MIN_REST_MS: Final = 60_000
 _REST_MS_PER_ROW: Final = 1
@@ -35,17 +33,22 @@ class _Audited:
 
 
 class Audits:
-    """Its coroutines are only for journal jobs."""
+    """The inspector of `Pages`. Its coroutines are for a job that has its turn at the store."""
 
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(
+        self, runtime: Runtime, losses: Losses, quarantine: Quarantine, jobs: Queue
+    ) -> None:
+        self._runtime = runtime
+        self._losses = losses
+        self._quarantine = quarantine
+        self._jobs = jobs
         self._audited: dict[Log, _Audited] = {}
         self._owed: dict[Log, None] = {}
         self._scheduled: set[Log] = set()
 
     def tick(self) -> None:
         """Make up for audits that had to wait. No jump would show a job that its index hides."""
-        for log in self._broker.scheduler.queue.logs.values():
+        for log in self._jobs.logs.values():
             if log.durable and log.count:
                 self.owe(log)
         for log in [log for log in self._audited if log.dropped]:
@@ -83,13 +86,16 @@ class Audits:
         """Look in the log's index for rows that the table did not have."""
         rows: list[MessageRow] = []
         for ref in refs:
-            if ref.seq <= log.floor_seq or log.held.get(ref.seq):
+            if ref.seq <= log.floor_seq or log.is_gone(ref.seq):
                 continue
             found = await _read(log, ref.seq - 1, ref.seq)
             rows += found
             if not found and ref.ordinal:  # With none it was a guess, such as an operator's.
                 await self._suspect(log, ref.seq - 1)
         return rows
+
+    def set_aside(self, log: Log, refs: list[MessageRef]) -> None:
+        self._quarantine.take(log, refs)
 
     async def _suspect(self, log: Log, after_seq: int) -> None:
         audited = self._audited.setdefault(log, _Audited())
@@ -101,7 +107,7 @@ class Audits:
             audited.through_seq = log.tail.seq
 
     def _is_due(self, log: Log) -> bool:
-        since_ms = self._broker.clock.monotonic_ms() - self._audited.get(log, _Audited()).at_ms
+        since_ms = self._runtime.clock.monotonic_ms() - self._audited.get(log, _Audited()).at_ms
         return since_ms >= max(_MIN_REST_MS, _REST_MS_PER_ROW * log.count)
 
     async def _make_up(self, log: Log) -> None:
@@ -117,7 +123,7 @@ class Audits:
         audited = self._audited.setdefault(log, _Audited())
         if await log.commits.store.audit(log.id) or audited.must_recount or await _lacks_tail(log):
             audited.must_recount = not await self._write_off(log)
-        audited.at_ms = self._broker.clock.monotonic_ms()
+        audited.at_ms = self._runtime.clock.monotonic_ms()
         if not audited.must_recount:
             self._owed.pop(log, None)
 
@@ -126,7 +132,7 @@ class Audits:
         is_queue = isinstance(log.owner, Queue)
         for cursor in log.cursors if is_queue else ():  # None may keep a copy of what is gone.
             cursor.reset(cursor.next_position())
-            self._broker.defer(cursor.reader.wake)
+            self._runtime.defer(cursor.wake)
         floor_seq = -1
         while floor_seq != log.floor_seq:  # A trim or a purge meanwhile spoils the count.
             floor_seq = log.floor_seq
@@ -141,7 +147,7 @@ class Audits:
             _note_gaps(log, count, volume)
         log.commits.save_now(log)
         if count > 0:
-            self._broker.losses.add(place_of(log), count, MISSING)
+            self._losses.add(place_of(log), count, MISSING)
         return not in_flight
 
 
@@ -154,7 +160,7 @@ async def _lacks_tail(log: Log) -> bool:
 async def _shortfall(log: Log) -> tuple[int, int, int]:
     """The messages and bytes that a log lacks as of now, and how many of those are in flight."""
     count, volume, after_seq = log.count, log.volume, log.floor_seq
-    in_flight = {seq for seq, is_removed in log.held.items() if not is_removed}
+    in_flight = {seq for seq in log.held if log.is_taken(seq)}
     removed = {seq for seq in log.held if seq not in in_flight and seq not in log.gaps.hidden}
     while rows := await _read(log, after_seq, log.tail.seq):
         after_seq = rows[-1][0]
@@ -179,9 +185,9 @@ def _note_gaps(log: Log, count: int, volume: int) -> None:
     log.gaps.count += count
     log.gaps.volume += volume
     log.gaps.note(log.tail.seq)
-    log.commits.untrimmed[log] = None
+    log.note_progress()
     if not log.count:
         log.trim(log.tail)
     for subscription in subscribers_of(log):
-        if (progress := subscription.progress_if_any(log)) is not None:
-            progress.tally, progress.may_skip = None, True
+        if (acks := subscription.acks_if_any(log)) is not None:
+            acks.recount()

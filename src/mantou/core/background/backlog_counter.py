@@ -1,28 +1,26 @@
 """Count the backlogs that a subtraction cannot: under a filter, or in a log with gaps.
 
-It reads each page once for all who need it. On the way it moves absent subscribers past what is not
-for them, so that their topics can be trimmed.
+It reads each page once for all who need it. On the way it moves offline subscribers past what is
+not for them, so that their topics can be trimmed.
 """
 
-from functools import partial
-
-from mantou.core.destinations.subscription import Subscription, subscribers_of
-from mantou.core.destinations.topic import Topic
-from mantou.core.model.clock import Clock
-from mantou.core.model.faults import Faults
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic, subscribers_of
 from mantou.core.model.pacer import Pacer
-from mantou.core.model.settings import MB
+from mantou.core.model.runtime import Runtime
 from mantou.core.persistence.log import Log, MessageRef
-from mantou.core.persistence.reader import read_page
+from mantou.core.persistence.pages import Pages
 
-_PAGE_ROWS = 256
+# With up to this many subscribers, a topic's backlog is exact, at a bit a message for each.
+_MAX_ITEMISED = 256
 _REST_MS = 50  # after each 10 ms of work
 
 
 class BacklogCounter:
-    def __init__(self, clock: Clock, faults: Faults) -> None:
-        self._clock = clock
-        self._faults = faults
+    def __init__(self, runtime: Runtime, pages: Pages) -> None:
+        self._clock = runtime.clock
+        self._faults = runtime.faults
+        self._pages = pages
         self._logs: dict[Log, None] = {}
         self._is_running = False
 
@@ -71,11 +69,10 @@ class BacklogCounter:
             return log.tail.seq
         first = min(starts.values(), key=lambda ref: ref.seq)
         after_seq = first.seq
-        messages, reached = await log.commits.call(
-            partial(read_page, log, after_seq, _PAGE_ROWS, MB, first.ordinal)
-        )
+        messages, reached = await self._pages.read(log, after_seq, first.ordinal)
         messages = [message for message in messages if message.seq not in log.held]
         version = log.gaps.version
+        itemise = isinstance(log.owner, Topic) and len(log.owner.subscriptions) <= _MAX_ITEMISED
         for subscription, start in starts.items():
             if pacer.is_due:
                 await pacer.rest()
@@ -83,7 +80,9 @@ class BacklogCounter:
                 return after_seq
             if start.seq < reached.seq and not (subscription.deleted or log.dropped):
                 wanted = subscription.wanted(messages) if subscription.filters(log) else messages
-                subscription.progress(log).count([m.ref for m in wanted], after_seq, reached)
+                subscription.acks(log).count(
+                    [m.ref for m in wanted], after_seq, reached, itemise=itemise
+                )
         return reached.seq
 
 
@@ -91,13 +90,13 @@ def _uncounted_after(subscription: Subscription, log: Log) -> MessageRef | None:
     """Where the count is to go on for a subscription, if there is more to do."""
     if subscription.deleted or not (subscription.filters(log) or log.has_gaps):
         return None
-    progress = subscription.progress_if_any(log)
-    if progress is None:
+    acks = subscription.acks_if_any(log)
+    if acks is None:
         return log.floor() if log.count else None
-    position = progress.position()
-    if progress.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
+    position = acks.position()
+    if acks.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
         return position
-    return None if subscription.has_counted(log) else progress.counted_position()
+    return None if subscription.has_counted(log) else acks.counted_position()
 
 
 def _candidates(log: Log) -> list[Subscription]:

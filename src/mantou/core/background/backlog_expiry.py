@@ -5,29 +5,20 @@ Its row is deleted, which leaves a gap in the log. While a consumer still has it
 stays, hidden from everyone else, since that consumer may yet give it back or reject it.
 """
 
-import logging
 from collections import defaultdict
 from enum import Enum
-from functools import partial
-from typing import TYPE_CHECKING
 
-from mantou.core.background.dead_letters import DeadLetterBatch
-from mantou.core.destinations.subscription import Subscription, subscribers_of
+from mantou.core.background.dead_letters import DeadLetterBatch, DeadLetters
+from mantou.core.destinations.context import DestinationContext
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import subscribers_of
 from mantou.core.model.errors import BrokerError, StoreError
 from mantou.core.model.pacer import Pacer
-from mantou.core.persistence.due_sweep import DueSweep
-from mantou.core.persistence.group_commit import Saveable
 from mantou.core.persistence.log import Log, Message, MessageRef
-from mantou.core.persistence.reader import fetch
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-
-logger = logging.getLogger("mantou.delivery")
+from mantou.core.persistence.store_loop import Saveable
 
 # How soon to look again at a message that is in flight, or that could not be dead-lettered.
 _LOOK_AGAIN_MS = 10_000
-_REPORT_EVERY_MS = 30_000
 
 
 class Claim(Enum):
@@ -60,9 +51,9 @@ class _Expiring:
         for subscription, claim, own in self._unfinished:
             # A hidden message is read again only by name, so the store must list it for holders.
             if claim is Claim.WAITING:
-                items += subscription.leave(own)
-            elif (progress := subscription.pin(own)) is not None and log.durable:
-                items.append(progress)
+                items += subscription.group.leave(own)
+            elif (acks := subscription.acks_if_any(log)) and acks.pin(own) and log.durable:
+                items.append(acks)
         if not self.is_in_flight:
             return items + log.leave(ref)
         log.gaps.hiding.append(ref.seq)
@@ -81,25 +72,17 @@ class _Expiring:
 
 
 class BacklogExpiry:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self.sweep = DueSweep(broker, self._finish)
-        self._quiet_until_ms = 0
-
-    def report_wait(self, subscription: Subscription) -> None:
-        """A subscriber has met more expired messages than it may pass."""
-        now_ms = self._broker.clock.monotonic_ms()
-        if not self._broker.store.healthy and now_ms >= self._quiet_until_ms:
-            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
-            logger.warning(
-                "The %s waits behind expired messages, whose dead letters the store has no room "
-                "for. Consume or purge the dead-letter queue, or free some space.",
-                subscription,
-            )
+    def __init__(self, context: DestinationContext, dead_letters: DeadLetters) -> None:
+        self._runtime = context.delivery.runtime
+        self._commits = context.delivery.commits
+        self._pages = context.delivery.pages
+        self._dead_letters = dead_letters
+        self._sweep = context.backlog_expiry
+        self._sweep.finish = self._finish
 
     async def _finish(self, log: Log, refs: list[MessageRef]) -> None:
-        commits, pacer = log.commits, Pacer(self._broker.clock)
-        messages = await commits.call(partial(fetch, log, refs))
+        pacer = Pacer(self._runtime.clock)
+        messages = await self._pages.fetch(log, refs)
         audiences = await _audiences(log, messages, pacer)
         outcomes: list[BrokerError | None] = []
         for message in messages:
@@ -114,9 +97,9 @@ class BacklogExpiry:
             try:
                 self._expire(message, audiences[message.seq], outcomes)
             except Exception as error:
-                self._broker.faults.report("Making a dead letter", error)
+                self._runtime.faults.report("Making a dead letter", error)
                 self._look_again(log)
-        await commits.commit()
+        await self._commits.commit()
         if failure := next(filter(None, outcomes), None):
             raise StoreError(str(failure))
 
@@ -128,22 +111,22 @@ class BacklogExpiry:
             self._look_again(log)
         if expiring.is_in_flight and not expiring.missed:
             return
-        burial = DeadLetterBatch()
+        letters = DeadLetterBatch()
         if expiring.missed:
-            self._broker.dead_letters.add_expired(burial, message, expiring.missed)
-        self._broker.dead_letters.commit(burial, [(expiring, [message.ref])], outcomes.append)
+            self._dead_letters.add_expired(letters, message, expiring.missed)
+        self._dead_letters.commit(letters, [(expiring, [message.ref])], outcomes.append)
 
     def _look_again(self, log: Log) -> None:
-        self.sweep.watch(log, self._broker.clock.now_ms() + _LOOK_AGAIN_MS)
+        self._sweep.watch(log, self._runtime.clock.now_ms() + _LOOK_AGAIN_MS)
 
 
 def _claim(subscription: Subscription, message: Message) -> tuple[Claim, MessageRef | None]:
-    """For a message that passes its filter. The place is given if it is unfinished."""
+    """For a message that passes its filter. The reference is given if it is unfinished."""
     log, seq = message.log, message.seq
-    progress = subscription.progress_if_any(log)
-    if progress is not None and (ref := progress.unfinished.get(seq)) is not None:
-        return Claim.WAITING if seq in progress.returned else Claim.IN_FLIGHT, ref
-    is_read = progress is not None and seq <= progress.position().seq
+    acks = subscription.acks_if_any(log)
+    if acks is not None and (ref := acks.unfinished.get(seq)) is not None:
+        return Claim.WAITING if acks.is_returned(seq) else Claim.IN_FLIGHT, ref
+    is_read = acks is not None and seq <= acks.position().seq
     is_finished = is_read or seq in log.held or subscription.deleted
     return Claim.NONE if is_finished else Claim.WAITING, None
 
@@ -157,12 +140,12 @@ def _miss(subscription: Subscription, message: Message) -> None:
         subscription.lose(ref)
         return
     subscription.expired += 1
-    if (progress := subscription.progress_if_any(message.log)) is not None:
-        progress.may_skip = True
-        if progress.tally is not None:
-            progress.tally.remove(message.ref)
+    if (acks := subscription.acks_if_any(message.log)) is not None:
+        acks.may_skip = True
+        if acks.tally is not None:
+            acks.tally.remove(message.ref)
     if subscription.consumer is not None:  # It may have stopped at this one.
-        subscription.broker.defer(subscription.dispatch)
+        subscription.context.delivery.runtime.defer(subscription.dispatch)
 
 
 async def _audiences(

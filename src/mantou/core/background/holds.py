@@ -6,31 +6,28 @@ then a message stays hidden where it is, so a crash can only bring it back early
 
 import asyncio
 from collections import deque
-from typing import TYPE_CHECKING
 
-from mantou.core.background.dead_letters import MAX_REDELIVERIES, Retry
-from mantou.core.background.scheduler import MAX_DELAY_MS
+from mantou.core.background.dead_letters import DeadLetters
+from mantou.core.background.redelivery import MAX_REDELIVERIES, Retry
 from mantou.core.delivery.consumer import Consumer
-from mantou.core.destinations.backlog import Holder
-from mantou.core.destinations.destination import Destination
-from mantou.core.destinations.subscription import Subscription
+from mantou.core.delivery.source import Source
 from mantou.core.model.errors import Done, IllegalState
+from mantou.core.model.runtime import Runtime
 from mantou.core.persistence.log import MessageRef
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
+from mantou.core.publishing.job_headers import MAX_DELAY_MS
 
 
 class _Batch:
     def __init__(self, done: Done) -> None:
         self.done = done
-        self.retries: dict[Holder, dict[MessageRef, Retry]] = {}
+        self.retries: dict[Source, dict[MessageRef, Retry]] = {}
         self.is_cut = False
 
 
 class Holds:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, runtime: Runtime, dead_letters: DeadLetters) -> None:
+        self._runtime = runtime
+        self._dead_letters = dead_letters
         self._batches: dict[Consumer, deque[_Batch]] = {}
 
     def hold(self, consumer: Consumer, tag: int, delay_ms: int, redeliveries: int) -> None:
@@ -41,8 +38,7 @@ class Holds:
                 f"{MAX_REDELIVERIES:,}. It stays with its consumer."
             )
         for source, [ref] in consumer.set_down(tag):
-            assert isinstance(source, Destination | Subscription)
-            retry = Retry(delay_ms, self._broker.clock.now_ms() + delay_ms, redeliveries)
+            retry = Retry(delay_ms, self._runtime.clock.now_ms() + delay_ms, redeliveries)
             self._open_batch(consumer).retries.setdefault(source, {})[ref] = retry
 
     def count_unstored(self, consumer: Consumer) -> None:
@@ -54,13 +50,13 @@ class Holds:
         batches = self._batches.get(consumer)
         if batches is None:
             batches = self._batches[consumer] = deque()
-            self._broker.spawn(self._store(consumer, batches))
+            self._runtime.spawn(self._store(consumer, batches))
         if not batches or batches[-1].is_cut:
-            batches.append(_Batch(consumer.client.begin_burial()))
+            batches.append(_Batch(consumer.client.moves.begin()))
         return batches[-1]
 
     async def _store(self, consumer: Consumer, batches: deque[_Batch]) -> None:
-        schedule = self._broker.dead_letters.schedule
+        schedule = self._dead_letters.schedule
         while batches:
             batch = batches[0]
             batch.is_cut = True

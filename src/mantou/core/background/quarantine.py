@@ -8,25 +8,25 @@ So a crash at any point leaves one report and one copy.
 
 import struct
 from functools import partial
-from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Final, NamedTuple
+from itertools import takewhile
+from typing import Final, NamedTuple
 
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.subscription import subscribers_of
+from mantou.core.destinations.topic import subscribers_of
 from mantou.core.model.address import QUARANTINE
 from mantou.core.model.content import Body, BodyKind, Content, Long, Value
 from mantou.core.model.errors import Done, StoreError
 from mantou.core.model.pacer import Pacer
-from mantou.core.model.settings import MB
 from mantou.core.persistence.checksums import FLAGS, is_payload_sound
-from mantou.core.persistence.group_commit import RETRY_MS, Change, Saveable, Settlement, until_done
+from mantou.core.persistence.group_commit import Change, Settlement, until_done
 from mantou.core.persistence.log import Log, Message, MessageRef
-from mantou.core.persistence.losses import place_of
-from mantou.core.persistence.reader import PAGE_ROWS, first_page
+from mantou.core.persistence.losses import Losses, place_of
+from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import Batch, NoteRecord, RecordKey
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
+from mantou.core.persistence.store_loop import RETRY_MS, Saveable
+from mantou.core.publishing.publisher import Publisher
 
 DAMAGED: Final = "mantouDamaged"
 DAMAGED_IN: Final = "mantouDamagedIn"
@@ -47,8 +47,14 @@ class _Record(NamedTuple):
 
 
 class Quarantine:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(
+        self, context: DeliveryContext, losses: Losses, publisher: Publisher, directory: Directory
+    ) -> None:
+        self._context = context
+        self._runtime = context.runtime
+        self._losses = losses
+        self._publisher = publisher
+        self._directory = directory
         # What has yet to be moved, by the ID of its note.
         self._rows: dict[int, MessageRef] = {}
         self._records: dict[int, _Record] = {}
@@ -67,32 +73,31 @@ class Quarantine:
                 self._write((NoteRecord, note.id), None)
 
     def start(self) -> None:
-        """Move what waits. The journal must be running."""
+        """Move what waits. The store loop must be running."""
         if (self._rows or self._records) and not self._is_moving:
             self._is_moving = True
-            self._broker.spawn(self._move_all())
+            self._runtime.spawn(self._move_all())
 
     def load(self, key: RecordKey, where: str, sealed: int, payload: bytes) -> Message | None:
         """Make the message that a record holds, at a start. If it is damaged, the record goes."""
         if is_payload_sound(sealed, payload):
-            return self._broker.format.load(sealed & FLAGS, payload)
-        note_id = self._broker.commits.next_id()
+            return self._context.format.load(sealed & FLAGS, payload)
+        note_id = self._context.commits.next_id()
         self._records[note_id] = _Record(where, payload)
         self._write(key, None)
         self._write((NoteRecord, note_id), NoteRecord(note_id, _RECORD_NOTE + where, payload))
-        self._broker.losses.add(where, 1, CAUSE)
+        self._losses.add(where, 1, CAUSE)
         return None
 
     def take(self, log: Log, refs: list[MessageRef]) -> None:
-        """These were read and are damaged. Only for journal jobs."""
+        """These were read and are damaged. Only for a job that has its turn at the store."""
         new = []
         for ref in refs:
-            is_removed = log.held.get(ref.seq)
             if ref.seq in self._rows or log.dropped:
                 continue
-            if is_removed is None or ref.seq in log.gaps.hidden:
+            if ref.seq not in log.held or ref.seq in log.gaps.hidden:
                 new.append(ref)
-            elif not is_removed and isinstance(log.owner, Queue):
+            elif log.is_taken(ref.seq) and isinstance(log.owner, Queue):
                 # A consumer has a sound copy. Nothing is lost unless it gives that up.
                 log.damaged[ref.seq] = ref
         for seq in [seq for seq in log.damaged if seq not in log.held]:
@@ -106,11 +111,11 @@ class Quarantine:
         if len(read) == len(refs) or not isinstance(log.owner, Queue):
             return refs
         found = {message.seq for message in read}
-        unread = [p for p in refs if p.seq not in found and log.held.get(p.seq) is False]
+        unread = [p for p in refs if p.seq not in found and log.is_taken(p.seq)]
         damaged = [ref for ref in unread if ref.seq in log.damaged]
         self._admit(log, damaged)
         if missing := len(unread) - len(damaged):
-            self._broker.losses.add(place_of(log), missing, MISSING)
+            self._losses.add(place_of(log), missing, MISSING)
         return [ref for ref in refs if ref.seq not in self._rows]
 
     def save(self, batch: Batch) -> None:
@@ -130,41 +135,40 @@ class Quarantine:
             if log.durable:
                 value = ROW.pack(log.id, ref.ordinal, ref.volume, ref.size)
                 self._write((NoteRecord, ref.seq), NoteRecord(ref.seq, ROW_NOTE, value))
-        self._broker.losses.add(place_of(log), len(refs), CAUSE)
+        self._losses.add(place_of(log), len(refs), CAUSE)
         for cursor in log.cursors:
-            self._broker.defer(cursor.reader.wake)
+            self._runtime.defer(cursor.wake)
         self.start()
 
     def _withdraw(self, ref: MessageRef) -> None:
         log, seq = ref.log, ref.seq
         self._rows[seq] = log.damaged[seq] = ref
         if isinstance(log.owner, Queue):
-            log.owner.take(ref)
+            log.owner.group.take_unread(ref, State.MOVING)
             return
         log.hide(seq)
         for cursor in log.cursors:
             cursor.pass_over(seq)
         for subscription in subscribers_of(log):
-            if (progress := subscription.progress_if_any(log)) is not None:
-                progress.tally, progress.may_skip = None, True
-                if seq in progress.unfinished:
-                    progress.finish(seq)
-                    progress.touch()
+            if (acks := subscription.acks_if_any(log)) is not None:
+                acks.recount()
+                if seq in acks.unfinished:
+                    acks.finish_at(seq)
 
     def _write(self, key: RecordKey, note: NoteRecord | None) -> None:
         self._unsaved[key] = note
-        self._broker.commits.save_now(self)
+        self._context.commits.save_now(self)
 
     async def _move_all(self) -> None:
         retry_ms = RETRY_MS
         while self._rows or self._records:
             try:
-                await self._broker.commits.commit()
+                await self._context.commits.commit()
                 await (self._move_record() if self._records else self._move_rows())
             except Exception as error:
                 if retry_ms == RETRY_MS or not isinstance(error, StoreError):
-                    self._broker.faults.report("Moving a damaged message", error)
-                await Pacer(self._broker.clock, retry_ms).rest()
+                    self._runtime.faults.report("Moving a damaged message", error)
+                await Pacer(self._runtime.clock, retry_ms).rest()
                 retry_ms = min(2 * retry_ms, _MAX_RETRY_MS)
         self._is_moving = False
 
@@ -176,13 +180,13 @@ class Quarantine:
     async def _move_rows(self) -> None:
         log = next(iter(self._rows.values())).log
         run = takewhile(lambda ref: ref.log is log, self._rows.values())
-        refs = first_page(list(islice(run, PAGE_ROWS)), MB)
+        refs = self._context.pages.first_page(run)
         seqs, commits = [ref.seq for ref in refs], log.commits
         rows = await commits.call(partial(commits.store.fetch, seqs, spilled=not log.durable))
         copies = [self._copy(place_of(log), row[8], row[4]) for row in rows]
         settled: list[Settlement] = []
         if isinstance(log.owner, Queue):
-            settled.append((log.owner, refs))
+            settled.append((log.owner.group, refs))
         elif not log.dropped:
             stored = {row[0] for row in rows}
             settled.append((_Cutter(), [ref for ref in refs if ref.seq in stored]))
@@ -191,7 +195,7 @@ class Quarantine:
         for seq in seqs:
             del self._rows[seq]
             log.damaged.pop(seq, None)
-        commits.untrimmed[log] = None
+        log.note_progress()
 
     async def _commit(
         self, copies: list[Message], settled: list[Settlement], notes: list[int], freed: int | None
@@ -202,25 +206,24 @@ class Quarantine:
         def stage(done: Done) -> None:
             change = Change(done, copies, settled, [erase], flush=True, is_move=freed is not None)
             change.freed = freed
-            self._broker.publisher.stage(change)
+            self._publisher.stage(change)
 
         await until_done(stage)
 
     def _copy(self, where: str, payload: bytes, stored_ms: int | None = None) -> Message:
-        broker = self._broker
         properties: dict[str, Value] = {DAMAGED: True, DAMAGED_IN: where}
         if stored_ms is not None:
             properties[STORED_MS] = Long(stored_ms)
-        producer_id, sequence = broker.publisher.new_identity()
+        producer_id, sequence = self._publisher.new_identity()
         content = Content(
             destination=QUARANTINE,
             body=Body(BodyKind.BYTES, payload),
             properties=properties,
             producer_id=producer_id,
             producer_sequence=sequence,
-            timestamp_ms=broker.clock.now_ms(),
+            timestamp_ms=self._runtime.clock.now_ms(),
         )
-        return broker.publisher.place_in(broker.destinations.open(QUARANTINE), content)
+        return self._publisher.place_in(self._directory.open(QUARANTINE), content)
 
 
 class _Cutter:

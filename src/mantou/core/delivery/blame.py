@@ -12,11 +12,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from mantou.core.delivery.consumer import Consumer
-from mantou.core.delivery.isolation import Suspects
-from mantou.core.destinations.queue import Queue
 from mantou.core.model.address import Address
-from mantou.core.persistence.ack_state import AckState
-from mantou.core.persistence.log import MessageRef
+from mantou.core.persistence.suspects import Suspects
 
 
 class _Repeat(NamedTuple):
@@ -31,11 +28,12 @@ def lose(consumers: list[Consumer], death_number: int) -> None:
     repeats = []
     for consumer in consumers:
         in_flight[consumer.spec.address] += len(consumer.in_flight)
-        for ref, _ in consumer.in_flight.values():
-            progress = _progress(consumer, ref)
-            if progress is not None and progress.redeliveries(ref):
-                progress.suspects = progress.suspects or Suspects()
-                repeats.append(_Repeat(consumer, ref.seq, progress.suspects))
+        for source, refs in consumer.by_source([ref for ref, _ in consumer.in_flight.values()]):
+            for ref in refs:
+                acks = source.acks_of(ref.log)
+                if acks is not None and acks.redeliveries(ref):
+                    acks.suspects = acks.suspects or Suspects()
+                    repeats.append(_Repeat(consumer, ref.seq, acks.suspects))
     lone = [each for each in repeats if in_flight[each.consumer.spec.address] == 1]
     blamed = None
     if lone and len(repeats) == 1:
@@ -53,10 +51,3 @@ def lose(consumers: list[Consumer], death_number: int) -> None:
             leader.suspects.lead(leader.seq, death_number)
     for consumer in consumers:
         consumer.die(is_blamed=consumer is blamed)
-
-
-def _progress(consumer: Consumer, ref: MessageRef) -> AckState | None:
-    if consumer.subscription is not None:
-        return consumer.subscription.progress_if_any(ref.log)
-    owner = ref.log.owner
-    return owner.progress.get(ref.log) if isinstance(owner, Queue) else None

@@ -12,81 +12,31 @@ The connection's other destinations go on, since the handler may need them. Only
 several have died together do the others' wait, for one patience of the one that `blame` has lead.
 """
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-if TYPE_CHECKING:
-    from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.persistence.suspects import Suspects
 
-_MIN_PATIENCE_MS: Final = 1_000
-_MAX_PATIENCE_MS: Final = 600_000
-_GROWTH: Final = 4
 # How long a consumer that is known to acknowledge may take to finish what it already has.
 _DRAIN_MS: Final = 30_000
 _TICK_MS: Final = 100
 
 
-class Suspects:
-    """Those of one log that have yet to be delivered again."""
-
-    def __init__(self) -> None:
-        self.seqs: set[int] = set()
-        self._oldest = 0
-        self._patience_ms = _MIN_PATIENCE_MS
-        self._deadline_ms: int | None = None
-        self.only_repeat = 0  # the seq that was its connection's only repeat at the last death
-        self.led_at = 0
-        self._leader: Suspects | None = None
-        self._lead_seq = 0
-        self._lead_until_ms: int | None = None  # from when the first follower has to wait
-
-    def add(self, seq: int, survived_ms: int) -> None:
-        """Its consumer died that long after it had last answered anything."""
-        if self._deadline_ms is not None or not self.seqs:
-            longest_ms = _GROWTH * self._patience_ms if seq == self._oldest else 0
-            wanted_ms = min(survived_ms * 5 // 4, longest_ms, _MAX_PATIENCE_MS)
-            self._patience_ms = max(wanted_ms, _MIN_PATIENCE_MS)
-            self._oldest, self._deadline_ms = seq, None
-        self.seqs.add(seq)
-        if seq == self._lead_seq:
-            self._lead_until_ms = None
-
-    def forget(self, seq: int) -> None:
-        self.seqs.discard(seq)
-        if seq == self._lead_seq:
-            self._lead_seq = 0
-
-    def follow(self, leader: "Suspects") -> None:
-        self._leader = leader
-
-    def lead(self, seq: int, death_number: int) -> None:
-        self._leader, self._lead_seq, self.led_at = None, seq, death_number
-
-    def leads(self, now_ms: int) -> bool:
-        if self._lead_until_ms is None:
-            self._lead_until_ms = now_ms + self._patience_ms
-        return self._lead_seq != 0 and now_ms < self._lead_until_ms
-
-    def may_go_to(self, consumer: "Consumer", seq: int) -> bool:
-        """For a consumer with credit. If so, deliver at once; if not, it has no credit now."""
-        now_ms = consumer.client.broker.clock.monotonic_ms()
-        if self._deadline_ms is not None and self._deadline_ms <= now_ms:
-            self.seqs.clear()
-        if seq not in self.seqs:
-            return True
-        if self._leader is not None and self._leader.leads(now_ms):
-            Isolation(consumer, now_ms + _TICK_MS, is_pause=True)
-            return False
-        self._leader = None
-        if any(sibling.in_flight for sibling in consumer.siblings()):
-            drain_ms = _DRAIN_MS if consumer.dequeued else self._patience_ms
-            Isolation(consumer, now_ms + drain_ms, awaited=self.seqs)
-            return False
-        self.seqs.remove(seq)
-        if self._deadline_ms is None:
-            self._deadline_ms = now_ms + self._patience_ms
-        Isolation(consumer, self._deadline_ms)
-        consumer.credit = 1
+def may_go_to(consumer: Consumer, suspects: Suspects, seq: int) -> bool:
+    """For a consumer with credit. If so, deliver at once; if not, it has no credit now."""
+    now_ms = consumer.clock.monotonic_ms()
+    if not suspects.includes(seq, now_ms):
         return True
+    if suspects.waits_for_leader(now_ms):
+        Isolation(consumer, now_ms + _TICK_MS, is_pause=True)
+        return False
+    if any(sibling.in_flight for sibling in consumer.siblings()):
+        drain_ms = _DRAIN_MS if consumer.dequeued else suspects.patience_ms
+        Isolation(consumer, now_ms + drain_ms, awaited=suspects.seqs)
+        return False
+    Isolation(consumer, suspects.try_alone(seq, now_ms))
+    consumer.credit = 1
+    return True
 
 
 class Isolation:
@@ -94,7 +44,7 @@ class Isolation:
 
     def __init__(
         self,
-        consumer: "Consumer",
+        consumer: Consumer,
         until_ms: int,
         awaited: set[int] | None = None,
         *,
@@ -105,9 +55,9 @@ class Isolation:
         self._consumer = consumer
         self._until_ms = until_ms
         self._awaited = awaited
-        self._clock = consumer.client.broker.clock
+        self._clock = consumer.clock
         self._timer = self._clock.call_later(self._next_tick_ms(), self._tick)
-        consumer.client.isolations[consumer.spec.address] = self
+        consumer.client.isolations[consumer.spec.address] = self.end_if_clear
         for sibling in consumer.siblings():
             sibling.credit = 0
 
@@ -128,7 +78,7 @@ class Isolation:
 
     def _end(self) -> None:
         isolations, address = self._consumer.client.isolations, self._consumer.spec.address
-        if isolations.get(address) is self:
+        if isolations.get(address) == self.end_if_clear:
             del isolations[address]
             self._timer.cancel()
             for sibling in self._consumer.siblings():

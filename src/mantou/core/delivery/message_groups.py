@@ -1,23 +1,16 @@
 """A queue's message groups. All of a group goes to one consumer, which keeps its order.
 
-A message that others have to pass is *set aside* in memory, if the owner only lacks credit. If the
+A message that others have to pass is RESERVED in memory, if the owner only lacks credit. If the
 owner's selector refuses it, it stays in its log, and is read again once the group has ended.
 """
 
 from collections import OrderedDict
 from collections.abc import Container
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
 
+from mantou.core.delivery.members import Member, Order, order_of
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
 from mantou.core.persistence.memory import Memory
-
-if TYPE_CHECKING:
-    from mantou.core.delivery.members import Member
-
-
-def order_of(message: Message) -> tuple[int, int]:
-    return -message.log.priority, message.seq
 
 
 class MessageGroup:
@@ -26,8 +19,8 @@ class MessageGroup:
     def __init__(self, name: str) -> None:
         self.name = name
         self.owner: Member | None = None  # None: it was closed, and goes on with whoever is next
-        self.outstanding = 0  # of its messages, those that are in flight or set aside
-        self.waiting: list[tuple[tuple[int, int], Message]] = []  # set aside, as a heap
+        self.outstanding = 0  # of its messages, those that are in flight or reserved
+        self.waiting: list[tuple[Order, Message]] = []  # reserved, as a heap
         self.bytes = 0  # of those
         self.refused: dict[Log, MessageRef] = {}  # the earliest that the owner's selector refused
         self.restarts = False  # one that it refused has JMSXGroupSeq=1
@@ -39,46 +32,64 @@ class MessageGroup:
         self.restarts |= message.content.group_sequence == 1
 
 
-class Reserved:
-    """The groups that have messages set aside for one consumer, or for whoever is next."""
+class Share:
+    """The groups of one member, or those that wait for whoever is next."""
 
-    __slots__ = ("_heap", "bytes", "groups")
+    __slots__ = ("_heap", "bytes", "owned", "waiting")
 
     def __init__(self) -> None:
+        self.owned: dict[MessageGroup, None] = {}
+        # Those that have reserved messages, by the order of their first.
+        self.waiting: dict[Order, MessageGroup] = {}
         self.bytes = 0
-        self.groups: dict[
-            tuple[int, int], MessageGroup
-        ] = {}  # by the order of their first messages
-        self._heap: list[tuple[int, int]] = []  # those keys, and some former ones
+        self._heap: list[Order] = []  # those keys, and some former ones
 
     def first(self) -> Message:
-        while self._heap[0] not in self.groups:
+        while self._heap[0] not in self.waiting:
             heappop(self._heap)
-        return self.groups[self._heap[0]].waiting[0][1]
+        return self.waiting[self._heap[0]].waiting[0][1]
 
     def add(self, group: MessageGroup) -> None:
         if group.waiting:
             self.bytes += group.bytes
-            self.groups[group.waiting[0][0]] = group
+            self.waiting[group.waiting[0][0]] = group
             heappush(self._heap, group.waiting[0][0])
-            if len(self._heap) > 2 * len(self.groups):
-                self._heap = list(self.groups)
+            if len(self._heap) > 2 * len(self.waiting):
+                self._heap = list(self.waiting)
                 heapify(self._heap)
 
     def remove(self, group: MessageGroup) -> None:
         if group.waiting:
             self.bytes -= group.bytes
-            del self.groups[group.waiting[0][0]]
+            del self.waiting[group.waiting[0][0]]
 
 
 class MessageGroups:
-    def __init__(self, max_groups: int, memory: Memory) -> None:
+    def __init__(self, memory: Memory) -> None:
         self.by_message: dict[int, MessageGroup] = {}  # what is outstanding, by seq
-        self.waiting: set[int] = set()  # of those, what is set aside
-        self.unowned = Reserved()
+        self.unowned = Share()
+        self._shares: dict[Member, Share] = {}
         self._by_name: OrderedDict[str, MessageGroup] = OrderedDict()
-        self._max_groups = max_groups
         self._memory = memory
+
+    def share_of(self, owner: Member | None) -> Share:
+        if owner is None:
+            return self.unowned
+        if owner not in self._shares:
+            self._shares[owner] = Share()
+        return self._shares[owner]
+
+    def has_reserved(self, member: Member) -> bool:
+        return member in self._shares and len(self._shares[member].waiting) > 0
+
+    def forget(self, member: Member) -> None:
+        self._shares.pop(member, None)
+
+    def owned(self) -> list[MessageGroup]:
+        return [group for share in self._shares.values() for group in share.owned]
+
+    def with_reserved(self) -> list[MessageGroup]:
+        return [group for share in self._shares.values() for group in share.waiting.values()]
 
     def of(self, message: Message) -> MessageGroup | None:
         return self._by_name.get(message.content.group_id or "")
@@ -88,19 +99,21 @@ class MessageGroups:
         group = self._by_name[name] = MessageGroup(name)
         return group
 
-    def surplus(self) -> MessageGroup | None:
+    def surplus(self, limit: int) -> MessageGroup | None:
         """The one that has been idle longest, if there are too many."""
-        return next(iter(self._by_name.values())) if len(self._by_name) > self._max_groups else None
+        return next(iter(self._by_name.values())) if len(self._by_name) > limit else None
 
-    def assign(self, group: MessageGroup, owner: "Member | None") -> None:
-        """What is set aside goes along."""
-        self._aside_of(group).remove(group)
+    def assign(self, group: MessageGroup, owner: Member | None) -> None:
+        """What is reserved goes along."""
+        self.share_of(group.owner).remove(group)
         if group.owner is not None:
-            group.owner.disown(group)
+            del self._shares[group.owner].owned[group]
+            group.owner.count_groups(-1)
         group.owner = owner
         if owner is not None:
-            owner.own(group)
-        self._aside_of(group).add(group)
+            self.share_of(owner).owned[group] = None
+            owner.count_groups(1)
+        self.share_of(owner).add(group)
 
     def hand_out(self, group: MessageGroup, message: Message) -> None:
         self._by_name.move_to_end(group.name)
@@ -116,48 +129,41 @@ class MessageGroups:
                 groups[group] = None
         return list(groups)
 
-    def set_aside(self, group: MessageGroup, message: Message) -> None:
+    def reserve(self, group: MessageGroup, message: Message) -> None:
         self.hand_out(group, message)
-        aside = self._aside_of(group)
-        aside.remove(group)
+        share = self.share_of(group.owner)
+        share.remove(group)
         heappush(group.waiting, (order_of(message), message))
         self._count(group, message, 1)
-        aside.add(group)
+        share.add(group)
 
     def take_first(self, group: MessageGroup) -> None:
-        """Its first message is no longer set aside, and is still outstanding."""
-        aside = self._aside_of(group)
-        aside.remove(group)
+        """Its first message is no longer reserved, and is still outstanding."""
+        share = self.share_of(group.owner)
+        share.remove(group)
         self._count(group, heappop(group.waiting)[1], -1)
-        aside.add(group)
+        share.add(group)
 
     def withdraw(self, group: MessageGroup, seqs: Container[int] | None = None) -> list[Message]:
         """The same for those with these numbers, or for all."""
-        aside = self._aside_of(group)
-        aside.remove(group)
+        share = self.share_of(group.owner)
+        share.remove(group)
         taken = [message for _, message in group.waiting if seqs is None or message.seq in seqs]
         group.waiting = [each for each in group.waiting if seqs and each[1].seq not in seqs]
         heapify(group.waiting)
         for message in taken:
             self._count(group, message, -1)
-        aside.add(group)
+        share.add(group)
         return taken
 
     def end(self, group: MessageGroup) -> list[Message]:
-        """Forget it, and return what was set aside."""
+        """Forget it, and return what was reserved."""
         taken = self.withdraw(group)
         self.assign(group, None)
         del self._by_name[group.name]
         return taken
 
-    def _aside_of(self, group: MessageGroup) -> Reserved:
-        return self.unowned if group.owner is None else group.owner.aside
-
     def _count(self, group: MessageGroup, message: Message, change: int) -> None:
         size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
         group.bytes += change * size
-        if change > 0:
-            self.waiting.add(message.seq)
-        else:
-            self.waiting.discard(message.seq)
         self._memory.count_waiting(message, size, change)

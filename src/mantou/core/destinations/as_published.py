@@ -3,18 +3,15 @@
 They are stored like any other copy, so dead letters and retries know the queue that they lay in.
 """
 
-from typing import TYPE_CHECKING
-
 from mantou.core.delivery.consumer import Sink
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.persistence.formats import variant
 from mantou.core.persistence.log import Message
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
 
 
 class AsPublished:
-    def __init__(self, broker: "Broker", sink: Sink) -> None:
-        self._broker = broker
+    def __init__(self, context: DeliveryContext, sink: Sink) -> None:
+        self._context = context
         self._sink = sink
 
     def deliver(self, message: Message, redeliveries: int) -> None:
@@ -24,10 +21,11 @@ class AsPublished:
             and any(name.matches(origin) for name in virtual.topics())
             and (stands_for := virtual.topic_of(message.content.destination)) is not None
             and stands_for.matches(origin)
-            for virtual in self._broker.settings.virtual_topics
+            for virtual in self._context.settings.now.settings.virtual_topics
         ):
-            message = self._broker.variant(
-                message, message.seq, destination=origin, original_destination=None
+            format, faults = self._context.format, self._context.runtime.faults
+            message = variant(
+                format, faults, message, message.seq, destination=origin, original_destination=None
             )
         self._sink.deliver(message, redeliveries)
 

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content, Long
+from mantou.core.model.live_settings import Snapshot
 from mantou.core.model.settings import DeadLetterPolicy
 
 CAUSE = "dlqDeliveryFailureCause"
@@ -89,6 +90,10 @@ def target_for(policy: DeadLetterPolicy, origin: Address, missed: list[Subscript
     if policy.per_subscriber and missed:
         name += f".{missed[0].client_id}:{missed[0].name}"
     return Address(kind, (prefix + name + suffix).translate(str.maketrans(",*>", "___")))
+
+
+def is_dead_letter_destination(now: Snapshot, address: Address) -> bool:
+    return any(is_target_of(policy, address) for policy in now.dead_letter_policies)
 
 
 def is_target_of(policy: DeadLetterPolicy, address: Address) -> bool:

@@ -1,44 +1,41 @@
 """What queues and topics have in common: a name, a policy, logs and counters."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from mantou.core.delivery.connection import Connection
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.consumer_group import ConsumerGroup
+from mantou.core.delivery.source import SourceOwner
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.model.address import Address
-from mantou.core.model.message import Exposure
-from mantou.core.persistence.group_commit import Saveable
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.storage import Batch, DestinationRecord
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.delivery.consumer import Consumer
-    from mantou.core.destinations.subscription import Subscription
-    from mantou.core.sessions.client import Client
+from mantou.core.selector import Selector
 
 DEFAULT_PRIORITY: Final = 4
 
 
-class Destination:
-    def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
-        self.broker = broker
-        self.id = destination_id
-        self.address = address
-        self.policy = broker.policy_for(address)
-        self.creator: Client | None = None  # of a temporary destination
-        self.paused = False
+class Destination(SourceOwner):
+    def __init__(self, context: DestinationContext, destination_id: int, address: Address) -> None:
+        delivery = context.delivery
+        policy = delivery.settings.now.policy_for(address)
+        super().__init__(destination_id, address, policy, delivery.counters)
+        self.context = context
+        self.commits = delivery.commits
+        self.creator: Connection | None = None  # of a temporary destination
         self.deleted = False
         self.recorded = False
         self.logs: dict[tuple[bool, int], Log] = {}  # by (durable, priority)
         self.consumers: dict[Consumer, None] = {}
-        self.subscriptions: dict[Subscription, None] = {}  # of a topic
         self.producer_count = 0
         self.no_room_at_ms: int | None = None  # when a send last found none, by the monotonic clock
-        # Since the broker started.
-        self.enqueued = 0
-        self.dispatched = 0
-        self.dequeued = 0
-        self.expired = 0
+        self.enqueued = 0  # since the broker started
         self._enqueued_when_asked = 0
         self._can_persist = not address.is_temporary
+
+    @property
+    def paused(self) -> bool:
+        return False
 
     @property
     def count(self) -> int:
@@ -50,63 +47,56 @@ class Destination:
         return sum(log.volume for log in self.logs.values())
 
     @property
+    def taken_bytes(self) -> int:
+        """With what is on its way to the store."""
+        return sum(log.volume + log.staged_bytes for log in self.logs.values())
+
+    @property
     def is_used(self) -> bool:
         if self.producer_count or any(log.count or log.staged for log in self.logs.values()):
             return True
         return any(self.address in consumer.spec.address.parts() for consumer in self.consumers)
+
+    def is_full_for(self, message: Message) -> bool:
+        if (max_bytes := self.policy.max_bytes) is None:
+            return False
+        taken = self.taken_bytes
+        # An empty one takes any message, since waiting could never make more room.
+        return taken > 0 and taken + len(message.payload) > max_bytes
 
     def take_activity(self) -> bool:
         """Whether a message has come since this was last asked."""
         seen, self._enqueued_when_asked = self._enqueued_when_asked, self.enqueued
         return seen != self.enqueued
 
-    def active_consumers(self) -> list["Consumer"]:
+    def active_consumers(self) -> list[Consumer]:
         return list(self.consumers)
 
     def redeliveries(self, ref: MessageRef) -> int:
-        return 0
+        acks = self.source.acks_of(ref.log)
+        return 0 if acks is None else acks.redeliveries(ref)
 
     def log_for(self, message: Message) -> Log:
         """The log that a new message belongs in."""
         raise NotImplementedError
 
-    def append(self, message: Message) -> None:
-        """Show a message that has its place, and is stored if it has to be."""
+    def attach(self, consumer: Consumer) -> None:
+        self.consumers[consumer] = None
+        consumer.attachments[self] = None
+
+    def detach(self, consumer: Consumer) -> None:
+        del self.consumers[consumer]
+        del consumer.attachments[self]
+
+    def feed(self, group: ConsumerGroup, selector: Selector | None) -> None:
+        """Offer each new message to a durable subscription's group, which has a member now."""
         raise NotImplementedError
 
-    def attach(self, consumer: "Consumer") -> None:
+    def stop_feeding(self, group: ConsumerGroup) -> None:
         raise NotImplementedError
-
-    def detach(self, consumer: "Consumer") -> None:
-        raise NotImplementedError
-
-    def settle(self, refs: list[MessageRef]) -> None:
-        self.count_dequeued(len(refs))
-
-    def count_dequeued(self, count: int) -> None:
-        self.dequeued += count
-        self.broker.counters.dequeued += count
-
-    def count_expired(self, count: int) -> None:
-        self.expired += count
-        self.broker.counters.expired += count
-
-    def leave(self, ref: MessageRef) -> list[Saveable]:
-        return []
-
-    def release(
-        self, refs: list[MessageRef], exposure: Exposure, survived_ms: int | None = None
-    ) -> None:
-        pass
-
-    def count_seen(self, refs: list[MessageRef]) -> None:
-        pass
-
-    def reclaim(self, ref: MessageRef) -> MessageRef | None:
-        return ref
 
     def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
-        log = Log(self.broker.commits, log_id, self, priority, durable=durable)
+        log = Log(self.context.delivery.logs, log_id, self, priority, durable=durable)
         self.logs[durable, priority] = log
         return log
 
@@ -114,7 +104,7 @@ class Destination:
         """Make the destination outlive a restart."""
         if self._can_persist:
             self.recorded = True
-            self.broker.commits.save_next(self)
+            self.commits.save_next(self)
 
     def drop(self) -> None:
         self.deleted = True
@@ -123,7 +113,7 @@ class Destination:
         for log in self.logs.values():
             log.drop()
         if self.recorded:
-            self.broker.commits.save_next(self)
+            self.commits.save_next(self)
 
     def save(self, batch: Batch) -> None:
         record = DestinationRecord(self.id, int(self.address.kind), self.address.name, +self.paused)
@@ -139,9 +129,9 @@ class Destination:
         key = self.log_key(durable, priority)
         log = self.logs.get(key)
         if log is None:
-            log = self.add_log(self.broker.commits.next_id(), *key)
+            log = self.add_log(self.commits.next_id(), *key)
             if durable:
-                self.broker.commits.save_next(log)
+                self.commits.save_next(log)
                 if not self.recorded:
                     self.record()
         return log

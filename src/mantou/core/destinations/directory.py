@@ -1,33 +1,38 @@
-"""Every queue and topic, made on first use, and the consumers that follow a pattern of them."""
+"""Every queue and topic, made on first use, and those who wait for the ones yet to be made."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
+from mantou.core.delivery.connection import Connection
 from mantou.core.delivery.consumer import Consumer
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.topic import Topic
+from mantou.core.destinations.routes import Routes
+from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.access import Right
 from mantou.core.model.address import QUARANTINE, Address
 from mantou.core.model.errors import IllegalState, InvalidDestination, LimitExceeded
 from mantou.core.model.patterns import PatternMap
 
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
-
 
 class Directory:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, context: DestinationContext, routes: Routes) -> None:
+        self._context = context
+        self._settings = context.delivery.settings
+        self._clock = context.delivery.clock
+        self._routes = routes
+        self.on_change: list[Callable[[Destination, bool], None]] = []  # True if it was made
+        self._subscriptions: PatternMap[Subscription] = PatternMap()
         self._by_address: dict[Address, Destination] = {}
         self._names: PatternMap[Destination] = PatternMap()
         self._watchers: PatternMap[Consumer] = PatternMap()
-        self._patterns: dict[Consumer, list[Address]] = {}
+        self._consumers: dict[Consumer, None] = {}  # all but durable subscribers and browsers
         # Those whose own name is a pattern: a forward's target, or a virtual topics' consumer's.
         self.wildcards: dict[Address, Destination] = {}
         self.perishable: dict[Destination, int] = {}  # and since when each has been unused
         self.version = 0  # changes whenever a cached route may be wrong
+        self._settings.on_swap.append(self._apply_settings)
 
     def __len__(self) -> int:
         return len(self._by_address)
@@ -51,14 +56,17 @@ class Directory:
         ]
         return found + [each for each in wildcards if self._serves(each, name)]
 
+    def subscriptions_on(self, address: Address) -> list[Subscription]:
+        return self._subscriptions.matching(address)
+
     def has_listeners(self, address: Address) -> bool:
         known = self._by_address.get(address)
         if isinstance(known, Topic):
             return bool(known.consumers or known.subscriptions)
-        return bool(self._watchers.matching(address) or self._broker.subscriptions.on(address))
+        return bool(self._watchers.matching(address) or self.subscriptions_on(address))
 
     def check_name(self, address: Address) -> None:
-        limit = self._broker.limits.max_name_length
+        limit = self._settings.now.limits.max_name_length
         if not address.name:
             raise InvalidDestination("A destination needs a name, and this one is empty.")
         if len(address.name) > limit:
@@ -67,7 +75,7 @@ class Directory:
                 "Shorten it, or raise max_name_length."
             )
 
-    def open(self, address: Address, client: "Client | None" = None) -> Destination:
+    def open(self, address: Address, client: Connection | None = None) -> Destination:
         """Return a destination, and create it if need be. A client's rights and limits apply."""
         known = self._by_address.get(address)
         if known is not None:
@@ -79,7 +87,7 @@ class Directory:
             )
         return self.create(address, client)
 
-    def create(self, address: Address, client: "Client | None" = None) -> Destination:
+    def create(self, address: Address, client: Connection | None = None) -> Destination:
         self.check_name(address)
         if "," in address.name or (address.is_pattern and not self._may_be_wildcard(address)):
             raise InvalidDestination(
@@ -90,27 +98,27 @@ class Directory:
             if not address.is_advisory:
                 client.require(Right.ADMIN, address)
             self._check_room(address)
-        destination = self.add(self._broker.commits.next_id(), address)
-        destination.paused = address == QUARANTINE
-        if address.is_queue:
+        destination = self.add(self._context.delivery.commits.next_id(), address)
+        if isinstance(destination, Queue):
+            destination.group.paused = address == QUARANTINE
             destination.record()
-        self._broker.advisories.destination(destination, created=True)
+        for listener in self.on_change:
+            listener(destination, True)
         return destination
 
     def add(self, destination_id: int, address: Address) -> Destination:
         kind = Queue if address.is_queue else Topic
-        destination = self._by_address[address] = kind(self._broker, destination_id, address)
+        destination = self._by_address[address] = kind(self._context, destination_id, address)
         self._names.add(address, destination)
         if not address.is_temporary:
             self.version += address.is_queue
-            if address.is_advisory or destination.policy.inactive_timeout_ms is not None:
-                self.perishable[destination] = self._broker.clock.monotonic_ms()
+            self._note_if_perishable(destination)
         if address.is_pattern:
             self._add_wildcard(destination)
             return destination
         if isinstance(destination, Topic):
-            for subscription in self._broker.subscriptions.on(address):
-                subscription.add_topic(destination)
+            for subscription in self.subscriptions_on(address):
+                destination.add_subscription(subscription)
         for consumer in self._watchers.matching(address):
             if address != QUARANTINE or address in consumer.spec.address.parts():
                 destination.attach(consumer)
@@ -126,53 +134,89 @@ class Directory:
         self.wildcards.pop(address, None)
         self.perishable.pop(destination, None)
         if destination.creator is not None:
-            del destination.creator.temporaries[destination]
+            del destination.creator.temporaries[address]
         if not address.is_temporary:
             self.version += 1
         destination.drop()
-        self._broker.retained.forget(address)
-        self._broker.advisories.destination(destination, created=False)
+        self._context.retained.forget(address)
+        for listener in self.on_change:
+            listener(destination, False)
 
     def keep_for_absence(self, pattern: Address) -> None:
         """A consumer of Consumer.A.VirtualTopic.> has a queue of that name, as in ActiveMQ."""
-        if pattern not in self.wildcards and self._broker.router.virtual_topics_of(pattern):
+        if pattern not in self.wildcards and self._routes.virtual_topics_of(pattern):
             self._check_room(pattern)
             self.create(pattern)
 
-    def watch(self, consumer: Consumer, pattern: Address) -> None:
+    def watch(self, consumer: Consumer) -> None:
         """Attach the consumer to each destination that is made from now on, if it matches."""
-        self._watchers.add(pattern, consumer)
-        self._patterns.setdefault(consumer, []).append(pattern)
+        self._consumers[consumer] = None
+        for part in consumer.spec.address.parts():
+            if part.is_pattern:
+                self._watchers.add(part, consumer)
 
     def unwatch(self, consumer: Consumer) -> None:
-        for pattern in self._patterns.pop(consumer, ()):
-            self._watchers.remove(pattern, consumer)
+        if consumer in self._consumers:
+            del self._consumers[consumer]
+            for part in consumer.spec.address.parts():
+                self._watchers.remove(part, consumer)
+
+    def follow(self, subscription: Subscription) -> None:
+        """Give a subscription its topics, now and as they are made."""
+        for part in subscription.names:
+            self._subscriptions.add(part, subscription)
+            if not part.is_pattern:
+                self.open(part)
+            for topic in self.read_through(part):
+                assert isinstance(topic, Topic)
+                topic.add_subscription(subscription)
+
+    def unfollow(self, subscription: Subscription) -> None:
+        for part in subscription.names:
+            self._subscriptions.remove(part, subscription)
+        for topic in list(subscription.topics):
+            assert isinstance(topic, Topic)
+            topic.remove_subscription(subscription)
+
+    def _apply_settings(self) -> None:
+        policy_for = self._settings.now.policy_for
+        self.version += 1  # A cached route also stands for the sender's right to use it.
+        for destination in self:
+            destination.policy = policy_for(destination.address)
+            if not destination.address.is_temporary:
+                self._note_if_perishable(destination)
+            for log in destination.logs.values():
+                log.note_progress()  # A retention may have ended.
+        for subscription in self._subscriptions.values():
+            subscription.policy = policy_for(subscription.address)
+
+    def _note_if_perishable(self, destination: Destination) -> None:
+        if destination.address.is_advisory or destination.policy.inactive_timeout_ms is not None:
+            self.perishable.setdefault(destination, self._clock.monotonic_ms())
+        else:
+            self.perishable.pop(destination, None)
 
     def _may_be_wildcard(self, address: Address) -> bool:
-        router = self._broker.router
-        return address in router.forwarded_wildcards or bool(router.virtual_topics_of(address))
+        routes = self._routes
+        return address in routes.forwarded_wildcards or bool(routes.virtual_topics_of(address))
 
     def _serves(self, wildcard: Destination, name: Address) -> bool:
-        if self._broker.router.virtual_topics_of(wildcard.address):
+        if self._routes.virtual_topics_of(wildcard.address):
             return name == wildcard.address
         return name.overlaps(wildcard.address)
 
     def _add_wildcard(self, wildcard: Destination) -> None:
         self.wildcards[wildcard.address] = wildcard
         if isinstance(wildcard, Topic):
-            for subscription in self._broker.subscriptions:
+            for subscription in self._subscriptions.values():
                 if any(self._serves(wildcard, name) for name in subscription.names):
-                    subscription.add_topic(wildcard)
-        for client in self._broker.clients:
-            for consumer in client.consumers:
-                is_direct = consumer.subscription is None and consumer.browser is None
-                if is_direct and any(
-                    self._serves(wildcard, n) for n in consumer.spec.address.parts()
-                ):
-                    wildcard.attach(consumer)
+                    wildcard.add_subscription(subscription)
+        for consumer in self._consumers:
+            if any(self._serves(wildcard, name) for name in consumer.spec.address.parts()):
+                wildcard.attach(consumer)
 
     def _check_room(self, address: Address) -> None:
-        limit = self._broker.limits.max_destinations
+        limit = self._settings.now.limits.max_destinations
         if len(self) >= limit:
             raise LimitExceeded(
                 f"{str(address)!r} cannot be created: the broker has its limit of {limit:,} "
@@ -186,7 +230,7 @@ class Directory:
             raise IllegalState(
                 f"{str(address)!r} still has {len(users)} connected consumer(s). Close them first."
             )
-        for subscription in destination.subscriptions:
+        for subscription in subscriptions_of(destination):
             if address in subscription.address.parts():
                 raise IllegalState(
                     f"{str(address)!r} still has the durable {subscription}. Delete that first."

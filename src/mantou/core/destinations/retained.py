@@ -3,12 +3,10 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from mantou.core.delivery.consumer import Consumer
-from mantou.core.destinations.subscription import Subscription
-from mantou.core.destinations.topic import Topic
-from mantou.core.model.address import Address, Kind, connection_of
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content
 from mantou.core.model.errors import LimitExceeded, MalformedMessage
 from mantou.core.model.message import DIRECTED, PERSISTENT, RETAINED
@@ -16,11 +14,8 @@ from mantou.core.model.settings import MB
 from mantou.core.persistence.checksums import seal_encoding
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Message
-from mantou.core.persistence.storage import Batch, NoteRecord
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
+from mantou.core.persistence.metadata import Metadata
+from mantou.core.persistence.storage import Batch
 
 RETAIN: Final = "ActiveMQ.Retain"
 NOTE_PREFIX: Final = "retained:"
@@ -30,21 +25,14 @@ _MAX_BYTES: Final = 64 * MB
 
 
 class Retained:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, context: DeliveryContext, metadata: Metadata) -> None:
+        self._context = context
+        self._metadata = metadata
         self._messages: dict[Address, Message] = {}
         self._bytes = 0
 
-    def restore(self) -> None:
-        notes = self._broker.metadata
-        for name in [name for name in notes.at_start if name.startswith(NOTE_PREFIX)]:
-            key = NoteRecord, notes.reserve(name)
-            where = f"the retained message of topic://{name.removeprefix(NOTE_PREFIX)}"
-            if message := self._broker.quarantine.load(
-                key, where, *unpack(notes.at_start.pop(name))
-            ):
-                self._set(message.address, message)
-                self._broker.destinations.open(message.address)
+    def __len__(self) -> int:
+        return len(self._messages)
 
     def __contains__(self, address: Address) -> bool:
         return address in self._messages
@@ -63,21 +51,21 @@ class Retained:
         """A topic takes the property off, so that a subscriber who sends it on asks for nothing."""
         if not _asks(message):
             return message
-        plain = self._broker.format.build(_without_request(message.content))
+        plain = self._context.format.build(_without_request(message.content))
         plain.flags |= RETAINED
         return plain
 
     def write(self, message: Message) -> Callable[[Batch], None] | None:
         """What has to be stored along with a message that is being staged."""
-        notes, name = self._broker.metadata, _note(message.address)
+        metadata, name = self._metadata, _note(message.address)
         if not message.flags & PERSISTENT or _is_empty(message.content):
-            return notes.write(name, None) if name in notes else None
-        notes.reserve(name)
+            return metadata.write(name, None) if name in metadata else None
+        metadata.reserve(name)
         # By the time of the write the payload has its number.
-        return lambda batch: notes.write(name, _pack(message.encoding, message.payload))(batch)
+        return lambda batch: metadata.write(name, _pack(message.encoding, message.payload))(batch)
 
-    def note(self, topic: Topic, message: Message) -> None:
-        self._set(topic.address, None if _is_empty(message.content) else message)
+    def note(self, address: Address, message: Message) -> None:
+        self._set(address, None if _is_empty(message.content) else message)
 
     def holds(self, message: Message) -> bool:
         """Whether this is the message that its topic retains."""
@@ -88,44 +76,17 @@ class Retained:
 
     def forget(self, address: Address) -> None:
         self._set(address, None)
-        if address.kind == Kind.TOPIC and _note(address) in self._broker.metadata:
-            write = self._broker.metadata.write(_note(address), None)
-            self._broker.commits.submit(Change(lambda error: None, writes=(write,)))
+        if address.kind == Kind.TOPIC and _note(address) in self._metadata:
+            write = self._metadata.write(_note(address), None)
+            self._context.commits.submit(Change(lambda error: None, writes=(write,)))
 
-    def replay(self, topic: Topic, consumer: Consumer) -> None:
-        if (content := self._content(topic)) is not None:
-            topic.replay(self._broker.format.build(content), consumer)
+    def message(self, address: Address) -> Message:
+        return self._messages[address]
 
-    def replay_virtual(self, queue: Address, consumer: Consumer) -> None:
-        """Give the first consumer of a queue what the topics that feed it retain."""
-        broker = self._broker
-        patterns = broker.router.topics_mirrored_in(queue) if self._messages else []
-        for topic in dict.fromkeys(t for p in patterns for t in broker.destinations.covered_by(p)):
-            assert isinstance(topic, Topic)
-            content = self._content(topic) if topic.looks_back(consumer.spec.retroactive) else None
-            if content is not None:
-                content = broker.publisher.with_new_identity(content)
-                content = replace(content, destination=queue, original_destination=topic.address)
-                topic.replay(broker.format.build(content), consumer)
-
-    def copy(self, topic: Topic, subscription: Subscription, client: "Client | None") -> None:
-        """Give a new subscription the retained message, unless it will read that anyway."""
-        if (content := self._content(topic)) is None:
-            return
-        retained, publisher = self._messages[topic.address], self._broker.publisher
-        log = topic.logs.get(topic.log_key(retained.flags & PERSISTENT != 0, retained.priority))
-        if log is not None and subscription.floor(log).seq < retained.seq <= log.tail.seq:
-            return
-        # What its client sent before it had such a subscription bears no mark.
-        sender = connection_of(content.producer_id)
-        if subscription.no_local and client is not None and sender == client.connection_id:
-            return
-        if subscription.accepts(self._broker.format.build(content)):
-            publisher.stage(Change(lambda error: None, [publisher.place_in(subscription, content)]))
-
-    def _content(self, topic: Topic) -> Content | None:
-        message = self._messages.get(topic.address)
-        if message is None or 0 < message.due_ms <= self._broker.clock.now_ms():
+    def content(self, address: Address) -> Content | None:
+        """As a new subscriber is given it."""
+        message = self._messages.get(address)
+        if message is None or 0 < message.due_ms <= self._context.clock.now_ms():
             return None
         content = _without_request(message.content)
         return replace(content, properties={**content.properties, "ActiveMQ.Retained": True})

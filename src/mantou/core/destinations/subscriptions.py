@@ -6,35 +6,36 @@ right on its topic stands in, as it does for the purge of a queue.
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
+from mantou.core.delivery.connection import Connection
 from mantou.core.destinations import dead_letter_headers
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right, User
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content
 from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
-from mantou.core.model.patterns import PatternMap
 from mantou.core.persistence.storage import SubscriptionRecord
 from mantou.core.selector import Selector
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
 
 logger = logging.getLogger("mantou")
 
 
 class Subscriptions:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    # Gives a new subscription what a topic retains. It is set by the part that can publish that.
+    look_back: Callable[[Topic, Subscription, Connection | None], None]
+
+    def __init__(self, context: DestinationContext, directory: Directory) -> None:
+        self._context = context
+        self._settings = context.delivery.settings
+        self._commits = context.delivery.commits
+        self._directory = directory
         self._by_name: dict[tuple[str, str], Subscription] = {}
-        self._by_topic: PatternMap[Subscription] = PatternMap()
         self.no_local_clients: Counter[str | None] = Counter()
-        self.being_moved: set[Subscription] = set()
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -46,7 +47,7 @@ class Subscriptions:
         return self._by_name.get((client_id, name))
 
     def on(self, address: Address) -> list[Subscription]:
-        return self._by_topic.matching(address)
+        return self._directory.subscriptions_on(address)
 
     def addressed_by(self, letter: Content, topic: Address) -> list[Subscription]:
         """Those that a dead letter or a redelivery is for, if they still follow its topic."""
@@ -57,9 +58,9 @@ class Subscriptions:
             )
             follows = found is not None and any(topic.overlaps(part) for part in found.names)
             return [found] if found is not None and follows else []
-        known = self._broker.destinations.get(topic)
+        known = self._directory.get(topic)
         return dead_letter_headers.listed(
-            letter, self.on(topic) if known is None else list(known.subscriptions)
+            letter, list(known.subscriptions) if isinstance(known, Topic) else self.on(topic)
         )
 
     def open(
@@ -72,11 +73,11 @@ class Subscriptions:
         no_local: bool = False,
         retroactive: bool = False,
         replace: bool = True,
-        client: "Client | None" = None,
+        client: Connection | None = None,
     ) -> Subscription:
         """Return the subscription, which starts afresh if it is new or was defined otherwise.
 
-        Flush the journal before anyone is told that it exists.
+        Flush the commits before anyone is told that it exists.
         """
         self._check(client_id, name, address)
         known = self.get(client_id, name)
@@ -99,7 +100,7 @@ class Subscriptions:
                         "the name with it, or write * for one segment."
                     )
             elif not part.is_pattern:
-                self._broker.destinations.open(part, client)
+                self._directory.open(part, client)
         owner = client.user.name if client is not None and client.user is not None else ""
         if known is not None:
             if known.is_defined_as(address, selector, no_local):
@@ -114,9 +115,9 @@ class Subscriptions:
                 client or "an operator",
             )
             self._remove(known)
-        new_id, now_ms = self._broker.commits.next_id(), self._broker.clock.now_ms()
+        new_id, now_ms = self._commits.next_id(), self._commits.clock.now_ms()
         record = SubscriptionRecord(new_id, client_id, name, "", "", no_local, owner, -now_ms, 0, 0)
-        subscription = self.add(Subscription(self._broker, record, address, selector))
+        subscription = self.add(Subscription(self._context, record, address, selector))
         self._start(subscription, retroactive, client)
         return subscription
 
@@ -124,18 +125,11 @@ class Subscriptions:
         self._by_name[subscription.client_id, subscription.name] = subscription
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] += 1
-        destinations = self._broker.destinations
-        for part in subscription.names:
-            self._by_topic.add(part, subscription)
-            if not part.is_pattern:
-                destinations.open(part)
-            for topic in destinations.read_through(part):
-                assert isinstance(topic, Topic)
-                subscription.add_topic(topic)
+        self._directory.follow(subscription)
         return subscription
 
-    def delete(self, client_id: str, name: str, client: "Client | None" = None) -> Subscription:
-        """Delete a subscription and its backlog. Flush the journal before saying so."""
+    def delete(self, client_id: str, name: str, client: Connection | None = None) -> Subscription:
+        """Delete a subscription and its backlog. Flush the commits before saying so."""
         known = self.get(client_id, name)
         if known is None:
             raise InvalidDestination(
@@ -153,7 +147,7 @@ class Subscriptions:
 
     def check_owner(self, subscription: Subscription, user: User | None) -> None:
         mine = not subscription.owner or (user is not None and user.name == subscription.owner)
-        if not (mine or self._broker.access.is_administrator(user)):
+        if not (mine or self._settings.now.access.is_administrator(user)):
             raise AccessDenied(
                 f"The {subscription} belongs to another user. Choose another client ID or name, "
                 "or have an administrator hand it over with mantou subscriptions create --owner."
@@ -183,17 +177,18 @@ class Subscriptions:
                     ) from None
 
     def manages_topics_of(self, subscription: Subscription, user: User | None) -> bool:
-        access = self._broker.access
+        access = self._settings.now.access
         return access.is_administrator(user) or all(
             access.allows(user, Right.ADMIN, name) for name in subscription.names
         )
 
     def _start(
-        self, subscription: Subscription, retroactive: bool, client: "Client | None"
+        self, subscription: Subscription, retroactive: bool, client: Connection | None
     ) -> None:
-        commits = self._broker.commits
+        commits = self._commits
         commits.save_next(subscription)
         for topic in subscription.topics:
+            assert isinstance(topic, Topic)
             looks_back = topic.looks_back(retroactive)
             for log in topic.logs.values() if not (looks_back and topic.retains) else ():
                 others = (
@@ -202,17 +197,17 @@ class Subscriptions:
                 start = log.tail
                 if retroactive and log.durable:  # What others have yet to finish is still stored.
                     start = min(others, key=lambda ref: ref.seq, default=start)
-                progress = subscription.progress(log)
-                progress.ref = start
+                acks = subscription.acks(log)
+                acks.start = start
                 if log.durable:
-                    commits.save_next(progress)
+                    commits.save_next(acks)
             for log in topic.logs.values():
-                commits.untrimmed[log] = None
+                log.note_progress()
             if looks_back:
-                self._broker.retained.copy(topic, subscription, client)
+                self.look_back(topic, subscription, client)
 
     def _check(self, client_id: str, name: str, address: Address) -> None:
-        limits = self._broker.limits
+        limits = self._settings.now.limits
         if not address.parts() or any(part.kind != Kind.TOPIC for part in address.parts()):
             raise InvalidDestination(
                 f"A durable subscription needs a topic that lasts, and {str(address)!r} is not one."
@@ -235,8 +230,7 @@ class Subscriptions:
 
     def _remove(self, subscription: Subscription) -> None:
         del self._by_name[subscription.client_id, subscription.name]
-        for part in subscription.names:
-            self._by_topic.remove(part, subscription)
+        self._directory.unfollow(subscription)
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] -= 1
             if not self.no_local_clients[subscription.client_id]:

@@ -4,40 +4,50 @@ A message is logged once, and only if a durable subscription or a retention sett
 Publishing touches connected subscribers alone: one that is away is just a position in the log.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.consumer_group import ConsumerGroup
+from mantou.core.delivery.slow_consumer import Overflow, SlowConsumer
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import DEFAULT_PRIORITY, Destination
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.model.message import PERSISTENT, RETAINED
-from mantou.core.persistence.log import Log, Message, MessageRef
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.destinations.subscription import Subscription
+from mantou.core.persistence.log import Log, LogOwner, Message, MessageRef
+from mantou.core.selector import Selector
+from mantou.core.selector.index import SelectorIndex
 
 
 class Topic(Destination):
-    def __init__(self, broker: "Broker", destination_id: int, address: Address) -> None:
-        super().__init__(broker, destination_id, address)
+    def __init__(self, context: DestinationContext, destination_id: int, address: Address) -> None:
+        super().__init__(context, destination_id, address)
+        self.subscriptions: dict[Subscription, None] = {}
         self.selective: dict[Subscription, None] = {}  # those that have a filter
-        self.connected: dict[Subscription, None] = {}  # those that have an open reader
-        self.retains = self._can_persist and (
-            self.policy.retention_ms is not None or self.policy.retention_bytes is not None
+        self.passing = Log(
+            context.delivery.logs, 0, self, DEFAULT_PRIORITY, durable=False, kept=False
         )
-        self.passing = Log(broker.commits, 0, self, DEFAULT_PRIORITY, durable=False, kept=False)
-        self.overflow: Log | None = None  # for non-durable subscribers that are far behind
-        self._overflowed: Message | None = None
+        self.overflow: Overflow | None = None  # for non-durable subscribers that are far behind
+        self._non_durable: SelectorIndex[Consumer] = SelectorIndex()
+        self._connected: SelectorIndex[ConsumerGroup] = SelectorIndex()
         self._holders: dict[Log, Subscription] = {}
 
     @property
+    def retains(self) -> bool:
+        """Whether it keeps acknowledged messages."""
+        policy = self.policy
+        return self._can_persist and (
+            policy.retention_ms is not None or policy.retention_bytes is not None
+        )
+
+    @property
     def is_used(self) -> bool:
-        if self.subscriptions or self.passing.staged or (self.overflow and self.overflow.count):
+        if self.subscriptions or self.passing.staged or (self.overflow and self.overflow.log.count):
             return True
-        return self.address in self.broker.retained or super().is_used
+        return self.address in self.context.retained or super().is_used
 
     def active_consumers(self) -> list[Consumer]:
-        return [*self.consumers, *(s.consumer for s in self.connected if s.consumer is not None)]
+        return [*self.consumers, *(each for group in self._connected for each in group.consumers)]
 
     def looks_back(self, retroactive: bool) -> bool:
         """Whether a new subscriber is given what the topic has kept."""
@@ -51,68 +61,84 @@ class Topic(Destination):
 
     def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
         log = super().add_log(log_id, durable, priority)
-        for subscription in self.connected:
-            subscription.follow(log)
+        for group in self._connected:
+            assert isinstance(group.owner, Subscription)
+            group.owner.acks(log)
         return log
 
     def append(self, message: Message) -> None:
         log = message.log
         self.enqueued += 1
-        self.broker.counters.enqueued += 1
+        self.totals.enqueued += 1
         if message.flags & RETAINED:
-            self.broker.retained.note(self, message)
+            self.context.retained.note(self.address, message)
         if self.consumers:
-            self._give_to_plain_subscribers(message)
+            self._give_to_non_durable(message)
         if not log.kept:
             return
         log.tail = message.ref
-        log.commits.untrimmed[log] = None
+        log.note_progress()
         if message.due_ms:
-            self.broker.backlog_expiry.sweep.watch(log, message.due_ms)
+            self.context.backlog_expiry.watch(log, message.due_ms)
         if not log.durable:
             log.remember(message)
-        for subscription in self.connected:
-            subscription.offer(message)
+        for group in self._connected.candidates(message):
+            group.offer(message)
 
     def attach(self, consumer: Consumer) -> None:
         if consumer not in self.consumers:
-            self.consumers[consumer] = None
-            consumer.topics[self] = None
-            if self.looks_back(consumer.spec.retroactive):
-                self.broker.retained.replay(self, consumer)
+            super().attach(consumer)
+            self._non_durable.add(consumer, consumer.selector)
+            if self.looks_back(consumer.spec.retroactive) and (
+                content := self.context.retained.content(self.address)
+            ):
+                self.replay(self.context.delivery.format.build(content), consumer)
 
     def detach(self, consumer: Consumer) -> None:
-        del self.consumers[consumer]
-        del consumer.topics[self]
+        super().detach(consumer)
+        self._non_durable.remove(consumer)
+
+    def add_subscription(self, subscription: Subscription) -> None:
+        if subscription not in self.subscriptions:
+            self.subscriptions[subscription] = None
+            if subscription.is_selective:
+                self.selective[subscription] = None
+            subscription.add_topic(self)
+
+    def remove_subscription(self, subscription: Subscription) -> None:
+        del self.subscriptions[subscription]
+        self.selective.pop(subscription, None)
+        subscription.remove_topic(self)
+
+    def feed(self, group: ConsumerGroup, selector: Selector | None) -> None:
+        self._connected.add(group, selector)
+
+    def stop_feeding(self, group: ConsumerGroup) -> None:
+        self._connected.remove(group)
 
     def replay(self, message: Message, consumer: Consumer) -> None:
         """Give one new subscriber a message from before it came."""
         if consumer.filter is None or consumer.filter(message):
-            message.stamp(self.broker.commits.next_id(), self.broker.clock.now_ms())
+            message.stamp(self.commits.next_id(), self.commits.clock.now_ms())
             message.log = self.passing
             message.ref = MessageRef(self.passing, message.seq, 0, 0, len(message.payload))
-            consumer.deliver_or_hold(message, 0)
-
-    def overflow_copy(self, message: Message) -> Message:
-        """Log the message that is being published, once for all who cannot take it yet."""
-        if self._overflowed is None:
-            commits = self.broker.commits
-            if self.overflow is None:
-                self.overflow = Log(
-                    commits, commits.next_id(), self, DEFAULT_PRIORITY, durable=False
-                )
-            self._overflowed = commits.copy_to(self.overflow, message)
-        return self._overflowed
+            if consumer.credit > 0:
+                consumer.deliver(message, 0)
+            else:
+                consumer.hold(message)
 
     def needed_from(self, log: Log) -> MessageRef:
-        """The position up to which no subscription needs the log."""
-        if log is self.overflow:
+        """The position up to which no subscriber needs the log."""
+        if self.is_overflow(log):
             positions = (cursor.next_position() for cursor in log.cursors)
             return min(positions, key=lambda ref: ref.seq, default=log.tail)
         holder = self.holder_of(log)
         return log.tail if holder is None else holder.floor(log)
 
-    def holder_of(self, log: Log) -> "Subscription | None":
+    def is_overflow(self, log: Log) -> bool:
+        return self.overflow is not None and log is self.overflow.log
+
+    def holder_of(self, log: Log) -> Subscription | None:
         """The subscription that needs the oldest of the log's messages."""
         holder = self._holders.get(log)
         # The last holder usually still holds it, which spares a look at all the others.
@@ -122,7 +148,7 @@ class Topic(Destination):
             holder = self._holders[log] = min(self.subscriptions, key=lambda s: s.floor(log).seq)
         return holder
 
-    def furthest_behind(self) -> "Subscription | None":
+    def furthest_behind(self) -> Subscription | None:
         """The subscription that keeps the most of this topic on disk."""
         return max(self.subscriptions, key=lambda s: s.pinned_bytes(self), default=None)
 
@@ -130,15 +156,30 @@ class Topic(Destination):
         super().drop()
         self.passing.dropped = True
         for subscription in list(self.subscriptions):
-            subscription.remove_topic(self)
+            self.remove_subscription(subscription)
 
-    def _give_to_plain_subscribers(self, message: Message) -> None:
-        if message.due_ms and message.due_ms <= self.broker.clock.now_ms():
+    def _give_to_non_durable(self, message: Message) -> None:
+        if message.due_ms and message.due_ms <= self.commits.clock.now_ms():
             self.count_expired(1)
             return
-        for consumer in self.consumers:
-            if consumer.filter is None and consumer.credit > 0:
+        for consumer in self._non_durable.candidates(message):
+            if consumer.filter is not None and not consumer.filter(message):
+                continue
+            if consumer.credit > 0:
                 consumer.deliver(message, 0)
             else:
-                consumer.offer(self, message)
-        self._overflowed = None
+                self.overflow = self.overflow or Overflow(self.context.delivery, self)
+                SlowConsumer.of(consumer).add(self.overflow, message)
+        if self.overflow is not None:
+            self.overflow.end_message()
+
+
+def subscribers_of(log: Log) -> list[Subscription]:
+    owner = log.owner
+    if isinstance(owner, Subscription):
+        return [owner]
+    return list(subscriptions_of(owner))
+
+
+def subscriptions_of(destination: LogOwner) -> Collection[Subscription]:
+    return destination.subscriptions if isinstance(destination, Topic) else ()

@@ -71,6 +71,12 @@ class PatternMap(Generic[T]):
         if not root.children:
             del self._roots[address.kind]
 
+    def values(self) -> list[T]:
+        nodes = list(self._roots.values())
+        for node in nodes:  # The list grows as it is walked.
+            nodes.extend(node.children.values())
+        return _distinct(nodes)
+
     def matching(self, address: Address) -> list[T]:
         """The values of all names that cover a concrete address, the most specific first."""
         return _distinct(self._covering(address))

@@ -5,22 +5,21 @@ from contextlib import nullcontext
 from itertools import groupby
 from operator import attrgetter
 
-from mantou.core.delivery.message_groups import order_of
+from mantou.core.delivery.members import order_of
 from mantou.core.destinations import backlog
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import BrokerError, IllegalState
 from mantou.core.model.message import RETRIED
-from mantou.core.model.settings import MB
 from mantou.core.operations.taking import QueueTaker, SubscriptionTaker, check_room
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Message, MessageRef
-from mantou.core.persistence.reader import PAGE_ROWS, Filter, fetch
+from mantou.core.persistence.reader import Filter
+from mantou.core.publishing.publisher import Publisher
 
 Action = Callable[[Message], list[Message]]
 """Returns the messages to send in place of, or beside, the one that it is given."""
 
-_PAGE_BYTES = 1 * MB
 _IN_FLIGHT = "A consumer or a transaction had them. For any that remain, stop it and try again."
 
 
@@ -31,17 +30,29 @@ class Bulk:
     """
 
     def __init__(
-        self, holder: Queue | Subscription, action: Action, *, remove: bool, in_order: bool
+        self,
+        publisher: Publisher,
+        holder: Queue | Subscription,
+        action: Action,
+        *,
+        remove: bool,
+        in_order: bool,
     ) -> None:
         self.done = 0
         self.left = 0
         self.reason: str | None = None  # why the first of those was left, or why all the rest were
         self.is_stopped = False
         self.on_trial: list[MessageRef] = []  # of those left, what a consumer has for a retry
+        self._publisher = publisher
         self._holder = holder
+        self._pages = holder.context.delivery.pages
         self._action = action
         self._remove = remove
-        self._taker = QueueTaker(holder) if isinstance(holder, Queue) else SubscriptionTaker(holder)
+        self._taker = (
+            QueueTaker(publisher, holder)
+            if isinstance(holder, Queue)
+            else SubscriptionTaker(publisher, holder)
+        )
         # A position cannot pass a message that stays where it is.
         self._has_position = remove and isinstance(holder, Subscription)
         self._in_order = in_order or self._has_position
@@ -60,7 +71,7 @@ class Bulk:
                 continue
             page[message] = is_wanted
             volume += len(message.payload)
-            if len(page) == PAGE_ROWS or volume >= _PAGE_BYTES:
+            if len(page) == self._pages.sizes.page_rows or volume >= self._pages.sizes.page_bytes:
                 await self._commit(page)
                 page, volume = {}, 0
         await self._commit(page)
@@ -93,7 +104,7 @@ class Bulk:
                 yield message
 
     async def _commit(self, page: dict[Message, bool]) -> None:
-        broker = self._holder.broker
+        commits = self._holder.commits
         rest = list(page)
         while rest:
             if self._remove:
@@ -102,10 +113,10 @@ class Bulk:
             while rest:
                 message = rest.pop()
                 self._stage(message, page[message])
-                if broker.memory.store_is_behind:  # One letter may be for many subscribers.
+                if commits.memory.store_is_behind:  # One letter may be for many subscribers.
                     break
             rest.reverse()
-            await broker.commits.commit()
+            await commits.commit()
             if self._failure is not None:
                 raise self._failure
 
@@ -115,15 +126,17 @@ class Bulk:
         async def read() -> set[int]:
             found = set()
             for log, run in groupby(sorted(messages, key=lambda m: m.log.id), attrgetter("log")):
-                found |= {each.seq for each in await fetch(log, [m.ref for m in run])}
+                found |= {
+                    each.seq for each in await self._pages.fetch_in_turn(log, [m.ref for m in run])
+                }
             return found
 
-        stored = await self._holder.broker.commits.call(read)
+        stored = await self._holder.commits.call(read)
         try:
             self._taker.check()
         except IllegalState as error:
             self.is_stopped, self.reason = True, str(error)
-        return [each for each in messages if each.seq in stored and not is_removed(each)]
+        return [each for each in messages if each.seq in stored and not each.log.has_lost(each.seq)]
 
     def _stage(self, message: Message, is_wanted: bool) -> None:
         taker = self._taker
@@ -132,8 +145,8 @@ class Bulk:
                 self.left += is_wanted
             elif not self._remove:
                 sends = self._action(message)
-                check_room(self._holder, sends, is_move=False)
-                self._holder.broker.publisher.stage(Change(self._count, sends, flush=True))
+                check_room(self._publisher, sends, is_move=False)
+                self._publisher.stage(Change(self._count, sends, flush=True))
             elif taker.is_in_flight(message):
                 self.left += is_wanted
                 self.reason = self.reason or (_IN_FLIGHT if is_wanted else None)
@@ -156,10 +169,3 @@ class Bulk:
 
     def _note(self, error: BrokerError | None) -> None:
         self._failure = self._failure or error
-
-
-def is_removed(message: Message) -> bool:
-    """Whether it has gone since the store was read, which no commit has followed."""
-    log, seq = message.log, message.seq
-    is_kept = log.durable or seq <= log.spill_edge.seq or seq in log.cache
-    return not is_kept or seq <= log.floor_seq or log.held.get(seq, False)

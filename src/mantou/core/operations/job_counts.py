@@ -8,9 +8,8 @@ which is rare, all are read again.
 from dataclasses import dataclass, replace
 
 from mantou.core.background.scheduler import Scheduler
-from mantou.core.destinations import backlog
+from mantou.core.destinations.routes import Routes
 from mantou.core.operations import recipients
-from mantou.core.operations.bulk import is_removed
 from mantou.core.operations.recipients import Recipient, Tie
 from mantou.core.persistence.log import Log, Message
 
@@ -39,7 +38,8 @@ class JobCount:
 
 
 class JobCounts:
-    def __init__(self, source: Scheduler) -> None:
+    def __init__(self, source: Scheduler, routes: Routes) -> None:
+        self._routes = routes
         self._queue = source.queue
         self._counts: dict[Recipient, JobCount] = {}
         self._read_through: dict[Log, int] = {}
@@ -55,11 +55,11 @@ class JobCounts:
             (log for log in ends if self._read_through.get(log, 0) < ends[log]), None
         ):
             after_seq = self._read_through.get(log, 0)
-            jobs, reached = await backlog.page(log, after_seq)
+            jobs, reached = await self._queue.context.delivery.pages.page(log, after_seq)
             if self._read_through.get(log, 0) == after_seq:  # unless another question read it
                 self._read_through[log] = reached
                 for job in jobs:
-                    if not is_removed(job):
+                    if not log.has_lost(job.seq):
                         self._add(job, 1)
         mirrored = sum(
             each.mirrored
@@ -74,7 +74,7 @@ class JobCounts:
             self._add(job, -1)
 
     def _add(self, job: Message, amount: int) -> None:
-        for recipient, tie in recipients.ties(self._queue.broker.router, job).items():
+        for recipient, tie in recipients.ties(self._routes, job).items():
             count = self._counts.setdefault(recipient, JobCount())
             count.add(job, tie, amount)
             if not count:

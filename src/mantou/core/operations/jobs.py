@@ -9,30 +9,34 @@ from contextlib import asynccontextmanager
 from functools import partial
 from heapq import heapify, heappop, heapreplace
 
-from mantou.core.background import scheduler
 from mantou.core.background.scheduler import Scheduler
 from mantou.core.destinations import backlog
+from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.operations import recipients
 from mantou.core.operations.actions import discard
-from mantou.core.operations.bulk import Action, Bulk, is_removed
+from mantou.core.operations.bulk import Action, Bulk
 from mantou.core.operations.job_counts import JobCount, JobCounts
 from mantou.core.operations.recipients import Tie
 from mantou.core.persistence.log import Log, Message, MessageRef
-from mantou.core.persistence.reader import Filter, fetch
+from mantou.core.persistence.reader import Filter
+from mantou.core.publishing import job_headers
+from mantou.core.publishing.publisher import Publisher
 
 _INDEX_ROWS = 2_000
 
 
 class Jobs:
-    def __init__(self, source: Scheduler) -> None:
+    def __init__(self, source: Scheduler, publisher: Publisher, routes: Routes) -> None:
+        self._publisher = publisher
+        self._routes = routes
         self._scheduler = source
         self._queue = source.queue
-        self._counts = JobCounts(source)
+        self._counts = JobCounts(source, routes)
 
     def tie(self, job: Message, whom: Address | Subscription) -> Tie | None:
-        return recipients.tie(self._queue.broker.router, job, whom)
+        return recipients.tie(self._routes, job, whom)
 
     async def waiting_for(
         self, whom: Address | Subscription, after_seq: int = 0
@@ -55,8 +59,8 @@ class Jobs:
     @asynccontextmanager
     async def pinned(self, number: int) -> AsyncIterator[Message | None]:
         """A job by its `number`, however often it has fired since. Inside, it does not fire."""
-        with self._scheduler.holding_back(lambda job: scheduler.number(job) == number):
-            await self._queue.broker.commits.commit()  # A firing under way stores the next job.
+        with self._scheduler.holding_back(lambda job: job_headers.number(job) == number):
+            await self._queue.commits.commit()  # A firing under way stores the next job.
             yield await self.find(number)
 
     async def find(self, number: int) -> Message | None:
@@ -64,9 +68,9 @@ class Jobs:
 
     async def cancel(self, accepts: Filter, action: Action = discard) -> Bulk:
         """Take out the jobs that match. None of them fires meanwhile, and so none slips through."""
-        bulk = Bulk(self._queue, action, remove=True, in_order=False)
+        bulk = Bulk(self._publisher, self._queue, action, remove=True, in_order=False)
         with self._scheduler.holding_back(accepts):
-            await self._queue.broker.commits.commit()
+            await self._queue.commits.commit()
             await bulk.run(accepts)
         return bulk
 
@@ -89,13 +93,13 @@ class Jobs:
         found: dict[int, Message] = {}
         for log in {ref.log for ref in refs}:
             some = [ref for ref in refs if ref.log is log]
-            jobs = await log.commits.call(partial(fetch, log, some))
-            found |= {job.seq: job for job in jobs if not is_removed(job)}
+            jobs = await self._queue.context.delivery.pages.fetch(log, some)
+            found |= {job.seq: job for job in jobs if not log.has_lost(job.seq)}
         return [found[ref.seq] for ref in refs if ref.seq in found]
 
     async def _later_form(self, number: int) -> Message | None:
         async for job in backlog.scan([self._queue], number):
-            if scheduler.number(job) == number:
+            if job_headers.number(job) == number:
                 return job
         return None
 
@@ -117,7 +121,7 @@ async def _by_due_time(log: Log) -> AsyncIterator[tuple[int, int, MessageRef]]:
             while cached and cached[-1][:2] < (due_ms, seq):
                 yield cached.pop()
             is_cached = not log.durable and seq > on_disk_through
-            if seq > log.floor_seq and not (is_cached or log.held.get(seq)):
+            if seq > log.floor_seq and not (is_cached or log.is_gone(seq)):
                 yield due_ms, seq, MessageRef(log, seq, 0, 0, size)
         if len(entries) < _INDEX_ROWS:
             break

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations import lineage
 from mantou.core.destinations.queue import Queue
-from mantou.core.operations.bulk import is_removed
 from mantou.core.persistence.log import Log, MessageRef
+from mantou.core.sessions.xa import Branches
 
 
 class Purged(NamedTuple):
@@ -21,29 +21,37 @@ class Purged(NamedTuple):
     at_seq: int  # the broker's sequence at that moment
 
 
-async def purge(queue: Queue, through_seq: int | None = None) -> Purged:
-    await queue.broker.commits.last_shown_seq()
+async def purge(queue: Queue, branches: Branches, through_seq: int | None = None) -> Purged:
+    await queue.commits.last_shown_seq()
     floors, returned = None, []
     with ExitStack() as stack:
-        if through_seq is not None:
-            counts = [_Newer(log, through_seq) for log in queue.logs.values()]
+        if through_seq is not None and not queue.deleted:
+            counts = [_Newer(queue, log, through_seq) for log in queue.logs.values()]
             for each in counts:
-                stack.enter_context(each.following(queue))
+                stack.enter_context(each.following())
             for each in counts:
                 await each.read()
             floors = [each.floor() for each in counts]
             returned = [ref for each in counts for ref in each.returned.values()]
     count, in_flight = queue.purge(floors)
-    in_flight += queue.purge_above_floor(returned)
-    outcome = Purged(count + len(returned), in_flight, queue.broker.commits.sequence)
-    await queue.broker.commits.commit()
+    held, elsewhere = queue.purge_above_floor(returned)
+    # In one batch, or a branch that is recovered would finish them a second time.
+    for ref in elsewhere:
+        queue.commits.save_next(ref.log)
+    for branch in branches if elsewhere else ():
+        if branch.claims_purged:
+            queue.commits.save_next(branch)
+    outcome = Purged(count + len(returned), in_flight + held, queue.commits.sequence)
+    await queue.commits.commit()
     return outcome
 
 
 class _Newer:
     """Counts a log's messages after a sequence."""
 
-    def __init__(self, log: Log, after_seq: int) -> None:
+    def __init__(self, queue: Queue, log: Log, after_seq: int) -> None:
+        self._pages = queue.context.delivery.pages
+        self._acks = queue.acks(log)
         self._log = log
         self.returned: dict[int, MessageRef] = {}  # those among them that first came before it
         self._through_seq = after_seq
@@ -52,24 +60,24 @@ class _Newer:
         self._count = self._volume = 0
 
     @contextmanager
-    def following(self, queue: Queue) -> Iterator[None]:
-        queue.on_settle.append(self._subtract)
+    def following(self) -> Iterator[None]:
+        self._acks.on_finish.append(self._subtract)
         try:
             yield
         finally:
-            queue.on_settle.remove(self._subtract)
+            self._acks.on_finish.remove(self._subtract)
 
     async def read(self) -> None:
         while self._read_seq < self._end.seq and not self._log.dropped:
             log, after_seq = self._log, self._read_seq
-            messages, self._read_seq = await backlog.page(log, after_seq)
+            messages, self._read_seq = await self._pages.page(log, after_seq)
             for seq, ref in log.damaged.items():  # which no page shows
                 is_read = after_seq < seq <= min(self._read_seq, self._end.seq)
-                if is_read and log.held.get(seq) is False:
+                if is_read and log.is_taken(seq):
                     self._count += 1
                     self._volume += ref.size
             for message in messages:
-                if message.seq <= self._end.seq and not is_removed(message):
+                if message.seq <= self._end.seq and not log.has_lost(message.seq):
                     self._count += 1
                     self._volume += message.ref.size
                     if lineage.first_seq(message) <= self._through_seq:
@@ -85,7 +93,7 @@ class _Newer:
     def _subtract(self, refs: list[MessageRef]) -> None:
         for ref in refs:
             is_counted = self._after_seq < ref.seq <= self._read_seq or ref.seq > self._end.seq
-            if ref.log is self._log and is_counted:
+            if is_counted:
                 self._count -= 1
                 self._volume -= ref.size
                 self.returned.pop(ref.seq, None)

@@ -2,11 +2,11 @@
 
 from enum import Enum
 
-from mantou.core.background import scheduler
-from mantou.core.destinations.router import Router
+from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.persistence.log import Message
+from mantou.core.publishing import job_headers
 
 Recipient = Address | tuple[str, str]  # or a subscription's client ID and name
 
@@ -22,11 +22,11 @@ def recipient(whom: Address | Subscription) -> Recipient:
     return (whom.client_id, whom.name) if isinstance(whom, Subscription) else whom
 
 
-def ties(router: Router, job: Message) -> dict[Recipient, Tie]:
+def ties(routes: Routes, job: Message) -> dict[Recipient, Tie]:
     address = job.content.destination
-    if scheduler.is_held(job):
-        return {scheduler.subscriber(job) or address: Tie.HELD}
-    targets, mirrors = router.foresee(address, job)
+    if job_headers.is_held(job):
+        return {job_headers.subscriber(job) or address: Tie.HELD}
+    targets, mirrors = routes.foresee(address, job)
     found: dict[Recipient, Tie] = dict.fromkeys(mirrors, Tie.MIRRORED)
     for names in targets, set(address.parts()):
         for name in names:
@@ -35,10 +35,10 @@ def ties(router: Router, job: Message) -> dict[Recipient, Tie]:
     return found
 
 
-def tie(router: Router, job: Message, whom: Address | Subscription) -> Tie | None:
+def tie(routes: Routes, job: Message, whom: Address | Subscription) -> Tie | None:
     if isinstance(whom, Subscription) and whom.id > job.seq:  # It was for an earlier namesake.
         return None
-    found, key = ties(router, job), recipient(whom)
+    found, key = ties(routes, job), recipient(whom)
     is_mirrored = any(each is Tie.MIRRORED and covers(name, key) for name, each in found.items())
     return found.get(key) or (Tie.MIRRORED if is_mirrored else None)
 

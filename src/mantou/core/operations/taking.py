@@ -1,6 +1,6 @@
 """Take a message out of a backlog for an operator, in the commit that stores what replaces it.
 
-Invariant: from staging to that commit the message is in flight, so no consumer gets it, and a
+Invariant: from staging to that commit the message is MOVING, so no consumer gets it, and a
 failed commit puts it back in its place.
 
 A subscription is a position, and cannot skip one message of a topic. So those that stay, ahead of
@@ -17,14 +17,17 @@ from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import BrokerError, Done, IllegalState
 from mantou.core.model.message import RETRIED, Exposure
-from mantou.core.persistence.group_commit import Change, Saveable, Settler
+from mantou.core.persistence.group_commit import Change, Settler
 from mantou.core.persistence.log import Message, MessageRef
+from mantou.core.persistence.states import State
+from mantou.core.persistence.store_loop import Saveable
+from mantou.core.publishing.publisher import Publisher
 
 
 class QueueTaker:
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, publisher: Publisher, queue: Queue) -> None:
+        self._publisher = publisher
         self._queue = queue
-        self._put_off = queue.broker.scheduler.put_off
 
     def turn(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -33,22 +36,20 @@ class QueueTaker:
         pass
 
     def is_in_flight(self, message: Message) -> bool:
-        return self._queue.is_in_flight(message.ref) and message.seq not in self._put_off
+        return self._queue.is_in_flight(message.ref)
 
     def claims(self, message: Message) -> bool:
         return True
 
     def take(self, message: Message, sends: list[Message], done: Done) -> None:
         """Raises if there is no room."""
-        queue, refs = self._queue, [message.ref]
-        check_room(queue, sends, is_move=True)
-        self._put_off.discard(message.seq)
-        queue.recall(message.ref)
-        queue.take(message.ref)
-        finished = _or_undo(done, partial(queue.release, refs, Exposure.UNSEEN))
-        queue.broker.publisher.stage(
-            Change(finished, sends, ((queue, refs),), flush=True, is_move=True)
-        )
+        group, refs = self._queue.group, [message.ref]
+        check_room(self._publisher, sends, is_move=True)
+        if group.state(message.ref) is State.RESERVED:
+            group.recall_reserved()  # Its neighbours are often wanted next.
+        group.take(message, State.MOVING)
+        finished = _or_undo(done, partial(group.release, refs, Exposure.UNSEEN))
+        self._publisher.stage(Change(finished, sends, ((group, refs),), flush=True, is_move=True))
 
     def keep(self, message: Message, done: Done) -> None:
         done(None)
@@ -57,22 +58,23 @@ class QueueTaker:
 class SubscriptionTaker:
     """It must be shown every pending message in the order of delivery."""
 
-    def __init__(self, subscription: Subscription) -> None:
+    def __init__(self, publisher: Publisher, subscription: Subscription) -> None:
+        self._publisher = publisher
         self._subscription = subscription
         self._replay_id = subscription.replay_id
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         """One at a time: another would pass what this one may yet put back."""
-        subscription, busy = self._subscription, self._subscription.broker.subscriptions.being_moved
+        subscription = self._subscription
         self.check()
-        if subscription in busy:
+        if subscription.is_being_moved:
             raise IllegalState(f"Another move from the {subscription} is running. Let it end.")
-        busy.add(subscription)
+        subscription.is_being_moved = True
         try:
             yield
         finally:
-            busy.remove(subscription)
+            subscription.is_being_moved = False
 
     def check(self) -> None:
         """Call it after each await."""
@@ -85,17 +87,15 @@ class SubscriptionTaker:
             raise IllegalState(f"The {subscription} was deleted, rewound or skipped meanwhile.")
 
     def is_in_flight(self, message: Message) -> bool:
-        progress, seq = self._subscription.progress(message.log), message.seq
-        return seq in message.log.held or (
-            seq in progress.unfinished and seq not in progress.returned
-        )
+        acks, seq = self._subscription.acks(message.log), message.seq
+        return seq in message.log.held or (seq in acks.unfinished and not acks.is_returned(seq))
 
     def claims(self, message: Message) -> bool:
         """False if it is finished, or has expired. The sweep may be at work on such a one."""
         subscription = self._subscription
-        if not subscription.progress(message.log).is_pending(message.seq):
+        if not subscription.acks(message.log).is_pending(message.seq):
             return False
-        if not 0 < message.due_ms <= subscription.broker.clock.now_ms():
+        if not 0 < message.due_ms <= subscription.commits.clock.now_ms():
             return True
         if not message.log.is_private:
             subscription.pass_expired(self._reach(message))
@@ -104,15 +104,15 @@ class SubscriptionTaker:
     def take(self, message: Message, sends: list[Message], done: Done) -> None:
         """Raises if there is no room. Others may still hold the message, so this frees none."""
         subscription, log = self._subscription, message.log
-        check_room(subscription, sends, is_move=False)
-        if not log.is_private or message.seq in subscription.progress(log).unfinished:
-            self._stage(subscription, message, sends, done)
+        check_room(self._publisher, sends, is_move=False)
+        if not log.is_private or message.seq in subscription.acks(log).unfinished:
+            self._stage(subscription.group, message, sends, done)
             return
-        log.held[message.seq] = False
+        log.held[message.seq] = State.MOVING
         cutter = _Cutter(subscription)
         finished = _or_undo(done, partial(cutter.put_back, message))
         settled = ((cutter, [message.ref]),)
-        subscription.broker.publisher.stage(Change(finished, sends, settled, flush=True))
+        self._publisher.stage(Change(finished, sends, settled, flush=True))
 
     def keep(self, message: Message, done: Done) -> None:
         """Raises if there is no room."""
@@ -122,24 +122,25 @@ class SubscriptionTaker:
             return
         count = backlog.redeliveries(subscription, message)
         content = replace(message.content, redeliveries=count, lineage=lineage.of(message))
-        sends = [subscription.broker.publisher.place_in(subscription, content)]
+        sends = [self._publisher.place_in(subscription, content)]
         sends[0].flags |= RETRIED  # so that an earlier count still takes it in
-        check_room(subscription, sends, is_move=False)
+        check_room(self._publisher, sends, is_move=False)
         self._stage(_Uncounted(subscription), message, sends, done)
 
     def _stage(self, settler: Settler, message: Message, sends: list[Message], done: Done) -> None:
         subscription, refs = self._subscription, [self._reach(message)]
-        finished = _or_undo(done, partial(subscription.release, refs, Exposure.UNSEEN))
+        finished = _or_undo(done, partial(subscription.group.release, refs, Exposure.UNSEEN))
         change = Change(finished, sends, ((settler, refs),), flush=True)
-        subscription.broker.publisher.stage(change)
+        self._publisher.stage(change)
 
     def _reach(self, message: Message) -> MessageRef:
-        """Put it in flight, as a delivery would."""
-        progress = self._subscription.progress(message.log)
-        if (ref := self._subscription.reclaim(message.ref)) is not None:
+        """Make it MOVING, with the position at it or beyond, as after a delivery."""
+        group, acks = self._subscription.group, self._subscription.acks(message.log)
+        if (ref := group.reclaim(message.ref)) is not None:
+            acks.change(ref, State.MOVING)
             return ref
-        progress.unfinished[message.seq] = progress.ref = message.ref
-        progress.may_skip = True
+        acks.take(message.ref, State.MOVING)
+        acks.start, acks.may_skip = message.ref, True
         return message.ref
 
 
@@ -150,13 +151,12 @@ class _Uncounted:
         self._subscription = subscription
 
     def leave(self, ref: MessageRef) -> list[Saveable]:
-        return self._subscription.leave(ref)
+        return self._subscription.group.leave(ref)
 
     def settle(self, refs: list[MessageRef]) -> None:
         for ref in refs:
-            if (progress := self._subscription.pin(ref)) is not None:
-                progress.finish(ref.seq)
-                progress.touch()
+            if (acks := self._subscription.acks_if_any(ref.log)) is not None:
+                acks.finish([ref])
 
 
 class _Cutter:
@@ -173,25 +173,25 @@ class _Cutter:
         for ref in refs:
             ref.log.held.pop(ref.seq, None)
             ref.log.cut_out(ref)
-            subscription.dequeued += 1
-            subscription.broker.counters.dequeued += 1
+            subscription.count_dequeued(1)
             self._recount(ref)
 
     def put_back(self, message: Message) -> None:
         message.log.held.pop(message.seq, None)
         self._recount(message.ref)
+        group = self._subscription.group
         if message.due_ms:
-            self._subscription.broker.backlog_expiry.sweep.watch(message.log, message.due_ms)
-        self._subscription.release([], Exposure.UNSEEN)  # A new consumer may have read past it.
+            group.sweep.watch(message.log, message.due_ms)
+        group.rewind([message.ref])  # A new consumer may have read past it.
 
     def _recount(self, ref: MessageRef) -> None:
-        """The census passes over what is held."""
-        if (progress := self._subscription.progress_if_any(ref.log)) is not None:
-            progress.tally = None
+        """The backlog counter passes over what is held."""
+        if (acks := self._subscription.acks_if_any(ref.log)) is not None:
+            acks.tally = None
 
 
-def check_room(holder: Queue | Subscription, sends: list[Message], *, is_move: bool) -> None:
-    if (shortage := holder.broker.publisher.shortage(sends, is_move=is_move)) is not None:
+def check_room(publisher: Publisher, sends: list[Message], *, is_move: bool) -> None:
+    if (shortage := publisher.shortage(sends, is_move=is_move)) is not None:
         raise shortage.error()
 
 

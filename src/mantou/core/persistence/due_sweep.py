@@ -7,16 +7,11 @@ subscriptions and the scheduler each have a sweep of their own, so that none wai
 from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from mantou.core.model.clock import Timer
-from mantou.core.model.settings import MB
+from mantou.core.model.runtime import Runtime
 from mantou.core.persistence.log import Log, Message, MessageRef
-from mantou.core.persistence.reader import fetch, first_page
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.destinations.queue import Queue
+from mantou.core.persistence.pages import Pages
 
 _DUE = attrgetter("due_ms")
 _PAGE_ROWS = 256
@@ -29,9 +24,11 @@ Finish = Callable[[Log, list[MessageRef]], Awaitable[None]]
 
 
 class DueSweep:
-    def __init__(self, broker: "Broker", finish: Finish, *, is_punctual: bool = False) -> None:
-        self._broker = broker
-        self._finish = finish
+    finish: Finish  # set by the part that deals with them
+
+    def __init__(self, runtime: Runtime, pages: Pages, *, is_punctual: bool = False) -> None:
+        self._runtime = runtime
+        self._pages = pages
         self._is_punctual = is_punctual
         self._watched: dict[Log, int] = {}  # and when the first of its messages is due
         self._timer: Timer | None = None
@@ -44,19 +41,10 @@ class DueSweep:
             self._watched[log] = due_ms
             self._arm(due_ms)
 
-    async def take(self, queue: "Queue", log: Log, refs: list[MessageRef]) -> list[Message]:
-        """Read and hold those of a queue's due messages that are with no consumer."""
-        free = [ref for ref in refs if ref.seq not in log.held]
-        messages = await log.commits.call(partial(fetch, log, free)) if free else []
-        messages = [m for m in messages if m.seq not in log.held and m.seq > log.floor_seq]
-        for message in messages:
-            queue.take(message.ref)
-        return sorted(messages, key=_DUE)
-
     def _arm(self, due_ms: int) -> None:
         if self._sweeping:
             return
-        clock, delay_ms = self._broker.clock, _PERIOD_MS
+        clock, delay_ms = self._runtime.clock, _PERIOD_MS
         if self._is_punctual:
             delay_ms = min(_PERIOD_MS, max(0, due_ms - clock.now_ms()))
         wake_ms = clock.monotonic_ms() + delay_ms
@@ -69,12 +57,12 @@ class DueSweep:
 
     def _on_timer(self) -> None:
         self._timer = None
-        if not self._broker.stopping:
+        if not self._runtime.stopping:
             self._sweeping = True
-            self._broker.spawn(self._sweep_all())
+            self._runtime.spawn(self._sweep_all())
 
     async def _sweep_all(self) -> None:
-        now_ms = self._broker.clock.now_ms()
+        now_ms = self._runtime.clock.now_ms()
         for log in [log for log, due_ms in self._watched.items() if due_ms <= now_ms]:
             del self._watched[log]
             if not await self._sweep_contained(log, now_ms):
@@ -84,7 +72,7 @@ class DueSweep:
             self._arm(min(self._watched.values()))
 
     async def _sweep_contained(self, log: Log, now_ms: int) -> bool:
-        with self._broker.faults.contained("Looking for expired or scheduled messages"):
+        with self._runtime.faults.contained("Looking for expired or scheduled messages"):
             await self._sweep(log, now_ms)
             return True
         return False
@@ -126,6 +114,6 @@ class DueSweep:
         refs = [ref for ref in refs if ref.seq > log.floor_seq]
         start = 0
         while start < len(refs):
-            some = first_page(refs[start : start + _PAGE_ROWS], MB)
+            some = self._pages.first_page(refs[start : start + _PAGE_ROWS])
             start += len(some)
-            await self._finish(log, some)
+            await self.finish(log, some)

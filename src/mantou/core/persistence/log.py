@@ -5,18 +5,17 @@ rest in the spill. Keeping the two apart is what lets non-persistent messages pa
 """
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from mantou.core.model.address import Address
+from mantou.core.model.counters import Counters
 from mantou.core.model.message import PRIVATE, EncodedMessage
+from mantou.core.model.settings import Policy
 from mantou.core.persistence.checksums import seal
 from mantou.core.persistence.gaps import Gaps
+from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import Batch, LogRecord, MessageRow, NoteRecord
-
-if TYPE_CHECKING:
-    from mantou.core.destinations.destination import Destination
-    from mantou.core.destinations.subscription import Subscription
-    from mantou.core.persistence.group_commit import GroupCommit, Saveable
-    from mantou.core.persistence.reader import Cursor
+from mantou.core.persistence.store_loop import Saveable, StoreLoop
 
 # What Python's objects add to a payload that is held in memory.
 MESSAGE_OVERHEAD_BYTES: Final = 400
@@ -50,23 +49,85 @@ class Message(EncodedMessage):
     ref: MessageRef
 
 
+class LogOwner:
+    """A destination or a durable subscription."""
+
+    def __init__(self, owner_id: int, address: Address, policy: Policy, totals: Counters) -> None:
+        self.id = owner_id
+        self.address = address
+        self.policy = policy
+        self.totals = totals
+        # Since the broker started.
+        self.dispatched = 0
+        self.dequeued = 0
+        self.expired = 0
+
+    def append(self, message: Message) -> None:
+        """Show a message that has its place, and is stored if it has to be."""
+        raise NotImplementedError
+
+    def dispatch(self) -> None:
+        """What held its deliveries up may be over."""
+
+    def count_dequeued(self, count: int) -> None:
+        self.dequeued += count
+        self.totals.dequeued += count
+
+    def count_expired(self, count: int) -> None:
+        self.expired += count
+        self.totals.expired += count
+
+
+class Follower:
+    """A reader's place in a log, as far as others have to do with it."""
+
+    def next_position(self) -> MessageRef:
+        """The position up to which every message has been taken or skipped."""
+        raise NotImplementedError
+
+    def withdraw(self, seq: int) -> None:
+        """Do not give a message that has expired, unless it is being revisited."""
+        raise NotImplementedError
+
+    def pass_over(self, seq: int) -> None:
+        """Do not give a message that is ready, or that was to be revisited."""
+        raise NotImplementedError
+
+    def reset(self, position: MessageRef) -> None:
+        """Forget what was read, and go on from here."""
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        """Have its reader looked at again."""
+        raise NotImplementedError
+
+
+class Logs:
+    """What all logs share."""
+
+    def __init__(self, commits: StoreLoop) -> None:
+        self.commits = commits
+        self.untrimmed: dict[Log, None] = {}  # those in which a reader may have moved on
+
+
 class Log:
     def __init__(
         self,
-        commits: "GroupCommit",
+        logs: Logs,
         log_id: int,
-        owner: "Destination | Subscription",
+        owner: LogOwner,
         priority: int,
         *,
         durable: bool,
         kept: bool = True,
     ) -> None:
-        self.commits = commits
+        self._logs = logs
+        self.commits = logs.commits
         self.id = log_id
         self.owner = owner
         self.priority = priority
         self.durable = durable
-        self.kept = kept  # False: messages only pass through, to plain subscribers
+        self.kept = kept  # False: messages only pass through, to non-durable subscribers
         self.is_private = False  # All of it is for one subscription, whatever its selector says.
         self.dropped = False
         self.tail = MessageRef(self, 0, 0, 0)
@@ -76,13 +137,12 @@ class Log:
         self.recorded_seq = 0  # the tail, when this run last saved its record
         self.has_due = False
         self.gaps = Gaps()
-        self.cursors: dict[Cursor, None] = {}
-        # Messages that readers must skip: False while in flight from a queue, True once removed
-        # or hidden, but perhaps still on disk.
-        self.held: dict[int, bool] = {}
+        self.cursors: dict[Follower, None] = {}
+        # What readers must skip: a queue's messages that are not READY, and any that is GONE.
+        self.held: dict[int, State] = {}
         self.damaged: dict[int, MessageRef] = {}  # held, and yet to be moved to the quarantine
         self.leaving: list[MessageRef] = []  # removed if, and only if, the next batch commits
-        self.staged = 0  # messages that wait in the journal
+        self.staged = 0  # messages that wait for their commit
         self.staged_bytes = 0
         self.cache: OrderedDict[int, Message] = OrderedDict()
         self.cache_bytes = 0
@@ -111,6 +171,23 @@ class Log:
     def has_gaps(self) -> bool:
         return self.gaps.through_seq > self.floor_seq
 
+    def is_gone(self, seq: int) -> bool:
+        """Whether a row that may still be on disk is deleted or hidden."""
+        return self.held.get(seq) is State.GONE
+
+    def is_taken(self, seq: int) -> bool:
+        """Whether somebody holds this message of a queue."""
+        return self.held.get(seq, State.GONE) is not State.GONE
+
+    def has_lost(self, seq: int) -> bool:
+        """Whether a message has gone since the store was read, which no commit has followed."""
+        is_kept = self.durable or seq <= self.spill_edge.seq or seq in self.cache
+        return not is_kept or seq <= self.floor_seq or self.is_gone(seq)
+
+    def note_progress(self) -> None:
+        """A reader may have moved on, so that the log can be trimmed."""
+        self._logs.untrimmed[self] = None
+
     def floor(self) -> MessageRef:
         """The position before the oldest message, in a log that is not a queue's."""
         gaps = self.gaps
@@ -137,6 +214,9 @@ class Log:
         self.cache[message.seq] = message
         cost = len(message.payload) + MESSAGE_OVERHEAD_BYTES
         self.cache_bytes += cost
+        limit = self.owner.policy.memory_bytes
+        if self.cache_bytes > limit and self._spill_target_bytes is None:
+            self.spill(limit * 3 // 4)
         self.commits.memory.cached(self, cost)
 
     def cached_after(self, seq: int) -> list[Message]:
@@ -162,7 +242,7 @@ class Log:
             if cache and cache.pop(seq, None) is not None:
                 freed += ref.size + MESSAGE_OVERHEAD_BYTES
             if seq <= on_disk_through:
-                held[seq] = True
+                held[seq] = State.GONE
                 self._deleting.append(seq)
             else:
                 del held[seq]
@@ -174,7 +254,7 @@ class Log:
             self.commits.save_soon(self)
         return count
 
-    def leave(self, ref: MessageRef) -> list["Saveable"]:
+    def leave(self, ref: MessageRef) -> list[Saveable]:
         """Have the next batch delete a message, if that commits."""
         if not self.durable:
             return []
@@ -202,7 +282,7 @@ class Log:
         self.trim_if_empty()
 
     def trim_if_empty(self) -> None:
-        """No census reads an empty log, so gaps that were left in it would count as pending."""
+        """Nothing reads an empty log, so gaps that were left in it would count as pending."""
         if not self.count:
             self.trim(self.tail)
 
@@ -237,9 +317,9 @@ class Log:
             self.trim_if_empty()
 
     def _withdraw(self, seq: int) -> None:
-        self.held[seq] = True
+        self.held[seq] = State.GONE
         self.gaps.note(seq)
-        self.commits.untrimmed[self] = None
+        self.note_progress()
         for cursor in self.cursors:
             cursor.withdraw(seq)
 
@@ -266,10 +346,6 @@ class Log:
     def spill(self, down_to_bytes: int) -> None:
         self._spill_target_bytes = down_to_bytes
         self.commits.save_now(self)
-
-    @property
-    def is_spilling(self) -> bool:
-        return self._spill_target_bytes is not None
 
     def row(self, message: Message) -> MessageRow:
         ref, payload, encoding = message.ref, message.payload, message.encoding

@@ -6,14 +6,12 @@ dismissal up to the highest number that was shown takes nothing that was found l
 
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from mantou.core.persistence.group_commit import Change, GroupCommit, until_done
+from mantou.core.persistence.log import Log
 from mantou.core.persistence.loss import NOTE_PREFIX, Loss
-from mantou.core.persistence.storage import Batch, NoteRecord
-
-if TYPE_CHECKING:
-    from mantou.core.persistence.log import Log
+from mantou.core.persistence.storage import SCHEDULER_ID, Batch, NoteRecord
 
 logger = logging.getLogger("mantou.store")
 
@@ -77,10 +75,10 @@ class Losses:
         return next(alike, None)
 
 
-def place_of(log: "Log") -> str:
+def place_of(log: Log) -> str:
     """Where a log's messages lie, for people."""
     owner = log.owner
-    if owner is owner.broker.scheduler.queue:
+    if owner.id == SCHEDULER_ID:
         return "the schedule"
     return str(owner if log.is_private else owner.address)
 

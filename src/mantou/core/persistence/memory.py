@@ -1,25 +1,34 @@
 """Keep the messages that the broker holds in memory within bounds."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
 from mantou.core.model.errors import LimitExceeded
-from mantou.core.model.settings import KB, MB, Limits
-
-if TYPE_CHECKING:
-    from mantou.core.persistence.log import Log, Message
+from mantou.core.model.live_settings import LiveSettings
+from mantou.core.model.message import EncodedMessage
+from mantou.core.model.settings import MB
+from mantou.core.model.sizes import Sizes
 
 MAX_STAGED_BYTES: Final = 16 * MB
 _FEW_COPIES: Final = 4  # which even a message larger than the limit may have
 _REFERENCE_BYTES: Final = 64
-_MAX_WINDOW_BYTES: Final = 2 * MB
-_MIN_WINDOW_BYTES: Final = 16 * KB
+
+
+class Cache(Protocol):
+    """Non-persistent messages in memory."""
+
+    cache_bytes: int
+
+    def spill(self, down_to_bytes: int) -> None: ...
 
 
 class Memory:
-    def __init__(self, limits: Limits) -> None:
-        self._limit_bytes = limits.max_memory_bytes
-        self._budget_bytes = min(48 * MB, limits.max_memory_bytes // 4)
+    def __init__(self, settings: LiveSettings, sizes: Sizes) -> None:
+        self._settings = settings
+        self._sizes = sizes
+        self._limit_bytes = self._budget_bytes = 0
+        self._read_limit()
+        settings.on_swap.append(self._read_limit)
         self.cached_bytes = 0  # non-persistent backlogs
         self.staged_bytes = 0  # on their way to the store
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
@@ -28,8 +37,8 @@ class Memory:
         self.open_readers = 0
         self.slow_consumers = 0
         self._slow_bytes = 0
-        self._slow_messages: dict[Message, int] = {}  # and for how many consumers each waits
-        self._caching: dict[Log, None] = {}
+        self._slow_messages: dict[EncodedMessage, int] = {}  # and for how many consumers each waits
+        self._caching: dict[Cache, None] = {}
         self._relieving = False
         self._throttled: dict[Callable[[], None], None] = {}
 
@@ -52,7 +61,9 @@ class Memory:
     def window_bytes(self, shares: int = 1) -> int:
         """How much a reader may hold of a log, if it holds as much of `shares` logs."""
         fair = self._budget_bytes // max(1, self.open_readers * shares)
-        return max(_MIN_WINDOW_BYTES // shares, min(_MAX_WINDOW_BYTES, fair), 1)
+        return max(
+            self._sizes.min_window_bytes // shares, min(self._sizes.max_window_bytes, fair), 1
+        )
 
     def reserve(self, size: int, purpose: str) -> None:
         """As in ActiveMQ, a message of any size passes while there is some room."""
@@ -71,7 +82,7 @@ class Memory:
                 "max_memory_bytes."
             )
 
-    def count_waiting(self, message: "Message", size: int, change: int) -> None:
+    def count_waiting(self, message: EncodedMessage, size: int, change: int) -> None:
         """A consumer begins (1) or ends (-1) waiting for a message, which they all share."""
         before = self._slow_messages.pop(message, 0)
         if after := before + change:
@@ -86,21 +97,18 @@ class Memory:
         over_its_share = self._slow_bytes > room and waiting_bytes * self.slow_consumers > room
         return over_its_share or self.is_exhausted
 
-    def cached(self, log: "Log", size: int) -> None:
+    def cached(self, cache: Cache, size: int) -> None:
         self.cached_bytes += size
-        self._caching[log] = None
-        limit = log.owner.policy.memory_bytes
-        if log.cache_bytes > limit and not log.is_spilling:
-            log.spill(limit * 3 // 4)
+        self._caching[cache] = None
         if self.cached_bytes > self._budget_bytes and not self._relieving:
             self._relieve()
 
-    def uncached(self, log: "Log", size: int) -> None:
+    def uncached(self, cache: Cache, size: int) -> None:
         self.cached_bytes -= size
         if self.cached_bytes < self._budget_bytes // 2:
             self.spill_is_refused = False  # Nothing else may try the disk again.
-        if not log.cache:
-            self._caching.pop(log, None)
+        if not cache.cache_bytes:
+            self._caching.pop(cache, None)
 
     def throttle(self, resume: Callable[[], None]) -> None:
         """Call `resume` once the store has caught up."""
@@ -117,12 +125,16 @@ class Memory:
             for resume in throttled:
                 resume()
 
+    def _read_limit(self) -> None:
+        self._limit_bytes = self._settings.now.limits.max_memory_bytes
+        self._budget_bytes = min(48 * MB, self._limit_bytes // 4)
+
     def _relieve(self) -> None:
         """Spill the largest backlogs, which are the least likely to be wanted soon."""
         self._relieving = True
         excess = self.cached_bytes - self._budget_bytes * 3 // 4
-        for log in sorted(self._caching, key=lambda log: -log.cache_bytes):
-            log.spill(max(0, log.cache_bytes - excess))
-            excess -= log.cache_bytes
+        for cache in sorted(self._caching, key=lambda cache: -cache.cache_bytes):
+            cache.spill(max(0, cache.cache_bytes - excess))
+            excess -= cache.cache_bytes
             if excess <= 0:
                 break

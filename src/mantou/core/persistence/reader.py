@@ -7,38 +7,15 @@ window is full it stops, and later catches up from the store, a page at a time.
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
-from itertools import islice
-from typing import Final
 
-from mantou.core.persistence.checksums import is_payload_sound
-from mantou.core.persistence.group_commit import RETRY_MS, GroupCommit
-from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
-from mantou.core.persistence.storage import MessageRow
+from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Follower, Log, Message, MessageRef
+from mantou.core.persistence.pages import Pages
+from mantou.core.persistence.store_loop import RETRY_MS
 
 Filter = Callable[[Message], bool]
 
-PAGE_ROWS: Final = 256
-# A selector decodes each message, so its pages are shorter, to keep the loop responsive.
-FILTERED_PAGE_ROWS: Final = 128
 
-
-class Cursor:
-    __slots__ = (
-        "_epoch",
-        "_loading",
-        "_revisit",
-        "_room_bytes",
-        "_scanned",
-        "_start_seq",
-        "filter",
-        "live",
-        "log",
-        "queued",
-        "reader",
-        "reads_ahead",
-        "ready",
-    )
-
+class Cursor(Follower):
     def __init__(self, reader: "Reader", start: MessageRef, revisit: list[MessageRef]) -> None:
         self.reader = reader
         self.log = start.log
@@ -55,7 +32,6 @@ class Cursor:
         self._epoch = 0
 
     def next_position(self) -> MessageRef:
-        """The position up to which every message has been taken or skipped."""
         for message in self.ready.values():
             return message.ref.before()
         return self.log.tail if self.live else self._scanned
@@ -73,7 +49,7 @@ class Cursor:
             return
         ready = self.ready
         if not ready:
-            self._room_bytes = reader.commits.memory.window_bytes(len(reader.heap) + 1)
+            self._room_bytes = reader.memory.window_bytes(len(reader.heap) + 1)
         elif self._room_bytes <= 0:
             self.live = False
             self._scanned = message.ref.before()
@@ -84,12 +60,10 @@ class Cursor:
             reader.enqueue(self)
 
     def pass_over(self, seq: int) -> None:
-        """Do not give a message that is ready, or that was to be revisited."""
         self.ready.pop(seq, None)
         self._revisit.pop(seq, None)
 
     def withdraw(self, seq: int) -> None:
-        """Do not give a message that has expired, unless it is being revisited."""
         if seq > self._start_seq:
             self.ready.pop(seq, None)
 
@@ -104,6 +78,9 @@ class Cursor:
         self._scanned = position
         self._epoch += 1
         self.reader.reorder(self)
+
+    def wake(self) -> None:
+        self.reader.wake()
 
     def close(self) -> None:
         self._epoch += 1
@@ -144,14 +121,15 @@ class Cursor:
             return
         if epoch == self._epoch:
             self._loading = False
-            commits.untrimmed[self.log] = None
+            self.log.note_progress()
             self.reader.wake()
 
     async def _load_page(self, epoch: int, window_bytes: int) -> None:
-        max_rows = PAGE_ROWS if self.filter is None else FILTERED_PAGE_ROWS
+        pages = self.reader.pages
+        max_rows = pages.sizes.page_rows if self.filter is None else pages.sizes.filtered_page_rows
         max_rows = min(max_rows, 1 + window_bytes // MESSAGE_OVERHEAD_BYTES)
         start = self._scanned
-        messages, reached = await read_page(
+        messages, reached = await pages.read_in_turn(
             self.log, start.seq, max_rows, window_bytes, start.ordinal
         )
         if epoch == self._epoch:
@@ -161,8 +139,9 @@ class Cursor:
             self.reads_ahead = has_room and not self.live and self.filter is None
 
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
-        wanted = first_page(list(islice(self._revisit.values(), PAGE_ROWS)), window_bytes)
-        messages = await fetch(self.log, wanted)
+        pages = self.reader.pages
+        wanted = pages.first_page(self._revisit.values(), window_bytes)
+        messages = await pages.fetch_in_turn(self.log, wanted)
         if epoch == self._epoch:
             self.ready.update([(m.seq, m) for m in messages if m.seq in self._revisit])
             for ref in wanted:
@@ -184,17 +163,16 @@ class Cursor:
 class Reader:
     """Merges the cursors of several logs, by priority and then by sequence."""
 
-    def __init__(
-        self, commits: GroupCommit, filter: Filter | None, wake: Callable[[], None]
-    ) -> None:
-        self.commits = commits
+    def __init__(self, pages: Pages, filter: Filter | None, wake: Callable[[], None]) -> None:
+        self.pages = pages
+        self.memory = pages.commits.memory
         self.filter = filter
         self.wake = wake  # called when a page has arrived
         self.cursors: dict[Log, Cursor] = {}
         self.missing: list[MessageRef] = []  # to be revisited, but no longer in the store
         # The cursors that may have something to give. Each seq is only a lower bound.
         self.heap: list[tuple[int, int, int, Cursor]] = []
-        commits.memory.open_readers += 1
+        self.memory.open_readers += 1
 
     def follow(self, start: MessageRef, revisit: list[MessageRef] | None = None) -> Cursor:
         cursor = self.cursors[start.log] = Cursor(self, start, revisit or [])
@@ -208,12 +186,16 @@ class Reader:
         cursor.close()
         self._dequeue(cursor)
 
-    def close(self) -> None:
+    def unfollow_all(self) -> None:
         for cursor in self.cursors.values():
             cursor.close()
         self.cursors.clear()
         self.heap.clear()
-        self.commits.memory.open_readers -= 1
+        self.missing.clear()
+
+    def close(self) -> None:
+        self.unfollow_all()
+        self.memory.open_readers -= 1
 
     def enqueue(self, cursor: Cursor) -> None:
         cursor.queued = True
@@ -237,7 +219,7 @@ class Reader:
             elif len(heap) > 1 and (seq := cursor.lowest_seq()) > bound:
                 heapreplace(heap, (rank, seq, log_id, cursor))
             elif cursor.ready:
-                if cursor.reads_ahead and len(cursor.ready) < PAGE_ROWS:
+                if cursor.reads_ahead and len(cursor.ready) < self.pages.sizes.page_rows:
                     cursor.refill()
                 return cursor
             elif not cursor.refill():
@@ -255,66 +237,3 @@ def both(first: Filter | None, second: Filter | None) -> Filter | None:
     if first is None or second is None:
         return first or second
     return lambda message: first(message) and second(message)
-
-
-async def read_page(
-    log: Log, after_seq: int, max_rows: int, max_bytes: int, after_ordinal: int | None = None
-) -> tuple[list[Message], MessageRef]:
-    """Return a log's next messages and the position that they reach. Only for journal jobs.
-
-    With the ordinal at `after_seq`, a row that is missing just before the page is noticed too.
-    """
-    after_seq = max(after_seq, log.floor_seq)
-    end = log.tail if log.durable else log.spill_edge
-    if after_seq < end.seq:
-        rows = await log.commits.store.read(
-            log.id,
-            spilled=not log.durable,
-            after_seq=after_seq,
-            through_seq=end.seq,
-            max_rows=max_rows,
-            max_bytes=max_bytes,
-        )
-        if log.durable:
-            await log.owner.broker.audits.check_page(log, after_seq, after_ordinal, rows)
-        if not rows:
-            return [], end
-        seq, _, ordinal, volume, *_ = rows[-1]
-        return _restore(log, rows), MessageRef(log, seq, ordinal, volume)
-    messages = log.cached_after(after_seq)
-    if len(messages) > max_rows:
-        return messages[:max_rows], messages[max_rows - 1].ref
-    return messages, log.tail
-
-
-def first_page(refs: list[MessageRef], max_bytes: int) -> list[MessageRef]:
-    """As many of the first places as can be fetched at once, and at least one."""
-    for index, ref in enumerate(refs):
-        max_bytes -= ref.size + MESSAGE_OVERHEAD_BYTES
-        if max_bytes <= 0 or index + 1 == PAGE_ROWS:
-            return refs[: index + 1]
-    return list(refs)
-
-
-async def fetch(log: Log, refs: list[MessageRef]) -> list[Message]:
-    """Return those of these messages that still exist, in order. Only for journal jobs."""
-    seqs = sorted(ref.seq for ref in refs if ref.seq > log.floor_seq)
-    on_disk = [seq for seq in seqs if log.durable or seq <= log.spill_edge.seq]
-    rows = await log.commits.store.fetch(on_disk, spilled=not log.durable) if on_disk else []
-    if log.durable and len(rows) < len(on_disk):
-        found = {row[0] for row in rows}
-        absent = [ref for ref in refs if ref.seq not in found]
-        rows = sorted(rows + await log.owner.broker.audits.read_again(log, absent))
-    cached = [log.cache[seq] for seq in seqs[len(on_disk) :] if seq in log.cache]
-    return _restore(log, [row for row in rows if row[1] == log.id]) + cached
-
-
-def _restore(log: Log, rows: list[MessageRow]) -> list[Message]:
-    """Every stored row passes here, and a damaged one goes no further."""
-    if rows and rows[0][0] <= log.floor_seq:  # trimmed during the read
-        rows = [row for row in rows if row[0] > log.floor_seq]
-    messages = log.commits.format.restore(log, rows)
-    if damaged := {m.seq: m.ref for m in messages if not is_payload_sound(m.flags, m.payload)}:
-        log.owner.broker.quarantine.take(log, list(damaged.values()))
-        return [message for message in messages if message.seq not in damaged]
-    return messages

@@ -7,17 +7,15 @@ few that were refused. That is written in the same batch as the message.
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from mantou.core.delivery.connection import Connection
 from mantou.core.model.address import connection_of
 from mantou.core.model.content import MAX_LONG
 from mantou.core.model.errors import BrokerError, Done
+from mantou.core.model.live_settings import LiveSettings
+from mantou.core.persistence.group_commit import GroupCommit
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import Batch, ProducerRecord
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
 
 REFUSED = struct.Struct("<q")
 _MAX_REFUSED = 1_024
@@ -90,14 +88,15 @@ class Producer:
 
 
 class Deduplicator:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, commits: GroupCommit, settings: LiveSettings) -> None:
+        self._commits = commits
+        self._settings = settings
         self._producers: OrderedDict[str, Producer] = OrderedDict()
 
     def restore(self, record: ProducerRecord) -> None:
         self._producers[record.name] = Producer(record, recorded=True)
 
-    def producer(self, client: "Client", message: Message) -> Producer | None:
+    def producer(self, client: Connection, message: Message) -> Producer | None:
         """None for an ID that is not the client's own, so that it cannot mask another's sends."""
         name = message.producer_id
         if connection_of(name) != client.connection_id:
@@ -111,11 +110,11 @@ class Deduplicator:
         return producer
 
     def _add(self, name: str) -> Producer:
-        record = ProducerRecord(self._broker.commits.next_id(), name, -1, b"")
+        record = ProducerRecord(self._commits.next_id(), name, -1, b"")
         producer = self._producers[name] = Producer(record, recorded=False)
-        if len(self._producers) > self._broker.limits.max_remembered_producers:
+        if len(self._producers) > self._settings.now.limits.max_remembered_producers:
             oldest = self._producers.popitem(last=False)[1]
             oldest.forget()
             if oldest.recorded:
-                self._broker.commits.save_soon(oldest)
+                self._commits.save_soon(oldest)
         return producer

@@ -1,21 +1,16 @@
 """Tell whether there is room for a send, and if not, who is using it up."""
 
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
+from mantou.core.delivery.context import DeliveryContext
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.address import Address
 from mantou.core.model.errors import LimitExceeded
 from mantou.core.persistence.log import Message
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
-
-logger = logging.getLogger("mantou.space")
-REPORT_EVERY_MS: Final = 30_000
 
 MayOverfill = Callable[[Address], bool]
 
@@ -27,81 +22,60 @@ class Shortage(NamedTuple):
     def error(self) -> LimitExceeded:
         return LimitExceeded(self.explain())
 
-    def report(self, client: "Client") -> None:
-        now_ms = client.broker.clock.monotonic_ms()
-        if now_ms >= client.quiet_until_ms:
-            client.quiet_until_ms = now_ms + REPORT_EVERY_MS
-            logger.warning("Sends from %s are waiting. %s", client.peer.name, self.explain())
 
+class FlowControl:
+    def __init__(self, context: DeliveryContext, directory: Directory, jobs: Destination) -> None:
+        self._context = context
+        self._directory = directory
+        self._jobs = jobs
 
-def find_shortage(
-    broker: "Broker", messages: list[Message], is_move: bool, may_overfill: MayOverfill | None
-) -> Shortage | None:
-    for message in messages:
-        log = message.log
-        if log.kept and (shortage := _shortage(broker, message, is_move, may_overfill)):
-            if isinstance(log.owner, Destination):
-                log.owner.no_room_at_ms = broker.clock.monotonic_ms()
-            return shortage
-    return None
-
-
-def _shortage(
-    broker: "Broker", message: Message, is_move: bool, may_overfill: MayOverfill | None
-) -> Shortage | None:
-    limits, store, log = broker.limits, broker.store, message.log
-    policy = log.owner.policy
-    if policy.max_bytes is not None and is_full(log.owner, policy.max_bytes, message):
-        assert isinstance(log.owner, Destination)
-        if may_overfill is None or not may_overfill(log.owner.address):
-            return Shortage(policy.full_timeout_ms, _explain_full(log.owner, message))
-    if is_move:
+    def shortage(
+        self, messages: list[Message], is_move: bool, may_overfill: MayOverfill | None
+    ) -> Shortage | None:
+        for message in messages:
+            log = message.log
+            if log.kept and (explain := self._lack(message, is_move, may_overfill)) is not None:
+                if isinstance(log.owner, Destination):
+                    log.owner.no_room_at_ms = self._context.clock.monotonic_ms()
+                return Shortage(log.owner.policy.full_timeout_ms, explain)
         return None
-    if log.durable:
-        if store.size_bytes >= limits.max_store_bytes:
-            text = _explain_store(broker, "store", limits.max_store_bytes, "max_store_bytes")
-            return Shortage(policy.full_timeout_ms, text)
-    elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
-        text = _explain_store(broker, "spill file", limits.max_spill_bytes, "max_spill_bytes")
-        return Shortage(policy.full_timeout_ms, text)
-    elif broker.memory.spill_is_behind and broker.memory.spill_is_refused:
-        return Shortage(policy.full_timeout_ms, _explain_no_spill)
-    return None
 
+    def _lack(
+        self, message: Message, is_move: bool, may_overfill: MayOverfill | None
+    ) -> Callable[[], str] | None:
+        context, log = self._context, message.log
+        limits, store, owner = context.settings.now.limits, context.commits.store, log.owner
+        if (
+            isinstance(owner, Destination)
+            and owner.is_full_for(message)
+            and (may_overfill is None or not may_overfill(owner.address))
+        ):
+            return partial(_explain_full, owner, message)
+        if is_move:
+            return None
+        if log.durable:
+            if store.size_bytes >= limits.max_store_bytes:
+                return partial(self._explain, "store", limits.max_store_bytes, "max_store_bytes")
+        elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
+            return partial(self._explain, "spill file", limits.max_spill_bytes, "max_spill_bytes")
+        elif context.memory.spill_is_behind and context.memory.spill_is_refused:
+            return _explain_no_spill
+        return None
 
-def is_full(owner: object, max_bytes: int, message: Message) -> bool:
-    if not isinstance(owner, Destination):
-        return False
-    taken = _taken_bytes(owner)
-    # An empty one takes any message, since waiting could never make more room.
-    return taken > 0 and taken + len(message.payload) > max_bytes
-
-
-def _taken_bytes(destination: Destination) -> int:
-    return destination.volume + sum(log.staged_bytes for log in destination.logs.values())
-
-
-def _explain_full(destination: Destination, message: Message) -> Callable[[], str]:
-    def explain() -> str:
-        return (
-            f"{str(destination.address)!r} has no room for {len(message.payload):,} more bytes: "
-            f"it holds {_taken_bytes(destination):,}, and its limit is "
-            f"{destination.policy.max_bytes:,}. {_advice(destination)}, or raise its max_bytes."
-        )
-
-    return explain
-
-
-def _explain_store(broker: "Broker", what: str, limit: int, setting: str) -> Callable[[], str]:
-    def explain() -> str:
-        holders = [*broker.destinations, broker.scheduler.queue]
-        largest = max(holders, key=lambda destination: destination.volume)
+    def _explain(self, what: str, limit: int, setting: str) -> str:
+        largest = max([*self._directory, self._jobs], key=lambda destination: destination.volume)
         return (
             f"The {what} is at its limit of {limit:,} bytes, and {str(largest.address)!r} holds "
             f"the most of it. {_advice(largest)}, or raise {setting}."
         )
 
-    return explain
+
+def _explain_full(destination: Destination, message: Message) -> str:
+    return (
+        f"{str(destination.address)!r} has no room for {len(message.payload):,} more bytes: "
+        f"it holds {destination.taken_bytes:,}, and its limit is "
+        f"{destination.policy.max_bytes:,}. {_advice(destination)}, or raise its max_bytes."
+    )
 
 
 def _explain_no_spill() -> str:

@@ -7,11 +7,14 @@ the sends of a prepared transaction, can always be placed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from mantou.core.delivery.connection import Connection
+from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
-from mantou.core.destinations.router import Route
+from mantou.core.destinations.router import Route, Router
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model import no_local
 from mantou.core.model.address import Address
 from mantou.core.model.content import Content
@@ -20,25 +23,38 @@ from mantou.core.model.message import DIRECTED, PERSISTENT, RETAINED
 from mantou.core.persistence.group_commit import Change, Settlement, until_done
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import Batch
-from mantou.core.publishing.flow_control import MayOverfill, Shortage, find_shortage
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
+from mantou.core.publishing.flow_control import FlowControl, MayOverfill, Shortage
+from mantou.core.publishing.schedule import Schedule
 
 _USER_ID: Final = "JMSXUserID"
 _NUMBERS_LENGTH: Final = 42  # that a producer's ID adds to its connection's
 
 
 class Publisher:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(
+        self,
+        broker_id: str,
+        context: DestinationContext,
+        router: Router,
+        subscriptions: Subscriptions,
+        schedule: Schedule,
+        flow_control: FlowControl,
+    ) -> None:
+        self.broker_id = broker_id
+        self.router = router
+        self._settings = context.delivery.settings
+        self._commits = context.delivery.commits
+        self._format = context.delivery.format
+        self._retained = context.retained
+        self._subscriptions = subscriptions
+        self._schedule = schedule
+        self._flow_control = flow_control
         self._identities = 0
 
     def new_identity(self) -> tuple[str, int]:
         """A producer ID and sequence for a message that the broker itself makes."""
         self._identities += 1
-        return f"{self._broker.id}:0:0", self._identities
+        return f"{self.broker_id}:0:0", self._identities
 
     def with_new_identity(self, content: Content) -> Content:
         """Keep the ID that programs see, and get past failover clients that have seen it."""
@@ -51,38 +67,38 @@ class Publisher:
             lineage=None,
         )
 
-    def admit(self, client: "Client", message: Message, route: Route) -> Message:
+    def admit(self, client: Connection, message: Message, route: Route) -> Message:
         """Return a client's message as it is to be sent, or raise."""
-        broker = self._broker
-        if message.property_count > broker.limits.max_headers:
+        now = self._settings.now
+        if message.property_count > now.limits.max_headers:
             raise LimitExceeded(
                 f"The message has {message.property_count:,} properties, and the limit is "
-                f"{broker.limits.max_headers:,}. Move some to the body, or raise max_headers."
+                f"{now.limits.max_headers:,}. Move some to the body, or raise max_headers."
             )
-        if len(message.producer_id) > broker.limits.max_name_length + _NUMBERS_LENGTH:
+        if len(message.producer_id) > now.limits.max_name_length + _NUMBERS_LENGTH:
             raise LimitExceeded(
-                f"The producer's ID is longer than {broker.limits.max_name_length:,} characters. "
+                f"The producer's ID is longer than {now.limits.max_name_length:,} characters. "
                 "Shorten its connection's ID, or raise max_name_length."
             )
         if len(route) > 1:
-            broker.memory.check_copies(len(message.payload), len(route))
+            self._commits.memory.check_copies(len(message.payload), len(route))
         if message.flags & DIRECTED:
-            broker.scheduler.check(message)
-            broker.retained.check_room(message)
-        if broker.settings.populate_user_id:
+            self._schedule.check(message)
+            self._retained.check_room(message)
+        if now.settings.populate_user_id:
             content = message.content
             properties = {k: v for k, v in content.properties.items() if k != _USER_ID}
             content = replace(content, user_id=client.user_name, properties=properties)
-            message = broker.format.build(content)
-        no_local_clients = broker.subscriptions.no_local_clients
+            message = self._format.build(content)
+        no_local_clients = self._subscriptions.no_local_clients
         if no_local_clients and client.client_id in no_local_clients and _has_topic(route):
-            message = broker.format.build(no_local.marked(message.content, client.client_id or ""))
+            message = self._format.build(no_local.marked(message.content, client.client_id or ""))
         return message
 
     def place(self, message: Message, route: Route) -> list[Message]:
         """What to stage for an admitted send: its copies, or a job if it is to be sent later."""
         if message.flags & DIRECTED:
-            if job := self._broker.scheduler.job_for(message):
+            if job := self._schedule.job_for(message):
                 return [job]
         elif len(route) == 1 and route[0][1] is None and route[0][0].address == message.address:
             message.log = route[0][0].log_for(message)
@@ -91,8 +107,8 @@ class Publisher:
 
     def place_routed(self, content: Content, origin: Address | None = None) -> list[Message]:
         """The same for a message of the broker's making. Its copies all name `origin`, if given."""
-        route = self._broker.router.resolve_leniently(content.destination)
-        return self._copies(self._broker.format.build(content), route, origin)
+        route = self.router.resolve_leniently(content.destination)
+        return self._copies(self._format.build(content), route, origin)
 
     def place_in(
         self, holder: Destination | Subscription, content: Content, *, stored: bool = False
@@ -101,7 +117,7 @@ class Publisher:
 
         With `stored`, even a non-persistent one outlives a restart.
         """
-        message = self._broker.format.build(content)
+        message = self._format.build(content)
         if isinstance(holder, Subscription):
             message.log = holder.private_log()
         else:
@@ -117,14 +133,14 @@ class Publisher:
         may_overfill: MayOverfill | None = None,
     ) -> Shortage | None:
         """What lacks room for these. A move frees what it takes, so it passes a full store."""
-        return find_shortage(self._broker, copies, is_move, may_overfill)
+        return self._flow_control.shortage(copies, is_move, may_overfill)
 
     def stage(self, change: Change) -> None:
         """Have placed messages stored, together with the rest of the change."""
         for message in change.messages:
-            if message.flags & RETAINED and (write := self._broker.retained.write(message)):
+            if message.flags & RETAINED and (write := self._retained.write(message)):
                 change.writes = (*change.writes, write)
-        self._broker.commits.submit(change)
+        self._commits.submit(change)
 
     def show(self, copies: list[Message]) -> bool:
         """Deliver these at once, unless they have to be staged. Return whether that was done."""
@@ -132,7 +148,7 @@ class Publisher:
             if copy.log.durable or copy.log.staged or copy.flags & (DIRECTED | RETAINED):
                 return False
         for copy in copies:
-            self._broker.commits.publish(copy)
+            self._commits.publish(copy)
         return True
 
     async def commit(
@@ -157,7 +173,7 @@ class Publisher:
                 continue
             copy = message
             if destination.address != message.address:
-                copy = self._broker.format.build(
+                copy = self._format.build(
                     replace(
                         message.content,
                         destination=destination.address,
@@ -165,7 +181,7 @@ class Publisher:
                     )
                 )
             if copy.flags & DIRECTED:
-                copy = self._broker.retained.marked(copy)
+                copy = self._retained.marked(copy)
             copy.log = destination.log_for(copy)
             copies[destination] = copy
         return list(copies.values())

@@ -1,19 +1,18 @@
 """Every connected client. A client ID belongs to one connection at a time."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from mantou.core.delivery.connection import Login, Peer
 from mantou.core.model.access import User
 from mantou.core.model.errors import ClientIdInUse, IllegalState, LimitExceeded
-from mantou.core.sessions.client import Client, Peer
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
+from mantou.core.sessions.client import Client
+from mantou.core.sessions.context import SessionContext
 
 
 class Clients:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, sessions: SessionContext) -> None:
+        self._sessions = sessions
+        self._made_ids = 0
         self._by_connection_id: dict[str, Client] = {}
         self._by_client_id: dict[str, Client] = {}
 
@@ -43,11 +42,12 @@ class Clients:
         steal: bool = False,
     ) -> Client:
         """A client that returns with its own connection ID takes over from its stale socket."""
-        broker = self._broker
-        if broker.stopping:
+        context = self._sessions.delivery
+        now = context.settings.now
+        if context.runtime.stopping:
             raise IllegalState("The broker is stopping. Connect again in a moment.")
-        connection_id = connection_id or broker.new_connection_id()
-        limit = broker.limits.max_name_length
+        connection_id = connection_id or self._new_connection_id()
+        limit = now.limits.max_name_length
         if max(len(connection_id), len(client_id or "")) > limit:
             raise LimitExceeded(
                 f"The client ID or connection ID is longer than {limit:,} characters. Shorten it, "
@@ -57,9 +57,9 @@ class Clients:
         if stale is not None and (stale.user != user or stale.client_id != client_id):
             raise ClientIdInUse(f"Connection ID {connection_id!r} is another client's.")
         if holder is not None and holder is not stale:
-            if not (steal and (holder.user == user or broker.access.is_administrator(user))):
+            if not (steal and (holder.user == user or now.access.is_administrator(user))):
                 raise ClientIdInUse(
-                    f"Broker: {broker.settings.name} - Client: {client_id} already connected from "
+                    f"Broker: {now.settings.name} - Client: {client_id} already connected from "
                     f"{holder.peer.name}. Close that connection, or use another client ID."
                 )
             holder.expel(
@@ -67,9 +67,7 @@ class Clients:
             )
         if stale is not None:
             stale.expel(ClientIdInUse("The same client has connected again."))
-        client = self._by_connection_id[connection_id] = Client(
-            broker,
-            peer,
+        login = Login(
             protocol=protocol,
             connection_id=connection_id,
             client_id=client_id,
@@ -78,13 +76,27 @@ class Clients:
             reconnected=reconnected,
             claimed_name=claimed_name,
         )
+        client = self._by_connection_id[connection_id] = Client(
+            self._sessions, peer, login, self._remove
+        )
         if client_id:
             self._by_client_id[client_id] = client
-        broker.advisories.connection(client, opened=True)
+        self._sessions.advisories.connected(client, client.producers)
         return client
 
-    def remove(self, client: Client) -> None:
+    def unlisted(self, peer: Peer, protocol: str, user: User | None) -> Client:
+        """Stands for a request that is no connection, so nobody lists or closes it."""
+        login = Login(
+            protocol=protocol, connection_id=self._sessions.publisher.broker_id, user=user
+        )
+        return Client(self._sessions, peer, login, self._remove)
+
+    def _new_connection_id(self) -> str:
+        self._made_ids += 1
+        return f"{self._sessions.publisher.broker_id}-{self._made_ids}"
+
+    def _remove(self, client: Client) -> None:
         del self._by_connection_id[client.connection_id]
         if client.client_id:
             del self._by_client_id[client.client_id]
-        self._broker.advisories.connection(client, opened=False)
+        self._sessions.advisories.disconnected(client)

@@ -8,8 +8,9 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from mantou.core.delivery.consumer import ConsumerHost
 from mantou.core.destinations.router import Route
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError, Done, InvalidDestination, LimitExceeded
@@ -19,10 +20,8 @@ from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import Batch
 from mantou.core.publishing.deduplicator import Producer
 from mantou.core.publishing.flow_control import Shortage
-
-if TYPE_CHECKING:
-    from mantou.core.sessions.client import Client
-    from mantou.core.sessions.transaction import Transaction
+from mantou.core.sessions.context import SessionContext
+from mantou.core.sessions.transaction import Transaction
 
 logger = logging.getLogger("mantou.space")
 
@@ -31,6 +30,7 @@ _MAX_BLOCKED_BYTES: Final = 16 * MB
 _MAX_BLOCKED_STEPS: Final = 50_000
 _SMALL_BYTES: Final = 1 * MB
 _RETRY_MS: Final = 100
+_REPORT_EVERY_MS: Final = 30_000
 
 
 class _Blocked:
@@ -50,9 +50,14 @@ class _Blocked:
 
 
 class Sender:
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, sessions: SessionContext, client: ConsumerHost) -> None:
         self._client = client
-        self._broker = client.broker
+        self._context = sessions.delivery
+        self._memory = sessions.delivery.memory
+        self._directory = sessions.directory
+        self._publisher = sessions.publisher
+        self._deduplicator = sessions.deduplicator
+        self._quiet_until_ms = 0
         self._routes: dict[Address, Route] = {}
         self._version = -1
         self._uncommitted = 0
@@ -67,21 +72,25 @@ class Sender:
     def is_blocked(self) -> bool:
         return bool(self._blocked)
 
-    def has_waiting(self, transaction: "Transaction | None") -> bool:
+    @property
+    def is_closed(self) -> bool:
+        return self._client.closed
+
+    def has_waiting(self, transaction: Transaction | None) -> bool:
         return transaction in self._blocked_lanes
 
     def route(self, address: Address) -> Route:
-        destinations = self._broker.destinations
+        destinations = self._directory
         route = self._routes.get(address)
         if route is None or self._version != destinations.version or _is_stale(route):
-            route = self._broker.router.resolve(address, self._client)
+            route = self._publisher.router.resolve(address, self._client)
             if self._version != destinations.version or len(self._routes) > _MAX_CACHED_ROUTES:
                 self._routes.clear()
                 self._version = destinations.version
             self._routes[address] = route
         return route
 
-    def send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
+    def send(self, message: Message, done: Done, transaction: Transaction | None) -> None:
         is_behind = bool(self._blocked) and self._is_behind(
             self._lanes(message, transaction) | _order_of([message])
         )
@@ -96,7 +105,7 @@ class Sender:
             action()
 
     def after_sends_of(
-        self, transaction: "Transaction | None", action: Callable[[], None], done: Done
+        self, transaction: Transaction | None, action: Callable[[], None], done: Done
     ) -> None:
         """The same for one transaction's alone, since its end may be what makes room."""
         if self._blocked and transaction is not None:
@@ -116,8 +125,8 @@ class Sender:
 
         change.done = finished
         self._uncommitted += 1
-        self._broker.publisher.stage(change)
-        if self._broker.memory.store_is_behind:
+        self._publisher.stage(change)
+        if self._memory.store_is_behind:
             self._throttle()
 
     def abandon(self, error: BrokerError) -> None:
@@ -130,9 +139,9 @@ class Sender:
             blocked.done(error)
 
     def _try_send(
-        self, message: Message, done: Done, transaction: "Transaction | None"
+        self, message: Message, done: Done, transaction: Transaction | None
     ) -> Shortage | None:
-        client, publisher = self._client, self._broker.publisher
+        client, publisher = self._client, self._publisher
         if transaction is not None and transaction.doomed is not None:
             done(None)  # It has been rolled back or will be, so there is nothing to keep.
             return None
@@ -172,18 +181,16 @@ class Sender:
 
     def _producer(self, message: Message) -> Producer | None:
         client = self._client
-        return (
-            self._broker.deduplicator.producer(client, message) if client.fault_tolerant else None
-        )
+        return self._deduplicator.producer(client, message) if client.fault_tolerant else None
 
     def _publish(
         self, copies: list[Message], done: Done, writes: tuple[Callable[[Batch], None], ...]
     ) -> None:
-        if self._uncommitted or not self._broker.publisher.show(copies):
+        if self._uncommitted or not self._publisher.show(copies):
             self.submit(Change(done, copies, (), writes))
             return
         done(None)
-        if self._broker.memory.spill_is_behind:
+        if self._memory.spill_is_behind:
             self._throttle()
 
     def _answer_repeat(self, message: Message, done: Done) -> None:
@@ -194,15 +201,15 @@ class Sender:
             if error is None and not (producer and producer.has_seen(message)):
                 self.send(message, done, None)
             else:
-                self._broker.counters.repeated_sends += error is None
+                self._context.counters.repeated_sends += error is None
                 done(error)
 
         self.submit(Change(settled))
 
     def _throttle(self) -> None:
-        if not self._throttled and self._broker.store.healthy:
+        if not self._throttled and self._context.commits.store.healthy:
             self._set_throttled(True)
-            self._broker.memory.throttle(partial(self._set_throttled, False))
+            self._memory.throttle(partial(self._set_throttled, False))
 
     def _set_throttled(self, throttled: bool) -> None:
         self._throttled = throttled
@@ -217,13 +224,13 @@ class Sender:
             return False
         too_large = self._blocked_bytes - next(iter(self._blocked)).size > _MAX_BLOCKED_BYTES
         too_many = len(self._blocked) > _MAX_BLOCKED_STEPS
-        return too_large or too_many or self._broker.memory.is_exhausted
+        return too_large or too_many or self._memory.is_exhausted
 
     def _may_overfill(self, address: Address) -> bool:
         """A jammed connection is not read, so it must not wait for its own acks to make room."""
         return self._trying is not None and self._is_jammed() and self._client.consumes(address)
 
-    def _lanes(self, message: Message, transaction: "Transaction | None") -> set[object]:
+    def _lanes(self, message: Message, transaction: Transaction | None) -> set[object]:
         lanes: set[object] = {message.address}
         if transaction is not None:
             lanes.add(transaction)
@@ -238,9 +245,9 @@ class Sender:
 
     def _waited_ms(self) -> int:
         trying = self._trying
-        return 0 if trying is None else self._broker.clock.monotonic_ms() - trying.since_ms
+        return 0 if trying is None else self._context.clock.monotonic_ms() - trying.since_ms
 
-    def _block_send(self, message: Message, done: Done, transaction: "Transaction | None") -> None:
+    def _block_send(self, message: Message, done: Done, transaction: Transaction | None) -> None:
         producer = self._producer(message) if transaction is None else None
         if producer is not None and not producer.has_seen(message):
             producer.refuse(message.producer_sequence)  # for now, since later ones may pass it
@@ -250,18 +257,18 @@ class Sender:
         blocked.order = _order_of([message])
         self._block(blocked, transaction)
 
-    def _block(self, blocked: _Blocked, transaction: "Transaction | None" = None) -> None:
+    def _block(self, blocked: _Blocked, transaction: Transaction | None = None) -> None:
         try:
             if blocked.size > _SMALL_BYTES:
-                self._broker.memory.reserve(blocked.size, "a send that waits for room")
+                self._memory.reserve(blocked.size, "a send that waits for room")
             else:  # Its sender may never hear of a refusal. A jam stops the next but one.
-                self._broker.memory.reserved_bytes += blocked.size
+                self._memory.reserved_bytes += blocked.size
         except LimitExceeded as error:
             if transaction is not None:
                 transaction.doom(error)
             blocked.done(error)
             return
-        blocked.since_ms = self._broker.clock.monotonic_ms()
+        blocked.since_ms = self._context.clock.monotonic_ms()
         self._blocked[blocked] = None
         self._blocked_lanes.update(blocked.lanes)
         self._blocked_bytes += blocked.size
@@ -274,12 +281,12 @@ class Sender:
             if not self._blocked_lanes[lane]:
                 del self._blocked_lanes[lane]
         self._blocked_bytes -= blocked.size
-        self._broker.memory.reserved_bytes -= blocked.size
+        self._memory.reserved_bytes -= blocked.size
 
     def _keep_trying(self) -> None:
         if self._blocked and not self._retry_is_due:
             self._retry_is_due = True
-            self._broker.clock.call_later(_RETRY_MS, self._retry)
+            self._context.clock.call_later(_RETRY_MS, self._retry)
         self._update_reading()
 
     def _retry(self) -> None:
@@ -303,14 +310,20 @@ class Sender:
         try:
             shortage = blocked.step()
         except Exception as error:
-            self._broker.faults.report("A send that had waited", error)
+            self._context.runtime.faults.report("A send that had waited", error)
             blocked.done(BrokerError("The broker failed to handle a send. Its log says more."))
         self._trying = None
         if shortage is not None:
-            shortage.report(self._client)
+            self._report(shortage)
         elif blocked.size:
             self._unblock(blocked)
         return shortage is None
+
+    def _report(self, shortage: Shortage) -> None:
+        if (now_ms := self._context.clock.monotonic_ms()) >= self._quiet_until_ms:
+            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+            name = self._client.peer.name
+            logger.warning("Sends from %s are waiting. %s", name, shortage.explain())
 
 
 def _order_of(messages: list[Message]) -> set[object]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
-from mantou.core.delivery.consumer import Consumer
-from mantou.core.destinations.queue import Queue
+from mantou.core.delivery.consumer import Consumer, Run
+from mantou.core.delivery.context import DeliveryContext
 from mantou.core.model.errors import (
     BrokerError,
     Done,
@@ -16,30 +16,38 @@ from mantou.core.model.errors import (
     StoreLost,
 )
 from mantou.core.model.message import Exposure
-from mantou.core.persistence.group_commit import RETRY_MS, Change, Source, stored_size
-from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Message, MessageRef
+from mantou.core.persistence.group_commit import Change, stored_size
+from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Message
 from mantou.core.persistence.storage import Batch
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
+from mantou.core.persistence.store_loop import RETRY_MS
+from mantou.core.publishing.publisher import Publisher
 
 _MOVE_GROWTH: Final = 2  # One that sends up to this many times what it takes counts as a move.
 
 
+class Committer(Protocol):
+    """The sends of the client that commits, which keeps them in order."""
+
+    @property
+    def is_closed(self) -> bool: ...
+
+    def submit(self, change: Change) -> None: ...
+
+
 class Transaction:
-    def __init__(self, broker: "Broker") -> None:
-        self.broker = broker
+    def __init__(self, context: DeliveryContext, publisher: Publisher) -> None:
+        self.context = context
         self.messages: list[Message] = []
-        self.claims: dict[Consumer, dict[int, MessageRef]] = {}
-        self.recovered: list[tuple[Source, list[MessageRef]]] = []  # claims from before a restart
+        self.consumers: dict[Consumer, None] = {}  # those that have acknowledged in it
+        self.recovered: list[Run] = []  # what was acknowledged before a restart
         self.doomed: BrokerError | None = None
-        self._operations = 0
         self.reserved_bytes = 0
+        self._publisher = publisher
+        self._operations = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.messages or self.claims or self.recovered)
+        return not (self.messages or self.consumers or self.recovered)
 
     @property
     def size(self) -> int:
@@ -50,7 +58,7 @@ class Transaction:
         self.doomed = self.doomed or error
 
     def has_room_for(self, operations: int) -> bool:
-        limit = self.broker.limits.max_transaction_messages
+        limit = self.context.settings.now.limits.max_transaction_messages
         if self._operations + operations > limit:
             self.doom(
                 LimitExceeded(
@@ -64,7 +72,7 @@ class Transaction:
 
     def add(self, message: Message, copies: int) -> None:
         size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * max(copies, 1)
-        limit = self.broker.limits.max_transaction_bytes
+        limit = self.context.settings.now.limits.max_transaction_bytes
         if self.reserved_bytes + size > limit:
             raise LimitExceeded(
                 f"A transaction can send {limit:,} bytes. Commit more often, or raise "
@@ -73,7 +81,7 @@ class Transaction:
         if not self.has_room_for(1):
             assert self.doomed is not None
             raise self.doomed
-        self.broker.memory.reserve(size, "an open transaction")
+        self.context.memory.reserve(size, "an open transaction")
         self.reserved_bytes += size
         self.messages.append(message)
 
@@ -81,28 +89,22 @@ class Transaction:
         """It was accepted before a restart, so no limit refuses it."""
         copies = 1
         with suppress(BrokerError):  # Its commit will say so.
-            copies = max(len(self.broker.router.resolve_leniently(message.address)), 1)
+            copies = max(len(self._publisher.router.resolve_leniently(message.address)), 1)
         size = (len(message.payload) + MESSAGE_OVERHEAD_BYTES) * copies
-        self.broker.memory.reserved_bytes += size
+        self.context.memory.reserved_bytes += size
         self.reserved_bytes += size
         self.messages.append(message)
 
-    def claim(self, consumer: Consumer, deliveries: dict[int, MessageRef]) -> None:
-        if deliveries:
-            self.claims.setdefault(consumer, {}).update(deliveries)
-            consumer.claimants[self] = None
+    def enlist(self, consumer: Consumer, operations: int) -> bool:
+        if not self.has_room_for(operations):
+            return False
+        self.consumers[consumer] = None
+        return True
 
-    def has_claimed(self, consumer: Consumer, tag: int) -> bool:
-        return tag in self.claims.get(consumer, ())
+    def settlements(self) -> list[Run]:
+        return self.recovered + [run for each in self.consumers for run in each.claimed_by(self)]
 
-    def settlements(self) -> list[tuple[Source, list[MessageRef]]]:
-        return self.recovered + [
-            run
-            for consumer, deliveries in self.claims.items()
-            for run in consumer.by_source(list(deliveries.values()))
-        ]
-
-    def commit(self, client: "Client", done: Done, *, is_awaited: bool = True) -> None:
+    def commit(self, sender: Committer, done: Done, *, is_awaited: bool = True) -> None:
         """Commit, or roll back and report why.
 
         One that acknowledges waits for a full disk, if the client waits for the answer. Clients
@@ -110,14 +112,14 @@ class Transaction:
         """
 
         def again(error: StoreFull) -> None:
-            if client.closed:
+            if sender.is_closed:
                 conclude(error)
             else:
-                self.commit(client, done)
+                self.commit(sender, done)
 
         def finished(error: BrokerError | None) -> None:
-            if isinstance(error, StoreFull) and self.claims and is_awaited:
-                self.broker.clock.call_later(RETRY_MS, partial(again, error))
+            if isinstance(error, StoreFull) and self.consumers and is_awaited:
+                self.context.clock.call_later(RETRY_MS, partial(again, error))
             else:
                 conclude(error)
 
@@ -130,17 +132,17 @@ class Transaction:
         if self.doomed is not None:
             finished(self.doomed)
         else:
-            self.store(client, finished)
+            self.store(sender, finished)
 
     def store(
-        self, client: "Client", done: Done, erase: Callable[[Batch], None] | None = None
+        self, sender: Committer, done: Done, erase: Callable[[Batch], None] | None = None
     ) -> None:
         """Commit, or stay as it is. `erase` deletes the stored form of a prepared one."""
 
         def finished(error: BrokerError | None) -> None:
             if error is None:
-                for consumer, deliveries in self.claims.items():
-                    consumer.dequeued += len(deliveries)
+                for consumer in self.consumers:
+                    consumer.commit(self)
                 self._clear()
             done(error)
 
@@ -159,18 +161,18 @@ class Transaction:
                 settled
             )
             # Others may still hold what a subscriber has finished.
-            change.freed = stored_size([run for run in settled if isinstance(run[0], Queue)])
-        client.sender.submit(change)
+            change.freed = stored_size([run for run in settled if run[0].owner.address.is_queue])
+        sender.submit(change)
 
     def rollback(self) -> None:
-        for consumer, deliveries in self.claims.items():
-            consumer.restore(deliveries)
+        for consumer in self.consumers:
+            consumer.roll_back(self)
         for source, refs in self.recovered:
             source.release(refs, Exposure.DOUBTFUL)  # A close or the mark has counted them.
         self._clear()
 
     def _place_messages(self) -> list[Message]:
-        router, publisher = self.broker.router, self.broker.publisher
+        router, publisher = self._publisher.router, self._publisher
         addresses = {message.address for message in self.messages}
         resolved = {address: router.resolve_leniently(address) for address in addresses}
         return [
@@ -180,10 +182,6 @@ class Transaction:
         ]
 
     def _clear(self) -> None:
-        for consumer in self.claims:
-            del consumer.claimants[self]
-            if not consumer.extends_prefetch:
-                self.broker.defer(consumer.refresh)
-        self.messages, self.claims, self.recovered = [], {}, []
-        self.broker.memory.reserved_bytes -= self.reserved_bytes
+        self.messages, self.consumers, self.recovered = [], {}, []
+        self.context.memory.reserved_bytes -= self.reserved_bytes
         self.reserved_bytes = self._operations = 0

@@ -3,10 +3,12 @@
 import struct
 from collections.abc import Iterator
 from enum import Enum
-from typing import TYPE_CHECKING, Final, NamedTuple
+from functools import partial
+from typing import Final, NamedTuple
 
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.delivery.source import Source
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import (
     AccessDenied,
     BrokerError,
@@ -17,14 +19,13 @@ from mantou.core.model.errors import (
     UnknownTransaction,
 )
 from mantou.core.persistence.checksums import seal_encoding
-from mantou.core.persistence.group_commit import Change, Source
+from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import MessageRef
+from mantou.core.persistence.position_acks import PositionAckState
 from mantou.core.persistence.storage import Batch, BranchMessageRecord, BranchRecord
+from mantou.core.publishing.publisher import Publisher
+from mantou.core.sessions.client import Client
 from mantou.core.sessions.transaction import Transaction
-
-if TYPE_CHECKING:
-    from mantou.core.broker import Broker
-    from mantou.core.sessions.client import Client
 
 # The queue or subscription, the log, and the message's seq, ordinal, volume and size.
 ACKNOWLEDGED: Final = struct.Struct("<6q")
@@ -40,38 +41,46 @@ class Xid(NamedTuple):
         return f"XID:[{self.format_id},{self.global_id.hex()},{self.qualifier.hex()}]"
 
 
-class State(Enum):
+class BranchState(Enum):
     ACTIVE = "active"
     STORING = "being stored"
     PREPARED = "prepared"
 
 
 class Branch(Transaction):
-    def __init__(self, broker: "Broker", xid: Xid, owner: str, client: "Client | None") -> None:
-        super().__init__(broker)
+    def __init__(
+        self,
+        context: DeliveryContext,
+        publisher: Publisher,
+        xid: Xid,
+        owner: str,
+        client: Client | None,
+    ) -> None:
+        super().__init__(context, publisher)
         self.xid = xid
         self.owner = owner
         self.client = client  # whose disconnect rolls it back, until it is prepared
-        self.state = State.ACTIVE if client is not None else State.PREPARED
+        self.state = BranchState.ACTIVE if client is not None else BranchState.PREPARED
         self.id = 0
         self.message_ids: list[int] = []
+        self.has_ended = False
         self._promised_bytes = 0
 
     @property
-    def claims_doomed(self) -> bool:
-        return any(_is_doomed(source, p) for source, refs in self.settlements() for p in refs)
+    def claims_purged(self) -> bool:
+        return any(_is_purged(source, p) for source, refs in self.settlements() for p in refs)
 
     def hold_room(self) -> None:
         """Keep what its commit needs free: each copy twice over, less what the prepare stored."""
         self._promised_bytes = 2 * self.reserved_bytes - self.size
-        self.broker.commits.promised_bytes += self._promised_bytes
+        self.context.commits.promised_bytes += self._promised_bytes
 
     def release_room(self) -> None:
-        self.broker.commits.promised_bytes -= self._promised_bytes
+        self.context.commits.promised_bytes -= self._promised_bytes
         self._promised_bytes = 0
 
     def write(self, batch: Batch) -> None:
-        commits = self.broker.commits
+        commits = self.context.commits
         self.id = commits.next_id()
         batch.records[BranchRecord, self.id] = self._record()
         self.message_ids = [commits.next_id() for _ in self.messages]
@@ -88,7 +97,7 @@ class Branch(Transaction):
 
     def save(self, batch: Batch) -> None:
         """Store its acks anew, if it is stored and this batch neither writes nor erases it."""
-        if self.id and self.broker.branches.get(self.xid) is self:
+        if self.id and not self.has_ended:
             batch.records.setdefault((BranchRecord, self.id), self._record())
 
     def saved(self, committed: bool) -> None:
@@ -96,21 +105,22 @@ class Branch(Transaction):
 
     def _record(self) -> BranchRecord:
         acknowledged = b"".join(
-            ACKNOWLEDGED.pack(source.id, p.log.id, p.seq, p.ordinal, p.volume, p.size)
+            ACKNOWLEDGED.pack(source.owner.id, p.log.id, p.seq, p.ordinal, p.volume, p.size)
             for source, refs in self.settlements()
             for p in refs
-            if p.log.durable and not _is_doomed(source, p)
+            if p.log.durable and not _is_purged(source, p)
         )
         return BranchRecord(self.id, *self.xid, self.owner, acknowledged)
 
 
-def _is_doomed(source: Source, ref: MessageRef) -> bool:
-    return isinstance(source, Queue) and ref.seq in source.doomed
+def _is_purged(source: Source, ref: MessageRef) -> bool:
+    return isinstance(source.owner, Queue) and source.owner.was_purged_while_held(ref)
 
 
 class Branches:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, context: DeliveryContext, publisher: Publisher) -> None:
+        self._context = context
+        self._publisher = publisher
         self._by_xid: dict[Xid, Branch] = {}
 
     def __iter__(self) -> Iterator[Branch]:
@@ -119,10 +129,12 @@ class Branches:
     def get(self, xid: Xid) -> Branch | None:
         return self._by_xid.get(xid)
 
-    def add(self, branch: Branch) -> None:
-        self._by_xid[branch.xid] = branch
+    def add(self, xid: Xid, owner: str, client: Client | None) -> Branch:
+        """One with no client is prepared."""
+        branch = self._by_xid[xid] = Branch(self._context, self._publisher, xid, owner, client)
+        return branch
 
-    def begin(self, client: "Client", xid: Xid) -> None:
+    def begin(self, client: Client, xid: Xid) -> None:
         """Start a branch, or join it."""
         if xid in self._by_xid:
             self.active(client, xid)
@@ -130,20 +142,19 @@ class Branches:
         if len(xid.global_id) + len(xid.qualifier) > _MAX_ID_BYTES:
             raise LimitExceeded(f"An XID can have {_MAX_ID_BYTES} bytes; XA itself allows 128.")
         client.check_room_for_transaction()
-        branch = Branch(self._broker, xid, client.user.name if client.user else "", client)
-        client.branches[branch] = None
-        self.add(branch)
+        branch = self.add(xid, client.user.name if client.user else "", client)
+        client.branches[branch] = partial(self.abandon, branch)
 
-    def active(self, client: "Client", xid: Xid) -> Branch:
-        return self._find(client, xid, State.ACTIVE)
+    def active(self, client: Client, xid: Xid) -> Branch:
+        return self._find(client, xid, BranchState.ACTIVE)
 
-    def recover(self, client: "Client") -> list[Xid]:
-        return [b.xid for b in self if b.state is State.PREPARED and self._may_use(client, b)]
+    def recover(self, client: Client) -> list[Xid]:
+        return [b.xid for b in self if b.state is BranchState.PREPARED and self._may_use(client, b)]
 
-    def prepare(self, client: "Client", xid: Xid, done: Done) -> bool:
+    def prepare(self, client: Client, xid: Xid, done: Done) -> bool:
         """Return False, and never call `done`, if the branch did nothing and so is finished."""
         branch = self.active(client, xid)
-        limit = self._broker.limits.max_prepared_transactions
+        limit = self._context.settings.now.limits.max_prepared_transactions
         if len(self._by_xid) > limit and sum(b.client is None for b in self) >= limit:
             branch.doom(
                 LimitExceeded(
@@ -157,7 +168,7 @@ class Branches:
 
         def finished(error: BrokerError | None) -> None:
             if error is None:
-                branch.state = State.PREPARED
+                branch.state = BranchState.PREPARED
             else:
                 branch.rollback()
                 self._remove(branch)
@@ -170,32 +181,33 @@ class Branches:
         if branch.doomed is not None:
             finished(branch.doomed)
             return True
-        branch.state = State.STORING
+        branch.state = BranchState.STORING
         for source, refs in branch.settlements():
-            if isinstance(source, Subscription):
-                for progress in filter(None, map(source.pin, refs)):
-                    progress.touch()
+            for ref in refs:
+                acks = source.acks_of(ref.log)
+                if isinstance(acks, PositionAckState) and acks.pin(ref):
+                    acks.touch()
         change = Change(finished, writes=(branch.write,), flush=True)
         change.size = branch.size
         branch.hold_room()
-        self._broker.commits.submit(change)
+        self._context.commits.submit(change)
         return True
 
-    def commit(self, client: "Client", xid: Xid, done: Done, *, one_phase: bool) -> None:
-        branch = self._find(client, xid, State.ACTIVE if one_phase else State.PREPARED)
+    def commit(self, client: Client, xid: Xid, done: Done, *, one_phase: bool) -> None:
+        branch = self._find(client, xid, BranchState.ACTIVE if one_phase else BranchState.PREPARED)
         if one_phase:
             self._remove(branch)
-            branch.commit(client, done)
+            branch.commit(client.sender, done)
         else:
-            branch.store(client, self._deciding(branch, done), branch.erase)
+            branch.store(client.sender, self._deciding(branch, done), branch.erase)
 
-    def rollback(self, client: "Client", xid: Xid, done: Done) -> None:
-        branch = self._find(client, xid, State.ACTIVE, State.PREPARED)
-        if branch.state is State.ACTIVE:
+    def rollback(self, client: Client, xid: Xid, done: Done) -> None:
+        branch = self._find(client, xid, BranchState.ACTIVE, BranchState.PREPARED)
+        if branch.state is BranchState.ACTIVE:
             self.abandon(branch)
             done(None)
         else:
-            self._broker.commits.submit(
+            self._context.commits.submit(
                 Change(self._deciding(branch, done), writes=(branch.erase,))
             )
 
@@ -205,18 +217,18 @@ class Branches:
         branch.rollback()
 
     def _deciding(self, branch: Branch, done: Done) -> Done:
-        branch.state = State.STORING
+        branch.state = BranchState.STORING
 
         def finished(error: BrokerError | None) -> None:
             if error is None:
                 self.abandon(branch)  # after a commit there is nothing left in it to undo
             else:
-                branch.state = State.PREPARED
+                branch.state = BranchState.PREPARED
             done(error)
 
         return finished
 
-    def _find(self, client: "Client", xid: Xid, *states: State) -> Branch:
+    def _find(self, client: Client, xid: Xid, *states: BranchState) -> Branch:
         branch = self._by_xid.get(xid)
         if branch is None:
             raise UnknownTransaction(f"Transaction '{xid}' has not been started, or has ended.")
@@ -228,9 +240,9 @@ class Branches:
             )
         return branch
 
-    def _may_use(self, client: "Client", branch: Branch) -> bool:
+    def _may_use(self, client: Client, branch: Branch) -> bool:
         mine = client.user is not None and client.user.name == branch.owner
-        return mine or self._broker.access.is_administrator(client.user)
+        return mine or self._context.settings.now.access.is_administrator(client.user)
 
     def _detach(self, branch: Branch) -> None:
         if branch.client is not None:
@@ -238,6 +250,7 @@ class Branches:
             branch.client = None
 
     def _remove(self, branch: Branch) -> None:
+        branch.has_ended = True
         branch.release_room()
         self._detach(branch)
         del self._by_xid[branch.xid]

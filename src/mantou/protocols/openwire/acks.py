@@ -106,9 +106,7 @@ def apply(
         if isinstance(request, extensions.Release):
             consumer.release(last, request.exposure)
         elif request is not None:
-            consumer.client.broker.holds.hold(
-                consumer, last, request.delay_ms, request.redeliveries
-            )
+            consumer.client.hold(consumer, last, request.delay_ms, request.redeliveries)
         return
     if ack.ack_type == AckType.INDIVIDUAL or ack.message_count == 1:
         tags = [last]

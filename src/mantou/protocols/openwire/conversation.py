@@ -8,7 +8,9 @@ from functools import partial
 from struct import Struct
 from typing import Final
 
-from mantou.core.delivery.consumer import Consumer, ConsumerSpec
+from mantou.core.broker import Broker
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.address import Address
 from mantou.core.model.errors import (
     AccessDenied,
@@ -40,9 +42,10 @@ _PULL_FOR_EVER: Final = 0
 
 class OpenWireConversation:
     def __init__(
-        self, client: Client, link: Link, responses: Responses, agreement: Agreement
+        self, broker: Broker, client: Client, link: Link, responses: Responses, agreement: Agreement
     ) -> None:
         self.client = client
+        self._broker = broker
         self.plain_acks = acks.PlainAcks()
         self._link = link
         self._responses = responses
@@ -50,7 +53,7 @@ class OpenWireConversation:
         self._version = responses.version
         self._extended = agreement.extensions
         self._prefetch_bytes = agreement.prefetch_bytes
-        self._reader = MessageReader(client.broker.limits, client.broker.format.cache)
+        self._reader = MessageReader(broker.limits, broker.format.cache)
         self._consumers: dict[ConsumerId, Consumer] = {}
         self._producers: set[ProducerId] = set()
         self._windowed: set[ProducerId] = set()
@@ -67,7 +70,9 @@ class OpenWireConversation:
         transaction = None
         if head.transaction_id is not None:
             try:
-                transaction = transactions.find(self.client, head.transaction_id)
+                transaction = transactions.find(
+                    self._broker.branches, self.client, head.transaction_id
+                )
             except BrokerError as error:
                 done(error)
                 return
@@ -79,7 +84,9 @@ class OpenWireConversation:
             case commands.MessageAck():
                 self._acknowledge(command, frame, done)
             case commands.TransactionInfo():
-                transactions.handle(self.client, self._responses, command, done)
+                transactions.handle(
+                    self._broker.branches, self.client, self._responses, command, done
+                )
             case commands.ConsumerInfo():
                 self._add_consumer(command, done)
             case commands.ProducerInfo():
@@ -95,9 +102,15 @@ class OpenWireConversation:
                 self._set_prefetch(command.consumer_id, command.prefetch)
                 done(None)
             case commands.BrokerSubscriptionInfo() if self._extended:
-                self._tell(command, inquiries.subscription(self.client, command), done)
+                self._tell(
+                    command, inquiries.subscription(self._broker, self.client, command), done
+                )
             case commands.DestinationInfo(operation_type=extensions.LOOK_UP) if self._extended:
-                self._tell(command, inquiries.destination(self.client, command.destination), done)
+                self._tell(
+                    command,
+                    inquiries.destination(self._broker, self.client, command.destination),
+                    done,
+                )
             case commands.DestinationInfo():
                 self._change_destination(command, done)
             case commands.RemoveSubscriptionInfo():
@@ -129,7 +142,7 @@ class OpenWireConversation:
         consumer = self._consumers.get(ack.consumer_id)
         transaction = None
         if ack.transaction_id is not None and ack.ack_type != AckType.DELIVERED:
-            transaction = transactions.find(self.client, ack.transaction_id)
+            transaction = transactions.find(self._broker.branches, self.client, ack.transaction_id)
         if consumer is not None:
             acks.apply(ack, consumer, transaction, extended=self._extended)
             self.plain_acks.learn(ack, frame, self._version, consumer.acknowledge_in_stream)
@@ -186,7 +199,7 @@ class OpenWireConversation:
     def _set_prefetch(self, consumer_id: ConsumerId, asked: int) -> None:
         if (consumer := self._consumers.get(consumer_id)) is not None:
             if self._extended and not asked:
-                consumer.withdraw_pull()
+                consumer.withdraw()
             self.client.set_prefetch(consumer, asked)
             self._correct_prefetch(consumer_id, consumer.spec, consumer.prefetch, asked)
 
@@ -231,8 +244,9 @@ class OpenWireConversation:
     def _pull(self, pull: commands.MessagePull) -> None:
         consumer = self._consumers.get(pull.consumer_id)
         if consumer is not None and not consumer.prefetch:
-            timeouts = {_PULL_FOR_EVER: None, _PULL_NO_WAIT: 0}
-            consumer.pull(timeouts.get(pull.timeout, pull.timeout))
+            consumer.grant(1)
+            if pull.timeout != _PULL_FOR_EVER:
+                consumer.drain(0 if pull.timeout == _PULL_NO_WAIT else pull.timeout)
 
     def _change_destination(self, info: commands.DestinationInfo, done: Done) -> None:
         if info.operation_type == DestinationOperation.ADD:

@@ -166,7 +166,7 @@ class OpenWireSession:
         if isinstance(outcome, Client):
             assert self._agreement is not None
             self._conversation = OpenWireConversation(
-                outcome, self._link, self._responses, self._agreement
+                self._context.broker, outcome, self._link, self._responses, self._agreement
             )
             self._max_frame_bytes = self._context.max_frame_bytes
             done(None)

@@ -5,7 +5,7 @@ from functools import partial
 from mantou.core.model.errors import BrokerError, Done, IllegalState
 from mantou.core.sessions.client import Client
 from mantou.core.sessions.transaction import Transaction
-from mantou.core.sessions.xa import Xid
+from mantou.core.sessions.xa import Branches, Xid
 from mantou.protocols.openwire.responses import Responses
 from mantou.wire.openwire.commands import (
     DataArrayResponse,
@@ -18,28 +18,30 @@ from mantou.wire.openwire.ids import LocalTransactionId, TransactionId, XATransa
 _XA_OK, _XA_READ_ONLY = 0, 3
 
 
-def find(client: Client, transaction_id: TransactionId) -> Transaction:
+def find(branches: Branches, client: Client, transaction_id: TransactionId) -> Transaction:
     """Only this client's local transactions can be found, whichever connection an ID names."""
     if isinstance(transaction_id, LocalTransactionId):
         return client.transaction(transaction_id)
-    return client.broker.branches.active(client, _xid(transaction_id))
+    return branches.active(client, _xid(transaction_id))
 
 
-def handle(client: Client, responses: Responses, info: TransactionInfo, done: Done) -> None:
+def handle(
+    branches: Branches, client: Client, responses: Responses, info: TransactionInfo, done: Done
+) -> None:
     if info.type == TransactionType.RECOVER:
-        prepared = tuple(XATransactionId(*xid) for xid in client.broker.branches.recover(client))
+        prepared = tuple(XATransactionId(*xid) for xid in branches.recover(client))
         responses.send(DataArrayResponse(correlation_id=info.command_id, data=prepared))
     elif isinstance(info.transaction_id, LocalTransactionId):
         _handle_local(client, info.transaction_id, info.type, done)
     elif info.transaction_id is not None:
         xid = _xid(info.transaction_id)
         if info.type == TransactionType.BEGIN:
-            client.broker.branches.begin(client, xid)
+            branches.begin(client, xid)
             done(None)
         else:
             # Sends that wait for room belong to the branch, so its end waits for them.
-            decide = partial(_decide, client, responses, xid, info, done)
-            client.sender.after_sends_of(client.broker.branches.get(xid), decide, done)
+            decide = partial(_decide, branches, client, responses, xid, info, done)
+            client.sender.after_sends_of(branches.get(xid), decide, done)
     else:
         raise IllegalState("The command does not say which transaction it is about.")
 
@@ -62,10 +64,13 @@ def _handle_local(client: Client, key: LocalTransactionId, step: int, done: Done
 
 
 def _decide(
-    client: Client, responses: Responses, xid: Xid, info: TransactionInfo, done: Done
+    branches: Branches,
+    client: Client,
+    responses: Responses,
+    xid: Xid,
+    info: TransactionInfo,
+    done: Done,
 ) -> None:
-    branches = client.broker.branches
-
     def voted(error: BrokerError | None, vote: int = _XA_OK) -> None:
         if error is None:
             responses.send(IntegerResponse(correlation_id=info.command_id, result=vote))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
+from mantou.core.broker import Broker
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import BrokerError, Done, IllegalState, MalformedMessage
 from mantou.core.sessions.client import Client
@@ -33,9 +34,11 @@ class _Answers:
 
 
 class StompConversation:
-    def __init__(self, client: Client, link: Link, version: str, pause: Pause) -> None:
+    def __init__(
+        self, broker: Broker, client: Client, link: Link, version: str, pause: Pause
+    ) -> None:
         self._client = client
-        self._broker = client.broker
+        self._broker = broker
         self._link = link
         self._version = version
         self._pause = pause
@@ -118,7 +121,7 @@ class StompConversation:
     def acknowledge(self, frame: Frame, done: Done) -> None:
         transaction = self._transaction_of(frame)
         subscription, tag = self._delivery(frame, transaction)
-        is_new = transaction is None or not transaction.has_claimed(subscription.consumer, tag)
+        is_new = transaction is None or not subscription.consumer.has_claimed(transaction, tag)
         tags = subscription.acknowledge(tag, transaction)
         if transaction is None:
             subscription.forget(tags)

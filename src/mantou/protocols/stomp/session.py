@@ -185,7 +185,9 @@ class StompSession:
         self._keep_alive(self._read_timeout_ms)
         self._client = outcome
         self._decoder.version, self._decoder.logged_in = version, True
-        self._conversation = StompConversation(outcome, self._link, version, self._wait_for_socket)
+        self._conversation = StompConversation(
+            self._context.broker, outcome, self._link, version, self._wait_for_socket
+        )
         self._paused = False
         self._handle_frames()
 
@@ -220,7 +222,7 @@ class StompSession:
             )
         self._pause()
         # Not in the middle of the commit that releases them.
-        self._receipts.when_released(partial(self._context.broker.defer, self._resume))
+        self._receipts.when_released(partial(self._context.broker.runtime.defer, self._resume))
 
     def _pause(self) -> None:
         self._paused = True

@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any, Final
 
-from mantou.core.delivery.consumer import Consumer, ConsumerSpec
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.address import Address
 from mantou.core.model.content import Content
 from mantou.core.model.errors import IllegalState, MalformedMessage
@@ -151,7 +152,7 @@ class StompSubscription:
         return (
             tag in consumer.in_flight
             or tag in consumer.returned
-            or (transaction is not None and transaction.has_claimed(consumer, tag))
+            or (transaction is not None and consumer.has_claimed(transaction, tag))
         )
 
     def acknowledge(self, tag: int, transaction: Transaction | None) -> list[int]:

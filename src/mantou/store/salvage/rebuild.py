@@ -17,7 +17,6 @@ from mantou.core.destinations.destination import DEFAULT_PRIORITY
 from mantou.core.persistence import gaps
 from mantou.core.persistence.ack_state import UNFINISHED
 from mantou.core.persistence.checksums import is_payload_sound
-from mantou.core.persistence.group_commit import SEQUENCE_BLOCK, SEQUENCE_COUNTER
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import (
     SCHEDULER_ID,
@@ -32,6 +31,7 @@ from mantou.core.persistence.storage import (
     Record,
     SubscriptionRecord,
 )
+from mantou.core.persistence.store_loop import SEQUENCE_BLOCK, SEQUENCE_COUNTER
 from mantou.core.sessions.xa import ACKNOWLEDGED, Xid
 from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.history import History

@@ -1,0 +1,21 @@
+"""What all destinations and durable subscriptions share, beyond what delivery needs."""
+
+from collections.abc import Callable
+
+from mantou.core.delivery.context import DeliveryContext
+from mantou.core.delivery.source import SourceOwner
+from mantou.core.destinations.retained import Retained
+from mantou.core.persistence.due_sweep import DueSweep
+from mantou.core.persistence.log import Message
+
+
+class DestinationContext:
+    # Dead-letters a queue's expired messages, which are MOVING. It is set by the part that does so.
+    dead_letter: Callable[[SourceOwner, list[Message]], None]
+
+    def __init__(self, delivery: DeliveryContext, retained: Retained) -> None:
+        self.delivery = delivery
+        self.retained = retained
+        self.queue_expiry = DueSweep(delivery.runtime, delivery.pages)
+        self.backlog_expiry = DueSweep(delivery.runtime, delivery.pages)
+        self.quiet_until_ms = 0  # about subscribers that wait behind expired messages

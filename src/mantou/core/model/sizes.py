@@ -1,0 +1,20 @@
+"""The sizes of windows, pages and batches. No result depends on them, so a test may shrink them."""
+
+from dataclasses import dataclass
+
+from mantou.core.model.settings import KB, MB
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    # What a reader may hold of its logs.
+    min_window_bytes: int = 16 * KB
+    max_window_bytes: int = 2 * MB
+    page_rows: int = 256
+    # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
+    filtered_page_rows: int = 128
+    page_bytes: int = 1 * MB  # for all that is not a reader
+    # What may be reserved for a busy owner of message groups, so that other groups can pass.
+    reserved_bytes: int = 2 * MB
+    # How many messages ahead of delivery the dispatch mark is stored.
+    mark_headroom: int = 2_048

@@ -1,0 +1,284 @@
+"""A durable subscription's acknowledgement state: a position, and what is unfinished below it.
+
+Invariant: every message up to the position is finished, or in `unfinished`, which is in order.
+"""
+
+from mantou.core.model.message import Exposure
+from mantou.core.persistence.ack_state import AckState, pack_refs, unpack_refs
+from mantou.core.persistence.log import LogOwner, MessageRef
+from mantou.core.persistence.ordinals import Ordinals
+from mantou.core.persistence.reader import Cursor, Reader
+from mantou.core.persistence.states import State
+from mantou.core.persistence.storage import PositionRecord
+from mantou.core.persistence.store_loop import Saveable
+
+
+class Tally:
+    """The messages up to a position that a subscription has yet to finish."""
+
+    __slots__ = ("count", "ordinals", "through", "volume")
+
+    def __init__(self, through: MessageRef, count: int, volume: int) -> None:
+        self.through = through
+        self.count = count
+        self.volume = volume
+        self.ordinals: Ordinals | None = None  # which they are
+
+    def remove(self, ref: MessageRef) -> None:
+        if ref.seq <= self.through.seq:
+            self.count -= 1
+            self.volume -= ref.size
+            if self.ordinals is not None:
+                self.ordinals.discard(ref.ordinal)
+
+
+class PositionAckState(AckState):
+    def __init__(
+        self, record_id: int, owner: LogOwner, start: MessageRef, mark_headroom: int
+    ) -> None:
+        super().__init__(record_id, owner, start.log, mark_headroom)
+        self.start = start  # the position or, while a cursor is open, where that began
+        self.unfinished: dict[int, MessageRef] = {}
+        self.returned_count = 0  # of those, how many are READY
+        self.tally: Tally | None = None
+        self.may_skip = True  # what comes next may be for others
+        self._states: dict[int, State] = {}  # of the unfinished that are not IN_FLIGHT
+        self._cursor: Cursor | None = None
+        self._leaving: dict[int, None] = {}  # finished if, and only if, the next batch commits
+        # Beyond this nothing is finished or counted, so the stored position can simply stop short.
+        self._listed_through = 0
+
+    def restore(self, record: PositionRecord) -> None:
+        super().restore(record)
+        self.id = record.id
+        if record.seq > self.log.floor_seq:
+            self.start = MessageRef(self.log, record.seq, record.ordinal, record.volume)
+        for ref, _ in unpack_refs(self.log, record.unfinished):
+            self.unfinished[ref.seq] = ref
+            self._set(ref.seq, State.READY)
+
+    def state(self, ref: MessageRef) -> State:
+        # After a rewind the same message has a new reference, which an old holder must not touch.
+        return self.state_at(ref.seq) if self.unfinished.get(ref.seq) is ref else State.GONE
+
+    def state_at(self, seq: int) -> State:
+        if seq in self.unfinished:
+            return self._states.get(seq, State.IN_FLIGHT)
+        return State.READY if seq > self.position().seq else State.GONE
+
+    def is_returned(self, seq: int) -> bool:
+        """Whether it is READY, though the position has passed it."""
+        return self._states.get(seq) is State.READY
+
+    def take(self, ref: MessageRef, state: State) -> None:
+        if state is State.IN_FLIGHT and not self._states:
+            self.unfinished[ref.seq] = ref
+            return
+        if ref.seq in self.unfinished:
+            self._check(self.state_at(ref.seq), state)
+        if state is State.IN_FLIGHT or ref.seq not in self.unfinished:
+            self.unfinished[ref.seq] = ref
+        self._set(ref.seq, state)
+
+    def change(self, ref: MessageRef, state: State) -> bool:
+        before = self.state(ref)
+        if before is State.GONE or before is State.READY:
+            return False
+        self._check(before, state)
+        self._set(ref.seq, state)
+        return True
+
+    def finish(self, refs: list[MessageRef]) -> int:
+        count = 0
+        for ref in refs:
+            if self.unfinished.get(ref.seq) is ref:
+                self._finish(ref.seq)
+                count += 1
+        self.touch()
+        return count
+
+    def finish_at(self, seq: int) -> None:
+        """Finish an unfinished message, whoever holds it."""
+        self._finish(seq)
+        self.touch()
+
+    def pin(self, ref: MessageRef) -> bool:
+        """Have the store list this message by name, if it is still unfinished."""
+        if self.unfinished.get(ref.seq) is not ref:
+            return False
+        self._listed_through = max(self._listed_through, ref.seq)
+        return True
+
+    def leave(self, ref: MessageRef) -> list[Saveable]:
+        if not (self.pin(ref) and self.log.durable):
+            return []
+        self._leaving[ref.seq] = None
+        return [self]
+
+    def reclaim(self, ref: MessageRef) -> MessageRef | None:
+        if not self.is_returned(ref.seq):
+            return None
+        self._set(ref.seq, State.IN_FLIGHT)
+        return self.unfinished[ref.seq]
+
+    def count_delivery(self, ref: MessageRef, exposure: Exposure, survived_ms: int | None) -> None:
+        self.pin(ref)
+        super().count_delivery(ref, exposure, survived_ms)
+
+    def follow(self, reader: Reader) -> None:
+        returned = sorted(seq for seq, state in self._states.items() if state is State.READY)
+        self._cursor = reader.follow(self.start, [self.unfinished[seq] for seq in returned])
+
+    def reread(self, reader: Reader, earliest: MessageRef) -> None:
+        self.unfollow()
+        reader.unfollow(self.log)
+        self.follow(reader)
+
+    def unfollow(self) -> None:
+        position, begun = self.position(), self.start
+        listed_through = max(self._listed_through, begun.seq)
+        # Messages that were only prefetched become unread again.
+        while self.unfinished:
+            seq = next(reversed(self.unfinished))
+            if seq <= listed_through or not self.is_returned(seq):
+                break
+            self._set(seq, State.IN_FLIGHT)
+            position = self.unfinished.pop(seq).before()
+        self._cursor, self.may_skip = None, True
+        self.start = position
+        self.log.note_progress()
+        if position.ordinal != begun.ordinal:
+            self.touch()
+
+    def is_plain_from(self, ref: MessageRef) -> bool:
+        return not self.returned_count and ref.ordinal > self.doubtful_through
+
+    def recount(self) -> None:
+        """Messages have gone from the log in a way that the tally cannot follow."""
+        self.tally, self.may_skip = None, True
+
+    def position(self) -> MessageRef:
+        ref = self.start
+        if self._cursor is not None:
+            ahead = self._cursor.next_position()
+            if ahead.seq > ref.seq:
+                ref = ahead
+        return ref if ref.seq >= self.log.floor_seq else self.log.floor()
+
+    def floor(self) -> MessageRef:
+        """The position up to which the log is no longer needed."""
+        for ref in self.unfinished.values():
+            return ref.before()
+        return self.position()
+
+    def is_pending(self, seq: int) -> bool:
+        return seq in self.unfinished or seq > self.position().seq
+
+    def pending(self) -> tuple[int, int]:
+        """Messages and bytes not yet acknowledged. Beyond `counted_seq`, all are taken to be."""
+        tally, tail = self._tally(), self.log.tail
+        return (
+            tally.count + tail.ordinal - tally.through.ordinal,
+            tally.volume + tail.volume - tally.through.volume,
+        )
+
+    def counted_seq(self) -> int:
+        return self.counted_position().seq
+
+    def counted_position(self) -> MessageRef:
+        position, tally = self.position(), self.tally
+        return tally.through if tally is not None and tally.through.seq > position.seq else position
+
+    def count(
+        self, wanted: list[MessageRef], after_seq: int, reached: MessageRef, *, itemise: bool
+    ) -> None:
+        """Take in what is for this subscription in a stretch of the log."""
+        if (
+            self.may_skip
+            and self._cursor is None
+            and after_seq <= self.position().seq < reached.seq
+        ):
+            position = self.position()
+            first = next((ref for ref in wanted if ref.seq > position.seq), None)
+            self.start = reached if first is None else first.before()
+            self.may_skip = first is None
+            # A restart finds the floor there or counts again, so this need not be stored.
+            self.log.note_progress()
+        if after_seq <= self.counted_seq() < reached.seq:
+            tally = self._tally()
+            if tally is not self.tally and itemise:
+                tally.ordinals = self._unfinished_ordinals()
+            new = [ref for ref in wanted if ref.seq > tally.through.seq]
+            tally.through = reached
+            tally.count += len(new)
+            tally.volume += sum(ref.size for ref in new)
+            if tally.ordinals is not None:
+                tally.ordinals.extend(ref.ordinal for ref in new)
+            self.tally = tally
+
+    def pending_ordinals(self) -> tuple[Ordinals | None, int]:
+        """Which messages `pending` counts: these, if known, and all that follow this ordinal."""
+        position = self.position()
+        if self.tally is not None and self.tally.through.seq > position.seq:
+            return self.tally.ordinals, self.tally.through.ordinal
+        return self._unfinished_ordinals(), position.ordinal
+
+    def touch(self) -> None:
+        self.log.note_progress()
+        super().touch()
+
+    def move(self, position: MessageRef) -> None:
+        """Forget what is unfinished, and read on from here. No cursor may be open."""
+        self.start = position
+        self._listed_through = self.doubtful_through = self.returned_count = 0
+        self.unfinished, self._states = {}, {}
+        for seq in list(self.deliveries):
+            self.forget(seq)
+        self.recount()
+        self.touch()
+
+    def saved(self, committed: bool) -> None:
+        self._leaving.clear()
+        super().saved(committed)
+
+    def _set(self, seq: int, state: State) -> None:
+        if self._states.pop(seq, None) is State.READY:
+            self.returned_count -= 1
+        if state is not State.IN_FLIGHT:
+            self._states[seq] = state
+            self.returned_count += state is State.READY
+
+    def _finish(self, seq: int) -> None:
+        ref = self.unfinished.pop(seq)
+        if self._states:
+            self._set(seq, State.IN_FLIGHT)
+        if seq > self._listed_through:
+            self._listed_through = seq
+        if self.deliveries:
+            self.forget(seq)
+        if self.tally is not None:
+            self.tally.remove(ref)
+
+    def _unfinished_ordinals(self) -> Ordinals:
+        ordinals = Ordinals()
+        ordinals.extend(sorted(ref.ordinal for ref in self.unfinished.values()))
+        return ordinals
+
+    def _tally(self) -> Tally:
+        position = self.position()
+        if self.tally is not None and self.tally.through.seq > position.seq:
+            return self.tally
+        unfinished = self.unfinished
+        return Tally(position, len(unfinished), sum(ref.size for ref in unfinished.values()))
+
+    def _snapshot(self) -> tuple[MessageRef, bytes]:
+        position = self.position()
+        listed_through = max(self._listed_through, self.start.seq)
+        listed = []
+        for seq, ref in self.unfinished.items():
+            if seq > listed_through:
+                position = ref.before()
+                break
+            if seq not in self._leaving:
+                listed.append((ref, self.deliveries.get(seq, 0)))
+        return position, pack_refs(listed) if listed else b""

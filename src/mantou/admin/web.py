@@ -71,6 +71,8 @@ class WebServer:
         self._listener.heard(request)
         if request.path in _PROBES:
             return await handler(request)
+        if console.is_page(request):
+            await console.compile_templates()
         try:
             constraints.check_address(self._http.rules, request)
             # The style sheet is public, so that even a refusal can be read.

@@ -6,10 +6,25 @@ from aiohttp import web
 
 from mantou.admin.console import actions, pages, sending, signing_in, steps
 from mantou.admin.console.forms import SHOW_AGAIN
-from mantou.admin.console.rendering import ROOT, STATIC, TICKETS, error_page, static_file
+from mantou.admin.console.rendering import (
+    ROOT,
+    STATIC,
+    TICKETS,
+    compile_templates,
+    error_page,
+    static_file,
+)
 from mantou.admin.console.tickets import Tickets
 
-__all__ = ["ROOT", "SHOW_AGAIN", "STATIC", "add_routes", "error_page", "is_page"]
+__all__ = [
+    "ROOT",
+    "SHOW_AGAIN",
+    "STATIC",
+    "add_routes",
+    "compile_templates",
+    "error_page",
+    "is_page",
+]
 
 _HOMES = ("/", "/index.html", "/admin", ROOT)
 

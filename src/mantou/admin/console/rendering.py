@@ -1,5 +1,6 @@
 """Turn a template into a reply. Every value is escaped, and no template marks one as safe."""
 
+import asyncio
 import hashlib
 import json
 from datetime import datetime
@@ -21,7 +22,16 @@ from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
 from mantou.admin.service import SubscriptionKey, version
 from mantou.core.model.address import QUARANTINE, Address, queue, topic
 
-__all__ = ["ROOT", "STATIC", "error_page", "read_files", "redirect", "render", "static_file"]
+__all__ = [
+    "ROOT",
+    "STATIC",
+    "compile_templates",
+    "error_page",
+    "read_files",
+    "redirect",
+    "render",
+    "static_file",
+]
 
 STATIC = ROOT + "static/"
 TICKETS = web.AppKey("tickets", Tickets)
@@ -98,6 +108,18 @@ def read_files() -> None:
         _static_text(name)
     for module in ("jinja2.debug", "encodings.unicode_escape"):
         import_module(module)
+
+
+async def compile_templates() -> None:
+    """Before the first page. It takes half a second, too long for the loop and for every start."""
+    if not _compile_all.cache_info().currsize:
+        await asyncio.to_thread(_compile_all)
+
+
+@cache
+def _compile_all() -> None:
+    for name in _environment().list_templates():
+        _environment().get_template(name)
 
 
 def _local_zone() -> str:

@@ -66,6 +66,16 @@ async def test_what_is_only_in_the_log_survives_a_crash_and_a_second_one(stores,
     assert await seqs(await stores(data=shutil.copytree(data, data / "again"))) == [1, 2, 3]
 
 
+async def test_the_records_of_many_queues_do_not_keep_a_batch_from_the_log(stores, crashed):
+    store = await stores()
+    logs = [log(number) for number in range(1, 2_001)]
+    await store.commit(put(*logs, messages=[row(1)]))
+    assert in_tables(data := crashed()) == []
+    assert len(await (await stores(data=data)).load()) == 2_000
+    await store.commit(put(messages=[row(2, payload=bytes(65 * 1024))]))
+    assert in_tables(crashed()) == [1, 2]
+
+
 async def test_a_torn_last_entry_is_dropped(stores, crashed):
     store = await three_commits(stores)
     high_water = (crashed() / HIGH_WATER).read_bytes()

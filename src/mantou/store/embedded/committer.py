@@ -21,8 +21,10 @@ FOLDED: Final = Table("commit_log", {"id": int, "salt": int})
 CREATE_FOLDED: Final = DIALECT.create(FOLDED)
 FOLDED_KEYS: Final = (1, 2, 3)
 _OLD_LOG_BYTES: Final = 1024 * 1024
-# Writing twice pays only for a small batch.
-_MAX_ENTRY_BYTES: Final = 64 * 1024
+# Writing messages twice pays only for a few. Records cost a fold far more than their size, and a
+# batch for many queues has one for each.
+_MAX_MESSAGE_BYTES: Final = 64 * 1024
+_MAX_ENTRY_BYTES: Final = 256 * 1024
 # Deletes take little room in the log, but must not make a fold long.
 _MAX_DELETED: Final = 2_048
 
@@ -78,7 +80,7 @@ class Committer:
     def entry_for(self, changes: Sequence[TableChange], added_bytes: int) -> bytes | None:
         """Encode a batch for `append`, if it belongs in the log. This call alone does not block."""
         room = min(self.log.free_bytes, _MAX_ENTRY_BYTES)
-        if added_bytes > room or len(self.recent.deleted) > _MAX_DELETED:
+        if added_bytes > min(room, _MAX_MESSAGE_BYTES) or len(self.recent.deleted) > _MAX_DELETED:
             return None
         # A fold must not fail over what was confirmed, so the tables judge a doubtful number now.
         newest_seq = self._newest_seq

@@ -47,6 +47,14 @@ def checksum(table: Table, row: Row) -> int:
     return crc32(b"".join(parts))
 
 
+def _checksums_of(table: Table, rows: Sequence[Row]) -> list[int]:
+    if table.blobs:
+        return [checksum(table, row) for row in rows]
+    parts: list[bytes] = []  # one for each row
+    rowcodec.add_rows(parts, table, rows)
+    return list(map(crc32, parts))
+
+
 def message_error(table: Table, row: Row) -> int:
     """How far a damaged message at the end of this record changes its `checksum`, or 0.
 
@@ -71,8 +79,8 @@ def change_for(changes: Sequence[TableChange], version: int) -> TableChange:
                 values[log_key(log_id)] = ordinal
             continue
         place = tables.index(table)
-        for row in rows:
-            values[key_of(place, row[0])] = checksum(table, row)
+        keys = [key_of(place, row[0]) for row in rows]
+        values.update(zip(keys, _checksums_of(table, rows), strict=True))
         for record_id in deleted:
             values[key_of(place, record_id)] = None
             if table.name == "mantou_logs":

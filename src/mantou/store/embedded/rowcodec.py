@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import starmap
 from struct import Struct
 from typing import Any, Final
 
@@ -21,6 +22,9 @@ def _layout(table: Table) -> Struct:
 def add_rows(parts: list[bytes], table: Table, rows: Sequence[Row]) -> None:
     """Raises struct.error for a number that does not fit."""
     layout = _layout(table)
+    if not table.blobs:
+        parts += starmap(layout.pack, rows)
+        return
     for row in rows:
         numbers = list(row)
         for at in table.blobs:

@@ -28,7 +28,7 @@ HOT_MODULES = {
     "core/sessions": "client sender transaction xa",
     "wire": "encoding encodings",
     "wire/openwire": "fast_path head message",
-    "wire/stomp": "codec destinations headers mapping message",
+    "wire/stomp": "codec destinations headers mapping message sends",
     "protocols/openwire": "acks conversation dispatch responses session",
     "protocols/stomp": "conversation receipts session subscription",
     "server": "clock connection outbox",

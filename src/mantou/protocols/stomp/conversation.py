@@ -19,7 +19,7 @@ from mantou.protocols.stomp.subscription import DURABLE_NAME, StompSubscription,
 from mantou.wire.stomp.codec import Frame
 from mantou.wire.stomp.destinations import Destinations
 from mantou.wire.stomp.headers import required
-from mantou.wire.stomp.mapping import to_content
+from mantou.wire.stomp.sends import SendReader
 
 Pause = Callable[[], Callable[[], None]]
 """Handle no further frame until the function that this returns is called."""
@@ -43,8 +43,8 @@ class StompConversation:
         self._version = version
         self._pause = pause
         self._destinations = Destinations(self._create_temporary)
-        self._producer_id = f"{client.connection_id}:-1:1"
-        self._sequences = count(1)
+        producer_id = f"{client.connection_id}:-1:1"
+        self._sends = SendReader(self._broker.format, self._destinations, producer_id)
         self._numbers = count(1)
         self._by_number: dict[str, StompSubscription] = {}
         self._by_id: dict[str, StompSubscription] = {}
@@ -61,10 +61,7 @@ class StompConversation:
     def send(self, frame: Frame, done: Done) -> None:
         broker = self._broker
         transaction = self._transaction_of(frame)
-        content = to_content(frame, self._destinations, broker.limits, broker.clock.now_ms())
-        content.producer_id, content.producer_sequence = self._producer_id, next(self._sequences)
-        message = broker.format.build(content)
-        message.decoded = content  # Those who look at it at once need not decode it again.
+        message = self._sends.read(frame, broker.limits, broker.clock.now_ms())
         try:
             self._client.send(message, done, transaction)
         finally:

@@ -78,6 +78,8 @@ class Decoder:
 
     @property
     def pending_bytes(self) -> int:
+        if not self._pieces:
+            return len(self._buffer)
         return len(self._buffer) + sum([len(piece) + 1 for piece in self._pieces])
 
     def feed(self, data: bytes) -> None:

@@ -118,10 +118,10 @@ def _read_body(frame: Frame, properties: dict[str, Value], limits: Limits) -> Bo
     if stated is not None and (kind := stated.lower()) not in ("text", "bytes"):
         raise bad_value("amq-msg-type", stated, "text or bytes")
     # As text it would lose the bytes that are not UTF-8.
-    return StompBody(_TEXT if kind == "text" and _is_utf_8(frame.body) else _BYTES, frame.body)
+    return StompBody(_TEXT if kind == "text" and is_utf_8(frame.body) else _BYTES, frame.body)
 
 
-def _is_utf_8(data: bytes) -> bool:
+def is_utf_8(data: bytes) -> bool:
     try:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:

@@ -24,7 +24,7 @@ from mantou.wire.stomp import annotations
 from mantou.wire.stomp.body import StompBody
 from mantou.wire.stomp.codec import END_OF_FRAME, escape, unescape
 from mantou.wire.stomp.destinations import exact_address, exact_name
-from mantou.wire.stomp.mapping import NOT_SHOWN, NUMBER_PROPERTIES
+from mantou.wire.stomp.mapping import NOT_SHOWN, NUMBER_PROPERTIES, is_utf_8
 
 STOMP: Final = 83  # "S". It differs from OpenWire's number in six bits.
 
@@ -138,6 +138,40 @@ class StompMessage(Message):
         self.seq = seq
         self.stored_ms = now_ms
         self.derived = None
+
+
+class Template:
+    """A stored SEND, from which to make others that differ only in sequence, time and body."""
+
+    def __init__(self, model: StompMessage) -> None:
+        self._model = model
+        self._marks, self._present = model.payload[1], model.payload[2]
+        headers = model.payload[FRAME_START : model.headers_end()].decode()
+        start, _, rest = headers.partition("\ntimestamp:")
+        self._start = start.rstrip("0123456789")
+        self._rest = rest[rest.index("\n") :]
+        if self._marks & _IS_BYTES:
+            self._rest = self._rest[: self._rest.rindex("content-length:")]
+
+    def fill(self, body: bytes, sequence: int, now_ms: int) -> Message | None:
+        """None: this body changes more than that."""
+        text = f"{self._start}{sequence}\ntimestamp:{now_ms}{self._rest}"
+        if self._marks & _IS_BYTES:
+            text = f"{text}content-length:{len(body)}\n"
+        elif 0 in body or not is_utf_8(body):
+            return None
+        headers, model, message = text.encode(), self._model, StompMessage()
+        envelope = _pack_envelope(STOMP, self._marks, self._present, len(headers), 0)
+        payload = b"".join((envelope, headers, b"\n", body, END_OF_FRAME))
+        message.hold(payload, STOMP, model.limits, model.cache)
+        message.property_count = model.property_count
+        message.flags = model.flags
+        message.due_ms = model.due_ms
+        message.address = model.address
+        message.priority = model.priority
+        message.producer_id = model.producer_id
+        message.producer_sequence = sequence
+        return message
 
 
 class StompEncoding(Encoding):

@@ -8,6 +8,7 @@ from logging.handlers import BufferingHandler
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import ProtocolError
 from mantou.core.sessions.xa import Xid
+from mantou.protocols.deflated import Deflated
 
 VICTIM_ID = "ID:victim"
 WORK, NEWS = queue("work"), topic("news")
@@ -69,7 +70,8 @@ class FakeLink:
 
     def write(self, *chunks):
         if not self.is_closed:
-            self.written += b"".join(chunks)
+            for chunk in chunks:
+                self.written += b"".join(chunk) if isinstance(chunk, Deflated) else chunk
 
     reply = write
 

@@ -53,12 +53,13 @@ def by_a_selector(message):
 @pytest.mark.parametrize(
     ("read", "fields"),
     [
-        (by_stomp, compressed(MB)),
+        (by_stomp, compressed(MB * 3 // 4)),
+        (by_stomp, compressed(2 * MB)),
         (by_old_openwire, {"content": bytes(MB)}),
         (by_a_selector, {"content": bytes(MB)}),
         (by_a_selector, {"marshalled_properties": encode_map({"list": [{}] * 8_000})}),
     ],
-    ids=["inflated", "rewritten", "body", "properties"],
+    ids=["inflated", "deflated again", "rewritten", "body", "properties"],
 )
 def test_messages_that_were_read_and_still_wait_add_a_fixed_amount_of_memory(read, fields):
     messages = waiting(40, **fields)
@@ -73,6 +74,6 @@ def test_messages_that_were_read_and_still_wait_add_a_fixed_amount_of_memory(rea
 
 
 def test_even_a_message_beyond_that_amount_is_rendered_once_for_all_subscribers():
-    [message] = waiting(1, **compressed(2 * MAX_DERIVED_BYTES))
+    [message] = waiting(1, content=bytes(2 * MAX_DERIVED_BYTES))
     first, content = by_stomp(message), message.content
     assert by_stomp(message) is first and message.content is content

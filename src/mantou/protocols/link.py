@@ -11,6 +11,7 @@ from mantou.core.delivery.connection import Peer
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import BrokerError
 from mantou.core.sessions.client import Client
+from mantou.protocols.deflated import Deflated
 
 logger = logging.getLogger("mantou.connection")
 
@@ -23,7 +24,7 @@ class Link(Peer, Protocol):
     @property
     def host(self) -> str: ...
 
-    def write(self, *chunks: bytes | memoryview) -> None:
+    def write(self, *chunks: bytes | memoryview | Deflated) -> None:
         """Send a delivery, along with whatever else gathers in the next moment."""
 
     def reply(self, data: bytes) -> None:

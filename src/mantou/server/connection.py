@@ -6,15 +6,16 @@ congested and gets no deliveries. If answers go on piling up, we stop reading it
 
 import asyncio
 import select
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
-from typing import Final, Protocol, cast
+from typing import Any, Final, Protocol, cast
 
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
+from mantou.protocols.deflated import MIN_DEFLATED_BYTES, Deflated
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
 from mantou.protocols.link import Context, Link, ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
@@ -65,8 +66,12 @@ class Connection(asyncio.Protocol):
         self.name = self.host = ""
         self.received_bytes = 0
         self.has_written = False
-        self._chunks: list[bytes | memoryview] = []
+        self._chunks: list[Any] = []  # as `write` takes them
         self._pending_bytes = 0
+        # Flushed, but still deflated or behind what is. While there is any, the socket is full.
+        self._paced: list[Iterator[bytes | memoryview]] = []
+        self._paced_bytes = 0
+        self._after_paced: Callable[[], None] | None = None
         self._arrival: Arrival | None = None  # of a large frame
         self._arrival_start = 0
         self._urgent = False
@@ -92,7 +97,8 @@ class Connection(asyncio.Protocol):
         return self._is_swamped() or (self._held and self._socket_is_full)
 
     def buffered(self) -> Buffered | None:
-        return measure(self._transport)
+        found = measure(self._transport)
+        return found and Buffered(found.unread_bytes, found.unsent_bytes + self._paced_bytes)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -133,6 +139,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._shut = True
         self._chunks, self._after_write = [], []
+        self._paced.clear()
         self._end()
         if self._linger is not None:
             self._linger.cancel()
@@ -143,12 +150,14 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._socket_is_full = False
+        if self._paced and not self._write_paced():
+            return
         if self._unread_answer_bytes:
             self._unread_answer_bytes = 0
             self._update_reading()
         self._outbox.write_in_turn(self)
 
-    def write(self, *chunks: bytes | memoryview) -> None:
+    def write(self, *chunks: bytes | memoryview | Deflated) -> None:
         if self._shut:
             return
         size = self._pending_bytes
@@ -188,7 +197,11 @@ class Connection(asyncio.Protocol):
             self._chunks, self._pending_bytes, self.has_written = [], 0, True
             if self._transport.is_closing():
                 return
-            if size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
+            if self._paced or (size > MIN_DEFLATED_BYTES and Deflated in map(type, chunks)):
+                self._paced += [iter(c if isinstance(c, Deflated) else [c]) for c in chunks]
+                self._paced_bytes += size
+                self._write_paced()
+            elif size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
                 self._transport.write(b"".join(chunks))
             else:
                 self._transport.writelines(chunks)
@@ -241,7 +254,9 @@ class Connection(asyncio.Protocol):
         self._shut_down()
         if self._transport.is_closing():
             return
-        if self._transport.can_write_eof():
+        if self._paced:
+            self._after_paced = self._after_paced or self.close
+        elif self._transport.can_write_eof():
             with suppress(OSError):
                 self._transport.write_eof()
         else:
@@ -253,7 +268,10 @@ class Connection(asyncio.Protocol):
 
     def hang_up(self) -> None:
         self._shut_down()
-        self._transport.close()
+        if self._paced:
+            self._after_paced = self.hang_up
+        else:
+            self._transport.close()
 
     def abort(self) -> None:
         self._shut = True
@@ -282,6 +300,18 @@ class Connection(asyncio.Protocol):
         if not self._urgent:
             self._urgent = True
             self._outbox.write_now(self)
+
+    def _write_paced(self) -> bool:
+        """Whether the socket has taken it all, and has room for more."""
+        while self._paced and not (self._socket_is_full or self._transport.is_closing()):
+            if (piece := next(self._paced[0], None)) is None:
+                del self._paced[0]
+            else:
+                self._paced_bytes -= len(piece)
+                self._transport.write(piece)
+        if not self._paced and self._after_paced is not None:
+            self._after_paced()
+        return not (self._paced or self._socket_is_full)
 
     def _after_flush(self) -> None:
         if self._transport.is_closing():

@@ -1,6 +1,6 @@
 """What was decoded or rendered for messages, kept so that it is made once for all who need it.
 
-The memory limit counts payloads alone, and a body can inflate a thousand times. So only the newest
+The memory limit counts payloads alone, and these can be far larger. So only the newest
 MAX_DERIVED_BYTES of all this are kept, and never less than one message's. It goes with its message.
 """
 

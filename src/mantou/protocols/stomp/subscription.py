@@ -8,11 +8,11 @@ from typing import Any, Final
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.address import Address
-from mantou.core.model.content import Content
 from mantou.core.model.errors import IllegalState, MalformedMessage
 from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.sessions.transaction import Transaction
+from mantou.protocols.deflated import Deflated, compact
 from mantou.protocols.link import Link, logger
 from mantou.wire.stomp import mapping
 from mantou.wire.stomp.codec import Frame, encode, encode_headers
@@ -32,9 +32,11 @@ class _Rendered:
     __slots__ = ("data", "fault", "message_id", "named", "redeliveries")
 
     def __init__(
-        self, content: Content, version: str, as_xml: bool, own_names: Mapping[Address, str]
+        self, message: Message, version: str, as_xml: bool, own_names: Mapping[Address, str]
     ) -> None:
-        self.data, self.fault = mapping.render(content, version, as_xml=as_xml, own_names=own_names)
+        content = message.content_once()
+        data, self.fault = mapping.render(content, version, as_xml=as_xml, own_names=own_names)
+        self.data = compact(data, len(message.payload))
         self.message_id = content.message_id
         self.redeliveries = content.redeliveries
         # The creator of a temporary destination knows it by another name.
@@ -107,7 +109,7 @@ class StompSubscription:
         tag, start = message.seq, self._start
         by_id = self.mode != "auto" and self._version != "1.2"
         headers, message_id, fault = b"", "", None
-        data: bytes | memoryview
+        data: bytes | memoryview | Deflated
         if isinstance(message, StompMessage) and message.is_ready_for(
             self._version, self._own_names
         ):
@@ -258,12 +260,13 @@ class StompSubscription:
     def _rendered(self, message: Message) -> _Rendered:
         rendered: _Rendered | None = message.recall(self._cache_key)
         if rendered is None:
-            content = message.content_once()
-            rendered = _Rendered(content, self._version, self._as_xml, {})
-            if not content.destination.is_queue:  # where it would have only one reader
-                message.keep(self._cache_key, rendered, len(rendered.data))
+            rendered = _Rendered(message, self._version, self._as_xml, {})
+            if not rendered.named[0].is_queue:  # where it would have only one reader
+                data = rendered.data
+                size = data.held_bytes if isinstance(data, Deflated) else len(data)
+                message.keep(self._cache_key, rendered, size)
         if self._own_names and any(address in self._own_names for address in rendered.named):
-            return _Rendered(message.content_once(), self._version, self._as_xml, self._own_names)
+            return _Rendered(message, self._version, self._as_xml, self._own_names)
         return rendered
 
 

@@ -31,6 +31,8 @@ _SMALL_SIZES = Sizes(
     page_rows=3,
     filtered_page_rows=2,
     mark_headroom=6,
+    unfinished_per_record=2,
+    kept_topics=0,
 )
 _SMALL_DISK = [
     (folder, "_MEASURE_EVERY_BYTES", 1_000),

@@ -119,7 +119,7 @@ async def drain(data):
             )
             assert each.pending() == (0, 0)
         for each in [each for each in broker.destinations if each.address.is_queue]:
-            each.paused = False
+            each.group.paused = False
             found[str(each.address)] = await harness.drain(each.address)
         found["retained"] = await harness.drain(topic("weather"), retroactive=True)
         await harness.advance(2_100)

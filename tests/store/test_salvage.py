@@ -258,6 +258,22 @@ async def test_records_that_can_be_rebuilt_lose_no_message(stopped, target, tabl
     assert bool(repeated) == (table == "positions")
 
 
+@pytest.mark.parametrize("lost_parts", [0, 1])
+async def test_a_position_that_lacks_a_part_skips_nothing(tmp_path, target, lost_parts):
+    data, owed = tmp_path / "data", salvaging.texts("news", range(200))
+    core = await salvaging.start(data)
+    await core.drain(salvaging.NEWS, "me", name="s")
+    await core.connect().send(salvaging.NEWS, *owed)
+    await salvaging.take(core, salvaging.NEWS, [199], "me", name="s", prefetch=200)
+    await core.stop()
+    parts = f"SELECT id FROM mantou_positions WHERE seq = -1 LIMIT {lost_parts}"
+    run_sql(data / "mantou.db", f"DELETE FROM mantou_positions WHERE id IN ({parts})")
+
+    salvaging.run(data, target)
+
+    assert [each.text for each in (await drain(target))["s"]] == owed[: 199 + lost_parts]
+
+
 async def test_the_backlog_of_a_subscription_that_cannot_be_trusted_is_kept(stopped, target):
     run_sql(
         stopped / "mantou.db",

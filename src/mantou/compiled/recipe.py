@@ -17,7 +17,7 @@ HOT_MODULES = {
     "core/selector": "index",
     "core/persistence": (
         "ack_state checksums group_commit log memory pages position_acks queue_acks reader "
-        "store_loop"
+        "store_loop unfinished"
     ),
     "core/delivery": (
         "affinity byte_window connection consumer consumer_group context members roster "

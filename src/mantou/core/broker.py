@@ -189,7 +189,7 @@ class Broker:
     def _open_startup_destinations(self) -> None:
         for address in self.settings.startup_destinations:
             for part in address.parts():
-                self.destinations.open(part).record()
+                self.destinations.open(part).declare()
 
     async def _commit(self) -> None:
         assert self._writer is not None

@@ -13,6 +13,7 @@ from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
+from mantou.core.destinations.topic import DECLARED_PREFIX, Topic
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import InvalidSelector, StoreError
 from mantou.core.persistence import gaps
@@ -32,6 +33,7 @@ from mantou.core.persistence.storage import (
     Record,
     SubscriptionRecord,
 )
+from mantou.core.persistence.unfinished import stored_positions
 from mantou.core.publishing.deduplicator import Deduplicator
 from mantou.core.selector import Selector
 from mantou.core.sessions.xa import ACKNOWLEDGED, Branch, Branches, Xid
@@ -79,6 +81,8 @@ class Recovery:
         self._restore_logs()
         self._restore_positions()
         for note in self._all(NoteRecord):
+            if isinstance(topic := self._owners.get(note.id), Topic):
+                topic.is_declared = note.name.startswith(DECLARED_PREFIX)
             parts.losses.restore(note)
             parts.quarantine.restore(note, self._logs)
         self._restore_branches()
@@ -122,10 +126,7 @@ class Recovery:
         for record in self._all(LogRecord):
             owner = self._owners.get(record.owner_id)
             if owner is None:
-                raise StoreError(
-                    f"The store is inconsistent: log {record.id} belongs to nothing. Run "
-                    "'mantou store check', and restore a backup."
-                )
+                raise _inconsistent(f"log {record.id} belongs to nothing")
             if isinstance(owner, Subscription):
                 log = owner.add_private_log(record.id)
             else:
@@ -149,12 +150,15 @@ class Recovery:
                     parts.audits.owe(log)
 
     def _restore_positions(self) -> None:
-        for record in self._all(PositionRecord):
+        for stored in stored_positions(self._all(PositionRecord)):
+            record = stored.record
+            if not stored.is_whole:
+                raise _inconsistent(f"a part of position {record.id} is missing")
             owner, log = self._owners.get(record.owner_id), self._logs.get(record.log_id)
             if isinstance(owner, Queue) and log in owner.group.acks:
-                owner.group.acks[log].restore(record)
+                owner.group.acks[log].restore(stored)
             elif log is not None and isinstance(owner, Subscription):
-                owner.acks(log).restore(record)
+                owner.acks(log).restore(stored)
 
     def _restore_branches(self) -> None:
         parts = self._parts
@@ -185,6 +189,12 @@ class Recovery:
             if message := parts.quarantine.load(key, where, *retained.unpack(notes.pop(name))):
                 parts.context.retained.note(message.address, message)
                 parts.directory.open(message.address)
+
+
+def _inconsistent(finding: str) -> StoreError:
+    return StoreError(
+        f"The store is inconsistent: {finding}. Run 'mantou store check', and restore a backup."
+    )
 
 
 def _reclaim(branch: Branch, owner: Destination | Subscription, ref: MessageRef) -> None:

@@ -14,7 +14,8 @@ from mantou.config.settings import Settings
 from mantou.core.model.settings import MB
 from mantou.core.persistence.checksums import without_header_check
 from mantou.core.persistence.metadata import UNFINISHED_IMPORT
-from mantou.core.persistence.storage import LogRecord, NoteRecord, Record, Store
+from mantou.core.persistence.storage import LogRecord, NoteRecord, PositionRecord, Record, Store
+from mantou.core.persistence.unfinished import stored_positions
 from mantou.store.embedded.readonly import ReadOnlyStore
 from mantou.store.system import folder
 from mantou.transfer.entries import TYPE_NAMES, Entry, StoredMessage
@@ -32,7 +33,7 @@ async def export_store(
 ) -> Totals:
     """`on_progress` gets the number of messages written, and of all."""
     async with store_to_read(settings) as store:
-        records = _in_file_order(await store.load())
+        records = _in_file_order(_with_whole_positions(store.description, await store.load()))
         _refuse_unfit(store, records)
         logs = [record for record in records if isinstance(record, LogRecord)]
         total = sum(log.last_ordinal - log.removed_count for log in logs)
@@ -53,12 +54,23 @@ async def export_store(
                     await write(page)
             totals = inventory.finish()
         except ValueError as error:
-            raise TransferError(
-                f"The store {store.description} is damaged: {error}. Run mantou store check, which "
-                "says what to do."
-            ) from None
+            raise _damaged(store.description, str(error)) from None
         await asyncio.to_thread(writer.end)
         return totals
+
+
+def _with_whole_positions(where: str, records: list[Record]) -> list[Record]:
+    positions = stored_positions(each for each in records if isinstance(each, PositionRecord))
+    if broken := [each.record.id for each in positions if not each.is_whole]:
+        raise _damaged(where, f"a part of position {broken[0]} is missing")
+    others = [each for each in records if not isinstance(each, PositionRecord)]
+    return [*others, *(each.joined() for each in positions)]
+
+
+def _damaged(where: str, finding: str) -> TransferError:
+    return TransferError(
+        f"The store {where} is damaged: {finding}. Run mantou store check, which says what to do."
+    )
 
 
 @contextmanager

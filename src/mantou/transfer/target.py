@@ -86,7 +86,7 @@ class Target:
     def open_destination(self, address: Address) -> Destination:
         destination = self._broker.destinations.open(address)
         if not destination.recorded:
-            destination.record()
+            destination.declare()
         return destination
 
     def open_subscription(self, durable: Durable) -> Subscription:

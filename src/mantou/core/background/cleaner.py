@@ -59,6 +59,7 @@ class Cleaner:
             self._next_slow_tick_ms = now_ms + _SLOW_TICK_MS
             self._context.commits.tidy()
             self._audits.tick()
+            self._directory.idle.tick()
             if self._counter.has_work:
                 self._runtime.spawn(self._counter.run())
             if not self._busy:

@@ -20,7 +20,7 @@ from mantou.core.delivery.source import SourceOwner
 from mantou.core.model.message import GROUPED, Exposure
 from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.due_sweep import DueSweep
-from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.log import Follower, Log, Message, MessageRef
 from mantou.core.persistence.reader import Filter, Reader
 from mantou.core.persistence.states import State
 from mantou.core.persistence.store_loop import Saveable
@@ -39,6 +39,7 @@ class ConsumerGroup(Dispatcher):
         self._roster: Roster | None = None  # while it has members
         self._affinity: Affinity | None = None  # and once they have met a message group
         self._returned: dict[AckState, MessageRef] = {}  # the earliest that is READY again
+        self._to_reread: dict[Pool, None] = {}  # those that may want them
         self._blocked: list[Pool] = []  # by a busy owner of a message group
 
     @property
@@ -71,6 +72,7 @@ class ConsumerGroup(Dispatcher):
         pool = roster.pools.get(key := pool_key(consumer))
         if pool is None:
             pool = Pool(key, Reader(self._context.pages, accepts, partial(self._on_page, key)))
+            pool.reader.prepare = partial(roster.touch, pool)
             roster.add_pool(pool, consumer)
             for acks in self.acks.values():
                 acks.follow(pool.reader)
@@ -100,6 +102,7 @@ class ConsumerGroup(Dispatcher):
         if not roster.members:
             self._roster = self._affinity = None
             self._returned.clear()
+            self._to_reread.clear()
             self._blocked.clear()
             for acks in self.acks.values():
                 acks.rest()
@@ -150,8 +153,15 @@ class ConsumerGroup(Dispatcher):
         ref = message.ref
         self.acks[ref.log].take(ref, state)
         if self._roster is not None:
-            for pool in self._roster.interested_in(message):
+            pools = self._roster.interested_in(message)
+            self._roster.note_taken(ref.seq, pools)
+            for pool in pools:
                 pool.reader.cursors[ref.log].ready.pop(ref.seq, None)
+
+    def cursors_for(self, message: Message) -> list[Follower]:
+        """Those that may want a message."""
+        pools = () if self._roster is None else self._roster.interested_in(message)
+        return [pool.reader.cursors[message.log] for pool in pools]
 
     def take_unread(self, ref: MessageRef, state: State) -> None:
         """The same without the message, at the cost of a visit to each pool."""
@@ -191,6 +201,8 @@ class ConsumerGroup(Dispatcher):
     def settle(self, refs: list[MessageRef]) -> None:
         if self._affinity is not None:
             self._affinity.take_back(refs)
+        if self._roster is not None:
+            self._roster.note_finished(refs)
         for log, run in _by_log(refs):
             if (acks := self.acks.get(log)) is not None:
                 count = acks.finish(run)
@@ -234,6 +246,7 @@ class ConsumerGroup(Dispatcher):
         """Have the readers give these again."""
         if self._roster is None:
             return
+        self._to_reread.update(dict.fromkeys(self._roster.wanting_back(refs)))
         for ref in refs:
             if (acks := self.acks.get(ref.log)) is not None:
                 earliest = self._returned.get(acks)
@@ -341,10 +354,10 @@ class ConsumerGroup(Dispatcher):
 
     def _reread(self, roster: Roster) -> bool:
         """Go back for what was returned. That waits, and is done once, while nobody has credit."""
-        pools = list(roster.pools.values())
-        if not [pool for pool in pools if roster.taker(pool) is not None]:
+        if roster.only_pool is not None and roster.taker(roster.only_pool) is None:
             return False
-        returned, self._returned = self._returned, {}
+        pools = [pool for pool in self._to_reread if pool.size]
+        returned, self._returned, self._to_reread = self._returned, {}, {}
         for pool in pools:
             for acks, earliest in returned.items():
                 # One that is still on its way through a backlog is not waited for.

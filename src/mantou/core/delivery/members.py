@@ -37,6 +37,7 @@ class Pool:
         self.key = key
         self.reader = reader
         self.size = 0
+        self.since_turn = 0
         self.stalled_at: Order | None = None  # a message that it can neither deliver nor pass
         self.stamp = 0  # of its entry among the roster's candidates
         self.is_touched = False

@@ -5,16 +5,18 @@ message however deep it lies. The work for a message depends on the pools that w
 how many others there are: a pool is looked at only after it was *touched*.
 """
 
-from collections.abc import Iterable
+from collections import OrderedDict
+from collections.abc import Collection
 from heapq import heappop, heappush
 from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.members import Dispatcher, Member, Order, Pool, order_of
-from mantou.core.persistence.log import Message
+from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector.index import SelectorIndex
 
 _BEFORE_ALL: Final = -1_000
+_FEW_POOLS: Final = 8
 
 Offer = tuple[Member, Message]
 
@@ -30,6 +32,10 @@ class Roster:
         self.only_pool: Pool | None = None  # the usual case, which needs none of what follows
         self.exclusive: Member | None = None
         self._turn = 0
+        # The exclusive members, by priority and then as they came.
+        self._heirs: dict[int, OrderedDict[Member, None]] = {}
+        # By seq, of messages that are out: the turn at which each went, and who else wanted it.
+        self._wanted_by: dict[int, tuple[int, list[Pool]]] = {}
         self._index: SelectorIndex[Pool] = SelectorIndex()
         # The pools that may have an offer, each by a lower bound on its first message's order.
         self._candidates: list[tuple[int, int, int, Pool]] = []
@@ -39,6 +45,7 @@ class Roster:
 
     def add_pool(self, pool: Pool, consumer: Consumer) -> None:
         self.pools[pool.key] = pool
+        pool.since_turn = self._turn + 1
         self._index.add(pool, consumer.selector)
         self._note_pools()
 
@@ -46,10 +53,11 @@ class Roster:
         pool.size += 1
         self._turn += 1
         member = self.members[consumer] = Member(group, consumer, pool, self._turn)
-        if member.is_exclusive and (
-            self.exclusive is None or consumer.spec.priority > self.exclusive.consumer.spec.priority
-        ):
-            self.exclusive = member
+        if member.is_exclusive:
+            priority = consumer.spec.priority
+            self._heirs.setdefault(priority, OrderedDict())[member] = None
+            if self.exclusive is None or priority > self.exclusive.consumer.spec.priority:
+                self.exclusive = member
         return member
 
     def remove(self, member: Member) -> None:
@@ -62,13 +70,40 @@ class Roster:
             self._rereading.pop(pool, None)
             pool.stamp = 0
             self._note_pools()
+        if member.is_exclusive:
+            equals = self._heirs[member.consumer.spec.priority]
+            del equals[member]
+            if not equals:
+                del self._heirs[member.consumer.spec.priority]
         if self.exclusive is member:
-            heirs = [other for other in self.members.values() if other.is_exclusive]
-            self.exclusive = min(heirs, key=_succession) if heirs else None
+            self.exclusive = _heir(self._heirs[max(self._heirs)]) if self._heirs else None
 
-    def interested_in(self, message: Message) -> Iterable[Pool]:
+    def interested_in(self, message: Message) -> Collection[Pool]:
         """The pools whose selectors may take it."""
         return self._index.candidates(message)
+
+    def note_taken(self, seq: int, interested: Collection[Pool]) -> None:
+        """So that only those have to read it again, should it come back."""
+        if len(interested) <= _FEW_POOLS < len(self.pools):
+            self._wanted_by[seq] = self._turn, list(interested)
+
+    def note_finished(self, refs: list[MessageRef]) -> None:
+        if self._wanted_by:
+            for ref in refs:
+                self._wanted_by.pop(ref.seq, None)
+
+    def wanting_back(self, refs: list[MessageRef]) -> Collection[Pool]:
+        """The pools that may want one of these, which are READY again."""
+        known = [self._wanted_by.pop(ref.seq) for ref in refs if ref.seq in self._wanted_by]
+        if len(known) < len(refs):
+            return self.pools.values()
+        found = {pool: None for _, pools in known for pool in pools if pool.size}
+        first_turn = min([turn for turn, _ in known], default=self._turn)
+        for pool in reversed(self.pools.values()):
+            if pool.since_turn <= first_turn:
+                break
+            found[pool] = None
+        return found
 
     def taker(self, pool: Pool) -> Member | None:
         """Who would get the pool's next message."""
@@ -164,5 +199,9 @@ def precedes(offer: Offer, other: Offer) -> bool:
     return order_of(offer[1]) < order_of(other[1])
 
 
-def _succession(member: Member) -> tuple[int, int, int]:
-    return -member.consumer.spec.priority, member.groups, member.turn
+def _heir(equals: OrderedDict[Member, None]) -> Member:
+    """The first with the fewest message groups. Only one that was displaced has any."""
+    for member in equals:
+        if not member.groups:
+            return member
+    return min(equals, key=lambda member: member.groups)

@@ -100,6 +100,10 @@ class Destination(SourceOwner):
         self.logs[durable, priority] = log
         return log
 
+    def declare(self) -> None:
+        """Somebody has asked for it by name."""
+        self.record()
+
     def record(self) -> None:
         """Make the destination outlive a restart."""
         if self._can_persist:

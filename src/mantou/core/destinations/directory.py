@@ -6,6 +6,7 @@ from mantou.core.delivery.connection import Connection
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.idle_topics import IdleTopics
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscription import Subscription
@@ -31,6 +32,8 @@ class Directory:
         # Those whose own name is a pattern: a forward's target, or a virtual topics' consumer's.
         self.wildcards: dict[Address, Destination] = {}
         self.perishable: dict[Destination, int] = {}  # and since when each has been unused
+        delivery = context.delivery
+        self.idle = IdleTopics(delivery.runtime, delivery.pages.sizes.kept_topics, self._remove)
         self.version = 0  # changes whenever a cached route may be wrong
         self._settings.on_swap.append(self._apply_settings)
 
@@ -117,6 +120,8 @@ class Directory:
             self._add_wildcard(destination)
             return destination
         if isinstance(destination, Topic):
+            if not address.is_temporary:
+                self.idle.add(destination)
             for subscription in self.subscriptions_on(address):
                 destination.add_subscription(subscription)
         for consumer in self._watchers.matching(address):
@@ -126,21 +131,11 @@ class Directory:
 
     def delete(self, destination: Destination, *, force: bool = False) -> None:
         """Delete a destination and its messages. Unless forced, one that is in use is refused."""
-        address = destination.address
         if not force:
             self.check_unused(destination)
-        del self._by_address[address]
-        self._names.remove(address, destination)
-        self.wildcards.pop(address, None)
-        self.perishable.pop(destination, None)
-        if destination.creator is not None:
-            del destination.creator.temporaries[address]
-        if not address.is_temporary:
+        if not destination.address.is_temporary:
             self.version += 1
-        destination.drop()
-        self._context.retained.forget(address)
-        for listener in self.on_change:
-            listener(destination, False)
+        self._remove(destination)
 
     def keep_for_absence(self, pattern: Address) -> None:
         """A consumer of Consumer.A.VirtualTopic.> has a queue of that name, as in ActiveMQ."""
@@ -177,6 +172,21 @@ class Directory:
         for topic in list(subscription.topics):
             assert isinstance(topic, Topic)
             topic.remove_subscription(subscription)
+
+    def _remove(self, destination: Destination) -> None:
+        address = destination.address
+        del self._by_address[address]
+        self._names.remove(address, destination)
+        self.wildcards.pop(address, None)
+        self.perishable.pop(destination, None)
+        if isinstance(destination, Topic):
+            self.idle.remove(destination)
+        if destination.creator is not None:
+            del destination.creator.temporaries[address]
+        destination.drop()
+        self._context.retained.forget(address)
+        for listener in self.on_change:
+            listener(destination, False)
 
     def _apply_settings(self) -> None:
         policy_for = self._settings.now.policy_for
@@ -217,7 +227,7 @@ class Directory:
 
     def _check_room(self, address: Address) -> None:
         limit = self._settings.now.limits.max_destinations
-        if len(self) >= limit:
+        if len(self) >= limit and not self.idle.make_room(len(self) - limit + 1):
             raise LimitExceeded(
                 f"{str(address)!r} cannot be created: the broker has its limit of {limit:,} "
                 "destinations. Delete unused ones, or raise max_destinations."

@@ -9,7 +9,7 @@ from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.model.address import Address
 from mantou.core.model.message import PERSISTENT
-from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.log import Follower, Log, Message, MessageRef
 from mantou.core.persistence.queue_acks import QueueAckState
 from mantou.core.persistence.reader import Filter
 from mantou.core.persistence.states import HELD_BY_OTHERS, State
@@ -45,8 +45,7 @@ class Queue(Destination):
 
     def add_log(self, log_id: int, durable: bool, priority: int) -> Log:
         log = super().add_log(log_id, durable, priority)
-        headroom = self.context.delivery.pages.sizes.mark_headroom
-        self.group.add_log(QueueAckState(self, log, headroom))
+        self.group.add_log(QueueAckState(self, log, self.context.delivery.pages.sizes))
         return log
 
     def append(self, message: Message) -> None:
@@ -62,6 +61,9 @@ class Queue(Destination):
 
     def dispatch(self) -> None:
         self.group.dispatch()
+
+    def cursors_for(self, message: Message) -> list[Follower]:
+        return self.group.cursors_for(message)
 
     def expire(self, messages: list[Message]) -> None:
         self.context.dead_letter(self, messages)

@@ -141,8 +141,8 @@ class Subscription(SourceOwner):
     def acks(self, log: Log) -> PositionAckState:
         acks = self.acks_if_any(log)
         if acks is None:
-            headroom = self.context.delivery.pages.sizes.mark_headroom
-            acks = PositionAckState(self.commits.next_id(), self, log.floor(), headroom)
+            sizes = self.context.delivery.pages.sizes
+            acks = PositionAckState(self.commits.next_id(), self, log.floor(), sizes)
             self.group.add_log(acks)
         return acks
 

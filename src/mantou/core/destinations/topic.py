@@ -5,6 +5,7 @@ Publishing touches connected subscribers alone: one that is away is just a posit
 """
 
 from collections.abc import Collection
+from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.consumer_group import ConsumerGroup
@@ -14,9 +15,12 @@ from mantou.core.destinations.destination import DEFAULT_PRIORITY, Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.model.message import PERSISTENT, RETAINED
-from mantou.core.persistence.log import Log, LogOwner, Message, MessageRef
+from mantou.core.persistence.log import Follower, Log, LogOwner, Message, MessageRef
+from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.core.selector import Selector
 from mantou.core.selector.index import SelectorIndex
+
+DECLARED_PREFIX: Final = "declared:"  # of a note
 
 
 class Topic(Destination):
@@ -28,6 +32,7 @@ class Topic(Destination):
             context.delivery.logs, 0, self, DEFAULT_PRIORITY, durable=False, kept=False
         )
         self.overflow: Overflow | None = None  # for non-durable subscribers that are far behind
+        self.is_declared = False  # It was made by name, and not by use, so it is never forgotten.
         self._non_durable: SelectorIndex[Consumer] = SelectorIndex()
         self._connected: SelectorIndex[ConsumerGroup] = SelectorIndex()
         self._holders: dict[Log, Subscription] = {}
@@ -42,9 +47,27 @@ class Topic(Destination):
 
     @property
     def is_used(self) -> bool:
-        if self.subscriptions or self.passing.staged or (self.overflow and self.overflow.log.count):
-            return True
-        return self.address in self.context.retained or super().is_used
+        return len(self.subscriptions) > 0 or self._holds_something() or super().is_used
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether only its counters would be missed. Wildcards find it again when it is made."""
+        if self.is_declared or self._holds_something() or super().is_used:
+            return False
+        for subscription in self.subscriptions:
+            if self.address in subscription.address.parts():
+                return False
+        return True
+
+    def declare(self) -> None:
+        self.is_declared = True
+        super().declare()
+
+    def save(self, batch: Batch) -> None:
+        super().save(batch)
+        if self.is_declared:
+            note = NoteRecord(self.id, f"{DECLARED_PREFIX}{self.id}", b"")
+            batch.records[NoteRecord, self.id] = None if self.deleted else note
 
     def active_consumers(self) -> list[Consumer]:
         return [*self.consumers, *(each for group in self._connected for each in group.consumers)]
@@ -84,6 +107,12 @@ class Topic(Destination):
             log.remember(message)
         for group in self._connected.candidates(message):
             group.offer(message)
+
+    def cursors_for(self, message: Message) -> list[Follower]:
+        if self.is_overflow(message.log):
+            return super().cursors_for(message)
+        groups = self._connected.candidates(message)
+        return [cursor for group in groups for cursor in group.cursors_for(message)]
 
     def attach(self, consumer: Consumer) -> None:
         if consumer not in self.consumers:
@@ -157,6 +186,11 @@ class Topic(Destination):
         self.passing.dropped = True
         for subscription in list(self.subscriptions):
             self.remove_subscription(subscription)
+
+    def _holds_something(self) -> bool:
+        if self.passing.staged or (self.overflow is not None and self.overflow.log.count):
+            return True
+        return self.address in self.context.retained
 
     def _give_to_non_durable(self, message: Message) -> None:
         if message.due_ms and message.due_ms <= self.commits.clock.now_ms():

@@ -18,3 +18,6 @@ class Sizes:
     reserved_bytes: int = 2 * MB
     # How many messages ahead of delivery the dispatch mark is stored.
     mark_headroom: int = 2_048
+    unfinished_per_record: int = 32
+    # With more topics than this, the broker forgets those that are idle.
+    kept_topics: int = 10_000

@@ -4,33 +4,19 @@ A queue and a durable subscription differ in this alone. The first records an ac
 deleting the row (`queue_acks.py`), the second by moving a position (`position_acks.py`).
 """
 
-import struct
-from collections.abc import Iterable, Iterator
 from typing import Final
 
 from mantou.core.model.message import Exposure
+from mantou.core.model.sizes import Sizes
 from mantou.core.persistence.log import Log, LogOwner, MessageRef
 from mantou.core.persistence.reader import Reader
 from mantou.core.persistence.states import NEXT, State
 from mantou.core.persistence.storage import Batch, PositionRecord
 from mantou.core.persistence.store_loop import Saveable
 from mantou.core.persistence.suspects import Suspects
+from mantou.core.persistence.unfinished import StoredPosition, UnfinishedList
 
-UNFINISHED: Final = struct.Struct("<5q")  # seq, ordinal, volume, size, deliveries
 _NO_MARK: Final = 1 << 62
-
-
-def pack_refs(entries: Iterable[tuple[MessageRef, int]]) -> bytes:
-    return b"".join(
-        UNFINISHED.pack(ref.seq, ref.ordinal, ref.volume, ref.size, deliveries)
-        for ref, deliveries in entries
-    )
-
-
-def unpack_refs(log: Log, data: bytes) -> Iterator[tuple[MessageRef, int]]:
-    for seq, ordinal, volume, size, deliveries in UNFINISHED.iter_unpack(data):
-        if seq > log.floor_seq:
-            yield MessageRef(log, seq, ordinal, volume, size), deliveries
 
 
 class AckState:
@@ -39,7 +25,7 @@ class AckState:
     After a crash, whatever lies below the mark may have been delivered, and says that it was.
     """
 
-    def __init__(self, record_id: int, owner: LogOwner, log: Log, mark_headroom: int) -> None:
+    def __init__(self, record_id: int, owner: LogOwner, log: Log, sizes: Sizes) -> None:
         self.id = record_id
         self.owner = owner
         self.log = log
@@ -49,7 +35,8 @@ class AckState:
         self.suspects: Suspects | None = None
         # Dispatch asks `may_dispatch` only beyond this ordinal.
         self.renew_at = 0 if log.durable else _NO_MARK
-        self._headroom = mark_headroom
+        self._sizes = sizes
+        self._listed: UnfinishedList | None = None
         self._mark = self._wanted_mark = self._saving_mark = 0
 
     def state(self, ref: MessageRef) -> State:
@@ -91,13 +78,15 @@ class AckState:
         """Whether all that a reader gives from here on is a first delivery."""
         return not self.deliveries and ref.ordinal > self.doubtful_through
 
-    def restore(self, record: PositionRecord) -> None:
+    def restore(self, stored: StoredPosition) -> list[MessageRef]:
+        """Return the messages that it lists."""
+        record = stored.record
         self.doubtful_through = min(record.dispatch_mark, self.log.tail.ordinal)
         if record.dispatch_mark > self.doubtful_through:  # or it would cover what is yet to come
             self.log.commits.save_next(self)
-        for ref, deliveries in unpack_refs(self.log, record.unfinished):
-            if deliveries:
-                self.deliveries[ref.seq] = deliveries
+        entries = self._list().restore(record, stored.parts) if record.unfinished else []
+        self.deliveries = {ref.seq: deliveries for ref, deliveries in entries if deliveries}
+        return [ref for ref, _ in entries]
 
     def redeliveries(self, ref: MessageRef) -> int:
         return self.deliveries.get(ref.seq) or int(ref.ordinal <= self.doubtful_through)
@@ -105,6 +94,8 @@ class AckState:
     def count_delivery(self, ref: MessageRef, exposure: Exposure, survived_ms: int | None) -> None:
         before = self.redeliveries(ref)
         self.deliveries[ref.seq] = before + 1 if exposure is Exposure.SEEN else max(before, 1)
+        if self.log.durable:
+            self._list().put(ref, self.deliveries[ref.seq])
         if before and survived_ms is not None:
             self.suspects = self.suspects or Suspects()
             self.suspects.add(ref.seq, survived_ms)
@@ -114,6 +105,8 @@ class AckState:
         """The message is finished. Return whether it had a count."""
         if self.suspects is not None:
             self.suspects.forget(seq)
+        if self._listed is not None:
+            self._listed.discard(seq)
         return self.deliveries.pop(seq, None) is not None
 
     def is_mark_asked_for(self, ordinal: int) -> bool:
@@ -121,8 +114,8 @@ class AckState:
 
     def may_dispatch(self, ordinal: int) -> bool:
         """If not, the owner's `dispatch` is called once the mark has moved."""
-        if ordinal > self._wanted_mark - self._headroom // 2:
-            self._wanted_mark = ordinal + self._headroom
+        if ordinal > self._wanted_mark - self._sizes.mark_headroom // 2:
+            self._wanted_mark = ordinal + self._sizes.mark_headroom
             self.log.commits.save_now(self)
         return ordinal <= self._mark
 
@@ -144,9 +137,12 @@ class AckState:
     def save(self, batch: Batch) -> None:
         if self.dropped:
             batch.records[PositionRecord, self.id] = None
+            if self._listed is not None:
+                self._listed.clear()
+                self._listed.save(batch, self.owner.id)
             return
         self._saving_mark = self._wanted_mark
-        ref, unfinished = self._snapshot()
+        ref = self._cut()
         batch.records[PositionRecord, self.id] = PositionRecord(
             self.id,
             self.owner.id,
@@ -155,17 +151,25 @@ class AckState:
             ref.ordinal,
             ref.volume,
             max(self._wanted_mark, self.doubtful_through),
-            unfinished,
+            b"" if self._listed is None else self._listed.save(batch, self.owner.id),
         )
 
     def saved(self, committed: bool) -> None:
+        if self._listed is not None:
+            self._listed.saved(committed)
         if committed and self._saving_mark > self._mark:
             self._mark = self._saving_mark
-            self.renew_at = self._mark - self._headroom // 2
+            self.renew_at = self._mark - self._sizes.mark_headroom // 2
             self.owner.dispatch()
 
-    def _snapshot(self) -> tuple[MessageRef, bytes]:
+    def _cut(self) -> MessageRef:
+        """Bring the list up to date for a batch, and return the position that goes with it."""
         raise NotImplementedError
+
+    def _list(self) -> UnfinishedList:
+        if self._listed is None:
+            self._listed = UnfinishedList(self.log, self._sizes.unfinished_per_record)
+        return self._listed
 
     def _check(self, before: State, after: State) -> None:
         if after not in NEXT[before]:

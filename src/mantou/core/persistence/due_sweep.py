@@ -6,14 +6,13 @@ subscriptions and the scheduler each have a sweep of their own, so that none wai
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from operator import attrgetter
 
 from mantou.core.model.clock import Timer
 from mantou.core.model.runtime import Runtime
-from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.due_index import DueIndex
+from mantou.core.persistence.log import Log, MessageRef
 from mantou.core.persistence.pages import Pages
 
-_DUE = attrgetter("due_ms")
 _PAGE_ROWS = 256
 # Expiries are handled together, once in this long. It also bounds the harm of a jump of the wall
 # clock, since timers run on the monotonic one.
@@ -79,13 +78,13 @@ class DueSweep:
 
     async def _sweep(self, log: Log, now_ms: int) -> None:
         commits = log.commits
-        cached: list[Message] = []
-        for message in log.cache.values():
-            if message.due_ms > now_ms:
-                self.watch(log, message.due_ms)
-            elif message.due_ms:
-                cached.append(message)
-        await self._finish_all(log, [message.ref for message in sorted(cached, key=_DUE)])
+        if log.cache:
+            index = log.due_index = log.due_index or DueIndex()
+            index.extend([(m.due_ms, m.seq) for m in log.cached_after(index.through_seq)])
+            due = [log.cache[seq].ref for seq in index.due(now_ms, log.cache)]
+            if next_ms := index.next_due_ms():
+                self.watch(log, next_ms)
+            await self._finish_all(log, due)
         after = 0, 0
         while log.count and (log.durable or log.spill_edge.seq > log.floor_seq):
             entries = await commits.call(

@@ -12,6 +12,7 @@ from mantou.core.model.counters import Counters
 from mantou.core.model.message import PRIVATE, EncodedMessage
 from mantou.core.model.settings import Policy
 from mantou.core.persistence.checksums import seal
+from mantou.core.persistence.due_index import DueIndex
 from mantou.core.persistence.gaps import Gaps
 from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import Batch, LogRecord, MessageRow, NoteRecord
@@ -68,6 +69,10 @@ class LogOwner:
 
     def dispatch(self) -> None:
         """What held its deliveries up may be over."""
+
+    def cursors_for(self, message: Message) -> "list[Follower]":
+        """The readers of its log that may want a message, found without asking each."""
+        return list(message.log.cursors)
 
     def count_dequeued(self, count: int) -> None:
         self.dequeued += count
@@ -146,6 +151,7 @@ class Log:
         self.staged_bytes = 0
         self.cache: OrderedDict[int, Message] = OrderedDict()
         self.cache_bytes = 0
+        self.due_index: DueIndex | None = None  # of the cache
         self.spill_edge = self.tail
         self._spill_target_bytes: int | None = None
         self._spilling: MessageRef | None = None
@@ -433,4 +439,6 @@ class Log:
 
     def _uncache(self, freed_bytes: int) -> None:
         self.cache_bytes -= freed_bytes
+        if not self.cache:
+            self.due_index = None
         self.commits.memory.uncached(self, freed_bytes)

@@ -3,14 +3,17 @@
 Invariant: every message up to the position is finished, or in `unfinished`, which is in order.
 """
 
+from collections import deque
+
 from mantou.core.model.message import Exposure
-from mantou.core.persistence.ack_state import AckState, pack_refs, unpack_refs
+from mantou.core.model.sizes import Sizes
+from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.log import LogOwner, MessageRef
 from mantou.core.persistence.ordinals import Ordinals
 from mantou.core.persistence.reader import Cursor, Reader
 from mantou.core.persistence.states import State
-from mantou.core.persistence.storage import PositionRecord
 from mantou.core.persistence.store_loop import Saveable
+from mantou.core.persistence.unfinished import StoredPosition
 
 
 class Tally:
@@ -33,10 +36,8 @@ class Tally:
 
 
 class PositionAckState(AckState):
-    def __init__(
-        self, record_id: int, owner: LogOwner, start: MessageRef, mark_headroom: int
-    ) -> None:
-        super().__init__(record_id, owner, start.log, mark_headroom)
+    def __init__(self, record_id: int, owner: LogOwner, start: MessageRef, sizes: Sizes) -> None:
+        super().__init__(record_id, owner, start.log, sizes)
         self.start = start  # the position or, while a cursor is open, where that began
         self.unfinished: dict[int, MessageRef] = {}
         self.returned_count = 0  # of those, how many are READY
@@ -47,15 +48,17 @@ class PositionAckState(AckState):
         self._leaving: dict[int, None] = {}  # finished if, and only if, the next batch commits
         # Beyond this nothing is finished or counted, so the stored position can simply stop short.
         self._listed_through = 0
+        self._unlisted: deque[int] | None = None  # taken since, in order; some may be finished
 
-    def restore(self, record: PositionRecord) -> None:
-        super().restore(record)
+    def restore(self, stored: StoredPosition) -> list[MessageRef]:
+        record, refs = stored.record, super().restore(stored)
         self.id = record.id
         if record.seq > self.log.floor_seq:
             self.start = MessageRef(self.log, record.seq, record.ordinal, record.volume)
-        for ref, _ in unpack_refs(self.log, record.unfinished):
+        for ref in refs:
             self.unfinished[ref.seq] = ref
             self._set(ref.seq, State.READY)
+        return refs
 
     def state(self, ref: MessageRef) -> State:
         # After a rewind the same message has a new reference, which an old holder must not touch.
@@ -71,13 +74,18 @@ class PositionAckState(AckState):
         return self._states.get(seq) is State.READY
 
     def take(self, ref: MessageRef, state: State) -> None:
-        if state is State.IN_FLIGHT and not self._states:
+        if ref.seq not in self.unfinished:
             self.unfinished[ref.seq] = ref
-            return
-        if ref.seq in self.unfinished:
+            if self._unlisted is not None:
+                self._unlisted.append(ref.seq)
+            elif self.log.durable:
+                self._unlisted = deque([ref.seq])
+            if state is State.IN_FLIGHT:
+                return
+        else:
             self._check(self.state_at(ref.seq), state)
-        if state is State.IN_FLIGHT or ref.seq not in self.unfinished:
-            self.unfinished[ref.seq] = ref
+            if state is State.IN_FLIGHT:
+                self.unfinished[ref.seq] = ref
         self._set(ref.seq, state)
 
     def change(self, ref: MessageRef, state: State) -> bool:
@@ -144,6 +152,8 @@ class PositionAckState(AckState):
                 break
             self._set(seq, State.IN_FLIGHT)
             position = self.unfinished.pop(seq).before()
+            if self._unlisted and self._unlisted[-1] == seq:
+                self._unlisted.pop()
         self._cursor, self.may_skip = None, True
         self.start = position
         self.log.note_progress()
@@ -231,13 +241,17 @@ class PositionAckState(AckState):
         """Forget what is unfinished, and read on from here. No cursor may be open."""
         self.start = position
         self._listed_through = self.doubtful_through = self.returned_count = 0
-        self.unfinished, self._states = {}, {}
+        self.unfinished, self._states, self._unlisted = {}, {}, None
+        if self._listed is not None:
+            self._listed.clear()
         for seq in list(self.deliveries):
             self.forget(seq)
         self.recount()
         self.touch()
 
     def saved(self, committed: bool) -> None:
+        for seq in () if committed else self._leaving:
+            self._put(seq)
         self._leaving.clear()
         super().saved(committed)
 
@@ -254,7 +268,7 @@ class PositionAckState(AckState):
             self._set(seq, State.IN_FLIGHT)
         if seq > self._listed_through:
             self._listed_through = seq
-        if self.deliveries:
+        if self.deliveries or self._listed is not None:
             self.forget(seq)
         if self.tally is not None:
             self.tally.remove(ref)
@@ -271,14 +285,18 @@ class PositionAckState(AckState):
         unfinished = self.unfinished
         return Tally(position, len(unfinished), sum(ref.size for ref in unfinished.values()))
 
-    def _snapshot(self) -> tuple[MessageRef, bytes]:
-        position = self.position()
-        listed_through = max(self._listed_through, self.start.seq)
-        listed = []
-        for seq, ref in self.unfinished.items():
-            if seq > listed_through:
-                position = ref.before()
-                break
-            if seq not in self._leaving:
-                listed.append((ref, self.deliveries.get(seq, 0)))
-        return position, pack_refs(listed) if listed else b""
+    def _cut(self) -> MessageRef:
+        listed_through, unlisted = max(self._listed_through, self.start.seq), self._unlisted
+        while unlisted and unlisted[0] <= listed_through:
+            self._put(unlisted.popleft())
+        if self._listed is not None:
+            for seq in self._leaving:
+                self._listed.discard(seq)
+        if unlisted:
+            return self.unfinished[unlisted[0]].before()
+        self._unlisted = None
+        return self.position()
+
+    def _put(self, seq: int) -> None:
+        if (ref := self.unfinished.get(seq)) is not None:
+            self._list().put(ref, self.deliveries.get(seq, 0))

@@ -5,7 +5,8 @@ Invariant: a message is either READY, or in its log's `held`.
 
 from collections.abc import Callable
 
-from mantou.core.persistence.ack_state import AckState, pack_refs
+from mantou.core.model.sizes import Sizes
+from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.log import Log, LogOwner, MessageRef
 from mantou.core.persistence.reader import Reader
 from mantou.core.persistence.states import State
@@ -13,8 +14,8 @@ from mantou.core.persistence.store_loop import Saveable
 
 
 class QueueAckState(AckState):
-    def __init__(self, owner: LogOwner, log: Log, mark_headroom: int) -> None:
-        super().__init__(log.id, owner, log, mark_headroom)
+    def __init__(self, owner: LogOwner, log: Log, sizes: Sizes) -> None:
+        super().__init__(log.id, owner, log, sizes)
         self.on_finish: list[Callable[[list[MessageRef]], None]] = []
         # Above the floor, and deleted while their holder is not done with them.
         self.purged: set[int] = set()
@@ -86,8 +87,5 @@ class QueueAckState(AckState):
             cursor.reset(floor)
         return held
 
-    def _snapshot(self) -> tuple[MessageRef, bytes]:
-        counts = (
-            (MessageRef(self.log, seq, 0, 0), count) for seq, count in self.deliveries.items()
-        )
-        return MessageRef(self.log, 0, 0, 0), pack_refs(counts)
+    def _cut(self) -> MessageRef:
+        return MessageRef(self.log, 0, 0, 0)

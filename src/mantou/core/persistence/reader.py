@@ -7,12 +7,15 @@ window is full it stops, and later catches up from the store, a page at a time.
 from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush, heapreplace
+from typing import Final
 
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Follower, Log, Message, MessageRef
 from mantou.core.persistence.pages import Pages
 from mantou.core.persistence.store_loop import RETRY_MS
 
 Filter = Callable[[Message], bool]
+
+_FEW: Final = 4  # So few cursors filter a page sooner than an index sorts it.
 
 
 class Cursor(Follower):
@@ -137,6 +140,53 @@ class Cursor(Follower):
             self._admit(messages, reached)
             has_room = 2 * (size + len(messages) * MESSAGE_OVERHEAD_BYTES) < window_bytes
             self.reads_ahead = has_room and not self.live and self.filter is None
+            if self.filter is not None and len(self.log.cursors) > 1:
+                self._share(messages, start.seq, reached)
+
+    def _share(self, messages: list[Message], after_seq: int, reached: MessageRef) -> None:
+        """Take along the other selective cursors that this page serves."""
+        log = self.log
+        pages: dict[Follower, list[Message]] = {
+            cursor: []
+            for cursor in log.cursors
+            if isinstance(cursor, Cursor) and cursor._can_join(after_seq, reached.seq)
+        }
+        if len(pages) <= _FEW:
+            pages = dict.fromkeys(pages, messages)
+        else:
+            for message in messages:
+                for follower in log.owner.cursors_for(message):
+                    if follower in pages:
+                        pages[follower].append(message)
+        woken = [c for c, page in pages.items() if isinstance(c, Cursor) and c._join(page, reached)]
+        # All must be known to have their pages before any delivers, or the first would get it all.
+        for cursor in [self, *woken]:
+            cursor.reader.prepare()
+        for cursor in woken:
+            cursor.wake()
+
+    def _can_join(self, after_seq: int, through_seq: int) -> bool:
+        if self.live or self.filter is None or self._revisit:
+            return False
+        has_room = self._room_bytes > 0 or not self.ready
+        return has_room and after_seq <= max(self._scanned.seq, self.log.floor_seq) < through_seq
+
+    def _join(self, messages: list[Message], reached: MessageRef) -> bool:
+        """Take in a page that another has read. Return whether its reader must be looked at."""
+        if not messages and reached.seq < self.log.tail.seq:
+            self._scanned = reached
+            return False
+        room_bytes = self._room_bytes if self.ready else self.reader.memory.window_bytes()
+        scanned_seq = self._scanned.seq
+        messages = [message for message in messages if message.seq > scanned_seq]
+        self._admit(messages, reached)
+        for message in messages:
+            if message.seq in self.ready:
+                room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        self._room_bytes = room_bytes
+        self._loading = False
+        self._epoch += 1  # A read that it has asked for is no longer needed.
+        return True
 
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
         pages = self.reader.pages
@@ -168,6 +218,7 @@ class Reader:
         self.memory = pages.commits.memory
         self.filter = filter
         self.wake = wake  # called when a page has arrived
+        self.prepare: Callable[[], None] = _nothing  # and before that, if others have it too
         self.cursors: dict[Log, Cursor] = {}
         self.missing: list[MessageRef] = []  # to be revisited, but no longer in the store
         # The cursors that may have something to give. Each seq is only a lower bound.
@@ -231,6 +282,10 @@ class Reader:
             cursor.queued = False
             self.heap[:] = [entry for entry in self.heap if entry[3] is not cursor]
             heapify(self.heap)
+
+
+def _nothing() -> None:
+    pass
 
 
 def both(first: Filter | None, second: Filter | None) -> Filter | None:

@@ -4,7 +4,7 @@ An item is filed under equalities of which its selector needs at least one. An i
 needs none is a candidate for every message. The index never evaluates a selector, nor keeps one.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, Final, Generic, TypeVar
 
 from mantou.core.model.message import EncodedMessage
@@ -86,7 +86,7 @@ class SelectorIndex(Generic[T]):
             self._unindexed = _NOTHING
             self._tables = _NOTHING
 
-    def candidates(self, message: EncodedMessage) -> Iterable[T]:
+    def candidates(self, message: EncodedMessage) -> Collection[T]:
         """Every item whose selector matches, and perhaps others, each once.
 
         It may be the index's own dictionary, so do not add or remove while going through it.

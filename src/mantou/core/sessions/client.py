@@ -157,7 +157,7 @@ class Client(ConsumerHost):
             if address.is_temporary:
                 destination.creator = self
                 self.temporaries[address] = None
-        destination.record()
+        destination.declare()
 
     def delete_destination(self, address: Address) -> None:
         for part in address.parts():

@@ -15,7 +15,6 @@ from mantou.core.background import quarantine
 from mantou.core.destinations import retained
 from mantou.core.destinations.destination import DEFAULT_PRIORITY
 from mantou.core.persistence import gaps
-from mantou.core.persistence.ack_state import UNFINISHED
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import (
@@ -32,6 +31,7 @@ from mantou.core.persistence.storage import (
     SubscriptionRecord,
 )
 from mantou.core.persistence.store_loop import SEQUENCE_BLOCK, SEQUENCE_COUNTER
+from mantou.core.persistence.unfinished import UNFINISHED, stored_positions
 from mantou.core.sessions.xa import ACKNOWLEDGED, Xid
 from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.history import History
@@ -218,6 +218,7 @@ class Rebuild:
         is_any_lost = bool(records.lost(PositionRecord)) or PositionRecord in records.unaccounted
         owners = {SCHEDULER_ID, *records.sound(DestinationRecord)}
         owners.update(records.sound(SubscriptionRecord))
+        self._join_parts(positions)
         by_reader = {}
         for position in list(positions.values()):
             log = self._logs.get(position.log_id)
@@ -245,6 +246,16 @@ class Rebuild:
                     f"{self._owners.name(log.owner_id)} may repeat messages that were "
                     "acknowledged, so they are marked as redelivered."
                 )
+
+    def _join_parts(self, positions: dict[int, PositionRecord]) -> None:
+        """Where a part is missing, or may be older than the rest, the position is given up."""
+        found = stored_positions(positions.values())
+        positions.clear()
+        for each in found:
+            if each.is_whole and not (each.parts and self._history.holes):
+                positions[each.record.id] = each.joined()
+            else:
+                self._repeating.add(each.record.log_id)
 
     def _fits(self, position: PositionRecord, log: LogRecord) -> bool:
         """If not, it could pass over messages."""

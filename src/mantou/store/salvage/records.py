@@ -11,8 +11,8 @@ from mantou.core.model.address import Kind
 from mantou.core.model.errors import InvalidSelector
 from mantou.core.model.settings import Limits
 from mantou.core.persistence import gaps, loss, storage
-from mantou.core.persistence.ack_state import UNFINISHED
 from mantou.core.persistence.storage import Record
+from mantou.core.persistence.unfinished import UNFINISHED
 from mantou.core.publishing.deduplicator import REFUSED
 from mantou.core.selector import Selector
 from mantou.core.sessions.xa import ACKNOWLEDGED

@@ -1,0 +1,116 @@
+"""Beyond some number of topics, those that are idle are forgotten, and nothing else is."""
+
+from functools import partial
+
+import pytest
+
+from mantou.core.model.address import queue, topic
+from mantou.core.model.errors import LimitExceeded
+from mantou.core.model.settings import Limits, Policy
+from mantou.core.model.sizes import Sizes
+from tests.core.harness import numbered
+
+ALL, ONE = topic("device.>"), topic("device.one")
+
+
+@pytest.fixture
+def start(start):
+    return partial(start, sizes=Sizes(kept_topics=3), advisories=False)
+
+
+def names(core):
+    return [each.address.name for each in core.broker.destinations]
+
+
+async def use_once(core, count, prefix="device"):
+    producer = core.connect()
+    for text in numbered(count):
+        await producer.send(topic(f"{prefix}.{text}"), text)
+
+
+async def test_a_few_topics_keep_their_counters(core):
+    await use_once(core, 3)
+    await core.advance(60_000)
+    assert [each.enqueued for each in core.broker.destinations] == [1, 1, 1]
+
+
+async def test_topics_that_were_used_once_do_not_add_up(core):
+    await use_once(core, 200)
+    assert len(names(core)) <= 4
+    assert core.broker.counters.enqueued == 200
+
+
+async def test_a_wildcard_subscriber_misses_nothing_while_its_topics_come_and_go(core):
+    listener = await core.connect().subscribe(ALL)
+    await use_once(core, 50)
+    await use_once(core, 50)
+    assert len(names(core)) <= 4
+    assert listener.texts() == 2 * numbered(50)
+
+
+async def test_a_backlog_keeps_its_topics_and_they_leave_the_store_once_it_is_read(core):
+    await core.drain(ALL, "me", name="s")
+    await use_once(core, 50)
+    await core.advance(10_000)
+    await core.restart(crash=True)
+    await core.advance(10_000)
+
+    assert await core.texts(ALL, "me", name="s") == numbered(50)
+    await core.advance(10_000)
+    await core.restart(crash=True)
+    assert (len(names(core)), core.store.stored_rows()) == (3, 0)
+    assert len(await core.store.load()) < 15
+
+    await use_once(core, 50)
+    assert await core.texts(ALL, "me", name="s") == numbered(50)
+
+
+async def test_a_composite_send_reaches_each_of_the_topics_that_it_makes(core):
+    await core.drain(ALL, "me", name="s")
+    await core.connect().send(topic(",".join(f"device.{n}" for n in range(20))), "a")
+    assert await core.texts(ALL, "me", name="s") == ["a"] * 20
+
+
+USES = {
+    "consumer": lambda core: core.connect().subscribe(ONE),
+    "durable subscription": lambda core: core.drain(ONE, "me", name="s"),
+    "retained": lambda core: core.connect().send(ONE, "a", properties={"ActiveMQ.Retain": True}),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+async def test_a_topic_that_is_in_use_stays(core, use):
+    await USES[use](core)
+    await use_once(core, 50)
+    await core.advance(10_000)
+    assert ONE.name in names(core)
+
+
+async def test_a_topic_with_a_retention_stays_while_it_holds_a_message(start):
+    core = await start(policies=((ONE, Policy(retention_ms=60_000)),))
+    await core.connect().send(ONE, "a")
+    await use_once(core, 50)
+    assert core.broker.destinations.get(ONE).count == 1
+
+
+async def test_a_topic_that_was_created_by_name_stays_also_after_a_restart(core):
+    connection = core.connect()
+    connection.client.create_destination(ONE)
+    await connection.flush()
+    await core.restart(crash=True)
+
+    await use_once(core, 50)
+
+    assert ONE.name in names(core)
+
+
+async def test_idle_topics_do_not_count_towards_the_limit(start):
+    core = await start(sizes=Sizes(), limits=Limits(max_destinations=5))
+    await use_once(core, 50)
+    assert len(names(core)) == 5
+    for name in "abcde":
+        await core.connect().send(queue(name), "kept")
+
+    with pytest.raises(LimitExceeded, match="max_destinations"):
+        await core.connect().send(ONE, "a")
+    assert names(core) == list("abcde")

@@ -103,6 +103,18 @@ async def test_history_has_rates_and_forgets_what_is_older_than_an_hour(rig):
     assert rig.admin.history()[0] is latest
 
 
+async def test_many_destinations_have_their_backlog_counted_less_often(rig, monkeypatch):
+    await rig.admin.messages.send(queue("q"), NewMessage())
+    few = len(rig.node.broker.destinations)
+    monkeypatch.setattr("mantou.admin.service.monitor.DESTINATIONS_A_SAMPLE", few)
+    for _ in range(4):
+        await rig.wait(5)
+        await rig.admin.messages.send(queue("q"), NewMessage())
+    samples = rig.admin.history()[-4:]
+    assert [each.backlog for each in samples] == [1, 1, 3, 3]
+    assert [each.enqueued_per_second for each in samples] == [0.2] * 4
+
+
 async def test_backlog_needs_attention_after_growing_for_three_minutes_on_end(rig):
     seen = []
     for sent in (1, 1, 0, 1, 1, 1):

@@ -21,6 +21,8 @@ GROWTH_MINUTES = 3
 COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 _HISTORY_MS = 3_600_000
 _POLL_S = 0.5
+# Counting backlogs visits every destination, so it skips a sample for each this many.
+DESTINATIONS_A_SAMPLE = 10_000
 
 
 class Monitor:
@@ -38,6 +40,8 @@ class Monitor:
         self._last: tuple[int, int, int] | None = None  # a sample's time, enqueued and dequeued
         self._minutes: deque[dict[Address, int]] = deque(maxlen=GROWTH_MINUTES + 1)
         self._next_minute_ms = 0
+        self._backlog = 0
+        self._samples_to_skip = 0
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
@@ -77,19 +81,27 @@ class Monitor:
         if now[0] - last[0] < SAMPLE_MS:
             return
         self._last, seconds = now, (now[0] - last[0]) / 1000
-        waiting = (await backlogs(broker)).counts
+        if self._samples_to_skip and now[0] < self._next_minute_ms:
+            self._samples_to_skip -= 1
+        else:
+            await self._count_backlogs(broker, now[0])
         self.samples.append(
             Sample(
                 time_ms=broker.clock.now_ms(),
                 enqueued_per_second=round(max(0, now[1] - last[1]) / seconds, 2),
                 dequeued_per_second=round(max(0, now[2] - last[2]) / seconds, 2),
-                backlog=sum(waiting.values()),
+                backlog=self._backlog,
             )
         )
         while self.samples[-1].time_ms - self.samples[0].time_ms > _HISTORY_MS:
             self.samples.popleft()
-        if now[0] >= self._next_minute_ms:
-            self._next_minute_ms = now[0] + 60_000
+
+    async def _count_backlogs(self, broker: Broker, now_ms: int) -> None:
+        waiting = (await backlogs(broker)).counts
+        self._backlog = sum(waiting.values())
+        self._samples_to_skip = len(broker.destinations) // DESTINATIONS_A_SAMPLE
+        if now_ms >= self._next_minute_ms:
+            self._next_minute_ms = now_ms + 60_000
             self._minutes.append(waiting)
             growth = await _growth(list(self._minutes))
             if broker is self._broker:

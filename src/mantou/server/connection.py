@@ -32,9 +32,10 @@ _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
 _LINGER_MS: Final = 5_000
 _LAST_WORDS_S: Final = 2.0
 _CLOSE_LATER_MS: Final = 2_000
-# The loop may follow a large read with many more at once. After one this slow, others go first.
-_LARGE_READ_BYTES: Final = 64 * KB
-_SLOW_READ_S: Final = 0.05
+# A read can hold thousands of frames, and the loop may follow it with more at once. So a large
+# one is handled in slices, and after this long the rest waits until others have had a turn.
+_SLICE_BYTES: Final = 16 * KB
+_TURN_S: Final = 0.015
 
 
 class Port(Protocol):
@@ -82,6 +83,8 @@ class Connection(asyncio.Protocol):
         self._held = False
         self._throttled = False
         self._gives_way = False
+        self._unhandled = b""  # what was read, and waits for the next turn
+        self._turn_ends_at = 0.0
         self.is_reading = True
         self._ended = False  # nothing more is read, and the client is closed
         self._shut = False  # nothing more is written either
@@ -112,23 +115,16 @@ class Connection(asyncio.Protocol):
         self._acceptor.admit(self)
 
     def data_received(self, data: bytes) -> None:
-        if not self._ended:
-            self.received_bytes += len(data)
-            began = monotonic() if len(data) >= _LARGE_READ_BYTES else 0.0
-            try:
-                if self._arrival is not None:  # or a frame that ends here would count twice
-                    self._inflow.count(self._arrival, 0)
-                self._session.receive(data)
-                if self._arrival is not None or self._session.partial_bytes > UNCOUNTED_BYTES:
-                    self._count_frame()
-            except Exception as error:
-                self._fail(error)
-            if began and monotonic() - began > _SLOW_READ_S:
-                self._give_way(True)
-                asyncio.get_running_loop().call_soon(self._give_way, False)
+        if self._gives_way:
+            self._unhandled += data
+        elif len(data) <= _SLICE_BYTES:
+            self._handle(data)
+        else:
+            self._handle_in_slices(data)
 
     def eof_received(self) -> bool:
         """A peer that has only stopped writing still gets the answers that it is owed."""
+        self._handle_rest()
         client = self._client
         if self._ended or client is None or client.closed or not self._transport.can_write_eof():
             return False
@@ -138,6 +134,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._shut = True
+        self._handle_rest()
         self._chunks, self._after_write = [], []
         self._paced.clear()
         self._end()
@@ -329,9 +326,44 @@ class Connection(asyncio.Protocol):
         if self._client is not None and not self._client.closed:
             self._client.set_congested(congested)
 
-    def _give_way(self, gives_way: bool) -> None:
-        self._gives_way = gives_way
-        self._update_reading()
+    def _handle(self, data: bytes) -> None:
+        if not self._ended:
+            self.received_bytes += len(data)
+            try:
+                if self._arrival is not None:  # or a frame that ends here would count twice
+                    self._inflow.count(self._arrival, 0)
+                self._session.receive(data)
+                if self._arrival is not None or self._session.partial_bytes > UNCOUNTED_BYTES:
+                    self._count_frame()
+            except Exception as error:
+                self._fail(error)
+
+    def _handle_in_slices(self, data: bytes) -> None:
+        if not self._turn_ends_at:
+            self._turn_ends_at = monotonic() + _TURN_S
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        start = 0
+        while start < len(data) and not self._ended:
+            if start and monotonic() > self._turn_ends_at:
+                self._unhandled, self._gives_way = data[start:], True
+                self._update_reading()
+                return
+            has_large_frames = self._session.partial_bytes >= _SLICE_BYTES
+            end = len(data) if has_large_frames else start + _SLICE_BYTES
+            self._handle(data[start:end])
+            start = end
+
+    def _next_turn(self) -> None:
+        self._turn_ends_at = 0.0
+        if self._gives_way:
+            data, self._unhandled, self._gives_way = self._unhandled, b"", False
+            self._handle_in_slices(data)
+            self._update_reading()
+
+    def _handle_rest(self) -> None:
+        data, self._unhandled = self._unhandled, b""
+        if data:
+            self._handle(data)
 
     def _is_swamped(self) -> bool:
         return self._unread_answer_bytes > _MAX_UNREAD_ANSWER_BYTES

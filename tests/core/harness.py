@@ -79,7 +79,7 @@ class MoodyStore(ThrowawayStore):
         self.reads_fail = False
         self.is_stalled = False
         self.batches = 0
-        self.rows_read = 0
+        self.reads = self.rows_read = 0
         self._gate = None
 
     @property
@@ -132,6 +132,7 @@ class MoodyStore(ThrowawayStore):
         if self.reads_fail:
             raise StoreError("The disk cannot be read.")
         rows = await super()._select(*arguments)
+        self.reads += 1
         self.rows_read += len(rows)
         await turns(self.slowness)
         return rows

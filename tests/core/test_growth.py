@@ -164,3 +164,16 @@ async def test_a_firing_looks_at_no_schedule_that_still_waits(core):
     assert await core.texts(WORK) == ["first", "second"]
     await core.advance(100_000)
     assert await core.texts(WORK) == numbered(100)
+
+
+async def test_a_wildcard_catches_up_on_many_topics_with_few_reads_and_commits(core):
+    await core.drain(topic("device.>"), "me", name="s")
+    producer = core.connect()
+    for number, text in enumerate(numbered(3_000)):
+        producer.post(topic(f"device.{number % 1_000}"), text)
+    await core.settle()
+    core.store.reads = core.store.batches = 0
+
+    assert await core.texts(topic("device.>"), "me", name="s") == numbered(3_000)
+    assert core.store.reads < 20
+    assert core.store.batches < 20

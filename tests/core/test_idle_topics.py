@@ -1,9 +1,11 @@
 """Beyond some number of topics, those that are idle are forgotten, and nothing else is."""
 
+import gc
 from functools import partial
 
 import pytest
 
+from mantou.core.destinations.topic import Topic
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import LimitExceeded
 from mantou.core.model.settings import Limits, Policy
@@ -22,10 +24,11 @@ def names(core):
     return [each.address.name for each in core.broker.destinations]
 
 
-async def use_once(core, count, prefix="device"):
+async def use_once(core, count):
     producer = core.connect()
     for text in numbered(count):
-        await producer.send(topic(f"{prefix}.{text}"), text)
+        await producer.send(topic(f"device.{text}"), text)
+    await producer.close()
 
 
 async def test_a_few_topics_keep_their_counters(core):
@@ -38,6 +41,22 @@ async def test_topics_that_were_used_once_do_not_add_up(core):
     await use_once(core, 200)
     assert len(names(core)) <= 4
     assert core.broker.counters.enqueued == 200
+
+
+async def test_a_topic_is_freed_without_a_collection(core):
+    receiver = await core.connect("me").subscribe(ALL, name="s")
+    gc.collect()
+    gc.disable()
+    try:
+        await use_once(core, 100)
+        await receiver.drain()
+        await core.advance(10_000)
+        left = [
+            e for e in gc.get_objects() if type(e) is Topic and e.commits is core.broker.commits
+        ]
+    finally:
+        gc.enable()
+    assert len(left) < 10
 
 
 async def test_a_wildcard_subscriber_misses_nothing_while_its_topics_come_and_go(core):

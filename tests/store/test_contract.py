@@ -85,6 +85,17 @@ async def test_a_read_keeps_to_its_log_its_range_and_its_limits(store, spilled):
     assert await seqs(store, spilled=not spilled) == []
 
 
+async def test_ranges_of_many_logs_are_read_at_once(store):
+    rows = [row(seq, log_id=1 + seq % 100) for seq in range(1, 401)]
+    await store.commit(put(*(log(n) for n in range(1, 101)), messages=rows))
+    ranges = [(n, 100, 300 if n % 2 else 100) for n in range(100, 29, -1)]
+
+    assert await store.read_ranges(ranges) == [
+        [each for each in rows if each[1] == n and after < each[0] <= through]
+        for n, after, through in ranges
+    ]
+
+
 @pytest.mark.parametrize("spilled", [False, True])
 async def test_due_messages_are_paged_by_time_and_then_sequence(store, spilled):
     rows = [row(seq, due_ms=(0, 900, 500)[seq % 3]) for seq in range(1, 61)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mantou.core.model.errors import StoreError
-from mantou.core.persistence.storage import MessageRow, Record
+from mantou.core.persistence.storage import MessageRow, Range, Record
 from mantou.store.sql import queries
 from mantou.store.sql.queries import Plan
 from mantou.store.sql.schema import Dialect
@@ -16,7 +16,6 @@ from mantou.store.sqlite.spill import Spill
 from mantou.store.system.worker import Worker
 
 T = TypeVar("T")
-Range = tuple[int, int, int]  # of a log: its id, after_seq and through_seq
 
 
 class SqlStore(ABC):
@@ -59,6 +58,10 @@ class SqlStore(ABC):
             (log_id, after_seq, through_seq),
         )
         return rows if spilled else self._checked(rows, after_seq)
+
+    async def read_ranges(self, ranges: Sequence[Range]) -> list[list[MessageRow]]:
+        found = await self._select(False, lambda dialect: queries.read_ranges(dialect, ranges))
+        return [self._checked(rows, each[1]) for rows, each in zip(found, ranges, strict=True)]
 
     async def fetch(self, seqs: Sequence[int], *, spilled: bool) -> list[MessageRow]:
         rows = await self._select(spilled, lambda _: queries.fetch(seqs))

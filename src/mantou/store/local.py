@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from mantou.core.model.errors import StoreError, StoreLost
-from mantou.core.persistence.storage import Batch
-from mantou.store.base import Range, SqlStore
+from mantou.core.persistence.storage import Batch, Range
+from mantou.store.base import SqlStore
 from mantou.store.sql.changes import RoomNeeded, TableChange, changes_of, message_change, need_of
 from mantou.store.sql.garbage import Garbage
 from mantou.store.sql.queries import Plan

@@ -19,6 +19,7 @@ logger = logging.getLogger("mantou.cleaner")
 _TICK_MS = 100
 _SLOW_TICK_MS = 1_000
 _REST_MS = 50
+_LOGS_PER_TURN = 500
 _ADVISORY_TOPIC_TIMEOUT_MS = 60_000
 
 
@@ -39,6 +40,7 @@ class Cleaner:
         self._retaining: dict[Log, int] = {}  # and when its oldest message will be too old
         self._gapped: dict[Log, None] = {}  # those that must be read to be trimmed
         self._next_slow_tick_ms = 0
+        self._trimming: list[Log] = []
         self._busy = False
         self._timer = self._runtime.clock.call_later(_TICK_MS, self._tick)
 
@@ -48,12 +50,10 @@ class Cleaner:
     def _tick(self) -> None:
         self._timer = self._runtime.clock.call_later(_TICK_MS, self._tick)
         self._context.commits.reserve_sequence()
-        logs, self._context.logs.untrimmed = self._context.logs.untrimmed, {}
-        for log in logs:
-            try:
-                self._trim(log)
-            except Exception as error:
-                self._runtime.faults.report("Trimming a topic", error)
+        if not self._trimming:
+            self._trimming = list(self._context.logs.untrimmed)
+            self._context.logs.untrimmed.clear()
+            self._trim_some()
         now_ms = self._runtime.clock.monotonic_ms()
         if now_ms >= self._next_slow_tick_ms:
             self._next_slow_tick_ms = now_ms + _SLOW_TICK_MS
@@ -65,6 +65,16 @@ class Cleaner:
             if not self._busy:
                 self._busy = True
                 self._runtime.spawn(self._sweep(now_ms))
+
+    def _trim_some(self) -> None:
+        logs, self._trimming[:_LOGS_PER_TURN] = self._trimming[:_LOGS_PER_TURN], []
+        for log in logs:
+            try:
+                self._trim(log)
+            except Exception as error:
+                self._runtime.faults.report("Trimming a topic", error)
+        if self._trimming:
+            self._runtime.defer(self._trim_some)
 
     def _trim(self, log: Log) -> None:
         if log.dropped or not log.count:

@@ -6,7 +6,6 @@ how many members they admit. No method awaits, so nobody sees a message between 
 
 from collections.abc import Iterable
 from functools import partial
-from heapq import nsmallest
 from itertools import groupby
 from operator import attrgetter
 
@@ -441,7 +440,7 @@ class ConsumerGroup(Dispatcher):
     def _mark_ahead(self, reader: Reader) -> None:
         """Let the commit that one log waits for store the marks of those that come next too."""
         if len(reader.heap) > 1:
-            for _, _, _, cursor in nsmallest(self._context.pages.sizes.mark_headroom, reader.heap):
+            for cursor in reader.first(self._context.pages.sizes.mark_headroom // 2):
                 acks, ordinal = self.acks[cursor.log], cursor.next_position().ordinal + 1
                 if ordinal > acks.renew_at:
                     acks.may_dispatch(ordinal)

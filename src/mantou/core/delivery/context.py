@@ -1,11 +1,14 @@
 """The lower layers' parts, as every consumer, consumer group and destination needs them."""
 
+from mantou.core.delivery.source import SourceOwner
+from mantou.core.model.address import topic
 from mantou.core.model.counters import Counters
 from mantou.core.model.live_settings import LiveSettings
 from mantou.core.model.runtime import Runtime
+from mantou.core.model.settings import Policy
 from mantou.core.persistence.formats import MessageFormat
 from mantou.core.persistence.group_commit import GroupCommit
-from mantou.core.persistence.log import Logs
+from mantou.core.persistence.log import Log, Logs
 from mantou.core.persistence.pages import Pages
 
 
@@ -29,6 +32,10 @@ class DeliveryContext:
         self.format = format
         self.logs = Logs(commits)
         self.counters = Counters()
+        # What a topic that is gone points to, in place of its own parts.
+        self.nobody = SourceOwner(0, topic("gone"), Policy(), self.counters)
+        self.nowhere = Log(self.logs, 0, self.nobody, 0, durable=False, kept=False)
+        self.nowhere.dropped = True
 
     @property
     def can_spill(self) -> bool:

@@ -186,6 +186,17 @@ class Topic(Destination):
         self.passing.dropped = True
         for subscription in list(self.subscriptions):
             self.remove_subscription(subscription)
+        self._untie()
+
+    def _untie(self) -> None:
+        """Leave no reference cycle. Topics may go by the million, and a collection stalls all."""
+        nowhere = self.context.delivery.nowhere
+        for log in (self.passing, *self.logs.values()):
+            tail = log.tail
+            log.tail = MessageRef(nowhere, tail.seq, tail.ordinal, tail.volume)
+            log.spill_edge = nowhere.tail
+        self.source, self.passing = self.context.delivery.nobody.source, nowhere
+        self.logs, self._holders = {}, {}
 
     def _holds_something(self) -> bool:
         if self.passing.staged or (self.overflow is not None and self.overflow.log.count):

@@ -107,12 +107,25 @@ class Pages:
                 await self.inspector.check_page(log, after_seq, after_ordinal, rows)
             if not rows:
                 return [], end
-            seq, _, ordinal, volume, *_ = rows[-1]
-            return self._restore(log, rows), MessageRef(log, seq, ordinal, volume)
+            return self._restore(log, rows), _position_of(log, rows[-1])
         messages = log.cached_after(after_seq)
         if len(messages) > max_rows:
             return messages[:max_rows], messages[max_rows - 1].ref
         return messages, log.tail
+
+    async def read_to_ends_in_turn(
+        self, starts: list[MessageRef]
+    ) -> list[tuple[list[Message], MessageRef]]:
+        """The same for all that follows each of these positions, in distinct durable logs."""
+        ends = [start.log.tail for start in starts]
+        ranges = [(s.log.id, max(s.seq, s.log.floor_seq), s.log.tail.seq) for s in starts]
+        found = await self.commits.store.read_ranges(ranges)
+        for start, (_, after_seq, _), rows in zip(starts, ranges, found, strict=True):
+            await self.inspector.check_page(start.log, after_seq, start.ordinal, rows)
+        return [
+            (self._restore(start.log, rows), _position_of(start.log, rows[-1]) if rows else end)
+            for start, end, rows in zip(starts, ends, found, strict=True)
+        ]
 
     async def fetch_in_turn(self, log: Log, refs: list[MessageRef]) -> list[Message]:
         seqs = sorted(ref.seq for ref in refs if ref.seq > log.floor_seq)
@@ -141,3 +154,7 @@ class Pages:
             self.inspector.set_aside(log, list(damaged.values()))
             return [message for message in messages if message.seq not in damaged]
         return messages
+
+
+def _position_of(log: Log, row: MessageRow) -> MessageRef:
+    return MessageRef(log, row[0], row[2], row[3])

@@ -15,7 +15,8 @@ from mantou.core.persistence.store_loop import RETRY_MS
 
 Filter = Callable[[Message], bool]
 
-_FEW: Final = 4  # So few cursors filter a page sooner than an index sorts it.
+_FEW: Final = 4  # So few cursors gain nothing by working together.
+_SHORT_BYTES: Final = 32 * 1024
 
 
 class Cursor(Follower):
@@ -116,6 +117,8 @@ class Cursor(Follower):
         try:
             if self._revisit:
                 await self._load_revisited(epoch, window_bytes)
+            elif len(self.reader.heap) > _FEW and self._short_rest_bytes(window_bytes):
+                await self._load_with_others(window_bytes)
             else:
                 await self._load_page(epoch, window_bytes)
         except Exception as error:
@@ -188,6 +191,32 @@ class Cursor(Follower):
         self._epoch += 1  # A read that it has asked for is no longer needed.
         return True
 
+    async def _load_with_others(self, window_bytes: int) -> None:
+        """Read the short backlogs of many logs at once, as a wildcard subscriber finds them."""
+        pages = self.reader.pages
+        epochs, room = {self: self._epoch}, pages.sizes.page_bytes
+        for cursor in self.reader.first(pages.sizes.page_rows):
+            is_waiting = not (cursor.live or cursor.ready or cursor._revisit or cursor._loading)
+            if is_waiting and 0 < (size := cursor._short_rest_bytes(window_bytes)) <= room:
+                epochs[cursor] = cursor._epoch
+                room -= size
+        found = await pages.read_to_ends_in_turn([cursor._scanned for cursor in epochs])
+        for (cursor, epoch), (messages, reached) in zip(epochs.items(), found, strict=True):
+            if epoch == cursor._epoch and (cursor is self or not cursor._loading):
+                cursor._admit(messages, reached)
+                cursor.log.note_progress()
+
+    def _short_rest_bytes(self, window_bytes: int) -> int:
+        """At most how much is left to read, or 0 if that takes a read of its own."""
+        log, start = self.log, self._scanned
+        count, size = log.count, log.volume
+        if not log.owner.address.is_queue and start.seq > log.floor_seq:
+            count, size = log.tail.ordinal - start.ordinal, log.tail.volume - start.volume
+        size += count * MESSAGE_OVERHEAD_BYTES
+        # Any read takes one message, whatever the window.
+        limit = _SHORT_BYTES if count == 1 else min(window_bytes, _SHORT_BYTES)
+        return size if log.durable and count > 0 and size <= limit else 0
+
     async def _load_revisited(self, epoch: int, window_bytes: int) -> None:
         pages = self.reader.pages
         wanted = pages.first_page(self._revisit.values(), window_bytes)
@@ -255,6 +284,18 @@ class Reader:
     def reorder(self, cursor: Cursor) -> None:
         self._dequeue(cursor)
         self.enqueue(cursor)
+
+    def first(self, count: int) -> list[Cursor]:
+        """The cursors that come next, in time that does not depend on how many there are."""
+        heap = self.heap
+        found: list[Cursor] = []
+        frontier = [(heap[0], 0)] if heap else []
+        while frontier and len(found) < count:
+            entry, at = heappop(frontier)
+            found.append(entry[3])
+            for child in range(2 * at + 1, min(2 * at + 3, len(heap))):
+                heappush(frontier, (heap[child], child))
+        return found
 
     def peek(self) -> Cursor | None:
         """Return the cursor whose first ready message is the next one.

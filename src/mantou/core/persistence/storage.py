@@ -20,6 +20,9 @@ message expires (or, in the scheduler's log, fires), and 0 for never.
 """
 
 
+Range: TypeAlias = tuple[int, int, int]  # of a log: its id, after_seq and through_seq
+
+
 class CounterRecord(NamedTuple):
     """A named number, such as the highest sequence that has been reserved."""
 
@@ -209,6 +212,9 @@ class Store(Protocol):
         max_bytes: int,
     ) -> list[MessageRow]:
         """Return the first rows of that range, in order. Only an empty range gives none."""
+
+    async def read_ranges(self, ranges: Sequence[Range]) -> list[list[MessageRow]]:
+        """Return all rows of each range, in order. They are short, and of distinct durable logs."""
 
     async def fetch(self, seqs: Sequence[int], *, spilled: bool) -> list[MessageRow]:
         """Return those of these rows that exist, in order."""

@@ -130,6 +130,7 @@ class Sender:
             self._throttle()
 
     def abandon(self, error: BrokerError) -> None:
+        self._routes.clear()
         waiting = [blocked for blocked in self._blocked if blocked is not self._trying]
         if count := sum(blocked.size > 0 for blocked in waiting):
             logger.warning("Refused %d waiting send(s) from %s. %s", count, self._client, error)

@@ -16,8 +16,8 @@ from time import monotonic
 from typing import TypeVar
 
 from mantou.core.model.errors import StoreError, StoreLost
-from mantou.core.persistence.storage import Batch, Record
-from mantou.store.base import Range, SqlStore
+from mantou.core.persistence.storage import Batch, Range, Record
+from mantou.store.base import SqlStore
 from mantou.store.database.election import Election, cause
 from mantou.store.database.lease import POLL_S, Lease
 from mantou.store.database.session import (

@@ -12,8 +12,7 @@ from typing import TypeVar
 
 from mantou.core.model.errors import StoreDamaged, StoreError, StoreLost
 from mantou.core.persistence.checksums import are_headers_sound
-from mantou.core.persistence.storage import MessageRow
-from mantou.store.base import Range
+from mantou.core.persistence.storage import MessageRow, Range
 from mantou.store.embedded import backup, inspection, storefile
 from mantou.store.embedded.backup import NotRescued
 from mantou.store.embedded.commitlog import SyncFailed

@@ -9,12 +9,13 @@ from collections.abc import Generator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from mantou.core.persistence.storage import LogRecord, MessageRow, Record
+from mantou.core.persistence.storage import LogRecord, MessageRow, Range, Record
 from mantou.store.sql.recent import RecentChanges
 from mantou.store.sql.schema import FORMAT, MESSAGES, RECORD_TABLES, Dialect, Table
 
 MAX_INTEGER = 2**63 - 1
 _FETCH_ROWS = 500
+_RANGES = 64
 # From this many rows, it can pay SQLite to hand them over in one piece.
 _BULK_ROWS = 16
 _BULK_BYTES = 64 * 1024 * 1024
@@ -145,6 +146,21 @@ def read(
     bulk = MESSAGES.columns if count >= _BULK_ROWS else ()
     bounds = (log_id, after_seq, last_seq)
     return (yield Query(f"{_SELECT} {dialect.messages_of()} {_IN_RANGE}", bounds, MESSAGES, bulk))
+
+
+def read_ranges(dialect: Dialect, ranges: Sequence[Range]) -> Plan[list[list[MessageRow]]]:
+    # A row is known by the range that found it, since its own log_id could be damaged.
+    found: list[list[MessageRow]] = [[] for _ in ranges]
+    for start in range(0, len(ranges), _RANGES):
+        some = list(ranges[start : start + _RANGES])
+        some += [(0, 0, 0)] * ((1 << (len(some) - 1).bit_length()) - len(some))  # as in `fetch`
+        sql = " UNION ALL ".join(
+            f"{_SELECT}, {at} {dialect.messages_of()} AND seq > ? AND seq <= ?"
+            for at in range(len(some))
+        )
+        for row in (yield Query(sql, [number for each in some for number in each], MESSAGES)):
+            found[start + row[-1]].append(row[:-1])
+    return [sorted(rows) for rows in found]
 
 
 def fetch(seqs: Sequence[int]) -> Plan[list[MessageRow]]:

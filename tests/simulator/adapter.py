@@ -33,6 +33,7 @@ _SMALL_SIZES = Sizes(
     mark_headroom=6,
     unfinished_per_record=2,
     kept_topics=0,
+    few=0,
 )
 _SMALL_DISK = [
     (folder, "_MEASURE_EVERY_BYTES", 1_000),

@@ -80,9 +80,8 @@ class Recovery:
         self._restore_subscriptions()
         self._restore_logs()
         self._restore_positions()
+        self._restore_declared()
         for note in self._all(NoteRecord):
-            if isinstance(topic := self._owners.get(note.id), Topic):
-                topic.is_declared = note.name.startswith(DECLARED_PREFIX)
             parts.losses.restore(note)
             parts.quarantine.restore(note, self._logs)
         self._restore_branches()
@@ -159,6 +158,14 @@ class Recovery:
                 owner.group.acks[log].restore(stored)
             elif log is not None and isinstance(owner, Subscription):
                 owner.acks(log).restore(stored)
+
+    def _restore_declared(self) -> None:
+        noted = {note.id for note in self._all(NoteRecord) if note.name.startswith(DECLARED_PREFIX)}
+        for topic in self._owners.values():
+            if isinstance(topic, Topic):
+                topic.is_declared = topic.id in noted
+                if not (topic.is_declared or topic.logs):  # Use alone would have left a log.
+                    topic.declare()
 
     def _restore_branches(self) -> None:
         parts = self._parts

@@ -175,7 +175,7 @@ UNSUPPORTED: dict[str, dict[str, Gap]] = {
         "allowTempAutoCreationOnSend": Gap(_WARN, "A deleted temporary destination refuses sends."),
         "anonymousProducerAdvisorySupport": _NO_ADVISORY,
         "keepDurableSubsActive": Gap(
-            _WARN, "Non-persistent messages too are kept for absent durable subscribers.", _ON
+            _WARN, "Non-persistent messages too are kept for offline durable subscribers.", _ON
         ),
         "rollbackOnlyOnAsyncException": Gap(
             _WARN, "A transaction with a refused send is always rolled back whole.", _ON

@@ -16,7 +16,7 @@ from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector.index import SelectorIndex
 
 _BEFORE_ALL: Final = -1_000
-_FEW_POOLS: Final = 8
+_MAX_NOTED_POOLS: Final = 8  # for each message that is out
 
 Offer = tuple[Member, Message]
 
@@ -84,7 +84,7 @@ class Roster:
 
     def note_taken(self, seq: int, interested: Collection[Pool]) -> None:
         """So that only those have to read it again, should it come back."""
-        if len(interested) <= _FEW_POOLS < len(self.pools):
+        if len(interested) <= _MAX_NOTED_POOLS and self.only_pool is None:
             self._wanted_by[seq] = self._turn, list(interested)
 
     def note_finished(self, refs: list[MessageRef]) -> None:

@@ -137,7 +137,7 @@ class Directory:
             self.version += 1
         self._remove(destination)
 
-    def keep_for_absence(self, pattern: Address) -> None:
+    def open_wildcard_queue(self, pattern: Address) -> None:
         """A consumer of Consumer.A.VirtualTopic.> has a queue of that name, as in ActiveMQ."""
         if pattern not in self.wildcards and self._routes.virtual_topics_of(pattern):
             self._check_room(pattern)

@@ -1,7 +1,7 @@
 """A durable subscription: a name, and a position in each log of the topics that it matches.
 
 A log in which it has no position yet was made after it, and is read from its start. So neither a
-new topic nor a new message costs anything for a subscriber that is away.
+new topic nor a new message costs anything for a subscriber that is offline.
 """
 
 import logging

@@ -1,7 +1,7 @@
 """Give each of a topic's messages to every subscriber.
 
 A message is logged once, and only if a durable subscription or a retention setting needs it.
-Publishing touches connected subscribers alone: one that is away is just a position in the log.
+Publishing touches connected subscribers alone: one that is offline is just a position in the log.
 """
 
 from collections.abc import Collection

@@ -13,7 +13,7 @@ logger = logging.getLogger("mantou")
 class Faults:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
-        self.damage: StoreDamaged | None = None  # which the journal stops for
+        self.damage: StoreDamaged | None = None  # which ends the group commit
 
     @property
     def count(self) -> int:

@@ -101,7 +101,7 @@ class Policy:
     max_bytes: int | None = None
     # How long a send to a full destination waits before it is refused. None: for ever.
     full_timeout_ms: int | None = 0
-    # A plain subscriber loses its oldest waiting message beyond its prefetch and this many,
+    # A non-durable subscriber loses its oldest waiting message beyond its prefetch and this many,
     pending_limit: int | None = None
     # or else beyond its prefetch and this share of it.
     pending_share: float | None = None

@@ -15,7 +15,6 @@ from mantou.core.persistence.store_loop import RETRY_MS
 
 Filter = Callable[[Message], bool]
 
-_FEW: Final = 4  # So few cursors gain nothing by working together.
 _SHORT_BYTES: Final = 32 * 1024
 
 
@@ -117,7 +116,9 @@ class Cursor(Follower):
         try:
             if self._revisit:
                 await self._load_revisited(epoch, window_bytes)
-            elif len(self.reader.heap) > _FEW and self._short_rest_bytes(window_bytes):
+            elif len(self.reader.heap) > self.reader.pages.sizes.few and self._short_rest_bytes(
+                window_bytes
+            ):
                 await self._load_with_others(window_bytes)
             else:
                 await self._load_page(epoch, window_bytes)
@@ -154,7 +155,7 @@ class Cursor(Follower):
             for cursor in log.cursors
             if isinstance(cursor, Cursor) and cursor._can_join(after_seq, reached.seq)
         }
-        if len(pages) <= _FEW:
+        if len(pages) <= self.reader.pages.sizes.few:
             pages = dict.fromkeys(pages, messages)
         else:
             for message in messages:

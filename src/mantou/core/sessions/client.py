@@ -344,7 +344,7 @@ class Client(ConsumerHost):
             self._check_mine(destination, "consume from")
         for part in parts:
             if part.is_pattern and not consumer.spec.browser:
-                destinations.keep_for_absence(part)
+                destinations.open_wildcard_queue(part)
         sources = [each for part in parts for each in destinations.read_through(part)]
         if consumer.spec.browser:
             consumer.browser = Browser(consumer, sources)

@@ -132,6 +132,13 @@ BOUNDS = {
     "large-readers": _bound(
         stress.large_readers, "readers of 10 MB, limit 64 MB", (6, 60, 600), _PEAK, _SMALL_MEMORY
     ),
+    "large-messages": _bound(
+        stress.large_messages,
+        "readers of different 10 MB, limit 64 MB",
+        (6, 60, 600),
+        _PEAK,
+        _SMALL_MEMORY,
+    ),
     "compressed": _bound(
         stress.compressed,
         "compressed messages of 4 MB, limit 64 MB",

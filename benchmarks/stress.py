@@ -239,14 +239,26 @@ def large_readers(load, size):
         subscriber.request(*subscribe)
         subscriber.disconnect()
     load.connect().request(*_send("/topic/t", {"content-length": 10 * MB}, b"x" * 10 * MB))
-    with load.measuring(size), ThreadPoolExecutor(size) as pool:
-        subscribers = [load.connect(f"c{n}", receive_buffer=64 * 1024) for n in range(size)]
-        for subscriber in subscribers:
-            subscriber.post(*subscribe)
+    _read_slowly(load, [subscribe] * size)
+
+
+def large_messages(load, size):
+    """`size` consumers each find a different message of 10 MB, and are slow to read it."""
+    producer = load.connect()
+    for n in range(size):
+        producer.request(*_send(f"/queue/q.{n}", {"content-length": 10 * MB}, b"x" * 10 * MB))
+    _read_slowly(load, [_subscribe(f"/queue/q.{n}", 0, {"ack": "client"}) for n in range(size)])
+
+
+def _read_slowly(load, subscribes):
+    with load.measuring(len(subscribes)), ThreadPoolExecutor(len(subscribes)) as pool:
+        readers = [load.connect(f"c{n}", receive_buffer=64 * 1024) for n in range(len(subscribes))]
+        for reader, subscribe in zip(readers, subscribes, strict=True):
+            reader.post(*subscribe)
             time.sleep(0.02)
         time.sleep(3)
         # All at once, since the broker may serve them in any order.
-        list(pool.map(lambda each: _discard(each, 10 * MB), subscribers))
+        list(pool.map(lambda each: _discard(each, 10 * MB), readers))
 
 
 def compressed(load, size):

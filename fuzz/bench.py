@@ -70,10 +70,12 @@ class FakeLink:
 
     def write(self, *chunks):
         if not self.is_closed:
-            for chunk in chunks:
-                self.written += b"".join(chunk) if isinstance(chunk, Deflated) else chunk
+            self.written += b"".join(chunks)
 
     reply = write
+
+    def write_large(self, seq, body):
+        self.write(*(body if isinstance(body, Deflated) else [body]))
 
     def after_write(self, callback):
         asyncio.get_running_loop().call_soon(self.guarded, callback)

@@ -16,8 +16,8 @@ HOT_MODULES = {
     "core/model": "message",
     "core/selector": "index",
     "core/persistence": (
-        "ack_state checksums group_commit log memory pages position_acks queue_acks reader "
-        "store_loop unfinished"
+        "ack_state checksums group_commit large_bodies log memory pages position_acks queue_acks "
+        "reader store_loop unfinished"
     ),
     "core/delivery": (
         "affinity byte_window connection consumer consumer_group context members roster "

@@ -5,7 +5,7 @@ So such output waits deflated, and is inflated only as fast as each socket takes
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from mantou.core.model.settings import KB, MB
@@ -21,16 +21,20 @@ class Deflated:
 
     def __init__(self, data: bytes) -> None:
         self._length = len(data)
-        self._data = zlib.compress(data, 1, -zlib.MAX_WBITS)
-        self.held_bytes = len(self._data)
+        self.data = zlib.compress(data, 1, -zlib.MAX_WBITS)
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[bytes]:
-        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        for start in range(0, len(self._data), _STEP_BYTES):
-            rest = self._data[start : start + _STEP_BYTES]
+        return inflate([self.data])
+
+
+def inflate(parts: Iterable[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    for part in parts:
+        for start in range(0, len(part), _STEP_BYTES):
+            rest = part[start : start + _STEP_BYTES]
             while piece := inflater.decompress(rest, _PIECE_BYTES):
                 rest = inflater.unconsumed_tail
                 yield piece

@@ -24,8 +24,14 @@ class Link(Peer, Protocol):
     @property
     def host(self) -> str: ...
 
-    def write(self, *chunks: bytes | memoryview | Deflated) -> None:
+    def write(self, *chunks: bytes | memoryview) -> None:
         """Send a delivery, along with whatever else gathers in the next moment."""
+
+    def write_large(self, seq: int, body: bytes | memoryview | Deflated) -> None:
+        """The same for the bulk of a large message, of which all links share one copy.
+
+        A view must reach to the end of its bytes.
+        """
 
     def reply(self, data: bytes) -> None:
         """Send an answer, ahead of other connections' deliveries."""

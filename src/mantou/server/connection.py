@@ -6,25 +6,28 @@ congested and gets no deliveries. If answers go on piling up, we stop reading it
 
 import asyncio
 import select
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Final, Protocol, cast
+from typing import Final, Protocol, cast
 
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
-from mantou.protocols.deflated import MIN_DEFLATED_BYTES, Deflated
+from mantou.protocols.deflated import Deflated, inflate
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
 from mantou.protocols.link import Context, Link, ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
 from mantou.server.outbox import Outbox
+from mantou.server.unsent import Parcel, Unsent
 from mantou.server.watchdog import Watchdog
 
 # With this much pending, nothing is gained by waiting for more.
 _FULL_WRITE_BYTES: Final = 64 * KB
 _MAX_PENDING_BYTES: Final = 1 * MB
+_PART_BYTES: Final = 1 * MB
 _MAX_UNREAD_ANSWER_BYTES: Final = 1 * MB
 _JOIN_BELOW_BYTES: Final = 4 * MB
 _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB
@@ -43,6 +46,7 @@ class Port(Protocol):
 
     outbox: Outbox
     inflow: Inflow
+    unsent: Unsent
     context: Context
 
     def new_session(self, link: Link) -> ProtocolSession: ...
@@ -67,10 +71,11 @@ class Connection(asyncio.Protocol):
         self.name = self.host = ""
         self.received_bytes = 0
         self.has_written = False
-        self._chunks: list[Any] = []  # as `write` takes them
+        self._chunks: list[bytes | memoryview] = []
         self._pending_bytes = 0
-        # Flushed, but still deflated or behind what is. While there is any, the socket is full.
-        self._paced: list[Iterator[bytes | memoryview]] = []
+        # Large messages and what lies behind them. A transport is given only what it can send.
+        self._paced: deque[Iterator[bytes]] = deque()
+        self._parcels: dict[Parcel, None] = {}
         self._paced_bytes = 0
         self._after_paced: Callable[[], None] | None = None
         self._arrival: Arrival | None = None  # of a large frame
@@ -79,6 +84,7 @@ class Connection(asyncio.Protocol):
         self._unread_answer_bytes = 0
         self._after_write: list[Callable[[], None]] = []
         self._socket_is_full = False
+        self._is_backed_up = False  # It is full, or something is paced.
         self._congested = False
         self._held = False
         self._throttled = False
@@ -97,7 +103,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def keeps_us_waiting(self) -> bool:
-        return self._is_swamped() or (self._held and self._socket_is_full)
+        return self._is_swamped() or (self._held and self._is_backed_up)
 
     def buffered(self) -> Buffered | None:
         found = measure(self._transport)
@@ -136,25 +142,23 @@ class Connection(asyncio.Protocol):
         self._shut = True
         self._handle_rest()
         self._chunks, self._after_write = [], []
-        self._paced.clear()
+        self._drop_paced()
         self._end()
         if self._linger is not None:
             self._linger.cancel()
         self._acceptor.forget(self)
 
     def pause_writing(self) -> None:
-        self._socket_is_full = True
+        self._socket_is_full = self._is_backed_up = True
 
     def resume_writing(self) -> None:
         self._socket_is_full = False
-        if self._paced and not self._write_paced():
-            return
-        if self._unread_answer_bytes:
-            self._unread_answer_bytes = 0
-            self._update_reading()
-        self._outbox.write_in_turn(self)
+        if self._paced:
+            self._outbox.write_part_in_turn(self)
+        else:
+            self._on_drained()
 
-    def write(self, *chunks: bytes | memoryview | Deflated) -> None:
+    def write(self, *chunks: bytes | memoryview) -> None:
         if self._shut:
             return
         size = self._pending_bytes
@@ -169,13 +173,63 @@ class Connection(asyncio.Protocol):
             if size > _MAX_PENDING_BYTES and not self._congested:
                 self._set_congested(True)
 
+    def write_large(self, seq: int, body: bytes | memoryview | Deflated) -> None:
+        if self._shut:
+            return
+        if isinstance(body, Deflated):
+            parcel = self._acceptor.unsent.hold(self, seq, body.data)
+            pieces = inflate(parcel.pieces(0))
+        else:
+            whole = cast(bytes, body.obj) if isinstance(body, memoryview) else body
+            parcel = self._acceptor.unsent.hold(self, seq, whole)
+            pieces = parcel.pieces(len(whole) - len(body))
+        self._parcels[parcel] = None
+        self._pace_pending()
+        self._paced.append(pieces)
+        self._paced_bytes += len(body)
+        self._is_backed_up = True
+        self._outbox.write_part_in_turn(self)
+        if self._paced_bytes > _MAX_PENDING_BYTES and not self._congested:
+            self._set_congested(True)
+
+    def write_part(self) -> None:
+        paced, transport = self._paced, self._transport
+        if not paced:
+            return
+        if self._chunks:
+            self._pace_pending()
+        until_bytes = self._paced_bytes - _PART_BYTES
+        while paced and not (self._socket_is_full or transport.is_closing()):
+            if self._paced_bytes <= until_bytes:
+                self._outbox.write_part_in_turn(self)
+                break
+            try:
+                piece = next(paced[0], None)
+            except OSError as error:
+                self.expel(BrokerError(f"A message that waited on disk cannot be read: {error}"))
+                return
+            if piece is None:
+                paced.popleft()
+            else:
+                self._paced_bytes -= len(piece)
+                self.has_written = True
+                transport.write(piece)
+        if not paced:
+            self._drop_paced()
+            if self._after_paced is not None:
+                self._after_paced()
+            elif not self._socket_is_full:
+                self._on_drained()
+        elif not self._congested:
+            self._set_congested(True)
+
     def reply(self, data: bytes) -> None:
         if self._shut:
             return
         self._chunks.append(data)
         self._pending_bytes += len(data)
         self._hurry()
-        if self._socket_is_full:
+        if self._is_backed_up:
             self._unread_answer_bytes += len(data) + 64
             self._update_reading()
 
@@ -190,19 +244,17 @@ class Connection(asyncio.Protocol):
         if self._shut:
             return
         chunks, size = self._chunks, self._pending_bytes
-        if chunks:
+        if chunks and self._paced:
+            self._pace_pending()
+        elif chunks:
             self._chunks, self._pending_bytes, self.has_written = [], 0, True
             if self._transport.is_closing():
                 return
-            if self._paced or (size > MIN_DEFLATED_BYTES and Deflated in map(type, chunks)):
-                self._paced += [iter(c if isinstance(c, Deflated) else [c]) for c in chunks]
-                self._paced_bytes += size
-                self._write_paced()
-            elif size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
+            if size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
                 self._transport.write(b"".join(chunks))
             else:
                 self._transport.writelines(chunks)
-        if self._after_write or self._congested or self._socket_is_full:
+        if self._after_write or self._congested or self._is_backed_up:
             self.guarded(self._after_flush)
 
     def hold(self, held: bool) -> None:
@@ -246,6 +298,11 @@ class Connection(asyncio.Protocol):
             self._session.farewell(error)
             self._end()
 
+    def expel(self, error: BrokerError) -> None:
+        if self._client is not None and not self._ended:
+            self._client.expel(error)
+        self.abort()
+
     def close(self) -> None:
         """Shut only our side, since closing on unread input would destroy our last words."""
         self._shut_down()
@@ -272,6 +329,7 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._shut = True
+        self._drop_paced()
         self._end()
         self._transport.abort()
 
@@ -298,26 +356,35 @@ class Connection(asyncio.Protocol):
             self._urgent = True
             self._outbox.write_now(self)
 
-    def _write_paced(self) -> bool:
-        """Whether the socket has taken it all, and has room for more."""
-        while self._paced and not (self._socket_is_full or self._transport.is_closing()):
-            if (piece := next(self._paced[0], None)) is None:
-                del self._paced[0]
-            else:
-                self._paced_bytes -= len(piece)
-                self._transport.write(piece)
-        if not self._paced and self._after_paced is not None:
-            self._after_paced()
-        return not (self._paced or self._socket_is_full)
+    def _pace_pending(self) -> None:
+        """Put what has gathered behind what `write_part` has yet to write."""
+        self._paced.append(iter([b"".join(self._chunks)]))
+        self._paced_bytes += self._pending_bytes
+        self._chunks, self._pending_bytes = [], 0
+
+    def _drop_paced(self) -> None:
+        self._paced.clear()
+        self._paced_bytes = 0
+        parcels, self._parcels = self._parcels, {}
+        for parcel in parcels:
+            self._acceptor.unsent.release(self, parcel)
+
+    def _on_drained(self) -> None:
+        self._is_backed_up = False
+        if self._unread_answer_bytes:
+            self._unread_answer_bytes = 0
+            self._update_reading()
+        self._outbox.write_in_turn(self)
 
     def _after_flush(self) -> None:
         if self._transport.is_closing():
             return
-        if not self._socket_is_full:
+        if not self._is_backed_up:
             callbacks, self._after_write = self._after_write, []
             for callback in callbacks:
                 callback()
-        congested = self._socket_is_full or self._pending_bytes > _MAX_PENDING_BYTES
+        is_stuck = self._socket_is_full or (self._congested and self._is_backed_up)
+        congested = is_stuck or self._pending_bytes > _MAX_PENDING_BYTES
         if congested != self._congested:
             self._set_congested(congested)
 
@@ -408,6 +475,8 @@ class Connection(asyncio.Protocol):
     def _shut_down(self) -> None:
         if self._acceptor.context.broker.store.is_held():
             self.flush()
+        else:
+            self._drop_paced()
         self._shut = True
         self._end()
 

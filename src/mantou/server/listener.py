@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from mantou.config.settings import Listener
 from mantou.core.broker import Broker
@@ -18,6 +19,7 @@ from mantou.protocols.stomp.session import StompSession
 from mantou.server.connection import Connection
 from mantou.server.detect import DetectingSession
 from mantou.server.outbox import Outbox
+from mantou.server.unsent import Unsent
 from mantou.server.unused import UnusedConnections
 
 _SESSIONS: dict[str, Callable[[Link, Context], ProtocolSession]] = {
@@ -49,11 +51,12 @@ class ListenError(Exception):
 class Ports:
     """All the client ports of one broker."""
 
-    def __init__(self, broker: Broker, authenticator: Authenticator) -> None:
+    def __init__(self, broker: Broker, authenticator: Authenticator, folder: Path | None) -> None:
         self.broker = broker
         self.authenticator = authenticator
         self.outbox = Outbox(broker.store.is_held)
         self.inflow = Inflow(broker)
+        self.unsent = Unsent(broker, folder)
         self.connections: set[Connection] = set()
         self.unused: UnusedConnections[Connection] = UnusedConnections()
         self.descriptor_room = _descriptor_limit() - _SPARE_DESCRIPTORS
@@ -126,6 +129,7 @@ class Acceptor:
         self._unused: UnusedConnections[Connection] = UnusedConnections()
         self.outbox = ports.outbox
         self.inflow = ports.inflow
+        self.unsent = ports.unsent
         self.context = Context(
             broker=ports.broker,
             authenticator=ports.authenticator,

@@ -169,7 +169,8 @@ class Server:
     async def _serve(self) -> None:
         settings = self.settings.broker
         broker = Broker(settings, self.store, self._clock, Encodings(settings.limits), self.access)
-        ports = Ports(broker, self._guard.authenticator)
+        folder = None if self.settings.store == "memory:" else self.settings.data
+        ports = Ports(broker, self._guard.authenticator, folder)
         flush = True
         try:
             await broker.start()

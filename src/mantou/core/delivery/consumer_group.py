@@ -35,6 +35,7 @@ class ConsumerGroup(Dispatcher):
         self._context = context
         # The flags that need a second look. As in ActiveMQ, only a queue has message groups.
         self._special = GROUPED if owner.address.is_queue else 0
+        self._large_bytes = context.pages.large.from_bytes  # and from this size
         self._roster: Roster | None = None  # while it has members
         self._affinity: Affinity | None = None  # and once they have met a message group
         self._returned: dict[AckState, MessageRef] = {}  # the earliest that is READY again
@@ -155,7 +156,7 @@ class ConsumerGroup(Dispatcher):
             pools = self._roster.interested_in(message)
             self._roster.note_taken(ref.seq, pools)
             for pool in pools:
-                pool.reader.cursors[ref.log].ready.pop(ref.seq, None)
+                pool.reader.cursors[ref.log].remove(ref.seq)
 
     def cursors_for(self, message: Message) -> list[Follower]:
         """Those that may want a message."""
@@ -309,7 +310,7 @@ class ConsumerGroup(Dispatcher):
             pool is None
             or pool.reader.heap
             or message.due_ms
-            or message.flags & self._special
+            or self._is_special(message)
             or self.paused
             or self._returned
         ):
@@ -392,13 +393,16 @@ class ConsumerGroup(Dispatcher):
         renew_at, before = acks.renew_at, consumer.dispatched
         while ready and consumer.credit > 0:
             seq, message = ready.popitem(last=False)
-            if message.due_ms or message.ref.ordinal > renew_at or message.flags & self._special:
+            if message.due_ms or message.ref.ordinal > renew_at or self._is_special(message):
                 ready[seq] = message
                 ready.move_to_end(seq, last=False)
                 break
             acks.take(message.ref, State.IN_FLIGHT)
             self._hand_over(member, message, 0)
         return consumer.dispatched > before
+
+    def _is_special(self, message: Message) -> bool:
+        return message.flags & self._special != 0 or message.ref.size >= self._large_bytes
 
     def _has_expired(self, message: Message) -> bool:
         """One that is read again by name may be hidden, since it expired for others."""

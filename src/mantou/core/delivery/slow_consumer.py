@@ -91,7 +91,8 @@ class SlowConsumer(Feed):
         cursor = None if self._reader is None else self._reader.peek()
         if cursor is None:
             return None
-        message = cursor.ready.popitem(last=False)[1]
+        message = next(iter(cursor.ready.values()))
+        cursor.remove(message.seq)
         cursor.log.note_progress()
         self.count -= 1
         self._bytes -= message.ref.size + MESSAGE_OVERHEAD_BYTES

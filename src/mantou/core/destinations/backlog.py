@@ -34,6 +34,8 @@ async def scan(
             yield lane.ready.popleft()
         elif lane.ready:
             heapreplace(heap, (rank, lane.ready[0].seq, index))
+            if heap[0][2] != index:
+                lane.put_back_if_large()
         elif not await lane.refill(max(1, lane.pages.sizes.page_rows // shares)):
             heappop(heap)
 
@@ -83,6 +85,13 @@ class _Lane:
         self.is_pending = is_pending
         self.ready: deque[Message] = deque()
         self._end_seq = log.tail.seq
+
+    def put_back_if_large(self) -> None:
+        """Every lane may have one, and a long wait for its turn."""
+        first = self.ready[0].ref
+        if first.size >= self.pages.large.from_bytes:
+            self.after_seq, self.after_ordinal = first.seq - 1, first.ordinal - 1
+            self.ready.clear()
 
     async def refill(self, rows: int) -> bool:
         if self.after_seq >= self._end_seq or self.log.dropped:

@@ -1,17 +1,28 @@
 """Show a consumer everything that some queues hold, and consume nothing."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from mantou.core.delivery.consumer import Consumer, Feed
 from mantou.core.destinations import backlog
 from mantou.core.destinations.destination import Destination
 from mantou.core.model.errors import StoreError
+from mantou.core.persistence.log import Borrower, Message, MessageRef
+
+
+class _Turn(Borrower):
+    def __init__(self) -> None:
+        self.has_come = asyncio.Event()
+
+    def take_turn(self) -> None:
+        self.has_come.set()
 
 
 class Browser(Feed):
     def __init__(self, consumer: Consumer, queues: list[Destination]) -> None:
         self._consumer = consumer
+        self._pages = consumer.context.pages
         self._has_credit = asyncio.Event()
         self._task = consumer.context.runtime.spawn(self._run(list(dict.fromkeys(queues))))
 
@@ -26,21 +37,55 @@ class Browser(Feed):
         # What this client has just sent without waiting belongs in the picture.
         with suppress(StoreError):
             await consumer.context.commits.commit()
+        messages = backlog.scan(queues, by_priority=True)
         try:
-            async for message in backlog.scan(queues, by_priority=True):
-                if message.due_ms and message.due_ms <= consumer.clock.now_ms():
-                    continue
-                if consumer.filter is None or consumer.filter(message):
-                    await self._wait_for_credit()
-                    queue = message.log.owner
-                    assert isinstance(queue, Destination)
-                    consumer.deliver(message, queue.redeliveries(message.ref))
+            while (stop := await self._show_through_large(messages)) is not None:
+                ref, is_done = stop
+                while not is_done:
+                    is_done = await self._show_in_turn(ref)
         except StoreError as error:
             consumer.client.drop_soon(error)
             return
         if not consumer.prefetch:
             await self._wait_for_credit()
         consumer.sink.end()
+
+    async def _show_through_large(
+        self, messages: AsyncIterator[Message]
+    ) -> tuple[MessageRef, bool] | None:
+        """Return at each large one, so that no wait holds its body. With it, whether it is done."""
+        consumer, large = self._consumer, self._pages.large
+        async for message in messages:
+            is_wanted = not (message.due_ms and message.due_ms <= consumer.clock.now_ms()) and (
+                consumer.filter is None or consumer.filter(message)
+            )
+            if message.ref.size >= large.from_bytes:
+                is_shown = is_wanted and large.has_no_wait(message.ref) and self._show(message)
+                return message.ref, is_shown or not is_wanted
+            if is_wanted:
+                await self._wait_for_credit()
+                self._show(message)
+        return None
+
+    async def _show_in_turn(self, ref: MessageRef) -> bool:
+        """Read a large message again. False if the credit went meanwhile."""
+        await self._wait_for_credit()
+        turn = _Turn()
+        self._pages.large.wait(turn, ref)
+        try:
+            await turn.has_come.wait()
+            found = await self._pages.fetch(ref.log, [ref])
+            return not found or ref.log.is_gone(ref.seq) or self._show(found[0])
+        finally:
+            self._pages.large.leave(turn)
+
+    def _show(self, message: Message) -> bool:
+        if self._consumer.credit <= 0:
+            return False
+        queue = message.log.owner
+        assert isinstance(queue, Destination)
+        self._consumer.deliver(message, queue.redeliveries(message.ref))
+        return True
 
     async def _wait_for_credit(self) -> None:
         while self._consumer.credit <= 0:

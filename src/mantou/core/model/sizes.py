@@ -1,8 +1,11 @@
 """The sizes of windows, pages and batches. No result depends on them, so a test may shrink them."""
 
 from dataclasses import dataclass
+from typing import Final
 
 from mantou.core.model.settings import KB, MB
+
+LARGE_BYTES: Final = 128 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +17,9 @@ class Sizes:
     # A selector decodes each message, so its pages are shorter, to keep the loop responsive.
     filtered_page_rows: int = 128
     page_bytes: int = 1 * MB  # for all that is not a reader
+    # From here on a message is shared by its readers, counted, and made to wait for memory.
+    large_bytes: int = LARGE_BYTES
+    max_outgoing_bytes: int = 512 * MB  # of those, in all windows and unsent output together
     # What may be reserved for a busy owner of message groups, so that other groups can pass.
     reserved_bytes: int = 2 * MB
     # How many messages ahead of delivery the dispatch mark is stored.

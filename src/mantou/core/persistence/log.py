@@ -83,7 +83,15 @@ class LogOwner:
         self.totals.expired += count
 
 
-class Follower:
+class Borrower:
+    """One that may have to wait in line for the memory to read a large message into."""
+
+    def take_turn(self) -> None:
+        """Read it soon, and then leave the line."""
+        raise NotImplementedError
+
+
+class Follower(Borrower):
     """A reader's place in a log, as far as others have to do with it."""
 
     def next_position(self) -> MessageRef:
@@ -96,6 +104,10 @@ class Follower:
 
     def pass_over(self, seq: int) -> None:
         """Do not give a message that is ready, or that was to be revisited."""
+        raise NotImplementedError
+
+    def put_back(self, seq: int) -> None:
+        """Let go of this ready message and of those after it, to read them again."""
         raise NotImplementedError
 
     def reset(self, position: MessageRef) -> None:

@@ -33,6 +33,7 @@ class Memory:
         self.staged_bytes = 0  # on their way to the store
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
         self.arriving_bytes = 0  # large frames and bodies, which wait their turn and refuse nobody
+        self.outgoing_bytes = 0  # the same for large messages in windows and in unsent output
         self.spill_is_refused = False  # until the disk next takes some
         self.open_readers = 0
         self.slow_consumers = 0
@@ -44,7 +45,8 @@ class Memory:
 
     @property
     def used_bytes(self) -> int:
-        return self.cached_bytes + self.staged_bytes + self.reserved_bytes + self.arriving_bytes
+        in_transit = self.arriving_bytes + self.staged_bytes + self.outgoing_bytes
+        return self.cached_bytes + self.reserved_bytes + in_transit
 
     @property
     def is_exhausted(self) -> bool:
@@ -58,12 +60,20 @@ class Memory:
     def store_is_behind(self) -> bool:
         return self.staged_bytes > MAX_STAGED_BYTES or self.cached_bytes > 2 * self._budget_bytes
 
+    @property
+    def sends_too_much(self) -> bool:
+        return self.outgoing_bytes > 2 * self._outgoing_room_bytes()
+
     def window_bytes(self, shares: int = 1) -> int:
         """How much a reader may hold of a log, if it holds as much of `shares` logs."""
         fair = self._budget_bytes // max(1, self.open_readers * shares)
         return max(
             self._sizes.min_window_bytes // shares, min(self._sizes.max_window_bytes, fair), 1
         )
+
+    def has_room_to_send(self, excepted_bytes: int) -> bool:
+        """For one more large message, of any size."""
+        return self.outgoing_bytes - excepted_bytes < self._outgoing_room_bytes()
 
     def reserve(self, size: int, purpose: str) -> None:
         """As in ActiveMQ, a message of any size passes while there is some room."""
@@ -124,6 +134,12 @@ class Memory:
             throttled, self._throttled = self._throttled, {}
             for resume in throttled:
                 resume()
+
+    def _outgoing_room_bytes(self) -> int:
+        """Up to half of the limit, and never nothing, since consumers are what frees the rest."""
+        left = self._limit_bytes - (self.used_bytes - self.outgoing_bytes)
+        room = max(min(left, self._limit_bytes // 2), self._budget_bytes, 1)
+        return min(room, self._sizes.max_outgoing_bytes)
 
     def _read_limit(self) -> None:
         self._limit_bytes = self._settings.now.limits.max_memory_bytes

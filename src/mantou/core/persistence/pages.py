@@ -11,6 +11,7 @@ from typing import Protocol
 from mantou.core.model.sizes import Sizes
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.formats import MessageFormat
+from mantou.core.persistence.large_bodies import LargeBodies
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
 from mantou.core.persistence.storage import MessageRow
 from mantou.core.persistence.store_loop import StoreLoop
@@ -37,6 +38,7 @@ class Pages:
     def __init__(self, commits: StoreLoop, format: MessageFormat, sizes: Sizes) -> None:
         self.commits = commits
         self.sizes = sizes
+        self.large = LargeBodies(commits, sizes)
         self._format = format
 
     async def read(

@@ -33,6 +33,8 @@ class Cursor(Follower):
         self._room_bytes = 0
         self._loading = False
         self._epoch = 0
+        self._large = reader.pages.large
+        self._awaited: MessageRef | None = None  # the next message, if there was no memory for it
 
     def next_position(self) -> MessageRef:
         for message in self.ready.values():
@@ -57,18 +59,44 @@ class Cursor(Follower):
             self.live = False
             self._scanned = message.ref.before()
             return
-        self._room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
-        ready[message.seq] = message
+        if message.ref.size < self._large.from_bytes or self._large.admit(self, message):
+            self._room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
+            ready[message.seq] = message
+        else:
+            self.live, self._scanned, self._awaited = False, message.ref.before(), message.ref
         if not self.queued:
             reader.enqueue(self)
 
+    def remove(self, seq: int) -> None:
+        """Take a message out of the window, if it is there."""
+        message = self.ready.pop(seq, None)
+        if message is not None and message.ref.size >= self._large.from_bytes:
+            self._large.dismiss(self, seq)
+
     def pass_over(self, seq: int) -> None:
-        self.ready.pop(seq, None)
+        self.remove(seq)
         self._revisit.pop(seq, None)
 
     def withdraw(self, seq: int) -> None:
         if seq > self._start_seq:
-            self.ready.pop(seq, None)
+            self.remove(seq)
+
+    def put_back(self, seq: int) -> None:
+        refs = [message.ref for message in self.ready.values() if message.seq >= seq]
+        for ref in refs:
+            self.remove(ref.seq)
+        self._revisit = {ref.seq: ref for ref in refs if ref.seq <= self._start_seq} | self._revisit
+        if unread := [ref for ref in refs if ref.seq > self._start_seq]:
+            self._scanned = unread[0].before()
+        elif self.live:
+            self._scanned = self.log.tail
+        self._awaited = refs[0]
+        self.live = self.reads_ahead = False
+        self._abandon_read()
+
+    def take_turn(self) -> None:
+        epoch = self._epoch
+        self.log.commits.schedule(lambda: self._load(epoch))
 
     def rewind(self, position: MessageRef) -> None:
         """Read again from here, if the cursor is past it."""
@@ -77,16 +105,18 @@ class Cursor(Follower):
 
     def reset(self, position: MessageRef) -> None:
         self.ready.clear()
-        self.live = self._loading = self.reads_ahead = False
-        self._scanned = position
-        self._epoch += 1
+        self._large.dismiss_all(self)
+        self.live = self.reads_ahead = False
+        self._scanned, self._awaited = position, None
+        self._abandon_read()
         self.reader.reorder(self)
 
     def wake(self) -> None:
         self.reader.wake()
 
     def close(self) -> None:
-        self._epoch += 1
+        self._large.dismiss_all(self)
+        self._abandon_read()
         del self.log.cursors[self]
 
     def refill(self) -> bool:
@@ -94,6 +124,10 @@ class Cursor(Follower):
         log = self.log
         self.reads_ahead = False
         if self._loading:
+            return False
+        if self._awaited is not None and not self._large.has_no_wait(self._awaited):
+            self._loading = True
+            self._large.wait(self, self._awaited)
             return False
         if not self._revisit:
             after_seq = max(self._scanned.seq, log.floor_seq)
@@ -107,6 +141,11 @@ class Cursor(Follower):
         epoch = self._epoch
         log.commits.schedule(lambda: self._load(epoch))
         return False
+
+    def _abandon_read(self) -> None:
+        self._loading = False
+        self._epoch += 1
+        self._large.leave(self)
 
     async def _load(self, epoch: int) -> None:
         if epoch != self._epoch:
@@ -126,6 +165,9 @@ class Cursor(Follower):
             commits.faults.report("Reading the store", error)
             commits.clock.call_later(RETRY_MS, lambda: commits.schedule(lambda: self._load(epoch)))
             return
+        finally:
+            if epoch == self._epoch:
+                self._large.leave(self)
         if epoch == self._epoch:
             self._loading = False
             self.log.note_progress()
@@ -143,6 +185,7 @@ class Cursor(Follower):
             size = reached.volume - messages[0].ref.before().volume if messages else window_bytes
             self._admit(messages, reached)
             has_room = 2 * (size + len(messages) * MESSAGE_OVERHEAD_BYTES) < window_bytes
+            has_room = has_room and self._awaited is None
             self.reads_ahead = has_room and not self.live and self.filter is None
             if self.filter is not None and len(self.log.cursors) > 1:
                 self._share(messages, start.seq, reached)
@@ -170,7 +213,7 @@ class Cursor(Follower):
             cursor.wake()
 
     def _can_join(self, after_seq: int, through_seq: int) -> bool:
-        if self.live or self.filter is None or self._revisit:
+        if self.live or self.filter is None or self._revisit or self._awaited is not None:
             return False
         has_room = self._room_bytes > 0 or not self.ready
         return has_room and after_seq <= max(self._scanned.seq, self.log.floor_seq) < through_seq
@@ -188,8 +231,7 @@ class Cursor(Follower):
             if message.seq in self.ready:
                 room_bytes -= len(message.payload) + MESSAGE_OVERHEAD_BYTES
         self._room_bytes = room_bytes
-        self._loading = False
-        self._epoch += 1  # A read that it has asked for is no longer needed.
+        self._abandon_read()  # A read that it has asked for is no longer needed.
         return True
 
     async def _load_with_others(self, window_bytes: int) -> None:
@@ -223,8 +265,10 @@ class Cursor(Follower):
         wanted = pages.first_page(self._revisit.values(), window_bytes)
         messages = await pages.fetch_in_turn(self.log, wanted)
         if epoch == self._epoch:
-            self.ready.update([(m.seq, m) for m in messages if m.seq in self._revisit])
+            left = self._fill([m for m in messages if m.seq in self._revisit])
             for ref in wanted:
+                if left is not None and ref.seq >= left.seq:
+                    break
                 if self._revisit.pop(ref.seq, None) is not None and ref.seq not in self.ready:
                     self.reader.missing.append(ref)
 
@@ -234,10 +278,26 @@ class Cursor(Follower):
             messages = [message for message in messages if message.seq not in held]
         if accepts is not None:
             messages = [message for message in messages if accepts(message)]
-        self.ready.update([(message.seq, message) for message in messages])
+        if (left := self._fill(messages)) is not None:
+            reached = left.before()
         self._scanned = reached
         self._room_bytes = self.log.commits.memory.window_bytes() // 2
         self.live = reached.seq >= self.log.tail.seq
+
+    def _fill(self, messages: list[Message]) -> MessageRef | None:
+        """Put these into the window. Return the first that has to stay out, if any."""
+        ready, large = self.ready, self._large
+        large_bytes = 0
+        self._awaited = None
+        for message in messages:
+            if message.ref.size >= large.from_bytes:
+                is_full = large_bytes >= self.reader.memory.window_bytes()
+                if is_full or not large.admit(self, message):
+                    self._awaited = message.ref
+                    return message.ref
+                large_bytes += message.ref.size
+            ready[message.seq] = message
+        return None
 
 
 class Reader:

@@ -4,6 +4,7 @@ from typing import Final
 
 from mantou.core.model.address import Address
 from mantou.core.model.message import DELIVERED_BEFORE
+from mantou.core.model.sizes import LARGE_BYTES
 from mantou.core.persistence.log import Message
 from mantou.protocols.link import Link
 from mantou.wire.openwire.codec import encode, encode_object
@@ -53,7 +54,12 @@ class Dispatcher:
             # The empty dispatch, with its size raised and its "no message" turned into "message".
             size = len(self._nothing) - INT32.size + len(payload)
             self._start = INT32.pack(size) + self._nothing[4:-5] + b"\1"
-        self._link.write(self._start, payload, end)
+        if self._length < LARGE_BYTES:
+            self._link.write(self._start, payload, end)
+        else:
+            self._link.write(self._start)
+            self._link.write_large(message.seq, payload)
+            self._link.write(end)
 
     def end(self) -> None:
         self._link.write(self._nothing)

@@ -9,6 +9,7 @@ from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.address import Address
 from mantou.core.model.errors import IllegalState, MalformedMessage
+from mantou.core.model.sizes import LARGE_BYTES
 from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector import CONVERT_STRINGS
 from mantou.core.sessions.transaction import Transaction
@@ -126,7 +127,7 @@ class StompSubscription:
         if redeliveries:
             start += b"redelivered:true\n"
         if self.mode == "auto":
-            self._link.write(start + headers, data)
+            self._write(tag, start + headers, data)
             self.unwritten.append(tag)
             if fault is not None:
                 self._unconverted[tag] = fault
@@ -135,9 +136,9 @@ class StompSubscription:
         elif by_id:
             self._tags_by_id.setdefault(message_id, []).append(tag)
             self._ids_by_tag[tag] = message_id
-            self._link.write(start + headers, data)
+            self._write(tag, start + headers, data)
         else:
-            self._link.write(start + f"{self._ack_start}{tag}\n".encode(), data)
+            self._write(tag, start + f"{self._ack_start}{tag}\n".encode(), data)
 
     def end(self) -> None:
         destination = public_name(self.consumer.spec.address)
@@ -220,6 +221,13 @@ class StompSubscription:
         tags, self.unwritten = self.unwritten, []
         self._finish_written(tags)
 
+    def _write(self, tag: int, start: bytes, data: bytes | memoryview | Deflated) -> None:
+        if len(data) < LARGE_BYTES and not isinstance(data, Deflated):
+            self._link.write(start, data)
+        else:
+            self._link.write(start)
+            self._link.write_large(tag, data)
+
     def _acknowledge_late(self, tag: int, transaction: Transaction | None) -> list[int]:
         tags = [tag]
         if self.mode == "client":
@@ -263,7 +271,7 @@ class StompSubscription:
             rendered = _Rendered(message, self._version, self._as_xml, {})
             if not rendered.named[0].is_queue:  # where it would have only one reader
                 data = rendered.data
-                size = data.held_bytes if isinstance(data, Deflated) else len(data)
+                size = len(data.data if isinstance(data, Deflated) else data)
                 message.keep(self._cache_key, rendered, size)
         if self._own_names and any(address in self._own_names for address in rendered.named):
             return _Rendered(message, self._version, self._as_xml, self._own_names)

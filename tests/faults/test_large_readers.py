@@ -1,0 +1,70 @@
+"""Clients that are slow to read large messages neither fill memory nor stop other consumers."""
+
+from random import Random
+
+import pytest
+
+from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import KB, MB
+from tests.faults.connections import PROTOCOLS, Stomp
+from tests.faults.gauges import descriptors, metrics, resident_bytes
+from tests.support.process import wait_until
+
+BODY = Random(0).randbytes(8 * MB)
+READERS = 24
+# The limit, and copies of one message while it is read and converted. Each reader's own is more.
+MOST_BYTES = 16 * MB + 12 * len(BODY)
+
+
+@pytest.fixture
+def broker(serve_with):
+    return serve_with(max_memory_bytes=16 * MB)
+
+
+def stop_reading(connection, address, **options):
+    """Subscribe, and read no further than the first bytes of a message."""
+    connection.wait = lambda number: None
+    connection.subscribe(address, **options)
+    del connection.wait
+    for _ in range(3):
+        connection.read()
+    return connection
+
+
+@pytest.mark.parametrize("sender", PROTOCOLS)
+def test_subscribers_that_catch_up_share_one_copy(broker, connect, protocol, sender):
+    for number in range(READERS):
+        subscriber = connect(protocol, broker, f"c{number}")
+        subscriber.subscribe(topic("t"), name="s")
+        subscriber.close()
+    connect(sender, broker).send(topic("t"), BODY)
+    before = resident_bytes(broker)
+
+    readers = [connect(protocol, broker, f"c{n}", receive_buffer=64 * KB) for n in range(READERS)]
+    for reader in readers:
+        stop_reading(reader, topic("t"), name="s")
+
+    assert len(BODY) < metrics(broker)["memory_bytes"] < len(BODY) + KB
+    assert resident_bytes(broker) - before < MOST_BYTES
+    assert all(reader.receive().body == BODY for reader in readers)
+
+
+@pytest.mark.parametrize("kind", [queue, topic])
+def test_different_messages_wait_on_disk_for_those_who_do_not_read(broker, connect, protocol, kind):
+    producer = connect(Stomp, broker)
+    readers = [connect(protocol, broker, receive_buffer=64 * KB) for _ in range(READERS)]
+    before, files = resident_bytes(broker), descriptors(broker)
+
+    for number, reader in enumerate(readers):
+        reader.subscribe(kind(f"d{number}"))
+        producer.send(kind(f"d{number}"), BODY[number:], persistent=kind is queue)
+        reader.read()
+
+    wait_until(lambda: metrics(broker)["memory_bytes"] <= 17 * MB, "them to be within the limit")
+    assert resident_bytes(broker) - before < MOST_BYTES
+    for number, reader in enumerate(readers):
+        delivery = reader.receive()
+        assert delivery.body == BODY[number:]
+        reader.ack(delivery)
+    wait_until(lambda: metrics(broker)["memory_bytes"] == 0, "the memory to be given back")
+    wait_until(lambda: descriptors(broker) < files + READERS // 2, "the files to be closed")

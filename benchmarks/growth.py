@@ -93,6 +93,7 @@ BOUNDS = {
         "unacknowledged messages",
         (10, 20_000, 200_000),
         _cpu("an ack") | _WRITTEN,
+        {"max_transaction_messages": "1000000"},  # which also limits a prefetch
     ),
     "ack-stuck": _bound(
         stress.ack_stuck,

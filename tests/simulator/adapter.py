@@ -36,6 +36,7 @@ _SMALL_SIZES = Sizes(
     unfinished_per_record=2,
     kept_topics=0,
     few=0,
+    turn_bytes=4_000,
 )
 _SMALL_DISK = [
     (folder, "_MEASURE_EVERY_BYTES", 1_000),

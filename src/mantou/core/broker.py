@@ -70,7 +70,7 @@ class Broker:
         self._live = live = LiveSettings(Snapshot(settings, access or OpenAccess()))
 
         self.memory = Memory(live, sizes)
-        self.commits = commits = GroupCommit(store, clock, self.memory, runtime.faults)
+        self.commits = commits = GroupCommit(store, clock, self.memory, runtime.faults, sizes)
         self.pages = Pages(commits, format, sizes)
         self.metadata = Metadata(commits)
         self.losses = Losses(commits)

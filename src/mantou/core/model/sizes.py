@@ -26,5 +26,6 @@ class Sizes:
     mark_headroom: int = 2_048
     few: int = 4  # So few readers or logs gain nothing by working together.
     unfinished_per_record: int = 32
+    turn_bytes: int = 8 * MB  # of a batch, which are made into rows in one turn of the loop
     # With more topics than this, the broker forgets those that are idle.
     kept_topics: int = 10_000

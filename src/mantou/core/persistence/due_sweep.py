@@ -14,6 +14,7 @@ from mantou.core.persistence.log import Log, MessageRef
 from mantou.core.persistence.pages import Pages
 
 _PAGE_ROWS = 256
+_FIRST_ROWS = 8  # Most sweeps of the scheduler find one message.
 # Expiries are handled together, once in this long. It also bounds the harm of a jump of the wall
 # clock, since timers run on the monotonic one.
 _PERIOD_MS = 1_000
@@ -85,7 +86,7 @@ class DueSweep:
             if next_ms := index.next_due_ms():
                 self.watch(log, next_ms)
             await self._finish_all(log, due)
-        after = 0, 0
+        after, rows = (0, 0), _FIRST_ROWS
         while log.count and (log.durable or log.spill_edge.seq > log.floor_seq):
             entries = await commits.call(
                 partial(
@@ -93,7 +94,7 @@ class DueSweep:
                     log.id,
                     spilled=not log.durable,
                     after=after,
-                    max_rows=_PAGE_ROWS,
+                    max_rows=rows,
                 )
             )
             due = [
@@ -105,9 +106,9 @@ class DueSweep:
             await self._finish_all(log, due)
             if count < len(entries):
                 self.watch(log, entries[count][0])
-            if count < _PAGE_ROWS:
+            if count < rows:
                 return
-            after = entries[-1][:2]
+            after, rows = entries[-1][:2], _PAGE_ROWS
 
     async def _finish_all(self, log: Log, refs: list[MessageRef]) -> None:
         refs = [ref for ref in refs if ref.seq > log.floor_seq]

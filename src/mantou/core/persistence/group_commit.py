@@ -13,6 +13,7 @@ from typing import Any, Final, Protocol
 from mantou.core.model.clock import Clock
 from mantou.core.model.errors import BrokerError, Done, StoreError, StoreLost
 from mantou.core.model.faults import Faults
+from mantou.core.model.sizes import Sizes
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.memory import Memory
 from mantou.core.persistence.storage import Batch, Store
@@ -24,6 +25,8 @@ _NO_ROOM_NEEDED: Final = 0
 _PROMISE: Final = 1
 _MOVE: Final = 2
 _GROWTH: Final = 3
+
+_BYTES_A_ROW: Final = 2_000  # that could be checksummed in the time that the rest of a row takes
 
 
 class Settler(Protocol):
@@ -83,8 +86,11 @@ class Change:
 
 
 class GroupCommit(StoreLoop):
-    def __init__(self, store: Store, clock: Clock, memory: Memory, faults: Faults) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, memory: Memory, faults: Faults, sizes: Sizes
+    ) -> None:
         super().__init__(store, clock, memory, faults)
+        self._turn_bytes = sizes.turn_bytes
         self.failures = 0
         self.promised_bytes = 0  # of the disk, to the commits of prepared transactions
         self.on_commit: Callable[[float], None] | None = None  # gets the duration, in seconds
@@ -133,9 +139,11 @@ class GroupCommit(StoreLoop):
             changes, self._changes = self._changes, []
             self._urgent = False
         batch = Batch(only_moves=True, only_promises=True, promised_bytes=self.promised_bytes)
-        items, self._next = self._next, {}
+        items: dict[Saveable, None] = {}
         error = None
         try:
+            await self._number(changes, batch)
+            items, self._next = self._next, {}
             self._cut(changes, items, batch)
         except Exception as fault:
             self.faults.report("Putting a batch together", fault)
@@ -163,18 +171,20 @@ class GroupCommit(StoreLoop):
             self._refuse(changes, items, error, batch)
         self.memory.after_batch(error is None)
 
-    def _cut(self, changes: list[Change], items: dict[Saveable, None], batch: Batch) -> None:
-        flush, now_ms = False, self.clock.now_ms()
+    async def _number(self, changes: list[Change], batch: Batch) -> None:
+        """Give each message its place and its row. Nobody sees those yet, so others may run."""
+        now_ms, room_bytes = self.clock.now_ms(), self._turn_bytes
         tails: dict[Log, MessageRef] = {}
         for change in changes:
-            flush = flush or change.flush
-            if change.size and not change.messages:
-                batch.only_moves = False
             for message in change.messages:
+                if room_bytes <= 0:
+                    room_bytes = self._turn_bytes
+                    await asyncio.sleep(0)
                 log = message.log
                 self.sequence = seq = self.sequence + 1
                 message.stamp(seq, now_ms)
                 tail, size = tails.get(log) or log.tail, len(message.payload)
+                room_bytes -= size + _BYTES_A_ROW
                 tails[log] = message.ref = MessageRef(
                     log, seq, tail.ordinal + 1, tail.volume + size, size
                 )
@@ -184,7 +194,14 @@ class GroupCommit(StoreLoop):
                     batch.only_promises = batch.only_promises and change.is_promised
                     if message.due_ms and not log.has_due:
                         log.has_due = True
-                        items[log] = None
+                        self._next[log] = None
+
+    def _cut(self, changes: list[Change], items: dict[Saveable, None], batch: Batch) -> None:
+        flush = False
+        for change in changes:
+            flush = flush or change.flush
+            if change.size and not change.messages:
+                batch.only_moves = False
             if change.is_move:
                 batch.freed_bytes += (
                     stored_size(change.settled) if change.freed is None else change.freed

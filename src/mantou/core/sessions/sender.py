@@ -25,7 +25,7 @@ from mantou.core.sessions.transaction import Transaction
 
 logger = logging.getLogger("mantou.space")
 
-_MAX_CACHED_ROUTES: Final = 1_000
+_MAX_CACHED_ROUTES: Final = 20_000
 _MAX_BLOCKED_BYTES: Final = 16 * MB
 _MAX_BLOCKED_STEPS: Final = 50_000
 _SMALL_BYTES: Final = 1 * MB
@@ -83,11 +83,13 @@ class Sender:
         destinations = self._directory
         route = self._routes.get(address)
         if route is None or self._version != destinations.version or _is_stale(route):
+            known = len(destinations)
             route = self._publisher.router.resolve(address, self._client)
             if self._version != destinations.version or len(self._routes) > _MAX_CACHED_ROUTES:
                 self._routes.clear()
                 self._version = destinations.version
-            self._routes[address] = route
+            if len(destinations) == known:  # A name that is new may never come again.
+                self._routes[address] = route
         return route
 
     def send(self, message: Message, done: Done, transaction: Transaction | None) -> None:

@@ -147,7 +147,9 @@ async def test_groups_keep_their_order_and_never_stall_a_queue(start, seed):
     dice = random.Random(seed)
     core = await start(
         sizes=Sizes(
-            reserved_bytes=dice.choice([0, 2_000, 100_000]), filtered_page_rows=3, few=seed % 2
+            reserved_bytes=dice.choice([0, 2_000, 100_000]),
+            filtered_page_rows=3,
+            few_readers=seed % 2,
         ),
         default_policy=Policy(prioritized=True),
         limits=Limits(max_message_groups=dice.choice([3, 100])),

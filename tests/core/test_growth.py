@@ -4,6 +4,7 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import StoreError
+from mantou.core.model.sizes import Sizes
 from mantou.core.persistence.storage import PositionRecord
 from mantou.core.persistence.unfinished import PART
 from mantou.core.selector import Selector
@@ -177,3 +178,30 @@ async def test_a_wildcard_catches_up_on_many_topics_with_few_reads_and_commits(c
     assert await core.texts(topic("device.>"), "me", name="s") == numbered(3_000)
     assert core.store.reads < 20
     assert core.store.batches < 20
+
+
+async def test_the_backlogs_of_offline_selectors_are_counted_by_an_index(core, evaluations):
+    connection, _ = await subscribe_each(core, NEWS, "s", 100)
+    await connection.close()
+    await send_to_each(core, NEWS, 100, 5)
+
+    await core.advance(5_000)
+
+    assert [each.pending()[0] for each in core.broker.subscriptions] == [5] * 100
+    assert len(evaluations) < 3 * 500
+
+
+@pytest.mark.parametrize("when", range(1, 8))
+async def test_a_queue_that_is_deleted_while_a_batch_is_numbered_leaves_no_rows(start, when):
+    core = await start(sizes=Sizes(turn_bytes=1), advisories=False)
+    producer = core.connect()
+    await producer.send(queue("q"), "first")
+    for text in numbered(10):
+        producer.post(queue("q"), text)
+    await turns(when)
+    core.connect().client.delete_destination(queue("q"))
+    await core.advance(10_000)
+    before = core.store.stored_rows()
+    await core.restart(crash=True)
+    await core.advance(10_000)
+    assert (before, core.store.stored_rows()) == (0, 0)

@@ -5,12 +5,13 @@ from functools import partial
 
 import pytest
 
+from mantou.core.destinations.idle_topics import IdleTopics
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import LimitExceeded
 from mantou.core.model.settings import Limits, Policy
 from mantou.core.model.sizes import Sizes
-from tests.core.harness import numbered
+from tests.core.harness import numbered, turns
 
 ALL, ONE = topic("device.>"), topic("device.one")
 
@@ -133,3 +134,55 @@ async def test_idle_topics_do_not_count_towards_the_limit(start):
     with pytest.raises(LimitExceeded, match="max_destinations"):
         await core.connect().send(ONE, "a")
     assert names(core) == list("abcde")
+
+
+def live_topics(core):
+    gc.collect()
+    return sum(type(e) is Topic and e.commits is core.broker.commits for e in gc.get_objects())
+
+
+@pytest.mark.parametrize("when", range(30))
+async def test_deleting_one_topic_does_not_stall_a_subscriber_that_is_catching_up(core, when):
+    await core.drain(ALL, "me", name="s")
+    producer = core.connect()
+    await producer.send(topic("device.a"), "a")
+    await producer.send(topic("device.b"), "b")
+    core.store.slowness = 1
+    receiver, _ = core.connect("me").open(ALL, name="s")
+    await turns(when)
+    producer.client.delete_destination(topic("device.a"))
+    await core.advance(60_000)
+    assert "b" in receiver.texts()
+
+
+async def test_a_forgotten_topic_is_freed_though_its_message_had_a_time_to_live(core):
+    receiver = await core.connect("me").subscribe(ALL, name="s")
+    producer = core.connect()
+    for text in numbered(200):
+        await producer.send(topic(f"device.{text}"), text, ttl_ms=86_400_000)
+    await receiver.drain()
+    await core.advance(20_000)
+    assert len(core.broker.destinations) <= 4
+    assert live_topics(core) < 10
+
+
+async def test_a_forgotten_topic_is_freed_though_it_was_sent_to_twice(core):
+    producer = core.connect()
+    for text in numbered(200):
+        await producer.send(topic(f"device.{text}"), text, text)
+    await core.advance(20_000)
+    assert len(core.broker.destinations) <= 4
+    assert live_topics(core) < 10
+
+
+async def test_refusals_at_the_limit_do_not_each_look_at_every_topic(start, monkeypatch):
+    core = await start(sizes=Sizes(), limits=Limits(max_destinations=300))
+    await core.drain(ALL, "me", name="s")
+    await use_once(core, 300)
+    looks, get = [], IdleTopics._next
+    monkeypatch.setattr(IdleTopics, "_next", lambda idle: looks.append(1) or get(idle))
+
+    answers = [core.connect().post(topic(f"device.new{n}"), "a") for n in range(10)]
+
+    assert all(isinstance(each.error, LimitExceeded) for each in answers)
+    assert 300 <= len(looks) < 600

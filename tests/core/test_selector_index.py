@@ -184,7 +184,7 @@ def test_an_index_keeps_no_closures_and_nothing_of_those_who_left():
         index, before = SelectorIndex(), traced()
         selectors = compiled(f"type = 'order' AND customer = '{n}'" for n in range(500))
         for item, selector in enumerate(selectors):
-            selector.rest()
+            selector.free_closures()
             index.add(item, selector)
         assert 7 in index.candidates(message({"type": "order", "customer": "7"}))
         assert traced() - before < 500 * 1_500

@@ -35,7 +35,7 @@ _SMALL_SIZES = Sizes(
     mark_headroom=6,
     unfinished_per_record=2,
     kept_topics=0,
-    few=0,
+    few_readers=0,
     turn_bytes=4_000,
 )
 _SMALL_DISK = [

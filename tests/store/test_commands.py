@@ -77,6 +77,10 @@ def test_check_reports_damage_and_changes_nothing(data, damage):
     ("sql", "problem"),
     [
         ("DELETE FROM mantou_destinations", "log 1 belongs to no destination"),
+        (
+            f"INSERT INTO mantou_positions VALUES (1, 7, 1, 0, 0, 0, 0, x'{32 * '00'}02{7 * '00'}')",
+            "lacks a part",
+        ),
         ("UPDATE mantou_counters SET value = 999", "beyond the stored sequence"),
         ("UPDATE mantou_destinations SET name = x'ff'", "a record cannot be read"),
         ("INSERT INTO mantou_branch_messages VALUES (1, 2, 1, x'')", "belongs to no transaction"),

@@ -18,9 +18,11 @@ from mantou.core.persistence.storage import (
     DestinationRecord,
     LogRecord,
     NoteRecord,
+    PositionRecord,
     Record,
     SubscriptionRecord,
 )
+from mantou.core.persistence.unfinished import stored_positions
 from mantou.store.database.election import unusable
 from mantou.store.database.session import SessionError
 from mantou.store.database.url import DatabaseUrl
@@ -119,6 +121,9 @@ def _check_rows(dialect: Dialect, recent: RecentChanges, findings: Findings) -> 
             findings.losses.append(Loss.of(record))
         elif where := _damaged_message_in(record):
             bad_payloads.append(f"{where} has a wrong checksum")
+    for each in stored_positions(each for each in records if isinstance(each, PositionRecord)):
+        if not each.is_whole:
+            problems.append(f"a position of {owners.get(each.record.owner_id)} lacks a part")
     findings.can_serve = not problems
     problems += bad_payloads
 

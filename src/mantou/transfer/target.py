@@ -162,7 +162,7 @@ class Intake:
 async def _commit(
     broker: Broker, messages: Sequence[Message], writes: Sequence[Callable[[Batch], None]]
 ) -> None:
-    """The journal never answers a commit that it was writing when the store was lost."""
+    """The group commit never answers a commit that it was writing when the store was lost."""
     commit = asyncio.ensure_future(broker.publisher.commit(messages, (), writes))
     failure = asyncio.ensure_future(broker.wait_failed())
     try:

@@ -55,7 +55,7 @@ def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription
     """For whatever takes messages from its backlog."""
     subscription = find_subscription(caller, key)
     caller.require_operator()
-    if subscription.owner and not caller.is_administrator:
+    if subscription.owner_name and not caller.is_administrator:
         caller.require(Right.READ, subscription.address)
     caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
     return subscription

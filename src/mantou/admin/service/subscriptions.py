@@ -102,7 +102,7 @@ class Subscriptions:
                     broker.destinations.open(part, caller.client)
             known = broker.subscriptions.open(*key, address, parsed)
             if caller.user and not broker.subscriptions.manages_topics_of(known, caller.user):
-                known.owner = caller.user.name
+                known.owner_name = caller.user.name
         elif not self._is_seen(known):
             raise AccessDenied("This user may not use that client ID and name. Choose others.")
         else:
@@ -112,8 +112,8 @@ class Subscriptions:
                     f"The {known} exists with another topic or selector. Delete it first, which "
                     "drops its backlog, or choose another name."
                 )
-        if owner and owner != known.owner:
-            known.owner = owner
+        if owner and owner != known.owner_name:
+            known.owner_name = owner
             broker.commits.save_next(known)
             caller.log(f"gave the {known} to {owner!r}")
         await broker.commits.commit()

@@ -46,16 +46,16 @@ class _Expiring:
             if ref is not None:
                 self._unfinished.append((subscription, claim, ref))
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         log, items = ref.log, []
         for subscription, claim, own in self._unfinished:
             # A hidden message is read again only by name, so the store must list it for holders.
             if claim is Claim.WAITING:
-                items += subscription.group.leave(own)
+                items += subscription.group.stage_removal(own)
             elif (acks := subscription.acks_if_any(log)) and acks.pin(own) and log.durable:
                 items.append(acks)
         if not self.is_in_flight:
-            return items + log.leave(ref)
+            return items + log.stage_removal(ref)
         log.gaps.hiding.append(ref.seq)
         return [*items, log]
 

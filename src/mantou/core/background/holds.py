@@ -37,7 +37,7 @@ class Holds:
                 f"A message can be held for 0 to {MAX_DELAY_MS:,} ms, with a count of 0 to "
                 f"{MAX_REDELIVERIES:,}. It stays with its consumer."
             )
-        for source, [ref] in consumer.set_down(tag):
+        for source, [ref] in consumer.take_to_move(tag):
             retry = Retry(delay_ms, self._runtime.clock.now_ms() + delay_ms, redeliveries)
             self._open_batch(consumer).retries.setdefault(source, {})[ref] = retry
 

@@ -229,8 +229,8 @@ class Quarantine:
 class _Cutter:
     """Deletes hidden messages from a log that subscribers read, as a part of a change."""
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
-        return ref.log.leave(ref)
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
+        return ref.log.stage_removal(ref)
 
     def settle(self, refs: list[MessageRef]) -> None:
         for ref in refs:

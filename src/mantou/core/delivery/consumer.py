@@ -298,7 +298,7 @@ class Consumer(Window):
         for source, run in self.by_source([ref]):
             source.release(run, exposure)
 
-    def set_down(self, tag: int) -> list[Run]:
+    def take_to_move(self, tag: int) -> list[Run]:
         """Give up one message, for the caller to move. One that nothing stores is released."""
         if (entry := self.in_flight.get(tag)) is None:
             return []

@@ -13,7 +13,7 @@ from mantou.core.delivery import isolation
 from mantou.core.delivery.affinity import Affinity
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.context import DeliveryContext
-from mantou.core.delivery.members import Dispatcher, Member, Pool, order_of
+from mantou.core.delivery.members import Member, MemberHost, Pool, order_of
 from mantou.core.delivery.roster import Offer, Roster, pool_key, precedes
 from mantou.core.delivery.source import SourceOwner
 from mantou.core.model.message import GROUPED, Exposure
@@ -25,7 +25,7 @@ from mantou.core.persistence.states import State
 from mantou.core.persistence.store_loop import Saveable
 
 
-class ConsumerGroup(Dispatcher):
+class ConsumerGroup(MemberHost):
     def __init__(self, context: DeliveryContext, owner: SourceOwner, sweep: DueSweep) -> None:
         super().__init__(owner)
         self.sweep = sweep  # which finds its messages that come due
@@ -65,8 +65,10 @@ class ConsumerGroup(Dispatcher):
             for pool in self._pools():
                 pool.reader.unfollow(log)
             acks.drop()
+            if self._roster is not None:  # The other logs may have waited for a read of this one.
+                self._context.runtime.defer(self.dispatch)
 
-    def join(self, consumer: Consumer, accepts: Filter | None) -> None:
+    def add_member(self, consumer: Consumer, accepts: Filter | None) -> None:
         """`accepts` must be the same for all that have the same selector."""
         roster = self._roster = self._roster or Roster()
         pool = roster.pools.get(key := pool_key(consumer))
@@ -84,7 +86,7 @@ class ConsumerGroup(Dispatcher):
                 self._affinity.end_unowned()
         self.wake(member)
 
-    def part(self, consumer: Consumer) -> None:
+    def remove_member(self, consumer: Consumer) -> None:
         """It has given back what it had."""
         roster, affinity = self._roster, self._affinity
         assert roster is not None
@@ -105,7 +107,7 @@ class ConsumerGroup(Dispatcher):
             self._to_reread.clear()
             self._blocked.clear()
             for acks in self.acks.values():
-                acks.rest()
+                acks.drop_mark()
         elif was_exclusive:
             if affinity is not None:
                 affinity.end_displaced()
@@ -210,9 +212,9 @@ class ConsumerGroup(Dispatcher):
                 if log.owner is not self.owner:
                     log.owner.dequeued += count
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         acks = self.acks.get(ref.log)
-        return [] if acks is None else acks.leave(ref)
+        return [] if acks is None else acks.stage_removal(ref)
 
     def release(
         self, refs: list[MessageRef], exposure: Exposure, survived_ms: int | None = None
@@ -229,6 +231,8 @@ class ConsumerGroup(Dispatcher):
                     self.sweep.watch(log, 1)
                 returned.append(ref)
         self.rewind(returned)
+        if self._roster is not None and len(returned) < len(refs):
+            self._roster.note_finished(refs)
 
     def count_seen(self, refs: list[MessageRef]) -> None:
         for ref in refs:

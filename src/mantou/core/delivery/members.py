@@ -20,7 +20,7 @@ def order_of(message: Message) -> Order:
     return -message.log.priority, message.seq
 
 
-class Dispatcher(Source):
+class MemberHost(Source):
     """A consumer group, as its members see it."""
 
     def wake(self, member: "Member") -> None:
@@ -84,7 +84,7 @@ class Pool:
 class Member(Feed):
     """A consumer's place in one consumer group."""
 
-    def __init__(self, group: Dispatcher, consumer: Consumer, pool: Pool, turn: int) -> None:
+    def __init__(self, group: MemberHost, consumer: Consumer, pool: Pool, turn: int) -> None:
         policy = group.owner.policy
         self.consumer = consumer
         self.pool = pool

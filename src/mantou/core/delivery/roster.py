@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
-from mantou.core.delivery.members import Dispatcher, Member, Order, Pool, order_of
+from mantou.core.delivery.members import Member, MemberHost, Order, Pool, order_of
 from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector.index import SelectorIndex
 
@@ -49,7 +49,7 @@ class Roster:
         self._index.add(pool, consumer.selector)
         self._note_pools()
 
-    def add(self, group: Dispatcher, consumer: Consumer, pool: Pool) -> Member:
+    def add(self, group: MemberHost, consumer: Consumer, pool: Pool) -> Member:
         pool.size += 1
         self._turn += 1
         member = self.members[consumer] = Member(group, consumer, pool, self._turn)

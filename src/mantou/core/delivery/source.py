@@ -27,7 +27,7 @@ class Source:
         """These are finished. The store learns it soon."""
         self.owner.count_dequeued(len(refs))
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         """Return what stores this one as finished in the next batch, and in that batch only."""
         return []
 

@@ -33,7 +33,8 @@ class Directory:
         self.wildcards: dict[Address, Destination] = {}
         self.perishable: dict[Destination, int] = {}  # and since when each has been unused
         delivery = context.delivery
-        self.idle = IdleTopics(delivery.runtime, delivery.pages.sizes.kept_topics, self._remove)
+        self.idle = IdleTopics(delivery.runtime, delivery.pages.sizes.kept_topics, self._forget)
+        self._forgotten = 0
         self.version = 0  # changes whenever a cached route may be wrong
         self._settings.on_swap.append(self._apply_settings)
 
@@ -172,6 +173,13 @@ class Directory:
         for topic in list(subscription.topics):
             assert isinstance(topic, Topic)
             topic.remove_subscription(subscription)
+
+    def _forget(self, topic: Topic) -> None:
+        self._remove(topic)
+        self._forgotten += 1
+        if self._forgotten > self._context.delivery.pages.sizes.kept_topics // 10:
+            self._forgotten = 0
+            self.version += 1  # or cached routes would keep them in memory
 
     def _remove(self, destination: Destination) -> None:
         address = destination.address

@@ -17,6 +17,7 @@ _LOOKS_FOR_EACH_NEW: Final = 3
 _LOOKS_PER_TICK: Final = 2_000
 _LOOKS_PER_TURN: Final = 750
 _LOOKS_FOR_ROOM: Final = 10_000
+_LOOKS_AFTER_A_REFUSAL: Final = 20  # until the next tick
 
 
 class IdleTopics:
@@ -27,6 +28,7 @@ class IdleTopics:
         self._ring: OrderedDict[Topic, int] = OrderedDict()  # and what each had enqueued
         self._giving_way: dict[Topic, None] = {}
         self._owed_looks = 0
+        self._looks_for_room = _LOOKS_FOR_ROOM
 
     def add(self, topic: Topic) -> None:
         self._ring[topic] = 0
@@ -37,16 +39,19 @@ class IdleTopics:
         self._giving_way.pop(topic, None)
 
     def tick(self) -> None:
+        self._looks_for_room = _LOOKS_FOR_ROOM
         self._look(_LOOKS_PER_TICK)
 
     def make_room(self, count: int) -> bool:
         """Have that many give way to new destinations, in a moment. False if too few are idle."""
-        for _ in range(min(len(self._ring), _LOOKS_FOR_ROOM)):
+        for _ in range(min(len(self._ring), self._looks_for_room)):
             if len(self._giving_way) >= count:
                 break
             if (topic := self._next()).is_idle:
                 self._giving_way[topic] = None
                 self._runtime.defer(self._step)
+        if len(self._giving_way) < count:
+            self._looks_for_room = _LOOKS_AFTER_A_REFUSAL
         return len(self._giving_way) >= count
 
     def _look(self, count: int) -> None:

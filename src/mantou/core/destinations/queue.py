@@ -71,11 +71,11 @@ class Queue(Destination):
     def attach(self, consumer: Consumer) -> None:
         if consumer not in self.consumers:
             super().attach(consumer)
-            self.group.join(consumer, self._filter(consumer))
+            self.group.add_member(consumer, self._filter(consumer))
 
     def detach(self, consumer: Consumer) -> None:
         super().detach(consumer)
-        self.group.part(consumer)
+        self.group.remove_member(consumer)
 
     async def take_due(self, log: Log, refs: list[MessageRef]) -> list[Message]:
         """Take those of these that are READY or RESERVED, the earliest due first."""

@@ -51,9 +51,9 @@ class Subscription(SourceOwner):
         self.name = record.name
         self.selector = selector
         if selector is not None:
-            selector.rest()
+            selector.free_closures()
         self.no_local = bool(record.no_local)
-        self.owner = record.owner  # a user's name, or ""
+        self.owner_name = record.owner  # a user's, or ""
         # Stored as 0 while connected, so that a crash does not make it look long gone.
         # Until it first connects, it is the time of its making, which is stored negated.
         self.last_seen_ms = abs(record.last_seen_ms) or delivery.clock.now_ms()
@@ -129,7 +129,7 @@ class Subscription(SourceOwner):
         """Those of a page that pass its filter."""
         found = [message for message in messages if self.accepts(message)]
         if self.selector is not None and self.consumer is None:
-            self.selector.rest()
+            self.selector.free_closures()
         return found
 
     def logs(self) -> Iterator[Log]:
@@ -212,16 +212,18 @@ class Subscription(SourceOwner):
         if self.private is not None:
             self.acks(self.private)
         # The consumer's own filter knows only its present connection.
-        self.group.join(consumer, both(consumer.filter, self.accepts if self.no_local else None))
+        self.group.add_member(
+            consumer, both(consumer.filter, self.accepts if self.no_local else None)
+        )
         self.commits.save_next(self)
 
     def detach(self, consumer: Consumer) -> None:
         del consumer.attachments[self]
-        self.group.part(consumer)
+        self.group.remove_member(consumer)
         for topic in self.topics:
             topic.stop_feeding(self.group)
         if self.selector is not None:
-            self.selector.rest()
+            self.selector.free_closures()
         self.consumer = None
         self.last_seen_ms = self.commits.clock.now_ms()
         self.away_since_ms = self.commits.clock.monotonic_ms()
@@ -336,7 +338,7 @@ class Subscription(SourceOwner):
             self.address.name,
             self.selector.text if self.selector else "",
             int(self.no_local),
-            self.owner,
+            self.owner_name,
             0 if self.consumer is not None else last_seen_ms,
             self.replay_id,
             self.group.replay_through_seq,

@@ -105,7 +105,7 @@ class Subscriptions:
         if known is not None:
             if known.is_defined_as(address, selector, no_local):
                 known.respell(selector)
-                known.owner = known.owner or owner
+                known.owner_name = known.owner_name or owner
                 return known
             logger.warning(
                 "Replaced the %s and deleted its %d message(s), since %s subscribed with another "
@@ -146,7 +146,9 @@ class Subscriptions:
         return known
 
     def check_owner(self, subscription: Subscription, user: User | None) -> None:
-        mine = not subscription.owner or (user is not None and user.name == subscription.owner)
+        mine = not subscription.owner_name or (
+            user is not None and user.name == subscription.owner_name
+        )
         if not (mine or self._settings.now.access.is_administrator(user)):
             raise AccessDenied(
                 f"The {subscription} belongs to another user. Choose another client ID or name, "
@@ -156,7 +158,7 @@ class Subscriptions:
     def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:
         """For whatever deletes, replaces or moves it."""
         self.check_owner(subscription, user)
-        if not subscription.owner and not self.manages_topics_of(subscription, user):
+        if not subscription.owner_name and not self.manages_topics_of(subscription, user):
             raise AccessDenied(
                 f"The {subscription} has no owner yet, so deleting, replacing or moving it takes "
                 "the admin right on its topic. To resume it, give its own topic and selector."

@@ -52,7 +52,7 @@ class Topic(Destination):
     @property
     def is_idle(self) -> bool:
         """Whether only its counters would be missed. Wildcards find it again when it is made."""
-        if self.is_declared or self._holds_something() or super().is_used:
+        if self.is_declared or super().is_used or self._holds_something():
             return False
         for subscription in self.subscriptions:
             if self.address in subscription.address.parts():
@@ -186,9 +186,9 @@ class Topic(Destination):
         self.passing.dropped = True
         for subscription in list(self.subscriptions):
             self.remove_subscription(subscription)
-        self._untie()
+        self._break_cycles()
 
-    def _untie(self) -> None:
+    def _break_cycles(self) -> None:
         """Leave no reference cycle. Topics may go by the million, and a collection stalls all."""
         nowhere = self.context.delivery.nowhere
         for log in (self.passing, *self.logs.values()):

@@ -24,7 +24,7 @@ class Sizes:
     reserved_bytes: int = 2 * MB
     # How many messages ahead of delivery the dispatch mark is stored.
     mark_headroom: int = 2_048
-    few: int = 4  # So few readers or logs gain nothing by working together.
+    few_readers: int = 4  # So few readers or logs gain nothing by working together.
     unfinished_per_record: int = 32
     turn_bytes: int = 8 * MB  # of a batch, which are made into rows in one turn of the loop
     # With more topics than this, the broker forgets those that are idle.

@@ -150,8 +150,8 @@ class _Uncounted:
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
-        return self._subscription.group.leave(ref)
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
+        return self._subscription.group.stage_removal(ref)
 
     def settle(self, refs: list[MessageRef]) -> None:
         for ref in refs:
@@ -165,8 +165,8 @@ class _Cutter:
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
-        return ref.log.leave(ref)
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
+        return ref.log.stage_removal(ref)
 
     def settle(self, refs: list[MessageRef]) -> None:
         subscription = self._subscription

@@ -55,7 +55,7 @@ class AckState:
         """These are GONE, as the store learns soon. Return how many were not before."""
         raise NotImplementedError
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         """Return what stores this one as GONE in the next batch, and in that batch only."""
         raise NotImplementedError
 
@@ -119,7 +119,7 @@ class AckState:
             self.log.commits.save_now(self)
         return ordinal <= self._mark
 
-    def rest(self) -> None:
+    def drop_mark(self) -> None:
         """Nothing is in flight any more, so the counts are exact and the mark can go."""
         if self._wanted_mark:
             self._mark = self._wanted_mark = self._saving_mark = self.renew_at = 0

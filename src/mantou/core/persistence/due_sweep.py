@@ -63,9 +63,10 @@ class DueSweep:
 
     async def _sweep_all(self) -> None:
         now_ms = self._runtime.clock.now_ms()
-        for log in [log for log, due_ms in self._watched.items() if due_ms <= now_ms]:
+        # One that is empty leaves too, or it would keep its topic in memory until that time.
+        for log in [log for log, ms in self._watched.items() if ms <= now_ms or not log.count]:
             del self._watched[log]
-            if not await self._sweep_contained(log, now_ms):
+            if log.count and not await self._sweep_contained(log, now_ms):
                 self.watch(log, now_ms + _PERIOD_MS)
         self._sweeping = False
         if self._watched:

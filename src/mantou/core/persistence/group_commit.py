@@ -35,7 +35,7 @@ class Settler(Protocol):
     def settle(self, refs: list[MessageRef]) -> None:
         """These are finished. The store learns it soon."""
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         """Return what stores this one as finished in the next batch, and in that batch only."""
 
 
@@ -208,7 +208,7 @@ class GroupCommit(StoreLoop):
                 )
             for source, refs in change.settled:
                 for ref in refs:
-                    for item in source.leave(ref):
+                    for item in source.stage_removal(ref):
                         items[item] = None
             for write in change.writes:
                 write(batch)

@@ -272,7 +272,7 @@ class Log:
             self.commits.save_soon(self)
         return count
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         """Have the next batch delete a message, if that commits."""
         if not self.durable:
             return []

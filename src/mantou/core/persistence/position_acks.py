@@ -117,7 +117,7 @@ class PositionAckState(AckState):
         self._listed_through = max(self._listed_through, ref.seq)
         return True
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
         if not (self.pin(ref) and self.log.durable):
             return []
         self._leaving[ref.seq] = None

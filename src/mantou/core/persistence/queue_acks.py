@@ -58,8 +58,8 @@ class QueueAckState(AckState):
             self.touch()
         return self.log.remove(refs)  # One that was purged in flight was counted then.
 
-    def leave(self, ref: MessageRef) -> list[Saveable]:
-        return [] if ref.seq in self.purged else self.log.leave(ref)
+    def stage_removal(self, ref: MessageRef) -> list[Saveable]:
+        return [] if ref.seq in self.purged else self.log.stage_removal(ref)
 
     def reclaim(self, ref: MessageRef) -> MessageRef | None:
         # A count is dropped with its message, so having one shows that the message is still here.

@@ -155,9 +155,9 @@ class Cursor(Follower):
         try:
             if self._revisit:
                 await self._load_revisited(epoch, window_bytes)
-            elif len(self.reader.heap) > self.reader.pages.sizes.few and self._short_rest_bytes(
-                window_bytes
-            ):
+            elif len(
+                self.reader.heap
+            ) > self.reader.pages.sizes.few_readers and self._short_rest_bytes(window_bytes):
                 await self._load_with_others(window_bytes)
             else:
                 await self._load_page(epoch, window_bytes)
@@ -198,7 +198,7 @@ class Cursor(Follower):
             for cursor in log.cursors
             if isinstance(cursor, Cursor) and cursor._can_join(after_seq, reached.seq)
         }
-        if len(pages) <= self.reader.pages.sizes.few:
+        if len(pages) <= self.reader.pages.sizes.few_readers:
             pages = dict.fromkeys(pages, messages)
         else:
             for message in messages:

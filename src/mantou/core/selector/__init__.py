@@ -67,7 +67,7 @@ class Selector:
         """Whether they differ at most in spacing, comments and the case of keywords."""
         return self.expression == other.expression or _words(self) == _words(other)
 
-    def rest(self) -> None:
+    def free_closures(self) -> None:
         """Free the closures, which take kilobytes, until they are next needed."""
         self._evaluate = None
 

@@ -25,7 +25,7 @@ from mantou.core.publishing.publisher import Publisher
 _MOVE_GROWTH: Final = 2  # One that sends up to this many times what it takes counts as a move.
 
 
-class Committer(Protocol):
+class Submitter(Protocol):
     """The sends of the client that commits, which keeps them in order."""
 
     @property
@@ -104,7 +104,7 @@ class Transaction:
     def settlements(self) -> list[Run]:
         return self.recovered + [run for each in self.consumers for run in each.claimed_by(self)]
 
-    def commit(self, sender: Committer, done: Done, *, is_awaited: bool = True) -> None:
+    def commit(self, sender: Submitter, done: Done, *, is_awaited: bool = True) -> None:
         """Commit, or roll back and report why.
 
         One that acknowledges waits for a full disk, if the client waits for the answer. Clients
@@ -135,7 +135,7 @@ class Transaction:
             self.store(sender, finished)
 
     def store(
-        self, sender: Committer, done: Done, erase: Callable[[Batch], None] | None = None
+        self, sender: Submitter, done: Done, erase: Callable[[Batch], None] | None = None
     ) -> None:
         """Commit, or stay as it is. `erase` deletes the stored form of a prepared one."""
 

@@ -27,7 +27,7 @@ from mantou.server.watchdog import Watchdog
 # With this much pending, nothing is gained by waiting for more.
 _FULL_WRITE_BYTES: Final = 64 * KB
 _MAX_PENDING_BYTES: Final = 1 * MB
-_PART_BYTES: Final = 1 * MB
+_PART_BYTES: Final = 4 * MB  # about what a socket takes at once
 _MAX_UNREAD_ANSWER_BYTES: Final = 1 * MB
 _JOIN_BELOW_BYTES: Final = 4 * MB
 _AVERAGE_JOINED_CHUNK_BYTES: Final = 8 * KB

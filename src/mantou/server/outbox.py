@@ -15,7 +15,7 @@ from typing import Final, Protocol
 _WRITES_PER_TURN: Final = 2
 # One more for each such while since the last turn, so that the line moves on a busy loop too.
 _EXTRA_WRITE_S: Final = 0.002
-_MAX_PARTS_PER_TURN: Final = 8
+_PARTS_PER_TURN: Final = 2
 
 
 class Writer(Protocol):
@@ -71,7 +71,7 @@ class Outbox:
                 writer.flush()
             for _ in range(min(len(line), count)):
                 line.popitem(last=False)[0].flush()
-            for _ in range(min(len(large_line), count, _MAX_PARTS_PER_TURN)):
+            for _ in range(min(len(large_line), _PARTS_PER_TURN)):
                 large_line.popitem(last=False)[0].write_part()
         finally:
             self._scheduled = False

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -84,6 +84,8 @@ class Process:
 
     def __init__(self, plan, store, clock, random):
         settings, sizes = plan.settings, _SMALL_SIZES if plan.has_small_pages else None
+        if sizes is not None and plan.turns == 2:  # Most of its messages then wait for memory.
+            sizes = replace(sizes, large_bytes=200, max_outgoing_bytes=300)
         self.is_over = False
         self.failure = None
         self._store = store

@@ -78,7 +78,7 @@ def test_check_reports_damage_and_changes_nothing(data, damage):
     [
         ("DELETE FROM mantou_destinations", "log 1 belongs to no destination"),
         (
-            f"INSERT INTO mantou_positions VALUES (1, 7, 1, 0, 0, 0, 0, x'{32 * '00'}02{7 * '00'}')",
+            f"INSERT INTO mantou_positions VALUES (1, 7, 1, 0, 0, 0, 0, x'{2:066}{0:014}')",
             "lacks a part",
         ),
         ("UPDATE mantou_counters SET value = 999", "beyond the stored sequence"),

@@ -7,10 +7,12 @@ import pytest
 
 from mantou.core.destinations.idle_topics import IdleTopics
 from mantou.core.destinations.topic import Topic
+from mantou.core.model.access import OpenAccess, Right
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import LimitExceeded
 from mantou.core.model.settings import Limits, Policy
 from mantou.core.model.sizes import Sizes
+from mantou.core.persistence.storage import NoteRecord
 from tests.core.harness import numbered, turns
 
 ALL, ONE = topic("device.>"), topic("device.one")
@@ -186,3 +188,40 @@ async def test_refusals_at_the_limit_do_not_each_look_at_every_topic(start, monk
 
     assert all(isinstance(each.error, LimitExceeded) for each in answers)
     assert 300 <= len(looks) < 600
+
+
+async def test_a_topic_stays_for_a_client_that_could_not_make_it_again(core):
+    class NoAdmin(OpenAccess):
+        def allows(self, user, right, address):
+            return right is not Right.ADMIN or address != ONE
+
+    await core.connect().send(ONE, "made")
+    core.broker.reconfigure(core.broker.settings, NoAdmin())
+    await core.connect().send(ONE, "used")
+    await use_once(core, 50)
+
+    await core.connect().send(ONE, "still allowed")
+    assert core.broker.destinations.get(ONE).enqueued == 3
+
+
+async def test_a_stored_topic_with_no_note_stays_as_those_of_an_older_store_do(core):
+    await core.drain(ALL, "me", name="s")
+    await core.connect().send(ONE, "a")
+    await core.drain(ALL, "me", name="s")
+    key = NoteRecord, core.broker.destinations.get(ONE).id
+    await core.broker.publisher.commit([], writes=[lambda batch: batch.records.update({key: None})])
+    await core.restart()
+
+    await use_once(core, 50)
+    await core.drain(ALL, "me", name="s")
+    await core.advance(10_000)
+
+    assert ONE.name in names(core)
+
+
+async def test_what_was_just_acknowledged_does_not_count_towards_the_limit(start):
+    core = await start(sizes=Sizes(), limits=Limits(max_destinations=30))
+    receiver, producer = await core.connect("me").subscribe(ALL, name="s"), core.connect()
+    for text in numbered(200):
+        await producer.send(topic(f"device.{text}"), text, persistent=False)
+        assert [each.text for each in await receiver.drain()] == [text]

@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.core.model.address import queue, topic
-from mantou.core.model.settings import KB, Limits, Policy
+from mantou.core.model.settings import KB, MB, Limits, Policy
 from mantou.core.model.sizes import Sizes
 
 SIZE = 100 * KB
@@ -91,7 +91,7 @@ async def test_consumers_of_different_messages_take_turns(core, sockets, manner,
     await sockets.send_all()
 
     assert [numbers(each.take()) for each in receivers] == [[0, 1, 2]] * 10
-    assert sockets.peak_bytes < MOST
+    assert sockets.peak_bytes < (MOST if persistent else LIMIT + SIZE)
     assert core.broker.memory.outgoing_bytes == 0
 
 
@@ -169,3 +169,46 @@ async def test_one_that_leaves_or_cannot_read_does_not_hold_up_the_line(core, so
     await core.advance(1_000)
 
     assert numbers(unlucky.take() + last.take()) == [0, 0]
+
+
+async def test_two_blocked_pools_do_not_evict_each_other_for_ever(start):
+    core = await start(limits=Limits(max_memory_bytes=16 * MB))
+    q, producer = queue("q"), core.connect()
+    for name in "ab":
+        for _ in range(2):
+            await core.connect().subscribe(q, selector=f"k = '{name}'", prefetch=1)
+    reads, select = [], core.store._select
+
+    async def counting(*arguments):
+        reads.append(1)
+        assert len(reads) < 200, "The store is read without end."
+        return await select(*arguments)
+
+    core.store._select = counting
+    for name in "ab":
+        for text in ("held by the owner", "x" * 3 * MB, "y" * 9 * MB):
+            await producer.send(q, text, group_id=name, properties={"k": name})
+    await core.advance(100)
+    assert len(reads) < 20
+
+    for client in list(core.broker.clients):
+        client.close()
+    assert len(await core.drain(q)) == 6
+
+
+async def test_a_large_non_persistent_message_passes_a_slow_disk(start):
+    core = await start(limits=Limits(max_memory_bytes=16 * MB))
+    producer = core.connect()
+    await core.connect().subscribe(queue("busy"), prefetch=1)
+    await producer.send(queue("busy"), "in flight", "x" * 9 * MB)
+    receiver = await core.connect().subscribe(queue("fast"))
+    core.store.stall()
+    core.connect().post(queue("other"), "waits for the disk")
+    await core.settle()
+    producer.post(queue("fast"), "y" * 200_000, persistent=False)
+    producer.post(queue("fast"), "small", persistent=False)
+    await core.advance(5_000)
+    during = len(receiver.take())
+    core.store.resume()
+    await core.settle()
+    assert (during, len(receiver.take())) == (2, 0)

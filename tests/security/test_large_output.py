@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from mantou.core.model.settings import KB, MB, Limits
+from mantou.core.model.settings import KB, MB, BrokerSettings, Limits
 from mantou.core.persistence.log import MessageRef
 from mantou.protocols.deflated import Deflated
 from mantou.server import unsent
@@ -77,7 +77,7 @@ def run(request, loop_factory, keys, tmp_path):
         finally:
             port.close()
             await core.stop()
-        assert port.memory.outgoing_bytes == 0
+        assert port.memory.outgoing_bytes == port.memory.unsent_file_bytes == 0
 
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         yield lambda test: runner.run(with_port(test))
@@ -106,6 +106,19 @@ def test_it_is_written_as_the_peer_reads(run, form, ending):
     run(test)
 
 
+def test_a_peer_that_stops_writing_after_its_last_request_gets_all_of_it(run):
+    async def test(port):
+        link, reader = await port.connect()
+        link.write_large(1, BODY)
+        link.reply(b"receipt")
+        link.close()
+        if (peer := port._ends[0][0]).can_write_eof():
+            peer.write_eof()
+        assert await reader.read() == BODY + b"receipt"
+
+    run(test)
+
+
 def test_peers_share_one_copy_which_moves_to_disk_when_another_needs_the_memory(run):
     async def test(port):
         ends = [await port.connect() for _ in range(3)]
@@ -118,16 +131,21 @@ def test_peers_share_one_copy_which_moves_to_disk_when_another_needs_the_memory(
         await port.want_memory()
 
         assert port.memory.outgoing_bytes == 0
+        assert port.core.broker.spill_bytes == len(BODY)
         for start, (_, reader) in enumerate(ends):
             assert await reader.readexactly(len(BODY) - start - KB) == BODY[start + KB :]
 
     run(test)
 
 
-def test_with_no_room_on_disk_a_peer_that_does_not_read_is_cut_off_in_the_end(run, monkeypatch):
-    monkeypatch.setattr(unsent, "free_bytes", lambda folder: 0)
-
+@pytest.mark.parametrize("lack", ["disk", "max_spill_bytes"])
+def test_with_no_room_a_peer_that_does_not_read_is_cut_off_in_the_end(run, monkeypatch, lack):
     async def test(port):
+        if lack == "disk":
+            monkeypatch.setattr(unsent, "free_bytes", lambda folder: 0)
+        else:
+            limits = Limits(max_memory_bytes=8 * MB, max_spill_bytes=MB)
+            port.core.broker.reconfigure(BrokerSettings(limits=limits))
         link, _ = await port.connect()
         link.write_large(1, BODY)
 

@@ -34,7 +34,7 @@ _STORE = (
     _Family("store_healthy", "healthy", "1 unless the store is failing."),
     _Family("store_bytes", "size_bytes", "Space that the store uses."),
     _Family("store_limit_bytes", "limit_bytes", "Space that the store may use."),
-    _Family("spill_bytes", "spill_bytes", "Non-persistent messages on disk."),
+    _Family("spill_bytes", "spill_bytes", "Non-persistent messages and unread output on disk."),
 )
 _LOSSES = (
     _Family("losses", "count", "Reports of loss that are not dismissed, counted or not."),

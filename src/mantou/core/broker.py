@@ -134,6 +134,11 @@ class Broker:
     def access(self) -> Access:
         return self._live.now.access
 
+    @property
+    def spill_bytes(self) -> int:
+        """What counts towards `max_spill_bytes`."""
+        return self._context.delivery.spill_bytes
+
     def policy_for(self, address: Address) -> Policy:
         return self._live.now.policy_for(address)
 

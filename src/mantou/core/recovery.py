@@ -13,7 +13,7 @@ from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
-from mantou.core.destinations.topic import DECLARED_PREFIX, Topic
+from mantou.core.destinations.topic import IMPLICIT_PREFIX, Topic
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import InvalidSelector, StoreError
 from mantou.core.persistence import gaps
@@ -160,12 +160,12 @@ class Recovery:
                 owner.acks(log).restore(stored)
 
     def _restore_declared(self) -> None:
-        noted = {note.id for note in self._all(NoteRecord) if note.name.startswith(DECLARED_PREFIX)}
+        notes = self._all(NoteRecord)
+        implicit = {note.id for note in notes if note.name.startswith(IMPLICIT_PREFIX)}
+        notes[:] = [note for note in notes if note.id not in implicit]
         for topic in self._owners.values():
             if isinstance(topic, Topic):
-                topic.is_declared = topic.id in noted
-                if not (topic.is_declared or topic.logs):  # Use alone would have left a log.
-                    topic.declare()
+                topic.is_declared = topic.id not in implicit
 
     def _restore_branches(self) -> None:
         parts = self._parts

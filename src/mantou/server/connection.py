@@ -132,8 +132,13 @@ class Connection(asyncio.Protocol):
         """A peer that has only stopped writing still gets the answers that it is owed."""
         self._handle_rest()
         client = self._client
-        if self._ended or client is None or client.closed or not self._transport.can_write_eof():
+        if not self._transport.can_write_eof():
             return False
+        if self._ended or client is None or client.closed:
+            if not self._paced:
+                return False
+            self.hang_up()  # once that output is written
+            return True
         self._end()
         client.flush(lambda error: self.hang_up())
         return True

@@ -61,6 +61,7 @@ class Parcel:
 class Unsent:
     def __init__(self, broker: Broker, folder: Path | None) -> None:
         """Files are made in `folder`, or failing that in the temporary folder."""
+        self._broker = broker
         self._bodies = broker.pages.large
         self._memory = broker.memory
         self._clock = broker.clock
@@ -92,6 +93,7 @@ class Unsent:
             self._bodies.release(parcel.place)
         else:
             parcel.place.close()
+            self._memory.unsent_file_bytes -= parcel.size
 
     def _check(self) -> None:
         if not self._in_memory:
@@ -109,11 +111,16 @@ class Unsent:
             return body if is_excess or (is_late and self._bodies.is_wanted) else None
         return None
 
+    def _check_room(self, size: int) -> None:
+        if self._broker.spill_bytes + size > self._broker.limits.max_spill_bytes:
+            raise OSError(errno.ENOSPC, "that would exceed max_spill_bytes")
+
     async def _make_room(self) -> None:
         rest_ms = _CHECK_MS
         while (body := self._in_the_way()) is not None:
             parcel = self._in_memory[body]
             try:
+                self._check_room(parcel.size)
                 file = await asyncio.to_thread(_write_file, self._folder, body.data)
             except OSError as error:
                 if self._clock.monotonic_ms() - parcel.since_ms < _GRACE_WITHOUT_DISK_MS:
@@ -125,6 +132,7 @@ class Unsent:
                 if parcel.recipients:
                     self._vacate(parcel)
                     parcel.place = file
+                    self._memory.unsent_file_bytes += parcel.size
                 else:
                     file.close()
         self._clock.call_later(rest_ms, self._check)

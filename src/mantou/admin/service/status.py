@@ -37,7 +37,8 @@ async def report(caller: Caller, monitor: Monitor) -> views.Status:
         store.description = node.store.description
     if caller.sees_totals:
         store.size_bytes, store.limit_bytes = node.store.size_bytes, limits.max_store_bytes
-        store.spill_bytes, store.spill_limit_bytes = node.store.spill_bytes, limits.max_spill_bytes
+        store.spill_bytes = 0 if node.broker is None else node.broker.spill_bytes
+        store.spill_limit_bytes = limits.max_spill_bytes
     totals, attention = None, []
     if caller.is_served:
         waiting = await backlogs(caller.broker)

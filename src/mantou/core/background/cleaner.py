@@ -12,7 +12,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.pacer import Pacer
-from mantou.core.persistence.log import Log, Message, MessageRef
+from mantou.core.persistence.log import Log, LogOwner, Message, MessageRef
 
 logger = logging.getLogger("mantou.cleaner")
 
@@ -41,6 +41,7 @@ class Cleaner:
         self._gapped: dict[Log, None] = {}  # those that must be read to be trimmed
         self._next_slow_tick_ms = 0
         self._trimming: list[Log] = []
+        directory.idle.trim_now = self._trim_some
         self._busy = False
         self._timer = self._runtime.clock.call_later(_TICK_MS, self._tick)
 
@@ -50,10 +51,7 @@ class Cleaner:
     def _tick(self) -> None:
         self._timer = self._runtime.clock.call_later(_TICK_MS, self._tick)
         self._context.commits.reserve_sequence()
-        if not self._trimming:
-            self._trimming = list(self._context.logs.untrimmed)
-            self._context.logs.untrimmed.clear()
-            self._trim_some()
+        self._trim_some()
         now_ms = self._runtime.clock.monotonic_ms()
         if now_ms >= self._next_slow_tick_ms:
             self._next_slow_tick_ms = now_ms + _SLOW_TICK_MS
@@ -66,7 +64,10 @@ class Cleaner:
                 self._busy = True
                 self._runtime.spawn(self._sweep(now_ms))
 
-    def _trim_some(self) -> None:
+    def _trim_some(self) -> list[LogOwner]:
+        if not self._trimming:
+            self._trimming = list(self._context.logs.untrimmed)
+            self._context.logs.untrimmed.clear()
         logs, self._trimming[:_LOGS_PER_TURN] = self._trimming[:_LOGS_PER_TURN], []
         for log in logs:
             try:
@@ -74,7 +75,11 @@ class Cleaner:
             except Exception as error:
                 self._runtime.faults.report("Trimming a topic", error)
         if self._trimming:
-            self._runtime.defer(self._trim_some)
+            self._runtime.defer(self._trim_more)
+        return [log.owner for log in logs]
+
+    def _trim_more(self) -> None:
+        self._trim_some()
 
     def _trim(self, log: Log) -> None:
         if log.dropped or not log.count:

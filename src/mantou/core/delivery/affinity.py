@@ -54,8 +54,8 @@ class Affinity:
         if self._groups.has_reserved(member):
             self._owed[member] = None
 
-    def deliver(self, member: Member, message: Message) -> bool:
-        """Return False if the member's pool has to wait."""
+    def deliver(self, member: Member, message: Message) -> MessageGroup | None:
+        """If the member's pool has to wait, return the group for whose owner it waits."""
         groups, sequence = self._groups, message.content.group_sequence
         group = groups.of(message)
         owner = None if group is None else group.owner
@@ -64,13 +64,13 @@ class Affinity:
             if sequence == 1 and not group.outstanding:
                 self._end([group])
                 owner.count_groups(1)  # As in ActiveMQ, only a close takes it off the count.
-                return True
+                return None
             is_barred = self._roster.exclusive not in (None, owner)
             if not owner.has_credit() or is_barred or owner.pool is not member.pool:
-                return self._leave_for(owner, group, message, member.pool)
+                return None if self._leave_for(owner, group, message, member.pool) else group
             member = owner
         if not self._engine.may_go_to(member, message.ref):
-            return True
+            return None
         group = group or groups.begin(message)
         if not self.unreserve(message):
             groups.hand_out(group, message)
@@ -81,7 +81,11 @@ class Affinity:
             self._engine.serve(member, message)
             if sequence < 0:  # As in ActiveMQ, a message that begins a group does not close it.
                 self._close(group)
-        return True
+        return None
+
+    def still_blocks(self, group: MessageGroup) -> bool:
+        owner = group.owner
+        return owner is not None and not owner.has_credit() and self._has_its_fill(owner)
 
     def unreserve(self, offered: Message) -> bool:
         """Return whether it was reserved."""
@@ -136,17 +140,19 @@ class Affinity:
             group.refuse(message)
             pool.reader.cursors[message.log].pass_over(message.seq)
             return True
-        # Together, busy owners must not fill the memory that transactions need.
-        limit = self._context.settings.now.limits.max_memory_bytes
-        is_tight = self._context.memory.reserved_bytes > limit // 4
-        if self._groups.share_of(owner).bytes > (
-            0 if is_tight else self._context.pages.sizes.reserved_bytes
-        ):
+        if self._has_its_fill(owner):
             return False
         self._engine.take(message, State.RESERVED)
         self._groups.reserve(group, message)
         self._owed[owner] = None
         return True
+
+    def _has_its_fill(self, owner: Member) -> bool:
+        """Of reserved messages. Together they must not fill the memory that transactions need."""
+        context = self._context
+        is_tight = context.memory.reserved_bytes > context.settings.now.limits.max_memory_bytes // 4
+        max_bytes = 0 if is_tight else context.pages.sizes.reserved_bytes
+        return self._groups.share_of(owner).bytes > max_bytes
 
     def _close(self, group: MessageGroup) -> None:
         if group.waiting and not group.refused and self._roster.only_pool is not None:

@@ -14,6 +14,7 @@ from mantou.core.delivery.affinity import Affinity
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.members import Member, MemberHost, Pool, order_of
+from mantou.core.delivery.message_groups import MessageGroup
 from mantou.core.delivery.roster import Offer, Roster, pool_key, precedes
 from mantou.core.delivery.source import SourceOwner
 from mantou.core.model.message import GROUPED, Exposure
@@ -40,7 +41,8 @@ class ConsumerGroup(MemberHost):
         self._affinity: Affinity | None = None  # and once they have met a message group
         self._returned: dict[AckState, MessageRef] = {}  # the earliest that is READY again
         self._to_reread: dict[Pool, None] = {}  # those that may want them
-        self._blocked: list[Pool] = []  # by a busy owner of a message group
+        # By a busy owner of a message group, and at which message.
+        self._blocked: dict[Pool, tuple[MessageGroup, MessageRef]] = {}
 
     @property
     def redelivers(self) -> bool:
@@ -335,9 +337,8 @@ class ConsumerGroup(MemberHost):
         roster = self._roster
         if roster is None:
             return
-        while self._blocked:
-            if (pool := self._blocked.pop()).size:
-                roster.touch(pool)
+        if self._blocked:
+            self._unblock(roster)
         if self.paused:
             return
         expired: list[Message] = []
@@ -355,6 +356,17 @@ class ConsumerGroup(MemberHost):
                 self._context.runtime.defer(self._deliver_all)
         if expired:
             self.owner.expire(expired)
+
+    def _unblock(self, roster: Roster) -> None:
+        """Let blocked pools try again, unless one would read a large message only to stop at it."""
+        assert self._affinity is not None
+        for pool, (group, ref) in list(self._blocked.items()):
+            cursor = pool.reader.cursors.get(ref.log)
+            is_unread = cursor is not None and not cursor.ready and self.state(ref) is State.READY
+            if not (is_unread and self._affinity.still_blocks(group)):
+                del self._blocked[pool]
+                if pool.size:
+                    roster.touch(pool)
 
     def _reread(self, roster: Roster) -> bool:
         """Go back for what was returned. That waits, and is done once, while nobody has credit."""
@@ -435,8 +447,8 @@ class ConsumerGroup(MemberHost):
                 return False
         if message.flags & self._special:
             self._affinity = self._affinity or Affinity(self._context, self, roster)
-            if not self._affinity.deliver(member, message):
-                self._blocked.append(member.pool)
+            if (blocker := self._affinity.deliver(member, message)) is not None:
+                self._blocked[member.pool] = blocker, ref
                 return False
         elif self.may_go_to(member, ref):
             if ref.seq <= self.replay_through_seq:

@@ -38,6 +38,10 @@ class DeliveryContext:
         self.nowhere.dropped = True
 
     @property
+    def spill_bytes(self) -> int:
+        return self.commits.store.spill_bytes + self.memory.unsent_file_bytes
+
+    @property
     def can_spill(self) -> bool:
-        has_room = self.commits.store.spill_bytes < self.settings.now.limits.max_spill_bytes
+        has_room = self.spill_bytes < self.settings.now.limits.max_spill_bytes
         return has_room and not self.memory.spill_is_refused

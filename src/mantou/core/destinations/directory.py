@@ -83,6 +83,8 @@ class Directory:
         """Return a destination, and create it if need be. A client's rights and limits apply."""
         known = self._by_address.get(address)
         if known is not None:
+            if client is not None and isinstance(known, Topic):
+                self._keep_for(client, known)
             return known
         if address.is_temporary:
             raise InvalidDestination(
@@ -173,6 +175,14 @@ class Directory:
         for topic in list(subscription.topics):
             assert isinstance(topic, Topic)
             topic.remove_subscription(subscription)
+
+    def _keep_for(self, client: Connection, topic: Topic) -> None:
+        """One that may use a topic, and could not make it again, must not lose it."""
+        address = topic.address
+        if topic.is_declared or address.is_advisory or address.is_temporary:
+            return
+        if not self._settings.now.access.allows(client.user, Right.ADMIN, address):
+            topic.declare()
 
     def _forget(self, topic: Topic) -> None:
         self._remove(topic)

@@ -11,6 +11,7 @@ from typing import Final
 
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.runtime import Runtime
+from mantou.core.persistence.log import LogOwner
 
 # A new topic takes two looks, so this many keep ahead of any rate of making them.
 _LOOKS_FOR_EACH_NEW: Final = 3
@@ -22,6 +23,8 @@ _LOOKS_AFTER_A_REFUSAL: Final = 20  # until the next tick
 
 class IdleTopics:
     def __init__(self, runtime: Runtime, kept: int, forget: Callable[[Topic], None]) -> None:
+        # The cleaner's: trims what subscribers have just finished, and returns whose that was.
+        self.trim_now: Callable[[], list[LogOwner]] = list
         self._runtime = runtime
         self._kept = kept
         self._forget = forget
@@ -44,15 +47,21 @@ class IdleTopics:
 
     def make_room(self, count: int) -> bool:
         """Have that many give way to new destinations, in a moment. False if too few are idle."""
+        for owner in self.trim_now():
+            if isinstance(owner, Topic) and owner in self._ring and len(self._giving_way) < count:
+                self._give_way_if_idle(owner)
         for _ in range(min(len(self._ring), self._looks_for_room)):
             if len(self._giving_way) >= count:
                 break
-            if (topic := self._next()).is_idle:
-                self._giving_way[topic] = None
-                self._runtime.defer(self._step)
+            self._give_way_if_idle(self._next())
         if len(self._giving_way) < count:
             self._looks_for_room = _LOOKS_AFTER_A_REFUSAL
         return len(self._giving_way) >= count
+
+    def _give_way_if_idle(self, topic: Topic) -> None:
+        if topic.is_idle:
+            self._giving_way[topic] = None
+            self._runtime.defer(self._step)
 
     def _look(self, count: int) -> None:
         if len(self._ring) > self._kept:

@@ -20,7 +20,8 @@ from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.core.selector import Selector
 from mantou.core.selector.index import SelectorIndex
 
-DECLARED_PREFIX: Final = "declared:"  # of a note
+# Of a note. A topic that has none is kept, as are all of an older store.
+IMPLICIT_PREFIX: Final = "implicit:"
 
 
 class Topic(Destination):
@@ -32,7 +33,7 @@ class Topic(Destination):
             context.delivery.logs, 0, self, DEFAULT_PRIORITY, durable=False, kept=False
         )
         self.overflow: Overflow | None = None  # for non-durable subscribers that are far behind
-        self.is_declared = False  # It was made by name, and not by use, so it is never forgotten.
+        self.is_declared = False  # Somebody needs it to stay, so it is never forgotten.
         self._non_durable: SelectorIndex[Consumer] = SelectorIndex()
         self._connected: SelectorIndex[ConsumerGroup] = SelectorIndex()
         self._holders: dict[Log, Subscription] = {}
@@ -65,9 +66,8 @@ class Topic(Destination):
 
     def save(self, batch: Batch) -> None:
         super().save(batch)
-        if self.is_declared:
-            note = NoteRecord(self.id, f"{DECLARED_PREFIX}{self.id}", b"")
-            batch.records[NoteRecord, self.id] = None if self.deleted else note
+        note = NoteRecord(self.id, f"{IMPLICIT_PREFIX}{self.id}", b"")
+        batch.records[NoteRecord, self.id] = None if self.deleted or self.is_declared else note
 
     def active_consumers(self) -> list[Consumer]:
         return [*self.consumers, *(each for group in self._connected for each in group.consumers)]

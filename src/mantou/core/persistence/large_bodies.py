@@ -66,6 +66,9 @@ class LargeBodies:
 
     def has_no_wait(self, ref: MessageRef) -> bool:
         """One that is in memory already need not wait behind those that are not."""
+        # The line moves with the store, which a non-persistent message must not have to wait for.
+        if ref.seq in ref.log.cache and self._memory.outgoing_fits_the_limit:
+            return True
         return (ref.seq in self._bodies or not self._line) and self._has_room_for(ref)
 
     def wait(self, borrower: Borrower, ref: MessageRef) -> None:

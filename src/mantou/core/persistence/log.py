@@ -128,6 +128,40 @@ class Logs:
 
 
 class Log:
+    __slots__ = (
+        "_deleting",
+        "_logs",
+        "_saving",
+        "_spill_target_bytes",
+        "_spilled_through_seq",
+        "_spilling",
+        "cache",
+        "cache_bytes",
+        "commits",
+        "cursors",
+        "damaged",
+        "dropped",
+        "due_index",
+        "durable",
+        "floor_seq",
+        "gaps",
+        "has_due",
+        "held",
+        "id",
+        "is_private",
+        "kept",
+        "leaving",
+        "owner",
+        "priority",
+        "recorded_seq",
+        "removed_count",
+        "removed_volume",
+        "spill_edge",
+        "staged",
+        "staged_bytes",
+        "tail",
+    )
+
     def __init__(
         self,
         logs: Logs,

@@ -34,6 +34,7 @@ class Memory:
         self.reserved_bytes = 0  # open transactions, blocked sends, slow subscribers
         self.arriving_bytes = 0  # large frames and bodies, which wait their turn and refuse nobody
         self.outgoing_bytes = 0  # the same for large messages in windows and in unsent output
+        self.unsent_file_bytes = 0  # output for slow clients, which has moved to disk
         self.spill_is_refused = False  # until the disk next takes some
         self.open_readers = 0
         self.slow_consumers = 0
@@ -70,6 +71,11 @@ class Memory:
         return max(
             self._sizes.min_window_bytes // shares, min(self._sizes.max_window_bytes, fair), 1
         )
+
+    @property
+    def outgoing_fits_the_limit(self) -> bool:
+        """The whole of it, and not only the share in which large messages take turns."""
+        return self.outgoing_bytes < self._limit_bytes
 
     def has_room_to_send(self, excepted_bytes: int) -> bool:
         """For one more large message, of any size."""

@@ -56,7 +56,7 @@ class FlowControl:
         if log.durable:
             if store.size_bytes >= limits.max_store_bytes:
                 return partial(self._explain, "store", limits.max_store_bytes, "max_store_bytes")
-        elif log.spill_edge.seq > log.floor_seq and store.spill_bytes >= limits.max_spill_bytes:
+        elif log.spill_edge.seq > log.floor_seq and context.spill_bytes >= limits.max_spill_bytes:
             return partial(self._explain, "spill file", limits.max_spill_bytes, "max_spill_bytes")
         elif context.memory.spill_is_behind and context.memory.spill_is_refused:
             return _explain_no_spill

@@ -83,6 +83,7 @@ class StompSession:
 
     def closed(self) -> None:
         self._ended = True
+        self._decoder.clear()
         if self._login is not None:
             self._login.cancel()
         if self._conversation is not None:

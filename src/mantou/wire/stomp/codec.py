@@ -86,6 +86,11 @@ class Decoder:
         self._buffer += data
         self._may_cut = True
 
+    def clear(self) -> None:
+        """Let go of what has not become a frame."""
+        self._buffer, self._pieces, self._frame = bytearray(), [], None
+        self._scanned = self._line_start = self._lines = 0
+
     def take_acks(self, acknowledge: Callable[[str, list[int]], bool]) -> bool:
         """Offer a run of plain ACKs that has just come, and pass over it if that is accepted.
 

@@ -24,6 +24,9 @@ class Wire:
     def write(self, *chunks):
         self.last = chunks[-1]
 
+    def write_large(self, seq, data):
+        self.last = data
+
 
 def waiting(count, **fields):
     format = Encodings(Limits())

@@ -152,12 +152,11 @@ class Cursor(Follower):
             return
         commits = self.log.commits
         window_bytes = commits.memory.window_bytes(len(self.reader.heap) or 1)
+        has_many_logs = len(self.reader.heap) > self.reader.pages.sizes.few_readers
         try:
             if self._revisit:
                 await self._load_revisited(epoch, window_bytes)
-            elif len(
-                self.reader.heap
-            ) > self.reader.pages.sizes.few_readers and self._short_rest_bytes(window_bytes):
+            elif has_many_logs and self._short_rest_bytes(window_bytes):
                 await self._load_with_others(window_bytes)
             else:
                 await self._load_page(epoch, window_bytes)

@@ -1,7 +1,7 @@
 """Convert between STOMP frames and the core's `Content`, in ActiveMQ's dialect."""
 
-from collections.abc import Mapping
-from typing import Final
+from collections.abc import Callable, Mapping
+from typing import Any, Final
 
 from mantou.core.model.address import Address
 from mantou.core.model.content import Body, BodyKind, Content, Long, Value
@@ -30,7 +30,8 @@ NOT_SHOWN: Final = frozenset(
     {"destination", "content-length", "message-id", "subscription", "ack", "redelivered", ""}
 )
 # Every other property of a SEND is text.
-NUMBER_PROPERTIES: Final[dict[str, type[int]]] = {
+# Not typed as giving an int, or compiled code would turn a Long into a plain one.
+NUMBER_PROPERTIES: Final[dict[str, Callable[[Any], Value]]] = {
     "AMQ_SCHEDULED_DELAY": Long,
     "AMQ_SCHEDULED_PERIOD": Long,
     "AMQ_SCHEDULED_REPEAT": int,

@@ -10,11 +10,11 @@ import io
 import json
 
 from fuzz.bench import no_logged_faults
-from mantou.core.background.scheduler import DELAY
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import BrokerError
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.storage import Batch, LogRecord
+from mantou.core.publishing.job_headers import DELAY
 from mantou.core.sessions.xa import Xid
 from mantou.transfer.entries import LAYOUTS, StoredMessage
 from mantou.transfer.errors import TransferError

@@ -98,7 +98,9 @@ def test_a_send_returns_only_once_the_broker_has_confirmed_it(connect, proxy, qu
 
 def test_a_batch_longer_than_its_window_arrives_whole_and_in_order(queue):
     assert queue.send_many(iter(numbers(2_500)), persistent=False) == 2_500
-    assert drain(queue) == numbers(2_500)
+    with queue.subscribe() as subscription:  # The end mark of `drain` may overtake these.
+        assert consume(subscription, 2_500) == numbers(2_500)
+    assert drain(queue) == []
     assert queue.send_many([]) == 0
 
 

@@ -41,8 +41,8 @@ class RepeatedDoubt(CountDifference):
     when = "A socket breaks, or a STOMP consumer leaves, with messages unacknowledged"
     activemq = "Counts a delivery of each, every time"
     mantou = (
-        "Marks each as redelivered, but such doubt [raises a count](guarantees.md#delivery-counts) "
-        "by one at most, ever. A message that was alone on a connection that died is counted."
+        "Marks each as redelivered, but [raises its count](guarantees.md#delivery-counts) "
+        "only the first time. A message that was alone on a connection that died is counted."
     )
     why = "Seven redeployments would dead-letter messages that no program has seen."
 
@@ -55,7 +55,7 @@ class RepeatedDoubt(CountDifference):
 class Suspects(Difference):
     when = "A message that is already marked as redelivered is with a consumer that dies"
     activemq = "Delivers it among a full prefetch of others"
-    mantou = "Delivers such suspects one at a time, usually for a second at most"
+    mantou = "Delivers such messages one at a time, usually for a second at most"
     why = "A message that kills its worker is then dead-lettered alone."
 
     def __init__(self, world):
@@ -111,8 +111,8 @@ class DurableOverStomp(CountDifference):
 
 class CountsAtClose(CountDifference):
     when = (
-        "A Java consumer closes, and the last message that it took does not divide the seen from "
-        "the unseen: after a rollback, an expiry, an individual acknowledgement or a restart, "
+        "A Java consumer closes, and its program has not seen exactly the messages up to the last "
+        "that it took: after a rollback, an expiry, an individual acknowledgement or a restart, "
         "under a wildcard or priorities, or together with other consumers"
     )
     activemq = "Leaves some that were seen unmarked, or counts some that were not"

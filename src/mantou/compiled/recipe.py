@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 HOT_MODULES = {
-    "core/model": "message",
+    "core/model": "live_settings message",
     "core/selector": "index",
     "core/persistence": (
         "ack_state checksums group_commit large_bodies log memory pages position_acks queue_acks "
-        "reader store_loop unfinished"
+        "reader states store_loop unfinished"
     ),
     "core/delivery": (
         "affinity byte_window connection consumer consumer_group context members roster "

@@ -321,13 +321,13 @@ class ConsumerGroup(MemberHost):
             or self._returned
         ):
             return False
-        ref, member = message.ref, roster.taker(pool)
+        ref, member = message.ref, roster.only_member or roster.taker(pool)
         acks = self.acks[ref.log]
-        if member is None or ref.ordinal > acks.renew_at:
+        if member is None or member.consumer.credit <= 0 or ref.ordinal > acks.renew_at:
             return False
         accepts = pool.reader.filter
         if accepts is None or ref.log.is_private or accepts(message):
-            acks.take(ref, State.IN_FLIGHT)
+            acks.take_new(ref)
             roster.count_turn(member)
             self._hand_over(member, message, 0)
         return True
@@ -413,7 +413,7 @@ class ConsumerGroup(MemberHost):
                 ready[seq] = message
                 ready.move_to_end(seq, last=False)
                 break
-            acks.take(message.ref, State.IN_FLIGHT)
+            acks.take_new(message.ref)
             self._hand_over(member, message, 0)
         return consumer.dispatched > before
 

@@ -30,6 +30,7 @@ class Roster:
         self.members: dict[Consumer, Member] = {}
         self.pools: dict[tuple[str, str], Pool] = {}
         self.only_pool: Pool | None = None  # the usual case, which needs none of what follows
+        self.only_member: Member | None = None
         self.exclusive: Member | None = None
         self._turn = 0
         # The exclusive members, by priority and then as they came.
@@ -53,6 +54,7 @@ class Roster:
         pool.size += 1
         self._turn += 1
         member = self.members[consumer] = Member(group, consumer, pool, self._turn)
+        self.only_member = member if len(self.members) == 1 else None
         if member.is_exclusive:
             priority = consumer.spec.priority
             self._heirs.setdefault(priority, OrderedDict())[member] = None
@@ -62,6 +64,7 @@ class Roster:
 
     def remove(self, member: Member) -> None:
         del self.members[member.consumer]
+        self.only_member = next(iter(self.members.values())) if len(self.members) == 1 else None
         pool = member.pool
         pool.remove(member)
         if not pool.size:

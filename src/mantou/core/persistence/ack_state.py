@@ -47,6 +47,10 @@ class AckState:
         """Give a message that is READY or RESERVED to a holder."""
         raise NotImplementedError
 
+    def take_new(self, ref: MessageRef) -> None:
+        """The usual case, made short: one that is READY, and was not given back, goes in flight."""
+        raise NotImplementedError
+
     def change(self, ref: MessageRef, state: State) -> bool:
         """Change the state of a message that is held, to any but GONE. False if it is not held."""
         raise NotImplementedError

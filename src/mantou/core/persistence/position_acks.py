@@ -3,8 +3,6 @@
 Invariant: every message up to the position is finished, or in `unfinished`, which is in order.
 """
 
-from collections import deque
-
 from mantou.core.model.message import Exposure
 from mantou.core.model.sizes import Sizes
 from mantou.core.persistence.ack_state import AckState
@@ -48,7 +46,7 @@ class PositionAckState(AckState):
         self._leaving: dict[int, None] = {}  # finished if, and only if, the next batch commits
         # Beyond this nothing is finished or counted, so the stored position can simply stop short.
         self._listed_through = 0
-        self._unlisted: deque[int] | None = None  # taken since, in order; some may be finished
+        self._unlisted: list[MessageRef] = []  # taken since, in order; some may be finished
 
     def restore(self, stored: StoredPosition) -> list[MessageRef]:
         record, refs = stored.record, super().restore(stored)
@@ -75,18 +73,17 @@ class PositionAckState(AckState):
 
     def take(self, ref: MessageRef, state: State) -> None:
         if ref.seq not in self.unfinished:
-            self.unfinished[ref.seq] = ref
-            if self._unlisted is not None:
-                self._unlisted.append(ref.seq)
-            elif self.log.durable:
-                self._unlisted = deque([ref.seq])
-            if state is State.IN_FLIGHT:
-                return
+            self.take_new(ref)
         else:
             self._check(self.state_at(ref.seq), state)
             if state is State.IN_FLIGHT:
                 self.unfinished[ref.seq] = ref
         self._set(ref.seq, state)
+
+    def take_new(self, ref: MessageRef) -> None:
+        self.unfinished[ref.seq] = ref
+        if self.log.durable:
+            self._unlisted.append(ref)
 
     def change(self, ref: MessageRef, state: State) -> bool:
         before = self.state(ref)
@@ -152,7 +149,7 @@ class PositionAckState(AckState):
                 break
             self._set(seq, State.IN_FLIGHT)
             position = self.unfinished.pop(seq).before()
-            if self._unlisted and self._unlisted[-1] == seq:
+            if self._unlisted and self._unlisted[-1].seq == seq:
                 self._unlisted.pop()
         self._cursor, self.may_skip = None, True
         self.start = position
@@ -241,7 +238,7 @@ class PositionAckState(AckState):
         """Forget what is unfinished, and read on from here. No cursor may be open."""
         self.start = position
         self._listed_through = self.doubtful_through = self.returned_count = 0
-        self.unfinished, self._states, self._unlisted = {}, {}, None
+        self.unfinished, self._states, self._unlisted = {}, {}, []
         if self._listed is not None:
             self._listed.clear()
         for seq in list(self.deliveries):
@@ -287,15 +284,16 @@ class PositionAckState(AckState):
 
     def _cut(self) -> MessageRef:
         listed_through, unlisted = max(self._listed_through, self.start.seq), self._unlisted
-        while unlisted and unlisted[0] <= listed_through:
-            self._put(unlisted.popleft())
+        count = 0
+        while count < len(unlisted) and unlisted[count].seq <= listed_through:
+            if self.unfinished:
+                self._put(unlisted[count].seq)
+            count += 1
+        del unlisted[:count]
         if self._listed is not None:
             for seq in self._leaving:
                 self._listed.discard(seq)
-        if unlisted:
-            return self.unfinished[unlisted[0]].before()
-        self._unlisted = None
-        return self.position()
+        return unlisted[0].before() if unlisted else self.position()
 
     def _put(self, seq: int) -> None:
         if (ref := self.unfinished.get(seq)) is not None:

@@ -31,6 +31,9 @@ class QueueAckState(AckState):
             self._check(held[ref.seq], state)
         held[ref.seq] = state
 
+    def take_new(self, ref: MessageRef) -> None:
+        self.log.held[ref.seq] = State.IN_FLIGHT
+
     def change(self, ref: MessageRef, state: State) -> bool:
         log = self.log
         if not log.is_taken(ref.seq):

@@ -193,3 +193,23 @@ async def test_the_log_says_who_deleted_a_subscription_or_a_destination(core, ca
     by = "and its 1 message(s), for user 'ann' at test:1 with client ID 'crm'."
     assert f"Deleted the subscription 's' of client 'crm' {by}" in caplog.messages
     assert f"Deleted 'queue://orders' {by}" in caplog.messages
+
+
+async def test_clean_up_goes_on_soon_after_a_step_that_hung_for_an_hour(core):
+    tidy, steps = core.store.tidy, []
+
+    async def hang_once():
+        steps.append(core.clock.elapsed_ms)
+        if len(steps) > 1:
+            return await tidy()
+        core.clock.elapsed_ms += 3_600_000
+        return True
+
+    await core.advance(500)
+    await core.connect().send(ORDERS, "a")
+    core.store.tidy = hang_once
+    await core.advance(1_000)
+    await core.leap(3_600_000)
+    await core.advance(3_000)
+
+    assert len(steps) > 1

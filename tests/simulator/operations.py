@@ -155,6 +155,8 @@ class Operator:
 
         def done(is_whole, error):
             self.moving = None
+            for debt in source.debts.values() if source.name else ():
+                debt.is_set_apart = True  # The move also passes those that came as it began.
             for debt, change in zip(debts, changes, strict=True):
                 change.is_open = False
                 if is_whole:

@@ -31,6 +31,7 @@ _FEW_SENDS_BYTES: Final = 64 * 1024
 _MAX_READ_REST_MS: Final = 20
 # While there are commits, clean-up rests this many times as long as it has worked.
 _TIDY_REST_FACTOR: Final = 4
+_MAX_TIDY_REST_MS: Final = 2_000  # A step seems long after the disk hung or the machine slept.
 
 
 class Saveable(Protocol):
@@ -241,7 +242,7 @@ class StoreLoop:
         rest_ms = _TIDY_REST_FACTOR * (self.clock.monotonic_ms() - started_ms)
         if self._untidy and rest_ms and self.count != self._commits_when_tidied:
             self._untidy, self._tidy_is_resting = False, True
-            self.clock.call_later(rest_ms, self._resume_tidying)
+            self.clock.call_later(min(rest_ms, _MAX_TIDY_REST_MS), self._resume_tidying)
         self._commits_when_tidied = self.count
 
     def _resume_tidying(self) -> None:

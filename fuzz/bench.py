@@ -8,7 +8,7 @@ from logging.handlers import BufferingHandler
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import ProtocolError
 from mantou.core.sessions.xa import Xid
-from mantou.protocols.deflated import Deflated
+from mantou.protocols.deflated import Deflated, inflate
 
 VICTIM_ID = "ID:victim"
 WORK, NEWS = queue("work"), topic("news")
@@ -75,7 +75,7 @@ class FakeLink:
     reply = write
 
     def write_large(self, seq, body):
-        self.write(*(body if isinstance(body, Deflated) else [body]))
+        self.write(*(inflate([body.data]) if isinstance(body, Deflated) else [body]))
 
     def after_write(self, callback):
         asyncio.get_running_loop().call_soon(self.guarded, callback)

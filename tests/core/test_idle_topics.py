@@ -27,6 +27,15 @@ def names(core):
     return [each.address.name for each in core.broker.destinations]
 
 
+def topic_objects(core):
+    return sum(type(e) is Topic and e.commits is core.broker.commits for e in gc.get_objects())
+
+
+def live_topics(core):
+    gc.collect()
+    return topic_objects(core)
+
+
 async def use_once(core, count):
     producer = core.connect()
     for text in numbered(count):
@@ -54,12 +63,10 @@ async def test_a_topic_is_freed_without_a_collection(core):
         await use_once(core, 100)
         await receiver.drain()
         await core.advance(10_000)
-        left = [
-            e for e in gc.get_objects() if type(e) is Topic and e.commits is core.broker.commits
-        ]
+        left = topic_objects(core)
     finally:
         gc.enable()
-    assert len(left) < 10
+    assert left < 10
 
 
 async def test_a_wildcard_subscriber_misses_nothing_while_its_topics_come_and_go(core):
@@ -136,11 +143,6 @@ async def test_idle_topics_do_not_count_towards_the_limit(start):
     with pytest.raises(LimitExceeded, match="max_destinations"):
         await core.connect().send(ONE, "a")
     assert names(core) == list("abcde")
-
-
-def live_topics(core):
-    gc.collect()
-    return sum(type(e) is Topic and e.commits is core.broker.commits for e in gc.get_objects())
 
 
 @pytest.mark.parametrize("when", range(30))

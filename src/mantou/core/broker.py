@@ -1,6 +1,7 @@
 """The broker: the core's parts, put together on one event loop.
 
-All state belongs to that loop, and no change awaits halfway through, so there are no locks.
+All state belongs to that loop, and nothing awaits while a change is half visible, so there are no
+locks.
 """
 
 import asyncio
@@ -22,11 +23,10 @@ from mantou.core.destinations.router import Router
 from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model.access import Access, OpenAccess
-from mantou.core.model.address import Address
 from mantou.core.model.clock import Clock
 from mantou.core.model.live_settings import LiveSettings, Snapshot
 from mantou.core.model.runtime import Runtime
-from mantou.core.model.settings import BrokerSettings, Limits, Policy
+from mantou.core.model.settings import BrokerSettings, Limits
 from mantou.core.model.sizes import Sizes
 from mantou.core.operations.actions import Actions
 from mantou.core.operations.jobs import Jobs
@@ -138,9 +138,6 @@ class Broker:
     def spill_bytes(self) -> int:
         """What counts towards `max_spill_bytes`."""
         return self._context.delivery.spill_bytes
-
-    def policy_for(self, address: Address) -> Policy:
-        return self._live.now.policy_for(address)
 
     def reconfigure(self, settings: BrokerSettings, access: Access | None = None) -> None:
         """Put other settings in force. An open consumer keeps what it was granted."""

@@ -17,7 +17,7 @@ _STEP_BYTES: Final = 16 * KB  # The inflater copies what it leaves of its input.
 
 
 class Deflated:
-    """Its length and its pieces are those of the original."""
+    """Its length is that of the original."""
 
     def __init__(self, data: bytes) -> None:
         self._length = len(data)
@@ -25,9 +25,6 @@ class Deflated:
 
     def __len__(self) -> int:
         return self._length
-
-    def __iter__(self) -> Iterator[bytes]:
-        return inflate([self.data])
 
 
 def inflate(parts: Iterable[bytes]) -> Iterator[bytes]:

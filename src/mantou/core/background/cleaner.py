@@ -75,11 +75,8 @@ class Cleaner:
             except Exception as error:
                 self._runtime.faults.report("Trimming a topic", error)
         if self._trimming:
-            self._runtime.defer(self._trim_more)
+            self._runtime.defer(self._trim_some)
         return [log.owner for log in logs]
-
-    def _trim_more(self) -> None:
-        self._trim_some()
 
     def _trim(self, log: Log) -> None:
         if log.dropped or not log.count:
@@ -153,9 +150,8 @@ class Cleaner:
             log.trim_rows(through, [m.ref for m in messages if not log.is_cut_out(m.seq)])
 
     async def _delete_offline_subscribers(self, now_ms: int) -> None:
-        if (
-            timeout_ms := self._context.settings.now.settings.offline_subscriber_timeout_ms
-        ) is None:
+        timeout_ms = self._context.settings.now.settings.offline_subscriber_timeout_ms
+        if timeout_ms is None:
             return
         pacer = Pacer(self._runtime.clock, _REST_MS)
         for subscription in list(self._subscriptions):

@@ -13,6 +13,7 @@ from mantou.core.model.content import MAX_LONG
 from mantou.core.model.cron import CRON
 from mantou.core.model.errors import BrokerError
 from mantou.core.model.message import RETRIED
+from mantou.core.model.quiet_period import QuietPeriod
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.reader import Filter
@@ -25,7 +26,6 @@ logger = logging.getLogger("mantou.scheduler")
 _RETRY_MS = 1_000
 _HELD_BACK_MS = 50
 _PUT_OFF_MS = 60_000
-_REPORT_EVERY_MS = 30_000
 
 
 class Scheduler:
@@ -45,7 +45,7 @@ class Scheduler:
         self._subscriptions = subscriptions
         self._runtime = self.queue.context.delivery.runtime
         self._held_back: list[Filter] = []
-        self._quiet_until_ms = 0
+        self._quiet = QuietPeriod(self._runtime.clock)
         self.queue.group.sweep.finish = self._fire_due
 
     @contextmanager
@@ -98,9 +98,7 @@ class Scheduler:
         publisher.stage(Change(finished, [*copies, *following], settled, is_move=is_move))
 
     def _report(self, explain: Callable[[], str]) -> None:
-        now_ms = self._runtime.clock.monotonic_ms()
-        if now_ms >= self._quiet_until_ms:
-            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+        if self._quiet.try_start():
             logger.warning("Scheduled messages are waiting to be sent. %s", explain())
 
     def _copies(self, job: Message) -> list[Message]:

@@ -168,7 +168,7 @@ class ConsumerGroup(MemberHost):
         return [pool.reader.cursors[message.log] for pool in pools]
 
     def take_unread(self, ref: MessageRef, state: State) -> None:
-        """The same without the message, at the cost of a visit to each pool."""
+        """As `take` without the message, at the cost of a visit to each pool."""
         self.acks[ref.log].take(ref, state)
         self._pass_over(ref)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.source import SourceOwner
 from mantou.core.destinations.retained import Retained
+from mantou.core.model.quiet_period import QuietPeriod
 from mantou.core.persistence.due_sweep import DueSweep
 from mantou.core.persistence.log import Message
 
@@ -18,4 +19,4 @@ class DestinationContext:
         self.retained = retained
         self.queue_expiry = DueSweep(delivery.runtime, delivery.pages)
         self.backlog_expiry = DueSweep(delivery.runtime, delivery.pages)
-        self.quiet_until_ms = 0  # about subscribers that wait behind expired messages
+        self.quiet = QuietPeriod(delivery.clock)  # about subscribers behind expired messages

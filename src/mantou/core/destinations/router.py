@@ -11,13 +11,13 @@ from mantou.core.destinations.routes import Routes, queues_of
 from mantou.core.model.address import Address
 from mantou.core.model.clock import Clock
 from mantou.core.model.errors import InvalidDestination
+from mantou.core.model.quiet_period import QuietPeriod
 from mantou.core.model.settings import VirtualTopic
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.reader import Filter, both
 
 logger = logging.getLogger("mantou.space")
 _MAX_MEMBERS: Final = 1_000
-_REPORT_EVERY_MS: Final = 30_000
 
 Route = list[tuple[Destination, Filter | None, Address | None]]
 """Each destination, the test that a message must pass to go there, and the name that forwards it.
@@ -32,8 +32,7 @@ class Router:
     def __init__(self, routes: Routes, directory: Directory, clock: Clock) -> None:
         self._routes = routes
         self._directory = directory
-        self._clock = clock
-        self._quiet_until_ms = 0
+        self._quiet = QuietPeriod(clock)
 
     def resolve(self, address: Address, client: Connection | None = None) -> Route:
         """Create what is missing. With a client, it must be allowed to write to every target."""
@@ -84,8 +83,7 @@ class Router:
     def _has_room(self, queue: Destination, message: Message) -> bool:
         if not queue.is_full_for(message):
             return True
-        if (now_ms := self._clock.monotonic_ms()) >= self._quiet_until_ms:
-            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+        if self._quiet.try_start():
             logger.warning(
                 "%r is full, so its copies are dropped, as dropOnResourceLimit asks.",
                 str(queue.address),

@@ -28,7 +28,6 @@ logger = logging.getLogger("mantou.delivery")
 PRIVATE_PRIORITY: Final = 10  # above every JMS priority
 # How many expired messages a consumer may pass before it waits for them to be dead-lettered.
 _MAX_PASSED: Final = 4_096
-_REPORT_EVERY_MS: Final = 30_000
 
 
 class Subscription(SourceOwner):
@@ -240,12 +239,10 @@ class Subscription(SourceOwner):
         self.group.dispatch()
 
     def may_expire(self, ref: MessageRef, after: int) -> bool:
-        acks, context = self.acks(ref.log), self.context
+        acks = self.acks(ref.log)
         if acks.returned_count + after < _MAX_PASSED or acks.is_returned(ref.seq):
             return True
-        now_ms = self.commits.clock.monotonic_ms()
-        if not self.commits.store.healthy and now_ms >= context.quiet_until_ms:
-            context.quiet_until_ms = now_ms + _REPORT_EVERY_MS
+        if not self.commits.store.healthy and self.context.quiet.try_start():
             logger.warning(
                 "The %s waits behind expired messages, whose dead letters the store has no room "
                 "for. Consume or purge the dead-letter queue, or free some space.",

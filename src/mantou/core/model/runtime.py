@@ -17,7 +17,7 @@ class Runtime:
         self.faults = Faults()
         self.stopping = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._deferred: dict[Callable[[], None], None] = {}
+        self._deferred: dict[Callable[[], object], None] = {}
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run background work, which ends with the broker."""
@@ -26,7 +26,7 @@ class Runtime:
         task.add_done_callback(self._finished)
         return task
 
-    def defer(self, action: Callable[[], None]) -> None:
+    def defer(self, action: Callable[[], object]) -> None:
         """Do something once, after the present change is complete."""
         if action not in self._deferred:
             self._deferred[action] = None
@@ -39,7 +39,7 @@ class Runtime:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _run_deferred(self, action: Callable[[], None]) -> None:
+    def _run_deferred(self, action: Callable[[], object]) -> None:
         del self._deferred[action]
         with self.faults.contained("A deferred step"):
             action()

@@ -75,14 +75,15 @@ class Actions:
         message = await backlog.find(queue, seq)
         if message is None:
             return False
-        if remove and QueueTaker(self._publisher, queue).is_in_flight(message):
+        taker = QueueTaker(self._publisher, queue)
+        if remove and taker.is_in_flight(message):
             raise IllegalState(
                 f"Message {message.content.message_id!r} is with a consumer. Wait until it is "
                 "acknowledged, or close that consumer."
             )
         sends = action(message)
         if remove:
-            await until_done(partial(QueueTaker(self._publisher, queue).take, message, sends))
+            await until_done(partial(taker.take, message, sends))
         else:
             check_room(self._publisher, sends, is_move=False)
             await self._publisher.commit(sends)
@@ -99,10 +100,8 @@ class Actions:
                 "Move or delete the message instead."
             )
         # A letter that ActiveMQ made names no subscriber, but the queue that it put it in may.
-        policy, candidates = (
-            self._settings.now.policy_for(origin).dead_letters,
-            self._subscriptions.on(origin),
-        )
+        policy = self._settings.now.policy_for(origin).dead_letters
+        candidates = self._subscriptions.on(origin)
         if policy.individual and policy.per_subscriber:
             named = [
                 c

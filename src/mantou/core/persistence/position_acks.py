@@ -60,12 +60,7 @@ class PositionAckState(AckState):
 
     def state(self, ref: MessageRef) -> State:
         # After a rewind the same message has a new reference, which an old holder must not touch.
-        return self.state_at(ref.seq) if self.unfinished.get(ref.seq) is ref else State.GONE
-
-    def state_at(self, seq: int) -> State:
-        if seq in self.unfinished:
-            return self._states.get(seq, State.IN_FLIGHT)
-        return State.READY if seq > self.position().seq else State.GONE
+        return self._state_at(ref.seq) if self.unfinished.get(ref.seq) is ref else State.GONE
 
     def is_returned(self, seq: int) -> bool:
         """Whether it is READY, though the position has passed it."""
@@ -75,7 +70,7 @@ class PositionAckState(AckState):
         if ref.seq not in self.unfinished:
             self.take_new(ref)
         else:
-            self._check(self.state_at(ref.seq), state)
+            self._check(self._state_at(ref.seq), state)
             if state is State.IN_FLIGHT:
                 self.unfinished[ref.seq] = ref
         self._set(ref.seq, state)
@@ -251,6 +246,10 @@ class PositionAckState(AckState):
             self._put(seq)
         self._leaving.clear()
         super().saved(committed)
+
+    def _state_at(self, seq: int) -> State:
+        """Of a message that is unfinished."""
+        return self._states.get(seq, State.IN_FLIGHT)
 
     def _set(self, seq: int, state: State) -> None:
         if self._states.pop(seq, None) is State.READY:

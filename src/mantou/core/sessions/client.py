@@ -306,9 +306,8 @@ class Client(ConsumerHost):
         self.close_consumers(list(self.consumers), last_delivered)
 
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
-        _check_count(
-            len(self.consumers), self.context.settings.now.limits, "consumers", self.max_consumers
-        )
+        now = self.context.settings.now
+        _check_count(len(self.consumers), now.limits, "consumers", self.max_consumers)
         parts = spec.address.parts()
         if not 0 < len(parts) <= _MAX_MEMBERS:
             raise InvalidDestination(f"A consumer can name 1 to {_MAX_MEMBERS:,} destinations.")
@@ -320,15 +319,11 @@ class Client(ConsumerHost):
             if spec.browser and not part.is_queue:
                 raise InvalidDestination(f"Only a queue can be browsed, not {str(part)!r}.")
         text = (spec.selector or "").strip()
-        selector = Selector(text, self.context.settings.now.limits) if text else None
-        if spec.address.is_queue and any(
-            v.shows_topic for v in self.context.settings.now.settings.virtual_topics
-        ):
+        selector = Selector(text, now.limits) if text else None
+        if spec.address.is_queue and any(v.shows_topic for v in now.settings.virtual_topics):
             sink = AsPublished(self.context, sink)
         consumer = Consumer(self, spec, sink, selector)
-        consumer.extends_prefetch = self.context.settings.now.policy_for(
-            spec.address
-        ).prefetch_extension
+        consumer.extends_prefetch = now.policy_for(spec.address).prefetch_extension
         self.set_prefetch(consumer, spec.prefetch)
         return consumer
 

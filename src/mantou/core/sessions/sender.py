@@ -14,6 +14,7 @@ from mantou.core.delivery.consumer import ConsumerHost
 from mantou.core.destinations.router import Route
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError, Done, InvalidDestination, LimitExceeded
+from mantou.core.model.quiet_period import QuietPeriod
 from mantou.core.model.settings import MB
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Message
@@ -30,7 +31,6 @@ _MAX_BLOCKED_BYTES: Final = 16 * MB
 _MAX_BLOCKED_STEPS: Final = 50_000
 _SMALL_BYTES: Final = 1 * MB
 _RETRY_MS: Final = 100
-_REPORT_EVERY_MS: Final = 30_000
 
 
 class _Blocked:
@@ -57,7 +57,7 @@ class Sender:
         self._directory = sessions.directory
         self._publisher = sessions.publisher
         self._deduplicator = sessions.deduplicator
-        self._quiet_until_ms = 0
+        self._quiet = QuietPeriod(sessions.delivery.clock)
         self._routes: dict[Address, Route] = {}
         self._version = -1
         self._uncommitted = 0
@@ -323,8 +323,7 @@ class Sender:
         return shortage is None
 
     def _report(self, shortage: Shortage) -> None:
-        if (now_ms := self._context.clock.monotonic_ms()) >= self._quiet_until_ms:
-            self._quiet_until_ms = now_ms + _REPORT_EVERY_MS
+        if self._quiet.try_start():
             name = self._client.peer.name
             logger.warning("Sends from %s are waiting. %s", name, shortage.explain())
 

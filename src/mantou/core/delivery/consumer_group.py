@@ -14,7 +14,6 @@ from mantou.core.delivery.affinity import Affinity
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.members import Member, MemberHost, Pool, order_of
-from mantou.core.delivery.message_groups import MessageGroup
 from mantou.core.delivery.roster import Offer, Roster, pool_key, precedes
 from mantou.core.delivery.source import SourceOwner
 from mantou.core.model.message import GROUPED, Exposure
@@ -39,10 +38,6 @@ class ConsumerGroup(MemberHost):
         self._large_bytes = context.pages.large.from_bytes  # and from this size
         self._roster: Roster | None = None  # while it has members
         self._affinity: Affinity | None = None  # and once they have met a message group
-        self._returned: dict[AckState, MessageRef] = {}  # the earliest that is READY again
-        self._to_reread: dict[Pool, None] = {}  # those that may want them
-        # By a busy owner of a message group, and at which message.
-        self._blocked: dict[Pool, tuple[MessageGroup, MessageRef]] = {}
 
     @property
     def redelivers(self) -> bool:
@@ -63,11 +58,11 @@ class ConsumerGroup(MemberHost):
 
     def drop_log(self, log: Log) -> None:
         if (acks := self.acks.pop(log, None)) is not None:
-            self._returned.pop(acks, None)
             for pool in self._pools():
                 pool.reader.unfollow(log)
             acks.drop()
             if self._roster is not None:  # The other logs may have waited for a read of this one.
+                self._roster.returned.pop(acks, None)
                 self._context.runtime.defer(self.dispatch)
 
     def add_member(self, consumer: Consumer, accepts: Filter | None) -> None:
@@ -105,9 +100,6 @@ class ConsumerGroup(MemberHost):
             member.pool.reader.close()
         if not roster.members:
             self._roster = self._affinity = None
-            self._returned.clear()
-            self._to_reread.clear()
-            self._blocked.clear()
             for acks in self.acks.values():
                 acks.drop_mark()
         elif was_exclusive:
@@ -146,11 +138,12 @@ class ConsumerGroup(MemberHost):
             self._deliver_all()
 
     def is_busy_for(self, member: Member) -> bool:
-        assert self._roster is not None
-        if self.paused or self._blocked or self._roster.exclusive not in (None, member):
+        roster = self._roster
+        assert roster is not None
+        if self.paused or roster.blocked or roster.exclusive not in (None, member):
             return False
         reader = member.pool.reader
-        return len(self._returned) > 0 or reader.peek() is not None or len(reader.heap) > 0
+        return len(roster.returned) > 0 or reader.peek() is not None or len(reader.heap) > 0
 
     def take(self, message: Message, state: State) -> None:
         """Hide a READY message from every reader, until it is settled or released."""
@@ -176,7 +169,7 @@ class ConsumerGroup(MemberHost):
         """Return those of these that are RESERVED. They are then MOVING."""
         messages = [] if self._affinity is None else self._affinity.withdraw(refs)
         self.change([message.ref for message in messages], State.MOVING)
-        if self._blocked:
+        if self._roster is not None and self._roster.blocked:
             self._context.runtime.defer(self._deliver_all)
         return messages
 
@@ -250,14 +243,15 @@ class ConsumerGroup(MemberHost):
 
     def rewind(self, refs: list[MessageRef]) -> None:
         """Have the readers give these again."""
-        if self._roster is None:
+        roster = self._roster
+        if roster is None:
             return
-        self._to_reread.update(dict.fromkeys(self._roster.wanting_back(refs)))
+        roster.to_reread.update(dict.fromkeys(roster.wanting_back(refs)))
         for ref in refs:
             if (acks := self.acks.get(ref.log)) is not None:
-                earliest = self._returned.get(acks)
+                earliest = roster.returned.get(acks)
                 if earliest is None or ref.seq < earliest.seq:
-                    self._returned[acks] = ref
+                    roster.returned[acks] = ref
         # A closing consumer may return several runs, and all must be back before any goes out.
         self._context.runtime.defer(self._deliver_all)
 
@@ -269,7 +263,8 @@ class ConsumerGroup(MemberHost):
 
     def stop_reading(self) -> None:
         """So that positions can be moved. Call `read_again` before anything else happens."""
-        self._returned.clear()
+        if self._roster is not None:
+            self._roster.returned.clear()
         for pool in self._pools():
             self._unfollow(pool)
 
@@ -318,7 +313,7 @@ class ConsumerGroup(MemberHost):
             or message.due_ms
             or self._is_special(message)
             or self.paused
-            or self._returned
+            or roster.returned
         ):
             return False
         ref, member = message.ref, roster.only_member or roster.taker(pool)
@@ -337,7 +332,7 @@ class ConsumerGroup(MemberHost):
         roster = self._roster
         if roster is None:
             return
-        if self._blocked:
+        if roster.blocked:
             self._unblock(roster)
         if self.paused:
             return
@@ -352,7 +347,7 @@ class ConsumerGroup(MemberHost):
                 is_passed = self._deliver(roster, member, message)
             if not is_passed:
                 member.pool.stalled_at = order_of(message)
-            elif self._blocked:  # That may have made room.
+            elif roster.blocked:  # That may have made room.
                 self._context.runtime.defer(self._deliver_all)
         if expired:
             self.owner.expire(expired)
@@ -360,11 +355,11 @@ class ConsumerGroup(MemberHost):
     def _unblock(self, roster: Roster) -> None:
         """Let blocked pools try again, unless one would read a large message only to stop at it."""
         assert self._affinity is not None
-        for pool, (group, ref) in list(self._blocked.items()):
+        for pool, (group, ref) in list(roster.blocked.items()):
             cursor = pool.reader.cursors.get(ref.log)
             is_unread = cursor is not None and not cursor.ready and self.state(ref) is State.READY
             if not (is_unread and self._affinity.still_blocks(group)):
-                del self._blocked[pool]
+                del roster.blocked[pool]
                 if pool.size:
                     roster.touch(pool)
 
@@ -372,8 +367,8 @@ class ConsumerGroup(MemberHost):
         """Go back for what was returned. That waits, and is done once, while nobody has credit."""
         if roster.only_pool is not None and roster.taker(roster.only_pool) is None:
             return False
-        pools = [pool for pool in self._to_reread if pool.size]
-        returned, self._returned, self._to_reread = self._returned, {}, {}
+        pools = [pool for pool in roster.to_reread if pool.size]
+        returned, roster.returned, roster.to_reread = roster.returned, {}, {}
         for pool in pools:
             for acks, earliest in returned.items():
                 # One that is still on its way through a backlog is not waited for.
@@ -384,7 +379,7 @@ class ConsumerGroup(MemberHost):
         return True
 
     def _next_offer(self, roster: Roster) -> Offer | None:
-        if self._returned and not self._reread(roster):
+        if roster.returned and not self._reread(roster):
             return None
         best = roster.first_offer()
         reserved = [] if self._affinity is None else self._affinity.offers()
@@ -448,7 +443,7 @@ class ConsumerGroup(MemberHost):
         if message.flags & self._special:
             self._affinity = self._affinity or Affinity(self._context, self, roster)
             if (blocker := self._affinity.deliver(member, message)) is not None:
-                self._blocked[member.pool] = blocker, ref
+                roster.blocked[member.pool] = blocker, ref
                 return False
         elif self.may_go_to(member, ref):
             if ref.seq <= self.replay_through_seq:

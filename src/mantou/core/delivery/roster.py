@@ -12,6 +12,8 @@ from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.members import Member, MemberHost, Order, Pool, order_of
+from mantou.core.delivery.message_groups import MessageGroup
+from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector.index import SelectorIndex
 
@@ -32,6 +34,10 @@ class Roster:
         self.only_pool: Pool | None = None  # the usual case, which needs none of what follows
         self.only_member: Member | None = None
         self.exclusive: Member | None = None
+        self.returned: dict[AckState, MessageRef] = {}  # the earliest that is READY again
+        self.to_reread: dict[Pool, None] = {}  # those that may want them
+        # By a busy owner of a message group, and at which message.
+        self.blocked: dict[Pool, tuple[MessageGroup, MessageRef]] = {}
         self._turn = 0
         # The exclusive members, by priority and then as they came.
         self._heirs: dict[int, OrderedDict[Member, None]] = {}

@@ -4,6 +4,7 @@ If a literal equals a value, by `values.compare`, then `keys` of the one and `pr
 have a key in common. They may have one in common otherwise, too.
 """
 
+import sys
 from collections.abc import Hashable
 from typing import NamedTuple, TypeAlias
 
@@ -39,7 +40,9 @@ Column: TypeAlias = tuple[str, bool]
 
 
 def equals(name: str, literals: tuple[Value, ...], convert_strings: bool) -> Equals | None:
-    return None if name in fields.DELIVERY_FIELDS else Equals(name, literals, convert_strings)
+    if name in fields.DELIVERY_FIELDS:
+        return None
+    return Equals(sys.intern(name), literals, convert_strings)  # Thousands may test the same name.
 
 
 def all_of(parts: list[Requirement | None]) -> Requirement | None:

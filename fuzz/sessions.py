@@ -20,6 +20,7 @@ from fuzz.bench import (
 from mantou.core.model.access import User
 from mantou.core.model.address import queue
 from mantou.core.model.settings import MB, Policy
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.protocols.link import Context
 from tests.core.harness import Harness
 from tests.simulator.loop import Loop
@@ -103,7 +104,9 @@ class _Life:
         assert all(
             tag in r.consumer.in_flight for tag, r in zip(self._tags, receivers, strict=True)
         )
-        assert broker.subscriptions.get("victim", "s").consumer is receivers[1].consumer
+        assert broker.subscriptions.get(SubscriptionKey("victim", "s")).consumers == [
+            receivers[1].consumer
+        ]
         assert all(broker.destinations.get(address) for address in (WORK, NEWS, VICTIMS_REPLIES))
         assert self._victim.transactions and self._victim.branches
         assert all(each.is_empty and each.doomed is None for each in self._transactions)

@@ -6,6 +6,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import InvalidDestination
 from mantou.core.model.settings import DeadLetterPolicy, Policy
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import seeking
 from mantou.core.persistence.storage import SubscriptionRecord
 from tests.core.harness import apply_to_all, numbered
@@ -18,7 +19,7 @@ async def texts(core, client_id, **options):
 
 
 def pending(core, client_id):
-    subscription = core.broker.subscriptions.get(client_id, "s")
+    subscription = core.broker.subscriptions.get(SubscriptionKey(client_id, "s"))
     return subscription.pending()[0], subscription.is_counted
 
 
@@ -164,14 +165,14 @@ async def test_the_brokers_downtime_is_not_a_subscribers_absence(start):
     core.clock.wall_offset_ms += 60_000
 
     await core.advance(9_000)
-    assert core.broker.subscriptions.get("crm", "s")
+    assert core.broker.subscriptions.get(SubscriptionKey("crm", "s"))
     await core.advance(2_000)
-    assert not core.broker.subscriptions.get("crm", "s")
+    assert not core.broker.subscriptions.get(SubscriptionKey("crm", "s"))
 
 
 async def test_a_letter_for_a_crowd_is_small_and_spares_the_few_who_had_it(core):
     for number in range(1_000):
-        core.broker.subscriptions.open(f"client {number}", "s", NEWS, None)
+        core.broker.subscriptions.open(SubscriptionKey(f"client {number}", "s"), NEWS, None)
     await core.connect().send(NEWS, "once", ttl_ms=500)
     assert await texts(core, "client 7") == ["once"]
     await core.advance(1_000)
@@ -218,7 +219,7 @@ async def test_an_expired_message_that_is_kept_for_a_consumer_does_not_end_the_l
     await core.connect().send(NEWS, *numbered(5))
     await core.advance(2_000)
 
-    await seeking.seek(core.broker.subscriptions.get("away", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("away", "s")), to_ms=0)
     assert await texts(core, "away") == await core.texts(NEWS, retroactive=True) == numbered(5)
 
 
@@ -227,7 +228,7 @@ async def test_an_ack_from_before_a_rewind_of_what_has_expired_harms_nothing(cor
     receiver = await connection.subscribe(NEWS, name="s")
     await core.connect().send(NEWS, "brief", ttl_ms=500, persistent=False)
     await core.advance(600)
-    await seeking.seek(core.broker.subscriptions.get("crm", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("crm", "s")), to_ms=0)
     await core.settle()
     await receiver.drain()
     await connection.close()
@@ -270,7 +271,7 @@ async def test_an_ack_from_before_a_rewind_does_not_finish_the_replay(core, pers
     connection = core.connect("me")
     receiver = await connection.subscribe(NEWS, name="s")
     await connection.send(NEWS, "m", persistent=persistent)
-    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=0)
     await core.settle()
     first, _ = receiver.take()
 

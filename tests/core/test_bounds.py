@@ -8,6 +8,7 @@ import pytest
 from mantou.core.destinations import backlog
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import purging, seeking
 from mantou.core.persistence.states import State
 from mantou.core.publishing import job_headers
@@ -80,7 +81,7 @@ async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
     await core.connect().send(NEWS, "old1", "old2")
     through = await core.broker.commits.last_shown_seq()
     await core.connect().send(NEWS, "new1", "new2", "new3")
-    subscription = core.broker.subscriptions.get("me", "s")
+    subscription = core.broker.subscriptions.get(SubscriptionKey("me", "s"))
 
     await seeking.seek(subscription, to_ms=None, through_seq=through)
 
@@ -109,7 +110,9 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
     await core.connect().send(queue("in,topic://news"), "late")
 
     await purging.purge(core.broker.destinations.get(IN), core.broker.branches, through)
-    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=None, through_seq=through)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=None, through_seq=through
+    )
     if crash:
         await core.restart(crash=True)
     await call(core, verb, **{"one_phase": False} if verb == "commit" else {})
@@ -118,7 +121,7 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
     for _ in range(2):
         assert (await visible(core))[:2] == [kept, kept]
         assert core.broker.destinations.get(IN).count == len(kept)
-        assert core.broker.subscriptions.get("me", "s").pending()[0] == len(kept)
+        assert core.broker.subscriptions.get(SubscriptionKey("me", "s")).pending()[0] == len(kept)
         await core.restart(crash=True)
 
 

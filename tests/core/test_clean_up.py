@@ -3,6 +3,7 @@
 from mantou.core.model.access import User
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import purging, seeking
 from tests.core.harness import numbered
 
@@ -14,7 +15,7 @@ async def subscribe(core, client_id, **options):
 
 
 async def seek(core, client_id, to_ms):
-    await seeking.seek(core.broker.subscriptions.get(client_id, "s"), to_ms=to_ms)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey(client_id, "s")), to_ms=to_ms)
     await core.settle()
 
 

@@ -7,6 +7,7 @@ import pytest
 from mantou.admin.service import snapshots
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Policy
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import purging, seeking
 
 NEWS, WORK = topic("news"), queue("work")
@@ -24,7 +25,9 @@ def of_destination(core, address):
 
 
 def of_subscription(core, client_id="me"):
-    return counts(snapshots.subscription(core.broker.subscriptions.get(client_id, "s")))
+    return counts(
+        snapshots.subscription(core.broker.subscriptions.get(SubscriptionKey(client_id, "s")))
+    )
 
 
 @pytest.mark.parametrize(("kind", "again"), [("queue", 6), ("non-durable", 3), ("durable", 6)])
@@ -102,7 +105,7 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
     await core.texts(NEWS, "me", name="s")
     await core.connect().send(NEWS, *"abc")
 
-    await seeking.seek(core.broker.subscriptions.get("me", "s"), to_ms=None)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=None)
 
     assert of_subscription(core) == (3, 0, 0)
 

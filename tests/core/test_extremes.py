@@ -13,6 +13,7 @@ from mantou.core.model.settings import (
     Policy,
     RedeliveryPolicy,
 )
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import seeking
 from mantou.protocols.openwire.dispatch import Dispatcher
 from mantou.wire.openwire import commands, ids
@@ -127,7 +128,7 @@ async def test_a_topics_message_is_replayed_and_expires(start, fields):
         await take(core, NEWS, name, name="s")
     await send(core, NEWS, fields, {"expiration": core.clock.now_ms() + 500})
     assert await take(core, NEWS, "present", name="s") == 1
-    await seeking.seek(core.broker.subscriptions.get("present", "s"), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("present", "s")), to_ms=0)
     assert await take(core, NEWS, "present", name="s") == 1
 
     await core.advance(1_100)

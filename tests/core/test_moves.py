@@ -11,6 +11,7 @@ from mantou.core.model.content import Body, BodyKind, Content
 from mantou.core.model.errors import IllegalState, StoreError
 from mantou.core.model.settings import DeadLetterPolicy, Policy
 from mantou.core.model.sizes import Sizes
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import seeking
 from mantou.core.operations.bulk import Bulk
 from tests.core.harness import apply_to_all, numbered, turns
@@ -30,7 +31,7 @@ def is_odd(message):
 def holder_of(core, kind):
     if kind == "queue":
         return core.broker.destinations.get(ORDERS)
-    return core.broker.subscriptions.get("crm", "s")
+    return core.broker.subscriptions.get(SubscriptionKey("crm", "s"))
 
 
 def consume(connection, kind, **options):
@@ -225,7 +226,9 @@ async def test_a_letter_that_activemq_made_never_goes_to_every_subscriber(
     cause = {"dlqDeliveryFailureCause": "java.lang.Throwable: Delivery[7] exceeds the limit"}
     await core.connect().send(queue(queue_name), "m", original_destination=NEWS, properties=cause)
 
-    retry = core.broker.actions.retry(named and core.broker.subscriptions.get(named, "s"))
+    retry = core.broker.actions.retry(
+        named and core.broker.subscriptions.get(SubscriptionKey(named, "s"))
+    )
     result = await apply_to_all(core.broker, core.broker.destinations.get(queue(queue_name)), retry)
 
     assert result == (len(receivers), 1 - len(receivers))

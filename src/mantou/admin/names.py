@@ -14,6 +14,7 @@ from itertools import product
 
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import InvalidDestination
+from mantou.core.model.subscription_key import SubscriptionKey
 
 _PREFIXES = {
     **{f"{kind.scheme}://": kind for kind in Kind},
@@ -152,3 +153,7 @@ def _read_one(text: str, default: Kind | None) -> Address:
     if prefix := _PREFIX.match(text):
         return Address(_PREFIXES[prefix[0].lower()], trimmed(text[prefix.end() :]))
     return Address.parse(text) if default is None else Address(default, trimmed(text))
+
+
+def label(key: SubscriptionKey) -> str:
+    return quoted(key.name) if key.is_shared else f"{quoted(key.client_id)} / {quoted(key.name)}"

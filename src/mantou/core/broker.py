@@ -118,7 +118,7 @@ class Broker:
         )
 
         self.actions = Actions(live, publisher, directory, subscriptions)
-        self.jobs = Jobs(self.scheduler, publisher, routes)
+        self.jobs = Jobs(self.scheduler, publisher, routes, subscriptions)
         self._cleaner: Cleaner | None = None
         self._writer: asyncio.Task[None] | None = None
 
@@ -191,7 +191,10 @@ class Broker:
     def _open_startup_destinations(self) -> None:
         for address in self.settings.startup_destinations:
             for part in address.parts():
-                self.destinations.open(part).declare()
+                if (found := self.destinations.shared_by(part)) is None:
+                    self.destinations.open(part).declare()
+                elif self.subscriptions.get(found[0]) is None:
+                    self.subscriptions.open(*found, None)
 
     async def _commit(self) -> None:
         assert self._writer is not None

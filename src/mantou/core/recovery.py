@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from mantou.core.background.audits import Audits
 from mantou.core.background.quarantine import Quarantine
-from mantou.core.destinations import retained
+from mantou.core.destinations import conversions, retained
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
-from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscription import HELD_PREFIX, Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.destinations.topic import IMPLICIT_PREFIX, Topic
 from mantou.core.model.address import Address, Kind
@@ -81,6 +81,7 @@ class Recovery:
         self._restore_logs()
         self._restore_positions()
         self._restore_declared()
+        self._restore_shared()
         for note in self._all(NoteRecord):
             parts.losses.restore(note)
             parts.quarantine.restore(note, self._logs)
@@ -90,9 +91,18 @@ class Recovery:
         for note in self._all(NoteRecord):
             parts.metadata.restore(note)
         self._restore_retained()
+        for subscription in list(parts.subscriptions):
+            parts.subscriptions.end_if_deserted(subscription)
 
     def _all(self, kind: type[R]) -> list[R]:
         return self._records[kind]
+
+    def _take_notes(self, prefix: str) -> list[NoteRecord]:
+        """Their owners write these themselves, so the metadata need not remember them."""
+        notes = self._all(NoteRecord)
+        taken = [note for note in notes if note.name.startswith(prefix)]
+        notes[:] = [note for note in notes if not note.name.startswith(prefix)]
+        return taken
 
     def _heed_unfinished_work(self) -> None:
         for note in self._all(NoteRecord):
@@ -109,8 +119,8 @@ class Recovery:
                     selectors[record.selector] = Selector(record.selector, limits)
                 except InvalidSelector as error:
                     raise StoreError(
-                        f"The selector of the stored subscription {record.name!r} of client "
-                        f"{record.client_id!r} is refused under the present limits. {error}"
+                        f"The selector of the stored {record.key} is refused under the present "
+                        f"limits. {error}"
                     ) from None
             address = Address(Kind.TOPIC, record.topic)
             subscription = Subscription(
@@ -160,12 +170,20 @@ class Recovery:
                 owner.acks(log).restore(stored)
 
     def _restore_declared(self) -> None:
-        notes = self._all(NoteRecord)
-        implicit = {note.id for note in notes if note.name.startswith(IMPLICIT_PREFIX)}
-        notes[:] = [note for note in notes if note.id not in implicit]
+        implicit = {note.id for note in self._take_notes(IMPLICIT_PREFIX)}
         for topic in self._owners.values():
             if isinstance(topic, Topic):
                 topic.is_declared = topic.id not in implicit
+
+    def _restore_shared(self) -> None:
+        subscriptions = self._parts.subscriptions
+        for note in self._take_notes(conversions.NOTE_PREFIX):
+            key = subscriptions.conversions.restore(note).key
+            if subscriptions.get(key) is None:  # A salvage has lost it.
+                subscriptions.conversions.end(key)
+        for note in self._take_notes(HELD_PREFIX):
+            if isinstance(subscription := self._owners.get(note.id), Subscription):
+                subscription.held_until_ms = int(note.value)
 
     def _restore_branches(self) -> None:
         parts = self._parts

@@ -16,6 +16,7 @@ from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.model.errors import IllegalState
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
 from mantou.core.persistence.storage import Batch
@@ -93,10 +94,11 @@ class Target:
         broker = self._broker
         text = durable.selector or ""
         selector = Selector(text, broker.limits) if text.strip() else None
-        known = broker.subscriptions.get(durable.client_id, durable.name)
+        key = SubscriptionKey(durable.client_id, durable.name)
+        known = broker.subscriptions.get(key)
         if known is None:
             return broker.subscriptions.open(
-                durable.client_id, durable.name, durable.topic, selector, no_local=durable.no_local
+                key, durable.topic, selector, no_local=durable.no_local
             )
         if not known.is_defined_as(durable.topic, selector, durable.no_local):
             raise IllegalState(

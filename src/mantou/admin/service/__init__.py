@@ -2,8 +2,9 @@
 
 from mantou.admin.service.management import Management
 from mantou.admin.service.selection import EVERYTHING, Selection
-from mantou.admin.service.sources import SCHEDULED, Source, SubscriptionKey
+from mantou.admin.service.sources import SCHEDULED, Source
 from mantou.admin.service.status import is_healthy, is_ready, version
+from mantou.core.model.subscription_key import SubscriptionKey
 
 __all__ = [
     "EVERYTHING",

@@ -122,7 +122,7 @@ async def _long_away(caller: Caller) -> list[Concern]:
     pending: dict[Subscription, int] = {}
     async for subscriptions in slices(caller.broker.subscriptions, topic_count):
         for each in subscriptions:
-            away = each.consumer is None and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
+            away = not each.is_connected and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
             if away and (count := each.pending()[0]) and caller.sees(each.address):
                 pending[each] = count
     return [

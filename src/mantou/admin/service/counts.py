@@ -20,7 +20,6 @@ from mantou.admin.service.selection import (
 )
 from mantou.admin.service.sources import (
     Source,
-    SubscriptionKey,
     find_queue,
     find_subscription,
     find_topic,
@@ -32,6 +31,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import seeking
 from mantou.core.persistence.reader import Filter, both
 
@@ -121,7 +121,7 @@ class Counts:
         for each in topic.subscriptions:
             if self._caller.sees(each.address) and (pending := each.pending_in(topic)):
                 count.subscriptions.append(views.Share(each.client_id, each.name, pending))
-                count.in_flight += each.consumer.in_flight_from(topic) if each.consumer else 0
+                count.in_flight += sum(member.in_flight_from(topic) for member in each.consumers)
         count.subscriptions.sort(key=lambda share: -share.messages)
         return await self._add_waiting(count, topic.address, EVERYTHING)
 

@@ -160,7 +160,7 @@ class Destinations:
     def _check_deletable(self, address: Address) -> None:
         caller, broker = self._caller, self._caller.broker
         found = self._find(address)
-        broker.subscriptions.check_may_drop(found, caller.user)
+        broker.subscriptions.rights.check_may_drop(found, caller.user)
         if any(
             address in each.names and not caller.sees(each.address)
             for each in subscriptions_of(found)

@@ -52,7 +52,7 @@ class _Ranking:
                 topic=each.address.name,
                 client_id=each.client_id,
                 name=each.name,
-                active=each.consumer is not None,
+                active=each.is_connected,
                 last_seen_ms=snapshots.last_seen_ms(each),
                 held_bytes=held,
                 freed_bytes=min(held, await self._freed_by(each)),

@@ -26,7 +26,6 @@ from mantou.admin.service.selection import (
 from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
-    SubscriptionKey,
     check_not_replaced,
     find_subscription,
     subscription_to_change,
@@ -40,6 +39,7 @@ from mantou.core.model.address import Address
 from mantou.core.model.content import Content
 from mantou.core.model.errors import BrokerError, IllegalState, LimitExceeded
 from mantou.core.model.settings import MB
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import actions, purging
 from mantou.core.operations.bulk import Action, Bulk
 from mantou.core.persistence.log import Message

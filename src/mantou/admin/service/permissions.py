@@ -6,10 +6,11 @@ from functools import partial
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.retries import Retries
-from mantou.admin.service.sources import SubscriptionKey, subscription_to_change
+from mantou.admin.service.sources import subscription_to_change
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import BrokerError
+from mantou.core.model.subscription_key import SubscriptionKey
 
 
 class Permissions:

@@ -9,7 +9,6 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
-    SubscriptionKey,
     check_not_replaced,
     find_queue,
     find_subscription,
@@ -21,6 +20,7 @@ from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import Unsupported
 from mantou.core.model.settings import MB
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.reader import Filter
 from mantou.core.publishing import job_headers

@@ -62,7 +62,7 @@ def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
         stored_bytes=topic.volume,
         subscriptions=len(subscriptions),
         offline_subscriptions=len(subscriptions)
-        - sum(each.subscription is not None for each in consumers),
+        - len({each.subscription for each in consumers} - {None}),
         in_flight=sum(each.in_flight_from(topic) for each in consumers),
         consumers=len(consumers),
         producers=topic.producer_count,
@@ -81,7 +81,7 @@ async def topics(many: Iterable[Topic], caller: Caller) -> list[views.Topic]:
 
 
 def subscription(subscription: Subscription, oldest_ms: int | None = None) -> views.Subscription:
-    consumer, selector = subscription.consumer, subscription.selector
+    consumers, selector = subscription.consumers, subscription.selector
     pending, pending_bytes = subscription.pending()
     return views.Subscription(
         client_id=subscription.client_id,
@@ -90,14 +90,14 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
         selector=selector.expression if selector else None,
         no_local=subscription.no_local,
         owner=subscription.owner_name or None,
-        active=consumer is not None,
-        connection_id=consumer.client.connection_id if consumer else None,
+        active=subscription.is_connected,
+        connection_id=consumers[0].client.connection_id if len(consumers) == 1 else None,
         last_seen_ms=last_seen_ms(subscription),
         pending=pending,
         pending_bytes=pending_bytes,
         upper_bound=not subscription.is_counted,
         oldest_ms=oldest_ms,
-        in_flight=len(consumer.in_flight) if consumer else 0,
+        in_flight=sum(len(each.in_flight) for each in consumers),
         enqueued=pending + subscription.dequeued + subscription.expired + subscription.skipped,
         dispatched=subscription.dispatched,
         dequeued=subscription.dequeued,
@@ -105,7 +105,7 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
 
 
 def last_seen_ms(subscription: Subscription) -> int | None:
-    is_away = subscription.consumer is None and subscription.has_connected
+    is_away = subscription.has_connected and not subscription.is_connected
     return subscription.last_seen_ms if is_away else None
 
 
@@ -192,8 +192,7 @@ def is_in_flight(holder: Queue | Subscription, message: Message) -> bool:
     log, seq = message.log, message.seq
     if isinstance(holder, Queue):
         return holder.id != SCHEDULER_ID and holder.is_in_flight(message.ref)
-    acks = holder.acks(log)
-    return seq in acks.unfinished and not acks.is_returned(seq)
+    return holder.acks(log).is_in_flight(seq)
 
 
 def plain(value: Value) -> Any:

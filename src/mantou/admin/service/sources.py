@@ -1,10 +1,9 @@
 """The places that messages wait in, by name, and how a caller finds them."""
 
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from mantou.admin.errors import InvalidRequest, NotFound, Replaced
-from mantou.admin.names import quoted
 from mantou.admin.service.caller import Caller
 from mantou.config import units
 from mantou.core.destinations.destination import Destination
@@ -13,14 +12,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, queue, topic
-
-
-class SubscriptionKey(NamedTuple):
-    client_id: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{quoted(self.client_id)} / {quoted(self.name)}"
+from mantou.core.model.subscription_key import SubscriptionKey
 
 
 class Schedule(Enum):
@@ -45,9 +37,9 @@ def find_topic(caller: Caller, name: str) -> Topic:
 
 
 def find_subscription(caller: Caller, key: SubscriptionKey) -> Subscription:
-    found = caller.broker.subscriptions.get(*key)
+    found = caller.broker.subscriptions.get(key)
     if found is None or not caller.sees(found.address):
-        raise NotFound(f"Client {key.client_id!r} has no durable subscription named {key.name!r}.")
+        raise NotFound(key.absence())
     return found
 
 
@@ -57,7 +49,7 @@ def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription
     caller.require_operator()
     if subscription.owner_name and not caller.is_administrator:
         caller.require(Right.READ, subscription.address)
-    caller.broker.subscriptions.check_may_destroy(subscription, caller.user)
+    caller.broker.subscriptions.rights.check_may_destroy(subscription, caller.user)
     return subscription
 
 

@@ -12,7 +12,6 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices, topic_count
 from mantou.admin.service.selection import Selection, filter_for
 from mantou.admin.service.sources import (
-    SubscriptionKey,
     check_not_replaced,
     find_subscription,
     find_topic,
@@ -27,6 +26,7 @@ from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, IllegalState
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.operations import seeking
 from mantou.core.operations.jobs import Jobs
 from mantou.core.selector import Selector
@@ -35,7 +35,7 @@ _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "client_id": lambda each: (each.client_id.casefold(), each.name),
     "name": lambda each: each.name.casefold(),
     "topic": lambda each: each.address.name.casefold(),
-    "last_seen_ms": lambda each: math.inf if each.consumer else each.last_seen_ms,
+    "last_seen_ms": lambda each: math.inf if each.is_connected else each.last_seen_ms,
     "pending": lambda each: each.pending()[0],
     "pending_bytes": lambda each: each.pending()[1],
 }
@@ -55,7 +55,7 @@ class Subscriptions:
         page = await select(
             self._on(topic),
             query,
-            keep=lambda each: bool(each.consumer) in _STATES[state] and self._is_seen(each),
+            keep=lambda each: each.is_connected in _STATES[state] and self._is_seen(each),
             text=lambda each: f"{each.client_id} / {each.name}\n{each.address.name}",
             columns=_COLUMNS,
             weight=topic_count,
@@ -74,7 +74,7 @@ class Subscriptions:
                 yield snapshots.subscription(each, oldest_ms)
 
     def exists(self, key: SubscriptionKey) -> bool:
-        found = self._caller.broker.subscriptions.get(*key)
+        found = self._caller.broker.subscriptions.get(key)
         return found is not None and self._is_seen(found)
 
     async def get(self, key: SubscriptionKey) -> views.Subscription:
@@ -94,19 +94,21 @@ class Subscriptions:
             if len(owner) > broker.limits.max_name_length:
                 raise InvalidRequest("owner is longer than max_name_length. Give a user's name.")
         parsed = Selector(text, broker.limits) if text else None
-        known = broker.subscriptions.get(*key)
+        known = broker.subscriptions.get(key)
         if known is None:
             for part in address.parts() or [address]:
                 broker.destinations.check_name(part)
                 if part.kind == Kind.TOPIC and not part.is_pattern:
                     broker.destinations.open(part, caller.client)
-            known = broker.subscriptions.open(*key, address, parsed)
-            if caller.user and not broker.subscriptions.manages_topics_of(known, caller.user):
+            known = broker.subscriptions.open(key, address, parsed)
+            if caller.user and not broker.subscriptions.rights.manages_topics_of(
+                known, caller.user
+            ):
                 known.owner_name = caller.user.name
         elif not self._is_seen(known):
             raise AccessDenied("This user may not use that client ID and name. Choose others.")
         else:
-            broker.subscriptions.check_owner(known, caller.user)
+            broker.subscriptions.rights.check_may_read(known, caller.user)
             if not known.is_defined_as(address, parsed, known.no_local):
                 raise IllegalState(
                     f"The {known} exists with another topic or selector. Delete it first, which "
@@ -127,9 +129,9 @@ class Subscriptions:
         subscription, broker = subscription_to_change(self._caller, key), self._caller.broker
         check_not_replaced(subscription, through)
         # One that is connected is refused below, whatever has come.
-        if through is not None and not with_newer and subscription.consumer is None:
+        if through is not None and not with_newer and not subscription.is_connected:
             await _check_nothing_came(self._caller.broker.jobs, subscription, through)
-        deleted = broker.subscriptions.delete(*key)
+        deleted = broker.subscriptions.delete(key)
         self._caller.log(f"deleted the {deleted}")
         await Waiting(
             self._caller, deleted, Selection(through=broker.commits.sequence)

@@ -140,7 +140,7 @@ def _uncounted_after(subscription: Subscription, log: Log) -> MessageRef | None:
     if acks is None:
         return log.floor() if log.count else None
     position = acks.position()
-    if acks.may_skip and subscription.consumer is None and position.seq < log.tail.seq:
+    if acks.may_skip and not subscription.is_connected and position.seq < log.tail.seq:
         return position
     return None if subscription.has_counted(log) else acks.counted_position()
 

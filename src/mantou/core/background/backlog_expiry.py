@@ -39,6 +39,7 @@ class _Expiring:
         self._audience = audience
         self._unfinished: list[tuple[Subscription, Claim, MessageRef]] = []
         for subscription in audience:
+            subscription.unreserve(message.ref)
             claim, ref = _claim(subscription, message)
             self.is_in_flight |= claim is Claim.IN_FLIGHT
             if claim is Claim.WAITING:
@@ -144,7 +145,7 @@ def _miss(subscription: Subscription, message: Message) -> None:
         acks.may_skip = True
         if acks.tally is not None:
             acks.tally.remove(message.ref)
-    if subscription.consumer is not None:  # It may have stopped at this one.
+    if subscription.is_connected:  # It may have stopped at this one.
         subscription.context.delivery.runtime.defer(subscription.dispatch)
 
 

@@ -157,7 +157,7 @@ class Cleaner:
         for subscription in list(self._subscriptions):
             if pacer.is_due:
                 await pacer.rest()
-            is_offline = subscription.consumer is None and not subscription.deleted
+            is_offline = not (subscription.is_connected or subscription.deleted)
             if is_offline and now_ms - subscription.away_since_ms >= timeout_ms:
                 logger.warning(
                     "Deleted the %s and its %d message(s): it was offline for longer than "
@@ -165,7 +165,7 @@ class Cleaner:
                     subscription,
                     subscription.pending()[0],
                 )
-                self._subscriptions.delete(subscription.client_id, subscription.name)
+                self._subscriptions.delete(subscription.key)
 
     def _delete_unused_destinations(self, now_ms: int) -> None:
         destinations = self._directory

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from mantou.core.destinations import lineage
+from mantou.core.destinations import dead_letter_headers, lineage
 from mantou.core.destinations.backlog import Holder
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.subscriptions import Subscriptions
@@ -17,7 +17,7 @@ from mantou.core.model.quiet_period import QuietPeriod
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.reader import Filter
-from mantou.core.publishing.job_headers import REPEAT, SCHEDULE, as_returned, is_held, subscriber
+from mantou.core.publishing.job_headers import REPEAT, SCHEDULE, as_returned, is_held
 from mantou.core.publishing.publisher import Publisher
 from mantou.core.publishing.schedule import Schedule
 
@@ -123,15 +123,14 @@ class Scheduler:
 
     def _send_back(self, job: Message) -> list[Message]:
         """Go back to the one queue or subscriber that rejected or held the message."""
-        again, name = as_returned(job), subscriber(job)
-        holder: Holder | None
-        if name is None and again.destination.is_queue:
+        again, key = as_returned(job), dead_letter_headers.subscriber(job.content)
+        holder: Holder | None = None
+        if key is not None:
+            holder = self._subscriptions.holder_for(key, job.seq)
+        elif again.destination.is_queue:
             holder = self._directory.open(again.destination)
-        else:
-            holder = self._subscriptions.get(*name) if name else None
-            # One that is newer than the job only has the name of one that was deleted.
-            if holder is None or holder.id > job.seq:
-                return []
+        if holder is None:
+            return []
         message = self._publisher.place_in(holder, again)
         message.flags |= RETRIED
         return [message]

@@ -7,9 +7,7 @@ from mantou.core.delivery.members import Member, Pool
 from mantou.core.delivery.message_groups import MessageGroup, MessageGroups
 from mantou.core.delivery.roster import Offer, Roster
 from mantou.core.model.message import Exposure
-from mantou.core.persistence.formats import variant
 from mantou.core.persistence.log import Message, MessageRef
-from mantou.core.persistence.states import State
 
 
 class Engine(Protocol):
@@ -17,9 +15,9 @@ class Engine(Protocol):
 
     def may_go_to(self, member: Member, ref: MessageRef) -> bool: ...
 
-    def take(self, message: Message, state: State) -> None: ...
+    def reserve(self, message: Message) -> Message: ...
 
-    def serve(self, member: Member, message: Message) -> None: ...
+    def serve(self, member: Member, message: Message, *, first_in_group: bool = False) -> None: ...
 
     def release(self, refs: list[MessageRef], exposure: Exposure) -> None: ...
 
@@ -74,7 +72,6 @@ class Affinity:
         group = group or groups.begin(message)
         if not self.unreserve(message):
             groups.hand_out(group, message)
-        self._engine.take(message, State.IN_FLIGHT)
         if owner is None:
             self._begin(group, member, message)
         else:
@@ -123,14 +120,10 @@ class Affinity:
         self._end([group for group in self._groups.owned() if self._must_move(group)])
 
     def _begin(self, group: MessageGroup, owner: Member, first: Message) -> None:
-        context = self._context
         self._groups.assign(group, owner)
         self._owed[owner] = None
-        marked = variant(
-            context.format, context.runtime.faults, first, first.seq, first_in_group=True
-        )
-        self._engine.serve(owner, marked)
-        if surplus := self._groups.surplus(context.settings.now.limits.max_message_groups):
+        self._engine.serve(owner, first, first_in_group=True)
+        if surplus := self._groups.surplus(self._context.settings.now.limits.max_message_groups):
             self._end([surplus])
 
     def _leave_for(self, owner: Member, group: MessageGroup, message: Message, pool: Pool) -> bool:
@@ -142,8 +135,7 @@ class Affinity:
             return True
         if self._has_its_fill(owner):
             return False
-        self._engine.take(message, State.RESERVED)
-        self._groups.reserve(group, message)
+        self._groups.reserve(group, self._engine.reserve(message))
         self._owed[owner] = None
         return True
 

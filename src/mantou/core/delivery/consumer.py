@@ -363,7 +363,8 @@ class Consumer(Window):
         elif last_delivered > 0:
             seen, doubtful = self._reach_of(last_delivered, is_own)
             # A durable subscriber's one message, if older than that, is counted as in ActiveMQ.
-            if not is_own and self.subscription is not None and len(self.in_flight) == 1:
+            is_alone = self.subscription is not None and not self.subscription.owner.is_shared
+            if not is_own and is_alone and len(self.in_flight) == 1:
                 seen = int(next(iter(self.in_flight)) < last_delivered)
         if reclaimable and not self.closed:
             self.returned = {tag: ref for tag, (ref, _) in self.in_flight.items()}

@@ -19,6 +19,7 @@ from mantou.core.delivery.source import SourceOwner
 from mantou.core.model.message import GROUPED, Exposure
 from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.due_sweep import DueSweep
+from mantou.core.persistence.formats import variant
 from mantou.core.persistence.log import Follower, Log, Message, MessageRef
 from mantou.core.persistence.reader import Filter, Reader
 from mantou.core.persistence.states import State
@@ -33,8 +34,7 @@ class ConsumerGroup(MemberHost):
         self.paused = False
         self.replay_through_seq = 0  # up to here, messages have gone out before a rewind
         self._context = context
-        # The flags that need a second look. As in ActiveMQ, only a queue has message groups.
-        self._special = GROUPED if owner.address.is_queue else 0
+        self._special = 0  # the flags that need a second look
         self._large_bytes = context.pages.large.from_bytes  # and from this size
         self._roster: Roster | None = None  # while it has members
         self._affinity: Affinity | None = None  # and once they have met a message group
@@ -42,6 +42,10 @@ class ConsumerGroup(MemberHost):
     @property
     def redelivers(self) -> bool:
         return True
+
+    @property
+    def has_members(self) -> bool:
+        return self._roster is not None
 
     @property
     def consumers(self) -> list[Consumer]:
@@ -68,6 +72,7 @@ class ConsumerGroup(MemberHost):
     def add_member(self, consumer: Consumer, accepts: Filter | None) -> None:
         """`accepts` must be the same for all that have the same selector."""
         roster = self._roster = self._roster or Roster()
+        self._special = GROUPED if self.owner.is_shared else 0
         pool = roster.pools.get(key := pool_key(consumer))
         if pool is None:
             pool = Pool(key, Reader(self._context.pages, accepts, partial(self._on_page, key)))
@@ -173,6 +178,11 @@ class ConsumerGroup(MemberHost):
             self._context.runtime.defer(self._deliver_all)
         return messages
 
+    def give_up(self, refs: list[MessageRef]) -> None:
+        """No member's answer will finish these, so their message groups do not wait for one."""
+        if self._affinity is not None:
+            self._affinity.take_back(refs)
+
     def recall_reserved(self) -> None:
         if self._affinity is not None:
             self._affinity.recall_all()
@@ -197,7 +207,7 @@ class ConsumerGroup(MemberHost):
 
     def settle(self, refs: list[MessageRef]) -> None:
         if self._affinity is not None:
-            self._affinity.take_back(refs)
+            self._affinity.take_back([ref for ref in refs if not self._is_superseded(ref)])
         if self._roster is not None:
             self._roster.note_finished(refs)
         for log, run in _by_log(refs):
@@ -215,7 +225,7 @@ class ConsumerGroup(MemberHost):
         self, refs: list[MessageRef], exposure: Exposure, survived_ms: int | None = None
     ) -> None:
         if self._affinity is not None:
-            self._affinity.take_back(refs)
+            self._affinity.take_back([ref for ref in refs if not self._is_superseded(ref)])
         returned = []
         for ref in refs:
             log, acks = ref.log, self.acks.get(ref.log)
@@ -263,6 +273,7 @@ class ConsumerGroup(MemberHost):
 
     def stop_reading(self) -> None:
         """So that positions can be moved. Call `read_again` before anything else happens."""
+        self.recall_reserved()
         if self._roster is not None:
             self._roster.returned.clear()
         for pool in self._pools():
@@ -279,11 +290,29 @@ class ConsumerGroup(MemberHost):
         suspects = self.acks[ref.log].suspects
         return suspects is None or isolation.may_go_to(member.consumer, suspects, ref.seq)
 
-    def serve(self, member: Member, message: Message) -> None:
-        """Deliver a message that was just taken."""
+    def reserve(self, message: Message) -> Message:
+        """Take a READY message for the owner of its group, and return what is to be kept."""
+        if message.seq <= self.replay_through_seq:
+            message = self.owner.reissued(message)
+        self.take(message, State.RESERVED)
+        return message
+
+    def serve(self, member: Member, message: Message, *, first_in_group: bool = False) -> None:
+        """Deliver a message that is READY or RESERVED."""
         assert self._roster is not None
+        if message.seq <= self.replay_through_seq:
+            message = self.owner.replayed(message)
+        self.take(message, State.IN_FLIGHT)
+        if first_in_group:
+            format, faults = self._context.format, self._context.runtime.faults
+            message = variant(format, faults, message, message.seq, first_in_group=True)
         self._roster.count_turn(member)
         self._hand_over(member, message, self.acks[message.log].redeliveries(message.ref))
+
+    def _is_superseded(self, ref: MessageRef) -> bool:
+        """Whether it was handed out before a rewind, and again since."""
+        acks = self.acks.get(ref.log)
+        return acks is not None and acks.is_superseded(ref)
 
     def _pools(self) -> Iterable[Pool]:
         return () if self._roster is None else self._roster.pools.values()
@@ -357,7 +386,7 @@ class ConsumerGroup(MemberHost):
         assert self._affinity is not None
         for pool, (group, ref) in list(roster.blocked.items()):
             cursor = pool.reader.cursors.get(ref.log)
-            is_unread = cursor is not None and not cursor.ready and self.state(ref) is State.READY
+            is_unread = cursor is not None and not cursor.ready and self.acks[ref.log].is_ready(ref)
             if not (is_unread and self._affinity.still_blocks(group)):
                 del roster.blocked[pool]
                 if pool.size:
@@ -446,9 +475,6 @@ class ConsumerGroup(MemberHost):
                 roster.blocked[member.pool] = blocker, ref
                 return False
         elif self.may_go_to(member, ref):
-            if ref.seq <= self.replay_through_seq:
-                message = self.owner.replayed(message)
-            self.take(message, State.IN_FLIGHT)
             self.serve(member, message)
         return True
 

@@ -91,7 +91,7 @@ class Member(Feed):
         self.rank = -consumer.spec.priority if policy.use_consumer_priority else 0
         self.groups = 0  # the message groups that count against it
         self.turn = turn
-        self.is_exclusive = group.owner.address.is_queue and (
+        self.is_exclusive = group.owner.is_shared and (
             consumer.spec.exclusive or policy.all_consumers_exclusive
         )
         self.is_in_line = False

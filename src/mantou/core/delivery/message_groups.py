@@ -1,4 +1,4 @@
-"""A queue's message groups. All of a group goes to one consumer, which keeps its order.
+"""Message groups. All of a group goes to one consumer, which keeps its order.
 
 A message that others have to pass is RESERVED in memory, if the owner only lacks credit. If the
 owner's selector refuses it, it stays in its log, and is read again once the group has ended.

@@ -54,6 +54,11 @@ class SourceOwner(LogOwner):
         super().__init__(owner_id, address, policy, totals)
         self.source = Source(self)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether its consumers compete for its messages, as a queue's do."""
+        return self.address.is_queue
+
     def may_expire(self, ref: MessageRef, after: int) -> bool:
         """Whether dispatch may pass this expired message, after that many others just now."""
         return True
@@ -64,6 +69,10 @@ class SourceOwner(LogOwner):
 
     def lose(self, ref: MessageRef) -> None:
         """A message that was to be delivered again is no longer in the store."""
+
+    def reissued(self, message: Message) -> Message:
+        """The same message under a reference that no holder from before a rewind has."""
+        return message
 
     def replayed(self, message: Message) -> Message:
         """The form in which a message goes out after a rewind."""

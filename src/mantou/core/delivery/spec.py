@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mantou.core.model.address import Address, connection_of
 from mantou.core.model.content import Content
+from mantou.core.model.subscription_key import Namespace
 from mantou.core.persistence.reader import Filter
 from mantou.core.selector import Selector
 
@@ -16,6 +17,7 @@ class ConsumerSpec:
     prefetch_bytes: int = 0  # that its program has not taken. 0: no limit
     selector: str | None = None
     subscription_name: str | None = None
+    namespace: Namespace = Namespace.UNSHARED  # of that name
     no_local: bool = False
     browser: bool = False
     exclusive: bool = False

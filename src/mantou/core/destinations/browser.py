@@ -1,12 +1,14 @@
-"""Show a consumer everything that some queues hold, and consume nothing."""
+"""Show a consumer all that some queues or a shared subscription hold, and consume nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from mantou.core.delivery.consumer import Consumer, Feed
+from mantou.core.delivery.source import SourceOwner
 from mantou.core.destinations import backlog
-from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.backlog import Holder
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import StoreError
 from mantou.core.persistence.log import Borrower, Message, MessageRef
 
@@ -20,8 +22,9 @@ class _Turn(Borrower):
 
 
 class Browser(Feed):
-    def __init__(self, consumer: Consumer, queues: list[Destination]) -> None:
+    def __init__(self, consumer: Consumer, queues: Sequence[Holder]) -> None:
         self._consumer = consumer
+        self._subscription = next((q for q in queues if isinstance(q, Subscription)), None)
         self._pages = consumer.context.pages
         self._has_credit = asyncio.Event()
         self._task = consumer.context.runtime.spawn(self._run(list(dict.fromkeys(queues))))
@@ -32,7 +35,7 @@ class Browser(Feed):
     def close(self) -> None:
         self._task.cancel()
 
-    async def _run(self, queues: list[Destination]) -> None:
+    async def _run(self, queues: list[Holder]) -> None:
         consumer = self._consumer
         # What this client has just sent without waiting belongs in the picture.
         with suppress(StoreError):
@@ -54,11 +57,9 @@ class Browser(Feed):
         self, messages: AsyncIterator[Message]
     ) -> tuple[MessageRef, bool] | None:
         """Return at each large one, so that no wait holds its body. With it, whether it is done."""
-        consumer, large = self._consumer, self._pages.large
+        large = self._pages.large
         async for message in messages:
-            is_wanted = not (message.due_ms and message.due_ms <= consumer.clock.now_ms()) and (
-                consumer.filter is None or consumer.filter(message)
-            )
+            is_wanted = self._wants(message)
             if message.ref.size >= large.from_bytes:
                 is_shown = is_wanted and large.has_no_wait(message.ref) and self._show(message)
                 return message.ref, is_shown or not is_wanted
@@ -66,6 +67,14 @@ class Browser(Feed):
                 await self._wait_for_credit()
                 self._show(message)
         return None
+
+    def _wants(self, message: Message) -> bool:
+        consumer, subscription = self._consumer, self._subscription
+        if message.due_ms and message.due_ms <= consumer.clock.now_ms():
+            return False
+        if subscription and subscription.filters(message.log) and not subscription.accepts(message):
+            return False
+        return consumer.filter is None or consumer.filter(message)
 
     async def _show_in_turn(self, ref: MessageRef) -> bool:
         """Read a large message again. False if the credit went meanwhile."""
@@ -82,9 +91,10 @@ class Browser(Feed):
     def _show(self, message: Message) -> bool:
         if self._consumer.credit <= 0:
             return False
-        queue = message.log.owner
-        assert isinstance(queue, Destination)
-        self._consumer.deliver(message, queue.redeliveries(message.ref))
+        owner = self._subscription or message.log.owner
+        assert isinstance(owner, SourceOwner)
+        acks = owner.source.acks_of(message.log)
+        self._consumer.deliver(message, 0 if acks is None else acks.redeliveries(message.ref))
         return True
 
     async def _wait_for_credit(self) -> None:

@@ -10,14 +10,17 @@ from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content, Long
 from mantou.core.model.live_settings import Snapshot
 from mantou.core.model.settings import DeadLetterPolicy
+from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, Namespace, SubscriptionKey
 
 CAUSE = "dlqDeliveryFailureCause"
 # Which durable subscribers a dead letter was for, so that a retry reaches them alone: one by name,
 # or several by their numbers. A thousand names would outweigh the message.
 SUBSCRIBER_CLIENT_ID = "mantouClientId"
 SUBSCRIBER_NAME = "mantouSubscriptionName"
+SUBSCRIBER_NAMESPACE = "mantouSubscriptionNamespace"  # of a shared one
+SUBSCRIBER = (SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, SUBSCRIBER_NAMESPACE)
 SUBSCRIBERS = "mantouSubscriptions"
-_SUBSCRIBER_PROPERTIES = (SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, SUBSCRIBERS)
+_SUBSCRIBER_PROPERTIES = (*SUBSCRIBER, SUBSCRIBERS)
 _PROPERTIES = (CAUSE, "originalExpiration", "originalDeliveryMode", "redeliveryDelay")
 _MAX_CAUSE_LENGTH = 4_000
 # "only N,N" or "all to N except N,N". Each number in a list is the step from the one before.
@@ -62,10 +65,23 @@ def addressed_to(
     kept = content.properties.items()
     properties = {name: value for name, value in kept if name not in _SUBSCRIBER_PROPERTIES}
     if len(missed) == 1:
-        properties |= {SUBSCRIBER_CLIENT_ID: missed[0].client_id, SUBSCRIBER_NAME: missed[0].name}
+        properties |= naming(missed[0].key)
     elif missed:
         properties[SUBSCRIBERS] = _list({each.id for each in missed}, {each.id for each in others})
     return replace(content, properties=properties)
+
+
+def naming(key: SubscriptionKey) -> dict[str, str]:
+    values = key.client_id, key.name, key.namespace.label if key.is_shared else ""
+    return {name: value for name, value in zip(SUBSCRIBER, values, strict=True) if value}
+
+
+def subscriber(content: Content) -> SubscriptionKey | None:
+    """The one subscription that it names, if it does."""
+    if SUBSCRIBER_NAME not in content.properties:
+        return None
+    client_id, name, label = (str(content.properties.get(each, "")) for each in SUBSCRIBER)
+    return SubscriptionKey(client_id, name, NAMESPACES_BY_LABEL.get(label, Namespace.UNSHARED))
 
 
 def names_subscribers(content: Content) -> bool:
@@ -88,7 +104,8 @@ def target_for(policy: DeadLetterPolicy, origin: Address, missed: list[Subscript
     prefix, suffix, kind = _affixes(policy, origin.is_queue)
     name = origin.name
     if policy.per_subscriber and missed:
-        name += f".{missed[0].client_id}:{missed[0].name}"
+        key = missed[0].key
+        name += f".{key.queue.name}" if key.is_shared else f".{key.client_id}:{key.name}"
     return Address(kind, (prefix + name + suffix).translate(str.maketrans(",*>", "___")))
 
 

@@ -15,6 +15,7 @@ from mantou.core.model.access import Right
 from mantou.core.model.address import QUARANTINE, Address
 from mantou.core.model.errors import IllegalState, InvalidDestination, LimitExceeded
 from mantou.core.model.patterns import PatternMap
+from mantou.core.model.subscription_key import SubscriptionKey, is_reserved, named_by
 
 
 class Directory:
@@ -60,6 +61,11 @@ class Directory:
         ]
         return found + [each for each in wildcards if self._serves(each, name)]
 
+    def shared_by(self, address: Address) -> tuple[SubscriptionKey, Address] | None:
+        """The shared subscription and topic that a queue's name stands for, unless it is stored."""
+        reserved = [part for part in address.parts() if is_reserved(part)]
+        return named_by(address) if reserved and not all(map(self.covered_by, reserved)) else None
+
     def subscriptions_on(self, address: Address) -> list[Subscription]:
         return self._subscriptions.matching(address)
 
@@ -101,6 +107,11 @@ class Directory:
                 "Wildcards are for consumers."
             )
         if client is not None:
+            if is_reserved(address):
+                raise InvalidDestination(
+                    f"{str(address)!r} stands for a shared subscription, and cannot be a queue. "
+                    "Send to the subscription's topic."
+                )
             if not address.is_advisory:
                 client.require(Right.ADMIN, address)
             self._check_room(address)

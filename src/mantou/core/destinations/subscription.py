@@ -1,7 +1,8 @@
 """A durable subscription: a name, and a position in each log of the topics that it matches.
 
 A log in which it has no position yet was made after it, and is read from its start. So neither a
-new topic nor a new message costs anything for a subscriber that is offline.
+new topic nor a new message costs anything for a subscriber that is offline. A shared one differs
+only in admitting many consumers, which all read through its one selector.
 """
 
 import logging
@@ -11,21 +12,29 @@ from typing import Final
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.consumer_group import ConsumerGroup
 from mantou.core.delivery.source import SourceOwner
+from mantou.core.delivery.spec import make_filter
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.model import no_local
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.persistence.formats import variant
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.position_acks import PositionAckState
 from mantou.core.persistence.reader import both
 from mantou.core.persistence.states import State
-from mantou.core.persistence.storage import Batch, SubscriptionRecord
+from mantou.core.persistence.storage import (
+    Batch,
+    NoteRecord,
+    SubscriptionRecord,
+    subscription_flags,
+)
 from mantou.core.selector import Selector
 
 logger = logging.getLogger("mantou.delivery")
 
 PRIVATE_PRIORITY: Final = 10  # above every JMS priority
+HELD_PREFIX: Final = "held:"  # of a note
 # How many expired messages a consumer may pass before it waits for them to be dead-lettered.
 _MAX_PASSED: Final = 4_096
 
@@ -46,12 +55,11 @@ class Subscription(SourceOwner):
         self.group = ConsumerGroup(delivery, self, context.backlog_expiry)
         self.group.replay_through_seq = record.replay_through_seq
         self.source = self.group
-        self.client_id = record.client_id
-        self.name = record.name
+        self.key: SubscriptionKey = record.key
         self.selector = selector
         if selector is not None:
             selector.free_closures()
-        self.no_local = bool(record.no_local)
+        self.no_local = record.no_local
         self.owner_name = record.owner  # a user's, or ""
         # Stored as 0 while connected, so that a crash does not make it look long gone.
         # Until it first connects, it is the time of its making, which is stored negated.
@@ -62,13 +70,33 @@ class Subscription(SourceOwner):
         self.replay_id = record.replay_id
         self.topics: dict[Destination, None] = {}
         self.private: Log | None = None  # messages for this subscriber alone, served first
-        self.consumer: Consumer | None = None
+        self.held_until_ms = 0  # when the last held message comes back. Stored if it is shared.
         self.deleted = False
         self.is_being_moved = False  # by an operator
         self.skipped = 0  # since the broker started
 
     def __str__(self) -> str:
-        return f"subscription {self.name!r} of client {self.client_id!r}"
+        return str(self.key)
+
+    @property
+    def client_id(self) -> str:
+        return self.key.client_id
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def is_shared(self) -> bool:
+        return self.key.is_shared
+
+    @property
+    def is_connected(self) -> bool:
+        return self.group.has_members
+
+    @property
+    def consumers(self) -> list[Consumer]:
+        return self.group.consumers
 
     @property
     def names(self) -> list[Address]:
@@ -89,13 +117,23 @@ class Subscription(SourceOwner):
         """Whether `pending` is exact."""
         return all(self.has_counted(log) for log in self.logs())
 
+    def is_on(self, address: Address) -> bool:
+        return set(address.parts()) == set(self.address.parts())
+
     def is_defined_as(self, address: Address, selector: Selector | None, no_local: bool) -> bool:
         """However it is spelled."""
-        if no_local != self.no_local or set(address.parts()) != set(self.address.parts()):
+        if no_local != self.no_local or not self.is_on(address):
             return False
         if selector is None or self.selector is None:
             return selector is self.selector
         return self.selector.says_the_same_as(selector)
+
+    def answers_for(self, seq: int) -> bool:
+        """Whether a message that was held under its name at that sequence is its own.
+
+        An earlier namesake's is not, except that a shared durable one is its name, like a queue.
+        """
+        return self.id <= seq or (self.is_shared and self.key.is_durable)
 
     def respell(self, selector: Selector | None) -> None:
         """STOMP's spelling of a selector also converts strings, so it may match other messages."""
@@ -127,7 +165,7 @@ class Subscription(SourceOwner):
     def wanted(self, messages: list[Message]) -> list[Message]:
         """Those of a page that pass its filter."""
         found = [message for message in messages if self.accepts(message)]
-        if self.selector is not None and self.consumer is None:
+        if self.selector is not None and not self.is_connected:
             self.selector.free_closures()
         return found
 
@@ -177,15 +215,18 @@ class Subscription(SourceOwner):
 
     def add_topic(self, topic: Destination) -> None:
         self.topics[topic] = None
-        if self.consumer is not None:
+        if self.is_connected:
             self._connect(topic)
 
     def remove_topic(self, topic: Destination) -> None:
         del self.topics[topic]
-        if self.consumer is not None:
+        if self.is_connected:
             topic.stop_feeding(self.group)
         for log in topic.logs.values():
             log.note_progress()
+            if self.is_shared and (acks := self.acks_if_any(log)) and acks.unfinished:
+                self.group.recall_reserved()
+                self.group.give_up(list(acks.unfinished.values()))
             self.group.drop_log(log)
 
     def private_log(self) -> Log:
@@ -198,32 +239,36 @@ class Subscription(SourceOwner):
         logs = self.context.delivery.logs
         log = self.private = Log(logs, log_id, self, PRIVATE_PRIORITY, durable=True)
         log.is_private = True
-        if self.consumer is not None:
+        if self.is_connected:
             self.acks(log)
         return log
 
     def attach(self, consumer: Consumer) -> None:
-        self.consumer, self.has_connected = consumer, True
         consumer.subscription = self.group
         consumer.attachments[self] = None
-        for topic in self.topics:
-            self._connect(topic)
-        if self.private is not None:
-            self.acks(self.private)
+        if self.is_shared:  # However the member spells it.
+            consumer.selector, consumer.filter = self.selector, make_filter(self.selector, None)
+        if not self.is_connected:
+            self.has_connected = True
+            for topic in self.topics:
+                self._connect(topic)
+            if self.private is not None:
+                self.acks(self.private)
+            self.commits.save_next(self)
         # The consumer's own filter knows only its present connection.
         self.group.add_member(
             consumer, both(consumer.filter, self.accepts if self.no_local else None)
         )
-        self.commits.save_next(self)
 
     def detach(self, consumer: Consumer) -> None:
         del consumer.attachments[self]
         self.group.remove_member(consumer)
+        if self.is_connected:
+            return
         for topic in self.topics:
             topic.stop_feeding(self.group)
         if self.selector is not None:
             self.selector.free_closures()
-        self.consumer = None
         self.last_seen_ms = self.commits.clock.now_ms()
         self.away_since_ms = self.commits.clock.monotonic_ms()
         self.commits.save_soon(self)
@@ -237,6 +282,13 @@ class Subscription(SourceOwner):
 
     def dispatch(self) -> None:
         self.group.dispatch()
+
+    def note_held(self, due_ms: int) -> None:
+        """A message of its backlog is about to move to the scheduler."""
+        if due_ms > self.held_until_ms:
+            self.held_until_ms = due_ms
+            if self.is_shared:
+                self.commits.save_next(self)
 
     def may_expire(self, ref: MessageRef, after: int) -> bool:
         acks = self.acks(ref.log)
@@ -258,7 +310,13 @@ class Subscription(SourceOwner):
         """Leave an unfinished message to the sweep, which expires it for everyone at once."""
         acks = self.acks_if_any(ref.log)
         if acks is not None and acks.change(ref, State.READY):
+            self.group.give_up([ref])
             self.group.sweep.watch(ref.log, 1)
+
+    def unreserve(self, ref: MessageRef) -> None:
+        """It is about to leave its log. If it waits for its group's owner, it no longer does."""
+        for message in self.group.take_reserved([ref]) if self.is_shared else ():
+            self.pass_expired(message.ref)
 
     def lose(self, ref: MessageRef) -> None:
         if self.group.reclaim(ref) is not None:
@@ -266,21 +324,18 @@ class Subscription(SourceOwner):
             self.acks(ref.log).finish_at(ref.seq)
             self.context.delivery.runtime.defer(self.dispatch)
 
+    def reissued(self, message: Message) -> Message:
+        return self._copy(message, message.seq)
+
     def replayed(self, message: Message) -> Message:
         """A failover client rejects IDs that it has seen, so a replay has a new one underneath."""
-        delivery, ref = self.context.delivery, message.ref
-        copy = variant(
-            delivery.format,
-            delivery.runtime.faults,
+        return self._copy(
             message,
             self.commits.next_id(),
-            producer_id=f"ID:mantou-replay-{self.replay_id}:1:{ref.log.id}",
-            producer_sequence=ref.ordinal,
+            producer_id=f"ID:mantou-replay-{self.replay_id}:1:{message.log.id}",
+            producer_sequence=message.ref.ordinal,
             shown_id=message.content.message_id,
         )
-        # One that is held in memory would still have the reference that an old ack names.
-        copy.ref = MessageRef(ref.log, ref.seq, ref.ordinal, ref.volume, ref.size)
-        return copy
 
     def move(self, positions: list[MessageRef], *, forwards: bool = False) -> None:
         """Read on from these positions. What is in flight no longer counts.
@@ -297,6 +352,7 @@ class Subscription(SourceOwner):
                 acks.finish([ref for ref in acks.unfinished.values() if ref.seq <= position.seq])
             else:
                 group.replay_through_seq = max(group.replay_through_seq, acks.start.seq)
+                group.give_up(list(acks.unfinished.values()))
                 acks.move(position if position.seq > acks.log.floor_seq else acks.log.floor())
         self.skipped += max(0, pending - self.pending()[0])
         self.commits.save_soon(self)
@@ -334,16 +390,27 @@ class Subscription(SourceOwner):
             self.name,
             self.address.name,
             self.selector.text if self.selector else "",
-            int(self.no_local),
+            subscription_flags(self.key.namespace, self.no_local),
             self.owner_name,
-            0 if self.consumer is not None else last_seen_ms,
+            0 if self.is_connected else last_seen_ms,
             self.replay_id,
             self.group.replay_through_seq,
         )
         batch.records[SubscriptionRecord, self.id] = None if self.deleted else record
+        if self.held_until_ms and self.is_shared:
+            note = NoteRecord(self.id, f"{HELD_PREFIX}{self.id}", b"%d" % self.held_until_ms)
+            batch.records[NoteRecord, self.id] = None if self.deleted else note
 
     def saved(self, committed: bool) -> None:
         pass
+
+    def _copy(self, message: Message, tag: int, **changes: object) -> Message:
+        delivery, ref = self.context.delivery, message.ref
+        copy = variant(delivery.format, delivery.runtime.faults, message, tag, **changes)
+        copy.due_ms = message.due_ms
+        # One that is held in memory would still have the reference that an old ack names.
+        copy.ref = MessageRef(ref.log, ref.seq, ref.ordinal, ref.volume, ref.size)
+        return copy
 
     def _connect(self, topic: Destination) -> None:
         topic.feed(self.group, self.selector)

@@ -1,8 +1,4 @@
-"""Every durable subscription, by client ID and name.
-
-A backlog is destroyed only for its owner or an administrator. While it has no owner, the admin
-right on its topic stands in, as it does for the purge of a queue.
-"""
+"""Every durable and every shared subscription, by its key."""
 
 import logging
 from collections import Counter
@@ -11,15 +7,23 @@ from collections.abc import Callable, Iterator
 from mantou.core.delivery.connection import Connection
 from mantou.core.destinations import dead_letter_headers
 from mantou.core.destinations.context import DestinationContext
-from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.conversions import Conversions
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscription_rights import SubscriptionRights
 from mantou.core.destinations.topic import Topic
-from mantou.core.model.access import Right, User
+from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content
-from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination, LimitExceeded
-from mantou.core.persistence.storage import SubscriptionRecord
+from mantou.core.model.errors import (
+    AccessDenied,
+    IllegalState,
+    InvalidDestination,
+    LimitExceeded,
+    Unsupported,
+)
+from mantou.core.model.subscription_key import SubscriptionKey, check_shared_name, shared
+from mantou.core.persistence.storage import SubscriptionRecord, subscription_flags
 from mantou.core.selector import Selector
 
 logger = logging.getLogger("mantou")
@@ -34,28 +38,35 @@ class Subscriptions:
         self._settings = context.delivery.settings
         self._commits = context.delivery.commits
         self._directory = directory
-        self._by_name: dict[tuple[str, str], Subscription] = {}
+        self._by_key: dict[SubscriptionKey, Subscription] = {}
+        self.rights = SubscriptionRights(self._settings)
+        self.conversions = Conversions(self._commits)
         self.no_local_clients: Counter[str | None] = Counter()
 
     def __len__(self) -> int:
-        return len(self._by_name)
+        return len(self._by_key)
 
     def __iter__(self) -> Iterator[Subscription]:
-        return iter(self._by_name.values())
+        return iter(self._by_key.values())
 
-    def get(self, client_id: str, name: str) -> Subscription | None:
-        return self._by_name.get((client_id, name))
+    def get(self, key: SubscriptionKey) -> Subscription | None:
+        return self._by_key.get(key)
+
+    def holder_for(self, key: SubscriptionKey, seq: int) -> Subscription | None:
+        """The one that a message is for, which was given this name at that sequence."""
+        found = self.get(key)
+        if found is not None and found.answers_for(seq):
+            return found
+        successor = self.conversions.successor_of(key, seq)
+        return None if successor is None else self.get(successor)
 
     def on(self, address: Address) -> list[Subscription]:
         return self._directory.subscriptions_on(address)
 
     def addressed_by(self, letter: Content, topic: Address) -> list[Subscription]:
         """Those that a dead letter or a redelivery is for, if they still follow its topic."""
-        name = letter.properties.get(dead_letter_headers.SUBSCRIBER_NAME)
-        if name is not None:
-            found = self.get(
-                str(letter.properties.get(dead_letter_headers.SUBSCRIBER_CLIENT_ID)), str(name)
-            )
+        if (key := dead_letter_headers.subscriber(letter)) is not None:
+            found = self.holder_for(key, self._commits.sequence)
             follows = found is not None and any(topic.overlaps(part) for part in found.names)
             return [found] if found is not None and follows else []
         known = self._directory.get(topic)
@@ -65,8 +76,7 @@ class Subscriptions:
 
     def open(
         self,
-        client_id: str,
-        name: str,
+        key: SubscriptionKey,
         address: Address,
         selector: Selector | None,
         *,
@@ -79,33 +89,37 @@ class Subscriptions:
 
         Flush the commits before anyone is told that it exists.
         """
-        self._check(client_id, name, address)
-        known = self.get(client_id, name)
-        if known is not None:
-            if not (replace or known.is_defined_as(address, selector, no_local)):
-                raise IllegalState(
-                    f"The {known} has another topic, selector or noLocal. To replace it would "
-                    "delete its backlog."
-                )
-            if client is not None and known.is_defined_as(address, selector, no_local):
-                self.check_owner(known, client.user)
-            elif client is not None:
-                self.check_may_destroy(known, client.user)
+        self._check(key, address, no_local)
+        user = None if client is None else client.user
+        known = self.get(key) if client is None else self.holder_for(key, self._commits.sequence)
+        is_same = known is not None and known.is_defined_as(address, selector, no_local)
+        if known is not None and known.key != key and not is_same:
+            known = None  # Its former name is free for something else.
+        if client is not None and (asked := key if known is None else known.key).is_shared:
+            client.require(Right.READ, asked.queue)
+        if known is None:
+            self._check_room()
+        elif not is_same:
+            self._check_may_replace(known, replace, client)
+        elif not known.is_shared:
+            if client is not None:
+                self.rights.check_may_read(known, user)
             _check_free(known)
         for part in address.parts():
             if ">" in part.segments():
-                if known is None or not known.is_defined_as(address, selector, no_local):
+                if not is_same:
                     raise InvalidDestination(
                         f"In {str(part)!r}, > is not last, so it would match no other topic. End "
                         "the name with it, or write * for one segment."
                     )
             elif not part.is_pattern:
                 self._directory.open(part, client)
-        owner = client.user.name if client is not None and client.user is not None else ""
+        owner = "" if user is None or key.is_shared else user.name
         if known is not None:
-            if known.is_defined_as(address, selector, no_local):
-                known.respell(selector)
-                known.owner_name = known.owner_name or owner
+            if is_same:
+                if not known.is_shared:
+                    known.respell(selector)
+                    known.owner_name = known.owner_name or owner
                 return known
             logger.warning(
                 "Replaced the %s and deleted its %d message(s), since %s subscribed with another "
@@ -116,73 +130,65 @@ class Subscriptions:
             )
             self._remove(known)
         new_id, now_ms = self._commits.next_id(), self._commits.clock.now_ms()
-        record = SubscriptionRecord(new_id, client_id, name, "", "", no_local, owner, -now_ms, 0, 0)
+        flags = subscription_flags(key.namespace, no_local)
+        record = SubscriptionRecord(
+            new_id, key.client_id, key.name, "", "", flags, owner, -now_ms, 0, 0
+        )
         subscription = self.add(Subscription(self._context, record, address, selector))
         self._start(subscription, retroactive, client)
         return subscription
 
     def add(self, subscription: Subscription) -> Subscription:
-        self._by_name[subscription.client_id, subscription.name] = subscription
+        self._by_key[subscription.key] = subscription
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] += 1
         self._directory.follow(subscription)
         return subscription
 
-    def delete(self, client_id: str, name: str, client: Connection | None = None) -> Subscription:
+    def delete(self, key: SubscriptionKey, client: Connection | None = None) -> Subscription:
         """Delete a subscription and its backlog. Flush the commits before saying so."""
-        known = self.get(client_id, name)
+        known = self.get(key)
         if known is None:
-            raise InvalidDestination(
-                f"Client {client_id!r} has no durable subscription named {name!r}."
-            )
+            raise InvalidDestination(key.absence())
         if client is not None:
-            self.check_may_destroy(known, client.user)
+            self.rights.check_may_destroy(known, client.user)
         _check_free(known)
         if client is not None:
             logger.info(
                 "Deleted the %s and its %d message(s), for %s.", known, known.pending()[0], client
             )
         self._remove(known)
+        self.conversions.end(key)
         return known
 
-    def check_owner(self, subscription: Subscription, user: User | None) -> None:
-        mine = not subscription.owner_name or (
-            user is not None and user.name == subscription.owner_name
-        )
-        if not (mine or self._settings.now.access.is_administrator(user)):
-            raise AccessDenied(
-                f"The {subscription} belongs to another user. Choose another client ID or name, "
-                "or have an administrator hand it over with mantou subscriptions create --owner."
+    def end_if_deserted(self, subscription: Subscription) -> None:
+        """A non-durable one ends with its last member."""
+        if not (subscription.key.is_durable or subscription.is_connected):
+            self._remove(subscription)
+
+    def share(self, subscription: Subscription, name: str) -> None:
+        """Make an unshared one shared, with its backlog. Flush the commits before saying so."""
+        former, key = subscription.key, shared(name)
+        if subscription.is_shared:
+            raise IllegalState(f"The {subscription} is shared already.")
+        if subscription.no_local:
+            raise IllegalState(
+                f"The {subscription} has noLocal, which a shared one cannot have. Create a shared "
+                "one beside it, and delete this one once it is drained."
             )
-
-    def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:
-        """For whatever deletes, replaces or moves it."""
-        self.check_owner(subscription, user)
-        if not subscription.owner_name and not self.manages_topics_of(subscription, user):
-            raise AccessDenied(
-                f"The {subscription} has no owner yet, so deleting, replacing or moving it takes "
-                "the admin right on its topic. To resume it, give its own topic and selector."
+        self._check(key, subscription.address, no_local=False)
+        if key in self._by_key:
+            raise IllegalState(f"There is a {key} already. Choose another name.")
+        if self._directory.shared_by(queue := key.queue_on(subscription.address)) is None:
+            raise IllegalState(
+                f"{str(queue)!r} is taken by a stored queue, so programs could not join by it. "
+                "Choose another name."
             )
-
-    def check_may_drop(self, destination: Destination, user: User | None) -> None:
-        """A topic takes its share of a wildcard's backlog along. The user may not know whose."""
-        if not isinstance(destination, Topic):
-            return
-        for subscription in destination.subscriptions:
-            try:
-                self.check_may_destroy(subscription, user)
-            except AccessDenied:
-                if subscription.pending_in(destination):
-                    raise AccessDenied(
-                        f"{str(destination.address)!r} holds messages for a durable subscription "
-                        "that is not yours. Wait until it has them, or ask an administrator."
-                    ) from None
-
-    def manages_topics_of(self, subscription: Subscription, user: User | None) -> bool:
-        access = self._settings.now.access
-        return access.is_administrator(user) or all(
-            access.allows(user, Right.ADMIN, name) for name in subscription.names
-        )
+        _check_free(subscription)
+        self._by_key[key] = self._by_key.pop(former)
+        subscription.key, subscription.owner_name = key, ""
+        self.conversions.add(former, subscription.id, key)
+        self._commits.save_next(subscription)
 
     def _start(
         self, subscription: Subscription, retroactive: bool, client: Connection | None
@@ -208,30 +214,61 @@ class Subscriptions:
             if looks_back:
                 self.look_back(topic, subscription, client)
 
-    def _check(self, client_id: str, name: str, address: Address) -> None:
+    def _check_may_replace(
+        self, known: Subscription, replace: bool, client: Connection | None
+    ) -> None:
+        if known.is_shared:
+            for part in known.names if client is not None else ():
+                assert client is not None
+                if not self._settings.now.access.allows(client.user, Right.READ, part):
+                    raise AccessDenied(
+                        f"The {known} is on a topic that you may not read. Choose another name."
+                    )
+            _check_nothing_is_at_stake(known)
+            return
+        if not replace:
+            raise IllegalState(
+                f"The {known} has another topic, selector or noLocal. To replace it would "
+                "delete its backlog."
+            )
+        if client is not None:
+            self.rights.check_may_destroy(known, client.user)
+        _check_free(known)
+
+    def _check(self, key: SubscriptionKey, address: Address, no_local: bool) -> None:
         limits = self._settings.now.limits
         if not address.parts() or any(part.kind != Kind.TOPIC for part in address.parts()):
             raise InvalidDestination(
                 f"A durable subscription needs a topic that lasts, and {str(address)!r} is not one."
             )
-        if not client_id or not name:
+        if key.is_shared:
+            check_shared_name(key.name)
+            if no_local:
+                raise Unsupported(
+                    "A shared subscription cannot have noLocal, since it belongs to no "
+                    "connection. Tell your own messages apart by a property and a selector."
+                )
+        elif not key.client_id or not key.name:
             raise IllegalState(
                 "A durable subscription needs a client ID and a name. Set the client ID on the "
                 "connection before it is used."
             )
-        if max(len(name), len(client_id)) > limits.max_name_length:
+        if max(len(key.name), len(key.client_id)) > limits.max_name_length:
             raise LimitExceeded(
                 f"The client ID or subscription name is longer than {limits.max_name_length:,} "
                 "characters. Shorten it, or raise max_name_length."
             )
-        if len(self) >= limits.max_subscriptions and self.get(client_id, name) is None:
+
+    def _check_room(self) -> None:
+        limits = self._settings.now.limits
+        if len(self) >= limits.max_subscriptions:
             raise LimitExceeded(
                 f"The broker has its limit of {limits.max_subscriptions:,} durable subscriptions. "
                 "Delete unused ones, or raise max_subscriptions."
             )
 
     def _remove(self, subscription: Subscription) -> None:
-        del self._by_name[subscription.client_id, subscription.name]
+        del self._by_key[subscription.key]
         self._directory.unfollow(subscription)
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] -= 1
@@ -241,8 +278,30 @@ class Subscriptions:
 
 
 def _check_free(subscription: Subscription) -> None:
-    if subscription.consumer is not None:
+    if subscription.is_shared and subscription.is_connected:
+        raise IllegalState(
+            f"The {subscription} has {len(subscription.consumers):,} member(s). Close them first."
+        )
+    if subscription.is_connected:
         raise IllegalState(
             f"The durable {subscription} is in use, and has one consumer at a time. "
             "Close that consumer first."
         )
+
+
+def _check_nothing_is_at_stake(known: Subscription) -> None:
+    """One member's typo must cost the others nothing."""
+    pending = known.pending()[0] + sum(log.staged for log in known.logs())
+    if known.is_connected:
+        stake = f"{len(known.consumers):,} member(s)"
+    elif pending:
+        stake = f"a backlog of {'' if known.is_counted else 'up to '}{pending:,}"
+    elif known.held_until_ms > known.commits.clock.now_ms():
+        stake = "messages that wait for a retry"
+    else:
+        return
+    selector = f"the selector {known.selector.expression!r}" if known.selector else "no selector"
+    raise IllegalState(
+        f"The {known} is on {str(known.address)!r} with {selector}, and has {stake}. Join with "
+        "that topic and selector, or choose another name. To change them, drain or delete it."
+    )

@@ -18,6 +18,7 @@ _BROKERS_NOTES = frozenset(
     {
         *("redeliveryDelay", "mantouPluginRetries", "mantouRepeatsLeft", "mantouJob"),
         *("mantouClientId", "mantouSubscriptionName", "mantouSubscriptions"),
+        "mantouSubscriptionNamespace",
     }
 )
 _MODES = {

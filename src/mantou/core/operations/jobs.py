@@ -10,9 +10,10 @@ from functools import partial
 from heapq import heapify, heappop, heapreplace
 
 from mantou.core.background.scheduler import Scheduler
-from mantou.core.destinations import backlog
+from mantou.core.destinations import backlog, dead_letter_headers
 from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model.address import Address
 from mantou.core.operations import recipients
 from mantou.core.operations.actions import discard
@@ -28,7 +29,10 @@ _INDEX_ROWS = 2_000
 
 
 class Jobs:
-    def __init__(self, source: Scheduler, publisher: Publisher, routes: Routes) -> None:
+    def __init__(
+        self, source: Scheduler, publisher: Publisher, routes: Routes, subscriptions: Subscriptions
+    ) -> None:
+        self._subscriptions = subscriptions
         self._publisher = publisher
         self._routes = routes
         self._scheduler = source
@@ -36,20 +40,29 @@ class Jobs:
         self._counts = JobCounts(source, routes)
 
     def tie(self, job: Message, whom: Address | Subscription) -> Tie | None:
-        return recipients.tie(self._routes, job, whom)
+        if isinstance(whom, Address):
+            return recipients.tie(self._routes, job, whom)
+        key = dead_letter_headers.subscriber(job.content) if job_headers.is_held(job) else None
+        if key is None:
+            return None
+        if key == whom.key:  # It may just have been deleted.
+            return Tie.HELD if whom.answers_for(job.seq) else None
+        return Tie.HELD if self._subscriptions.holder_for(key, job.seq) is whom else None
 
     async def waiting_for(
         self, whom: Address | Subscription, after_seq: int = 0
     ) -> AsyncIterator[Message]:
-        if await self._counts.of(recipients.recipient(whom)):
+        if await self._count_by_name(whom) or await self._count_by_former_name(whom):
             async for job in backlog.scan([self._queue], after_seq):
                 if self.tie(job, whom):
                     yield job
 
     async def count(self, whom: Address | Subscription, accepts: Filter | None = None) -> JobCount:
-        count = await self._counts.of(recipients.recipient(whom))
+        count = await self._count_by_name(whom)
         has_namesake = isinstance(whom, Subscription) and count.first_seq < whom.id
-        if count and (accepts is not None or has_namesake):
+        if (count and (accepts is not None or has_namesake)) or await self._count_by_former_name(
+            whom
+        ):
             count = JobCount()
             async for job in self.waiting_for(whom):
                 if (accepts is None or accepts(job)) and (tie := self.tie(job, whom)):
@@ -96,6 +109,14 @@ class Jobs:
             jobs = await self._queue.context.delivery.pages.fetch(log, some)
             found |= {job.seq: job for job in jobs if not log.has_lost(job.seq)}
         return [found[ref.seq] for ref in refs if ref.seq in found]
+
+    async def _count_by_name(self, whom: Address | Subscription) -> JobCount:
+        return await self._counts.of(whom if isinstance(whom, Address) else whom.key)
+
+    async def _count_by_former_name(self, whom: Address | Subscription) -> JobCount:
+        if isinstance(whom, Address) or not (found := self._subscriptions.conversions.to(whom.key)):
+            return JobCount()
+        return await self._counts.of(found.former)
 
     async def _later_form(self, number: int) -> Message | None:
         async for job in backlog.scan([self._queue], number):

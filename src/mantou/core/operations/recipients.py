@@ -2,13 +2,14 @@
 
 from enum import Enum
 
+from mantou.core.destinations import dead_letter_headers
 from mantou.core.destinations.routes import Routes
-from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.persistence.log import Message
 from mantou.core.publishing import job_headers
 
-Recipient = Address | tuple[str, str]  # or a subscription's client ID and name
+Recipient = Address | SubscriptionKey
 
 
 class Tie(Enum):
@@ -18,14 +19,10 @@ class Tie(Enum):
     MIRRORED = "A virtual topic copies it to the queues that exist. The recipient is their pattern."
 
 
-def recipient(whom: Address | Subscription) -> Recipient:
-    return (whom.client_id, whom.name) if isinstance(whom, Subscription) else whom
-
-
 def ties(routes: Routes, job: Message) -> dict[Recipient, Tie]:
     address = job.content.destination
     if job_headers.is_held(job):
-        return {job_headers.subscriber(job) or address: Tie.HELD}
+        return {dead_letter_headers.subscriber(job.content) or address: Tie.HELD}
     targets, mirrors = routes.foresee(address, job)
     found: dict[Recipient, Tie] = dict.fromkeys(mirrors, Tie.MIRRORED)
     for names in targets, set(address.parts()):
@@ -35,12 +32,12 @@ def ties(routes: Routes, job: Message) -> dict[Recipient, Tie]:
     return found
 
 
-def tie(routes: Routes, job: Message, whom: Address | Subscription) -> Tie | None:
-    if isinstance(whom, Subscription) and whom.id > job.seq:  # It was for an earlier namesake.
-        return None
-    found, key = ties(routes, job), recipient(whom)
-    is_mirrored = any(each is Tie.MIRRORED and covers(name, key) for name, each in found.items())
-    return found.get(key) or (Tie.MIRRORED if is_mirrored else None)
+def tie(routes: Routes, job: Message, address: Address) -> Tie | None:
+    found = ties(routes, job)
+    is_mirrored = any(
+        each is Tie.MIRRORED and covers(name, address) for name, each in found.items()
+    )
+    return found.get(address) or (Tie.MIRRORED if is_mirrored else None)
 
 
 def covers(pattern: Recipient, whom: Recipient) -> bool:

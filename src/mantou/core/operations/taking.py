@@ -79,7 +79,7 @@ class SubscriptionTaker:
     def check(self) -> None:
         """Call it after each await."""
         subscription = self._subscription
-        if subscription.consumer is not None:
+        if subscription.is_connected:
             raise IllegalState(
                 f"The {subscription} has a consumer. Stop that program first, or copy instead."
             )
@@ -88,7 +88,7 @@ class SubscriptionTaker:
 
     def is_in_flight(self, message: Message) -> bool:
         acks, seq = self._subscription.acks(message.log), message.seq
-        return seq in message.log.held or (seq in acks.unfinished and not acks.is_returned(seq))
+        return seq in message.log.held or acks.is_in_flight(seq)
 
     def claims(self, message: Message) -> bool:
         """False if it is finished, or has expired. The sweep may be at work on such a one."""

@@ -43,6 +43,14 @@ class AckState:
         """Of a message that was once taken by this reference."""
         raise NotImplementedError
 
+    def is_ready(self, ref: MessageRef) -> bool:
+        """Of any message of the log."""
+        return self.state(ref) is State.READY
+
+    def is_superseded(self, ref: MessageRef) -> bool:
+        """Whether the message has since been taken by another reference."""
+        return False
+
     def take(self, ref: MessageRef, state: State) -> None:
         """Give a message that is READY or RESERVED to a holder."""
         raise NotImplementedError

@@ -62,6 +62,16 @@ class PositionAckState(AckState):
         # After a rewind the same message has a new reference, which an old holder must not touch.
         return self._state_at(ref.seq) if self.unfinished.get(ref.seq) is ref else State.GONE
 
+    def is_ready(self, ref: MessageRef) -> bool:
+        return self.is_returned(ref.seq) or ref.seq > self.position().seq
+
+    def is_superseded(self, ref: MessageRef) -> bool:
+        return self.unfinished.get(ref.seq, ref) is not ref
+
+    def is_in_flight(self, seq: int) -> bool:
+        """Whether a consumer, a transaction or a move has it."""
+        return seq in self.unfinished and self._state_at(seq) not in (State.READY, State.RESERVED)
+
     def is_returned(self, seq: int) -> bool:
         """Whether it is READY, though the position has passed it."""
         return self._states.get(seq) is State.READY
@@ -71,7 +81,7 @@ class PositionAckState(AckState):
             self.take_new(ref)
         else:
             self._check(self._state_at(ref.seq), state)
-            if state is State.IN_FLIGHT:
+            if state is not State.MOVING:
                 self.unfinished[ref.seq] = ref
         self._set(ref.seq, state)
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, TypeAlias
 
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey
+
 SCHEDULER_ID: Final = 0  # as a log's owner
 
 MessageRow: TypeAlias = tuple[int, int, int, int, int, int, int, int, bytes]
@@ -62,11 +64,23 @@ class SubscriptionRecord(NamedTuple):
     name: str
     topic: str
     selector: str
-    no_local: int
+    flags: int  # see `subscription_flags`. Its column is `no_local`.
     owner: str
     last_seen_ms: int  # 0 while connected. Negative: it was made then, and has never connected
     replay_id: int  # tells one rewind from another
     replay_through_seq: int
+
+    @property
+    def key(self) -> SubscriptionKey:
+        return SubscriptionKey(self.client_id, self.name, Namespace(self.flags >> 1))
+
+    @property
+    def no_local(self) -> bool:
+        return self.flags & 1 != 0
+
+
+def subscription_flags(namespace: Namespace, no_local: bool) -> int:
+    return namespace << 1 | no_local
 
 
 class PositionRecord(NamedTuple):

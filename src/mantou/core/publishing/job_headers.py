@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from mantou.core.destinations import dead_letter_headers, lineage
+from mantou.core.destinations import lineage
+from mantou.core.destinations.dead_letter_headers import SUBSCRIBER
 from mantou.core.model import cron
 from mantou.core.model.content import Content, Lineage, Long, Value
 from mantou.core.model.cron import CRON
@@ -17,8 +18,7 @@ REPEATS_LEFT = "mantouRepeatsLeft"
 NUMBER = "mantouJob"  # the sequence that a repeating job had at first
 OURS = (REPEATS_LEFT, NUMBER)
 SCHEDULE = (DELAY, PERIOD, REPEAT, CRON, *OURS)
-# A redelivery names its subscriber by these. A dead letter's own wait under other names meanwhile.
-SUBSCRIBER = (dead_letter_headers.SUBSCRIBER_CLIENT_ID, dead_letter_headers.SUBSCRIBER_NAME)
+# A redelivery names its subscriber as a dead letter does, whose own names wait under these.
 SET_ASIDE = {name: f"{name}.own" for name in SUBSCRIBER}
 _PUT_BACK = {aside: name for name, aside in SET_ASIDE.items()}
 MAX_DELAY_MS = 1 << 50
@@ -43,15 +43,6 @@ def as_returned(held: Message) -> Content:
 
 def is_held(job: Message) -> bool:
     return REPEATS_LEFT not in job.content.properties
-
-
-def subscriber(held: Message) -> tuple[str, str] | None:
-    """The client ID and name of the subscription that it goes back to, if it came from one."""
-    properties = held.content.properties
-    if dead_letter_headers.SUBSCRIBER_NAME not in properties:
-        return None
-    client_id, name = (str(properties.get(each)) for each in SUBSCRIBER)
-    return client_id, name
 
 
 def first_due_ms(properties: dict[str, Value], now_ms: int) -> int | None:

@@ -6,6 +6,7 @@ A job is a message in a queue of the broker's own, and is due when it should fir
 import logging
 from dataclasses import replace
 
+from mantou.core.destinations import dead_letter_headers
 from mantou.core.destinations.backlog import Holder
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.queue import Queue
@@ -28,7 +29,6 @@ from mantou.core.publishing.job_headers import (
     REPEAT,
     REPEATS_LEFT,
     SET_ASIDE,
-    SUBSCRIBER,
     asks,
     due_ms_from,
     number,
@@ -96,7 +96,8 @@ class Schedule:
         own = content.properties.items()
         properties = {SET_ASIDE.get(k, k): v for k, v in own if k not in OURS}
         if isinstance(holder, Subscription):
-            properties.update(zip(SUBSCRIBER, (holder.client_id, holder.name), strict=True))
+            properties.update(dead_letter_headers.naming(holder.key))
+            holder.note_held(due_ms)
         elif content.destination != holder.address:
             origin = content.original_destination or content.destination
             content = replace(content, destination=holder.address, original_destination=origin)

@@ -6,6 +6,7 @@ perhaps before it returns, and raises nothing, unless its docstring says so.
 
 import logging
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -17,6 +18,7 @@ from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.destinations.as_published import AsPublished
 from mantou.core.destinations.browser import Browser
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
 from mantou.core.model.errors import (
@@ -29,8 +31,10 @@ from mantou.core.model.errors import (
     UnknownTransaction,
 )
 from mantou.core.model.settings import Limits
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey
 from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.selector import Selector
+from mantou.core.sessions import shared_queues
 from mantou.core.sessions.context import SessionContext
 from mantou.core.sessions.prefetch import prefetch_for
 from mantou.core.sessions.sender import Sender
@@ -67,16 +71,15 @@ class Client(ConsumerHost):
         self.sender.send(message, done, transaction)
 
     def prefetch_for(self, spec: ConsumerSpec) -> int:
-        """What `subscribe` will grant."""
-        return (
-            prefetch_for(self.context.settings.now, spec, spec.prefetch)
-            if spec.address.parts()
-            else 0
-        )
+        """What `subscribe` has granted."""
+        spec = self._resolve(spec)[0]
+        return prefetch_for(self.context.settings.now, spec, spec.prefetch)
 
     def subscribe(self, spec: ConsumerSpec, sink: Sink, done: Done) -> Consumer:
         """Open a consumer, or raise. It delivers after `done`, and is closed if that fails."""
+        spec, browsed = self._resolve(spec)
         consumer = self._make_consumer(spec, sink)
+        is_subscriber = spec.subscription_name is not None and not spec.browser
 
         def finished(error: BrokerError | None) -> None:
             if error is not None:
@@ -86,10 +89,9 @@ class Client(ConsumerHost):
                 consumer.start()
                 self._sessions.advisories.replay(consumer)
 
-        if spec.subscription_name is not None:
+        if is_subscriber:
             self._sessions.subscriptions.open(
-                self.client_id or "",
-                spec.subscription_name,
+                self._key(spec.subscription_name or "", spec.namespace),
                 spec.address,
                 consumer.selector,
                 no_local=spec.no_local,
@@ -97,11 +99,13 @@ class Client(ConsumerHost):
                 replace=spec.replaces,
                 client=self,
             ).attach(consumer)
+        elif browsed is not None:
+            consumer.browser = Browser(consumer, [browsed])
         else:
             self._attach(consumer)
         self.consumers[consumer] = None
         self._sessions.advisories.consumer(consumer, opened=True)
-        if spec.subscription_name is not None:
+        if is_subscriber:
             self.context.commits.flush(finished)
         else:
             finished(None)
@@ -111,14 +115,13 @@ class Client(ConsumerHost):
         """A policy's prefetch replaces the client's, if that is only the default."""
         consumer.set_prefetch(prefetch_for(self.context.settings.now, consumer.spec, prefetch))
 
-    def unsubscribe(self, name: str, done: Done) -> None:
-        """Delete one of this client's durable subscriptions."""
+    def unsubscribe(self, name: str, done: Done, namespace: Namespace = Namespace.UNSHARED) -> None:
+        """Delete one of this client's durable subscriptions, or a shared one."""
         try:
-            gone = self._sessions.subscriptions.delete(self.client_id or "", name, self)
+            self._unsubscribe(self._key(name, namespace))
         except BrokerError as error:
             done(error)
             return
-        self._sessions.advisories.unsubscribed(self, name, gone.address)
         self.context.commits.flush(done)
 
     def add_producer(self, producer_id: str, address: Address | None) -> None:
@@ -160,13 +163,18 @@ class Client(ConsumerHost):
         destination.declare()
 
     def delete_destination(self, address: Address) -> None:
+        if (found := self._sessions.directory.shared_by(address)) is not None:
+            self.require(Right.ADMIN, found[0].queue)
+            if self._shared(*found) is not None:
+                self._unsubscribe(found[0])
+            return
         for part in address.parts():
             self.require(Right.ADMIN, part)
             destinations = self._sessions.directory
             for destination in destinations.read_through(part):
                 if part.matches(destination.address):
                     self._check_mine(destination, "delete")
-                    self._sessions.subscriptions.check_may_drop(destination, self.user)
+                    self._sessions.subscriptions.rights.check_may_drop(destination, self.user)
                     count = destination.count
                     destinations.delete(destination)
                     if not part.is_temporary:
@@ -267,6 +275,10 @@ class Client(ConsumerHost):
 
     def forget(self, consumer: Consumer) -> None:
         del self.consumers[consumer]
+        if consumer.subscription is not None:
+            subscription = consumer.subscription.owner
+            assert isinstance(subscription, Subscription)
+            self._sessions.subscriptions.end_if_deserted(subscription)
         self._sessions.advisories.consumer(consumer, opened=False)
 
     def _close(self, last_delivered: int, done: Done | None) -> None:
@@ -305,6 +317,33 @@ class Client(ConsumerHost):
             blame.lose(takers, self.context.commits.next_id())
         self.close_consumers(list(self.consumers), last_delivered)
 
+    def _key(self, name: str, namespace: Namespace) -> SubscriptionKey:
+        client_id = self.client_id if namespace is Namespace.UNSHARED else None
+        return SubscriptionKey(client_id or "", name, namespace)
+
+    def _unsubscribe(self, key: SubscriptionKey) -> None:
+        if key.is_shared:  # First, so that a refusal does not tell whether the name is in use.
+            self.require(Right.ADMIN, key.queue)
+        gone = self._sessions.subscriptions.delete(key, self)
+        self._sessions.advisories.unsubscribed(self, key.name, gone.address)
+
+    def _shared(self, key: SubscriptionKey, topic: Address) -> Subscription | None:
+        """The one of this name, unless it is on another topic than the one given."""
+        found = self._sessions.subscriptions.get(key)
+        return found if found and (not topic.name or found.is_on(topic)) else None
+
+    def _resolve(self, spec: ConsumerSpec) -> tuple[ConsumerSpec, Subscription | None]:
+        """What it stands for, and the shared subscription if it is to browse one."""
+        spec = shared_queues.resolve(spec, self._sessions.directory)
+        key = self._key(spec.subscription_name or "", spec.namespace)
+        if not (spec.browser and key.is_shared):
+            return spec, None
+        self.require(Right.READ, key.queue)
+        if (found := self._shared(key, spec.address)) is None:
+            on = f" on {str(spec.address)[:200]!r}" if spec.address.name else ""
+            raise InvalidDestination(f"There is no {key}{on} to browse. A consumer creates it.")
+        return replace(spec, address=found.address), found
+
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:
         now = self.context.settings.now
         _check_count(len(self.consumers), now.limits, "consumers", self.max_consumers)
@@ -316,7 +355,7 @@ class Client(ConsumerHost):
             self.require(Right.READ, part)
             if part.is_temporary and part.is_pattern:
                 raise InvalidDestination("A wildcard cannot name temporary destinations.")
-            if spec.browser and not part.is_queue:
+            if spec.browser and not part.is_queue and spec.namespace is Namespace.UNSHARED:
                 raise InvalidDestination(f"Only a queue can be browsed, not {str(part)!r}.")
         text = (spec.selector or "").strip()
         selector = Selector(text, now.limits) if text else None

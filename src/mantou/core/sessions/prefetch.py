@@ -11,7 +11,7 @@ _AUTO_ACK_DURABLE_PREFETCH: Final = 1_000
 
 def default_prefetch(spec: ConsumerSpec) -> int:
     """ActiveMQ's default for this kind of consumer."""
-    if spec.address.is_queue:
+    if spec.address.is_queue or spec.browser:
         return 500 if spec.browser else 1_000
     return 32_767 if spec.subscription_name is None else 100
 
@@ -24,7 +24,7 @@ def prefetch_for(now: Snapshot, spec: ConsumerSpec, asked: int | None) -> int:
         return max(0, min(asked, limit))
     address = spec.address.parts()[0]
     policy = now.policy_for(address)
-    if address.is_queue:
+    if address.is_queue or spec.browser:
         configured = policy.browser_prefetch if spec.browser else policy.queue_prefetch
     elif spec.subscription_name is None:
         configured = policy.topic_prefetch

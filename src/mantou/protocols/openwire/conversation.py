@@ -20,6 +20,7 @@ from mantou.core.model.errors import (
     RolledBack,
     Unsupported,
 )
+from mantou.core.model.subscription_key import Namespace
 from mantou.core.sessions.client import Client
 from mantou.protocols.link import Link
 from mantou.protocols.openwire import acks, inquiries, transactions
@@ -113,6 +114,8 @@ class OpenWireConversation:
                 )
             case commands.DestinationInfo():
                 self._change_destination(command, done)
+            case commands.RemoveSubscriptionInfo(connection_id=extensions.UNSUBSCRIBE_SHARED):
+                self.client.unsubscribe(command.subscription_name or "", done, Namespace.SHARED)
             case commands.RemoveSubscriptionInfo():
                 if command.client_id not in (None, self.client.client_id):
                     raise AccessDenied(
@@ -172,6 +175,7 @@ class OpenWireConversation:
             prefetch_bytes=self._prefetch_bytes,
             selector=info.selector,
             subscription_name=info.subscription_name,
+            namespace=extensions.namespace_of(info.broker_path),
             no_local=info.no_local,
             browser=info.browser,
             exclusive=info.exclusive,

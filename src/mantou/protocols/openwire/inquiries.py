@@ -3,6 +3,7 @@
 from mantou.core.broker import Broker
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.sessions.client import Client
 from mantou.wire.openwire.commands import BrokerSubscriptionInfo, ConsumerInfo
 
@@ -12,10 +13,10 @@ def subscription(
 ) -> ConsumerInfo | None:
     """Only its own client is told, and only a user who could resume it."""
     name = next((info.subscription_name for info in question.subscription_infos or ()), None)
-    found = broker.subscriptions.get(client.client_id or "", name or "")
+    found = broker.subscriptions.get(SubscriptionKey(client.client_id or "", name or ""))
     if found is None:
         return None
-    broker.subscriptions.check_owner(found, client.user)
+    broker.subscriptions.rights.check_may_read(found, client.user)
     for part in found.address.parts():
         client.require(Right.READ, part)
     return ConsumerInfo(

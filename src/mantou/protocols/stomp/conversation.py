@@ -83,7 +83,9 @@ class StompConversation:
                 )
             self._require_client_id()
         own_names = self._destinations.own_names
-        subscription = StompSubscription(frame, number, self._link, self._version, own_names)
+        subscription = StompSubscription(
+            frame, address, number, self._link, self._version, own_names
+        )
 
         def opened(error: BrokerError | None) -> None:
             if error is not None:
@@ -231,7 +233,7 @@ class StompConversation:
         else:
             wanted = required(frame, "destination")
             address = self._destinations.parse(wanted)
-            matches = (s for s in self._by_number.values() if s.consumer.spec.address == address)
+            matches = (s for s in self._by_number.values() if s.address == address)
             found = next(matches, None)
         if found is None:
             raise IllegalState(f"This connection has no subscription {wanted[:200]!r}.")

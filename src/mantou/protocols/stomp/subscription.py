@@ -82,9 +82,16 @@ class StompSubscription:
     consumer: Consumer  # Set once the core has made it, which may be after its first delivery.
 
     def __init__(
-        self, frame: Frame, number: int, link: Link, version: str, own_names: Mapping[Address, str]
+        self,
+        frame: Frame,
+        address: Address,
+        number: int,
+        link: Link,
+        version: str,
+        own_names: Mapping[Address, str],
     ) -> None:
         self.id = frame.headers.get("id")
+        self.address = address  # as the client named it
         self.number = number
         self.mode = frame.headers.get("ack", "auto")
         if self.mode not in _ACK_MODES:
@@ -141,7 +148,7 @@ class StompSubscription:
             self._write(tag, start + f"{self._ack_start}{tag}\n".encode(), data)
 
     def end(self) -> None:
-        destination = public_name(self.consumer.spec.address)
+        destination = public_name(self.address)
         headers = {**self._id_header, "destination": destination, "message-id": "0"}
         self._link.write(encode("MESSAGE", {**headers, "browser": "end"}, self._version))
 

@@ -8,6 +8,8 @@ They are used only if both opening frames offer them, and fit into ActiveMQ's co
 - A dispatch's own redelivery count leaves out what the message had when it was last held.
 - A browser creates no queue, and a consumer whose broker path is `NO_REPLACING` is refused where it
   would replace a durable subscription.
+- A durable subscriber whose broker path is in `SHARING` joins a shared subscription. A
+  RemoveSubscriptionInfo whose connection ID is `UNSUBSCRIBE_SHARED` deletes a durable one.
 - A BrokerSubscriptionInfo with one subscription's name, and a DestinationInfo whose operation is
   `LOOK_UP`, are answered with a DataResponse if the thing exists, and otherwise with a plain one.
 """
@@ -16,10 +18,16 @@ from typing import NamedTuple
 
 from mantou.core.model.errors import IllegalState
 from mantou.core.model.message import Exposure
+from mantou.core.model.subscription_key import Namespace
 from mantou.wire.openwire.fields import Throwable
-from mantou.wire.openwire.ids import BrokerId
+from mantou.wire.openwire.ids import BrokerId, ConnectionId
 
 NO_REPLACING = (BrokerId("mantou.NoReplacing"),)
+SHARING = {
+    Namespace.SHARED: (BrokerId("mantou.Shared"),),
+    Namespace.SHARED_NON_DURABLE: (BrokerId("mantou.SharedNonDurable"),),
+}
+UNSUBSCRIBE_SHARED = ConnectionId("mantou.Shared")
 LOOK_UP = 64
 _RELEASE = "mantou.Release"
 _HOLD = "mantou.Hold"
@@ -36,6 +44,10 @@ class Hold(NamedTuple):
 
     delay_ms: int
     redeliveries: int  # its count from then on
+
+
+def namespace_of(broker_path: tuple[BrokerId, ...] | None) -> Namespace:
+    return next((each for each in SHARING if SHARING[each] == broker_path), Namespace.UNSHARED)
 
 
 def to_cause(request: Release | Hold) -> Throwable:

@@ -83,7 +83,7 @@ async def _named_durable(admin: Management, name: ObjectName) -> Bean | None:
     if name.is_pattern or not admin.subscriptions.exists(key):
         return None
     view = await admin.subscriptions.get(key)
-    keys = durable_keys(admin, *key, view.topic)
+    keys = durable_keys(admin, key.client_id, key.name, view.topic)
     return Bean("durable", keys, view) if name.matches(keys) else None
 
 

@@ -27,7 +27,10 @@ async def _ask_create(admin: Management, form: Form) -> Step:
 async def _create(admin: Management, form: Form) -> Outcome:
     exists = admin.subscriptions.exists
     typed = links.subscription_in(form)
-    key = SubscriptionKey(*names.subscription(*typed, lambda *key: exists(SubscriptionKey(*key))))
+    found = names.subscription(
+        typed.client_id, typed.name, lambda a, b: exists(SubscriptionKey(a, b))
+    )
+    key = SubscriptionKey(*found)
     with naming("JMSDestination"):
         text = required(form, "JMSDestination")
         topic = names.existing(text, Kind.TOPIC, admin.destinations.exists, only=True)
@@ -36,9 +39,11 @@ async def _create(admin: Management, form: Form) -> Outcome:
         ask_before_creating(admin, form, topic, "subscribe")
     await admin.subscriptions.create(key, str(topic), form.get("selector"), form.get("owner"))
     if not existed:
-        return links.page_of(key), f"Created {key}."
+        return links.page_of(key), f"Created {names.label(key)}."
     owner = (await admin.subscriptions.get(key)).owner
-    return links.page_of(key), f"{key} exists already." + f" Its owner is {owner}." * bool(owner)
+    return links.page_of(
+        key
+    ), f"{names.label(key)} exists already." + f" Its owner is {owner}." * bool(owner)
 
 
 async def _ask_delete(admin: Management, form: Form) -> Step:
@@ -46,7 +51,7 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
     count = await admin.counts.of(key)
     lost = consequences.with_held(count, "pending message")
     return Step(
-        title=f"Delete {key}?",
+        title=f"Delete {names.label(key)}?",
         lines=[
             f"This deletes the subscription and {lost} for good.",
             "Whatever is published afterwards is lost to it too.",
@@ -63,7 +68,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
     count = await admin.counts.of(key)
     await delete_as_counted(form, partial(admin.subscriptions.delete, key))
     lost = consequences.with_held(count, "pending message")
-    return links.url("subscribers.jsp"), f"Deleted {key} and {lost}."
+    return links.url("subscribers.jsp"), f"Deleted {names.label(key)} and {lost}."
 
 
 async def _ask_rewind(admin: Management, form: Form) -> Step:
@@ -71,7 +76,7 @@ async def _ask_rewind(admin: Management, form: Form) -> Step:
     replayable, topics = await admin.subscriptions.replayable(key)
     count = await admin.counts.of(key)
     return Step(
-        title=f"Rewind {key}?",
+        title=f"Rewind {names.label(key)}?",
         lines=[
             f"From the start, it gets up to {counted(replayable, 'message')}, those that it has "
             "acknowledged included. If a time would skip pending messages, you are asked first.",
@@ -118,14 +123,14 @@ async def _rewind(admin: Management, form: Form) -> Outcome:
     await admin.subscriptions.seek(key, to, through)
     return links.back_to(
         key, form
-    ), f"Rewound {key}: {consequences.amount(await admin.counts.of(key))} pending."
+    ), f"Rewound {names.label(key)}: {consequences.amount(await admin.counts.of(key))} pending."
 
 
 async def _ask_skip(admin: Management, form: Form) -> Step:
     key = links.subscription_in(form)
     count = await admin.counts.of(key)
     return Step(
-        title=f"Skip the backlog of {key}?",
+        title=f"Skip the backlog of {names.label(key)}?",
         lines=[
             f"It will not get {consequences.with_held(count, 'pending message')}.",
             "Other subscribers keep theirs.",
@@ -142,7 +147,7 @@ async def _skip(admin: Management, form: Form) -> Outcome:
     key = links.subscription_in(form)
     skipped = await admin.subscriptions.seek(key, "end", through_in(form))
     left = await admin.counts.of(key)
-    lines = [f"Skipped {consequences.with_held(skipped)} of {key}."]
+    lines = [f"Skipped {consequences.with_held(skipped)} of {names.label(key)}."]
     if left.messages:
         lines.append(f"Kept {consequences.amount(left)} that came after the count.")
     return links.back_to(key, form), " ".join(lines + consequences.still_to_come(left, held=True))

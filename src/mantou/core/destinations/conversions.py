@@ -1,0 +1,71 @@
+"""The names that shared subscriptions had while they were unshared.
+
+Held messages and dead letters carry such a name, and programs that have yet to be redeployed
+subscribe by it. So each is kept, in a note, for as long as its subscription lasts.
+"""
+
+import json
+from typing import Final
+
+from mantou.core.model.subscription_key import SubscriptionKey, shared
+from mantou.core.persistence.storage import Batch, NoteRecord
+from mantou.core.persistence.store_loop import StoreLoop
+
+NOTE_PREFIX: Final = "converted:"
+
+
+class Conversion:
+    def __init__(
+        self, note_id: int, former: SubscriptionKey, first_id: int, key: SubscriptionKey
+    ) -> None:
+        self.id = note_id
+        self.former = former
+        self.first_id = first_id  # What is older than this was for an earlier namesake.
+        self.key = key
+        self.is_ended = False
+
+    def save(self, batch: Batch) -> None:
+        value = json.dumps([self.former.client_id, self.former.name, self.first_id, self.key.name])
+        note = NoteRecord(self.id, f"{NOTE_PREFIX}{self.id}", value.encode())
+        batch.records[NoteRecord, self.id] = None if self.is_ended else note
+
+    def saved(self, committed: bool) -> None:
+        pass
+
+
+class Conversions:
+    def __init__(self, commits: StoreLoop) -> None:
+        self._commits = commits
+        self._by_key: dict[SubscriptionKey, Conversion] = {}
+        self._by_former: dict[SubscriptionKey, list[Conversion]] = {}  # the oldest first
+
+    def to(self, key: SubscriptionKey) -> Conversion | None:
+        return self._by_key.get(key)
+
+    def successor_of(self, former: SubscriptionKey, seq: int) -> SubscriptionKey | None:
+        """What has become of the subscription that had this name at that sequence."""
+        found = [each for each in self._by_former.get(former, ()) if each.first_id <= seq]
+        return found[-1].key if found else None
+
+    def add(self, former: SubscriptionKey, first_id: int, key: SubscriptionKey) -> None:
+        conversion = Conversion(self._commits.next_id(), former, first_id, key)
+        self._file(conversion)
+        self._commits.save_next(conversion)
+
+    def restore(self, note: NoteRecord) -> Conversion:
+        client_id, name, first_id, shared_name = json.loads(note.value)
+        former = SubscriptionKey(client_id, name)
+        return self._file(Conversion(note.id, former, first_id, shared(shared_name)))
+
+    def end(self, key: SubscriptionKey) -> None:
+        if (conversion := self._by_key.pop(key, None)) is not None:
+            self._by_former[conversion.former].remove(conversion)
+            if not self._by_former[conversion.former]:
+                del self._by_former[conversion.former]
+            conversion.is_ended = True
+            self._commits.save_next(conversion)
+
+    def _file(self, conversion: Conversion) -> Conversion:
+        self._by_key[conversion.key] = conversion
+        self._by_former.setdefault(conversion.former, []).append(conversion)
+        return conversion

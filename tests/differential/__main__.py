@@ -18,12 +18,16 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--replay", type=Path, nargs="+", help="run printed cases instead")
     parser.add_argument("--against-itself", action="store_true", help="compare two ActiveMQs")
+    parser.add_argument(
+        "--shared", action="store_true", help="play a queue as a shared subscription"
+    )
     parser.add_argument("--no-shrink", action="store_true", help="print cases as they were drawn")
     options = parser.parse_args()
 
     started, tally, differing = time.monotonic(), Counter(), []
     cases = options.replay or range(options.first, options.first + options.seeds)
-    with Bench(ActiveMQ(), ActiveMQ() if options.against_itself else Mantou()) as bench:
+    subject = ActiveMQ() if options.against_itself else Mantou()
+    with Bench(ActiveMQ(), subject, shared=options.shared) as bench:
         for case in cases:
             outcome = (
                 bench.replay(Case.parse(case.read_text())) if options.replay else bench.draw(case)

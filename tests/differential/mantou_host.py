@@ -144,9 +144,12 @@ def _isolates(broker):
 
 
 def _inventory(broker):
+    queues = {each.address: each.count for each in broker.destinations if each.address.is_queue}
+    shared = [each for each in broker.subscriptions if each.is_shared]
+    queues |= {each.key.queue_on(each.address): each.pending()[0] for each in shared}
     return {
-        "queues": {
-            each.address.name: each.count for each in broker.destinations if each.address.is_queue
-        },
-        "subscriptions": [f"{each.client_id}:{each.name}" for each in broker.subscriptions],
+        "queues": {address.name: count for address, count in queues.items()},
+        "subscriptions": [
+            f"{each.client_id}:{each.name}" for each in broker.subscriptions if not each.is_shared
+        ],
     }

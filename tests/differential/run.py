@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.differential import compare
+from tests.differential import compare, sharing
 from tests.differential.dice import Dice
 from tests.differential.draw_configuration import draw_configuration
 from tests.differential.draw_steps import Author, ending
@@ -38,8 +38,10 @@ class Outcome:
 
 
 class Bench:
-    def __init__(self, reference, subject):
-        self.sides = Side(reference), Side(subject)
+    def __init__(self, reference, subject, *, shared=False):
+        self.sides = Side(reference), (sharing.SharingSide if shared else Side)(subject)
+        self._author = sharing.SharingAuthor if shared else Author
+        self._configure = sharing.draw_configuration if shared else draw_configuration
 
     def __enter__(self):
         return self
@@ -52,11 +54,11 @@ class Bench:
         def script(run):
             dice = Dice(f"steps {seed}")
             yield from itertools.takewhile(
-                lambda _: len(run.steps) < steps, Author(dice, run.world)
+                lambda _: len(run.steps) < steps, self._author(dice, run.world)
             )
             yield from ending(run.world)
 
-        return self._play(draw_configuration(Dice(f"configuration {seed}")), script)
+        return self._play(self._configure(Dice(f"configuration {seed}")), script)
 
     def replay(self, case):
         return self._play(case.configuration, lambda run: case.steps)

@@ -11,10 +11,12 @@ from tests.differential.script import Case
 from tests.differential.shrink import shrink
 
 
-@pytest.mark.parametrize(("subject", "seeds"), [(Mantou, 8), (ActiveMQ, 2)])
-def test_drawn_scripts_end_as_they_do_on_activemq(subject, seeds):
+@pytest.mark.parametrize(
+    ("subject", "seeds", "shared"), [(Mantou, 8, False), (Mantou, 4, True), (ActiveMQ, 2, False)]
+)
+def test_drawn_scripts_end_as_they_do_on_activemq(subject, seeds, shared):
     tally = Counter()
-    with Bench(ActiveMQ(), subject()) as bench:
+    with Bench(ActiveMQ(), subject(), shared=shared) as bench:
         for seed in range(seeds):
             outcome = bench.draw(seed)
             assert not outcome.found, f"Seed {seed}:\n{bench.report(outcome)}"

@@ -101,6 +101,18 @@ BOUNDS = {
         (10, 20_000, 200_000),
         _cpu("an ack") | _WRITTEN,
     ),
+    "shared-ack": _bound(
+        stress.shared_ack,
+        "members with 1,000 unacknowledged each",
+        (1, 10, 100),
+        _cpu("an ack") | _WRITTEN,
+    ),
+    "shared-groups": _bound(
+        stress.shared_groups,
+        "shared subscriptions",
+        (1, 1_000, 10_000),
+        _cpu("a publish") | {"stored_bytes": "Bytes stored a publish"},
+    ),
     "wildcard-ack": _bound(
         stress.wildcard_ack,
         "queues under a wildcard",

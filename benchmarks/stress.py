@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import urllib.request
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import machine
@@ -31,6 +32,7 @@ class Load:
         self.trial = trial
         self.broker = trial.broker
         self.figures = {}
+        self.is_restarting = False
         self._clients = []
 
     def connect(self, client_id=None, **options):
@@ -43,6 +45,14 @@ class Load:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(urllib.request.Request(self.broker.http_url + path, data, headers)) as got:
             return got.read()
+
+    def store_bytes(self):
+        """It takes a restart, which ends every connection."""
+        self.is_restarting = True
+        try:
+            return self.trial.bytes_at_rest()
+        finally:
+            self.is_restarting = False
 
     def commits(self):
         return int(re.search(rb"\nmantou_commit_\w+_count (\d+)", self.http("/metrics"))[1])
@@ -77,7 +87,9 @@ def run(scenario, settings, trial, size):
 
     def watch():
         deadline = time.monotonic() + trial.timeout_s
-        while not finished.wait(0.1) and trial.broker.process.running:
+        while not finished.wait(0.1):
+            if load.is_restarting or not trial.broker.process.running:
+                continue
             if time.monotonic() > deadline:
                 verdicts.append(f"No result within {trial.timeout_s} s.")
             elif machine.resident_mb(trial.broker.pid) > _MAX_RESIDENT_MB:
@@ -170,6 +182,42 @@ def ack_stuck(load, size):
     with load.measuring(acks):
         for head in heads:
             subscriber.request(*ack(head))
+
+
+def shared_ack(load, size):
+    """Confirmed acks by `size` members that hold 1,000 messages each, with the oldest stuck."""
+    acks, prefetch = 900, 1_000
+    members = [load.connect() for _ in range(size)]
+    for member in members:
+        member.request(*_subscribe("/queue/Mantou.Shared.s.t", 0, _window(prefetch)))
+    producer, held = load.connect(), [deque() for _ in members]
+    for _ in range(10):  # in parts, so that no member's socket fills
+        producer.request_all([_send("/topic/t", body=b"x")] * (size * prefetch // 10))
+        for member, heads in zip(members, held, strict=True):
+            heads += member.take(prefetch // 10)
+    held[0].popleft()
+    time.sleep(2)  # for the store to finish with the sends
+    with load.measuring(acks):
+        for n in range(acks):
+            members[n % size].request(*ack(held[n % size].popleft()))
+
+
+def shared_groups(load, size):
+    """Confirmed publishes to a topic with `size` shared subscriptions, whose members are away."""
+    publishes = 2_000
+    for share in _shares(size):
+        client = load.connect()
+        client.request_all(_subscribe(f"/queue/Mantou.Shared.g{n}.t", n) for n in share)
+        client.disconnect()
+    before = load.store_bytes()
+    producer = load.connect()
+    with load.measuring(publishes):
+        for _ in range(publishes):
+            producer.request(*_send("/topic/t"))
+    load.figures["stored_bytes"] = (load.store_bytes() - before) / publishes
+    member = load.connect()
+    member.request(*_subscribe(f"/queue/Mantou.Shared.g{size - 1}.t"))
+    member.take(publishes)
 
 
 def wildcard_ack(load, size):

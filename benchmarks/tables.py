@@ -18,6 +18,7 @@ TARGETS = {
     "queue-500": 1.5,
     "durable-100": 3,
     "durable-500": 15,
+    "shared-20x5": 2,
     "producers-32": 1.5,
     "transient": 1,
     "offline-1000": 40,
@@ -29,6 +30,7 @@ DATABASE_TARGETS = {"queue-1": 1, "durable-100": 3, "producers-32": 3, "catch-up
 # Sends that must be synced one after another. A topic with no durable subscriber stores none.
 LONE_SYNCS = {
     **dict.fromkeys(("queue-1", "queue-100", "queue-500", "durable-100", "durable-500"), 100),
+    "shared-20x5": 100,
     "producers-32": 250,
     "offline-1000": 300,
 }

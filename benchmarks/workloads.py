@@ -8,7 +8,8 @@ from benchmarks.trial import fresh_trial
 
 JMS = [
     *("topic-1", "topic-100", "topic-500", "queue-1", "queue-100", "queue-500"),
-    *("durable-100", "durable-500", "producers-32", "transient", "offline-1000", "catch-up"),
+    *("durable-100", "durable-500", "shared-20x5"),
+    *("producers-32", "transient", "offline-1000", "catch-up"),
 ]
 STOMP = [
     f"stomp-{name}" for name in ("queue-1", "durable-100", "producers-32", "transient", "catch-up")
@@ -46,6 +47,8 @@ def measure(broker, workloads, timeout_s):
         workloads = [name for name in workloads if name in ("start-up", *STOMP)]
     elif broker == "floor":
         workloads = [name for name in workloads if name == "lone-sends"]
+    elif broker == "artemis":  # It has no virtual topics as it is created.
+        workloads = [name for name in workloads if name != "shared-20x5"]
     if not broker.startswith("mantou"):
         workloads = [name for name in workloads if name not in GROUPS["bounds"]]
     new_trial = partial(fresh_trial, BROKERS[broker], timeout_s)

@@ -12,6 +12,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.atomic.AtomicLongArray;
 import javax.jms.Connection;
 import javax.jms.DeliveryMode;
 import javax.jms.Destination;
@@ -20,6 +21,7 @@ import javax.jms.MessageConsumer;
 import javax.jms.MessageProducer;
 import javax.jms.Session;
 import javax.jms.Topic;
+import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
 
 /**
@@ -57,6 +59,7 @@ public class JmsBench {
             all.put("queue-" + n, () -> live(Kind.QUEUE, n, 1, 100, true, 30));
         for (int n : new int[] {100, 500})
             all.put("durable-" + n, () -> live(Kind.DURABLE, n, 1, 100, true, 3));
+        all.put("shared-20x5", () -> groups(20, 5, 100));
         all.put("producers-32", () -> live(Kind.QUEUE, 4, 32, 250, true, 3));
         all.put("transient", () -> live(Kind.QUEUE, 1, 1, 50_000, false, 3));
         all.put("offline-1000", () -> offline(1000, 300));
@@ -124,6 +127,49 @@ public class JmsBench {
         if (received.get() != 2L * rounds * perRound)
             throw new AssertionError(received + " delivered, not " + 2L * rounds * perRound);
         pool.shutdown();
+        for (Connection connection : connections) connection.close();
+        return result;
+    }
+
+    /**
+     * Each message goes to one member of every group: by shared subscriptions on Mantou, and by a
+     * virtual topic elsewhere.
+     */
+    static String groups(int groups, int members, int messages) throws Exception {
+        int rounds = 15;
+        List<Connection> connections = new ArrayList<>();
+        Session session = open(connections, null);
+        String brokerId =
+                ((ActiveMQConnection) connections.get(0)).getBrokerInfo().getBrokerId().getValue();
+        boolean shares = brokerId.startsWith("ID:mantou");
+        String name = (shares ? "bench." : "VirtualTopic.") + UUID.randomUUID();
+        AtomicLongArray received = new AtomicLongArray(groups);
+        Semaphore groupDone = new Semaphore(0);
+        for (int i = 0; i < groups * members; i++) {
+            int group = i % groups;
+            String queue = (shares ? "Mantou.Shared.g" : "Consumer.g") + group + "." + name;
+            Session member = open(connections, null);
+            member.createConsumer(member.createQueue(queue))
+                    .setMessageListener(
+                            m -> {
+                                if (received.incrementAndGet(group) % messages == 0)
+                                    groupDone.release();
+                            });
+        }
+        MessageProducer producer = session.createProducer(session.createTopic(name));
+        String result =
+                measure(
+                        rounds,
+                        () -> {},
+                        () -> {
+                            send(session, producer, messages);
+                            if (!groupDone.tryAcquire(groups, 120, TimeUnit.SECONDS))
+                                throw new AssertionError("only " + received + " delivered");
+                        });
+        for (int group = 0; group < groups; group++) {
+            if (received.get(group) != 2L * rounds * messages)
+                throw new AssertionError(received + " delivered, not " + 2L * rounds * messages);
+        }
         for (Connection connection : connections) connection.close();
         return result;
     }

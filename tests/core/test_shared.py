@@ -3,18 +3,21 @@
 import pytest
 
 from mantou.core.model.access import OpenAccess, Right, User
-from mantou.core.model.address import queue, topic
+from mantou.core.model.address import QUARANTINE, queue, topic
 from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination, Unsupported
 from mantou.core.model.settings import DeadLetterPolicy, Policy
+from mantou.core.model.sizes import Sizes
 from mantou.core.model.subscription_key import Namespace, SubscriptionKey, shared
 from mantou.core.operations import seeking
 from mantou.core.sessions.xa import Xid
-from tests.core.harness import apply_to_all, numbered
+from tests.core.harness import apply_to_all, numbered, turns
+from tests.support.rot import SOUND, rot
 
 ORDERS = topic("orders.eu")
 BILLING = queue("Mantou.Shared.billing.orders.>")
 DLQ = queue("ActiveMQ.DLQ")
 KEY = shared("billing")
+LIVE = {"name": "live", "namespace": Namespace.SHARED_NON_DURABLE}
 RETAINING = Policy(retention_ms=3_600_000)
 
 
@@ -135,6 +138,77 @@ async def test_a_rewind_replays_to_the_members_and_old_acks_finish_nothing(core,
     assert pending(core) == 0
 
 
+async def test_a_rewind_replays_a_grouped_message_that_was_skipped_in_flight(core):
+    await core.restart(default_policy=RETAINING)
+    [member] = await members(core, 1)
+    await core.connect().send(ORDERS, "a1", group_id="a")
+    through_seq = core.broker.commits.sequence
+    await core.connect().send(ORDERS, "a2", group_id="a")
+    subscription = core.broker.subscriptions.get(KEY)
+    await seeking.seek(subscription, to_ms=None, through_seq=through_seq)
+    await seeking.seek(subscription, to_ms=0)
+    await core.settle()
+
+    assert [each.text for each in await member.drain()] == ["a1", "a2", "a1", "a2"]
+    assert pending(core) == 0
+
+
+@pytest.mark.parametrize("address", [BILLING, queue("work")], ids=["shared", "queue"])
+async def test_nobody_waits_behind_a_large_message_of_a_busy_group_once_it_expires(start, address):
+    core = await start(sizes=Sizes(reserved_bytes=0, large_bytes=1_000, max_outgoing_bytes=1))
+    _, second = await members(core, 2, address, prefetch=1)
+    producer, target = core.connect(), ORDERS if address == BILLING else address
+    await producer.send(target, "a1", "a2", group_id="a")
+    await producer.send(target, "large" * 1_000, group_id="a", ttl_ms=5_000)
+    await producer.send(target, "b1", group_id="b")
+    await producer.send(queue("other"), "large" * 1_000)
+    assert len(await core.drain(queue("other"))) == 1  # which has the window give up its own
+    assert second.texts() == []
+
+    await core.advance(7_000)
+    assert second.texts() == ["b1"]
+
+
+async def test_a_damaged_message_that_waited_for_its_groups_owner_is_quarantined(core):
+    first, _ = await members(core, 2, prefetch=1)
+    await core.connect().send(ORDERS, "a1", SOUND.decode(), "a3", group_id="a")
+    await rot(core.store)
+    await members(core, 1, browser=True)  # which finds the damage
+
+    assert [each.text for each in await first.drain()] == ["a1", "a3"]
+    assert (core.broker.destinations.get(QUARANTINE).count, pending(core)) == (1, 0)
+    assert core.broker.memory.reserved_bytes == 0
+
+
+async def test_a_held_message_rejoins_its_group_at_its_owner_whatever_the_selector(core):
+    first, second = await members(core, 2, prefetch=1, selector="redeliveryDelay IS NULL")
+    await core.connect().send(ORDERS, "a1", "a2", "a3", group_id="a")
+    first.consumer.client.hold(first.consumer, first.take()[0].tag, 100, 1)
+    await core.advance(200)
+
+    assert second.texts() == []
+    assert [each.text for each in await first.drain()] == ["a2", "a1", "a3"]
+    assert (pending(core), core.broker.memory.reserved_bytes) == (0, 0)
+
+
+async def test_a_poison_message_is_isolated_while_the_other_members_go_on(core):
+    await create(core)
+    await core.connect().send(ORDERS, "poison", "innocent")
+    for _ in range(2):
+        victim = core.connect()
+        assert len((await victim.subscribe(BILLING)).take()) == 2
+        await victim.die()
+    victim = core.connect()
+    alone = await victim.subscribe(BILLING)
+    [other] = await members(core, 1)
+    await core.connect().send(ORDERS, "later")
+    assert alone.counts() == {"poison": 1}
+    assert [each.text for each in await other.drain()] == ["innocent", "later"]
+
+    await victim.die()
+    assert other.counts() == {"poison": 2}
+
+
 async def test_a_rollback_and_a_close_hand_the_message_to_another_member(core):
     connection = core.connect()
     first = await connection.subscribe(BILLING)
@@ -247,12 +321,83 @@ async def test_a_non_durable_one_ends_with_its_last_member(core):
 
 
 async def test_a_non_durable_one_leaves_nothing_after_a_crash(core):
-    await members(core, 1, ORDERS, name="live", namespace=Namespace.SHARED_NON_DURABLE)
+    await members(core, 1, ORDERS, **LIVE)
     await core.connect().send(ORDERS, "a")
     await core.restart(crash=True)
     await core.advance(3_000)
 
     assert (list(core.broker.subscriptions), core.store.stored_rows()) == ([], 0)
+
+
+@pytest.mark.parametrize("commits", [True, False])
+async def test_a_transaction_outlasts_a_non_durable_one_and_leaves_its_namesake_alone(
+    core, commits
+):
+    connection = core.connect()
+    member = await connection.subscribe(ORDERS, **LIVE)
+    await connection.send(ORDERS, "a")
+    transaction = connection.client.begin("t")
+    await member.ack(*member.take(), transaction=transaction)
+    await connection.send(queue("out"), "done", transaction=transaction)
+    await member.close()
+    [namesake] = await members(core, 1, ORDERS, **LIVE)
+    await connection.commit("t") if commits else connection.client.rollback("t")
+
+    assert await core.texts(queue("out")) == ["done"] * commits
+    assert namesake.texts() == []
+
+
+@pytest.mark.parametrize("was_held", [False, True])
+async def test_a_rejection_by_the_last_member_of_a_non_durable_one_is_dead_lettered(core, was_held):
+    [member] = await members(core, 1, ORDERS, **LIVE)
+    await core.connect().send(ORDERS, "poison", "unread")
+    delivery = member.take()[0]
+    if was_held:
+        member.consumer.client.hold(member.consumer, delivery.tag, 0, 1)
+        await core.advance(10)
+        [delivery] = member.take()
+    core.store.break_down()
+    member.consumer.reject([delivery.tag], "It went wrong.")
+    await member.close()
+    await core.advance(300)
+    core.store.mend()
+    [namesake] = await members(core, 1, ORDERS, **LIVE)
+    await core.advance(10_000)
+
+    assert (await core.texts(DLQ), namesake.texts()) == (["poison"], [])
+    await core.advance(3_000)
+    assert core.store.stored_rows() == 0
+
+
+async def test_a_crash_leaves_nothing_of_a_non_durable_one_that_had_yet_to_go(core):
+    [member] = await members(core, 1, ORDERS, **LIVE)
+    await core.connect().send(ORDERS, "poison")
+    core.store.refuses = lambda batch: bool(batch.messages)
+    await member.reject(*member.take())
+    await member.close()
+    await members(core, 1, ORDERS, **LIVE)
+    await core.restart(crash=True)
+    await core.advance(3_000)
+
+    assert (core.broker.destinations.get(ORDERS).subscriptions, core.store.stored_rows()) == ({}, 0)
+
+
+@pytest.mark.parametrize("options", [LIVE, {"name": "unshared"}], ids=["non-durable", "replaced"])
+async def test_a_hold_on_its_way_to_the_store_never_reaches_a_namesake(core, options):
+    connection = core.connect("me")
+    first = await connection.subscribe(ORDERS, **options)
+    await connection.send(ORDERS, "a")
+    connection.client.hold(first.consumer, first.take()[0].tag, 100, 1)
+    core.store.slowness = 5
+    core.store.fill_disk()
+    while not any(log.staged for log in core.broker.scheduler.queue.logs.values()):
+        connection.post(queue("other"), "For this, the hold is tried and numbered again.")
+        await turns(1)
+    first.consumer.close()
+    namesake = await connection.subscribe(topic("other"), **options)
+    await core.advance(1_000)
+
+    assert (namesake.texts(), core.broker.scheduler.queue.count) == ([], 0)
 
 
 @pytest.mark.parametrize(
@@ -397,6 +542,18 @@ async def test_a_converted_one_keeps_its_backlog_its_retries_and_its_dead_letter
     await apply_to_all(broker, broker.destinations.get(DLQ), broker.actions.retry())
     await core.advance(5_000)
     assert sorted(await core.texts(BILLING)) == ["dead", "held", "waiting"]
+
+
+async def test_a_typo_is_refused_for_what_was_held_before_a_restart_and_a_conversion(core):
+    old = await core.connect("crm").subscribe(topic("orders.>"), name="sync")
+    await core.connect().send(ORDERS, "held")
+    old.consumer.client.hold(old.consumer, old.take()[0].tag, 5_000, 1)
+    await core.settle()
+    await core.restart()
+    await convert(core)
+
+    with pytest.raises(IllegalState, match="wait for a retry"):
+        await create(core, queue("Mantou.Shared.billing.ordres.>"))
 
 
 async def test_a_program_that_still_uses_the_old_name_joins_as_a_member(core):

@@ -91,8 +91,9 @@ class Recovery:
         for note in self._all(NoteRecord):
             parts.metadata.restore(note)
         self._restore_retained()
-        for subscription in list(parts.subscriptions):
-            parts.subscriptions.end_if_deserted(subscription)
+        for owner in self._owners.values():
+            if isinstance(owner, Subscription):
+                parts.subscriptions.end_if_deserted(owner)
 
     def _all(self, kind: type[R]) -> list[R]:
         return self._records[kind]

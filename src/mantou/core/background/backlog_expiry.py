@@ -39,7 +39,6 @@ class _Expiring:
         self._audience = audience
         self._unfinished: list[tuple[Subscription, Claim, MessageRef]] = []
         for subscription in audience:
-            subscription.unreserve(message.ref)
             claim, ref = _claim(subscription, message)
             self.is_in_flight |= claim is Claim.IN_FLIGHT
             if claim is Claim.WAITING:
@@ -85,6 +84,8 @@ class BacklogExpiry:
         pacer = Pacer(self._runtime.clock)
         messages = await self._pages.fetch(log, refs)
         audiences = await _audiences(log, messages, pacer)
+        for subscription in subscribers_of(log):
+            subscription.unreserve(refs)
         outcomes: list[BrokerError | None] = []
         for message in messages:
             if pacer.is_due:

@@ -224,6 +224,8 @@ class DeadLetters:
         def finished(error: BrokerError | None) -> None:
             if error is not None and not isinstance(error, StoreLost):
                 self._move_later(source, refs, reason, retry_ms)
+            elif error is None and isinstance(source, Subscription) and source.deleted:
+                self._schedule.cancel(batch.messages)  # They may be newer than a namesake.
             done(error)
 
         self.commit(batch, ((source.group, refs),), finished)

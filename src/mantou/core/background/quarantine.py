@@ -151,7 +151,7 @@ class Quarantine:
             cursor.pass_over(seq)
         for subscription in subscribers_of(log):
             if (acks := subscription.acks_if_any(log)) is not None:
-                subscription.unreserve(ref)
+                subscription.unreserve([ref])
                 acks.recount()
                 if seq in acks.unfinished:
                     acks.finish_at(seq)

@@ -70,8 +70,9 @@ class Subscription(SourceOwner):
         self.replay_id = record.replay_id
         self.topics: dict[Destination, None] = {}
         self.private: Log | None = None  # messages for this subscriber alone, served first
-        self.held_until_ms = 0  # when the last held message comes back. Stored if it is shared.
+        self.held_until_ms = 0  # when the last held message comes back
         self.deleted = False
+        self._is_dropped = False  # which may be a little later
         self.is_being_moved = False  # by an operator
         self.skipped = 0  # since the broker started
 
@@ -97,6 +98,11 @@ class Subscription(SourceOwner):
     @property
     def consumers(self) -> list[Consumer]:
         return self.group.consumers
+
+    @property
+    def has_moving(self) -> bool:
+        """Whether a message is on its way from here to a dead-letter queue or the scheduler."""
+        return any(acks.has_moving() for acks in self._all_acks())
 
     @property
     def names(self) -> list[Address]:
@@ -287,12 +293,11 @@ class Subscription(SourceOwner):
         """A message of its backlog is about to move to the scheduler."""
         if due_ms > self.held_until_ms:
             self.held_until_ms = due_ms
-            if self.is_shared:
-                self.commits.save_next(self)
+            self.commits.save_next(self)  # An unshared one may be converted.
 
     def may_expire(self, ref: MessageRef, after: int) -> bool:
         acks = self.acks(ref.log)
-        if acks.returned_count + after < _MAX_PASSED or acks.is_returned(ref.seq):
+        if len(acks.returned) + after < _MAX_PASSED or acks.is_returned(ref.seq):
             return True
         if not self.commits.store.healthy and self.context.quiet.try_start():
             logger.warning(
@@ -313,9 +318,9 @@ class Subscription(SourceOwner):
             self.group.give_up([ref])
             self.group.sweep.watch(ref.log, 1)
 
-    def unreserve(self, ref: MessageRef) -> None:
-        """It is about to leave its log. If it waits for its group's owner, it no longer does."""
-        for message in self.group.take_reserved([ref]) if self.is_shared else ():
+    def unreserve(self, refs: list[MessageRef]) -> None:
+        """These are about to leave their log, so none waits for its group's owner any more."""
+        for message in self.group.take_reserved(refs) if self.is_shared else ():
             self.pass_expired(message.ref)
 
     def lose(self, ref: MessageRef) -> None:
@@ -349,7 +354,9 @@ class Subscription(SourceOwner):
         pending = self.pending()[0]
         for acks, position in moves:
             if forwards and position.seq < acks.position().seq:
-                acks.finish([ref for ref in acks.unfinished.values() if ref.seq <= position.seq])
+                skipped = [ref for ref in acks.unfinished.values() if ref.seq <= position.seq]
+                group.give_up(skipped)
+                acks.finish(skipped)
             else:
                 group.replay_through_seq = max(group.replay_through_seq, acks.start.seq)
                 group.give_up(list(acks.unfinished.values()))
@@ -376,7 +383,7 @@ class Subscription(SourceOwner):
 
     def drop(self) -> None:
         """It has left its topics."""
-        self.deleted = True
+        self._is_dropped = True
         if self.private is not None:
             self.group.drop_log(self.private)
             self.private.drop()
@@ -396,10 +403,10 @@ class Subscription(SourceOwner):
             self.replay_id,
             self.group.replay_through_seq,
         )
-        batch.records[SubscriptionRecord, self.id] = None if self.deleted else record
-        if self.held_until_ms and self.is_shared:
+        batch.records[SubscriptionRecord, self.id] = None if self._is_dropped else record
+        if self.held_until_ms:
             note = NoteRecord(self.id, f"{HELD_PREFIX}{self.id}", b"%d" % self.held_until_ms)
-            batch.records[NoteRecord, self.id] = None if self.deleted else note
+            batch.records[NoteRecord, self.id] = None if self._is_dropped else note
 
     def saved(self, committed: bool) -> None:
         pass

@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Final
 
 from mantou.core.delivery.connection import Connection
 from mantou.core.destinations import dead_letter_headers
@@ -27,6 +29,8 @@ from mantou.core.persistence.storage import SubscriptionRecord, subscription_fla
 from mantou.core.selector import Selector
 
 logger = logging.getLogger("mantou")
+
+_DROP_AGAIN_MS: Final = 100
 
 
 class Subscriptions:
@@ -268,12 +272,21 @@ class Subscriptions:
             )
 
     def _remove(self, subscription: Subscription) -> None:
-        del self._by_key[subscription.key]
-        self._directory.unfollow(subscription)
+        subscription.deleted = True
+        if self.get(subscription.key) is subscription:  # A start may find one that had yet to go.
+            del self._by_key[subscription.key]
         if subscription.no_local:
             self.no_local_clients[subscription.client_id] -= 1
             if not self.no_local_clients[subscription.client_id]:
                 del self.no_local_clients[subscription.client_id]
+        self._drop(subscription)
+
+    def _drop(self, subscription: Subscription) -> None:
+        """Nobody has asked to delete a non-durable one, so its dead letters are stored first."""
+        if not subscription.key.is_durable and subscription.has_moving:
+            self._commits.clock.call_later(_DROP_AGAIN_MS, partial(self._drop, subscription))
+            return
+        self._directory.unfollow(subscription)
         subscription.drop()
 
 

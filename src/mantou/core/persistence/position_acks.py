@@ -38,7 +38,7 @@ class PositionAckState(AckState):
         super().__init__(record_id, owner, start.log, sizes)
         self.start = start  # the position or, while a cursor is open, where that began
         self.unfinished: dict[int, MessageRef] = {}
-        self.returned_count = 0  # of those, how many are READY
+        self.returned: dict[int, None] = {}  # those of them that are READY
         self.tally: Tally | None = None
         self.may_skip = True  # what comes next may be for others
         self._states: dict[int, State] = {}  # of the unfinished that are not IN_FLIGHT
@@ -74,7 +74,10 @@ class PositionAckState(AckState):
 
     def is_returned(self, seq: int) -> bool:
         """Whether it is READY, though the position has passed it."""
-        return self._states.get(seq) is State.READY
+        return seq in self.returned
+
+    def has_moving(self) -> bool:
+        return State.MOVING in self._states.values()
 
     def take(self, ref: MessageRef, state: State) -> None:
         if ref.seq not in self.unfinished:
@@ -136,8 +139,8 @@ class PositionAckState(AckState):
         super().count_delivery(ref, exposure, survived_ms)
 
     def follow(self, reader: Reader) -> None:
-        returned = sorted(seq for seq, state in self._states.items() if state is State.READY)
-        self._cursor = reader.follow(self.start, [self.unfinished[seq] for seq in returned])
+        revisit = [self.unfinished[seq] for seq in sorted(self.returned)]
+        self._cursor = reader.follow(self.start, revisit)
 
     def reread(self, reader: Reader, earliest: MessageRef) -> None:
         self.unfollow()
@@ -153,7 +156,8 @@ class PositionAckState(AckState):
             if seq <= listed_through or not self.is_returned(seq):
                 break
             self._set(seq, State.IN_FLIGHT)
-            position = self.unfinished.pop(seq).before()
+            # A plain `pop` would leave a hole, which each later turn had to pass.
+            position = self.unfinished.popitem()[1].before()
             if self._unlisted and self._unlisted[-1].seq == seq:
                 self._unlisted.pop()
         self._cursor, self.may_skip = None, True
@@ -163,7 +167,7 @@ class PositionAckState(AckState):
             self.touch()
 
     def is_plain_from(self, ref: MessageRef) -> bool:
-        return not self.returned_count and ref.ordinal > self.doubtful_through
+        return not self.returned and ref.ordinal > self.doubtful_through
 
     def recount(self) -> None:
         """Messages have gone from the log in a way that the tally cannot follow."""
@@ -242,8 +246,8 @@ class PositionAckState(AckState):
     def move(self, position: MessageRef) -> None:
         """Forget what is unfinished, and read on from here. No cursor may be open."""
         self.start = position
-        self._listed_through = self.doubtful_through = self.returned_count = 0
-        self.unfinished, self._states, self._unlisted = {}, {}, []
+        self._listed_through = self.doubtful_through = 0
+        self.unfinished, self.returned, self._states, self._unlisted = {}, {}, {}, []
         if self._listed is not None:
             self._listed.clear()
         for seq in list(self.deliveries):
@@ -263,10 +267,11 @@ class PositionAckState(AckState):
 
     def _set(self, seq: int, state: State) -> None:
         if self._states.pop(seq, None) is State.READY:
-            self.returned_count -= 1
+            del self.returned[seq]
         if state is not State.IN_FLIGHT:
             self._states[seq] = state
-            self.returned_count += state is State.READY
+            if state is State.READY:
+                self.returned[seq] = None
 
     def _finish(self, seq: int) -> None:
         ref = self.unfinished.pop(seq)

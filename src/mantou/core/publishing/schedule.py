@@ -20,6 +20,7 @@ from mantou.core.model.message import RETRIED
 from mantou.core.model.settings import Policy
 from mantou.core.persistence.due_sweep import DueSweep
 from mantou.core.persistence.log import Message
+from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import SCHEDULER_ID
 from mantou.core.publishing.job_headers import (
     JOB_ID,
@@ -104,6 +105,13 @@ class Schedule:
         job = self._job(replace(content, properties=properties), due_ms)
         job.flags |= RETRIED
         return job
+
+    def cancel(self, messages: list[Message]) -> None:
+        """Delete the jobs among these, which have only just been stored."""
+        jobs = [each for each in messages if each.log.owner is self.queue]
+        for job in jobs:
+            self.queue.group.take(job, State.MOVING)
+        self.queue.group.settle([job.ref for job in jobs])
 
     def next_job(self, job: Message) -> list[Message]:
         """What follows a job that fires, if it repeats."""

@@ -1,13 +1,14 @@
 """The steps among which a seed chooses. A new feature adds its own to `WEIGHTS`."""
 
 from mantou.core.model.address import queue, topic
-from tests.simulator import damage
+from tests.simulator import damage, stakes
 from tests.simulator.model import Message
-from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, is_ranked, targets_of
+from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, Way, is_ranked, targets_of
 from tests.simulator.programs import Program
 
 _MAX_CONSUMERS = 5
 _MAX_DURABLES = 3
+_MAX_SHARED = 2
 
 
 class Actions:
@@ -24,6 +25,8 @@ class Actions:
             for action, weight in WEIGHTS.items()
             if weight >= 8 or random.random() < 0.6
         }
+        if "sharing" in self._features:
+            self._weights |= SHARING_WEIGHTS
 
     def step(self):
         [action] = self._random.choices(list(self._weights), self._weights.values())
@@ -72,7 +75,7 @@ class Actions:
         message.is_persistent = not self._maybe("non-persistent", 0.3)
         if self._maybe("priorities", 0.5) and is_ranked(address):
             message.priority = choice([0, 9])
-        if self._maybe("groups", 0.4) and address.is_queue:
+        if self._maybe("groups", 0.4):
             message.group = choice("xyz")
         if self._maybe("large", 0.1):
             message.padding = choice([100, 400, 1_500])
@@ -162,27 +165,115 @@ class Actions:
         if (address := self._topic()) is None:
             return
         colour, prefetch = self._consumer()
-        if len(model.durables) < self._random.randint(1, _MAX_DURABLES):
+        unshared = self._subscriptions(shared=False)
+        if len(unshared) < self._random.randint(1, _MAX_DURABLES):
             inbox = model.new_inbox(address, colour, f"sim{next(world.numbers)}")
         else:
-            inbox = self._pick(model.durables.values())
+            inbox = self._pick(unshared)
         if inbox in (world.operator.rewinding, world.operator.moving):
             return
         self._hang_up_on(inbox.name)
         is_other = (address, colour) != (inbox.address, inbox.colour)
         if is_other and self._may_delete(inbox) and self._random.random() < 0.15:
-            world.former_names.add(inbox.name)
             model.delete(inbox.name)
             inbox = model.new_inbox(address, colour, inbox.name)
-        program = Program(world, inbox.name)
-        program.consume(inbox.address, [inbox], inbox.colour, prefetch, inbox.name)
+        Program(world, inbox.name).subscribe(inbox, prefetch, Way.CLIENT_ID)
 
     def unsubscribe(self):
-        inbox = self._pick(self._model.durables.values())
+        inbox = self._pick(self._subscriptions(shared=False))
         if inbox is not None and self._may_delete(inbox):
             self._hang_up_on(inbox.name)
-            self._world.former_names.add(inbox.name)
-            Program(self._world, inbox.name).unsubscribe()
+            Program(self._world, inbox.name).unsubscribe(inbox, Way.CLIENT_ID)
+
+    def join(self):
+        """Make a shared subscription, or become one more of its members."""
+        world, model = self._world, self._model
+        colour, prefetch = self._consumer()
+        shared = self._subscriptions(shared=True)
+        if len(shared) >= self._random.choice([1, 1, _MAX_SHARED]):
+            inbox = self._pick(shared)
+        else:
+            name, ends = f"sim{next(world.numbers)}", self._random.random() < 0.25
+            if ends and not world.operator.is_busy:
+                name = self._pick(
+                    [name, *(n for n in model.ended_names if n not in model.durables)]
+                )
+            kind = {"is_shared": True, "ends_with_members": ends}
+            inbox = model.new_inbox(self._topic(), colour, name, **kind)
+        if inbox not in (world.operator.rewinding, world.operator.moving):
+            self._join(inbox, prefetch)
+
+    def _join(self, inbox, prefetch):
+        way, client_id = self._way(inbox), None
+        if inbox.conversion is not None and self._random.random() < 0.4:
+            way, client_id = Way.CLIENT_ID, inbox.name
+            self._hang_up_on(client_id)
+        program = Program(self._world, client_id)
+        program.subscribe(inbox, prefetch, way, is_exclusive=self._maybe("exclusive", 0.15))
+
+    def _way(self, inbox):
+        return Way.NON_DURABLE if inbox.ends_with_members else self._pick([Way.QUEUE, Way.SHARED])
+
+    def crowd_a_group(self):
+        """Its owner is soon full, so that the rest of the group has to wait while others pass."""
+        inbox = self._pick(self._subscriptions(shared=True))
+        addresses = [each for each in self._topics if inbox and inbox.address.matches(each)]
+        if addresses and "groups" in self._features:
+            producer, address = self._producer(), self._pick(addresses)
+            for group in self._random.choices(["x", "x", "y", None], k=6):
+                message = self._message(address)
+                message.group = group
+                producer.send(message)
+
+    def join_with_another_definition(self):
+        world, model = self._world, self._model
+        shown = world.audit() if self._random.random() < 0.5 else None
+        inbox = self._pick(self._subscriptions(shared=True))
+        if inbox is None or not self._may_delete(inbox):
+            return
+        address, colour = self._topic(), self._pick([None, "red", "blue"])
+        is_same = (address, colour) == (inbox.address, inbox.colour)
+        if is_same or stakes.is_undecided(inbox, world.clock.now_ms()):
+            return
+        if not inbox.ends_with_members and self._random.random() < 0.6:
+            shown = None if self._close_consumers_of(inbox) else shown
+        self._aim_a_cut(0.2)
+        if not self._producer().try_to_redefine(inbox, address, colour, self._way(inbox)):
+            stakes.check_refused(world, inbox, shown)
+            return
+        stakes.check_allowed(world, inbox)
+        model.delete(inbox.name)
+        new = model.new_inbox(address, colour, inbox.name, is_shared=True)
+        Program(world).subscribe(new, self._pick([1, 5]), self._way(new))
+
+    def convert(self):
+        inbox = self._pick(self._subscriptions(shared=False))
+        if inbox is not None and self._may_delete(inbox):
+            self._hang_up_on(inbox.name)
+            self._aim_a_cut(0.3)
+            self._world.operator.convert(inbox)
+
+    def delete_a_shared_one(self):
+        inbox, luck = self._pick(self._subscriptions(shared=True)), self._random.random()
+        if inbox is None or not self._may_delete(inbox):
+            return
+        if luck < 0.6 and not inbox.ends_with_members:
+            self._close_consumers_of(inbox)
+            self._aim_a_cut(0.2)
+            if luck < 0.3:
+                self._world.operator.delete(inbox)
+                return
+        Program(self._world).unsubscribe(inbox, self._way(inbox))
+
+    def _subscriptions(self, *, shared):
+        return [each for each in self._model.durables.values() if each.is_shared == shared]
+
+    def _close_consumers_of(self, inbox):
+        """Return whether it had any."""
+        consumers = self._world.consumers_of(inbox)
+        for program in consumers:
+            program.close(self._pick([None, 0, 1]))
+        return bool(consumers)
 
     def _may_delete(self, inbox):
         is_settled = inbox.is_confirmed and inbox.name not in self._model.deleted
@@ -311,8 +402,7 @@ class Actions:
         if inbox is None or self._world.operator.is_busy:
             return
         if not inbox.has_claims:
-            program = self._pick(each for each in self._world.programs if inbox in each.inboxes)
-            self._world.operator.rewind(inbox, program)
+            self._world.operator.rewind(inbox)
 
     def acknowledge_after_a_rewind(self):
         """The messages have come again, and only their first deliveries are answered."""
@@ -327,7 +417,7 @@ class Actions:
             self._producer().send(self._message(KEPT))
             world.machine.settle()
             tags = list(program.in_flight)
-            world.operator.rewind(inbox, program)
+            world.operator.rewind(inbox)
             world.audit()
             if tags and program.is_open:
                 program.acknowledge(tags)
@@ -338,7 +428,9 @@ class Actions:
         target = self._model.queues[self._pick([PLAIN, *self._queues])]
         if source in (None, target) or source.address == KEPT or not source.debts:
             return
-        for program in [each for each in world.programs if source in each.inboxes]:
+        if source.ends_with_members:
+            return
+        for program in world.consumers_of(source):
             program.die()
         world.audit()
         movable = world.operator.movable(source, target)
@@ -406,4 +498,12 @@ WEIGHTS = {
     Actions.fill_a_limit: 0.5,
     Actions.take_over_a_group: 0.5,
     Actions.schedule_repeats: 0.5,
+}
+# In each seed that has shared subscriptions.
+SHARING_WEIGHTS = {
+    Actions.join: 16,
+    Actions.crowd_a_group: 4,
+    Actions.join_with_another_definition: 2,
+    Actions.convert: 1.5,
+    Actions.delete_a_shared_one: 0.7,
 }

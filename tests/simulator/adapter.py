@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from mantou.admin.service import EVERYTHING, SCHEDULED, Management, Selection, SubscriptionKey
+from mantou.admin.service import EVERYTHING, SCHEDULED, Management, Selection
 from mantou.admin.service.monitor import Monitor
 from mantou.core.broker import Broker
 from mantou.core.delivery.consumer import UNKNOWN
@@ -15,14 +15,16 @@ from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.destinations import dead_letter_headers
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Body, BodyKind, Content, Long
+from mantou.core.model.errors import BrokerError
 from mantou.core.model.message import Exposure
 from mantou.core.model.sizes import Sizes
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey, shared
 from mantou.core.sessions.xa import Xid
 from mantou.store.system import folder
 from mantou.wire.encodings import Encodings
 from mantou.wire.stomp.body import StompBody
 from mantou.wire.stomp.message import STOMP
-from tests.simulator.plan import PERIOD_MS
+from tests.simulator.plan import PERIOD_MS, Way
 
 # So that short histories page, spill, renew their marks and notice a full disk.
 _SMALL_SIZES = Sizes(
@@ -43,6 +45,7 @@ _SMALL_DISK = [
     (folder, "RESERVE_BYTES", 4_096),
 ]
 _XID_FORMAT = 77
+_NAMESPACES = {Way.SHARED: Namespace.SHARED, Way.NON_DURABLE: Namespace.SHARED_NON_DURABLE}
 
 
 @contextmanager
@@ -61,17 +64,13 @@ def _xid(number):
     return Xid(_XID_FORMAT, b"%d" % number, b"")
 
 
-def _source(holder):
-    """A queue's address, or a durable subscription's name."""
-    return holder if isinstance(holder, Address) else SubscriptionKey(holder, holder)
-
-
 @dataclass
 class Snapshot:
     """What the management service shows. Each holder has its view and its messages' views."""
 
     queues: dict = field(default_factory=dict)  # by address
     subscriptions: dict = field(default_factory=dict)  # by name
+    keys: dict = field(default_factory=dict)  # of those
     topics: dict = field(default_factory=dict)  # by address
     scheduled: list = field(default_factory=list)
     branches: list = field(default_factory=list)  # the numbers of those that are prepared
@@ -129,6 +128,13 @@ class Process:
     def connect(self, client_id=None):
         return Session(self, self._broker, client_id)
 
+    def _source(self, holder):
+        """A queue's address, or a subscription's name, which no two namespaces have at once."""
+        if isinstance(holder, Address):
+            return holder
+        keys = (each.key for each in self._broker.subscriptions if each.name == holder)
+        return next(keys, SubscriptionKey(holder, holder))
+
     async def snapshot(self):
         admin, shown = self._admin, Snapshot()
         async for view in admin.destinations.every_queue():
@@ -137,7 +143,7 @@ class Process:
         async for view in admin.destinations.every_topic():
             shown.topics[Address(Kind.TOPIC, view.name)] = view
         async for view in admin.subscriptions.every():
-            key = SubscriptionKey(view.client_id, view.name)
+            key = shown.keys[view.name] = self._source(view.name)
             shown.subscriptions[view.name] = view, await self._browse(key)
         shown.scheduled = await self._browse(SCHEDULED)
         for xid in self._broker.branches.recover(admin.caller.client):
@@ -167,16 +173,24 @@ class Process:
 
     async def count(self, holder):
         """Return the mark at which a later `empty` stops."""
-        return (await self._admin.counts.of(_source(holder))).through
+        return (await self._admin.counts.of(self._source(holder))).through
 
     async def empty(self, holder, through):
         if isinstance(holder, Address):
             await self._admin.messages.delete(holder, Selection(through=through))
         else:
-            await self._admin.subscriptions.seek(_source(holder), "end", through)
+            await self._admin.subscriptions.seek(self._source(holder), "end", through)
 
     async def rewind(self, name):
-        await self._admin.subscriptions.seek(_source(name), "start")
+        await self._admin.subscriptions.seek(self._source(name), "start")
+
+    async def convert(self, name):
+        subscriptions = self._broker.subscriptions
+        subscriptions.share(subscriptions.get(self._source(name)), name)
+        await self._broker.commits.commit()
+
+    async def delete(self, name):
+        await self._admin.subscriptions.delete(self._source(name))
 
     async def pause(self, address, paused):
         await self._admin.destinations.set_paused(address.name, paused)
@@ -184,7 +198,7 @@ class Process:
     async def move(self, holder, numbers, address):
         """Return whether all went."""
         which = Selection(selector=" OR ".join(f"number = '{each}'" for each in numbers))
-        return not (await self._admin.messages.move(_source(holder), which, address)).skipped
+        return not (await self._admin.messages.move(self._source(holder), which, address)).skipped
 
     async def retry(self, address, seq, *, with_earlier):
         """Return whether all went back."""
@@ -237,21 +251,39 @@ class Session:
         message.size_bytes = len(built.payload)
         self._client.send(built, self._heard(done), transaction)
 
-    def subscribe(self, address, colour, prefetch, on_delivery, done, name=None, **options):
+    def subscribe(self, address, colour, prefetch, on_delivery, done, *named, **options):
         """`on_delivery` gets the tag, the content and the count of redeliveries."""
         self._on_delivery = on_delivery
-        spec = ConsumerSpec(
+        spec = self._spec(address, colour, *named, prefetch=prefetch, **options)
+        self._consumer = self._client.subscribe(spec, self, self._heard(done))
+
+    def visit(self, address, colour, name, way):
+        spec = self._spec(address, colour, name, way)
+        self._client.subscribe(spec, self, lambda error: None).close()
+
+    def _spec(self, address, colour, name=None, way=None, **options):
+        if way is Way.QUEUE:
+            address, name = shared(name).queue_on(address), None
+        return ConsumerSpec(
             id=f"{self._client.connection_id}:1:1",
             address=address,
             selector=_selector(colour),
-            prefetch=prefetch,
             subscription_name=name,
+            namespace=_NAMESPACES.get(way, Namespace.UNSHARED),
             **options,
         )
-        self._consumer = self._client.subscribe(spec, self, self._heard(done))
 
-    def unsubscribe(self, name, done):
-        self._client.unsubscribe(name, self._heard(done))
+    def unsubscribe(self, name, way, done):
+        done = self._heard(done)
+        if way is not Way.QUEUE:
+            self._client.unsubscribe(name, done, _NAMESPACES.get(way, Namespace.UNSHARED))
+            return
+        try:
+            self._client.delete_destination(shared(name).queue)
+        except BrokerError as error:
+            done(error)
+        else:
+            self._client.flush_acks(done)
 
     def acknowledge(self, tags, transaction=None):
         self._consumer.acknowledge(tags, transaction)

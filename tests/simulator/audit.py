@@ -49,7 +49,7 @@ class Audit:
         for debt in unseen:
             self._settle_unseen(debt)
         for holder, numbers in self._new_letters.items():
-            is_gone = holder in self._world.former_names or holder in model.deleted
+            is_gone = holder in model.former_names
             self._require(is_gone or not numbers, f"{holder} has dead letters of {[*numbers]}")
         model.on_their_way = {
             each: None
@@ -90,6 +90,18 @@ class Audit:
         for name in shown:
             is_known = name in model.durables or not name.startswith("sim")
             self._require(is_known, f"the subscription {name} is back, or was never made")
+        for inbox in model.durables.values():
+            if inbox.name in shown:
+                self._settle_sharing(inbox)
+
+    def _settle_sharing(self, inbox):
+        key = self._shown.keys[inbox.name]
+        if inbox.conversion is not None:
+            self._model.observe(inbox.conversion, key.is_shared, "the list of subscriptions")
+            if self._is_restart and not key.is_shared:
+                inbox.conversion, inbox.is_shared = None, False
+        is_right = (key.is_shared, key.is_durable) == (inbox.is_shared, not inbox.ends_with_members)
+        self._require(is_right, f"{inbox} is shown as a {key}")
 
     def _settle_branches(self):
         model, listed = self._model, self._shown.branches
@@ -153,7 +165,7 @@ class Audit:
         shown = self._shown.subscriptions if inbox.name else self._shown.queues
         view, views = shown.get(inbox.holder, (None, []))
         held = self._held[inbox.holder]
-        if inbox.name in self._world.former_names:  # Those of the replaced one go at their time.
+        if inbox.name in self._model.former_names:  # Those of the replaced one go at their time.
             held = [n for n in held if n in inbox.debts and inbox.debts[n].was_held]
         found = Counter([*map(_number, views), *held])
         for number, count in found.items():
@@ -275,7 +287,7 @@ class Audit:
         def require(name, figure, low, high):
             self._require(low <= figure <= high, f"{inbox} shows {name} {figure}, not {low}")
 
-        consumers = [each for each in self._world.programs if inbox in each.inboxes]
+        consumers = self._world.consumers_of(inbox)
         states = Counter(debt.state for debt in inbox.debts.values())
         size = sum(each.size_bytes for each in views)
         self._history.count("figures checked")
@@ -288,7 +300,7 @@ class Audit:
                 1e9 if view.upper_bound else len(views) + unseen,
             )
             require("pending_bytes", view.pending_bytes, size, 1e9 if is_loose else size)
-            require("active", view.active, len(consumers), len(consumers))
+            require("active", view.active, bool(consumers), bool(consumers))
             in_flight = sum(len(each.in_flight) for each in consumers)
             require("in_flight", view.in_flight, in_flight, in_flight)
             return

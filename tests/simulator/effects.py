@@ -1,8 +1,12 @@
 """All that a run counts when it takes effect. A test fails if its seeds never reach one."""
 
+from tests.simulator.plan import Way
+
 _DELIVERIES = (
     *("of a repeat", "with a count above one", "in a group", "along a route"),
     *("to a durable subscriber", "to a non-durable subscriber", "to an exclusive consumer"),
+    *("to a member", "to an exclusive member", "to a member of a non-durable one"),
+    *("to a member in a group", "to a member after another had it", "to a member after a rewind"),
     *("by priority", "by selector", "by wildcard"),
     *("after a schedule", "after a hold", "after a retry", "after a rewind", "after a move"),
 )
@@ -19,6 +23,9 @@ EFFECTS = (
     *("send", "send that waited for room", "confirmed ack", "release", "commit", "rollback"),
     *("XA prepare", "XA commit", "XA commit in one phase", "XA rollback", "XA branch recovered"),
     *("durable subscribe", "durable subscription replaced", "unsubscribe"),
+    *(f"join {way.value}" for way in Way),
+    *("conversion", "other definition refused", "other definition allowed"),
+    *("shared subscription deleted", "deletion refused", "non-durable one ended"),
     *("clean close", "death of a connection", "clean stop"),
     *("dead letter by rejection", "dead letter by expiry", "retry"),
     *("retained message given", "schedule repeated", "idle destination collected"),

@@ -128,12 +128,16 @@ class Debt:
 
 @dataclass(eq=False)
 class Inbox:
-    """A queue, a durable subscription (which has a name) or a non-durable subscriber."""
+    """A queue, a durable or shared subscription (which has a name) or a non-durable subscriber."""
 
     address: Address
     colour: str | None = None
     name: str | None = None
     is_confirmed: bool = True  # that it exists
+    is_shared: bool = False
+    ends_with_members: bool = False  # It is shared and non-durable.
+    conversion: Change | None = None  # that made it shared
+    held_until_ms: int = 0
     debts: dict = field(default_factory=dict)  # by message number
     is_paused: bool | None = False  # None: in doubt
     is_being_changed: bool = False  # by an operator, or that may not have been stored
@@ -142,7 +146,8 @@ class Inbox:
     stray_letters: set = field(default_factory=set)  # that may come of what an operator took
 
     def __str__(self):
-        return f"subscription {self.name}" if self.name else str(self.address)
+        kind = "shared subscription" if self.is_shared else "subscription"
+        return f"{kind} {self.name}" if self.name else str(self.address)
 
     @property
     def holder(self):
@@ -152,6 +157,11 @@ class Inbox:
     @property
     def is_stored(self):
         return self.address.is_queue or self.name is not None
+
+    @property
+    def is_like_a_queue(self):
+        """Whether its consumers compete, with message groups and exclusive ones."""
+        return self.address.is_queue or self.is_shared
 
     @property
     def has_claims(self):
@@ -192,8 +202,10 @@ class Inbox:
 class Model:
     def __init__(self, queues, clock, history, *, sends_may_wait):
         self.queues = {address: Inbox(address) for address in queues}
-        self.durables = {}  # by name
+        self.durables = {}  # by name, with the shared ones that end with their members
         self.deleted = {}  # by name, those whose deletion a crash may undo
+        self.former_names = {}  # of subscriptions that were deleted or replaced, as a set
+        self.ended_names = {}  # of those, the non-durable ones, which may be used again
         self.subscribers = []
         self.on_their_way = {}  # messages that are unanswered or scheduled, as a set
         self.kept = []  # all that went to the topic with a retention
@@ -216,8 +228,8 @@ class Model:
     def stored_inboxes(self):
         return [*self.queues.values(), *self.durables.values(), *self.deleted.values()]
 
-    def new_inbox(self, address, colour, name=None):
-        inbox = Inbox(address, colour, name, is_confirmed=name is None)
+    def new_inbox(self, address, colour, name=None, **kind):
+        inbox = Inbox(address, colour, name, is_confirmed=name is None, **kind)
         for message in self.on_their_way:
             inbox.offer(message, is_certain=False)
         if name is None:
@@ -228,10 +240,16 @@ class Model:
 
     def delete(self, name):
         inbox = self.deleted[name] = self.durables.pop(name)
+        self.former_names[name] = None
         for debt in inbox.debts.values():
             # What is held goes with the backlog, and what is on its way may miss it.
             if debt.message in self.on_their_way or not debt.is_in_order:
                 debt.is_certain = False
+
+    def end(self, inbox):
+        """A non-durable shared one has lost its last member. No crash brings it back."""
+        del self.durables[inbox.name]
+        self.former_names[inbox.name] = self.ended_names[inbox.name] = None
 
     def send(self, name, messages, producer):
         change = Change(name, messages=messages)
@@ -298,7 +316,7 @@ class Model:
             for other in inbox.waiting(program.colour, now_ms):
                 if self._goes_before(other, debt) and other.message.number not in self.damaged:
                     require(False, f"{debt} overtook {other.message}")
-        if inbox.address.is_queue:
+        if inbox.is_like_a_queue:
             self._check_owner(debt, program)
         self._count_delivery(debt, program, count)
         debt.state, debt.holder, debt.low, debt.high = State.IN_FLIGHT, program, count, count
@@ -308,7 +326,7 @@ class Model:
 
     def _goes_before(self, debt, other):
         first, second = debt.message, other.message
-        if debt.inbox.address.is_queue and first.group != second.group:
+        if debt.inbox.is_like_a_queue and first.group != second.group:
             return False  # A busy owner's groups wait, and the rest pass.
         if debt.priority != other.priority:
             is_there = debt.is_owed and not debt.change.is_open and not other.is_set_apart
@@ -335,6 +353,7 @@ class Model:
 
     def _count_delivery(self, debt, program, count):
         message, inbox = debt.message, debt.inbox
+        is_replay = debt.change.name.startswith("the rewind")
         effects = {
             "delivery": True,
             "delivery of a repeat": count,
@@ -342,15 +361,23 @@ class Model:
             "delivery to a durable subscriber": inbox.name,
             "delivery to a non-durable subscriber": not inbox.is_stored,
             "delivery to an exclusive consumer": program.is_exclusive,
+            "delivery to a member": inbox.is_shared,
+            "delivery to an exclusive member": inbox.is_shared and program.is_exclusive,
+            "delivery to a member of a non-durable one": inbox.ends_with_members,
+            "delivery to a member in a group": inbox.is_shared and message.group,
+            "delivery to a member after another had it": (
+                inbox.is_shared and debt.holder not in (None, program)
+            ),
+            "delivery to a member after a rewind": inbox.is_shared and is_replay,
             "delivery by selector": program.colour,
-            "delivery in a group": message.group,
+            "delivery in a group": inbox.is_like_a_queue and message.group,
             "delivery by priority": debt.priority != 4,
             "delivery along a route": debt.target != message.address,
             "delivery after a schedule": message.delay_ms,
             "delivery after a hold": debt.was_held,
             "delivery after a retry": debt.change.name.startswith("the retry"),
             "delivery after a move": debt.change.name.startswith("the move"),
-            "delivery after a rewind": debt.change.name.startswith("the rewind"),
+            "delivery after a rewind": is_replay,
         }
         for effect in filter(effects.get, effects):
             self._history.count(effect)
@@ -358,6 +385,8 @@ class Model:
     def restart(self, *, is_clean):
         """The broker is gone, with all its clients. Nothing that is unanswered can still happen."""
         self.subscribers, self.restarted_at = [], next(self.events)
+        for inbox in [each for each in self.durables.values() if each.ends_with_members]:
+            self.end(inbox)
         for message in self.on_their_way:
             if message.change.is_open and message.is_retained:
                 self.retained.append(message)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mantou.admin.errors import NotActive, NotFound, Replaced
-from mantou.core.model.errors import LimitExceeded, StoreError
+from mantou.core.model.errors import InvalidDestination, LimitExceeded, StoreError
 from tests.simulator.model import Change, Debt, State
 from tests.simulator.plan import DEAD_LETTERS, KEPT
 
@@ -77,7 +77,33 @@ class Operator:
 
         work = self._world.machine.process.empty(inbox.holder, through)
         what = f"empties {inbox}{' up to the count' * is_counted}"
-        self._ask(what, work, done, (NotFound, Replaced))
+        may_end = (InvalidDestination,) * inbox.ends_with_members
+        self._ask(what, work, done, (NotFound, Replaced, *may_end))
+
+    def convert(self, inbox):
+        """It has no consumer. Its name stays, though in another namespace."""
+        self.moving, inbox.is_shared = inbox, True
+        inbox.conversion = Change(f"the conversion of {inbox.name}")
+
+        def done(_, error):
+            self.moving = None
+            if error is None:
+                self._history.count("conversion")
+                self._model.observe(inbox.conversion, True, "its answer")
+
+        self._ask(f"converts {inbox.name}", self._world.machine.process.convert(inbox.name), done)
+
+    def delete(self, inbox):
+        """It has no consumer."""
+        self._model.delete(inbox.name)
+
+        def done(_, error):
+            if error is None:
+                self._history.count("shared subscription deleted")
+                self._model.deleted.pop(inbox.name, None)
+
+        self._ask(f"deletes {inbox}", self._world.machine.process.delete(inbox.name), done)
+        self._world.machine.turn()  # From here on it is owed nothing more.
 
     def pause(self, inbox):
         is_paused, inbox.is_paused = not inbox.is_paused, None
@@ -90,11 +116,11 @@ class Operator:
         work = self._world.machine.process.pause(inbox.address, is_paused)
         self._ask(f"{'pauses' if is_paused else 'resumes'} {inbox}", work, done, (NotFound,))
 
-    def rewind(self, inbox, program):
-        """Its subscriber stays connected, but reads nothing until the answer."""
+    def rewind(self, inbox):
+        """Its consumers stay connected, but read nothing until the answer."""
         world, rewind, replayed = self._world, Change(f"the rewind of {inbox}"), []
-        was_reading = program is not None and program.is_reading
-        if was_reading:
+        were_reading = {each: each.is_reading for each in world.consumers_of(inbox)}
+        for program in filter(were_reading.get, were_reading):
             program.set_reading(False)
         self.rewinding, self.counted, inbox.is_being_changed = inbox, None, True
         for message in self._model.kept:
@@ -118,10 +144,11 @@ class Operator:
                 if world.clock.now_ms() < debt.message.sent_ms + world.plan.retention_ms:
                     debt.change, debt.is_certain, rewind.happened = rewind, True, True
             rewind.is_open = False
-            if error is not None and program is not None and program.is_open:
-                program.die()  # Nobody knows whether what it has still counts.
-            elif was_reading and program.is_open:
-                program.set_reading(True)
+            for program, was_reading in were_reading.items():
+                if error is not None and program.is_open:
+                    program.die()  # Nobody knows whether what it has still counts.
+                elif was_reading and program.is_open:
+                    program.set_reading(True)
 
         self._ask(f"rewinds {inbox}", world.machine.process.rewind(inbox.name), done)
 
@@ -195,4 +222,5 @@ class Operator:
         work = self._world.machine.process.retry(DEAD_LETTERS, seq, with_earlier=with_earlier)
         numbers = " ".join(f"#{letter.message.number}" for letter in chosen)
         refusals = (LimitExceeded,) * self._world.plan.has_limits
+        refusals += (InvalidDestination,) * any(inbox.ends_with_members for _, inbox in places)
         self._ask(f"retries {numbers}", work, done, refusals)

@@ -1,4 +1,4 @@
-"""Which of a queue's consumers may have a message: its exclusive one, or the owner of the group."""
+"""Which of competing consumers may have a message: the exclusive one, or the owner of its group."""
 
 
 class Ownership:

@@ -4,6 +4,7 @@ Each seed leaves much out, so that the rest meet each other often.
 """
 
 from dataclasses import replace
+from enum import Enum
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import (
@@ -29,8 +30,17 @@ MAX_BYTES = 2_000  # of a destination that has a limit
 
 _FEATURES = (
     *("selectors", "groups", "priorities", "wildcards", "routes", "retained", "expiry"),
-    *("schedules", "non-persistent", "large", "limits", "aimed cuts", "exclusive"),
+    *("schedules", "non-persistent", "large", "limits", "aimed cuts", "exclusive", "sharing"),
 )
+
+
+class Way(Enum):
+    """How a program names a subscription."""
+
+    CLIENT_ID = "by its client ID"  # which a converted one still answers to
+    QUEUE = "by its queue"
+    SHARED = "as shared"
+    NON_DURABLE = "as shared and non-durable"
 
 
 def targets_of(address, colour):
@@ -48,7 +58,8 @@ class Plan:
         self.steps = random.choice([40, 80, 120])
         self.features = [each for each in _FEATURES if random.random() < 0.6]
         self.addresses = random.sample(QUEUES[:-1], random.randint(1, 3))
-        self.addresses += random.sample([NEWS, RANKED_NEWS, KEPT], random.randint(0, 2))
+        topic_count = random.randint("sharing" in self.features, 2)
+        self.addresses += random.sample([NEWS, RANKED_NEWS, KEPT], topic_count)
         if "routes" in self.features:
             self.addresses.append(random.choice([ROUTE, PAIR, VIRTUAL]))
         self.haste = random.choice([0.2, 0.6, 0.9])  # how often a step leaves the broker busy

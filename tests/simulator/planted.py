@@ -5,12 +5,14 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from mantou.core.delivery.affinity import Affinity
+from mantou.core.destinations import subscriptions
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.queue import Queue
 from mantou.core.operations.taking import QueueTaker
 from mantou.core.persistence import pages
 from mantou.core.persistence.ack_state import AckState
 from mantou.core.persistence.group_commit import Change, GroupCommit
+from mantou.core.persistence.position_acks import PositionAckState
 from mantou.core.persistence.reader import Cursor
 from mantou.core.persistence.states import State
 from mantou.core.sessions.sender import Sender
@@ -87,6 +89,25 @@ def _move_in_two_commits():
     return patch.object(QueueTaker, "take", take)
 
 
+def _take_back_from_every_member():
+    reread = PositionAckState.reread
+
+    def reread_all(acks, reader, earliest):
+        for ref in acks.unfinished.values() if acks.owner.is_shared else ():
+            if acks.state(ref) is State.IN_FLIGHT:
+                acks.change(ref, State.READY)
+        reread(acks, reader, earliest)
+
+    return patch.object(PositionAckState, "reread", reread_all)
+
+
+def _store_only_the_furthest_ack():
+    put = PositionAckState._put
+    return patch.object(
+        PositionAckState, "_put", lambda acks, seq: acks.owner.is_shared or put(acks, seq)
+    )
+
+
 BUGS = {
     "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
     "a checksum that is not checked": Bug(
@@ -106,6 +127,18 @@ BUGS = {
         "is for program",
     ),
     "a move in two commits": Bug(_move_in_two_commits, "the move of .* but not by|is lost"),
+    "a return that takes back what other members have": Bug(
+        _take_back_from_every_member, "of shared subscription .* came again while in flight"
+    ),
+    "a member's ack that covers what others have": Bug(
+        _store_only_the_furthest_ack, "of shared subscription .* is lost"
+    ),
+    "a typo that deletes a backlog": Bug(
+        lambda: patch.object(
+            subscriptions, "_check_nothing_is_at_stake", subscriptions._check_free
+        ),
+        "another definition has cost",
+    ),
     "a wrong figure": Bug(_count_waiting_groups_as_in_flight, "shows in_flight"),
     "a send that waits for ever": Bug(
         lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes"

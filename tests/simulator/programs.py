@@ -6,7 +6,7 @@ Each action tells the model first, since the broker may deliver before the call 
 from dataclasses import dataclass, field
 from functools import partial
 
-from mantou.core.model.errors import LimitExceeded, RolledBack, StoreError
+from mantou.core.model.errors import IllegalState, LimitExceeded, RolledBack, StoreError
 from tests.simulator import limits
 from tests.simulator.model import Change, State
 
@@ -84,6 +84,11 @@ class Program:
     def has_messages(self):
         return bool(self.in_flight or self.transaction or self.ending)
 
+    @property
+    def is_needed_to_drain(self):
+        """Whether what waits for it would go if it left."""
+        return any(not each.is_stored or each.ends_with_members for each in self.inboxes)
+
     def _note(self, text):
         self._history.note(f"{self} {text}")
 
@@ -130,11 +135,15 @@ class Program:
 
         self._session.send(message, self._request(f"#{message.number}", done))
 
-    def consume(self, address, inboxes, colour, prefetch, name=None, *, is_exclusive=False):
+    def subscribe(self, inbox, prefetch, way, *, is_exclusive=False):
+        self.consume(inbox.address, [inbox], inbox.colour, prefetch, way, is_exclusive=is_exclusive)
+
+    def consume(self, address, inboxes, colour, prefetch, way=None, *, is_exclusive=False):
         self.inboxes, self.colour, self.prefetch = inboxes, colour, prefetch
         self.is_exclusive = is_exclusive
+        name = way and inboxes[0].name
         marks = [
-            name and f"as {name}",
+            name and f"{name} {way.value}",
             colour,
             is_exclusive and "exclusive",
             f"prefetch {prefetch}",
@@ -149,8 +158,11 @@ class Program:
                 self._let_go_of_inboxes()
                 self.inboxes = []
             elif name is not None:
-                self._history.count("durable subscribe")
-                inboxes[0].is_confirmed = True
+                [inbox] = inboxes
+                self._history.count(f"join {way.value}" if inbox.is_shared else "durable subscribe")
+                inbox.is_confirmed = True
+                if inbox.conversion is not None:
+                    self._model.observe(inbox.conversion, True, "a member's joining")
                 if replaced is not None and self._model.deleted.get(name) is replaced:
                     self._history.count("durable subscription replaced")
                     del self._model.deleted[name]
@@ -158,8 +170,18 @@ class Program:
         on_delivery = partial(self._receive, address)
         answer = self._request("subscribe", done)
         self._session.subscribe(
-            address, colour, prefetch, on_delivery, answer, name, exclusive=is_exclusive
+            address, colour, prefetch, on_delivery, answer, name, way, exclusive=is_exclusive
         )
+
+    def try_to_redefine(self, inbox, address, colour, way):
+        """Join with another topic or selector, and leave at once. Return whether it could."""
+        self._note(f"tries {inbox} {way.value}, on {address} for {colour}")
+        try:
+            self._session.visit(address, colour, inbox.name, way)
+        except IllegalState as error:
+            self._note(f"is refused: {error}")
+            return False
+        return True
 
     def _receive(self, address, tag, content, count):
         self._note(f"gets #{content.properties.get('number')} with count {count}")
@@ -177,17 +199,25 @@ class Program:
         count = sum(debt.is_certain and debt.state is State.IN_FLIGHT for debt in debts)
         self._history.require(count <= self.prefetch, f"{self} has {count}, beyond its prefetch")
 
-    def unsubscribe(self):
-        name = self.client_id
-        self._note(f"unsubscribes {name}")
+    def unsubscribe(self, inbox, way):
+        name = inbox.name
+        self._note(f"unsubscribes {name} {way.value}")
+        if self._world.consumers_of(inbox):
+            self._session.unsubscribe(name, way, partial(self._expect_to_be_refused, inbox))
+            return
         self._model.delete(name)
 
         def done(error):
             if error is None:
-                self._history.count("unsubscribe")
+                effect = "shared subscription deleted" if inbox.is_shared else "unsubscribe"
+                self._history.count(effect)
                 self._model.deleted.pop(name, None)
 
-        self._session.unsubscribe(name, self._request("unsubscribe", done))
+        self._session.unsubscribe(name, way, self._request("unsubscribe", done))
+
+    def _expect_to_be_refused(self, inbox, error):
+        self._history.require(isinstance(error, IllegalState), f"{inbox} goes under its members")
+        self._history.count("deletion refused")
 
     def _take(self, verb, tags, state):
         debts = [self.in_flight.pop(tag) for tag in tags]
@@ -228,6 +258,7 @@ class Program:
         debt.was_held, debt.is_in_order = True, False
         debt.is_set_apart = debt.inbox.name is not None
         debt.not_before_ms = self._world.clock.now_ms() + delay_ms
+        debt.inbox.held_until_ms = max(debt.inbox.held_until_ms, debt.not_before_ms)
         self._session.hold(tag, delay_ms, debt.base)
 
     def set_reading(self, is_reading):
@@ -401,6 +432,9 @@ class Program:
     def _let_go_of_inboxes(self):
         for inbox in self.inboxes:
             inbox.ownership.leave(self)
+            if inbox.ends_with_members and self._world.consumers_of(inbox) == [self]:
+                self._history.count("non-durable one ended")
+                self._model.end(inbox)
 
     def _leave(self, exposure_of):
         self.is_open = False

@@ -18,7 +18,7 @@ from tests.simulator.history import History, Violation
 from tests.simulator.machine import Down, Machine
 from tests.simulator.model import Model, State
 from tests.simulator.operations import Operator
-from tests.simulator.plan import NEWS, QUEUES, Plan
+from tests.simulator.plan import NEWS, QUEUES, Plan, Way
 from tests.simulator.programs import Program
 
 _IN_MEMORY = Path("/dev/shm")
@@ -58,7 +58,6 @@ class World:
         self.messages = {}  # by number
         self.programs = []
         self.unanswered = Counter()
-        self.former_names = set()  # of subscriptions that were deleted or replaced
         self.pending_at_start = {}
         self._failures_at_audit = 0
 
@@ -78,6 +77,9 @@ class World:
             self.machine.disk.switch_off("after the last step")
             self._recover(is_clean=False)
         self._drain()
+
+    def consumers_of(self, inbox):
+        return [each for each in self.programs if inbox in each.inboxes]
 
     def _usual_weather(self):
         return Weather(self.plan.odds, self.plan.turns)
@@ -278,7 +280,7 @@ class World:
             if program.is_committing and any(each.claims for each in program.ending):
                 # A commit waits behind its own sends, even for room that its acks would make.
                 program.die()
-            elif program.inboxes and not (program.inboxes[0].is_stored or program.is_committing):
+            elif program.is_needed_to_drain and not program.is_committing:
                 program.set_reading(True)
                 if program.transaction is not None:
                     program.roll_back()
@@ -291,8 +293,11 @@ class World:
                 self.operator.pause(inbox)
                 machine.settle()
             Program(self).consume(inbox.address, [inbox], None, 100)
-        for name, inbox in model.durables.items():
-            Program(self, name).consume(inbox.address, [inbox], inbox.colour, 100, name)
+        for name, inbox in list(model.durables.items()):
+            if not inbox.is_shared:
+                Program(self, name).subscribe(inbox, 100, Way.CLIENT_ID)
+            elif not inbox.ends_with_members:
+                Program(self).subscribe(inbox, 100, Way.QUEUE)
 
     def acknowledge_everything(self):
         """Return whether there was anything."""

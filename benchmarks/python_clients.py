@@ -26,7 +26,7 @@ from benchmarks.brokers import BROKERS, TITLES, start_timed
 from benchmarks.trial import scratch_folder
 
 BODY_BYTES = 256
-PREFETCH = 1_000
+PREFETCH = 1_000  # for stomp.py. Ours start small, and grow to this by themselves.
 SLICE = 50
 PATIENCE_S = 240
 # An idle client's event loop is not running. stomp.py sends no heartbeats either.
@@ -53,7 +53,7 @@ class Blocking:
     def receive_and_close(self, count):
         bodies = []
         with self._connection:
-            messages = self._queue.subscribe(prefetch=PREFETCH).messages(PATIENCE_S)
+            messages = self._queue.subscribe().messages(PATIENCE_S)
             for message in itertools.islice(messages, count):
                 bodies.append(message.body)
                 message.ack()
@@ -85,7 +85,7 @@ class Asyncio:
         async def receive():
             bodies = []
             async with self._connection:
-                subscription = await self._queue.subscribe(prefetch=PREFETCH)
+                subscription = await self._queue.subscribe()
                 while len(bodies) < count:
                     message = await subscription.receive(PATIENCE_S)
                     bodies.append(message.body)

@@ -29,7 +29,7 @@ from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
 from mantou.client.session import ReconnectingSession
-from mantou.client.subscribing import SubscribeOptions
+from mantou.client.subscribing import SubscribeOptions, durable_key
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
 from mantou.core.model.address import Address, Kind
@@ -144,11 +144,11 @@ class Connection:
     async def temporary_queue(self) -> "Queue":
         return Queue(self, await self._session.create_temporary_queue())
 
-    async def describe(self, durable: str) -> inquiries.Durable | None:
-        return await inquiries.describe(self._session, durable)
+    async def describe(self, durable: str, *, shared: bool = False) -> inquiries.Durable | None:
+        return await inquiries.describe(self._session, durable_key(durable, shared))
 
-    async def unsubscribe(self, durable: str) -> None:
-        await self._session.unsubscribe(durable)
+    async def unsubscribe(self, durable: str, *, shared: bool = False) -> None:
+        await self._session.unsubscribe(durable_key(durable, shared))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -232,6 +232,8 @@ class Topic(Destination):
         self,
         *,
         durable: str | None = None,
+        shared: bool | str = False,
+        exclusive: bool = False,
         no_local: bool = False,
         replace: bool = True,
         **options: Unpack[SubscribeOptions],
@@ -241,6 +243,8 @@ class Topic(Destination):
             self._session,
             self._address,
             durable=durable,
+            shared=shared,
+            exclusive=exclusive,
             no_local=no_local,
             replace=replace,
             **options,

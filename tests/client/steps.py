@@ -2,7 +2,7 @@
 
 import uuid
 
-from tests.support.process import PATIENCE_S
+from tests.support.process import PATIENCE_S, wait_until
 
 
 def take(subscription):
@@ -50,3 +50,9 @@ def numbers(count):
 
 def failover(*urls, options=""):
     return f"failover:({','.join(urls)})?maxReconnectDelay=50&randomize=false{options}"
+
+
+def reconnect(proxy, connection, cut=None):
+    before = proxy.accepted
+    (cut or proxy.cut)()
+    wait_until(lambda: proxy.accepted > before and connection.connected, "the reconnect")

@@ -113,7 +113,7 @@ async def test_other_tasks_run_between_prefetched_messages(shared_mantou, name, 
 
     async with mantou.aio.connect(shared_mantou.url) as connection:
         queue = connection.queue(name)
-        subscription = await queue.subscribe()
+        subscription = await queue.subscribe(prefetch=20)
         await queue.send_many(numbers(20))
         if how == "listen":
             subscription.listen(handle)
@@ -130,7 +130,7 @@ def test_large_messages_are_prefetched_only_up_to_a_size(shared_mantou, name):
     with mantou.connect(shared_mantou.url) as connection:
         queue = connection.queue(name)
         queue.send_many(bytes([number]) * 6_000_000 for number in range(8))
-        first = queue.subscribe()
+        first = queue.subscribe(prefetch=1_000)
         held = [take(first)]
         with queue.subscribe() as second:
             assert consume(second, 1)[0][0] in (3, 4)

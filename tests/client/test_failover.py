@@ -8,7 +8,7 @@ import pytest
 
 import mantou
 from mantou.client import session
-from tests.client.steps import consume, drain, failover, numbers, rest, take
+from tests.client.steps import consume, drain, failover, numbers, reconnect, rest, take
 from tests.support.activemq import ActiveMQ
 from tests.support.process import PATIENCE_S, free_port, wait_until
 from tests.support.serve import MantouProcess
@@ -24,12 +24,6 @@ def pool():
     pool = ThreadPoolExecutor()
     yield pool
     pool.shutdown(wait=False)
-
-
-def reconnect(proxy, connection, cut=None):
-    before = proxy.accepted
-    (cut or proxy.cut)()
-    wait_until(lambda: proxy.accepted > before and connection.connected, "the reconnect")
 
 
 def test_a_plain_url_reconnects_and_stores_a_repeated_send_once(connect, proxy, queue, pool):

@@ -149,7 +149,8 @@ def test_the_plugins_retry_is_still_rejected_if_it_ends_every_run(mantou_broker)
 
 def test_what_a_lost_connection_had_only_prefetched_is_not_rejected(connect, proxy, queue):
     queue.send_many(numbers(3))
-    first = connect(f"failover:({proxy.url})?maxReconnectAttempts=0").queue(queue.name).subscribe()
+    fragile = connect(f"failover:({proxy.url})?maxReconnectAttempts=0")
+    first = fragile.queue(queue.name).subscribe(prefetch=3)
     take(first)
     proxy.cut()
     assert sorted(consume(queue.subscribe(max_redeliveries=0), 3)) == numbers(3)
@@ -268,7 +269,7 @@ def test_breaks_do_not_use_up_the_retries_of_a_held_message(shared_mantou, proxy
     with mantou.connect(proxy.url) as connection:
         queue = connection.queue(name)
         queue.send_many(numbers(2))  # two, since a break is blamed on one that is alone
-        subscription = queue.subscribe()
+        subscription = queue.subscribe(prefetch=2)
         for message in [take(subscription), take(subscription)]:
             message.nack(delay=0)
         wait_until(lambda: len(subscription._consumer.inbox.ready) == 2, "them to be prefetched")

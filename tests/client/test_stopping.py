@@ -108,6 +108,7 @@ def test_break_gives_back_what_was_prefetched(queue, topic, durable):
     destination, options = (topic, {"durable": "sync"}) if durable else (queue, {})
     destination.subscribe(**options).close()
     destination.send_many(numbers(9))
+    options["prefetch"] = 9
     for expected in numbers(3):
         for message in destination.subscribe(**options):
             assert message.body == expected
@@ -155,7 +156,7 @@ def test_others_get_the_prefetched_messages_while_the_last_one_is_finished(share
     with mantou.connect(shared_mantou.url) as connection:
         queue = connection.queue(name)
         queue.send_many(numbers(50))
-        first = take(queue.subscribe())
+        first = take(queue.subscribe(prefetch=50))
         assert consume(queue.subscribe(), 49) == numbers(50)[1:]
         first.ack()
         assert drain(queue) == []

@@ -156,3 +156,17 @@ def test_a_trace_runs_from_a_java_producer_to_a_python_handler_and_back(spans, m
     trace_id = f"{handled.context.trace_id:032x}"
     assert there.split("-")[1:3] == [trace_id, f"{handled.parent.span_id:016x}"]
     assert back.split("-")[1:3] == [trace_id, f"{reply.context.span_id:016x}"]
+
+
+def test_a_members_span_names_its_topic_and_subscription(spans, shared_mantou, name):
+    with mantou.connect(shared_mantou.url) as connection:
+        topic = connection.topic(name)
+        members = (
+            topic.subscribe(shared=name),
+            connection.queue(f"Mantou.Shared.{name}.{name}").subscribe(),
+        )
+        topic.send("order")
+        for member in members:
+            take(member)
+    for span in spans(f"receive {name}", 2):
+        assert span.attributes["messaging.destination.subscription.name"] == name

@@ -18,7 +18,7 @@ from mantou.client.received import Received
 from mantou.client.runtime import Duration
 from mantou.client.sending import Batch, send
 from mantou.client.session import ReconnectingSession
-from mantou.client.subscribing import SubscribeOptions
+from mantou.client.subscribing import SubscribeOptions, durable_key
 from mantou.client.threads import Driver, Threads
 from mantou.client.transaction import Transaction
 from mantou.client.url import DEFAULT_URL
@@ -36,8 +36,9 @@ def connect(
 ) -> "Connection":
     """Connect to `tcp://host:port`, `ssl://host:port` or `failover:(url,url)`.
 
-    Durable subscriptions need a `client_id`. A connection that is lost is made again. By default a
-    call waits 30 s for a broker that is away. `timeout` bounds every wait, and None bounds none.
+    Unshared durable subscriptions need a `client_id`. A connection that is lost is made again. By
+    default a call waits 30 s for a broker that is away. `timeout` bounds every wait, and None
+    bounds none.
     """
     threads = Threads()
     session = ReconnectingSession(threads, url, client_id, user, password, ssl_context, timeout)
@@ -81,13 +82,13 @@ class Connection:
         """A new queue that only this connection can read, and that ends with it."""
         return Queue(self, self._threads.run(self._session.create_temporary_queue()))
 
-    def describe(self, durable: str) -> inquiries.Durable | None:
-        """One of this client ID's durable subscriptions, or None if there is no such one."""
-        return self._threads.run(inquiries.describe(self._session, durable))
+    def describe(self, durable: str, *, shared: bool = False) -> inquiries.Durable | None:
+        """A durable subscription of this client ID, or a `shared` one. None if there is none."""
+        return self._threads.run(inquiries.describe(self._session, durable_key(durable, shared)))
 
-    def unsubscribe(self, durable: str) -> None:
-        """Delete one of this client ID's durable subscriptions, and its backlog. Close it first."""
-        self._threads.run(self._session.unsubscribe(durable))
+    def unsubscribe(self, durable: str, *, shared: bool = False) -> None:
+        """Delete such a subscription, and its backlog. Close all its consumers first."""
+        self._threads.run(self._session.unsubscribe(durable_key(durable, shared)))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -181,19 +182,27 @@ class Topic(Destination):
         self,
         *,
         durable: str | None = None,
+        shared: bool | str = False,
+        exclusive: bool = False,
         no_local: bool = False,
         replace: bool = True,
         **options: Unpack[SubscribeOptions],
     ) -> "Subscription":
         """Start receiving. With a `durable` name, the broker keeps messages while you are away.
 
-        A name that has another topic or selector starts afresh. With `replace=False` it raises.
+        With `shared=True` too, all who give that name share its messages, as they would a queue's.
+        `shared="NAME"` alone is such a subscription that ends with its last member.
+
+        A name that has another topic or selector starts afresh. It raises instead with
+        `replace=False`, or if it is shared and has members or a backlog.
         """
         return self._open(
             Consumer(
                 self._session,
                 self._address,
                 durable=durable,
+                shared=shared,
+                exclusive=exclusive,
                 no_local=no_local,
                 replace=replace,
                 **options,

@@ -21,11 +21,12 @@ from mantou.client.lifetime import Lifetime
 from mantou.client.retries import RetryPolicy, Waiters
 from mantou.client.runtime import Duration, deadline_after, seconds, wait_until
 from mantou.client.session import CLOSE_TIMEOUT_S, ReconnectingSession
-from mantou.client.subscribing import RetryOptions, consumer_info
+from mantou.client.subscribing import RetryOptions, consumer_info, key_in, subscription_key
 from mantou.client.tracing import tracer
 from mantou.client.transaction import current_transaction
 from mantou.client.window import Window
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.commands import AckType
 from mantou.wire.openwire.extensions import Hold
@@ -46,6 +47,7 @@ class Consumer:
         selector: str | None = None,
         prefetch: int | None = None,
         durable: str | None = None,
+        shared: bool | str = False,
         no_local: bool = False,
         replace: bool = True,
         exclusive: bool = False,
@@ -53,19 +55,23 @@ class Consumer:
         **retries: Unpack[RetryOptions],
     ) -> None:
         self.session = session
+        key = self._key = subscription_key(durable, shared)
+        self.subscription = key or key_in(address)  # also one that it joins by a queue's name
         self.info = consumer_info(
             session,
             address,
+            key,
             selector=selector,
             prefetch=prefetch,
-            durable=durable,
             no_local=no_local,
             exclusive=exclusive,
             browser=browser,
         )
         self.failure: MantouError | None = None  # once set, the broker has its messages back
         # Whether the broker delivers again what was in flight when a link was lost.
-        self.is_kept = bool(durable) or (address.is_queue and not address.is_temporary)
+        self.is_kept = key is not None or (address.is_queue and not address.is_temporary)
+        # Whether other consumers could have its messages.
+        self._competes = self.is_kept and (key is None or key.is_shared)
         self.changed = session.runtime.signal()
         self.inbox = Inbox()
         self.window = Window(session, self.info)
@@ -87,14 +93,15 @@ class Consumer:
     async def open(self) -> None:
         def opened() -> None:
             self._opened = True
+            self._warn_if_only_a_queue()
 
         self.session.check()
-        self.session.make_way(self.info.subscription_name)
-        if not self._may_replace:
-            self.info = await inquiries.resuming(self.session, self.info)
+        self.session.make_way(None if self._competes else self._key)
+        if self._key is not None and not self._may_replace:
+            self.info = await inquiries.resuming(self.session, self._key, self.info)
         self.session.consumers[self.info.consumer_id.value] = self
         try:
-            await self.session.call(replace(self.info), agreed=opened)
+            await self.session.call(replace(self.info), agreed=opened, about=self._key)
         except BaseException as error:
             if isinstance(error, errors.Refused | errors.InvalidMessage):
                 self.fail(error)
@@ -123,17 +130,21 @@ class Consumer:
             if (delivery := inbox.take()) is not None:
                 if self._hand_over(delivery):
                     self.window.narrow(inbox)
+                    self.window.adapt(self.concurrency, taken=1)
                     return delivery
                 inbox.end_turn(delivery)
                 continue
             if self._at_end:
                 break
+            now = time.monotonic()
+            is_late = deadline is not None and deadline <= now
+            review_in_s = self.window.adapt_to_a_wait(inbox, self.concurrency, gives_up=is_late)
             if not inbox.paused_until:
                 self.window.ask_for_more(inbox)
-            now = time.monotonic()
-            if deadline is not None and deadline <= now:
+            if is_late:
                 break
-            moments = [moment for moment in (deadline, inbox.next_retry_at) if moment]
+            review_at = None if review_in_s is None else now + review_in_s
+            moments = [moment for moment in (deadline, inbox.next_retry_at, review_at) if moment]
             await self.changed.wait(max(min(moments) - now, 0) if moments else None)
         return None
 
@@ -228,8 +239,10 @@ class Consumer:
                     self.window.seen[own.order] = own
             if not wanted or self.failure is not None:
                 return True
-            if not self.inbox.ready and not self.window.is_shut:  # There may be more than fit.
-                self.window.ask_for_more(self.inbox)
+            if not self.window.is_shut:
+                self.window.make_room_for_repeats()
+                if not self.inbox.ready:  # There may be more than fit.
+                    self.window.ask_for_more(self.inbox)
             return False
 
         await wait_until(self.changed, has_ended, deadline_after(_REPEAT_PATIENCE_S))
@@ -241,7 +254,7 @@ class Consumer:
 
     def release_prefetched(self) -> None:
         """Let other consumers have them, while this one finishes its work."""
-        if self.is_kept and self.info.destination.is_queue and self.window.has_extensions:
+        if self._competes and self.window.has_extensions:
             self.window.release(self.inbox, self.lifetime.blameless)
             self.inbox.clear()
 
@@ -276,9 +289,9 @@ class Consumer:
         self.lifetime.handling.clear()
         self.fail(error)
 
-    def make_way(self, durable: str | None) -> None:
+    def make_way(self, key: SubscriptionKey | None) -> None:
         self.lifetime.stop()
-        if durable is not None and self.info.subscription_name == durable:
+        if key is not None and key == self.subscription:
             self.remove()
 
     def arrive(self, dispatch: commands.MessageDispatch) -> None:
@@ -303,13 +316,15 @@ class Consumer:
                 self.window.release([delivery])
             else:
                 self.inbox.ready.append(delivery)
+                self.window.source = delivery.destination
+                self.window.adapt(self.concurrency)  # The program may have stalled.
         self.changed.notify()
 
     def obey(self, control: commands.ConsumerControl) -> None:
         if control.close:
             self.fail(errors.Refused("The broker closed the subscription, as it may a slow one."))
         else:
-            self.window.prefetch = control.prefetch
+            self.window.obey(control.prefetch)
             self.changed.notify()
 
     def interrupt(self, error: MantouError) -> None:
@@ -328,8 +343,19 @@ class Consumer:
                 self.fail(error)
 
         if self._opened and not self.info.browser:
-            self.session.submit(replace(self.info), answered, repeatable=False)
+            try:
+                self.session.submit(replace(self.info), answered, repeatable=False, about=self._key)
+            except errors.Refused as error:
+                self.fail(error)
+            self._warn_if_only_a_queue()
             self.changed.notify()
+
+    def _warn_if_only_a_queue(self) -> None:
+        """It is not refused, since that broker may well have such a queue."""
+        link = self.session.link
+        if self._key is None and self.subscription and link and not link.has_sharing:
+            name = self.info.destination.name
+            logger.warning("%s has no shared subscriptions, so %r is a queue.", link.endpoint, name)
 
     def _hand_over(self, delivery: Delivery) -> bool:
         expiration_ms = delivery.message.expiration

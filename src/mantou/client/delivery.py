@@ -10,6 +10,7 @@ from mantou.client.link import Link
 from mantou.client.runtime import Duration
 from mantou.client.session import ReconnectingSession
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.ids import TransactionId
 
@@ -25,6 +26,7 @@ class Origin(Protocol):
 
     session: ReconnectingSession
     info: commands.ConsumerInfo
+    subscription: SubscriptionKey | None
     failure: MantouError | None
     is_kept: bool
 

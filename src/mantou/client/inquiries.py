@@ -14,6 +14,7 @@ from mantou.client.url import Endpoint
 from mantou.core.model.address import Address, topic
 from mantou.core.model.errors import BrokerError
 from mantou.core.model.settings import Limits
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.selector import Selector
 from mantou.wire.openwire import commands, extensions
 from mantou.wire.openwire.commands import Command, ConsumerInfo
@@ -46,29 +47,30 @@ def bridge_greeting(name: str) -> commands.BrokerInfo:
     )
 
 
-async def describe(session: ReconnectingSession, name: str) -> Durable | None:
-    found = await _stored(session, name)
+async def describe(session: ReconnectingSession, key: SubscriptionKey) -> Durable | None:
+    found = await _stored(session, key)
     return None if found is None else _durable(found)
 
 
-async def resuming(session: ReconnectingSession, asked: ConsumerInfo) -> ConsumerInfo:
+async def resuming(
+    session: ReconnectingSession, key: SubscriptionKey, asked: ConsumerInfo
+) -> ConsumerInfo:
     """Return a request that cannot replace the stored subscription. Raises IllegalState.
 
     Mantou checks as it subscribes. ActiveMQ cannot, but we hold the client ID, so no other
     program can change the subscription in between.
     """
-    name = asked.subscription_name or ""
-    stored = await _stored(session, name)
+    if key.is_shared:
+        return _not_replacing(asked)
+    stored = await _stored(session, key)
     if stored is not None and not _is_same(stored, asked):
         raise errors.IllegalState(
-            f"The subscription {name!r} is on {_durable(stored)}. To put it on "
+            f"The subscription {key.name!r} is on {_durable(stored)}. To put it on "
             f"{_durable(asked)} would delete its backlog."
         )
     if stored is not None:  # ActiveMQ takes another spelling for another subscription.
         asked = replace(asked, destination=stored.destination, selector=stored.selector)
-    if (await session.wait_for_link()).has_extensions:
-        asked = replace(asked, broker_path=extensions.NO_REPLACING)
-    return asked
+    return _not_replacing(asked) if (await session.wait_for_link()).has_extensions else asked
 
 
 async def exists(session: ReconnectingSession, queue: Address) -> bool:
@@ -81,11 +83,18 @@ async def exists(session: ReconnectingSession, queue: Address) -> bool:
     return all(any(map(part.matches, known)) for part in queue.parts())
 
 
-async def _stored(session: ReconnectingSession, name: str) -> ConsumerInfo | None:
-    client_id, link = session.require_client_id(), await session.wait_for_link()
-    if link.has_extensions:
-        question = ConsumerInfo(destination=topic(">"), subscription_name=name)
-        answer = await session.call(commands.BrokerSubscriptionInfo(subscription_infos=(question,)))
+def _not_replacing(asked: ConsumerInfo) -> ConsumerInfo:
+    return replace(asked, broker_path=(*(asked.broker_path or ()), extensions.NO_REPLACING))
+
+
+async def _stored(session: ReconnectingSession, key: SubscriptionKey) -> ConsumerInfo | None:
+    name, client_id = key.name, None if key.is_shared else session.require_client_id()
+    link = await session.wait_for_link()
+    if link.has_extensions or key.is_shared:
+        path = extensions.path_for(key.namespace)
+        asked = ConsumerInfo(destination=topic(">"), subscription_name=name, broker_path=path)
+        question = commands.BrokerSubscriptionInfo(subscription_infos=(asked,))
+        answer = await session.call(question, about=key)
         found = answer.data if isinstance(answer, commands.DataResponse) else None
         return found if isinstance(found, ConsumerInfo) else None
     try:

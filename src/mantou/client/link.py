@@ -43,6 +43,7 @@ class Link:
         self.endpoint = endpoint
         self.loss: str | None = None
         self.is_unreadable = False  # and so would the next be, at the same frame
+        self.round_trip_s = 0.0  # as long as its login took
         self.changed = runtime.signal()
         self._runtime = runtime
         self._on_command = on_command
@@ -66,6 +67,10 @@ class Link:
     @property
     def has_extensions(self) -> bool:
         return self._agreement is not None and self._agreement.extensions
+
+    @property
+    def has_sharing(self) -> bool:
+        return self._agreement is not None and self._agreement.sharing
 
     async def open(self, tls: ssl.SSLContext | None, deadline: float) -> None:
         """Raises BrokerUnreachable."""

@@ -63,10 +63,10 @@ class _Tracer(Tracer):
     ) -> trace.Span:
         consumer, sender = delivery.consumer, trace.get_current_span(origin).get_span_context()
         attributes = _identity(delivery.message)
-        if name := consumer.info.subscription_name:
-            attributes["messaging.destination.subscription.name"] = name
-        links = [Link(sender)] if sender.is_valid else []
         address = delivery.message.destination
+        if consumer.subscription is not None and not address.is_queue:
+            attributes["messaging.destination.subscription.name"] = consumer.subscription.name
+        links = [Link(sender)] if sender.is_valid else []
         return self._start(
             operation, kind, consumer.session, address, attributes, links=links, **more
         )

@@ -24,7 +24,8 @@ from mantou.client.link import Link
 from mantou.client.runtime import Duration, Runtime, Signal, deadline_after, seconds, wait_until
 from mantou.client.url import Endpoint, Failover, parse
 from mantou.core.model.address import Address, Kind
-from mantou.wire.openwire import commands
+from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.wire.openwire import commands, extensions
 from mantou.wire.openwire.commands import Command, DestinationOperation
 from mantou.wire.openwire.ids import ConnectionId, ProducerId, SessionId
 
@@ -47,6 +48,7 @@ class Request:
     command: Command
     answered: Answered
     repeatable: bool
+    about: SubscriptionKey | None = None  # If that is shared, only Mantou may be sent it.
     response: commands.Response | None = None
 
 
@@ -65,7 +67,7 @@ class Subscriber(Protocol):
 
     def forked(self, error: MantouError) -> None: ...
 
-    def make_way(self, durable: str | None) -> None: ...
+    def make_way(self, key: SubscriptionKey | None) -> None: ...
 
     def roll_back_loops(self, caller: object, reason: str) -> None: ...
 
@@ -179,14 +181,20 @@ class ReconnectingSession:
             self._supervise_in_background()  # A child connects when it first needs to.
 
     def submit(
-        self, command: Command, answered: Answered, *, repeatable: bool = True, gather: bool = False
+        self,
+        command: Command,
+        answered: Answered,
+        *,
+        repeatable: bool = True,
+        gather: bool = False,
+        about: SubscriptionKey | None = None,
     ) -> Request:
         """Send now, or when there is a link. Unless this raises, `answered` is called once."""
         self.check()
-        request = Request(command, answered, repeatable)
+        request = Request(command, answered, repeatable, about)
         self._number(command)
         if self.link is not None:
-            self.link.write(command, gather=gather)
+            _write(self.link, request, gather=gather)
         self._requests[command.command_id] = request
         return request
 
@@ -200,6 +208,7 @@ class ReconnectingSession:
         *,
         repeatable: bool = True,
         agreed: Callable[[], None] | None = None,
+        about: SubscriptionKey | None = None,
     ) -> commands.Response | None:
         """Return the broker's answer, once it has agreed.
 
@@ -215,7 +224,7 @@ class ReconnectingSession:
             answers.append(error)
             signal.notify()
 
-        request = self.submit(command, answered, repeatable=repeatable)
+        request = self.submit(command, answered, repeatable=repeatable, about=about)
         try:
             await self.wait(signal, answers.__len__)
         finally:
@@ -251,27 +260,26 @@ class ReconnectingSession:
         state = "did not answer" if self.link else "could not be reached again"
         return errors.Timeout(f"{self.url} {state} within {self._patience_s:g} s.")
 
-    def make_way(self, durable: str | None) -> None:
+    def make_way(self, key: SubscriptionKey | None) -> None:
         """Subscriptions that the program has dropped must not keep their messages, or that name."""
         for consumer in self.dropped.copy():
-            consumer.make_way(durable)
+            consumer.make_way(key)
 
     async def create_temporary_queue(self) -> Address:
         address = Address(Kind.TEMP_QUEUE, f"{self.id}:{next(self.numbers)}")
         await self.call(self._creation(address), agreed=lambda: self._temporaries.append(address))
         return address
 
-    async def unsubscribe(self, name: str) -> None:
-        self.make_way(name)
+    async def unsubscribe(self, key: SubscriptionKey) -> None:
+        self.make_way(key)
         link = self.link
+        removal = commands.RemoveSubscriptionInfo(
+            connection_id=extensions.UNSUBSCRIBE_SHARED if key.is_shared else self.id,
+            subscription_name=key.name,
+            client_id=None if key.is_shared else self.require_client_id(),
+        )
         try:
-            await self.call(
-                commands.RemoveSubscriptionInfo(
-                    connection_id=self.id,
-                    subscription_name=name,
-                    client_id=self.require_client_id(),
-                )
-            )
+            await self.call(removal, about=key)
         except errors.InvalidDestination:
             # After a reconnect, it may be our own first try that deleted it.
             if link is None or link is self.link:
@@ -286,7 +294,7 @@ class ReconnectingSession:
         if not self.client_id:
             raise errors.IllegalState(
                 "A durable subscription is known by its name and the connection's client ID. "
-                "Give connect() a client_id."
+                "Give connect() a client_id, or make it one with shared=True."
             )
         return self.client_id
 
@@ -416,11 +424,13 @@ class ReconnectingSession:
 
         self._number(self._login)
         request = self._requests[self._login.command_id] = Request(self._login, answered, False)
+        asked_at = time.monotonic()
         try:
             link.write(self._login)
             await wait_until(link.changed, lambda: answers or link.loss, deadline)
         finally:
             self.withdraw(request)
+        link.round_trip_s = time.monotonic() - asked_at
         if answers and answers[0] is not None:
             raise answers[0]
         if link.loss or not answers:
@@ -438,7 +448,7 @@ class ReconnectingSession:
             consumer.restore()
         for request in unanswered:
             try:
-                link.write(request.command, gather=True)
+                _write(link, request, gather=True)
             except MantouError as error:
                 self.withdraw(request)
                 request.answered(error)
@@ -489,3 +499,14 @@ class ReconnectingSession:
         for request in requests.values():
             request.answered(error)
         self.changed.notify()
+
+
+def _write(link: Link, request: Request, *, gather: bool) -> None:
+    """Each link is asked anew, since a failover may lead to a broker of another kind."""
+    if request.about is not None and request.about.is_shared and not link.has_sharing:
+        raise errors.Refused(
+            f"{link.endpoint} cannot serve the {request.about}: ActiveMQ and older releases of "
+            "Mantou have no shared subscriptions. Connect to a Mantou that has, or use a virtual "
+            "topic."
+        )
+    link.write(request.command, gather=gather)

@@ -7,10 +7,11 @@ that lies before it. So no position that is sent from here passes a message that
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
+from mantou.client.adaptive_prefetch import AdaptivePrefetch
 from mantou.client.delivery import Delivery
 from mantou.client.inbox import Inbox
 from mantou.client.session import ReconnectingSession
-from mantou.client.subscribing import MAX_PREFETCH
+from mantou.client.subscribing import MAX_PREFETCH, QUEUE_PREFETCH
 from mantou.core.model.message import Exposure
 from mantou.wire.openwire import commands
 from mantou.wire.openwire.commands import AckType
@@ -31,10 +32,18 @@ class Window:
         self.seen: dict[int, Delivery] = {}
         self.is_pulling = False
         self.is_shut = False
+        # ActiveMQ creates the destination that a new prefetch names, even a wildcard or a list.
+        address = info.destination
+        self.source = None if address.is_pattern or len(address.parts()) > 1 else address
         self._session = session
         self._info = info
         self._extra = 0  # by how many the broker's prefetch has been raised
         self._extension = 0  # how many of the seen the broker leaves out of the prefetch
+        # Until a broker names a prefetch, if the program has not.
+        self._adapts = info.maximum_pending_message_limit > 0
+        self._adaptive: AdaptivePrefetch | None = None
+        self._widest = self.prefetch  # that it has been
+        self._most_lost = 0  # that a lost link can have had in flight
 
     @property
     def has_extensions(self) -> bool:
@@ -42,9 +51,44 @@ class Window:
         return link is not None and link.has_extensions
 
     def reset(self) -> None:
+        self._most_lost = max(self._most_lost, self._widest + self._extra + len(self.seen))
+        self.prefetch = self._info.prefetch_size
+        self._adapts, self._adaptive = self._info.maximum_pending_message_limit > 0, None
         self.seen.clear()
         self.is_pulling = self.is_shut = False
         self._extra = self._extension = 0
+
+    def adapt(self, concurrency: int, taken: int = 0, waits_with: int = 0) -> None:
+        """Have the prefetch follow the program's speed. What it holds stays with it."""
+        if self._adapts and self.source and not self.is_shut and (link := self._session.link):
+            if self._adaptive is None:
+                self._adaptive = AdaptivePrefetch(link)
+            if (size := self._adaptive.size(concurrency, taken, waits_with)) != self.prefetch:
+                self.prefetch, self._widest = size, max(self._widest, size)
+                self._send_prefetch()
+
+    def adapt_to_a_wait(self, inbox: Inbox, concurrency: int, *, gives_up: bool) -> float | None:
+        """No message is at hand. Return in how many seconds to call again, if none comes."""
+        held = 0 if inbox.paused_until else max(len(self.seen) - len(inbox.delayed), 0)
+        if gives_up and self._adaptive is not None:
+            self._adaptive.note_short_batch(held)
+        self.adapt(concurrency, waits_with=held)
+        if self._adaptive is None or max(self.prefetch, held + 1) <= concurrency:
+            return None
+        return self._adaptive.review_in_s
+
+    def make_room_for_repeats(self) -> None:
+        """Those that are wanted may come behind all else that the lost link had."""
+        if self._adapts and (room := min(self._most_lost, QUEUE_PREFETCH)) > self.prefetch:
+            self.prefetch = room
+            self._send_prefetch()
+
+    def obey(self, prefetch: int) -> None:
+        """The broker's policy has named a prefetch."""
+        may_have_crossed = self._adapts and not self.is_shut
+        self.prefetch, self._adapts, self._adaptive = prefetch, False, None
+        if may_have_crossed:  # with one of our own, which would replace it
+            self._send_prefetch()
 
     def finish(
         self,
@@ -118,14 +162,17 @@ class Window:
     def _raise_prefetch(self, extra: int) -> None:
         if extra != self._extra:
             self._extra = extra
-            self._set_prefetch(min(self.prefetch + extra, MAX_PREFETCH))
+            self._send_prefetch()
+
+    def _send_prefetch(self) -> None:
+        self._set_prefetch(min(self.prefetch + self._extra, MAX_PREFETCH) if self.prefetch else 0)
 
     def _set_prefetch(self, prefetch: int) -> None:
         if (link := self._session.link) is not None:
-            info = self._info
+            consumer_id, source = self._info.consumer_id, self.source or self._info.destination
             link.write(
                 commands.ConsumerControl(
-                    consumer_id=info.consumer_id, destination=info.destination, prefetch=prefetch
+                    consumer_id=consumer_id, destination=source, prefetch=prefetch
                 )
             )
 

@@ -32,7 +32,7 @@ def main():
     kind = partial(ActiveMQ, broker=_STRICT_ORDER) if options.activemq else MantouProcess
     with tempfile.TemporaryDirectory() as folder, kind(folder) as broker:
         for seed in seeds:
-            scenario = draw(seed, can_hold=not options.activemq)
+            scenario = draw(seed, is_activemq=options.activemq)
             history = run(scenario, broker, options.patience)
             tally["deliveries"] += len(history.turns)
             tally["subscriptions"] += sum(map(len, scenario.workers))

@@ -25,6 +25,7 @@ class Programs:
         self.driver = driver
         self.url = url
         self.name = name
+        self.subscription = scenario.subscription(name)
         self.has_sent = False
         self.is_over = False
 
@@ -36,7 +37,7 @@ class Programs:
             await self.driver.join(each)
 
     def source(self, connection):
-        return (connection.topic if self.scenario.is_durable else connection.queue)(self.name)
+        return (connection.topic if self.subscription else connection.queue)(self.name)
 
     async def _produce(self):
         connection = await done(self.driver.connect(self.url))
@@ -160,7 +161,7 @@ class Living:
                 max_redeliveries=scenario.max_redeliveries,
                 redelivery_delay=scenario.redelivery_delay,
                 backoff=1,
-                **({"durable": "jobs"} if scenario.is_durable else {}),
+                **self._programs.subscription,
             )
         )
 

@@ -27,9 +27,9 @@ def run(scenario, broker, patience_s=PATIENCE_S):
     """Needs the main thread, for its signals, and a broker that nobody else uses."""
     history, name = History(patience_s), "t" + uuid.uuid4().hex[:12]
     before, log_before = _resources(), len(broker.log)
-    if scenario.is_durable:
+    if options := scenario.subscription(name):
         with mantou.connect(broker.url, client_id=name) as connection:
-            connection.topic(name).subscribe(durable="jobs").close()
+            connection.topic(name).subscribe(**options).close()
     with (
         Proxy(broker.openwire_port) as proxy,
         _noting_accidents(history),
@@ -133,14 +133,13 @@ def _audit(programs, broker):
             message.ack()
 
     with _connect_once_free(broker.url, name) as connection:
-        options = {"durable": "jobs"} if programs.scenario.is_durable else {}
-        left = drain(programs.source(connection), **options)
+        left = drain(programs.source(connection), **programs.subscription)
         history.left = [(int(message.body), message.redeliveries) for message in left]
         _note_results(programs, connection)
         for queue in f"{name}.output", "ActiveMQ.DLQ":
             list(drain(connection.queue(queue)))
-        if options:
-            connection.unsubscribe("jobs")
+        if programs.subscription:
+            connection.unsubscribe(**programs.subscription)
 
 
 def _connect_once_free(url, client_id):

@@ -59,6 +59,7 @@ class Scenario:
     workers: tuple[tuple[Life, ...], ...] = field(repr=False)
     client: str = "blocking"
     is_durable: bool = False
+    is_shared: bool = False  # a shared subscription, in the place of a queue
     max_redeliveries: int = 6
     redelivery_delay: float = 0
     batches: tuple[tuple[str, int], ...] = field(
@@ -66,14 +67,19 @@ class Scenario:
     )  # how to send, and how many
     faults: tuple[Fault, ...] = ()
 
+    def subscription(self, name):
+        """The arguments that give it this name, or none for a queue."""
+        is_queue = not (self.is_durable or self.is_shared)
+        return {} if is_queue else {"durable": name, "shared": self.is_shared}
 
-def draw(seed, *, can_hold=True):
+
+def draw(seed, *, is_activemq=False):
     dice = Random(seed)
     client = ("blocking", "asyncio")[seed % 2]
     is_durable = dice.random() < 0.35
     groups = dice.choice([[None], [None], ["a", "b", "c"], [None, None, "a", "b"]])
     transacted = dice.choice([0, 0.5, 1])
-    failures = ["nack", "raise", *["delay"] * (can_hold and dice.random() < 0.4)]
+    failures = ["nack", "raise", *["delay"] * (not is_activemq and dice.random() < 0.4)]
     jobs = [_job(dice, groups, transacted, failures) for _ in range(dice.randint(30, 80))]
     workers = 1 if is_durable else dice.choice([1, 1, 2, 3])
     kinds = dice.choice([(), (), NETWORK_FAULTS, NETWORK_FAULTS, NETWORK_FAULTS])
@@ -85,6 +91,7 @@ def draw(seed, *, can_hold=True):
         workers=tuple(_lives(dice, client, is_first=not index) for index in range(workers)),
         client=client,
         is_durable=is_durable,
+        is_shared=not (is_durable or is_activemq) and seed % 3 == 0,
         max_redeliveries=dice.choice([1, 2, 6]),
         redelivery_delay=dice.choice([0, 0.002, 0.01]),
         batches=tuple(_batches(dice, len(jobs), client)),

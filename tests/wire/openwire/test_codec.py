@@ -178,7 +178,7 @@ def test_the_smaller_wish_wins():
     theirs = negotiation.offer(max_frame_bytes=2000, inactivity_ms=500, version=9)
     theirs = codec.decode(codec.encode(theirs, 9)[4:], 12)
     assert negotiation.agree(ours, theirs) == negotiation.Agreement(
-        9, 1000, 500, 10_000, False, False, 0
+        9, 1000, 500, 10_000, False, False, False, 0
     )
     with pytest.raises(ProtocolError, match="oldest"):
         negotiation.agree(ours, theirs, oldest_version=10)

@@ -229,6 +229,11 @@ class Subscriptions:
                         f"The {known} is on a topic that you may not read. Choose another name."
                     )
             _check_nothing_is_at_stake(known)
+            if not replace:
+                raise IllegalState(
+                    f"{_definition(known)}. To join with another topic or selector would start it "
+                    "afresh."
+                )
             return
         if not replace:
             raise IllegalState(
@@ -313,8 +318,12 @@ def _check_nothing_is_at_stake(known: Subscription) -> None:
         stake = "messages that wait for a retry"
     else:
         return
-    selector = f"the selector {known.selector.expression!r}" if known.selector else "no selector"
     raise IllegalState(
-        f"The {known} is on {str(known.address)!r} with {selector}, and has {stake}. Join with "
-        "that topic and selector, or choose another name. To change them, drain or delete it."
+        f"{_definition(known)}, and has {stake}. Join with that topic and selector, or choose "
+        "another name. To change them, drain or delete it."
     )
+
+
+def _definition(known: Subscription) -> str:
+    selector = f"the selector {known.selector.expression!r}" if known.selector else "no selector"
+    return f"The {known} is on {str(known.address)!r} with {selector}"

@@ -4,6 +4,7 @@ Consumers, producers and local transactions are looked up in this connection's o
 ID that belongs to another connection finds nothing.
 """
 
+from dataclasses import replace
 from functools import partial
 from struct import Struct
 from typing import Final
@@ -182,15 +183,20 @@ class OpenWireConversation:
             retroactive=info.retroactive,
             priority=info.priority,
             creates=not (self._extended and info.browser),
-            replaces=info.broker_path != extensions.NO_REPLACING,
+            replaces=extensions.NO_REPLACING not in (info.broker_path or ()),
         )
+        asked = info.prefetch_size
+        if self._extended and (most := info.maximum_pending_message_limit) > 0:
+            widest = replace(spec, prefetch=most)
+            if self.client.prefetch_for(widest) != most:
+                spec, asked = widest, most
 
         def opened(error: BrokerError | None) -> None:
             if error is not None:
                 self._consumers.pop(consumer_id, None)
             else:  # Before the answer, after which the program may receive at once.
                 prefetch = self.client.prefetch_for(spec)
-                self._correct_prefetch(consumer_id, spec, prefetch, info.prefetch_size)
+                self._correct_prefetch(consumer_id, spec, prefetch, asked)
             done(error)
 
         sink = Dispatcher(

@@ -1,24 +1,27 @@
 """Answer the questions of Mantou's client; see extensions.py. None: there is no such thing."""
 
 from mantou.core.broker import Broker
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address
-from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey
 from mantou.core.sessions.client import Client
+from mantou.wire.openwire import extensions
 from mantou.wire.openwire.commands import BrokerSubscriptionInfo, ConsumerInfo
 
 
 def subscription(
     broker: Broker, client: Client, question: BrokerSubscriptionInfo
 ) -> ConsumerInfo | None:
-    """Only its own client is told, and only a user who could resume it."""
-    name = next((info.subscription_name for info in question.subscription_infos or ()), None)
-    found = broker.subscriptions.get(SubscriptionKey(client.client_id or "", name or ""))
-    if found is None:
+    """Only a client and a user who could resume it are told."""
+    if not question.subscription_infos:
         return None
-    broker.subscriptions.rights.check_may_read(found, client.user)
-    for part in found.address.parts():
-        client.require(Right.READ, part)
+    asked = question.subscription_infos[0]
+    namespace = extensions.namespace_of(asked.broker_path)
+    client_id = client.client_id if namespace is Namespace.UNSHARED else None
+    key = SubscriptionKey(client_id or "", asked.subscription_name or "", namespace)
+    if (found := _readable(broker, client, key)) is None:
+        return None
     return ConsumerInfo(
         destination=found.address,
         selector=found.selector.text if found.selector else None,
@@ -28,6 +31,20 @@ def subscription(
 
 def destination(broker: Broker, client: Client, address: Address) -> Address | None:
     """The refusal comes first, so that it does not tell whether the name is in use."""
+    if (named := broker.destinations.shared_by(address)) is not None:
+        key, topic = named
+        found = _readable(broker, client, key)
+        return address if found is not None and (not topic.name or found.is_on(topic)) else None
     for part in address.parts():
         client.require(Right.READ, part)
     return address if all(map(broker.destinations.read_through, address.parts())) else None
+
+
+def _readable(broker: Broker, client: Client, key: SubscriptionKey) -> Subscription | None:
+    if key.is_shared:
+        client.require(Right.READ, key.queue)
+    if (found := broker.subscriptions.get(key)) is not None:
+        broker.subscriptions.rights.check_may_read(found, client.user)
+        for part in found.address.parts():
+            client.require(Right.READ, part)
+    return found

@@ -6,12 +6,17 @@ They are used only if both opening frames offer them, and fit into ActiveMQ's co
 - A prefetch of 0 also withdraws an open pull, which then gets no answer.
 - A consumer is sent no more while it has `prefetch_bytes` that its program has not taken.
 - A dispatch's own redelivery count leaves out what the message had when it was last held.
-- A browser creates no queue, and a consumer whose broker path is `NO_REPLACING` is refused where it
-  would replace a durable subscription.
-- A durable subscriber whose broker path is in `SHARING` joins a shared subscription. A
-  RemoveSubscriptionInfo whose connection ID is `UNSUBSCRIBE_SHARED` deletes a durable one.
+- A browser creates no queue, and a consumer whose broker path has `NO_REPLACING` is refused where
+  it would replace a durable subscription.
 - A BrokerSubscriptionInfo with one subscription's name, and a DestinationInfo whose operation is
   `LOOK_UP`, are answered with a DataResponse if the thing exists, and otherwise with a plain one.
+
+These need the offer of `sharing` too, since an older Mantou would take them for something else:
+
+- A subscription's name is a shared one's if the broker path beside it says so, as `path_for` does.
+  A RemoveSubscriptionInfo whose connection ID is `UNSUBSCRIBE_SHARED` deletes a durable one.
+- A consumer with a pending message limit will vary its prefetch, up to that. If a policy would
+  replace a prefetch of that size, the policy's holds instead, and the consumer is told.
 """
 
 from typing import NamedTuple
@@ -22,10 +27,10 @@ from mantou.core.model.subscription_key import Namespace
 from mantou.wire.openwire.fields import Throwable
 from mantou.wire.openwire.ids import BrokerId, ConnectionId
 
-NO_REPLACING = (BrokerId("mantou.NoReplacing"),)
-SHARING = {
-    Namespace.SHARED: (BrokerId("mantou.Shared"),),
-    Namespace.SHARED_NON_DURABLE: (BrokerId("mantou.SharedNonDurable"),),
+NO_REPLACING = BrokerId("mantou.NoReplacing")
+_SHARING = {
+    Namespace.SHARED: BrokerId("mantou.Shared"),
+    Namespace.SHARED_NON_DURABLE: BrokerId("mantou.SharedNonDurable"),
 }
 UNSUBSCRIBE_SHARED = ConnectionId("mantou.Shared")
 LOOK_UP = 64
@@ -46,8 +51,13 @@ class Hold(NamedTuple):
     redeliveries: int  # its count from then on
 
 
+def path_for(namespace: Namespace) -> tuple[BrokerId, ...] | None:
+    return (_SHARING[namespace],) if namespace in _SHARING else None
+
+
 def namespace_of(broker_path: tuple[BrokerId, ...] | None) -> Namespace:
-    return next((each for each in SHARING if SHARING[each] == broker_path), Namespace.UNSHARED)
+    found = (each for each, mark in _SHARING.items() if mark in (broker_path or ()))
+    return next(found, Namespace.UNSHARED)
 
 
 def to_cause(request: Release | Hold) -> Throwable:

@@ -14,6 +14,7 @@ _INACTIVITY = "MaxInactivityDuration"
 _INITIAL_DELAY = "MaxInactivityDurationInitalDelay"  # ActiveMQ's spelling
 _FRAME_SIZE = "MaxFrameSize"
 _EXTENSIONS = "MantouExtensions"
+_SHARING = "MantouSharing"
 _PREFETCH_BYTES = "MantouPrefetchBytes"
 
 
@@ -27,6 +28,7 @@ class Agreement:
     # Whether the peer knows the JMS exceptions as `jakarta.jms`, as ActiveMQ 6 does.
     jakarta: bool
     extensions: bool  # see extensions.py
+    sharing: bool  # and those of them that an older Mantou lacks
     prefetch_bytes: int  # for each of the peer's consumers. 0: no limit
 
 
@@ -55,6 +57,7 @@ def offer(
             _INITIAL_DELAY: Long(initial_delay_ms),
             "ProviderName": "Mantou",
             _EXTENSIONS: extensions,
+            _SHARING: extensions,
             _PREFETCH_BYTES: Long(prefetch_bytes),
         },
     )
@@ -83,6 +86,7 @@ def agree(
         and len(major) < 4
         and int(major) >= 6,
         extensions=all(side.properties.get(_EXTENSIONS) is True for side in (ours, theirs)),
+        sharing=all(side.properties.get(_SHARING) is True for side in (ours, theirs)),
         prefetch_bytes=_number(theirs, _PREFETCH_BYTES),
     )
 

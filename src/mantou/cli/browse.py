@@ -11,6 +11,7 @@ from mantou.cli.messaging import DestinationName, Login, Seconds, counted
 from mantou.cli.output import Output, format_options
 from mantou.core.model.address import Address
 from mantou.core.model.settings import DeadLetterPolicy
+from mantou.core.model.subscription_key import is_reserved
 
 
 @click.command("browse", epilog=EXIT_CODES)
@@ -31,10 +32,13 @@ def command(
 ) -> None:
     """Write the messages that wait in queue://NAME to standard output, without consuming them.
 
+    queue://Mantou.Shared.NAME stands for the backlog of that shared subscription.
+
     \b
     Examples:
       mantou browse queue://orders --count 10
       mantou browse queue://ActiveMQ.DLQ --json --selector "region = 'eu'"
+      mantou browse queue://Mantou.Shared.billing
     """
     if not queue.is_queue:
         raise click.UsageError(
@@ -45,12 +49,15 @@ def command(
         login.connect(timeout) as connection,
         messaging.progress("Browsing", queue, count, shown=not output.is_terminal) as advance,
     ):
-        for part in queue.parts():
+        # The parts of a shared subscription's name are its topics, which count only together.
+        is_shared = all(map(is_reserved, queue.parts()))
+        for part in [queue] if is_shared else queue.parts():
             # That one is made by the first dead letter, and monitors ask for it before.
             is_known = part.is_pattern or part == DeadLetterPolicy().shared
             if not is_known and _is_missing(connection.queue(str(part))):
+                kind = "shared subscription or queue" if is_shared else "queue"
                 raise Failure(
-                    f"There is no queue named {part.name!r}. Check its spelling and case."
+                    f"There is no {kind} named {part.name!r}. Check its spelling and case."
                 )
         with output.failures():
             for message in islice(connection.queue(str(queue)).browse(selector=selector), count):

@@ -1,5 +1,6 @@
 """`mantou receive`: write messages out, and only then acknowledge them."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import click
@@ -11,8 +12,10 @@ from mantou.cli.draining import Drain
 from mantou.cli.failures import EXIT_CODES, Failure, naming
 from mantou.cli.messaging import Login, Seconds, counted
 from mantou.cli.output import Output, format_options
-from mantou.client.subscribing import SubscribeOptions
+from mantou.client.inquiries import Durable
+from mantou.client.subscribing import SubscribeOptions, key_in
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import check_shared_name
 
 _MAX_PREFETCH = 100
 # A short wait for messages is no reason to give up on a broker that is slow to let us in.
@@ -22,6 +25,12 @@ _LEAST_PATIENCE_S = 5
 @click.command("receive", epilog=EXIT_CODES)
 @click.argument("text", metavar="DESTINATION")
 @click.option("--durable", metavar="NAME", help="Start or resume this durable subscription.")
+@click.option("--shared", is_flag=True, help="It is a shared one, which needs no client ID.")
+@click.option(
+    "--shared-name",
+    metavar="NAME",
+    help="Join this non-durable shared subscription, which ends with its last member.",
+)
 @click.option("--selector", metavar="SQL", help="Take only the messages that match.")
 @click.option(
     "--replace",
@@ -37,6 +46,8 @@ def command(
     login: Login,
     text: str,
     durable: str | None,
+    shared: bool,
+    shared_name: str | None,
     selector: str | None,
     replacing: bool,
     count: int | None,
@@ -53,27 +64,36 @@ def command(
     \b
     Examples:
       mantou receive topic://users --client-id crm --durable sync
+      mantou receive topic://orders --durable billing --shared
       mantou receive queue://orders --selector "total > 100" --count 1 --timeout 5
       mantou receive queue://orders --json --timeout 1 > orders.jsonl
     """
     with naming("DESTINATION"):
         destination = names.unambiguous(text, durable=durable is not None)
-    if durable is not None:
-        with naming("--durable"):
-            durable = names.unambiguous_name(durable)
+    if shared_name is not None:
+        if durable is not None:
+            raise click.UsageError("--durable and --shared-name are two names. Give one of them.")
+        shared_name = _name("--shared-name", shared_name, destination, is_shared=True)
+    elif durable is not None:
+        durable = _name("--durable", durable, destination, is_shared=shared)
         with naming("--client-id"):
             login = replace(login, client_id=names.unambiguous_name(login.client_id or "") or None)
-        if destination.is_queue or not durable:
-            raise click.UsageError("--durable takes a name, and a topic://. A queue keeps its own.")
-        login.require_client_id()
-    elif replacing:
+        if not shared:
+            login.require_client_id()
+    elif shared:
+        raise click.UsageError(
+            "--shared needs --durable NAME. For a subscription that ends with its last member, "
+            "write --shared-name NAME."
+        )
+    if replacing and durable is None:
         raise click.UsageError("--replace is for a subscription, so it needs --durable.")
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError("--selector is empty. Leave it out to take every message.")
     output = Output(as_json=as_json, raw=raw)
     # How often a message was delivered to others is no reason to reject it here.
     options: SubscribeOptions = {"selector": selector, "max_redeliveries": None}
-    if count is not None and (durable or destination.is_queue):
+    is_kept = bool(durable or shared_name or destination.is_queue)
+    if count is not None and is_kept:
         options["prefetch"] = min(count, _MAX_PREFETCH)
     with (
         login.connect(timeout and max(timeout, _LEAST_PATIENCE_S)) as connection,
@@ -82,15 +102,16 @@ def command(
         ) as advance,
     ):
         if destination.is_queue:
-            subscription = connection.queue(str(destination)).subscribe(**options)
+            subscription = _consume(connection, destination, options)
         elif durable is None or replacing:
-            subscription = connection.topic(str(destination)).subscribe(durable=durable, **options)
+            topic = connection.topic(str(destination))
+            subscription = topic.subscribe(durable=durable, shared=shared_name or shared, **options)
         else:
-            subscription = _resume(connection, destination, durable, options)
+            subscription = _resume(connection, destination, durable, options, shared=shared)
         if output.is_terminal and count != 0:
             messaging.tell(f"Waiting for messages on {destination}. Stop with Ctrl-C.")
         with output.failures():
-            drain = Drain(subscription, output, is_kept=bool(durable or destination.is_queue))
+            drain = Drain(subscription, output, is_kept=is_kept)
             drain.run(count, timeout, advance)
         if output.written != count:
             so_far = f"Received {counted(output.written)}"
@@ -102,25 +123,64 @@ def command(
     messaging.tell(f"Received {counted(output.written)}.")
 
 
+def _name(option: str, text: str, destination: Address, *, is_shared: bool) -> str:
+    with naming(option):
+        name = names.unambiguous_name(text)
+        if destination.is_queue or not name:
+            raise click.UsageError(f"{option} takes a name, and a topic://. A queue keeps its own.")
+        if is_shared:
+            check_shared_name(name)
+    return name
+
+
+def _consume(
+    connection: "mantou.Connection", address: Address, options: SubscribeOptions
+) -> "mantou.Subscription":
+    """A shared subscription that the name stands for is joined as it is, and never replaced."""
+    queue, stored = connection.queue(str(address)), None
+    if (key := key_in(address)) is not None:
+        # The broker may have none, or the name may be wrong. Subscribing tells.
+        with suppress(mantou.Refused, ValueError):
+            stored = connection.describe(key.name, shared=True)
+    if stored is not None and not queue.exists():
+        raise Failure(
+            f"The {key} is on {stored}. To join it, give that topic. To start afresh, give a "
+            "topic:// with --durable, --shared and --replace."
+        )
+    return queue.subscribe(**_with_selector_of(stored, options))
+
+
 def _resume(
-    connection: "mantou.Connection", topic: Address, name: str, options: SubscribeOptions
+    connection: "mantou.Connection",
+    topic: Address,
+    name: str,
+    options: SubscribeOptions,
+    *,
+    shared: bool,
 ) -> "mantou.Subscription":
     """What the command line leaves out is as the broker has it."""
     stored = None
     try:
-        stored = connection.describe(name)
-        if stored is not None and stored.selector and options["selector"] is None:
-            options = options | {"selector": stored.selector}
-            messaging.tell(f"Resuming with the selector {stored.selector}")
+        stored = connection.describe(name, shared=shared)
+        options, no_local = _with_selector_of(stored, options), bool(stored and stored.no_local)
         return connection.topic(str(topic)).subscribe(
-            durable=name, no_local=bool(stored and stored.no_local), replace=False, **options
+            durable=name, shared=shared, no_local=no_local, replace=False, **options
         )
     except mantou.Refused as error:
-        if type(error) is mantou.Refused:
+        if type(error) is mantou.Refused and not shared:
             raise Failure(f"{error} To take that risk, add --replace.") from None
-        if isinstance(error, mantou.IllegalState) and stored is not None:
+        # While a shared one has members or a backlog, --replace would be refused too.
+        may_replace = not shared or "would start it afresh" in str(error)
+        if isinstance(error, mantou.IllegalState) and stored is not None and may_replace:
             raise Failure(
                 f"{error} To resume it, give its topic and no --selector. To start afresh, add "
                 "--replace."
             ) from None
         raise
+
+
+def _with_selector_of(stored: Durable | None, options: SubscribeOptions) -> SubscribeOptions:
+    if stored is None or not stored.selector or options["selector"] is not None:
+        return options
+    messaging.tell(f"Resuming with the selector {stored.selector}")
+    return options | {"selector": stored.selector}

@@ -1,6 +1,7 @@
 """`mantou.Worker`: the object on which a program declares its handlers."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
@@ -13,6 +14,8 @@ from mantou.worker.handlers import Handler, HandlerOptions, check_lifespan, decl
 from mantou.worker.running import Running, run_until_signalled
 from mantou.worker.service import Service
 from mantou.worker.settings import Settings, WorkerOptions
+
+logger = logging.getLogger("mantou.worker")
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -41,17 +44,30 @@ class Worker:
         name: str,
         *,
         durable: str | None = None,
+        shared: bool | str = False,
+        exclusive: bool = False,
         no_local: bool = False,
         replace: bool = False,
         **options: Unpack[HandlerOptions],
     ) -> Callable[[F], F]:
         """Handle a topic's messages. A `durable` name needs the worker to have a client ID.
 
+        With `shared=True` it needs none, and all workers that give that name share its messages.
+        `shared="NAME"` alone is such a subscription that ends with its last member.
+
         A subscription that the broker has with another topic, selector or `no_local` is an error.
-        With `replace` it is deleted instead, with its backlog.
+        With `replace` it is deleted instead, with its backlog. A shared one is deleted only if it
+        has no backlog and no members.
         """
         return self._decorator(
-            name, Kind.TOPIC, options, durable=durable, no_local=no_local, replace=replace
+            name,
+            Kind.TOPIC,
+            options,
+            durable=durable,
+            shared=shared,
+            exclusive=exclusive,
+            no_local=no_local,
+            replace=replace,
         )
 
     def lifespan(self, function: F) -> F:
@@ -78,11 +94,7 @@ class Worker:
         def decorate(function: F) -> F:
             handler = declare(function, address, options, **own)
             for other in self._handlers:
-                if handler.durable and other.durable == handler.durable:
-                    raise ValueError(
-                        f"{other.name} has the durable name {other.durable!r} already. "
-                        "Give each subscription its own."
-                    )
+                handler.check_beside(other)
             self._handlers.append(handler)
             return function
 
@@ -95,13 +107,24 @@ class Worker:
                 "The worker has no handlers. Declare one with @worker.queue(NAME) or "
                 "@worker.topic(NAME), in a module that has been imported."
             )
-        for handler in self._handlers:
-            if handler.durable and not (settings.client_id or parse(settings.url).client_id):
-                raise IllegalState(
-                    f"{handler.name} has a durable subscription, which belongs to a client ID. "
-                    "Give the worker one: Worker(client_id=…), or --client-id."
-                )
+        if any(handler.subscription for handler in self._handlers):
+            self._check_client_id(settings.client_id or parse(settings.url).client_id)
         return Service(tuple(self._handlers), tuple(self._lifespans), settings, notify)
+
+    def _check_client_id(self, client_id: str | None) -> None:
+        needing = next((each for each in self._handlers if each.needs_client_id), None)
+        if needing and not client_id:
+            raise IllegalState(
+                f"{needing.name} has a durable subscription, which belongs to a client ID. Give "
+                "the worker one: Worker(client_id=…), or --client-id. Or give the handler "
+                "shared=True."
+            )
+        if client_id and not needing:
+            logger.warning(
+                "One instance at a time can have the client ID %r, and shared subscriptions need "
+                "none. Leave it out to run instances side by side.",
+                client_id,
+            )
 
 
 def _changed(settings: Settings, url: str | None, options: WorkerOptions) -> Settings:

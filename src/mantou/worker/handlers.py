@@ -7,9 +7,9 @@ from typing import Any
 
 from mantou.client.listener import check_concurrency
 from mantou.client.runtime import Duration
-from mantou.client.subscribing import SubscribeOptions
-from mantou.client.url import BrokerUrl
+from mantou.client.subscribing import SubscribeOptions, subscription_key
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.worker.settings import stuck_seconds
 
 
@@ -24,6 +24,7 @@ class HandlerOptions(SubscribeOptions, total=False):
 class Handler:
     function: Callable[..., Any]
     address: Address
+    subscription: SubscriptionKey | None
     options: Mapping[str, Any]  # of `subscribe`
     concurrency: int
     stuck_after_s: float | None  # None: the worker's
@@ -35,16 +36,18 @@ class Handler:
         return name_of(self.function)
 
     @property
-    def durable(self) -> str | None:
-        return self.options.get("durable")
+    def needs_client_id(self) -> bool:
+        return self.subscription is not None and not self.subscription.is_shared
 
-    def subscription_options(self, url: BrokerUrl) -> dict[str, Any]:
-        options = dict(self.options)
-        chosen = options.get("prefetch"), url.queue_prefetch, url.prefetch
-        if self.address.is_queue and all(each is None for each in chosen):
-            # What one worker fetches ahead, another that is idle cannot have.
-            options["prefetch"] = self.concurrency
-        return options
+    def check_beside(self, other: "Handler") -> None:
+        """Two may be members of one shared subscription, as they may handle one queue."""
+        if (key := self.subscription) is None or key != other.subscription:
+            return
+        if not key.is_shared or {*self.address.parts()} != {*other.address.parts()}:
+            raise ValueError(
+                f"{other.name} has the {'shared' if key.is_shared else 'durable'} name "
+                f"{key.name!r} already. Give each subscription its own."
+            )
 
 
 def declare(
@@ -70,7 +73,10 @@ def declare(
             f"A handler takes (message) or (message, connection), and {name} takes {signature}."
         ) from None
     is_async = _is(function, inspect.iscoroutinefunction)
-    return Handler(function, address, subscribing, concurrency, limit_s, is_async, takes_connection)
+    key = subscription_key(subscribing.get("durable"), subscribing.get("shared", False))
+    return Handler(
+        function, address, key, subscribing, concurrency, limit_s, is_async, takes_connection
+    )
 
 
 def check_lifespan(function: Callable[[], Any]) -> None:

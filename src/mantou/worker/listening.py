@@ -49,9 +49,11 @@ class Listening:
         self._pool = Pool(f"mantou-{handler.name}")
 
     def __str__(self) -> str:
-        handler = self._handler
-        durable = f", durable as {handler.durable!r}" if handler.durable else ""
-        return f"{handler.name} ({str(handler.address)!r}{durable})"
+        handler, known_as = self._handler, ""
+        if (key := handler.subscription) is not None:
+            kinds = ["durable"] * key.is_durable + ["shared"] * key.is_shared
+            known_as = f", {' and '.join(kinds)} as {key.name!r}"
+        return f"{handler.name} ({str(handler.address)!r}{known_as})"
 
     @property
     def is_cut_off(self) -> bool:
@@ -90,8 +92,12 @@ class Listening:
         self._pool.close()
 
     def _way_on(self, error: errors.Refused) -> str:
-        if not self._handler.durable or self._handler.options["replace"]:
+        key = self._handler.subscription
+        if key is None or self._handler.options["replace"]:
             return ""
+        if key.is_shared:
+            is_idle = "would start it afresh" in str(error)
+            return " It has no backlog. If that is meant, give the handler replace=True." * is_idle
         if type(error) is errors.Refused:
             return " To take that risk, give the handler replace=True."
         if "delete its backlog" in str(error):
@@ -103,7 +109,7 @@ class Listening:
 
     def _new_consumer(self) -> Consumer:
         session, handler = self._connections.session, self._handler
-        return Consumer(session, handler.address, **handler.subscription_options(session.url))
+        return Consumer(session, handler.address, **handler.options)
 
     async def _handle(self, message: aio.Message) -> None:
         handler, connections = self._handler, self._connections

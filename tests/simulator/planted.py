@@ -108,6 +108,13 @@ def _store_only_the_furthest_ack():
     )
 
 
+def _guard_only_members():
+    check = subscriptions._check_nothing_is_at_stake
+    return patch.object(
+        subscriptions, "_check_nothing_is_at_stake", lambda each: each.is_connected and check(each)
+    )
+
+
 BUGS = {
     "a confirmation before its sync": Bug(_confirm_before_sync, "is lost|nothing is damaged"),
     "a checksum that is not checked": Bug(
@@ -133,12 +140,7 @@ BUGS = {
     "a member's ack that covers what others have": Bug(
         _store_only_the_furthest_ack, "of shared subscription .* is lost"
     ),
-    "a typo that deletes a backlog": Bug(
-        lambda: patch.object(
-            subscriptions, "_check_nothing_is_at_stake", subscriptions._check_free
-        ),
-        "another definition has cost",
-    ),
+    "a typo that deletes a backlog": Bug(_guard_only_members, "another definition has cost"),
     "a wrong figure": Bug(_count_waiting_groups_as_in_flight, "shows in_flight"),
     "a send that waits for ever": Bug(
         lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes"

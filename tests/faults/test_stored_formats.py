@@ -18,7 +18,8 @@ from mantou.store.sql import schema
 from mantou.store.sqlite.connection import DIALECT, Connection
 from mantou.store.system.folder import Room
 from mantou.wire.openwire import commands, ids
-from tests.faults.connections import OpenWire, Stomp, xid
+from tests.admin.web import Web
+from tests.faults.connections import OpenWire, Refused, Stomp, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
 from tests.store.damage import run_sql
@@ -70,7 +71,8 @@ def check_queues(broker, client):
     assert figures['queue_pending_messages{queue="empty"}'] == 0
     assert figures['queue_pending_messages{queue="paused"}'] == 1
     assert figures['queue_paused{queue="paused"}'] == 1
-    (job,) = json.loads(fetch(broker, "/api/v1/scheduled"))["items"]
+    jobs = json.loads(fetch(broker, "/api/v1/scheduled"))["items"]
+    (job,) = (each for each in jobs if not each["held"])
     assert fetch(broker, f"/api/v1/scheduled/{job['seq']}/body") == "scheduled"
 
 
@@ -166,6 +168,45 @@ def test_messages_in_the_encoding_of_stomp_come_back_whole(
     assert client.receive().body == b"retained"
 
 
+@pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export"])
+@pytest.mark.parametrize("version", VERSIONS[3:])
+def test_shared_and_converted_subscriptions_come_back_whole(
+    serve, connect, tmp_path, version, form
+):
+    data = tmp_path / "data"
+    if form == "db.gz":
+        data.mkdir()
+        packed = (generate.FOLDER / f"{version}.db.gz").read_bytes()
+        (data / "mantou.db").write_bytes(gzip.decompress(packed))
+    else:
+        unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", data)
+    if form == "export":
+        exported, copy = tmp_path / "export", tmp_path / "copy"
+        for words in ["export", exported, "--data", data], ["import", exported, "--data", copy]:
+            Process([*MANTOU, *words], env=clean_environment()).succeed()
+        data = copy
+    broker = serve(data=data)
+    web, client = Web(broker.http_url), connect(OpenWire, broker, "shop")
+    sales = [b"sale %d" % number for number in range(4)]
+
+    def drain(path, address, **options):
+        consumer = client.subscribe(address, **options)
+        found = [client.receive() for _ in range(web.pending(path))]
+        for delivery in found:
+            client.ack(delivery)
+        client.stop(consumer)
+        return [delivery.body for delivery in found]
+
+    billing = "/shared-subscriptions/billing"
+    wait_until(lambda: not web.api("GET", billing)["upper_bound"], "the backlog to be counted")
+    assert web.api("GET", f"{billing}/count")["held"] == 1
+    assert drain(billing, generate.BILLING, selector="number > 0") == sales[2:]
+    with pytest.raises(Refused, match="messages that wait for a retry"):
+        client.subscribe(generate.BILLING)
+    assert drain("/subscriptions/shop/billing", topic("sales.eu"), name="billing") == sales
+    assert drain("/shared-subscriptions/converted", topic("sales.eu"), name="old") == sales
+
+
 @pytest.mark.parametrize("version", [*VERSIONS[1:], "made just now"])
 def test_a_store_with_gaps_gives_each_subscriber_what_it_missed_once(
     serve, connect, tmp_path, version
@@ -259,7 +300,9 @@ def test_the_newest_format_has_a_table_for_each_record_with_just_its_fields():
     assert {schema.MESSAGES, *schema.RECORD_TABLES.values()} == set(schema.FORMATS[-1].tables)
     assert tuple(schema.MESSAGES.types.values()) == get_args(storage.MessageRow)
     for record, table in schema.RECORD_TABLES.items():
-        assert list(get_type_hints(record).items()) == list(table.types.items())
+        fields = get_type_hints(record).items()
+        columns = [("no_local" if name == "flags" else name, kind) for name, kind in fields]
+        assert columns == list(table.types.items())
 
 
 def test_the_steps_make_the_tables_that_each_format_names():

@@ -110,6 +110,11 @@ async def drain(data):
         await harness.advance(1_100)
         found = {}
         for each in list(broker.subscriptions):
+            if each.is_shared:
+                name = each.key.queue_on(each.address)
+                selector = each.selector and each.selector.text
+                found[each.key.queue.name] = await harness.drain(name, selector=selector)
+                continue
             found[each.name] = await harness.drain(
                 each.address,
                 each.client_id,

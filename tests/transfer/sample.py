@@ -18,6 +18,12 @@ def sample_lines():
     return [json.loads(line) for line in SAMPLE.read_text().splitlines()[:-1]]
 
 
+def upgraded(lines):
+    """As today's version has them."""
+    added = {"subscription": {"namespace": "unshared"}, None: {"version": 2}}
+    return [line | added.get(line.get("type"), {}) for line in lines]
+
+
 def sealed(lines):
     """A file with the right checksum, made as the documentation says."""
     body = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()

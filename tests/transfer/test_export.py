@@ -5,10 +5,11 @@ import stat
 import subprocess
 import urllib.request
 
+from tests.admin.web import Web
 from tests.support.databases import shared
 from tests.support.process import clean_environment
 from tests.support.serve import MANTOU
-from tests.transfer.sample import SAMPLE, large_export
+from tests.transfer.sample import SAMPLE, large_export, sample_lines, upgraded
 from tests.transfer.tenant import mantou
 
 CONFIGURATION = """\
@@ -95,6 +96,37 @@ def test_broker_is_carried_through_every_kind_of_store(serve, tenant, tmp_path):
     assert tenant.receive_all(last.url, "xa.out", 1) == prepared
 
 
+def test_shared_subscriptions_keep_their_backlogs_through_every_kind_of_store(
+    serve, tenant, tmp_path
+):
+    first = serve(data=tmp_path / "first")
+    billing, former = "Mantou.Shared.billing.news.>", {"durable": ("crm", "sync")}
+    namesake = {"durable": ("crm", "billing")}
+    tenant.receive(first.url, billing, 0)
+    for options in former, namesake:
+        tenant.receive(first.url, "topic://news.eu", 0, **options)
+    news = tenant.send(first.url, "topic://news.eu", 20)
+    tenant.receive(first.url, billing, 5)
+    Web(first.http_url).api("POST", "/subscriptions/crm/sync/share")
+    first.stop()
+
+    export = original = mantou("export", "-", "--data", first.data).stdout
+    for where in [
+        ("--store", shared("postgresql").create_database(), "--data", tmp_path / "spill"),
+        ("--store", shared("mysql").create_database(), "--data", tmp_path / "spill"),
+        ("--data", tmp_path / "last"),
+    ]:
+        mantou("import", "-", *where, input=export.encode())
+        export = mantou("export", "-", *where).stdout
+        assert body_of(export) == body_of(original)
+
+    last = serve(data=tmp_path / "last")
+    assert tenant.receive(last.url, billing, 15) == news[5:]
+    assert tenant.receive(last.url, "topic://news.eu", 20, **namesake) == news
+    assert tenant.receive(last.url, "topic://news.eu", 10, **former) == news[:10]
+    assert tenant.receive(last.url, "Mantou.Shared.sync.news.eu", 10) == news[10:]
+
+
 def test_export_of_version_1_is_served_and_its_scheduled_message_fires(serve, tenant, tmp_path):
     mantou("import", SAMPLE, "--data", tmp_path / "data")
     broker = serve()
@@ -137,7 +169,8 @@ def test_import_fills_a_store_that_was_only_started_and_no_other(serve, tmp_path
     flags = "--data", tmp_path / "data"
     mantou("import", SAMPLE, *flags)
     assert "does not merge" in mantou("import", SAMPLE, *flags, code=1).stderr
-    assert body_of(mantou("export", "-", *flags).stdout) == body_of(SAMPLE.read_text())
+    exported = body_of(mantou("export", "-", *flags).stdout)
+    assert list(map(json.loads, exported)) == upgraded(sample_lines())[1:]
 
 
 def test_export_file_is_private_and_replaces_another_only_when_whole(tmp_path):

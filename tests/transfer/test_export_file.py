@@ -14,7 +14,7 @@ from mantou.core.persistence.storage import Record
 from mantou.transfer.entries import LAYOUTS, StoredMessage, to_object
 from mantou.transfer.errors import TransferError
 from mantou.transfer.exportfile import ExportReader
-from tests.transfer.sample import SAMPLE, sample_lines, sealed
+from tests.transfer.sample import SAMPLE, sample_lines, sealed, upgraded
 
 WHOLE = SAMPLE.read_bytes()
 
@@ -26,13 +26,14 @@ def read(data):
 def test_sample_has_every_kind_of_line_and_is_written_back_alike():
     entries = read(WHOLE)
     assert {type(entry) for entry in entries} == {*Record.__args__, StoredMessage}
-    assert list(map(to_object, entries)) == sample_lines()[1:]
+    assert list(map(to_object, entries)) == upgraded(sample_lines())[1:]
+    assert read(sealed(upgraded(sample_lines()))) == entries
 
 
 def test_fields_are_those_of_the_store_and_are_documented():
     manual = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
     for name, (cls, forms) in LAYOUTS.items():
-        assert tuple(forms) == cls._fields
+        assert " ".join(forms).replace("no_local namespace", "flags").split() == list(cls._fields)
         [row] = re.findall(rf"^\| `{name}` \|.*", manual, re.MULTILINE)
         assert [field for field in forms if f"`{field}`" not in row] == []
 
@@ -104,6 +105,11 @@ def test_other_file_is_called_no_export(data):
         ("destination", {"id": 0}, "needs an ID of its own"),
         ("subscription", {"topic": "queue://a,b"}, "is not on a topic"),
         ("subscription", {"no_local": 1}, "no_local must be true or false"),
+        ("subscription", {"namespace": "mqtt"}, 'namespace must be "unshared", "shared" or'),
+        ("subscription", {"namespace": None}, "namespace must be"),
+        ("subscription", {"namespace": "shared"}, "can have neither a client_id nor no_local"),
+        ("note", {"name": "converted:1", "value": "WzFd"}, "'converted:1' .* cannot be read"),
+        ("note", {"name": "held:1", "value": ""}, "'held:1' .* cannot be read"),
         ("log", {"owner_id": 999_999}, "belongs to nothing"),
         ("log", {"last_ordinal": 99}, "should hold"),
         ("position", {"unfinished": [{"seq": 1}]}, "unfinished must be a list of objects"),
@@ -117,10 +123,21 @@ def test_other_file_is_called_no_export(data):
     ],
 )
 def test_wrong_content_under_a_right_checksum_is_refused_by_line(kind, change, fault):
-    lines = sample_lines()
+    lines = upgraded(sample_lines())
     next(line for line in lines if line.get("type") == kind).update(change)
     with pytest.raises(TransferError, match=rf"damaged at line \d+: .*{fault}"):
         read(sealed(lines))
+
+
+def test_each_namespace_has_names_of_its_own_and_is_written_back():
+    lines = upgraded(sample_lines())
+    first = next(line for line in lines if line.get("type") == "subscription")
+    first["no_local"] = True
+    shared = first | {"client_id": "", "no_local": False, "namespace": "shared"}
+    lines += [shared | {"id": 901}, shared | {"id": 902, "namespace": "shared-non-durable"}]
+    assert list(map(to_object, read(sealed(lines)))) == lines[1:]
+    with pytest.raises(TransferError, match=r"shared subscription .* is there twice"):
+        read(sealed([*lines, shared | {"id": 903}]))
 
 
 class EndlessLine(io.RawIOBase):

@@ -525,3 +525,20 @@ def test_unreachable_source_leaves_no_store_that_would_be_served(data):
 )
 def test_bad_flags_say_what_to_write(flags, advice, data):
     assert advice in mantou("migrate", *flags, "--data", data, code=2).stderr
+
+
+def test_a_queue_is_kept_as_one_unless_it_would_hide_a_shared_subscription(old, data, serve):
+    broker = serve()
+    with connect(broker.url) as connection:
+        connection.queue("Mantou.Shared.taken.t").subscribe()
+    broker.stop()
+    source = old()
+    client = Client(source.stomp_port).connect()
+    for name in "taken", "free":
+        client.send(f"/queue/Mantou.Shared.{name}.t", name, PERSISTENT)
+    client.disconnect()
+
+    report = mantou("migrate", "--from", source.url, "--data", data, code=1).stdout
+
+    assert "1  queue://Mantou.Shared.free.t" in report
+    assert "join the shared subscription 'taken' by such a name" in " ".join(report.split())

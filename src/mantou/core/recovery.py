@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mantou.core.background.audits import Audits
 from mantou.core.background.quarantine import Quarantine
-from mantou.core.destinations import conversions, retained
+from mantou.core.destinations import conversions, retained, subscription_records
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.directory import Directory
@@ -114,6 +114,9 @@ class Recovery:
         parts = self._parts
         limits = parts.context.delivery.settings.now.limits
         selectors: dict[str, Selector] = {}
+        for each in (*self._records[SubscriptionRecord], *self._records[NoteRecord]):
+            if flaw := subscription_records.flaw(each):
+                raise _inconsistent(flaw)
         for record in self._all(SubscriptionRecord):
             if record.selector and record.selector not in selectors:
                 try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mantou.core.destinations import retained
+from mantou.core.destinations import retained, subscription_records
 from mantou.core.model.errors import StoreError
 from mantou.core.persistence.checksums import is_header_sound, is_payload_sound
 from mantou.core.persistence.loss import NOTE_PREFIX, Loss
@@ -119,6 +119,8 @@ def _check_rows(dialect: Dialect, recent: RecentChanges, findings: Findings) -> 
             problems.append(f"prepared message {record.id} belongs to no transaction")
         elif isinstance(record, NoteRecord) and record.name.startswith(NOTE_PREFIX):
             findings.losses.append(Loss.of(record))
+        elif flaw := subscription_records.flaw(record):
+            problems.append(flaw)
         elif where := _damaged_message_in(record):
             bad_payloads.append(f"{where} has a wrong checksum")
     for each in stored_positions(each for each in records if isinstance(each, PositionRecord)):

@@ -10,6 +10,7 @@ from struct import Struct
 from typing import Any, NamedTuple, TypeAlias
 
 from mantou.core.model.address import Kind
+from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, Namespace
 from mantou.core.persistence import storage
 
 
@@ -56,6 +57,12 @@ def _read_kind(value: Any) -> int:
     return int(Kind[value.upper()])
 
 
+def _read_namespace(value: Any) -> Namespace:
+    if _exactly(str, value) not in NAMESPACES_BY_LABEL:
+        raise ValueError
+    return NAMESPACES_BY_LABEL[value]
+
+
 def _packed_objects(*names: str) -> _Form:
     layout = Struct(f"<{len(names)}q")
 
@@ -76,6 +83,9 @@ _NUMBER = _Form("a whole number that fits in 64 bits", int, _read_number)
 _TEXT = _Form("text", str, lambda value: _exactly(str, value))
 _FLAG = _Form("true or false", bool, lambda value: int(_exactly(bool, value)))
 _KIND = _Form('"queue" or "topic"', lambda kind: Kind(kind).scheme, _read_kind)
+_NAMESPACE = _Form(
+    '"unshared", "shared" or "shared-non-durable"', lambda each: each.label, _read_namespace
+)
 _BYTES = _Form(
     "Base64 text",
     lambda data: b64encode(data).decode(),
@@ -104,6 +114,7 @@ LAYOUTS: dict[str, tuple[type[Entry], dict[str, _Form]]] = {
             "id": _NUMBER,
             **dict.fromkeys(("client_id", "name", "topic", "selector"), _TEXT),
             "no_local": _FLAG,
+            "namespace": _NAMESPACE,
             "owner": _TEXT,
             **_numbers("last_seen_ms replay_id replay_through_seq"),
         },
@@ -152,22 +163,30 @@ LAYOUTS: dict[str, tuple[type[Entry], dict[str, _Form]]] = {
     ),
 }
 TYPE_NAMES = {cls: name for name, (cls, _) in LAYOUTS.items()}
+# Where a subscription's line has `no_local` and `namespace`, its record has one field for both.
+_FLAGS_AT = storage.SubscriptionRecord._fields.index("flags")
 
 
 def to_object(entry: Entry) -> dict[str, Any]:
     name = TYPE_NAMES[type(entry)]
     forms = LAYOUTS[name][1].items()
+    values: list[object] = list(entry)
+    if isinstance(entry, storage.SubscriptionRecord):
+        values[_FLAGS_AT : _FLAGS_AT + 1] = entry.no_local, entry.key.namespace
     return {"type": name} | {
-        field: form.write(value) for (field, form), value in zip(forms, entry, strict=True)
+        field: form.write(value) for (field, form), value in zip(forms, values, strict=True)
     }
 
 
-def from_object(line: dict[str, Any]) -> Entry:
+def from_object(line: dict[str, Any], version: int) -> Entry:
     """Raises ValueError, with what is wrong."""
     name = line.get("type")
     if not isinstance(name, str) or name not in LAYOUTS:
         raise ValueError(f"the type {str(name)[:40]!r} is unknown")
     cls, forms = LAYOUTS[name]
+    is_subscription = cls is storage.SubscriptionRecord
+    if is_subscription and version == 1:
+        line = {"namespace": Namespace.UNSHARED.label} | line
     values = []
     for field, form in forms.items():
         try:
@@ -177,4 +196,7 @@ def from_object(line: dict[str, Any]) -> Entry:
     if len(line) > len(forms) + 1:
         extra = min(line.keys() - forms.keys() - {"type"})
         raise ValueError(f"a {name} has no field {extra[:40]!r}")
+    if is_subscription:
+        namespace = values.pop(_FLAGS_AT + 1)
+        values[_FLAGS_AT] = storage.subscription_flags(namespace, bool(values[_FLAGS_AT]))
     return cls._make(values)

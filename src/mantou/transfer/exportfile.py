@@ -19,7 +19,7 @@ from mantou.transfer.inventory import Inventory
 from mantou.wire.encodings import Encodings
 
 FORMAT = "mantou-export"
-VERSION = 2  # In version 1 every payload is OpenWire's.
+VERSION = 2  # In version 1 every payload is OpenWire's, and no subscription is shared.
 _MAX_HEADER_LENGTH = 4 * KB
 _PIECE_LENGTH = 1 * MB
 # A line is longer than a piece only by one of these fields, which then begins in the first.
@@ -70,8 +70,7 @@ class ExportReader:
         text = None
         try:
             text = _as_text(self._file)
-            self._read_header(text)
-            yield from self._read_entries(text)
+            yield from self._read_entries(text, self._read_header(text))
         except EOFError:
             raise TransferError(
                 f"{self._name} is cut short: it stops at line {self._line_number:,}, before its "
@@ -87,7 +86,8 @@ class ExportReader:
             if text is not None and not text.closed:
                 text.detach()  # or it would close the caller's file
 
-    def _read_header(self, text: io.TextIOWrapper) -> None:
+    def _read_header(self, text: io.TextIOWrapper) -> int:
+        """Return the version."""
         try:
             line = self._next_piece(text, _MAX_HEADER_LENGTH)
             header = _parse(line)
@@ -105,8 +105,9 @@ class ExportReader:
                 f"up to {VERSION}. Upgrade Mantou to import it."
             )
         self._count(line)
+        return version
 
-    def _read_entries(self, text: io.TextIOWrapper) -> Iterator[Entry]:
+    def _read_entries(self, text: io.TextIOWrapper, version: int) -> Iterator[Entry]:
         while True:
             line = self._next_line(text)
             if not line:
@@ -120,7 +121,7 @@ class ExportReader:
             if fields.get("type") == "end":
                 break
             self._count(line)
-            entry = from_object(fields)
+            entry = from_object(fields, version)
             self._inventory.add(entry)
             if isinstance(entry, StoredMessage | BranchMessageRecord):
                 self._check_payload(entry)

@@ -5,6 +5,7 @@ Memory holds the records, as a broker's does, and nothing for each message.
 
 from dataclasses import dataclass
 
+from mantou.core.destinations import subscription_records
 from mantou.core.model.address import Address, Kind, topic
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.storage import (
@@ -76,6 +77,8 @@ class Inventory:
         key = type(record), record.id
         if record.id < 1 or key in self._ids:
             raise ValueError(f"{TYPE_NAMES[type(record)]} {record.id} needs an ID of its own")
+        if flaw := subscription_records.flaw(record):
+            raise ValueError(flaw)
         self._ids.add(key)
         self._highest = max(self._highest, record.id)
         match record:
@@ -87,11 +90,13 @@ class Inventory:
                 self.totals.queues += address.is_queue
                 self.totals.topics += not address.is_queue
             case SubscriptionRecord():
-                name = f"subscription {record.name!r} of client {record.client_id!r}"
+                name = str(record.key)
                 self._add_owner(record.id, name)
-                self.totals.subscriptions += 1
+                self.totals.subscriptions += record.key.is_durable
                 if {part.kind for part in topic(record.topic).parts()} != {Kind.TOPIC}:
                     raise ValueError(f"{name} is not on a topic")
+                if record.key.is_shared and (record.client_id or record.no_local):
+                    raise ValueError(f"{name} can have neither a client_id nor no_local")
             case LogRecord():
                 if record.owner_id not in self._owners:
                     raise ValueError(f"log {record.id} belongs to nothing that came before it")

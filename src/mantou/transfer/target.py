@@ -85,6 +85,12 @@ class Target:
         return any(name.matches(address) for virtual in virtuals for name in virtual.topics())
 
     def open_destination(self, address: Address) -> Destination:
+        named = self._broker.destinations.shared_by(address)
+        if named is not None and self._broker.subscriptions.get(named[0]) is not None:
+            raise IllegalState(
+                f"In Mantou's store, programs join the {named[0]} by such a name. Move its "
+                "messages to another queue."
+            )
         destination = self._broker.destinations.open(address)
         if not destination.recorded:
             destination.declare()

@@ -16,6 +16,7 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+import mantou
 from mantou.core.model.address import queue, topic
 from mantou.core.model.content import Long
 from mantou.store.database.election import FENCE
@@ -28,6 +29,8 @@ from mantou.store.sql import schema
 from mantou.store.sqlite.connection import DIALECT
 from mantou.wire.openwire import commands, ids
 from mantou.wire.openwire.primitives import encode_map
+from tests.admin.web import Web
+from tests.client.steps import take
 from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.gauges import fetch, metrics
 from tests.support.process import wait_until
@@ -43,6 +46,7 @@ DIALECTS = {
 CENTURY_MS = 100 * 365 * 86_400_000
 YEAR_2200_MS = 7_258_118_400_000
 FAILOVER_ID = "ID:failover"
+BILLING = queue("Mantou.Shared.billing.sales.>")
 LARGE = bytes(range(256)) * 200
 RICH = {
     "cls": commands.TextMessage,
@@ -123,6 +127,20 @@ def _fill_topics(broker):
         fetch(broker, f"/api/v1/queues/ActiveMQ.DLQ/messages/{seq}/retry", method="POST")
 
 
+def _fill_shared(broker):
+    """A shared one with a held message, an unshared namesake, and one that was converted."""
+    with OpenWire(broker).log_in("shop") as java:
+        java.stop(java.subscribe(BILLING, selector="number > 0"))
+        for name in "billing", "old":
+            java.stop(java.subscribe(topic("sales.eu"), name=name))
+        for number in range(4):
+            java.send(topic("sales.eu"), b"sale %d" % number, {"number": number})
+    Web(broker.http_url).api("POST", "/subscriptions/shop/old/share", name="converted")
+    with mantou.connect(broker.url) as python:
+        member = python.queue(BILLING.name).subscribe(selector="number > 0")
+        take(member).nack(delay=CENTURY_MS // 1000)
+
+
 def _make_promises(broker):
     with failover_client(broker, again=False) as java:
         java.send(queue("once"), b"sent twice")
@@ -178,14 +196,16 @@ def pending_changes(data):
 
 def stopped(target):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data) as broker:
-        for fill in _fill_queues, _fill_by_stomp, _fill_topics, _make_promises:
+        for fill in _fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _make_promises:
             fill(broker)
         assert broker.stop() == 0, broker.log
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
 def killed(
-    target, fills=(_fill_queues, _fill_by_stomp, _fill_topics, _work_until_the_kill), **options
+    target,
+    fills=(_fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _work_until_the_kill),
+    **options,
 ):
     with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
         for fill in fills:

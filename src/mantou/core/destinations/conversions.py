@@ -33,6 +33,14 @@ class Conversion:
         pass
 
 
+def read(note: NoteRecord) -> Conversion:
+    """Raises ValueError if it is malformed."""
+    match json.loads(note.value):
+        case [str(client_id), str(name), int(first_id), str(new_name)]:
+            return Conversion(note.id, SubscriptionKey(client_id, name), first_id, shared(new_name))
+    raise ValueError
+
+
 class Conversions:
     def __init__(self, commits: StoreLoop) -> None:
         self._commits = commits
@@ -53,9 +61,7 @@ class Conversions:
         self._commits.save_next(conversion)
 
     def restore(self, note: NoteRecord) -> Conversion:
-        client_id, name, first_id, shared_name = json.loads(note.value)
-        former = SubscriptionKey(client_id, name)
-        return self._file(Conversion(note.id, former, first_id, shared(shared_name)))
+        return self._file(read(note))
 
     def end(self, key: SubscriptionKey) -> None:
         if (conversion := self._by_key.pop(key, None)) is not None:

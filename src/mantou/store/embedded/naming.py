@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from mantou.core.destinations.subscription_records import flaw
 from mantou.core.model.address import Address, Kind
 from mantou.core.persistence.storage import (
     SCHEDULER_ID,
@@ -21,7 +22,7 @@ SCHEDULER = "the scheduler"
 def of_owner(record: DestinationRecord | SubscriptionRecord) -> str:
     if isinstance(record, DestinationRecord):
         return repr(str(Address(Kind(record.kind), record.name)))
-    return f"subscription {record.name!r} of client {record.client_id!r}"
+    return f"subscription {record.name!r}" if flaw(record) else str(record.key)
 
 
 def of_log(connection: Connection, log_id: int) -> str:

@@ -14,6 +14,7 @@ from typing import Final
 from mantou.core.background import quarantine
 from mantou.core.destinations import retained
 from mantou.core.destinations.destination import DEFAULT_PRIORITY
+from mantou.core.destinations.subscription import HELD_PREFIX
 from mantou.core.persistence import gaps
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.log import Message
@@ -327,12 +328,19 @@ class Rebuild:
                 log_id, *_ = quarantine.ROW.unpack(note.value)
                 if not self._messages.has(log_id, key):
                     del self._notes[key]
+            elif note.name.startswith(HELD_PREFIX):
+                owner = self._records.sound(SubscriptionRecord).get(key)
+                if owner is None or not owner.key.is_shared:  # Nothing else would delete it.
+                    del self._notes[key]
         for key, hint in lost.items():
             if hint is not None and hint.name.startswith(retained.NOTE_PREFIX):
                 where = f"topic://{hint.name.removeprefix(retained.NOTE_PREFIX)}"
                 self._report.lose(where, 1, "Its retained message cannot be read.")
             elif key not in self._logs:
-                cause = "A note cannot be read: a retained message, a loss or a migration's state."
+                cause = (
+                    "A note cannot be read: a retained message, a loss, or the state of a "
+                    "migration or of a shared subscription."
+                )
                 self._report.lose("", None, cause)
 
     def _tell_the_rest(self, made: set[int]) -> None:

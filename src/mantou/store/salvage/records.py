@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, Final, TypeVar
 
 from mantou.core.background import quarantine
-from mantou.core.destinations import retained
+from mantou.core.destinations import retained, subscription_records
 from mantou.core.model.address import Kind
 from mantou.core.model.errors import InvalidSelector
 from mantou.core.model.settings import Limits
@@ -182,4 +182,4 @@ def _is_usable(record: Record) -> bool:
             quarantine.ROW.unpack(record.value)
         case storage.NoteRecord() if record.name.startswith(loss.NOTE_PREFIX):
             loss.Loss.of(record)
-    return True
+    return subscription_records.flaw(record) is None

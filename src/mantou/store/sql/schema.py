@@ -151,6 +151,9 @@ FORMATS = [
     # The same again. A message's flags check its other columns, which an earlier release would take
     # for damage. The embedded store has a manifest, and numbers its commits.
     Format(_TABLES_1, lambda dialect: []),
+    # The same again. A subscription's `no_local` also holds its namespace, so an earlier release
+    # would take a shared one for an unshared one with noLocal.
+    Format(_TABLES_1, lambda dialect: []),
 ]
 
 MESSAGES = FORMATS[-1].table("messages")

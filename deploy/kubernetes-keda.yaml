@@ -90,5 +90,6 @@ spec:
       metadata:
         managementEndpoint: mantou.bakery:8161
         brokerName: localhost
+        # For the shared subscription `billing`, write Mantou.Shared.billing.
         destinationName: orders
         targetQueueSize: "100"

@@ -321,10 +321,14 @@ def test_bad_requests_are_explained_and_change_nothing(web):
 
 def test_every_documented_read_answers_with_the_documented_fields(web, connect):
     connect(client_id="x").topic("x").subscribe(durable="x")
+    connect().topic("x").subscribe(durable="x", shared=True)
+    connect().topic("x").subscribe(shared="x")
     web.send("/queues/x", "waiting")
     web.send("/queues/x", "later", delay_ms=3_600_000)
     web.send("/topics/x", "event")
     document = web.api("GET", "/openapi.json")
+    ids = [each["operationId"] for path in document["paths"].values() for each in path.values()]
+    assert len(ids) == len(set(ids))
     schemas = document["components"]["schemas"]
 
     def check(value, schema):

@@ -206,3 +206,45 @@ def test_refused_form_keeps_what_was_typed(web):
     reply = web.submit("sendMessage", JMSDestination="q", JMSText="a long text", JMSPriority="11")
     assert reply.status == 400
     assert "a long text" in reply.text and "Priority must be from 0 to 9" in reply.text
+
+
+def test_operator_shares_a_subscriber_and_watches_members_join(page, web, connect):
+    web.api("PUT", "/subscriptions/crm/sync", topic="kept.users")
+    web.send("/topics/kept.users", "first", "second")
+    page.goto("subscriber.jsp?clientId=crm&subscriberName=sync")
+
+    follow(page, "Share")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("It keeps 2 pending messages")
+    dialog.get_by_label("New name").fill("a.b")
+    dialog.get_by_role("button", name="Share").click()
+    expect(page.get_by_role("alert").filter(has_text="no dot")).to_be_visible()
+    page.get_by_label("New name").fill(name := HOSTILE.translate(dict.fromkeys(b".>")))
+    page.get_by_role("button", name="Share").click()
+    expect(page.get_by_role("status")).to_contain_text(f"Mantou.Shared.{name}.kept.users")
+    expect(page.get_by_role("heading", level=1)).to_contain_text(f"{name} Shared Offline")
+
+    for client_id in "one", "two":
+        queue = connect(client_id=client_id).queue(f"Mantou.Shared.{name}.kept.users")
+        queue.subscribe(prefetch=1)
+    expect(figure(page, "Members")).to_have_text("2")  # with no reload
+    expect(page.locator("#members tbody .name")).to_have_text(["one", "two"])
+    confirm(page, "Skip backlog", "2 pending messages", "Skip")
+    expect(figure(page, "Pending")).to_have_text("0")
+
+    follow(page, "Subscribers")
+    expect(page.get_by_role("row").filter(has_text="Shared")).to_contain_text("2 members")
+    follow(page, "New shared subscription")
+    dialog.get_by_label("Subscription name").fill("billing")
+    dialog.get_by_label("Topic").fill("kept.>")
+    dialog.get_by_role("button", name="Create").click()
+    expect(page.locator("#head code")).to_have_text("Mantou.Shared.billing.kept.>")
+    web.send("/topics/kept.users", "third")
+    web.api("PUT", "/queues/out")
+    follow(page, "Move all")
+    dialog.get_by_label("To").fill("out")
+    dialog.get_by_role("button", name="Move").click()
+    expect(page.get_by_role("status")).to_have_text("Moved 1 message to queue://out.")
+    confirm(page, "Delete", "billing (shared)")
+    assert web.names("/subscriptions") == [name]
+    assert page.evaluate("window.hacked") is None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from http import HTTPStatus
 
 from mantou.admin.formats import moment
-from mantou.admin.views import Cause
+from mantou.admin.views import Cause, namespace_of
 from mantou.core.destinations import dead_letter_headers
 from mantou.core.model.content import Content
 
@@ -56,15 +56,6 @@ def pattern(content: Content) -> str | None:
     return _CODE_OR_WORD.sub(lambda it: it[0] if it["code"] or not _varies(it[0]) else "…", text)
 
 
-def subscriber(content: Content) -> tuple[str, str] | None:
-    properties = content.properties
-    if dead_letter_headers.SUBSCRIBER_NAME not in properties:
-        return None
-    return str(properties.get(dead_letter_headers.SUBSCRIBER_CLIENT_ID)), str(
-        properties[dead_letter_headers.SUBSCRIBER_NAME]
-    )
-
-
 def is_in(group: str, content: Content) -> bool:
     return group in (_key(content, exact=False), _key(content, exact=True))
 
@@ -101,20 +92,21 @@ class Grouping:
 
 def _group(key: str, cause: str, letter: Content) -> Cause:
     origin = letter.original_destination
-    client_id, name = subscriber(letter) or (None, None)
+    subscriber = dead_letter_headers.subscriber(letter)
     return Cause(
         group=key,
         cause=cause,
         origin=str(origin) if origin else None,
-        client_id=client_id,
-        subscription=name,
+        client_id=subscriber.client_id if subscriber else None,
+        subscription=subscriber.name if subscriber else None,
+        namespace=namespace_of(subscriber) if subscriber else None,
         messages=0,
     )
 
 
 def _key(content: Content, *, exact: bool) -> str:
     text = summary(content) if exact else pattern(content)
-    key = exact, text, str(content.original_destination), subscriber(content)
+    key = exact, text, str(content.original_destination), dead_letter_headers.subscriber(content)
     return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from mantou.admin.formats import counted, outcome
-from mantou.admin.names import in_full, quoted
-from mantou.admin.views import Affected, Count, Share
+from mantou.admin.names import in_full, label
+from mantou.admin.views import Affected, Count, Share, key_of
 from mantou.core.model.address import Address
 
 _MAX_NAMED = 5
@@ -79,6 +79,12 @@ def of_deletion(count: Count) -> list[str]:
     return lines + _shared(count)
 
 
+def how_to_join(queue: str, selector: str | None) -> str:
+    """For a shared subscription."""
+    selecting = f", with the selector {selector}" if selector else ""
+    return f"Programs join by consuming from the queue {queue}{selecting}"
+
+
 def gone(name: str, count: Count) -> str:
     """For a queue or a topic that was deleted."""
     jobs = count.held + count.scheduled
@@ -100,5 +106,5 @@ def _shared(count: Count) -> list[str]:
 
 
 def _loss(share: Share) -> str:
-    who = f"{quoted(share.client_id)} / {quoted(share.name)}"
+    who = label(key_of(share.client_id, share.name, share.namespace))
     return f"The subscriber {who} loses {counted(share.messages, 'pending message')}."

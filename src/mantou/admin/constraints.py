@@ -23,6 +23,8 @@ _AS_GOOD_AS = {
     "/admin/deleteJob.action": "/admin/purgeDestination.action",
     "/admin/moveMessage.action": "/admin/purgeDestination.action",
     "/admin/skipSubscriber.action": "/admin/deleteSubscriber.action",
+    "/admin/shareSubscriber.action": "/admin/deleteSubscriber.action",
+    "/admin/createSharedSubscriber.action": "/admin/createSubscriber.action",
     "/admin/rewindSubscriber.action": "/admin/deleteSubscriber.action",
 }
 

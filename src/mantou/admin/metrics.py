@@ -76,7 +76,14 @@ _TOPIC = (
     _Family("stored_bytes", "stored_bytes", "Size of the messages kept."),
     *_TRAFFIC,
 )
-_SUBSCRIPTION = (*_BACKLOG, _COUNTERS[1], _Family("active", "active", "1 while it is connected."))
+_SUBSCRIPTION = (
+    *_BACKLOG,
+    _COUNTERS[1],
+    _Family("active", "active", "1 while it is connected."),
+    _Family("members", "members", "Connected consumers."),
+)
+# An unshared one has no such label. Kubernetes has taken the name `namespace`.
+_SHARED_LABELS = {"shared": {"shared": "durable"}, "shared-non-durable": {"shared": "non-durable"}}
 
 
 async def handle(request: web.Request) -> web.Response:
@@ -109,8 +116,8 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     until_ms = broker.clock.monotonic_ms() + AGES_MS
     subscriptions = _Table("subscription", _SUBSCRIPTION, admin.now_ms)
     async for each in admin.subscriptions.every(ages_until_ms=until_ms):
-        labels = _labels(client_id=each.client_id, subscription=each.name, topic=each.topic)
-        subscriptions.add(labels, each)
+        labels = {"client_id": each.client_id, "subscription": each.name, "topic": each.topic}
+        subscriptions.add(_labels(**labels, **_SHARED_LABELS.get(each.namespace, {})), each)
     queues = _Table("queue", _QUEUE, admin.now_ms)
     async for queue in admin.destinations.every_queue(ages_until_ms=until_ms):
         queues.add(_labels(queue=queue.name), queue)

@@ -74,10 +74,14 @@ def existing(
     return destination(text, default, only=only)
 
 
-def subscription(client_id: str, name: str, exists: Callable[[str, str], bool]) -> tuple[str, str]:
+def subscription(
+    typed: SubscriptionKey, exists: Callable[[SubscriptionKey], bool]
+) -> SubscriptionKey:
     """As `existing`, for a client ID and a subscription's name."""
-    *exact, tidy = dict.fromkeys(product((client_id, trimmed(client_id)), (name, trimmed(name))))
-    return next((key for key in exact if exists(*key)), tidy)
+    client_id, name, namespace = typed
+    spellings = product((client_id, trimmed(client_id)), (name, trimmed(name)))
+    *exact, tidy = dict.fromkeys(SubscriptionKey(*each, namespace) for each in spellings)
+    return next(filter(exists, exact), tidy)
 
 
 def unambiguous(text: str, *, durable: bool = False) -> Address:
@@ -156,4 +160,6 @@ def _read_one(text: str, default: Kind | None) -> Address:
 
 
 def label(key: SubscriptionKey) -> str:
-    return quoted(key.name) if key.is_shared else f"{quoted(key.client_id)} / {quoted(key.name)}"
+    if key.is_shared:
+        return f"{quoted(key.name)} (shared{'' if key.is_durable else ', non-durable'})"
+    return f"{quoted(key.client_id)} / {quoted(key.name)}"

@@ -4,10 +4,23 @@ Times are milliseconds since the epoch. Counts of traffic start at zero with the
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, SubscriptionKey
+
+# Each has names of its own. A shared subscription has an empty client ID.
+NamespaceLabel = Literal["unshared", "shared", "shared-non-durable"]
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+def namespace_of(key: SubscriptionKey) -> NamespaceLabel:
+    return cast(NamespaceLabel, key.namespace.label)
+
+
+def key_of(client_id: str, name: str, namespace: NamespaceLabel) -> SubscriptionKey:
+    return SubscriptionKey(client_id, name, NAMESPACES_BY_LABEL[namespace])
 
 
 @dataclass(slots=True)
@@ -66,18 +79,22 @@ class Topic:
 
 @dataclass(slots=True, kw_only=True)
 class Subscription:
-    """A durable subscription. While `upper_bound` is set, `pending` is still being counted.
+    """A durable or shared subscription. While `upper_bound` is set, `pending` is being counted.
 
-    `last_seen_ms` is null while it is active, and if it has never connected.
+    `last_seen_ms` is null while it is active, and if it has never connected. A shared one has no
+    `client_id`, `owner` or `connection_id`. If it is durable, programs join by its `queue`.
     """
 
     client_id: str
     name: str
+    namespace: NamespaceLabel
+    queue: str | None
     topic: str
     selector: str | None
     no_local: bool
     owner: str | None
     active: bool
+    members: int
     connection_id: str | None
     last_seen_ms: int | None
     pending: int
@@ -88,6 +105,10 @@ class Subscription:
     enqueued: int
     dispatched: int
     dequeued: int
+
+    @property
+    def key(self) -> SubscriptionKey:
+        return key_of(self.client_id, self.name, self.namespace)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -102,6 +123,7 @@ class Holder:
     topic: str | None = None
     client_id: str | None = None
     name: str | None = None
+    namespace: NamespaceLabel | None = None
     active: bool | None = None
     last_seen_ms: int | None = None
     held_bytes: int
@@ -115,8 +137,11 @@ class Consumer:
     id: str
     connection_id: str
     client_id: str | None
+    user: str | None
+    peer: str
     destination: str
     subscription: str | None
+    namespace: NamespaceLabel | None
     selector: str | None
     prefetch: int
     in_flight: int
@@ -208,6 +233,7 @@ class Cause:
     origin: str | None
     client_id: str | None
     subscription: str | None
+    namespace: NamespaceLabel | None
     messages: int
 
 
@@ -227,6 +253,7 @@ class Share:
     client_id: str
     name: str
     messages: int
+    namespace: NamespaceLabel = "unshared"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -274,6 +301,7 @@ class Concern:
     destination: str | None = None
     client_id: str | None = None
     subscription: str | None = None
+    namespace: NamespaceLabel | None = None
 
 
 @dataclass(slots=True, kw_only=True)

@@ -17,7 +17,7 @@ _COMMANDS = {
     "status": "Show a running broker's health and totals.",
     "queues": "List, create and delete queues.",
     "topics": "List, create and delete topics.",
-    "subscriptions": "List, create, delete and rewind durable subscriptions.",
+    "subscriptions": "List, create, share, delete and rewind subscriptions.",
     "purge": "Delete every message in a queue.",
     "move": "Move a queue's or a subscription's messages to another queue.",
     "copy": "Copy a queue's or a subscription's messages to another queue.",

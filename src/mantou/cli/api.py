@@ -18,6 +18,7 @@ from mantou.admin.views import Count, Share
 from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
 from mantou.core.model.address import Kind
+from mantou.core.model.subscription_key import SubscriptionKey
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 
@@ -82,13 +83,11 @@ class Api:
         status = self._exchange("GET", self._target(path), None)[0]
         return status not in (403, 404)
 
-    def items(self, collection: str, limit: int | None, **query: Any) -> list[dict[str, Any]]:
+    def items(self, *path: str, limit: int | None = None, **query: Any) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         while limit is None or len(found) < limit:
             size = min(_PAGE, limit - len(found)) if limit else _PAGE
-            page = self.call(
-                "GET", collection, query={**query, "offset": len(found), "limit": size}
-            )
+            page = self.call("GET", *path, query={**query, "offset": len(found), "limit": size})
             found += page["items"]
             if len(page["items"]) < size:
                 break
@@ -192,6 +191,16 @@ def existing_name(api: Api, text: str, kind: Kind) -> str:
         return names.existing(
             text, kind, lambda exact: api.has(f"{kind.scheme}s", exact.name), only=True
         ).name
+
+
+def path_of(key: SubscriptionKey) -> tuple[str, ...]:
+    if key.is_shared:
+        return f"{key.namespace.label}-subscriptions", key.name
+    return "subscriptions", key.client_id, key.name
+
+
+def existing_subscription(api: Api, typed: SubscriptionKey) -> SubscriptionKey:
+    return names.subscription(typed, lambda key: api.has(*path_of(key)))
 
 
 def _password(user: str) -> str:

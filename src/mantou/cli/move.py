@@ -20,5 +20,6 @@ def command(**arguments: Any) -> None:
     Examples:
       mantou move orders orders.eu --selector "region = 'eu'"
       mantou move topic://users queue://users.crm --client-id crm --durable sync
+      mantou move topic://orders queue://unbilled --durable billing --shared
     """
     moving.run("move", "Moved", **arguments)

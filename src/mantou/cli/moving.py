@@ -8,18 +8,23 @@ import click
 
 from mantou.admin import names
 from mantou.admin.formats import outcome
-from mantou.cli.api import Api, confirm, with_api, yes_option
+from mantou.cli.api import Api, confirm, existing_subscription, path_of, with_api, yes_option
 from mantou.cli.failures import Failure, naming
 from mantou.cli.tables import show
 from mantou.core.model.address import Address, Kind
+from mantou.core.model.subscription_key import SubscriptionKey, shared
 
 client_id_option = click.option("--client-id", metavar="ID", help="The subscription's client.")
+shared_option = click.option(
+    "--shared", "is_shared", is_flag=True, help="The subscription is a shared one."
+)
 
 
 def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
     for decorate in (
         with_api,
         yes_option,
+        shared_option,
         client_id_option,
         click.option("--durable", metavar="NAME", help="Take this subscription's backlog."),
         click.option("--selector", metavar="SQL", help="Take only the messages that match."),
@@ -30,12 +35,23 @@ def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def subscription(api: Api, client_id: str | None, durable: str | None) -> tuple[str, str] | None:
+def subscription(
+    api: Api, client_id: str | None, durable: str | None, is_shared: bool
+) -> SubscriptionKey | None:
+    if is_shared:
+        if client_id or not durable:
+            raise click.UsageError(
+                "A shared subscription is named by --durable, with no --client-id."
+            )
+        return existing_subscription(api, shared(durable))
     if client_id is None and durable is None:
         return None
     if not (client_id and durable):
-        raise click.UsageError("A subscription is named by both --client-id and --durable.")
-    return names.subscription(client_id, durable, lambda *key: api.has("subscriptions", *key))
+        raise click.UsageError(
+            "A subscription is named by both --client-id and --durable, or by --durable with "
+            "--shared."
+        )
+    return existing_subscription(api, SubscriptionKey(client_id, durable))
 
 
 def run(
@@ -49,11 +65,12 @@ def run(
     selector: str | None,
     durable: str | None,
     client_id: str | None,
+    is_shared: bool,
     yes: bool,
 ) -> None:
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError(f"--selector is empty. Leave it out to {action} every message.")
-    path = _path(api, source, subscription(api, client_id, durable))
+    path = _path(api, source, subscription(api, client_id, durable, is_shared))
     to = _address(api, target, Kind.QUEUE, "TARGET")
     api.call("GET", *path)  # A mistake in the source comes before a question on the target.
     new = [
@@ -75,20 +92,20 @@ def report(as_json: bool, result: dict[str, Any], verb: str, where: str = "") ->
         raise SystemExit(1)
 
 
-def _path(api: Api, source: str, key: tuple[str, str] | None) -> tuple[str, ...]:
+def _path(api: Api, source: str, key: SubscriptionKey | None) -> tuple[str, ...]:
     address = _address(api, source, Kind.TOPIC if key else Kind.QUEUE, "SOURCE")
     if address.is_queue == bool(key):
         raise click.UsageError(
-            "SOURCE is a queue, or a topic with the --client-id and --durable of a subscription."
+            "SOURCE is a queue, or a topic with the options that name one of its subscriptions."
         )
     if key is None:
         return "queues", address.name
-    topic = Address(Kind.TOPIC, api.call("GET", "subscriptions", *key)["topic"])
+    topic = Address(Kind.TOPIC, api.call("GET", *path_of(key))["topic"])
     if set(topic.parts()) != set(address.parts()):
         raise Failure(
             f"That subscription is on {names.in_full(topic)}, not on {names.in_full(address)}."
         )
-    return "subscriptions", *key
+    return path_of(key)
 
 
 def _address(api: Api, text: str, default: Kind, parameter: str) -> Address:

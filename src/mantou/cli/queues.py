@@ -22,7 +22,7 @@ _CAUSE_COLUMNS = (
     tables.words("GROUP", "group"),
     tables.count("LETTERS", "messages"),
     tables.words("FROM", "origin"),
-    tables.words("CLIENT ID", "client_id"),
+    tables.CLIENT_ID,
     tables.words("SUBSCRIPTION", "subscription"),
     tables.words("CAUSE", "cause"),
 )

@@ -14,6 +14,7 @@ from mantou.core.model.address import Kind
 @click.option("--group", metavar="ID", help="Retry only this group of `mantou queues causes`.")
 @click.option("--durable", metavar="NAME", help="The subscription for dead letters that name none.")
 @moving.client_id_option
+@moving.shared_option
 @with_api
 def command(
     api: Api,
@@ -23,6 +24,7 @@ def command(
     group: str | None,
     durable: str | None,
     client_id: str | None,
+    is_shared: bool,
 ) -> None:
     """Send the dead letters in QUEUE (ActiveMQ.DLQ by default) back to where they came from.
 
@@ -36,8 +38,10 @@ def command(
       mantou retry --client-id crm --durable sync
     """
     name = existing_name(api, queue, Kind.QUEUE)
-    key = moving.subscription(api, client_id, durable)
-    whom = {"client_id": key[0], "subscription": key[1]} if key else {}
+    key = moving.subscription(api, client_id, durable, is_shared)
+    whom = (
+        {"client_id": key.client_id, "subscription": key.name, "shared": is_shared} if key else {}
+    )
     result = api.call(
         "POST", "queues", name, "retry", query=None, selector=selector, group=group, **whom
     )

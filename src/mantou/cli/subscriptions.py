@@ -1,18 +1,31 @@
-"""`mantou subscriptions`: list, create, delete and rewind durable subscriptions."""
+"""`mantou subscriptions`: list, show, create, share, delete and rewind subscriptions."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from mantou.admin import consequences, names
+from mantou.admin import consequences, names, views
 from mantou.admin.formats import counted
 from mantou.cli import tables
-from mantou.cli.api import Api, confirm, existing_name, with_api, yes_option
+from mantou.cli.api import (
+    Api,
+    confirm,
+    existing_name,
+    existing_subscription,
+    path_of,
+    with_api,
+    yes_option,
+)
 from mantou.cli.failures import EXIT_CODES
 from mantou.core.model.address import Address, Kind
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey
+
+Command = Callable[..., None]
 
 _COLUMNS = (
-    tables.name("CLIENT ID", "client_id"),
+    tables.CLIENT_ID,
     tables.name("NAME", "name"),
     tables.name("TOPIC", "topic"),
     tables.Column("STATE", lambda row: "active" if row["active"] else "offline", is_figure=False),
@@ -22,17 +35,57 @@ _COLUMNS = (
     tables.age("AWAY", "last_seen_ms"),
     tables.words("SELECTOR", "selector"),
 )
+# Shown only if one is shared.
+_SHARED_COLUMNS = (tables.count("MEMBERS", "members"), tables.words("QUEUE", "queue"))
+_MEMBER_COLUMNS = (
+    tables.Column("CLIENT", lambda row: row["client_id"] or row["connection_id"], is_figure=False),
+    tables.words("USER", "user"),
+    tables.words("FROM", "peer"),
+    tables.count("PREFETCH", "prefetch"),
+    tables.count("IN FLIGHT", "in_flight"),
+    tables.count("ACKNOWLEDGED", "dequeued"),
+)
+
+
+def _naming_one(*then: str, non_durable: bool = False) -> Callable[[Command], Command]:
+    """Read `CLIENT_ID NAME` or `--shared NAME` as the command's `key`, and `then` what follows."""
+    rest = [each.upper() for each in then]
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(
+            api: Api, words: tuple[str, ...], shared: bool, passing: bool = False, **options: Any
+        ) -> None:
+            namespace = Namespace.SHARED if shared else Namespace.UNSHARED
+            namespace = Namespace.SHARED_NON_DURABLE if passing else namespace
+            given = words if namespace is Namespace.UNSHARED else ("", *words)
+            if len(given) != 2 + len(then):
+                wanted = " ".join(["NAME", *rest])
+                raise click.UsageError(f"Give CLIENT_ID {wanted}, or --shared {wanted}.")
+            key = existing_subscription(api, SubscriptionKey(given[0], given[1], namespace))
+            function(api=api, key=key, **dict(zip(then, given[2:], strict=True)), **options)
+
+        if non_durable:
+            text = "It is shared, and ends with its last member."
+            click.option("--non-durable", "passing", is_flag=True, help=text)(command)
+        click.option("--shared", is_flag=True, help="It is shared, and has no CLIENT_ID.")(command)
+        metavar = " ".join(["[CLIENT_ID] NAME", *rest])
+        return click.argument("words", nargs=-1, metavar=metavar)(with_api(command))
+
+    return decorate
 
 
 @click.group("subscriptions", cls=tables.ListingGroup, epilog=EXIT_CODES)
 def command() -> None:
-    """List, create, delete and rewind durable subscriptions.
+    """List, show, create, share, delete and rewind durable and shared subscriptions.
 
     \b
     Examples:
       mantou subscriptions --sort -pending_bytes
       mantou subscriptions create crm sync users
       mantou subscriptions seek crm sync 24h
+      mantou subscriptions share crm sync
+      mantou subscriptions show --shared sync
     """
 
 
@@ -44,78 +97,100 @@ def command() -> None:
 def list_(
     api: Api, as_json: bool, limit: int | None, topic: str | None, **query: str | None
 ) -> None:
-    """List durable subscriptions. This is the default."""
+    """List durable and shared subscriptions. This is the default."""
     query["topic"] = topic and existing_name(api, topic, Kind.TOPIC)
     query["search"] = names.sought(query["search"] or "", Kind.TOPIC)
-    rows = api.items("subscriptions", limit, **query)
-    tables.show_table(as_json, rows, _COLUMNS, "No durable subscriptions found.")
+    _show_rows(as_json, api.items("subscriptions", limit=limit, **query))
 
 
 @command.command()
-@click.argument("client_id")
-@click.argument("name")
-@click.argument("topic")
+@_naming_one(non_durable=True)
+def show(api: Api, as_json: bool, key: SubscriptionKey) -> None:
+    """Show a subscription and its members."""
+    found, members = api.call("GET", *path_of(key)), api.items(*path_of(key), "members")
+    if as_json:
+        tables.show(as_json, found | {"consumers": members}, "")
+        return
+    _show_rows(as_json, [found])
+    click.echo()
+    unseen = "Its members are other users' connections."
+    tables.show_table(
+        as_json, members, _MEMBER_COLUMNS, unseen if found["active"] else "No members."
+    )
+
+
+@command.command()
 @click.option("--selector", help="Keep only the messages that match.")
 @click.option("--owner", help="The only user who may resume it. Hands over one that exists.")
-@with_api
-def create(api: Api, as_json: bool, client_id: str, name: str, topic: str, **options: Any) -> None:
+@_naming_one("topic")
+def create(api: Api, as_json: bool, key: SubscriptionKey, topic: str, **options: Any) -> None:
     """Start keeping a topic's messages for a program that has yet to connect."""
-    client_id, name = _existing(api, client_id, name)
     address = Address(Kind.TOPIC, existing_name(api, topic, Kind.TOPIC))
-    existed = api.has("subscriptions", client_id, name)
-    made = api.call("PUT", "subscriptions", client_id, name, topic=str(address), **options)
-    what = f"{_shown(client_id, name)} on {names.in_full(address)}"
+    existed = api.has(*path_of(key))
+    made = api.call("PUT", *path_of(key), topic=str(address), **options)
+    what = f"{names.label(key)} on {names.in_full(address)}"
     owner = f" Its owner is {made['owner']}." if made["owner"] else ""
-    tables.show(as_json, made, f"{what} exists already.{owner}" if existed else f"Created {what}.")
+    text = f"{what} exists already.{owner}" if existed else f"Created {what}."
+    tables.show(as_json, made, text + _joining(made))
 
 
 @command.command()
 @click.argument("client_id")
 @click.argument("name")
-@yes_option
+@click.option("--as", "new", metavar="NEW", help="Its name from now on. By default it keeps NAME.")
 @with_api
-def delete(api: Api, as_json: bool, client_id: str, name: str, yes: bool) -> None:
+def share(api: Api, as_json: bool, client_id: str, name: str, new: str | None) -> None:
+    """Turn an offline subscription into a shared one, with its backlog.
+
+    A shared one's name has no dot, comma, * or >. The program that had it joins as a member if it
+    subscribes as before. This cannot be undone.
+    """
+    key = existing_subscription(api, SubscriptionKey(client_id, name))
+    made = api.call("POST", *path_of(key), "share", name=new)
+    now = names.label(views.key_of("", made["name"], made["namespace"]))
+    text = f"{names.label(key)} is now {now}, with {_pending(made)}."
+    tables.show(as_json, made, text + _joining(made))
+
+
+@command.command()
+@yes_option
+@_naming_one()
+def delete(api: Api, as_json: bool, key: SubscriptionKey, yes: bool) -> None:
     """Delete an offline subscription and its backlog."""
-    client_id, name = _existing(api, client_id, name)
-    found = api.call("GET", "subscriptions", client_id, name)
-    count = api.count("subscriptions", client_id, name)
-    question = (
-        f"Delete {_shown(client_id, name)} and {consequences.with_held(count, 'pending message')}?"
-    )
+    found = api.call("GET", *path_of(key))
+    count = api.count(*path_of(key))
+    question = f"Delete {names.label(key)} and {consequences.with_held(count, 'pending message')}?"
     confirm(question, yes or not (count.messages or count.held))
     query = {} if yes else {"through": str(count.through)}
-    api.call("DELETE", "subscriptions", client_id, name, query=query)
-    tables.show(as_json, found, f"Deleted {_shown(client_id, name)}.")
+    api.call("DELETE", *path_of(key), query=query)
+    tables.show(as_json, found, f"Deleted {names.label(key)}.")
 
 
 @command.command()
-@click.argument("client_id")
-@click.argument("name")
-@click.argument("to")
 @yes_option
-@with_api
-def seek(api: Api, as_json: bool, client_id: str, name: str, to: str, yes: bool) -> None:
+@_naming_one("to", non_durable=True)
+def seek(api: Api, as_json: bool, key: SubscriptionKey, to: str, yes: bool) -> None:
     """Rewind a subscription, or skip its backlog. It may be connected.
 
     TO is start, end, an age such as 90m or 24h, or a time such as 2025-03-01T09:00, which is in
     UTC unless it names a zone. A rewind reaches as far back as the topic's retention.
     """
-    client_id, name = _existing(api, client_id, name)
-    count = api.count("subscriptions", client_id, name, to=to)
+    count = api.count(*path_of(key), to=to)
     question = f"Skip {consequences.with_held(count, 'pending message')}?"
     notes = consequences.in_flight(count.in_flight)
     confirm(" ".join([question, *notes]), yes or not (count.messages or count.held))
     through = None if yes else count.through
-    moved = api.call("POST", "subscriptions", client_id, name, "seek", to=to, through=through)
-    tables.show(as_json, moved, f"Moved {_shown(client_id, name)}: it has {_pending(moved)}.")
+    moved = api.call("POST", *path_of(key), "seek", to=to, through=through)
+    tables.show(as_json, moved, f"Moved {names.label(key)}: it has {_pending(moved)}.")
 
 
-def _existing(api: Api, client_id: str, name: str) -> tuple[str, str]:
-    return names.subscription(client_id, name, lambda *key: api.has("subscriptions", *key))
+def _show_rows(as_json: bool, rows: list[tables.Row]) -> None:
+    more = _SHARED_COLUMNS * any(row["namespace"] != "unshared" for row in rows)
+    tables.show_table(as_json, rows, (*_COLUMNS, *more), "No durable subscriptions found.")
 
 
-def _shown(client_id: str, name: str) -> str:
-    return f"{names.quoted(client_id)} / {names.quoted(name)}"
+def _joining(row: tables.Row) -> str:
+    return f" {consequences.how_to_join(row['queue'], row['selector'])}" if row["queue"] else ""
 
 
 def _is_bound(row: tables.Row) -> bool:

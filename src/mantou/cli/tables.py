@@ -43,6 +43,15 @@ def name(heading: str, field: str) -> Column:
     return Column(heading, lambda row: names.quoted(row[field]), is_figure=False)
 
 
+def _client_id(row: Row) -> str:
+    is_shared = row["namespace"] not in (None, "unshared")
+    return f"({row['namespace']})" if is_shared else names.quoted(row["client_id"] or "")
+
+
+# Of a subscription. A shared one has none, and is marked there.
+CLIENT_ID = Column("CLIENT ID", _client_id, is_figure=False)
+
+
 def show(as_json: bool, value: object, text: str) -> None:
     click.echo(to_json(value, indent=2) if as_json else escape(text))
 
@@ -94,7 +103,9 @@ def add_destination_commands(group: click.Group, kind: Kind, columns: Sequence[C
     def list_(
         api: Api, as_json: bool, limit: int | None, sort: str | None, search: str | None
     ) -> None:
-        rows = api.items(collection, limit, sort=sort, search=names.sought(search or "", kind))
+        rows = api.items(
+            collection, limit=limit, sort=sort, search=names.sought(search or "", kind)
+        )
         show_table(as_json, rows, columns, f"No {collection}{' match' * bool(search)}.")
 
     @group.command(help=f"Create a {noun}, unless it exists.")

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from mantou.core.model.access import Right, User
-from mantou.core.model.address import Address, Kind, topic
+from mantou.core.model.address import Address, topic
 from mantou.security.settings import Rights
 
 # The groups that mark the console's own accounts. No file can name them: commas separate groups.
@@ -32,9 +32,9 @@ class GroupAccess:
         holders = self._holders(right, address)
         return "*" in holders or not holders.isdisjoint(user.groups)
 
-    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
+    def allows_some(self, user: User | None, right: Right, pattern: Address) -> bool:
         entries = [entry for entry, _ in self._rights.entries] if self._rights else []
-        names = (entry for entry in [Address(kind, ">"), *entries] if entry.kind == kind)
+        names = (entry for entry in [pattern, *entries] if entry.overlaps(pattern))
         return any(self.allows(user, right, name) for name in names if not name.is_advisory)
 
     def is_administrator(self, user: User | None) -> bool:

@@ -40,7 +40,7 @@ async def _topics(admin: Management) -> AsyncIterator[str]:
 async def _subscribers(admin: Management) -> AsyncIterator[str]:
     for active in (True, False):
         async for each in admin.subscriptions.every():
-            if each.active == active:
+            if each.active == active and each.key.is_durable:
                 yield _subscriber(each)
 
 
@@ -52,6 +52,7 @@ def _subscriber(view: views.Subscription) -> str:
         destinationName=view.topic,
         selector=view.selector or "",
         active="yes" if view.active else "no",
+        **{"shared": "yes", "consumerCount": view.members} if view.key.is_shared else {},
     )
     stats = _attributes(
         pendingQueueSize=max(0, view.pending - view.in_flight),

@@ -1,7 +1,8 @@
 """Bind an HTTP request to a typed function, refusing whatever the function does not name.
 
 A function's parameters after the first are filled from the path, from the JSON body (`body`),
-from the list parameters (`query`), or else from the query string.
+from the list parameters (`query`), or else from the query string. A subscription's `key` is made
+of the path and the operation's namespace.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import json_reply, list_query, management, number, parse_json
 from mantou.admin.intake import BODY
 from mantou.admin.service.listing import Query
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey
 
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "an object"}
 
@@ -25,6 +27,14 @@ class Operation:
     method: str
     path: str
     function: Callable[..., Awaitable[Any]]
+    namespace: Namespace = Namespace.UNSHARED
+
+    @property
+    def id(self) -> str:
+        """One function serves the paths of several namespaces."""
+        name = self.function.__name__
+        is_plain = self.namespace is Namespace.UNSHARED
+        return name if is_plain else f"{name}_{self.namespace.name.lower()}"
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -38,7 +48,7 @@ class Operation:
         for name, hint in self.parameters.items():
             if hint is Query:
                 found |= get_type_hints(Query)
-            elif name != "body" and f"{{{name}}}" not in self.path:
+            elif name not in ("body", "key") and f"{{{name}}}" not in self.path:
                 found[name] = hint
         return found
 
@@ -51,6 +61,11 @@ class Operation:
         for name, hint in self.parameters.items():
             if name == "body":
                 arguments[name] = _build(hint, _json_body(request))
+            elif hint is SubscriptionKey:
+                path = request.match_info
+                arguments[name] = SubscriptionKey(
+                    path.get("client_id", ""), path["name"], self.namespace
+                )
             elif hint is Query:
                 arguments[name] = list_query(given)
             elif name in given:

@@ -5,7 +5,7 @@ import inspect
 import re
 import types
 from collections.abc import Iterable
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from mantou.admin.api.binding import Operation, is_required
 from mantou.admin.service import version
@@ -53,7 +53,8 @@ def _operation(operation: Operation, schemas: dict[str, Schema]) -> Schema:
     def as_json(hint: Any) -> Schema:
         return {"application/json": {"schema": _schema(hint, schemas)}}
 
-    in_path = {name: operation.parameters[name] for name in re.findall(r"{(\w+)}", operation.path)}
+    names = re.findall(r"{(\w+)}", operation.path)
+    in_path = {name: operation.parameters.get(name, str) for name in names}
     result = get_type_hints(operation.function)["return"]
     if result is type(None):
         success: Schema = {"204": {"description": "Done."}}
@@ -61,7 +62,7 @@ def _operation(operation: Operation, schemas: dict[str, Schema]) -> Schema:
         content = {"application/octet-stream": {}} if result is bytes else as_json(result)
         success = {"200": {"description": "The result.", "content": content}}
     described = {
-        "operationId": operation.function.__name__,
+        "operationId": operation.id,
         "summary": inspect.getdoc(operation.function),
         "tags": [operation.path.split("/")[1]],
         "parameters": [
@@ -85,7 +86,7 @@ def _schema(hint: Any, schemas: dict[str, Schema]) -> Schema:
         return {"type": _SCALARS[hint]}
     if origin is Literal:
         return {"type": "string", "enum": list(arguments)}
-    if origin is types.UnionType:
+    if origin in (types.UnionType, Union):
         return {"anyOf": [_schema(argument, schemas) for argument in arguments]}
     if origin is list:
         return {"type": "array", "items": _schema(arguments[0], schemas)}

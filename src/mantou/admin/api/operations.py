@@ -1,6 +1,6 @@
 """Every operation of the JSON API. Its docstring is its summary in the OpenAPI document."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 from mantou.admin import views
@@ -13,6 +13,7 @@ from mantou.admin.api.shapes import (
     Retry,
     Seek,
     Sent,
+    Sharing,
     Target,
     Transfer,
 )
@@ -23,15 +24,31 @@ from mantou.admin.service.listing import Query
 from mantou.admin.views import Affected, MessagePage, Page
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.subscription_key import Namespace
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 OPERATIONS: list[Operation] = []
 
+_DURABLE = (Namespace.UNSHARED, Namespace.SHARED)
+
 
 def _route(method: str, path: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         OPERATIONS.append(Operation(method, path, function))
+        return function
+
+    return register
+
+
+def _of_subscription(
+    method: str, rest: str = "", namespaces: Iterable[Namespace] = Namespace
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        for each in namespaces:
+            is_plain = each is Namespace.UNSHARED
+            start = "/subscriptions/{client_id}" if is_plain else f"/{each.label}-subscriptions"
+            OPERATIONS.append(Operation(method, f"{start}/{{name}}{rest}", function, each))
         return function
 
     return register
@@ -263,91 +280,100 @@ async def list_subscriptions(
     topic: str = "",
     state: Literal["all", "active", "offline"] = "all",
 ) -> Page[views.Subscription]:
-    """List durable subscriptions."""
+    """List durable and shared subscriptions."""
     return await admin.subscriptions.page(query, topic=topic, state=state)
 
 
-@_route("GET", "/subscriptions/{client_id}/{name}")
-async def get_subscription(admin: Management, client_id: str, name: str) -> views.Subscription:
-    """Describe a durable subscription."""
-    return await admin.subscriptions.get(SubscriptionKey(client_id, name))
+@_of_subscription("GET")
+async def get_subscription(admin: Management, key: SubscriptionKey) -> views.Subscription:
+    """Describe a subscription."""
+    return await admin.subscriptions.get(key)
 
 
-@_route("PUT", "/subscriptions/{client_id}/{name}")
+@_of_subscription("PUT", namespaces=_DURABLE)
 async def create_subscription(
-    admin: Management, client_id: str, name: str, body: NewSubscription
+    admin: Management, key: SubscriptionKey, body: NewSubscription
 ) -> views.Subscription:
     """Create a durable subscription. One that exists with other settings is a conflict."""
-    key = SubscriptionKey(client_id, name)
     await admin.subscriptions.create(key, body.topic, body.selector, body.owner)
     return await admin.subscriptions.get(key)
 
 
-@_route("DELETE", "/subscriptions/{client_id}/{name}")
+@_of_subscription("DELETE", namespaces=_DURABLE)
 async def delete_subscription(
-    admin: Management, client_id: str, name: str, through: int | None = None
+    admin: Management, key: SubscriptionKey, through: int | None = None
 ) -> None:
     """Delete an offline subscription and its backlog."""
-    await admin.subscriptions.delete(SubscriptionKey(client_id, name), through)
+    await admin.subscriptions.delete(key, through)
 
 
-@_route("GET", "/subscriptions/{client_id}/{name}/count")
-async def count_backlog(
-    admin: Management, client_id: str, name: str, to: str = "end"
-) -> views.Count:
+@_of_subscription("POST", "/share", [Namespace.UNSHARED])
+async def share_subscription(
+    admin: Management, key: SubscriptionKey, body: Sharing
+) -> views.Subscription:
+    """Turn an offline subscription into a shared one, with its backlog."""
+    shared = await admin.subscriptions.share(key, body.name, body.through)
+    return await admin.subscriptions.get(shared)
+
+
+@_of_subscription("GET", "/members")
+async def list_members(
+    admin: Management, key: SubscriptionKey, query: Query
+) -> Page[views.Consumer]:
+    """List a subscription's consumers."""
+    return await admin.connections.consumers(query, of=key)
+
+
+@_of_subscription("GET", "/count")
+async def count_backlog(admin: Management, key: SubscriptionKey, to: str = "end") -> views.Count:
     """Count the pending messages that a seek would skip."""
-    return await admin.counts.skipped_by(SubscriptionKey(client_id, name), to)
+    return await admin.counts.skipped_by(key, to)
 
 
-@_route("POST", "/subscriptions/{client_id}/{name}/seek")
+@_of_subscription("POST", "/seek")
 async def seek_subscription(
-    admin: Management, client_id: str, name: str, body: Seek
+    admin: Management, key: SubscriptionKey, body: Seek
 ) -> views.Subscription:
     """Rewind a subscription to the start or to a time, or skip its backlog."""
-    key = SubscriptionKey(client_id, name)
     await admin.subscriptions.seek(key, body.to, body.through)
     return await admin.subscriptions.get(key)
 
 
-@_route("POST", "/subscriptions/{client_id}/{name}/move")
-async def move_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
+@_of_subscription("POST", "/move", _DURABLE)
+async def move_backlog(admin: Management, key: SubscriptionKey, body: Transfer) -> Affected:
     """Move an offline subscription's pending messages to another destination."""
-    return await admin.messages.move(SubscriptionKey(client_id, name), body.selection, body.address)
+    return await admin.messages.move(key, body.selection, body.address)
 
 
-@_route("POST", "/subscriptions/{client_id}/{name}/copy")
-async def copy_backlog(admin: Management, client_id: str, name: str, body: Transfer) -> Affected:
+@_of_subscription("POST", "/copy")
+async def copy_backlog(admin: Management, key: SubscriptionKey, body: Transfer) -> Affected:
     """Copy a subscription's pending messages to another destination."""
-    return await admin.messages.copy(SubscriptionKey(client_id, name), body.selection, body.address)
+    return await admin.messages.copy(key, body.selection, body.address)
 
 
-@_route("GET", "/subscriptions/{client_id}/{name}/messages")
+@_of_subscription("GET", "/messages")
 async def browse_subscription(
     admin: Management,
-    client_id: str,
-    name: str,
+    key: SubscriptionKey,
     selector: str = "",
     after: int = 0,
     before: int = 0,
     limit: int = 50,
 ) -> MessagePage:
     """Read a subscription's pending messages without consuming them."""
-    key = SubscriptionKey(client_id, name)
     return await _browse(admin, key, Selection(selector.strip()), after, before, limit)
 
 
-@_route("GET", "/subscriptions/{client_id}/{name}/messages/{seq}")
-async def get_pending_message(
-    admin: Management, client_id: str, name: str, seq: int
-) -> views.Message:
+@_of_subscription("GET", "/messages/{seq}")
+async def get_pending_message(admin: Management, key: SubscriptionKey, seq: int) -> views.Message:
     """Read one pending message in full."""
-    return await admin.messages.get(SubscriptionKey(client_id, name), seq)
+    return await admin.messages.get(key, seq)
 
 
-@_route("GET", "/subscriptions/{client_id}/{name}/messages/{seq}/body")
-async def get_pending_body(admin: Management, client_id: str, name: str, seq: int) -> bytes:
+@_of_subscription("GET", "/messages/{seq}/body")
+async def get_pending_body(admin: Management, key: SubscriptionKey, seq: int) -> bytes:
     """Download a pending message's body."""
-    return await admin.messages.body(SubscriptionKey(client_id, name), seq)
+    return await admin.messages.body(key, seq)
 
 
 @_route("GET", "/connections")
@@ -374,7 +400,7 @@ async def list_consumers(
 ) -> Page[views.Consumer]:
     """List consumers: all, one connection's, or those of a `queue://` or `topic://` address."""
     address = Address.parse(destination) if destination else None
-    return await admin.connections.consumers(query, connection_id=connection_id, address=address)
+    return await admin.connections.consumers(query, connection_id=connection_id, of=address)
 
 
 @_route("GET", "/scheduled")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import Selection, SubscriptionKey
 from mantou.core.model.address import Address, Kind
+from mantou.core.model.subscription_key import shared
 
 
 @dataclass
@@ -47,13 +48,21 @@ class Transfer(Messages, Target):
 
 @dataclass
 class Retry(Messages):
-    """Which dead letters to retry, and the subscription for those of a topic that name none."""
+    """Which dead letters to retry, and the subscription for those of a topic that name none.
+
+    That is the `subscription` of a `client_id`, or one that is `shared`.
+    """
 
     client_id: str | None = None
     subscription: str | None = None
+    shared: bool = False
 
     @property
     def key(self) -> SubscriptionKey | None:
+        if self.shared:
+            if self.client_id or not self.subscription:
+                raise InvalidRequest("A shared subscription is named by subscription alone.")
+            return shared(self.subscription)
         if self.client_id is None and self.subscription is None:
             return None
         if not (self.client_id and self.subscription):
@@ -63,11 +72,22 @@ class Retry(Messages):
 
 @dataclass
 class NewSubscription:
-    """What a durable subscription listens to, and which user may resume it."""
+    """What a durable subscription listens to, and which user may resume an unshared one."""
 
     topic: str
     selector: str | None = None
     owner: str | None = None
+
+
+@dataclass
+class Sharing:
+    """The `name` that a subscription has once it is shared. By default it keeps its own.
+
+    With the `through` of a count, one that has been made again since is left alone.
+    """
+
+    name: str | None = None
+    through: int | None = None
 
 
 @dataclass

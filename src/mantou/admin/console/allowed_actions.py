@@ -57,8 +57,15 @@ def _has_rights(
             return may.create(Kind.TOPIC if target.get("JMSDestinationType") else Kind.QUEUE)
         case "createSubscriber":
             return may.subscribe(address and names.destination(address.name, Kind.TOPIC))
+        case "createSharedSubscriber":
+            return may.join() and _has_rights(admin, "createSubscriber", target, None)
         case "deleteSubscriber" | "rewindSubscriber" | "skipSubscriber":
             return may.change(links.subscription_in(target))
+        case "shareSubscriber":
+            return may.join() and may.change(links.subscription_in(target))
+        case "copyMessage" | "moveMessage" if "subscriberName" in target:
+            key = links.subscription_in(target)
+            return may.browse(key) and may.send() and (action == "copyMessage" or may.change(key))
     if address is None:  # the schedule
         return (
             may.manage(bound_for) if bound_for else any(map(may.create, (Kind.QUEUE, Kind.TOPIC)))

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, quote, urlencode
 
+from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import required
 from mantou.admin.service import SCHEDULED, Source, SubscriptionKey
 from mantou.core.model.address import Address, Kind
+from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, Namespace
 
 ROOT = "/admin/"
 # Where in a list somebody is. Links carry these in `list`, so that the way back leads there.
@@ -22,6 +24,8 @@ def url(page: str, *groups: Mapping[str, object], **more: object) -> str:
 
 def parameters_of(source: Source) -> dict[str, str]:
     if isinstance(source, SubscriptionKey):
+        if source.is_shared:
+            return {"namespace": source.namespace.label, "subscriberName": source.name}
         return {"clientId": source.client_id, "subscriberName": source.name}
     if not isinstance(source, Address):
         return {"scheduled": "true"}
@@ -63,10 +67,17 @@ def destination_in(fields: Mapping[str, str]) -> Address:
 
 
 def subscription_in(fields: Mapping[str, str]) -> SubscriptionKey:
-    return SubscriptionKey(required(fields, "clientId"), required(fields, "subscriberName"))
+    namespace = NAMESPACES_BY_LABEL.get(fields.get("namespace", Namespace.UNSHARED.label))
+    if namespace is None:
+        raise InvalidRequest(f"namespace must be one of: {', '.join(NAMESPACES_BY_LABEL)}.")
+    client_id = required(fields, "clientId") if namespace is Namespace.UNSHARED else ""
+    return SubscriptionKey(client_id, required(fields, "subscriberName"), namespace)
+
+
+def backlog_in(fields: Mapping[str, str]) -> Address | SubscriptionKey:
+    is_subscription = "clientId" in fields or "namespace" in fields
+    return subscription_in(fields) if is_subscription else destination_in(fields)
 
 
 def source_in(fields: Mapping[str, str]) -> Source:
-    if "scheduled" in fields:
-        return SCHEDULED
-    return subscription_in(fields) if "clientId" in fields else destination_in(fields)
+    return SCHEDULED if "scheduled" in fields else backlog_in(fields)

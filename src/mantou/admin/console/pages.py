@@ -18,6 +18,7 @@ from mantou.admin.exchange import (
 )
 from mantou.admin.service import SCHEDULED, Management, Selection
 from mantou.admin.service.listing import Query
+from mantou.admin.service.sources import resolved
 from mantou.core.model.address import Kind, queue, topic
 
 # Grouping dead letters reads them all, so of more than this it waits for a reload.
@@ -65,6 +66,8 @@ async def queue_feed(request: web.Request) -> web.Response:
 
 async def browse(request: web.Request) -> web.Response:
     admin, source = management(request), queue(required(request.query, "JMSDestination"))
+    if key := admin.destinations.stands_for(source):
+        return redirect(links.page_of(key))
     view = await admin.destinations.queue(source.name)
     found, causes = await listing(request, source), None
     is_costly = "X-Refresh" in request.headers and view.pending > _MAX_REGROUPED
@@ -94,9 +97,11 @@ async def _may_retry(admin: Management, view: views.Queue, selection: Selection)
 
 async def queue_consumers(request: web.Request) -> web.Response:
     admin, name = management(request), required(request.query, "JMSDestination")
+    if key := admin.destinations.stands_for(queue(name)):
+        return redirect(links.page_of(key))
     query = list_query(request.query)
     view = await admin.destinations.queue(name)
-    page = await admin.connections.consumers(query, address=queue(name))
+    page = await admin.connections.consumers(query, of=queue(name))
     return render(
         request,
         "queue.html",
@@ -123,7 +128,7 @@ async def one_topic(request: web.Request) -> web.Response:
         view=admin.destinations.topic(name),
         query=query,
         page=await admin.subscriptions.page(query, topic=name),
-        consumers=await admin.connections.consumers(Query(), address=topic(name)),
+        consumers=await admin.connections.consumers(Query(), of=topic(name)),
     )
 
 
@@ -136,11 +141,18 @@ async def subscribers(request: web.Request) -> web.Response:
 
 
 async def subscriber(request: web.Request) -> web.Response:
-    key = links.subscription_in(request.query)
-    view = await management(request).subscriptions.get(key)
+    admin, key = management(request), links.subscription_in(request.query)
+    view = await admin.subscriptions.get(key)
+    members = await admin.connections.consumers(Query(sort="-in_flight"), of=key)
     found = await listing(request, key)
     return render(
-        request, "subscriber.html", http_status=found.status, view=view, source=key, listing=found
+        request,
+        "subscriber.html",
+        http_status=found.status,
+        view=view,
+        source=key,
+        members=members,
+        listing=found,
     )
 
 
@@ -150,7 +162,8 @@ async def scheduled(request: web.Request) -> web.Response:
 
 
 async def message(request: web.Request) -> web.Response:
-    messages, source = management(request).messages, links.source_in(request.query)
+    admin = management(request)
+    messages, source = admin.messages, resolved(admin.caller, links.source_in(request.query))
     if "seq" in request.query:
         seq = number(request.query, "seq", 0)
     else:

@@ -13,13 +13,14 @@ from urllib.parse import quote, unquote
 import jinja2
 from aiohttp import web
 
-from mantou.admin import formats, names
+from mantou.admin import formats, names, views
 from mantou.admin.console import links
 from mantou.admin.console.allowed_actions import AllowedActions
 from mantou.admin.console.links import ROOT
 from mantou.admin.console.tickets import Tickets
 from mantou.admin.exchange import GUARD, MANAGEMENT, text_reply
-from mantou.admin.service import SubscriptionKey, version
+from mantou.admin.service import version
+from mantou.core.destinations import dead_letter_headers
 from mantou.core.model.address import QUARANTINE, Address, queue, topic
 
 __all__ = [
@@ -175,7 +176,9 @@ def _environment() -> jinja2.Environment:
         address=Address.parse,
         in_full=names.in_full,
         spelled=names.spelled,
-        key=SubscriptionKey,
+        key=views.key_of,
+        label=names.label,
+        subscriber_in=dead_letter_headers.subscriber_in,
         version=version(),
     )
     return environment

@@ -8,6 +8,7 @@ from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.core.broker import Broker
 from mantou.core.delivery.connection import Connection
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right, User
 from mantou.core.model.address import Address, queue, topic
 from mantou.core.model.errors import AccessDenied, BrokerError
@@ -93,6 +94,12 @@ class Caller:
     def sees(self, address: Address) -> bool:
         """Any right on a destination shows its name and figures. Its messages take READ."""
         return self.sees_everything or any(self.may(right, address) for right in Right)
+
+    def sees_subscription(self, subscription: Subscription) -> bool:
+        """By its topic. A shared one is also shown to those who may delete it."""
+        return self.sees(subscription.address) or (
+            subscription.is_shared and self.may(Right.ADMIN, subscription.key.queue)
+        )
 
     def may(self, right: Right, address: Address) -> bool:
         return all(self.node.access.allows(self.user, right, part) for part in address.parts())

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from mantou.admin import names
 from mantou.admin.formats import counted, lost, size, span
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import largest, slices, topic_count
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
-from mantou.admin.views import Concern
+from mantou.admin.views import Concern, namespace_of
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import QUARANTINE, Address, Kind
@@ -123,17 +124,18 @@ async def _long_away(caller: Caller) -> list[Concern]:
     async for subscriptions in slices(caller.broker.subscriptions, topic_count):
         for each in subscriptions:
             away = not each.is_connected and now_ms - each.last_seen_ms >= _LONG_AWAY_MS
-            if away and (count := each.pending()[0]) and caller.sees(each.address):
+            if away and (count := each.pending()[0]) and caller.sees_subscription(each):
                 pending[each] = count
     return [
         Concern(
             kind="away",
-            text=f"{each.client_id} / {each.name} has "
+            text=f"{names.label(each.key)} has "
             f"{'been away for' if each.has_connected else 'not connected in its first'} "
             f"{span(now_ms - each.last_seen_ms)}, with {counted(pending[each], 'message')} kept.",
             destination=str(each.address),
             client_id=each.client_id,
             subscription=each.name,
+            namespace=namespace_of(each.key),
         )
         for each in await largest(_CONCERNS_OF_A_KIND, pending)
     ]

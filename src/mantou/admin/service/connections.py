@@ -8,11 +8,13 @@ from mantou.admin.errors import NotFound
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, consumer_count, select, slices
+from mantou.admin.service.sources import find_subscription, shared_behind
 from mantou.admin.views import Page
 from mantou.core.delivery.connection import Connection
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.model.address import Address
 from mantou.core.model.errors import IllegalState
+from mantou.core.model.subscription_key import SubscriptionKey
 from mantou.core.sessions.client import Client
 
 _COLUMNS: dict[str, Callable[[Client], Any]] = {
@@ -57,11 +59,11 @@ class Connections:
         client.expel(IllegalState("An operator closed this connection."))
 
     async def consumers(
-        self, query: Query, *, connection_id: str = "", address: Address | None = None
+        self, query: Query, *, connection_id: str = "", of: Address | SubscriptionKey | None = None
     ) -> Page[views.Consumer]:
         client = self._find(connection_id) if connection_id else None
         page = await select(
-            await self._consumers(address),
+            await self._consumers(of),
             query,
             keep=lambda each: client in (None, each.client) and self._is_seen(each.client),
             text=lambda each: f"{_words(each.client)}\n{each.spec.address}",
@@ -75,16 +77,20 @@ class Connections:
                 if self._is_seen(each.client):
                     yield snapshots.consumer(each)
 
-    async def _consumers(self, address: Address | None) -> Iterable[Consumer]:
+    async def _consumers(self, of: Address | SubscriptionKey | None) -> Iterable[Consumer]:
         broker = self._caller.broker
-        if address is None:
+        if isinstance(of, SubscriptionKey):
+            return find_subscription(self._caller, of).consumers
+        if of is None:
             return [
                 each
                 async for clients in slices(broker.clients, consumer_count)
                 for client in clients
                 for each in snapshots.program_consumers(client)
             ]
-        destination = broker.destinations.get(address)
+        if (shared := shared_behind(self._caller, of)) is not None:
+            return shared.consumers
+        destination = broker.destinations.get(of)
         return destination.active_consumers() if destination else ()
 
     def _find(self, connection_id: str) -> Client:

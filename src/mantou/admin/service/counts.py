@@ -15,6 +15,7 @@ from mantou.admin.service.selection import (
     Holder,
     Selection,
     filter_for,
+    guards_of,
     queue_of,
     size_of,
 )
@@ -24,6 +25,7 @@ from mantou.admin.service.sources import (
     find_subscription,
     find_topic,
     position_ms,
+    resolved,
 )
 from mantou.admin.service.waiting import Waiting
 from mantou.core.destinations import backlog
@@ -42,10 +44,11 @@ class Counts:
 
     async def of(self, source: Source, selection: Selection = EVERYTHING) -> views.Count:
         """Of the schedule, it counts what the caller may cancel."""
-        caller = self._caller
+        caller, source = self._caller, resolved(self._caller, source)
         if isinstance(source, SubscriptionKey):
             subscription = find_subscription(caller, source)
-            self._require_to_look(subscription.address, selection)
+            for address in guards_of(subscription):
+                self._require_to_look(address, selection)
             return await self._with_waiting(subscription, subscription, selection)
         if not isinstance(source, Address):
             return await self._matching(queue_of(caller, source, Right.READ), selection)
@@ -119,8 +122,11 @@ class Counts:
         through = await topic.commits.last_shown_seq()
         count = views.Count(messages=topic.count, through=through)
         for each in topic.subscriptions:
-            if self._caller.sees(each.address) and (pending := each.pending_in(topic)):
-                count.subscriptions.append(views.Share(each.client_id, each.name, pending))
+            if self._caller.sees_subscription(each) and (pending := each.pending_in(topic)):
+                share = views.Share(
+                    each.client_id, each.name, pending, views.namespace_of(each.key)
+                )
+                count.subscriptions.append(share)
                 count.in_flight += sum(member.in_flight_from(topic) for member in each.consumers)
         count.subscriptions.sort(key=lambda share: -share.messages)
         return await self._add_waiting(count, topic.address, EVERYTHING)

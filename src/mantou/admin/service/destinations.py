@@ -4,14 +4,15 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from mantou.admin import views
-from mantou.admin.errors import InvalidRequest, MoreHasCome
+from mantou.admin.errors import InvalidRequest, MoreHasCome, NotFound
 from mantou.admin.formats import counted
 from mantou.admin.service import snapshots
 from mantou.admin.service.ages import Ages
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import Query, select, slices, subscriber_count
 from mantou.admin.service.selection import Selection
-from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic
+from mantou.admin.service.sources import check_not_replaced, find_queue, find_topic, shared_behind
+from mantou.admin.service.subscriptions import Subscriptions
 from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
 from mantou.core.destinations import backlog, lineage
@@ -20,7 +21,8 @@ from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.errors import AccessDenied, IllegalState
+from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination
+from mantou.core.model.subscription_key import SubscriptionKey, is_reserved
 from mantou.core.operations.recipients import Tie
 from mantou.core.publishing import job_headers
 
@@ -45,9 +47,12 @@ _TOPIC_COLUMNS: dict[str, Callable[[Topic], Any]] = _COLUMNS | {
 
 
 class Destinations:
-    def __init__(self, caller: Caller, ages: Ages) -> None:
+    """A shared subscription is in no list here, but answers to the name of its queue."""
+
+    def __init__(self, caller: Caller, ages: Ages, subscriptions: Subscriptions) -> None:
         self._caller = caller
         self._ages = ages
+        self._subscriptions = subscriptions
 
     async def queues(self, query: Query) -> Page[views.Queue]:
         queues = [each async for part in self._queues() for each in part]
@@ -81,6 +86,8 @@ class Destinations:
                 yield snapshots.topic(each, self._caller)
 
     async def queue(self, name: str) -> views.Queue:
+        if (shared := shared_behind(self._caller, Address(Kind.QUEUE, name))) is not None:
+            return snapshots.as_queue(shared, name, await self._ages.oldest_ms(shared))
         return await self._describe(find_queue(self._caller, name))
 
     def topic(self, name: str) -> views.Topic:
@@ -88,10 +95,20 @@ class Destinations:
 
     def exists(self, address: Address) -> bool:
         found = self._caller.broker.destinations.get(address)
-        return found is not None and self._is_seen(found)
+        return self.stands_for(address) is not None if found is None else self._is_seen(found)
+
+    def stands_for(self, address: Address) -> SubscriptionKey | None:
+        """The shared subscription that has this for its queue's name, if the caller sees one."""
+        try:
+            found = shared_behind(self._caller, address)
+        except (AccessDenied, InvalidDestination, NotFound):
+            return None
+        return None if found is None else found.key
 
     def memory(self, address: Address) -> tuple[int, int]:
         """The bytes of non-persistent messages in memory, and the point at which they spill."""
+        if (shared := shared_behind(self._caller, address)) is not None:
+            return sum(log.cache_bytes for log in shared.logs()), shared.policy.memory_bytes
         found = self._find(address)
         return sum(log.cache_bytes for log in found.logs.values()), found.policy.memory_bytes
 
@@ -107,6 +124,9 @@ class Destinations:
     async def create(self, address: Address) -> None:
         if address.is_temporary:
             raise InvalidRequest("Only a connection can create a temporary destination.")
+        if (named := self._caller.broker.destinations.shared_by(address)) is not None:
+            await self._create_shared(address, *named)
+            return
         self._caller.require(Right.ADMIN, address)
         self._caller.client.create_destination(address)
         await self._caller.broker.commits.commit()
@@ -117,9 +137,8 @@ class Destinations:
         return [
             part
             for part in address.parts()
-            if not (
-                self.exists(part) or part.is_pattern or part.is_temporary or routes.forwards(part)
-            )
+            if not (part.is_pattern or part.is_temporary or is_reserved(part))
+            and not (self.exists(part) or routes.forwards(part))
         ]
 
     async def delete(
@@ -132,6 +151,9 @@ class Destinations:
     ) -> None:
         """What is held or scheduled for it goes too, or it would make the destination again."""
         caller, broker = self._caller, self._caller.broker
+        if (shared := shared_behind(caller, address)) is not None:
+            await self._subscriptions.delete(shared.key, through, with_newer=with_newer)
+            return
         caller.require(Right.ADMIN, address)
         check_not_replaced(self._find(address), through)
         with broker.scheduler.holding_back(lambda job: bool(broker.jobs.tie(job, address))):
@@ -151,11 +173,26 @@ class Destinations:
     def obstacle(self, address: Address) -> str | None:
         """Why a deletion would be refused now."""
         try:
-            self._caller.require(Right.ADMIN, address)
-            self._check_deletable(address)
+            if (shared := shared_behind(self._caller, address)) is not None:
+                self._subscriptions.check_deletable(shared.key)
+            else:
+                self._caller.require(Right.ADMIN, address)
+                self._check_deletable(address)
         except (AccessDenied, IllegalState) as error:
             return str(error)
         return None
+
+    async def _create_shared(self, address: Address, key: SubscriptionKey, topic: Address) -> None:
+        """One that exists is left as it is, whatever its selector."""
+        if self.exists(address):
+            self._caller.require_operator()
+        elif topic.name:
+            await self._subscriptions.create(key, str(topic), None)
+        else:
+            raise InvalidDestination(
+                f"{str(address)!r} names a shared subscription, and no topic. Write "
+                f"{key.queue.name}.TOPIC."
+            )
 
     def _check_deletable(self, address: Address) -> None:
         caller, broker = self._caller, self._caller.broker

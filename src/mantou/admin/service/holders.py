@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import largest, slices, topic_count
-from mantou.admin.views import Holder
+from mantou.admin.views import Holder, namespace_of
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
@@ -52,6 +52,7 @@ class _Ranking:
                 topic=each.address.name,
                 client_id=each.client_id,
                 name=each.name,
+                namespace=namespace_of(each.key),
                 active=each.is_connected,
                 last_seen_ms=snapshots.last_seen_ms(each),
                 held_bytes=held,

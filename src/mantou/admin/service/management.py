@@ -26,14 +26,14 @@ class Management:
         self.broker_name = node.settings.broker.name
         self.caller = caller = Caller(node, user, host)
         self.connections = Connections(caller)
-        self.destinations = Destinations(caller, monitor.ages)
+        self.subscriptions = Subscriptions(caller, monitor.ages)
+        self.destinations = Destinations(caller, monitor.ages, self.subscriptions)
         self.browsing = Browsing(caller)
         self.counts = Counts(caller)
         self.losses = Losses(caller)
         self.may = Permissions(caller)
-        self.messages = Messages(caller)
+        self.messages = Messages(caller, self.subscriptions)
         self.retries = Retries(caller)
-        self.subscriptions = Subscriptions(caller, monitor.ages)
 
     @property
     def role(self) -> str:

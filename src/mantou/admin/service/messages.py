@@ -26,10 +26,13 @@ from mantou.admin.service.selection import (
 from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
+    check_is_no_subscription,
     check_not_replaced,
     find_subscription,
+    resolved,
     subscription_to_change,
 )
+from mantou.admin.service.subscriptions import Subscriptions
 from mantou.admin.service.waiting import Waiting, on_held
 from mantou.admin.views import Affected
 from mantou.core.destinations import backlog
@@ -54,8 +57,9 @@ _MAX_WAIT_FOR_ROOM_MS = 30_000
 
 
 class Messages:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, subscriptions: Subscriptions) -> None:
         self._caller = caller
+        self._subscriptions = subscriptions
 
     async def find(self, source: Source, message_id: str) -> int:
         """The number of the first message with this JMSMessageID. It takes a scan."""
@@ -95,6 +99,10 @@ class Messages:
         return ids
 
     async def delete(self, source: Source, which: Which) -> Affected:
+        if isinstance(which, Selection) and not (which.looks_inside or which.maximum > 0):
+            key = resolved(self._caller, source)
+            if isinstance(key, SubscriptionKey) and key.is_shared:
+                return await self._purge_shared(key, which.through)
         queue = queue_of(self._caller, source, Right.ADMIN)
         if isinstance(which, int) or which.maximum > 0:
             affected = await self._apply(source, which, actions.discard)
@@ -110,6 +118,7 @@ class Messages:
         return affected
 
     async def move(self, source: Source, which: Which, target: Address) -> Affected:
+        source = self._to_take_from(source, which)
         if isinstance(source, SubscriptionKey):
             subscription_to_change(self._caller, source)
         else:
@@ -120,11 +129,13 @@ class Messages:
         else:
             affected = await self._move_with_held(source, which, action)
         amount = counted(affected.messages, "message")
-        self._caller.log(f"moved {amount} from {str(source)!r} to {str(target)!r}")
+        where = f"the {source}" if isinstance(source, SubscriptionKey) else repr(str(source))
+        self._caller.log(f"moved {amount} from {where} to {str(target)!r}")
         return affected
 
     async def copy(self, source: Source, which: Which, target: Address) -> Affected:
         self._caller.require_operator()
+        source = self._to_take_from(source, which)
         action = await self._sending_to(source, which, target, is_copy=True)
         return await self._apply(source, which, action, remove=False, in_order=True)
 
@@ -171,6 +182,19 @@ class Messages:
         if error := next(filter(None, outcomes), None):
             sent = sent_before + outcomes.count(None)
             raise type(error)(f"{error} {sent:,} were sent before that.") if sent else error
+
+    def _to_take_from(self, source: Source, which: Which) -> Source:
+        if isinstance(which, int):
+            check_is_no_subscription(self._caller, source)
+        return resolved(self._caller, source)
+
+    async def _purge_shared(self, key: SubscriptionKey, through: int | None) -> Affected:
+        members = find_subscription(self._caller, key).consumers
+        refs = (ref for member in members for ref, _ in member.in_flight.values())
+        in_flight = sum(through is None or ref.seq <= through for ref in refs)
+        skipped = await self._subscriptions.seek(key, "end", through)
+        in_flight = min(in_flight, skipped.messages)
+        return Affected(skipped.messages + skipped.held, 0, in_flight=in_flight, held=skipped.held)
 
     async def _purge(self, queue: Queue, selection: Selection) -> Affected:
         check_not_replaced(queue, selection.through)

@@ -6,11 +6,12 @@ from functools import partial
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.retries import Retries
+from mantou.admin.service.selection import holder_of
 from mantou.admin.service.sources import subscription_to_change
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import BrokerError
-from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.core.model.subscription_key import SHARED_PREFIX, SubscriptionKey
 
 
 class Permissions:
@@ -56,8 +57,16 @@ class Permissions:
     def change(self, key: SubscriptionKey) -> bool:
         return _passes(partial(subscription_to_change, self._caller, key))
 
-    def _anywhere(self, right: Right, kind: Kind) -> bool:
-        return self._caller.broker.access.allows_some(self._caller.user, right, kind)
+    def browse(self, key: SubscriptionKey) -> bool:
+        return _passes(partial(holder_of, self._caller, key, Right.READ))
+
+    def join(self) -> bool:
+        """Whether there is a name that a shared subscription of the caller's could have."""
+        return self._anywhere(Right.READ, Kind.QUEUE, f"{SHARED_PREFIX}*")
+
+    def _anywhere(self, right: Right, kind: Kind, pattern: str = ">") -> bool:
+        access = self._caller.broker.access
+        return access.allows_some(self._caller.user, right, Address(kind, pattern))
 
 
 def _passes(check: Callable[[], object]) -> bool:

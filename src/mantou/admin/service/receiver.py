@@ -22,12 +22,13 @@ class Receiver(HttpPeer):
         self._answer: asyncio.Future[Message | None] | None = None
         self._failure: BrokerError | None = None
         self._idle: Timer | None = None
+        self._is_open = asyncio.Event()  # Joining a shared subscription takes a commit.
         self._client = self.broker.clients.connect(self, protocol="http", user=caller.user)
         spec = ConsumerSpec(
             id=f"{self._client.id_prefix}1:1", address=address, prefetch=0, selector=selector
         )
         try:
-            self._consumer = self._client.subscribe(spec, self, lambda error: None)
+            self._consumer = self._client.subscribe(spec, self, self._opened)
         except BrokerError:
             self.close()
             raise
@@ -53,7 +54,8 @@ class Receiver(HttpPeer):
             self._idle.cancel()
         self._answer = answer = asyncio.get_running_loop().create_future()
         try:
-            if self._failure is None:
+            await self._is_open.wait()
+            if self._failure is None and not answer.done():
                 self._consumer.grant(1)
                 self._consumer.drain(timeout_ms)
                 await answer
@@ -91,3 +93,7 @@ class Receiver(HttpPeer):
     def drop(self, error: BrokerError) -> None:
         self._failure = error
         self.close()
+
+    def _opened(self, error: BrokerError | None) -> None:
+        self._failure = self._failure or error
+        self._is_open.set()

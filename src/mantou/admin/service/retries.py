@@ -10,7 +10,8 @@ from mantou.core.destinations import backlog
 from mantou.core.destinations.queue import Queue
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, queue, topic
-from mantou.core.model.errors import AccessDenied, BrokerError
+from mantou.core.model.errors import AccessDenied, BrokerError, InvalidDestination
+from mantou.core.model.subscription_key import is_reserved
 from mantou.core.operations import actions
 from mantou.core.persistence.log import Message
 
@@ -65,6 +66,11 @@ class Retries:
         self._caller.require(Right.WRITE, origin)
         if self._is_gone(origin) and not origin.is_temporary:
             self._caller.require(Right.ADMIN, origin)
+            if is_reserved(origin):
+                raise InvalidDestination(
+                    f"{str(origin)!r} is gone, and such a name now stands for a shared "
+                    "subscription. Move the message instead."
+                )
 
     def _is_gone(self, origin: Address) -> bool:
         return origin.is_queue and self._caller.broker.destinations.get(origin) is None

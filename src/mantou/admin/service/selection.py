@@ -9,11 +9,13 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.sources import (
     SCHEDULED,
     Source,
+    check_is_no_subscription,
     check_not_replaced,
     find_queue,
     find_subscription,
+    resolved,
 )
-from mantou.core.destinations import backlog, lineage
+from mantou.core.destinations import backlog, dead_letter_headers, lineage
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right
@@ -71,11 +73,18 @@ class Budget:
 
 
 def holder_of(caller: Caller, source: Source, right: Right) -> Holder:
+    source = resolved(caller, source)
     if not isinstance(source, SubscriptionKey):
         return queue_of(caller, source, right)
     subscription = find_subscription(caller, source)
-    caller.require(right, subscription.address)
+    for address in guards_of(subscription):
+        caller.require(right, address)
     return subscription
+
+
+def guards_of(subscription: Subscription) -> list[Address]:
+    """A look at its messages takes the right on each of these."""
+    return [subscription.address, *[subscription.key.queue] * subscription.is_shared]
 
 
 def queue_of(caller: Caller, source: Source, right: Right) -> Queue:
@@ -83,6 +92,7 @@ def queue_of(caller: Caller, source: Source, right: Right) -> Queue:
         if right is Right.ADMIN:
             caller.require_operator()
         return caller.broker.scheduler.queue  # The rights are those of each job's destination.
+    check_is_no_subscription(caller, source)
     if not (isinstance(source, Address) and source.is_queue):
         raise Unsupported(
             "A topic's messages are shared by its subscribers. Browse one of those, or skip "
@@ -104,7 +114,7 @@ def filter_for(
     *,
     with_returned: bool = False,
 ) -> Filter | None:
-    """None if it takes every message. One with a `maximum` serves for one pass.
+    """None if it takes every message. A queue's with a `maximum` serves for one pass.
 
     `right` is what the caller needs on the destination of a scheduled message. `with_returned`
     is for a change that takes held messages: one that has come back since the count is no newcomer.
@@ -123,8 +133,31 @@ def filter_for(
     if isinstance(holder, Subscription) and holder.is_selective:
         tests.append(lambda m: m.log is holder.private or holder.accepts(m))
     if is_schedule and right and not all(caller.may(right, each) for each in _EVERYWHERE):
-        tests.append(lambda m: caller.may(right, m.content.destination))
-    if selection.maximum > 0:
+        tests.append(lambda m: _may_have_job(caller, right, m))
+    if selection.maximum > 0 and isinstance(holder, Subscription):
+        tests.append(_among_first(selection.maximum))
+    elif selection.maximum > 0:
         countdown = iter(range(selection.maximum, 0, -1))
         tests.append(lambda _: next(countdown, 0) > 0)
     return (lambda message: all(test(message) for test in tests)) if tests else None
+
+
+def _among_first(count: int) -> Filter:
+    """It remembers them, since a move reads a subscription's backlog twice."""
+    seqs: set[int] = set()
+
+    def accepts(message: Message) -> bool:
+        if len(seqs) < count:
+            seqs.add(message.seq)
+        return message.seq in seqs
+
+    return accepts
+
+
+def _may_have_job(caller: Caller, right: Right, job: Message) -> bool:
+    """One that is held for a shared subscription is that subscription's, by whichever name."""
+    key = dead_letter_headers.subscriber(job.content) if job_headers.is_held(job) else None
+    if key is not None and (holder := caller.broker.subscriptions.holder_for(key, job.seq)):
+        key = holder.key
+    is_guarded = key is not None and key.is_shared and not caller.may(right, key.queue)
+    return not is_guarded and caller.may(right, job.content.destination)

@@ -49,6 +49,27 @@ def queue(queue: Queue, oldest_ms: int | None = None) -> views.Queue:
     )
 
 
+def as_queue(shared: Subscription, name: str, oldest_ms: int | None) -> views.Queue:
+    """A shared one, for what knows only queues."""
+    view = subscription(shared)
+    return views.Queue(
+        name=name,
+        pending=view.pending,
+        pending_bytes=view.pending_bytes,
+        oldest_ms=oldest_ms,
+        in_flight=view.in_flight,
+        consumers=view.members,
+        producers=0,
+        enqueued=view.enqueued,
+        dispatched=view.dispatched,
+        dequeued=view.enqueued - view.pending,  # A queue's counts all that has left it.
+        expired=shared.expired,
+        paused=False,
+        dead_letters=False,
+        max_bytes=None,
+    )
+
+
 def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
     consumers, subscriptions = topic.active_consumers(), list(topic.subscriptions)
     # A wildcard's subscriber can be hidden from a user, though this topic is not.
@@ -83,15 +104,21 @@ async def topics(many: Iterable[Topic], caller: Caller) -> list[views.Topic]:
 def subscription(subscription: Subscription, oldest_ms: int | None = None) -> views.Subscription:
     consumers, selector = subscription.consumers, subscription.selector
     pending, pending_bytes = subscription.pending()
+    key = subscription.key
     return views.Subscription(
         client_id=subscription.client_id,
         name=subscription.name,
+        namespace=views.namespace_of(key),
+        queue=key.queue_on(subscription.address).name if key.is_shared and key.is_durable else None,
         topic=subscription.address.name,
         selector=selector.expression if selector else None,
         no_local=subscription.no_local,
         owner=subscription.owner_name or None,
         active=subscription.is_connected,
-        connection_id=consumers[0].client.connection_id if len(consumers) == 1 else None,
+        members=len(consumers),
+        connection_id=consumers[0].client.connection_id
+        if consumers and not key.is_shared
+        else None,
         last_seen_ms=last_seen_ms(subscription),
         pending=pending,
         pending_bytes=pending_bytes,
@@ -110,12 +137,18 @@ def last_seen_ms(subscription: Subscription) -> int | None:
 
 
 def consumer(consumer: Consumer) -> views.Consumer:
+    # Not by its spec, in which a member may have the name from before a conversion.
+    owner = consumer.subscription.owner if consumer.subscription else None
+    key = owner.key if isinstance(owner, Subscription) else None
     return views.Consumer(
         id=consumer.spec.id,
         connection_id=consumer.client.connection_id,
         client_id=consumer.client.client_id,
+        user=consumer.client.user.name if consumer.client.user else None,
+        peer=consumer.client.peer.name,
         destination=str(consumer.spec.address),
-        subscription=consumer.spec.subscription_name,
+        subscription=key.name if key else None,
+        namespace=views.namespace_of(key) if key else None,
         selector=consumer.selector.expression if consumer.selector else None,
         prefetch=consumer.prefetch,
         in_flight=len(consumer.in_flight),

@@ -12,6 +12,7 @@ from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.errors import Unsupported
 from mantou.core.model.subscription_key import SubscriptionKey
 
 
@@ -25,6 +26,7 @@ Source: TypeAlias = Address | SubscriptionKey | Schedule
 
 
 def find_queue(caller: Caller, name: str) -> Queue:
+    check_is_no_subscription(caller, queue(name))
     found = _find(caller, queue(name))
     assert isinstance(found, Queue)
     return found
@@ -38,9 +40,40 @@ def find_topic(caller: Caller, name: str) -> Topic:
 
 def find_subscription(caller: Caller, key: SubscriptionKey) -> Subscription:
     found = caller.broker.subscriptions.get(key)
-    if found is None or not caller.sees(found.address):
+    if found is None or not caller.sees_subscription(found):
         raise NotFound(key.absence())
     return found
+
+
+def shared_behind(caller: Caller, address: Address) -> Subscription | None:
+    """The one that `Mantou.Shared.NAME[.TOPIC]` stands for. None for any other address."""
+    if (named := caller.broker.destinations.shared_by(address)) is None:
+        return None
+    key, topics = named
+    found = caller.broker.subscriptions.get(key)
+    if not (caller.sees(key.queue) or (found is not None and caller.sees_subscription(found))):
+        caller.require(Right.READ, key.queue)
+    if found is None:
+        raise NotFound(key.absence())
+    if topics.name and not found.is_on(topics):
+        raise NotFound(f"There is no {key} on {str(topics)!r}. Write {key.queue.name} alone.")
+    return found
+
+
+def resolved(caller: Caller, source: Source) -> Source:
+    """A shared subscription's key, in the place of its queue's name."""
+    found = shared_behind(caller, source) if isinstance(source, Address) else None
+    return source if found is None else found.key
+
+
+def check_is_no_subscription(caller: Caller, source: Source) -> None:
+    """For what only a real queue can do."""
+    if isinstance(source, Address) and (named := caller.broker.destinations.shared_by(source)):
+        raise Unsupported(
+            f"{str(source)!r} stands for the {named[0]}, which is a position in its topic. It has "
+            "no pause, and gives up no single messages. Purge it whole, move or copy its messages "
+            "by a selector, or use mantou subscriptions."
+        )
 
 
 def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription:

@@ -80,7 +80,7 @@ async def _totals(caller: Caller, monitor: Monitor, waiting: Backlogs) -> views.
                 totals.backlog_upper_bound |= address in waiting.upper_bounds
     if not caller.sees_totals:
         async for subscriptions in slices(broker.subscriptions):
-            totals.subscriptions += sum(caller.sees(each.address) for each in subscriptions)
+            totals.subscriptions += sum(map(caller.sees_subscription, subscriptions))
         return totals
     latest = monitor.samples[-1] if monitor.samples else None
     totals.subscriptions, totals.scheduled = len(broker.subscriptions), broker.scheduler.queue.count

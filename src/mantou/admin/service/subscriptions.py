@@ -1,4 +1,4 @@
-"""List, create, delete and move durable subscriptions."""
+"""List, create, share, delete and move durable and shared subscriptions."""
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -22,11 +22,12 @@ from mantou.admin.service.waiting import Waiting
 from mantou.admin.views import Page
 from mantou.core.destinations import backlog, lineage
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.destinations.subscriptions import check_free
 from mantou.core.destinations.topic import Topic
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, IllegalState
-from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.core.model.subscription_key import SubscriptionKey, check_shared_name, shared
 from mantou.core.operations import seeking
 from mantou.core.operations.jobs import Jobs
 from mantou.core.selector import Selector
@@ -36,6 +37,7 @@ _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "name": lambda each: each.name.casefold(),
     "topic": lambda each: each.address.name.casefold(),
     "last_seen_ms": lambda each: math.inf if each.is_connected else each.last_seen_ms,
+    "members": lambda each: len(each.consumers),
     "pending": lambda each: each.pending()[0],
     "pending_bytes": lambda each: each.pending()[1],
 }
@@ -56,7 +58,7 @@ class Subscriptions:
             self._on(topic),
             query,
             keep=lambda each: each.is_connected in _STATES[state] and self._is_seen(each),
-            text=lambda each: f"{each.client_id} / {each.name}\n{each.address.name}",
+            text=_words,
             columns=_COLUMNS,
             weight=topic_count,
         )
@@ -83,12 +85,24 @@ class Subscriptions:
     async def create(
         self, key: SubscriptionKey, topic: str, selector: str | None, owner: str | None = None
     ) -> None:
-        """A reader makes it for itself; who manages the topic, for `owner` or the first comer."""
+        """A reader makes it for itself; who manages the topic, for `owner` or the first comer.
+
+        A shared one has no owner, and takes the rights of a member.
+        """
         caller, address = self._caller, Address.parse(topic, Kind.TOPIC)
         broker, text = caller.broker, (selector or "").strip()
         caller.require_operator()
         caller.require(Right.READ, address)
+        if not key.is_durable:
+            raise InvalidRequest("Only its first member can create a non-durable subscription.")
+        if key.is_shared:
+            check_shared_name(key.name)
+            caller.require(Right.READ, key.queue)
         if owner := (owner or "").strip():
+            if key.is_shared:
+                raise InvalidRequest(
+                    f"A shared subscription has no owner. Grant rights on {str(key.queue)!r}."
+                )
             if not caller.is_administrator:
                 caller.require(Right.ADMIN, address)
             if len(owner) > broker.limits.max_name_length:
@@ -101,12 +115,12 @@ class Subscriptions:
                 if part.kind == Kind.TOPIC and not part.is_pattern:
                     broker.destinations.open(part, caller.client)
             known = broker.subscriptions.open(key, address, parsed)
-            if caller.user and not broker.subscriptions.rights.manages_topics_of(
-                known, caller.user
-            ):
+            manages = broker.subscriptions.rights.manages_topics_of(known, caller.user)
+            if caller.user and not (manages or key.is_shared):
                 known.owner_name = caller.user.name
         elif not self._is_seen(known):
-            raise AccessDenied("This user may not use that client ID and name. Choose others.")
+            taken = "name. Choose another" if key.is_shared else "client ID and name. Choose others"
+            raise AccessDenied(f"This user may not use that {taken}.")
         else:
             broker.subscriptions.rights.check_may_read(known, caller.user)
             if not known.is_defined_as(address, parsed, known.no_local):
@@ -119,6 +133,23 @@ class Subscriptions:
             broker.commits.save_next(known)
             caller.log(f"gave the {known} to {owner!r}")
         await broker.commits.commit()
+
+    async def share(
+        self, key: SubscriptionKey, name: str | None = None, through: int | None = None
+    ) -> SubscriptionKey:
+        """Make an offline one shared, by default under the name that it has."""
+        caller, new = self._caller, shared(key.name if name is None else name)
+        subscription = subscription_to_change(caller, key)
+        check_not_replaced(subscription, through)
+        check_shared_name(new.name)
+        caller.require(Right.READ, new.queue)
+        caller.broker.subscriptions.share(subscription, new.name)
+        caller.log(f"turned the {key} into the {new}")
+        await caller.broker.commits.commit()
+        return new
+
+    def check_deletable(self, key: SubscriptionKey) -> None:
+        check_free(subscription_to_change(self._caller, key))
 
     def check_not_replaced(self, key: SubscriptionKey, through: int | None) -> None:
         check_not_replaced(find_subscription(self._caller, key), through)
@@ -183,11 +214,18 @@ class Subscriptions:
         return snapshots.subscription(subscription, await self._ages.oldest_ms(subscription))
 
     def _is_seen(self, subscription: Subscription) -> bool:
-        return not subscription.deleted and self._caller.sees(subscription.address)
+        return not subscription.deleted and self._caller.sees_subscription(subscription)
+
+
+def _words(subscription: Subscription) -> str:
+    key, topic = subscription.key, subscription.address
+    if key.is_shared:
+        return f"{key.queue_on(topic).name}\n{topic.name}"
+    return f"{key.client_id} / {key.name}\n{topic.name}"
 
 
 async def _check_nothing_came(jobs: Jobs, subscription: Subscription, through: int) -> None:
-    what = f"the {subscription}"
+    key, what = subscription.key, f"the {subscription}"
     async for job in jobs.waiting_for(subscription, through):
         if lineage.first_seq(job) > through:
             raise MoreHasCome(what)
@@ -195,5 +233,5 @@ async def _check_nothing_came(jobs: Jobs, subscription: Subscription, through: i
         is_its_own = not subscription.filters(message.log) or subscription.accepts(message)
         if is_its_own and lineage.first_seq(message) > through:
             raise MoreHasCome(what)
-    if subscription.deleted:  # Its name may be another's by now.
-        raise NotFound(f"The {subscription} was deleted or replaced meanwhile.")
+    if subscription.deleted or subscription.key != key:  # Its name may be another's by now.
+        raise NotFound(f"The {key} was deleted, replaced or shared meanwhile.")

@@ -1,7 +1,7 @@
 """What a dead letter says about itself: why it died, where, and whom it was for."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
@@ -78,9 +78,13 @@ def naming(key: SubscriptionKey) -> dict[str, str]:
 
 def subscriber(content: Content) -> SubscriptionKey | None:
     """The one subscription that it names, if it does."""
-    if SUBSCRIBER_NAME not in content.properties:
+    return subscriber_in(content.properties)
+
+
+def subscriber_in(properties: Mapping[str, object]) -> SubscriptionKey | None:
+    if SUBSCRIBER_NAME not in properties:
         return None
-    client_id, name, label = (str(content.properties.get(each, "")) for each in SUBSCRIBER)
+    client_id, name, label = (str(properties.get(each, "")) for each in SUBSCRIBER)
     return SubscriptionKey(client_id, name, NAMESPACES_BY_LABEL.get(label, Namespace.UNSHARED))
 
 

@@ -101,17 +101,17 @@ class Directory:
 
     def create(self, address: Address, client: Connection | None = None) -> Destination:
         self.check_name(address)
+        if client is not None and is_reserved(address):
+            raise InvalidDestination(
+                f"{str(address)!r} stands for a shared subscription, and cannot be a queue. "
+                "Send to the subscription's topic."
+            )
         if "," in address.name or (address.is_pattern and not self._may_be_wildcard(address)):
             raise InvalidDestination(
                 f"{str(address)!r} names several destinations, and only one can be used here. "
                 "Wildcards are for consumers."
             )
         if client is not None:
-            if is_reserved(address):
-                raise InvalidDestination(
-                    f"{str(address)!r} stands for a shared subscription, and cannot be a queue. "
-                    "Send to the subscription's topic."
-                )
             if not address.is_advisory:
                 client.require(Right.ADMIN, address)
             self._check_room(address)

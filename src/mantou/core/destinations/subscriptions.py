@@ -108,7 +108,7 @@ class Subscriptions:
         elif not known.is_shared:
             if client is not None:
                 self.rights.check_may_read(known, user)
-            _check_free(known)
+            check_free(known)
         for part in address.parts():
             if ">" in part.segments():
                 if not is_same:
@@ -156,7 +156,7 @@ class Subscriptions:
             raise InvalidDestination(key.absence())
         if client is not None:
             self.rights.check_may_destroy(known, client.user)
-        _check_free(known)
+        check_free(known)
         if client is not None:
             logger.info(
                 "Deleted the %s and its %d message(s), for %s.", known, known.pending()[0], client
@@ -188,7 +188,7 @@ class Subscriptions:
                 f"{str(queue)!r} is taken by a stored queue, so programs could not join by it. "
                 "Choose another name."
             )
-        _check_free(subscription)
+        check_free(subscription)
         self._by_key[key] = self._by_key.pop(former)
         subscription.key, subscription.owner_name = key, ""
         self.conversions.add(former, subscription.id, key)
@@ -242,7 +242,7 @@ class Subscriptions:
             )
         if client is not None:
             self.rights.check_may_destroy(known, client.user)
-        _check_free(known)
+        check_free(known)
 
     def _check(self, key: SubscriptionKey, address: Address, no_local: bool) -> None:
         limits = self._settings.now.limits
@@ -295,7 +295,7 @@ class Subscriptions:
         subscription.drop()
 
 
-def _check_free(subscription: Subscription) -> None:
+def check_free(subscription: Subscription) -> None:
     if subscription.is_shared and subscription.is_connected:
         raise IllegalState(
             f"The {subscription} has {len(subscription.consumers):,} member(s). Close them first."

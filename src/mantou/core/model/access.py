@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from mantou.core.model.address import Address, Kind
+from mantou.core.model.address import Address
 
 
 class Right(Enum):
@@ -25,8 +25,8 @@ class Access(Protocol):
     def allows(self, user: User | None, right: Right, address: Address) -> bool:
         """`address` is never a composite. A pattern needs the right on all that it can match."""
 
-    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
-        """Whether there is any name of this kind on which the user has the right."""
+    def allows_some(self, user: User | None, right: Right, pattern: Address) -> bool:
+        """Whether the pattern covers any name on which the user has the right."""
 
     def is_administrator(self, user: User | None) -> bool:
         """Whether the user may take over or delete other users' subscriptions and branches."""
@@ -38,7 +38,7 @@ class OpenAccess:
     def allows(self, user: User | None, right: Right, address: Address) -> bool:
         return True
 
-    def allows_some(self, user: User | None, right: Right, kind: Kind) -> bool:
+    def allows_some(self, user: User | None, right: Right, pattern: Address) -> bool:
         return True
 
     def is_administrator(self, user: User | None) -> bool:

@@ -140,7 +140,7 @@ async def _list(agent: _Agent, call: Call) -> object:
 
 
 async def _read(agent: _Agent, call: Call) -> object:
-    name, wanted = ObjectName.parse(_text(call, "mbean")), call.get("attribute") or []
+    name, wanted = _mbean(agent.admin, call), call.get("attribute") or []
     names = [wanted] if isinstance(wanted, str) else wanted
     if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
         raise InvalidRequest("attribute must be a name, or a list of names.")
@@ -180,7 +180,7 @@ async def _values(agent: _Agent, bean: Bean, names: list[str] | None) -> dict[st
 
 
 async def _execute(agent: _Agent, call: Call) -> object:
-    admin, mbean = agent.admin, ObjectName.parse(_text(call, "mbean"))
+    admin, mbean = agent.admin, _mbean(agent.admin, call)
     operation, arguments = _text(call, "operation"), call.get("arguments") or []
     agent.restrictor.check_operation(mbean.keys, operation)
     bean = await _one(admin, mbean)
@@ -201,6 +201,10 @@ async def _execute(agent: _Agent, call: Call) -> object:
         elif hint is str and not isinstance(value, tuple):
             bound.arguments[name] = "" if value is None else str(value)
     return await function(*bound.args)
+
+
+def _mbean(admin: Management, call: Call) -> ObjectName:
+    return beans.as_meant(admin, ObjectName.parse(_text(call, "mbean")))
 
 
 async def _one(admin: Management, name: ObjectName) -> Bean:

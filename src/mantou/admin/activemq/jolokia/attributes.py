@@ -67,18 +67,19 @@ async def _topics(admin: Management, status: views.Status) -> list[object]:
 
 
 async def _durables(active: bool, admin: Management, status: views.Status) -> list[object]:
-    return [
-        reference(beans.durable_keys(admin, each.client_id, each.name, each.topic))
-        async for each in admin.subscriptions.every()
-        if each.active == active
-    ]
+    durables = beans.durables(admin)
+    return [reference(each.keys) async for each in durables if each.view.active == active]
+
+
+def _is_durable(consumer: views.Consumer) -> bool:
+    return consumer.namespace in ("unshared", "shared")
 
 
 async def _consumers(kind: Kind, admin: Management, status: views.Status) -> list[object]:
     return [
         reference(beans.consumer_keys(admin, each))
         async for each in admin.connections.every_consumer()
-        if each.subscription is None and Address.parse(each.destination).kind == kind
+        if not _is_durable(each) and Address.parse(each.destination).kind == kind
     ]
 
 
@@ -86,13 +87,10 @@ async def _subscriptions(kind: Kind, admin: Management, view: Any) -> list[objec
     found: list[object] = [
         reference(beans.consumer_keys(admin, each))
         async for each in admin.connections.every_consumer(Address(kind, view.name))
-        if each.subscription is None
+        if kind == Kind.QUEUE or not _is_durable(each)
     ]
     if kind == Kind.TOPIC:
-        async for each in admin.subscriptions.every(topic=view.name):
-            found.append(
-                reference(beans.durable_keys(admin, each.client_id, each.name, each.topic))
-            )
+        found += [reference(each.keys) async for each in beans.durables(admin, view.name)]
     return found
 
 
@@ -123,7 +121,6 @@ _SUBSCRIBER: dict[str, Getter] = {
     "DispatchedCounter": _field("dispatched"),
     "DequeueCounter": _field("dequeued"),
     "ConnectionId": lambda admin, view: view.connection_id or "NOTSET",
-    "ClientId": lambda admin, view: view.client_id or view.connection_id,
 }
 
 ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
@@ -182,11 +179,15 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "DestinationQueue": lambda admin, view: Address.parse(view.destination).is_queue,
         "DestinationTopic": lambda admin, view: not Address.parse(view.destination).is_queue,
         "Active": lambda admin, view: True,
-        "Durable": lambda admin, view: False,
+        "ClientId": lambda admin, view: view.client_id or view.connection_id,
+        "Durable": lambda admin, view: _is_durable(view),
         "PrefetchSize": _field("prefetch"),
     },
     "durable": {
         **_SUBSCRIBER,
+        "ClientId": _field("client_id"),
+        "Shared": lambda admin, view: view.key.is_shared,
+        "ConsumerCount": _field("members"),
         "SubscriptionName": _field("name"),
         "DestinationName": _field("topic"),
         "DestinationQueue": lambda admin, view: False,

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from mantou.admin import views
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
 from mantou.admin.service import Management, SubscriptionKey
-from mantou.core.model.address import Address, Kind
+from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.subscription_key import is_reserved, shared
 
 BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
 
@@ -27,16 +28,38 @@ def destination_keys(admin: Management, address: Address, **more: str) -> Keys:
 
 
 def consumer_keys(admin: Management, view: views.Consumer) -> Keys:
-    client_id = view.client_id or view.connection_id
     address = Address.parse(view.destination)
-    if view.subscription is not None:
-        return durable_keys(admin, client_id, view.subscription, address.name)
-    return _endpoint_keys(admin, address, client_id, view.id)
+    return _endpoint_keys(admin, address, view.client_id or view.connection_id, view.id)
 
 
-def durable_keys(admin: Management, client_id: str, name: str, topic: str) -> Keys:
+def durable_keys(admin: Management, key: SubscriptionKey, topic: str) -> Keys:
     address = Address(Kind.TOPIC, topic)
-    return _endpoint_keys(admin, address, client_id, f"Durable({client_id}:{name})")
+    if key.is_shared:
+        return _endpoint_keys(admin, address, "NOTSET", f"Shared({key.name})")
+    return _endpoint_keys(admin, address, key.client_id, f"Durable({key.client_id}:{key.name})")
+
+
+async def durables(admin: Management, topic: str = "") -> AsyncIterator[Bean]:
+    async for each in admin.subscriptions.every(topic=topic):
+        if each.key.is_durable:
+            yield Bean("durable", durable_keys(admin, each.key, each.topic), each)
+
+
+def as_meant(admin: Management, name: ObjectName) -> ObjectName:
+    """Read a queue's name as KEDA writes it, if there is such a queue.
+
+    Its template is one for HTML, so `>` comes as `&gt;`. It leaves `*` as it is, which in the name
+    of a shared subscription's queue is then no pattern of JMX's.
+    """
+    given = name.keys.get("destinationName", "")
+    meant = queue(given.replace("&gt;", ">"))
+    is_odd = is_reserved(meant) if "*" in given else meant.name != given
+    is_one_queue = name.keys.get("destinationType") == "Queue" and not name.allows_more_keys
+    if not (
+        is_odd and is_one_queue and admin.caller.is_served and admin.destinations.exists(meant)
+    ):
+        return name
+    return ObjectName.parse(name.text.replace(f"Name={given}", f"Name={escape(meant.name)}"))
 
 
 def reference(keys: Keys) -> dict[str, str]:
@@ -69,10 +92,10 @@ async def _candidates(admin: Management, name: ObjectName) -> AsyncIterator[Bean
     if (durable := await _named_durable(admin, name)) is not None:
         yield durable
     elif name.admits({"endpoint": "Consumer"}):
-        async for each in admin.subscriptions.every():
-            yield Bean("durable", durable_keys(admin, each.client_id, each.name, each.topic), each)
+        async for bean in durables(admin):
+            yield bean
         async for consumer in admin.connections.every_consumer():
-            if consumer.subscription is None:
+            if consumer.namespace != "unshared":  # which is its subscription's MBean
                 yield Bean("consumer", consumer_keys(admin, consumer), consumer)
 
 
@@ -80,10 +103,12 @@ async def _named_durable(admin: Management, name: ObjectName) -> Bean | None:
     """Monitors follow a reference to every subscription, so each must not cost a search."""
     client_id, consumer_id = name.keys.get("clientId", ""), name.keys.get("consumerId", "")
     key = SubscriptionKey(client_id, consumer_id.removeprefix(f"Durable({client_id}_")[:-1])
+    if consumer_id.startswith("Shared("):
+        key = shared(consumer_id.removeprefix("Shared(")[:-1])
     if name.is_pattern or not admin.subscriptions.exists(key):
         return None
     view = await admin.subscriptions.get(key)
-    keys = durable_keys(admin, key.client_id, key.name, view.topic)
+    keys = durable_keys(admin, key, view.topic)
     return Bean("durable", keys, view) if name.matches(keys) else None
 
 
@@ -92,11 +117,11 @@ async def _destinations(admin: Management, name: ObjectName) -> AsyncIterator[Be
     # KEDA asks for one queue again and again, and most names need no escaping.
     exact = "" if name.is_pattern else name.keys.get("destinationName", "")
     if name.admits({"destinationType": "Queue"}):
-        if service.exists(address := Address(Kind.QUEUE, exact)):
-            yield Bean("queue", destination_keys(admin, address), await service.queue(exact))
+        if service.exists(address := queue(exact.replace("&ast;", "*"))):
+            yield Bean("queue", destination_keys(admin, address), await service.queue(address.name))
         else:
-            async for queue in service.every_queue():
-                yield Bean("queue", destination_keys(admin, Address(Kind.QUEUE, queue.name)), queue)
+            async for each in service.every_queue():
+                yield Bean("queue", destination_keys(admin, queue(each.name)), each)
     if name.admits({"destinationType": "Topic"}):
         if service.exists(address := Address(Kind.TOPIC, exact)):
             yield Bean("topic", destination_keys(admin, address), service.topic(exact))

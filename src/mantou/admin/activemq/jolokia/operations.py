@@ -70,9 +70,7 @@ def _address(view: View) -> Address:
 
 
 def _source(view: View) -> Source:
-    if isinstance(view, views.Subscription):
-        return SubscriptionKey(view.client_id, view.name)
-    return _address(view)
+    return view.key if isinstance(view, views.Subscription) else _address(view)
 
 
 @_operation("healthStatus", "health")
@@ -106,8 +104,9 @@ async def _remove_topic(admin: Management, view: object, name: str) -> None:
 async def _create_subscriber(
     admin: Management, view: object, client_id: str, name: str, topic: str, selector: str
 ) -> object:
-    await admin.subscriptions.create(SubscriptionKey(client_id, name), topic, selector)
-    return beans.reference(beans.durable_keys(admin, client_id, name, topic))
+    key = SubscriptionKey(client_id, name)
+    await admin.subscriptions.create(key, topic, selector)
+    return beans.reference(beans.durable_keys(admin, key, topic))
 
 
 @_operation("destroyDurableSubscriber", "broker")
@@ -122,7 +121,7 @@ async def _reset_statistics(admin: Management, view: View | views.Status) -> Non
 
 @_operation("destroy", "durable")
 async def _destroy(admin: Management, view: views.Subscription) -> None:
-    await admin.subscriptions.delete(SubscriptionKey(view.client_id, view.name))
+    await admin.subscriptions.delete(view.key)
 
 
 @_operation("purge", "queue")

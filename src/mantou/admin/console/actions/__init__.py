@@ -15,6 +15,8 @@ ACTIONS: dict[str, Action] = {
     "copyMessage": messages.COPY,
     "retryMessage": messages.RETRY,
     "createSubscriber": subscribers.CREATE,
+    "createSharedSubscriber": subscribers.CREATE_SHARED,
+    "shareSubscriber": subscribers.SHARE,
     "deleteSubscriber": subscribers.DELETE,
     "rewindSubscriber": subscribers.REWIND,
     "skipSubscriber": subscribers.SKIP,

@@ -10,7 +10,7 @@ from mantou.admin.console.steps import Action, Field, Step, through_in
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import number, required
 from mantou.admin.formats import counted, outcome
-from mantou.admin.service import SCHEDULED, Management, Selection, Source
+from mantou.admin.service import SCHEDULED, Management, Selection, Source, SubscriptionKey
 from mantou.admin.service.messages import Which
 from mantou.admin.views import Affected
 from mantou.core.model.address import Address, Kind
@@ -108,7 +108,7 @@ async def _delete(admin: Management, form: Form) -> Outcome:
 
 
 async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
-    source = links.destination_in(form)
+    source = links.backlog_in(form)
     choice = await _choice(admin, source, form)
     lines = [f"{verb} {choice.words(takes_in_flight=verb == 'Copy')} to another destination."]
     if verb == "Move":
@@ -116,12 +116,12 @@ async def _ask_transfer(verb: str, admin: Management, form: Form) -> Step:
         if held := choice.count.held:
             lines.append(f"It also moves {counted(held, 'message')} held for a retry.")
     lines += consequences.still_to_come(choice.count, held=verb != "Move")
-    title = f"{verb} from {names.quoted(source.name)}"
-    return choice.step(title, lines, verb, links.back_to(source, form))
+    name = names.label(source) if isinstance(source, SubscriptionKey) else names.quoted(source.name)
+    return choice.step(f"{verb} from {name}", lines, verb, links.back_to(source, form))
 
 
 async def _transfer(verb: str, admin: Management, form: Form) -> Outcome:
-    source = links.destination_in(form)
+    source = links.backlog_in(form)
     which = await _which(admin, source, form)
     with naming("destination"):
         text = required(form, "destination")

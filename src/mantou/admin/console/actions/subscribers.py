@@ -1,4 +1,4 @@
-"""Create, delete, rewind and skip a durable subscription."""
+"""Create, share, delete, rewind and skip a subscription."""
 
 from functools import partial
 
@@ -9,8 +9,9 @@ from mantou.admin.console.steps import Action, Field, Step, delete_as_counted, t
 from mantou.admin.console.tickets import Outcome
 from mantou.admin.exchange import number, required
 from mantou.admin.formats import counted, retention
-from mantou.admin.service import Management, SubscriptionKey
+from mantou.admin.service import Management
 from mantou.core.model.address import Kind
+from mantou.core.model.subscription_key import SHARED_PREFIX, Namespace
 
 _MAX_NAMED = 3
 
@@ -24,13 +25,25 @@ async def _ask_create(admin: Management, form: Form) -> Step:
     )
 
 
+async def _ask_create_shared(admin: Management, form: Form) -> Step:
+    return Step(
+        title="New shared subscription",
+        lines=[
+            "From now on its share is kept. Any number of programs join by consuming from the "
+            f"queue {SHARED_PREFIX}NAME.TOPIC."
+        ],
+        button="Create",
+        back=links.url("subscribers.jsp"),
+    )
+
+
+async def _create_shared(admin: Management, form: Form) -> Outcome:
+    return await _create(admin, {**form, "namespace": Namespace.SHARED.label})
+
+
 async def _create(admin: Management, form: Form) -> Outcome:
     exists = admin.subscriptions.exists
-    typed = links.subscription_in(form)
-    found = names.subscription(
-        typed.client_id, typed.name, lambda a, b: exists(SubscriptionKey(a, b))
-    )
-    key = SubscriptionKey(*found)
+    key = names.subscription(links.subscription_in(form), exists)
     with naming("JMSDestination"):
         text = required(form, "JMSDestination")
         topic = names.existing(text, Kind.TOPIC, admin.destinations.exists, only=True)
@@ -44,6 +57,31 @@ async def _create(admin: Management, form: Form) -> Outcome:
     return links.page_of(
         key
     ), f"{names.label(key)} exists already." + f" Its owner is {owner}." * bool(owner)
+
+
+async def _ask_share(admin: Management, form: Form) -> Step:
+    key = links.subscription_in(form)
+    count = await admin.counts.of(key)
+    return Step(
+        title=f"Share {names.label(key)}?",
+        lines=[
+            f"It keeps {consequences.with_held(count, 'pending message')}, and any number of "
+            "consumers can then share them.",
+            "Its program joins as a member if it subscribes as before. This cannot be undone.",
+        ],
+        button="Share",
+        back=links.back_to(key, form),
+        through=count.through,
+    )
+
+
+async def _share(admin: Management, form: Form) -> Outcome:
+    key, name = links.subscription_in(form), form.get("sharedName", "").strip() or None
+    view = await admin.subscriptions.get(
+        await admin.subscriptions.share(key, name, through_in(form))
+    )
+    joining = consequences.how_to_join(view.queue or "", view.selector)
+    return links.page_of(view.key), f"{names.label(key)} is now {names.label(view.key)}. {joining}"
 
 
 async def _ask_delete(admin: Management, form: Form) -> Step:
@@ -153,16 +191,31 @@ async def _skip(admin: Management, form: Form) -> Outcome:
     return links.back_to(key, form), " ".join(lines + consequences.still_to_come(left, held=True))
 
 
+_WHAT_TO_KEEP = (
+    Field("JMSDestination", "Topic"),
+    Field("selector", "Selector", "Optional, as in region = 'eu'", required=False),
+)
+_NAME_HINT = "No dot, comma, * or >"
+
 CREATE = Action(
     _ask_create,
     _create,
     (
         Field("clientId", "Client ID"),
         Field("subscriberName", "Subscription name"),
-        Field("JMSDestination", "Topic"),
-        Field("selector", "Selector", "Optional, as in region = 'eu'", required=False),
+        *_WHAT_TO_KEEP,
         Field("owner", "Owner", "Optional: the only user who may resume it", required=False),
     ),
+)
+CREATE_SHARED = Action(
+    _ask_create_shared,
+    _create_shared,
+    (Field("subscriberName", "Subscription name", _NAME_HINT), *_WHAT_TO_KEEP),
+)
+SHARE = Action(
+    _ask_share,
+    _share,
+    (Field("sharedName", "New name", f"Empty to keep its name. {_NAME_HINT}", required=False),),
 )
 DELETE = Action(_ask_delete, _delete)
 _TIME_HINT = "Empty for the start. Or an age such as 2h, or a time such as 2025-03-01 09:00 (UTC)"

@@ -185,9 +185,7 @@ class Process:
         await self._admin.subscriptions.seek(self._source(name), "start")
 
     async def convert(self, name):
-        subscriptions = self._broker.subscriptions
-        subscriptions.share(subscriptions.get(self._source(name)), name)
-        await self._broker.commits.commit()
+        await self._admin.subscriptions.share(self._source(name))
 
     async def delete(self, name):
         await self._admin.subscriptions.delete(self._source(name))

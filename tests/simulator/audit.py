@@ -301,6 +301,7 @@ class Audit:
             )
             require("pending_bytes", view.pending_bytes, size, 1e9 if is_loose else size)
             require("active", view.active, bool(consumers), bool(consumers))
+            require("members", view.members, len(consumers), len(consumers))
             in_flight = sum(len(each.in_flight) for each in consumers)
             require("in_flight", view.in_flight, in_flight, in_flight)
             return

@@ -351,3 +351,13 @@ def test_a_non_durable_one_is_shown_while_it_lasts(web, connect, run, billing):
         assert web.get("/admin/xml/subscribers.jsp").text.count("<subscriber ") == 1
         assert rest(topic, member) == ["live"]
     eventually(lambda: web.try_api("GET", path).status, 404)
+
+
+def test_once_its_held_messages_are_skipped_it_can_be_given_another_topic(web, connect, billing):
+    member = join(connect(), prefetch=1)
+    hold_one(web, member)
+    member.close()
+    web.api("POST", f"{BILLING}/seek", to="end")
+
+    join(connect(), "Mantou.Shared.billing.other")
+    assert web.api("GET", BILLING)["topic"] == "other"

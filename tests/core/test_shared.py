@@ -305,6 +305,30 @@ async def test_a_held_message_outlasts_a_restart_and_a_typo(core):
     assert await core.texts(BILLING) == ["a"]
 
 
+async def test_a_held_message_does_not_reach_a_namesake_of_a_deleted_one(core):
+    [member] = await members(core, 1)
+    await core.connect().send(ORDERS, "a")
+    member.consumer.client.hold(member.consumer, member.take()[0].tag, 5_000, 1)
+    await member.close()
+    core.connect().client.delete_destination(BILLING)
+    [stranger] = await members(core, 1, queue("Mantou.Shared.billing.other"))
+    await core.advance(6_000)
+
+    assert stranger.texts() == []
+
+
+async def test_a_typo_does_not_lose_a_held_message_that_is_due_and_has_yet_to_return(core):
+    [member] = await members(core, 1)
+    await core.connect().send(ORDERS, "a")
+    member.consumer.client.hold(member.consumer, member.take()[0].tag, 5_000, 1)
+    await core.settle()
+    await core.restart(down_ms=6_000)
+    [typo] = await members(core, 1, queue("Mantou.Shared.billing.ordres.>"))
+    await core.advance(1_000)
+
+    assert typo.texts() == ["a"]
+
+
 async def test_a_non_durable_one_ends_with_its_last_member(core):
     options = {"name": "billing", "namespace": Namespace.SHARED_NON_DURABLE}
     await create(core)

@@ -76,7 +76,11 @@ class Waiting:
         if not (await self._jobs.count(self._whom)).held:  # which spares a scan
             return None
         is_held = self._tied(Tie.HELD)
-        return await self._jobs.cancel(both(is_held, accepts) or is_held, action)
+        bulk = await self._jobs.cancel(both(is_held, accepts) or is_held, action)
+        whom = self._whom
+        if isinstance(whom, Subscription) and not (await self._jobs.count(whom)).held:
+            whom.note_none_held()
+        return bulk
 
     def _tied(self, *ties: Tie) -> Filter:
         def accepts(job: Message) -> bool:

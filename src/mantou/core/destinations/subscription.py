@@ -70,6 +70,7 @@ class Subscription(SourceOwner):
         self.replay_id = record.replay_id
         self.topics: dict[Destination, None] = {}
         self.private: Log | None = None  # messages for this subscriber alone, served first
+        self.first_id = record.id  # or that of the shared one that it has replaced
         self.held_until_ms = 0  # when the last held message comes back
         self.deleted = False
         self._is_dropped = False  # which may be a little later
@@ -135,11 +136,8 @@ class Subscription(SourceOwner):
         return self.selector.says_the_same_as(selector)
 
     def answers_for(self, seq: int) -> bool:
-        """Whether a message that was held under its name at that sequence is its own.
-
-        An earlier namesake's is not, except that a shared durable one is its name, like a queue.
-        """
-        return self.id <= seq or (self.is_shared and self.key.is_durable)
+        """Whether a message that was held under its name at that sequence is not a namesake's."""
+        return self.first_id <= seq
 
     def respell(self, selector: Selector | None) -> None:
         """STOMP's spelling of a selector also converts strings, so it may match other messages."""
@@ -294,6 +292,11 @@ class Subscription(SourceOwner):
         if due_ms > self.held_until_ms:
             self.held_until_ms = due_ms
             self.commits.save_next(self)  # An unshared one may be converted.
+
+    def note_none_held(self) -> None:
+        if self.held_until_ms:
+            self.held_until_ms = 1  # With 0, its note would stay as it is.
+            self.commits.save_next(self)
 
     def may_expire(self, ref: MessageRef, after: int) -> bool:
         acks = self.acks(ref.log)

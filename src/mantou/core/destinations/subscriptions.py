@@ -139,6 +139,8 @@ class Subscriptions:
             new_id, key.client_id, key.name, "", "", flags, owner, -now_ms, 0, 0
         )
         subscription = self.add(Subscription(self._context, record, address, selector))
+        if known is not None and known.is_shared:  # A held message may be due, and on its way.
+            subscription.first_id = known.first_id
         self._start(subscription, retroactive, client)
         return subscription
 

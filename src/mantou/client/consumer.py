@@ -316,8 +316,10 @@ class Consumer:
                 self.window.release([delivery])
             else:
                 self.inbox.ready.append(delivery)
-                self.window.source = delivery.destination
-                self.window.adapt(self.concurrency)  # The program may have stalled.
+                # The program may have stalled. To look each time that they double is enough.
+                if len(self.inbox.ready).bit_count() == 1:
+                    self.window.source = delivery.destination
+                    self.window.adapt(self.concurrency)
         self.changed.notify()
 
     def obey(self, control: commands.ConsumerControl) -> None:

@@ -353,11 +353,37 @@ def test_a_non_durable_one_is_shown_while_it_lasts(web, connect, run, billing):
     eventually(lambda: web.try_api("GET", path).status, 404)
 
 
-def test_once_its_held_messages_are_skipped_it_can_be_given_another_topic(web, connect, billing):
+@pytest.mark.parametrize("by_number", [False, True])
+def test_once_its_held_messages_are_gone_it_can_be_given_another_topic(
+    web, connect, billing, by_number
+):
     member = join(connect(), prefetch=1)
     hold_one(web, member)
+    if by_number:
+        consume(member, 2)
+        web.api("DELETE", f"/scheduled/{web.api('GET', '/scheduled')['items'][0]['seq']}")
     member.close()
-    web.api("POST", f"{BILLING}/seek", to="end")
+    if not by_number:
+        web.api("POST", f"{BILLING}/seek", to="end")
 
     join(connect(), "Mantou.Shared.billing.other")
     assert web.api("GET", BILLING)["topic"] == "other"
+
+
+def test_a_rest_request_does_not_redefine_an_idle_one(web):
+    web.api("PUT", BILLING, topic="kept.>", selector="n > 0")
+    answer = web.request("GET", f"/api/message/{segment(NAME)}?type=queue&readTimeout=1")
+
+    assert answer.status >= 400 and "n > 0" in answer.text
+    assert web.api("GET", BILLING)["selector"] == "n > 0"
+
+
+def test_the_former_name_of_a_converted_one_makes_no_second_subscription(web, connect):
+    web.api("PUT", "/subscriptions/crm/sync", topic="kept.eu", selector="n > 0")
+    web.api("POST", "/subscriptions/crm/sync/share", name="billing")
+
+    assert connect(client_id="crm").describe("sync").selector == "n > 0"
+    for method, body in ("PUT", {"topic": "kept.eu", "selector": "n > 0"}), ("GET", {}):
+        _, message = web.refusal(method, "/subscriptions/crm/sync", **body)
+        assert "has become the shared subscription 'billing'" in message
+    assert [each["name"] for each in web.api("GET", "/subscriptions")["items"]] == ["billing"]

@@ -196,6 +196,18 @@ def test_batches_that_do_not_wait_to_be_filled_become_full(connect, join, send, 
     assert prefetch_of(worker) <= 32
 
 
+def test_a_program_that_only_polls_has_the_usual_prefetch(join, send, monkeypatch):
+    monkeypatch.setattr("mantou.client.consumer._REFILL_S", PATIENCE_S)
+    send(500)
+    worker = join()
+    wait_until(lambda: at_hand(worker), "the first message")
+    for body in numbers(500):
+        message = worker.receive(0)
+        assert message.body == body
+        message.ack()
+    assert prefetch_of(worker) == 1_000
+
+
 def test_it_starts_small_again_after_a_reconnect(connect, proxy, join, send, clock):
     connection = connect(failover(proxy.url))
     worker = join(connection)
@@ -300,3 +312,9 @@ def test_a_consumer_of_several_queues_adapts_and_creates_none(connection, name, 
     connection.temporary_queue()
     queues = session.runtime.run(inquiries._activemq_queues(session, session.link.endpoint))
     assert {each.name for each in queues if name in each.name} == {f"{name}.a", f"{name}.b"}
+
+
+@pytest.mark.parametrize("kind", ["queue"])
+def test_a_list_of_no_queues_is_refused(connection):
+    with pytest.raises(mantou.InvalidDestination):
+        connection.queue(",").subscribe()

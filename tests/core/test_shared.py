@@ -261,7 +261,7 @@ async def test_the_selector_is_the_subscriptions_however_a_member_spells_it(core
     for text, total in ("a", 11), ("text", "11"), ("small", 1), ("b", 12):
         await producer.send(ORDERS, text, properties={"total": total})
 
-    assert (first.texts(), second.texts()) == (["a"], ["b"])
+    assert (first.texts(), second.texts()) == (["a", "b"], ["text"])
 
 
 @pytest.mark.parametrize(
@@ -429,6 +429,7 @@ async def test_a_hold_on_its_way_to_the_store_never_reaches_a_namesake(core, opt
     [
         ("Mantou.Shared.billing", "and no topic"),
         ("Mantou.Shared.billing.", "and no topic"),
+        ("Mantou.Shared.billing. ", "and no topic"),
         ("Mantou.Shared..orders", "cannot name a shared subscription"),
         ("Mantou.Shared.billing.orders,invoices", "beside something else"),
         ("Mantou.Shared.a.orders,Mantou.Shared.b.orders", "beside something else"),
@@ -447,7 +448,9 @@ async def test_no_local_is_refused(core):
 
 
 async def test_a_list_names_several_topics(core):
-    [member] = await members(core, 1, queue("Mantou.Shared.billing.a, Mantou.Shared.billing.b"))
+    [member] = await members(
+        core, 1, queue("Mantou.Shared.billing.a, Mantou.Shared.billing.topic://b")
+    )
     await core.connect().send(topic("b"), "1")
     await core.connect().send(topic("a"), "2")
 
@@ -534,6 +537,8 @@ async def test_a_member_reads_the_topic_and_the_name_and_only_an_admin_deletes(c
     outsider = holding(core, on_name, (Right.READ, topic("other.>")))
     with pytest.raises(AccessDenied, match="a topic that you may not read"):
         await outsider.subscribe(queue("Mantou.Shared.billing.other.>"))
+    with pytest.raises(AccessDenied, match=r"a topic that you may not read\.$"):
+        await outsider.subscribe(KEY.queue, browser=True)
     with pytest.raises(AccessDenied):
         holding(core, on_topic, on_name).client.delete_destination(KEY.queue)
     holding(core, (Right.ADMIN, KEY.queue)).client.delete_destination(KEY.queue)
@@ -592,8 +597,15 @@ async def test_a_program_that_still_uses_the_old_name_joins_as_a_member(core):
     await old.close()
     with pytest.raises(InvalidDestination):
         await crm.unsubscribe("sync")
+    with pytest.raises(IllegalState, match="has become the shared subscription 'billing'"):
+        await crm.subscribe(topic("other"), name="sync")
+    with pytest.raises(IllegalState, match="has become"):
+        core.broker.subscriptions.open(SubscriptionKey("crm", "sync"), topic("orders.>"), None)
+    assert (len(core.broker.subscriptions), pending(core)) == (1, 2)
+
+    await new.close()
+    crm.client.delete_destination(BILLING)
     await crm.subscribe(topic("other"), name="sync")
-    assert (len(core.broker.subscriptions), pending(core)) == (2, 2)
 
 
 async def test_a_conversion_replaces_nothing(core):

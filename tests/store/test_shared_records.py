@@ -84,7 +84,9 @@ async def test_what_cannot_be_read_is_named_and_a_salvage_keeps_the_backlog(
     assert list(texts(await drain(target)).values()) == [OWED, OWED]
     if what == "namespace":
         notes = run_sql(target / "mantou.db", "SELECT name FROM mantou_notes")
-        assert [name for (name,) in notes if name.startswith((b"held:", b"converted:"))] == []
+        ids = run_sql(target / "mantou.db", "SELECT id FROM mantou_subscriptions")
+        kept = {name for (name,) in notes if name.startswith((b"held:", b"converted:"))}
+        assert kept <= {b"held:%d" % each for each in ids}
     with pytest.raises(StoreError, match=finding):
         await salvaging.start(data)
 

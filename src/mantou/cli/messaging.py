@@ -86,7 +86,10 @@ class Login:
 
     def require_client_id(self) -> None:
         if not self.client_id and "jms.clientID=" not in self.url:
-            raise click.UsageError("A durable subscription belongs to a client: add --client-id.")
+            raise click.UsageError(
+                "A durable subscription belongs to a client: add --client-id. For a shared one, "
+                "add --shared instead."
+            )
 
     def password(self) -> str | None:
         """Never an argument, which other users could see."""

@@ -15,7 +15,7 @@ from mantou.cli.output import Output, format_options
 from mantou.client.inquiries import Durable
 from mantou.client.subscribing import SubscribeOptions, key_in
 from mantou.core.model.address import Address
-from mantou.core.model.subscription_key import check_shared_name
+from mantou.core.model.subscription_key import WOULD_START_AFRESH, check_shared_name
 
 _MAX_PREFETCH = 100
 # A short wait for messages is no reason to give up on a broker that is slow to let us in.
@@ -170,7 +170,7 @@ def _resume(
         if type(error) is mantou.Refused and not shared:
             raise Failure(f"{error} To take that risk, add --replace.") from None
         # While a shared one has members or a backlog, --replace would be refused too.
-        may_replace = not shared or "would start it afresh" in str(error)
+        may_replace = not shared or WOULD_START_AFRESH in str(error)
         if isinstance(error, mantou.IllegalState) and stored is not None and may_replace:
             raise Failure(
                 f"{error} To resume it, give its topic and no --selector. To start afresh, add "

@@ -36,6 +36,7 @@ logger = logging.getLogger("mantou.client")
 
 _MAX_EARLY_ACKS = 100_000
 _REPEAT_PATIENCE_S = 5
+_REFILL_S = 0.25  # for a prefetch that has just been widened
 
 
 class Consumer:
@@ -55,6 +56,8 @@ class Consumer:
         **retries: Unpack[RetryOptions],
     ) -> None:
         self.session = session
+        if address.is_queue and shared is not False:
+            raise TypeError("shared is for a topic. A queue's consumers always share its messages.")
         key = self._key = subscription_key(durable, shared)
         self.subscription = key or key_in(address)  # also one that it joins by a queue's name
         self.info = consumer_info(
@@ -89,6 +92,7 @@ class Consumer:
         self._opened = False
         self._leaving = False
         self._at_end = False
+        self._refilled_at = 0.0
 
     async def open(self) -> None:
         def opened() -> None:
@@ -112,7 +116,10 @@ class Consumer:
         """None at the timeout. Raises Closed once the subscription is."""
         self.lifetime.was_read = True
         since_ns = time.time_ns()
-        if (delivery := await self.next(deadline_after(timeout))) is not None:
+        deadline = deadline_after(timeout)
+        if timeout is not None and not seconds(timeout, "timeout"):
+            deadline = self._deadline_of_a_poll()
+        if (delivery := await self.next(deadline)) is not None:
             tracer().received(delivery, since_ns)
         elif self.lifetime.is_stopped:
             raise errors.Closed("The subscription is closed.")
@@ -351,6 +358,16 @@ class Consumer:
                 self.fail(error)
             self._warn_if_only_a_queue()
             self.changed.notify()
+
+    def _deadline_of_a_poll(self) -> float:
+        """A program that never waits can take only what is prefetched, so its speed is unknown.
+
+        One that holds a message is filling a batch, which the prefetch can follow.
+        """
+        now = time.monotonic()
+        if not self.window.seen and self.window.stop_adapting() and self.inbox.ready:
+            self._refilled_at = now + _REFILL_S  # The small prefetch may have kept others back.
+        return max(now, self._refilled_at)
 
     def _warn_if_only_a_queue(self) -> None:
         """It is not refused, since that broker may well have such a queue."""

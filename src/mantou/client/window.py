@@ -77,6 +77,14 @@ class Window:
             return None
         return self._adaptive.review_in_s
 
+    def stop_adapting(self) -> bool:
+        """Take the usual prefetch, for a program that polls. Return whether that is a change."""
+        if not (self._adapts and self.source) or self.is_shut or self._session.link is None:
+            return False
+        self._widest = QUEUE_PREFETCH
+        self.obey(QUEUE_PREFETCH)
+        return True
+
     def make_room_for_repeats(self) -> None:
         """Those that are wanted may come behind all else that the lost link had."""
         if self._adapts and (room := min(self._most_lost, QUEUE_PREFETCH)) > self.prefetch:
@@ -84,7 +92,7 @@ class Window:
             self._send_prefetch()
 
     def obey(self, prefetch: int) -> None:
-        """The broker's policy has named a prefetch."""
+        """Keep to this prefetch, such as that of the broker's policy."""
         may_have_crossed = self._adapts and not self.is_shut
         self.prefetch, self._adapts, self._adaptive = prefetch, False, None
         if may_have_crossed:  # with one of our own, which would replace it

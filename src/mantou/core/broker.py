@@ -190,11 +190,12 @@ class Broker:
 
     def _open_startup_destinations(self) -> None:
         for address in self.settings.startup_destinations:
-            for part in address.parts():
-                if (found := self.destinations.shared_by(part)) is None:
-                    self.destinations.open(part).declare()
-                elif self.subscriptions.get(found[0]) is None:
-                    self.subscriptions.open(*found, None)
+            if (found := self.destinations.shared_by(address)) is None:
+                for part in address.parts():
+                    if not part.is_pattern:  # That of a shared one may cover stored queues.
+                        self.destinations.open(part).declare()
+            elif self.subscriptions.get(found[0]) is None:
+                self.subscriptions.open(*found, None)
 
     async def _commit(self) -> None:
         assert self._writer is not None

@@ -11,6 +11,7 @@ from mantou import aio
 from mantou.client import blocking, errors
 from mantou.client.consumer import Consumer
 from mantou.client.session import ReconnectingSession
+from mantou.core.model.subscription_key import WOULD_START_AFRESH
 from mantou.worker.handlers import Handler
 from mantou.worker.health import Health
 from mantou.worker.threads import Bridge, Pool
@@ -96,7 +97,7 @@ class Listening:
         if key is None or self._handler.options["replace"]:
             return ""
         if key.is_shared:
-            is_idle = "would start it afresh" in str(error)
+            is_idle = WOULD_START_AFRESH in str(error)
             return " It has no backlog. If that is meant, give the handler replace=True." * is_idle
         if type(error) is errors.Refused:
             return " To take that risk, give the handler replace=True."

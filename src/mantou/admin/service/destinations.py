@@ -22,7 +22,7 @@ from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, IllegalState, InvalidDestination
-from mantou.core.model.subscription_key import SubscriptionKey, is_reserved
+from mantou.core.model.subscription_key import SubscriptionKey, check_has_topic, is_reserved
 from mantou.core.operations.recipients import Tie
 from mantou.core.publishing import job_headers
 
@@ -186,13 +186,9 @@ class Destinations:
         """One that exists is left as it is, whatever its selector."""
         if self.exists(address):
             self._caller.require_operator()
-        elif topic.name:
-            await self._subscriptions.create(key, str(topic), None)
         else:
-            raise InvalidDestination(
-                f"{str(address)!r} names a shared subscription, and no topic. Write "
-                f"{key.queue.name}.TOPIC."
-            )
+            check_has_topic(key, topic)
+            await self._subscriptions.create(key, str(topic), None)
 
     def _check_deletable(self, address: Address) -> None:
         caller, broker = self._caller, self._caller.broker

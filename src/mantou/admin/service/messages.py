@@ -106,6 +106,8 @@ class Messages:
         queue = queue_of(self._caller, source, Right.ADMIN)
         if isinstance(which, int) or which.maximum > 0:
             affected = await self._apply(source, which, actions.discard)
+            if source is SCHEDULED:
+                await self._caller.broker.jobs.review_held()
         elif source is SCHEDULED:
             accepts = filter_for(self._caller, queue, which, Right.ADMIN)
             affected = _outcome(

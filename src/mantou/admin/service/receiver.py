@@ -25,7 +25,11 @@ class Receiver(HttpPeer):
         self._is_open = asyncio.Event()  # Joining a shared subscription takes a commit.
         self._client = self.broker.clients.connect(self, protocol="http", user=caller.user)
         spec = ConsumerSpec(
-            id=f"{self._client.id_prefix}1:1", address=address, prefetch=0, selector=selector
+            id=f"{self._client.id_prefix}1:1",
+            address=address,
+            prefetch=0,
+            selector=selector,
+            replaces=False,
         )
         try:
             self._consumer = self._client.subscribe(spec, self, self._opened)

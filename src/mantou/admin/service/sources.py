@@ -39,9 +39,11 @@ def find_topic(caller: Caller, name: str) -> Topic:
 
 
 def find_subscription(caller: Caller, key: SubscriptionKey) -> Subscription:
-    found = caller.broker.subscriptions.get(key)
+    found = caller.broker.subscriptions.answering_to(key)
     if found is None or not caller.sees_subscription(found):
         raise NotFound(key.absence())
+    if found.key != key:
+        raise NotFound(key.absence(found.key))
     return found
 
 
@@ -55,7 +57,7 @@ def shared_behind(caller: Caller, address: Address) -> Subscription | None:
         caller.require(Right.READ, key.queue)
     if found is None:
         raise NotFound(key.absence())
-    if topics.name and not found.is_on(topics):
+    if caller.broker.subscriptions.shared_on(key, topics) is None:
         raise NotFound(f"There is no {key} on {str(topics)!r}. Write {key.queue.name} alone.")
     return found
 

@@ -76,11 +76,7 @@ class Waiting:
         if not (await self._jobs.count(self._whom)).held:  # which spares a scan
             return None
         is_held = self._tied(Tie.HELD)
-        bulk = await self._jobs.cancel(both(is_held, accepts) or is_held, action)
-        whom = self._whom
-        if isinstance(whom, Subscription) and not (await self._jobs.count(whom)).held:
-            whom.note_none_held()
-        return bulk
+        return await self._jobs.cancel(both(is_held, accepts) or is_held, action)
 
     def _tied(self, *ties: Tie) -> Filter:
         def accepts(job: Message) -> bool:

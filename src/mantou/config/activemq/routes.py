@@ -1,9 +1,15 @@
 """Read start-up, virtual and composite destinations."""
 
 from mantou.config.activemq.beans import Bean
-from mantou.core.model.address import Address, Kind
-from mantou.core.model.errors import InvalidSelector
+from mantou.core.model.address import Address, Kind, queue
+from mantou.core.model.errors import InvalidDestination, InvalidSelector
 from mantou.core.model.settings import CompositeDestination, Forward, Limits, VirtualTopic
+from mantou.core.model.subscription_key import (
+    check_has_topic,
+    check_shared_name,
+    is_reserved,
+    named_by,
+)
 
 _KINDS = {"queue": Kind.QUEUE, "topic": Kind.TOPIC}
 
@@ -22,12 +28,29 @@ def physical_name(element: Bean) -> list[Address]:
 def read_startup_destinations(broker: Bean) -> tuple[Address, ...]:
     wanted = []
     for element in broker.each("destinations", *_KINDS):
-        for address in physical_name(element):
+        parts = physical_name(element)
+        if any(map(is_reserved, parts)) and (joined := _shared_queue(parts, element)) is not None:
+            wanted.append(joined)
+            continue
+        for address in parts:
             if address.is_pattern:
                 broker.report.warn(f"{address} is a wildcard, so it is not made.", element.place)
             else:
                 wanted.append(address)
     return tuple(dict.fromkeys(wanted))
+
+
+def _shared_queue(parts: list[Address], element: Bean) -> Address | None:
+    """Together they name one shared subscription, whose topics may be wildcards."""
+    whole = queue(",".join(part.name if part.is_queue else str(part) for part in parts))
+    try:
+        if (found := named_by(whole)) is None:
+            return None
+        check_shared_name(found[0].name)
+        check_has_topic(*found)
+    except InvalidDestination as error:
+        element.report.refuse(str(error), element.place)
+    return whole
 
 
 def read_routes(

@@ -1,7 +1,7 @@
 """The names that shared subscriptions had while they were unshared.
 
 Held messages and dead letters carry such a name, and programs that have yet to be redeployed
-subscribe by it. So each is kept, in a note, for as long as its subscription lasts.
+subscribe by it. So each is kept, in a note, and is free again only when its subscription ends.
 """
 
 import json
@@ -45,15 +45,17 @@ class Conversions:
     def __init__(self, commits: StoreLoop) -> None:
         self._commits = commits
         self._by_key: dict[SubscriptionKey, Conversion] = {}
-        self._by_former: dict[SubscriptionKey, list[Conversion]] = {}  # the oldest first
+        self._by_former: dict[SubscriptionKey, Conversion] = {}
 
     def to(self, key: SubscriptionKey) -> Conversion | None:
         return self._by_key.get(key)
 
-    def successor_of(self, former: SubscriptionKey, seq: int) -> SubscriptionKey | None:
-        """What has become of the subscription that had this name at that sequence."""
-        found = [each for each in self._by_former.get(former, ()) if each.first_id <= seq]
-        return found[-1].key if found else None
+    def successor_of(
+        self, former: SubscriptionKey, seq: int | None = None
+    ) -> SubscriptionKey | None:
+        """What has become of the subscription that had this name, at that sequence or last."""
+        found = self._by_former.get(former)
+        return found.key if found is not None and (seq is None or found.first_id <= seq) else None
 
     def add(self, former: SubscriptionKey, first_id: int, key: SubscriptionKey) -> None:
         conversion = Conversion(self._commits.next_id(), former, first_id, key)
@@ -65,13 +67,11 @@ class Conversions:
 
     def end(self, key: SubscriptionKey) -> None:
         if (conversion := self._by_key.pop(key, None)) is not None:
-            self._by_former[conversion.former].remove(conversion)
-            if not self._by_former[conversion.former]:
-                del self._by_former[conversion.former]
+            self._by_former.pop(conversion.former, None)
             conversion.is_ended = True
             self._commits.save_next(conversion)
 
     def _file(self, conversion: Conversion) -> Conversion:
         self._by_key[conversion.key] = conversion
-        self._by_former.setdefault(conversion.former, []).append(conversion)
+        self._by_former[conversion.former] = conversion
         return conversion

@@ -294,9 +294,8 @@ class Subscription(SourceOwner):
             self.commits.save_next(self)  # An unshared one may be converted.
 
     def note_none_held(self) -> None:
-        if self.held_until_ms:
-            self.held_until_ms = 1  # With 0, its note would stay as it is.
-            self.commits.save_next(self)
+        self.held_until_ms = 1  # With 0, its note would stay as it is.
+        self.commits.save_next(self)
 
     def may_expire(self, ref: MessageRef, after: int) -> bool:
         acks = self.acks(ref.log)

@@ -31,6 +31,12 @@ class SubscriptionRights:
                 "or have an administrator hand it over with mantou subscriptions create --owner."
             )
 
+    def check_may_read_topics(self, subscription: Subscription, user: User | None) -> None:
+        """For a user who has not named them, and so is not told which they are."""
+        access = self._settings.now.access
+        if not all(access.allows(user, Right.READ, name) for name in subscription.names):
+            raise AccessDenied(f"The {subscription} is on a topic that you may not read.")
+
     def check_may_destroy(self, subscription: Subscription, user: User | None) -> None:
         """For whatever deletes, replaces or moves it."""
         if subscription.key.is_shared:

@@ -18,15 +18,19 @@ from mantou.core.model.access import Right
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content
 from mantou.core.model.errors import (
-    AccessDenied,
     IllegalState,
     InvalidDestination,
     LimitExceeded,
     Unsupported,
 )
-from mantou.core.model.subscription_key import SubscriptionKey, check_shared_name, shared
+from mantou.core.model.subscription_key import (
+    WOULD_START_AFRESH,
+    SubscriptionKey,
+    check_shared_name,
+    shared,
+)
 from mantou.core.persistence.storage import SubscriptionRecord, subscription_flags
-from mantou.core.selector import Selector
+from mantou.core.selector import CONVERT_STRINGS, Selector
 
 logger = logging.getLogger("mantou")
 
@@ -56,6 +60,15 @@ class Subscriptions:
     def get(self, key: SubscriptionKey) -> Subscription | None:
         return self._by_key.get(key)
 
+    def answering_to(self, key: SubscriptionKey) -> Subscription | None:
+        """The one that has this name, or had it before it was shared."""
+        return self.holder_for(key, self._commits.sequence)
+
+    def shared_on(self, key: SubscriptionKey, topic: Address) -> Subscription | None:
+        """The one of this name, unless a topic is named and it is on another."""
+        found = self.get(key)
+        return found if found is not None and (not topic.name or found.is_on(topic)) else None
+
     def holder_for(self, key: SubscriptionKey, seq: int) -> Subscription | None:
         """The one that a message is for, which was given this name at that sequence."""
         found = self.get(key)
@@ -70,7 +83,7 @@ class Subscriptions:
     def addressed_by(self, letter: Content, topic: Address) -> list[Subscription]:
         """Those that a dead letter or a redelivery is for, if they still follow its topic."""
         if (key := dead_letter_headers.subscriber(letter)) is not None:
-            found = self.holder_for(key, self._commits.sequence)
+            found = self.answering_to(key)
             follows = found is not None and any(topic.overlaps(part) for part in found.names)
             return [found] if found is not None and follows else []
         known = self._directory.get(topic)
@@ -95,14 +108,18 @@ class Subscriptions:
         """
         self._check(key, address, no_local)
         user = None if client is None else client.user
-        known = self.get(key) if client is None else self.holder_for(key, self._commits.sequence)
+        known = self.answering_to(key)
         is_same = known is not None and known.is_defined_as(address, selector, no_local)
-        if known is not None and known.key != key and not is_same:
-            known = None  # Its former name is free for something else.
         if client is not None and (asked := key if known is None else known.key).is_shared:
             client.require(Right.READ, asked.queue)
         if known is None:
             self._check_room()
+        elif known.key != key and not (is_same and client is not None):
+            raise IllegalState(
+                f"The {key} has become the {known}. A program can join that by its former name "
+                "only with the same topic and selector. For a new subscription, choose another "
+                "name."
+            )
         elif not is_same:
             self._check_may_replace(known, replace, client)
         elif not known.is_shared:
@@ -133,6 +150,9 @@ class Subscriptions:
                 client or "an operator",
             )
             self._remove(known)
+        if key.is_shared and selector is not None and not selector.converts_strings:
+            # Its members may be STOMP's, whoever makes it, and they would miss messages otherwise.
+            selector = Selector(CONVERT_STRINGS + selector.text, self._settings.now.limits)
         new_id, now_ms = self._commits.next_id(), self._commits.clock.now_ms()
         flags = subscription_flags(key.namespace, no_local)
         record = SubscriptionRecord(
@@ -155,7 +175,7 @@ class Subscriptions:
         """Delete a subscription and its backlog. Flush the commits before saying so."""
         known = self.get(key)
         if known is None:
-            raise InvalidDestination(key.absence())
+            raise InvalidDestination(key.absence(self.conversions.successor_of(key)))
         if client is not None:
             self.rights.check_may_destroy(known, client.user)
         check_free(known)
@@ -224,17 +244,13 @@ class Subscriptions:
         self, known: Subscription, replace: bool, client: Connection | None
     ) -> None:
         if known.is_shared:
-            for part in known.names if client is not None else ():
-                assert client is not None
-                if not self._settings.now.access.allows(client.user, Right.READ, part):
-                    raise AccessDenied(
-                        f"The {known} is on a topic that you may not read. Choose another name."
-                    )
+            if client is not None:
+                self.rights.check_may_read_topics(known, client.user)
             _check_nothing_is_at_stake(known)
             if not replace:
                 raise IllegalState(
-                    f"{_definition(known)}. To join with another topic or selector would start it "
-                    "afresh."
+                    f"{_definition(known)}. To join with another topic or selector "
+                    f"{WOULD_START_AFRESH}."
                 )
             return
         if not replace:

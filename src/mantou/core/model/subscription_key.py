@@ -7,6 +7,8 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import InvalidDestination
 
 SHARED_PREFIX: Final = "Mantou.Shared."
+# Tells the one refusal that `replace` would overcome from the others, across the wire.
+WOULD_START_AFRESH: Final = "would start it afresh"
 
 
 class Namespace(IntEnum):
@@ -48,8 +50,10 @@ class SubscriptionKey(NamedTuple):
         """The queue whose rights apply to a shared one."""
         return queue(SHARED_PREFIX + self.name)
 
-    def absence(self) -> str:
+    def absence(self, successor: "SubscriptionKey | None" = None) -> str:
         """A sentence that says that there is none."""
+        if successor is not None:
+            return f"The {self} has become the {successor}."
         if self.is_shared:
             return f"There is no {self}."
         return f"Client {self.client_id!r} has no durable subscription named {self.name!r}."
@@ -72,6 +76,14 @@ def check_shared_name(name: str) -> None:
         )
 
 
+def check_has_topic(key: SubscriptionKey, topics: Address) -> None:
+    if not topics.name.strip(","):
+        name = key.queue.name[:200]
+        raise InvalidDestination(
+            f"{name!r} names a shared subscription, and no topic. Write {name}.TOPIC."
+        )
+
+
 def is_reserved(address: Address) -> bool:
     return address.kind == Kind.QUEUE and address.name.startswith(SHARED_PREFIX)
 
@@ -90,4 +102,5 @@ def named_by(address: Address) -> tuple[SubscriptionKey, Address] | None:
             f"{str(address)[:200]!r} lists a shared subscription beside something else. Open a "
             f"consumer for each, or write {SHARED_PREFIX}NAME. before each of its topics."
         )
-    return shared(names.pop()), topic(",".join(rest for _, _, rest in found))
+    topics = (rest.strip().removeprefix("topic://") for _, _, rest in found)
+    return shared(names.pop()), topic(",".join(topics))

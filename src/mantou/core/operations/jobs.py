@@ -85,7 +85,15 @@ class Jobs:
         with self._scheduler.holding_back(accepts):
             await self._queue.commits.commit()
             await bulk.run(accepts)
+        await self.review_held()
         return bulk
+
+    async def review_held(self) -> None:
+        """An operator has taken jobs. Tell the subscriptions that have none left to wait for."""
+        now_ms = self._queue.commits.clock.now_ms()
+        for subscription in [each for each in self._subscriptions if each.held_until_ms > now_ms]:
+            if not (await self.count(subscription)).held:
+                subscription.note_none_held()
 
     async def by_due_time(self) -> AsyncIterator[MessageRef]:
         """Every job, the next to fire first. This reads only the store's index."""

@@ -71,9 +71,10 @@ class Client(ConsumerHost):
         self.sender.send(message, done, transaction)
 
     def prefetch_for(self, spec: ConsumerSpec) -> int:
-        """What `subscribe` has granted."""
+        """What `subscribe` grants."""
         spec = self._resolve(spec)[0]
-        return prefetch_for(self.context.settings.now, spec, spec.prefetch)
+        now = self.context.settings.now
+        return prefetch_for(now, spec, spec.prefetch) if spec.address.parts() else 0
 
     def subscribe(self, spec: ConsumerSpec, sink: Sink, done: Done) -> Consumer:
         """Open a consumer, or raise. It delivers after `done`, and is closed if that fails."""
@@ -165,7 +166,7 @@ class Client(ConsumerHost):
     def delete_destination(self, address: Address) -> None:
         if (found := self._sessions.directory.shared_by(address)) is not None:
             self.require(Right.ADMIN, found[0].queue)
-            if self._shared(*found) is not None:
+            if self._sessions.subscriptions.shared_on(*found) is not None:
                 self._unsubscribe(found[0])
             return
         for part in address.parts():
@@ -327,11 +328,6 @@ class Client(ConsumerHost):
         gone = self._sessions.subscriptions.delete(key, self)
         self._sessions.advisories.unsubscribed(self, key.name, gone.address)
 
-    def _shared(self, key: SubscriptionKey, topic: Address) -> Subscription | None:
-        """The one of this name, unless it is on another topic than the one given."""
-        found = self._sessions.subscriptions.get(key)
-        return found if found and (not topic.name or found.is_on(topic)) else None
-
     def _resolve(self, spec: ConsumerSpec) -> tuple[ConsumerSpec, Subscription | None]:
         """What it stands for, and the shared subscription if it is to browse one."""
         spec = shared_queues.resolve(spec, self._sessions.directory)
@@ -339,9 +335,10 @@ class Client(ConsumerHost):
         if not (spec.browser and key.is_shared):
             return spec, None
         self.require(Right.READ, key.queue)
-        if (found := self._shared(key, spec.address)) is None:
+        if (found := self._sessions.subscriptions.shared_on(key, spec.address)) is None:
             on = f" on {str(spec.address)[:200]!r}" if spec.address.name else ""
             raise InvalidDestination(f"There is no {key}{on} to browse. A consumer creates it.")
+        self._sessions.subscriptions.rights.check_may_read_topics(found, self.user)
         return replace(spec, address=found.address), found
 
     def _make_consumer(self, spec: ConsumerSpec, sink: Sink) -> Consumer:

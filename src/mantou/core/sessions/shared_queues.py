@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.destinations.directory import Directory
-from mantou.core.model.errors import InvalidDestination
-from mantou.core.model.subscription_key import check_shared_name
+from mantou.core.model.subscription_key import check_has_topic, check_shared_name
 
 
 def resolve(spec: ConsumerSpec, directory: Directory) -> ConsumerSpec:
@@ -15,9 +14,6 @@ def resolve(spec: ConsumerSpec, directory: Directory) -> ConsumerSpec:
         return spec
     key, topic = found
     check_shared_name(key.name)
-    if not (topic.name or spec.browser):
-        raise InvalidDestination(
-            f"{str(spec.address)[:200]!r} names a shared subscription, and no topic. Consume from "
-            f"{key.queue.name[:200]}.TOPIC."
-        )
+    if not spec.browser:
+        check_has_topic(key, topic)
     return replace(spec, address=topic, subscription_name=key.name, namespace=key.namespace)

@@ -22,19 +22,18 @@ def subscription(
     key = SubscriptionKey(client_id or "", asked.subscription_name or "", namespace)
     if (found := _readable(broker, client, key)) is None:
         return None
-    return ConsumerInfo(
-        destination=found.address,
-        selector=found.selector.text if found.selector else None,
-        no_local=found.no_local,
-    )
+    text = None
+    if found.selector is not None:  # To resume an unshared one in another spelling changes it.
+        text = found.selector.expression if found.is_shared else found.selector.text
+    return ConsumerInfo(destination=found.address, selector=text, no_local=found.no_local)
 
 
 def destination(broker: Broker, client: Client, address: Address) -> Address | None:
     """The refusal comes first, so that it does not tell whether the name is in use."""
     if (named := broker.destinations.shared_by(address)) is not None:
         key, topic = named
-        found = _readable(broker, client, key)
-        return address if found is not None and (not topic.name or found.is_on(topic)) else None
+        is_there = _readable(broker, client, key) and broker.subscriptions.shared_on(key, topic)
+        return address if is_there else None
     for part in address.parts():
         client.require(Right.READ, part)
     return address if all(map(broker.destinations.read_through, address.parts())) else None
@@ -43,8 +42,7 @@ def destination(broker: Broker, client: Client, address: Address) -> Address | N
 def _readable(broker: Broker, client: Client, key: SubscriptionKey) -> Subscription | None:
     if key.is_shared:
         client.require(Right.READ, key.queue)
-    if (found := broker.subscriptions.get(key)) is not None:
+    if (found := broker.subscriptions.answering_to(key)) is not None:
         broker.subscriptions.rights.check_may_read(found, client.user)
-        for part in found.address.parts():
-            client.require(Right.READ, part)
+        broker.subscriptions.rights.check_may_read_topics(found, client.user)
     return found

@@ -317,6 +317,7 @@ class Rebuild:
 
     def _check_notes(self) -> None:
         lost = self._records.lost(NoteRecord)
+        subscriptions = self._records.sound(SubscriptionRecord)
         for key, note in list(self._notes.items()):
             is_retained = note.name.startswith(retained.NOTE_PREFIX)
             if is_retained and not is_payload_sound(*retained.unpack(note.value)):
@@ -328,10 +329,8 @@ class Rebuild:
                 log_id, *_ = quarantine.ROW.unpack(note.value)
                 if not self._messages.has(log_id, key):
                     del self._notes[key]
-            elif note.name.startswith(HELD_PREFIX):
-                owner = self._records.sound(SubscriptionRecord).get(key)
-                if owner is None or not owner.key.is_shared:  # Nothing else would delete it.
-                    del self._notes[key]
+            elif note.name.startswith(HELD_PREFIX) and key not in subscriptions:
+                del self._notes[key]  # Nothing else would.
         for key, hint in lost.items():
             if hint is not None and hint.name.startswith(retained.NOTE_PREFIX):
                 where = f"topic://{hint.name.removeprefix(retained.NOTE_PREFIX)}"

@@ -150,7 +150,8 @@ class Operator:
                 elif was_reading and program.is_open:
                     program.set_reading(True)
 
-        self._ask(f"rewinds {inbox}", world.machine.process.rewind(inbox.name), done)
+        may_end = (NotFound, InvalidDestination) * inbox.ends_with_members
+        self._ask(f"rewinds {inbox}", world.machine.process.rewind(inbox.name), done, may_end)
 
     def movable(self, source, target):
         """Call it right after an audit. The model has one debt for a message in each inbox."""

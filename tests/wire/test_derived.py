@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from mantou.core.model.address import topic
+from mantou.core.model.address import queue, topic
 from mantou.core.model.derived import MAX_DERIVED_BYTES
 from mantou.core.model.settings import MB, Limits
 from mantou.protocols.openwire.dispatch import Dispatcher
@@ -41,7 +41,7 @@ def compressed(size):
 
 def by_stomp(message):
     frame = Frame("SUBSCRIBE", {"ack": "client"})
-    StompSubscription(frame, 1, wire := Wire(), "1.2", {}).deliver(message, 0)
+    StompSubscription(frame, queue("q"), 1, wire := Wire(), "1.2", {}).deliver(message, 0)
     return wire.last
 
 

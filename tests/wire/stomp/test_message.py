@@ -84,7 +84,7 @@ class Wire:
 
 def subscriber(wire, version="1.2", own_names=None):
     frame = Frame("SUBSCRIBE", {"id": "s", "ack": "client"})
-    return StompSubscription(frame, 1, wire, version, own_names or {})
+    return StompSubscription(frame, queue("q"), 1, wire, version, own_names or {})
 
 
 def delivered(message):

@@ -132,6 +132,7 @@ def test_large_messages_are_prefetched_only_up_to_a_size(shared_mantou, name):
         queue.send_many(bytes([number]) * 6_000_000 for number in range(8))
         first = queue.subscribe(prefetch=1_000)
         held = [take(first)]
+        wait_until(lambda: len(first._consumer.inbox.ready) >= 2, "the prefetch to fill")
         with queue.subscribe() as second:
             assert consume(second, 1)[0][0] in (3, 4)
         held += [take(first) for _ in range(6)]  # What the program has taken does not count.

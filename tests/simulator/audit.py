@@ -189,7 +189,10 @@ class Audit:
             letters.pop(number, None)
         inbox.is_being_changed = False
         if view is not None:
-            self._check_figures(inbox, view, views, len(unseen))
+            # The damage may have hit another copy, while this one waits unseen to be expired.
+            damaged = map(self._world.messages.get, inbox.stray_letters & self._model.damaged)
+            hidden = sum(each.has_expired(self._now_ms) for each in damaged) if inbox.name else 0
+            self._check_figures(inbox, view, views, len(unseen) + hidden)
         else:
             self._require(inbox.is_paused is not True, f"the paused {inbox} is lost")
             inbox.is_paused = False

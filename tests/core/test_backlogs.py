@@ -219,7 +219,9 @@ async def test_an_expired_message_that_is_kept_for_a_consumer_does_not_end_the_l
     await core.connect().send(NEWS, *numbered(5))
     await core.advance(2_000)
 
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("away", "s")), to_ms=0)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("away", "s")), core.broker.branches, to_ms=0
+    )
     assert await texts(core, "away") == await core.texts(NEWS, retroactive=True) == numbered(5)
 
 
@@ -228,7 +230,9 @@ async def test_an_ack_from_before_a_rewind_of_what_has_expired_harms_nothing(cor
     receiver = await connection.subscribe(NEWS, name="s")
     await core.connect().send(NEWS, "brief", ttl_ms=500, persistent=False)
     await core.advance(600)
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("crm", "s")), to_ms=0)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("crm", "s")), core.broker.branches, to_ms=0
+    )
     await core.settle()
     await receiver.drain()
     await connection.close()
@@ -271,7 +275,9 @@ async def test_an_ack_from_before_a_rewind_does_not_finish_the_replay(core, pers
     connection = core.connect("me")
     receiver = await connection.subscribe(NEWS, name="s")
     await connection.send(NEWS, "m", persistent=persistent)
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=0)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("me", "s")), core.broker.branches, to_ms=0
+    )
     await core.settle()
     first, _ = receiver.take()
 

@@ -83,7 +83,7 @@ async def test_a_skip_keeps_what_came_later_and_repeats_nothing(core, prefetch):
     await core.connect().send(NEWS, "new1", "new2", "new3")
     subscription = core.broker.subscriptions.get(SubscriptionKey("me", "s"))
 
-    await seeking.seek(subscription, to_ms=None, through_seq=through)
+    await seeking.seek(subscription, core.broker.branches, to_ms=None, through_seq=through)
 
     assert subscription.pending()[0] == 3
     texts = [each.text for each in await subscriber.drain()]
@@ -111,7 +111,10 @@ async def test_a_prepared_acknowledgement_is_decided_rightly_on_either_side_of_a
 
     await purging.purge(core.broker.destinations.get(IN), core.broker.branches, through)
     await seeking.seek(
-        core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=None, through_seq=through
+        core.broker.subscriptions.get(SubscriptionKey("me", "s")),
+        core.broker.branches,
+        to_ms=None,
+        through_seq=through,
     )
     if crash:
         await core.restart(crash=True)

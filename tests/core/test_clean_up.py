@@ -15,7 +15,11 @@ async def subscribe(core, client_id, **options):
 
 
 async def seek(core, client_id, to_ms):
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey(client_id, "s")), to_ms=to_ms)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey(client_id, "s")),
+        core.broker.branches,
+        to_ms=to_ms,
+    )
     await core.settle()
 
 

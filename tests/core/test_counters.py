@@ -105,7 +105,9 @@ async def test_a_skipped_backlog_stays_counted_as_enqueued(core):
     await core.texts(NEWS, "me", name="s")
     await core.connect().send(NEWS, *"abc")
 
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=None)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("me", "s")), core.broker.branches, to_ms=None
+    )
 
     assert of_subscription(core) == (3, 0, 0)
 

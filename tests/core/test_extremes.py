@@ -128,7 +128,11 @@ async def test_a_topics_message_is_replayed_and_expires(start, fields):
         await take(core, NEWS, name, name="s")
     await send(core, NEWS, fields, {"expiration": core.clock.now_ms() + 500})
     assert await take(core, NEWS, "present", name="s") == 1
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("present", "s")), to_ms=0)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("present", "s")),
+        core.broker.branches,
+        to_ms=0,
+    )
     assert await take(core, NEWS, "present", name="s") == 1
 
     await core.advance(1_100)

@@ -206,7 +206,9 @@ async def test_what_was_skipped_or_purged_in_flight_is_not_brought_back(core):
     await core.drain(NEWS, "keeps the log", name="s")
     consumer = await core.connect().subscribe(ORDERS)
     await core.connect().send(Address(Kind.QUEUE, "orders,topic://news"), "m")
-    await seeking.seek(core.broker.subscriptions.get(SubscriptionKey("me", "s")), to_ms=None)
+    await seeking.seek(
+        core.broker.subscriptions.get(SubscriptionKey("me", "s")), core.broker.branches, to_ms=None
+    )
     await purging.purge(core.broker.destinations.get(ORDERS), core.broker.branches)
     for receiver in (subscriber, consumer):
         assert len(receiver.deliveries) == 1

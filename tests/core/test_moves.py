@@ -173,7 +173,7 @@ async def test_a_rewind_stops_a_move_and_is_not_undone_by_it(core):
     run = asyncio.ensure_future(move(core, "subscription"))
     while not holder_of(core, "subscription").dequeued:
         await turns(1)
-    await seeking.seek(holder_of(core, "subscription"), to_ms=0)
+    await seeking.seek(holder_of(core, "subscription"), core.broker.branches, to_ms=0)
     assert "rewound" in (await run).reason
     assert await rest_of(core, "subscription") == texts
 
@@ -203,7 +203,9 @@ async def test_a_skip_up_to_an_earlier_count_takes_what_a_move_has_passed_over(c
     await core.connect().send(NEWS, "m4", "m5")
     await move(core, "subscription", is_odd)
 
-    await seeking.seek(holder_of(core, "subscription"), to_ms=None, through_seq=counted_seq)
+    await seeking.seek(
+        holder_of(core, "subscription"), core.broker.branches, to_ms=None, through_seq=counted_seq
+    )
 
     assert await rest_of(core, "subscription") == ["m4"]
 

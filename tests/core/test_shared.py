@@ -130,7 +130,7 @@ async def test_deleting_a_topic_takes_what_waited_for_a_groups_owner(core):
 async def test_a_rewind_replays_to_the_members_and_old_acks_finish_nothing(core, persistent):
     await core.restart(default_policy=RETAINING)
     first, second = await stall_a_group(core, persistent=persistent)
-    await seeking.seek(core.broker.subscriptions.get(KEY), to_ms=0)
+    await seeking.seek(core.broker.subscriptions.get(KEY), core.broker.branches, to_ms=0)
     await core.settle()
 
     seen = [[each.text for each in await member.drain()] for member in (first, second)]
@@ -145,8 +145,8 @@ async def test_a_rewind_replays_a_grouped_message_that_was_skipped_in_flight(cor
     through_seq = core.broker.commits.sequence
     await core.connect().send(ORDERS, "a2", group_id="a")
     subscription = core.broker.subscriptions.get(KEY)
-    await seeking.seek(subscription, to_ms=None, through_seq=through_seq)
-    await seeking.seek(subscription, to_ms=0)
+    await seeking.seek(subscription, core.broker.branches, to_ms=None, through_seq=through_seq)
+    await seeking.seek(subscription, core.broker.branches, to_ms=0)
     await core.settle()
 
     assert [each.text for each in await member.drain()] == ["a1", "a2", "a1", "a2"]

@@ -6,7 +6,8 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.errors import IllegalState, RolledBack, StoreError, UnknownTransaction
-from mantou.core.model.settings import Limits
+from mantou.core.model.settings import Limits, Policy
+from mantou.core.operations import seeking
 from mantou.core.sessions.xa import Xid
 
 IN, OUT, NEWS = queue("in"), queue("out"), topic("news")
@@ -145,3 +146,31 @@ async def test_no_limit_and_no_full_disk_refuses_the_commit_of_a_prepared_branch
     await core.advance(5)
     assert await core.texts(OUT) == ["sent", "later"]
     assert core.broker.memory.used_bytes == 0
+
+
+@pytest.mark.parametrize("is_prepared_first", [True, False])
+async def test_an_ack_from_before_a_rewind_claims_no_replay_after_a_crash(core, is_prepared_first):
+    async def prepare(xid, delivery):
+        branches.begin(connection.client, xid)
+        await receiver.ack(delivery, transaction=branches.get(xid))
+        await core.ask(partial(branches.prepare, connection.client, xid))
+
+    await core.restart(default_policy=Policy(retention_ms=60_000))
+    connection, branches, later = core.connect("me"), core.broker.branches, Xid(1, b"later", b"")
+    receiver = await connection.subscribe(NEWS, name="s")
+    await connection.send(NEWS, "a")
+    [first] = receiver.take()
+    if is_prepared_first:
+        await prepare(XID, first)
+    await seeking.seek(next(iter(core.broker.subscriptions)), branches, to_ms=0)
+    await core.settle()
+    if not is_prepared_first:
+        await prepare(XID, first)
+    await prepare(later, *receiver.take())
+    await core.restart(crash=True)
+
+    await core.ask(
+        partial(core.broker.branches.commit, core.connect().client, later, one_phase=False)
+    )
+    await call(core, "rollback")
+    assert await core.texts(NEWS, "me", name="s") == []

@@ -178,7 +178,9 @@ class Subscriptions:
             check_not_replaced(subscription, through)
             skipped = await self._skip(subscription, through)
         else:
-            await seeking.seek(subscription, to_ms=to_ms, through_seq=through)
+            await seeking.seek(
+                subscription, caller.broker.branches, to_ms=to_ms, through_seq=through
+            )
         caller.log(f"moved the {subscription} to {to!r}")
         return skipped
 
@@ -201,7 +203,9 @@ class Subscriptions:
                 )
                 count = await counts.scan(subscription, accepts, last, ends_there=True)
             before = subscription.skipped
-            at_seq = await seeking.seek(subscription, to_ms=None, through_seq=through)
+            at_seq = await seeking.seek(
+                subscription, self._caller.broker.branches, to_ms=None, through_seq=through
+            )
             count = count or views.Count(messages=subscription.skipped - before, through=last)
             count.held = await waiting.cancel_held(at_seq)
         return count

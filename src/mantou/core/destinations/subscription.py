@@ -363,6 +363,8 @@ class Subscription(SourceOwner):
                 group.replay_through_seq = max(group.replay_through_seq, acks.start.seq)
                 group.give_up(list(acks.unfinished.values()))
                 acks.move(position if position.seq > acks.log.floor_seq else acks.log.floor())
+            if acks.log.durable:  # In one batch with the prepared transactions that this concerns.
+                self.commits.save_next(acks)
         self.skipped += max(0, pending - self.pending()[0])
         self.commits.save_soon(self)
         group.read_again()

@@ -38,9 +38,8 @@ async def purge(queue: Queue, branches: Branches, through_seq: int | None = None
     # In one batch, or a branch that is recovered would finish them a second time.
     for ref in elsewhere:
         queue.commits.save_next(ref.log)
-    for branch in branches if elsewhere else ():
-        if branch.claims_purged:
-            queue.commits.save_next(branch)
+    if elsewhere:
+        branches.unstore_void_acks()
     outcome = Purged(count + len(returned), in_flight + held, queue.commits.sequence)
     await queue.commits.commit()
     return outcome

@@ -4,10 +4,15 @@ from mantou.core.destinations import lineage
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import InvalidDestination
 from mantou.core.persistence.log import Message
+from mantou.core.sessions.xa import Branches
 
 
 async def seek(
-    subscription: Subscription, *, to_ms: int | None, through_seq: int | None = None
+    subscription: Subscription,
+    branches: Branches,
+    *,
+    to_ms: int | None,
+    through_seq: int | None = None,
 ) -> int:
     """Move to the first message that arrived at or after a time. 0 is the start, None the end.
 
@@ -28,6 +33,7 @@ async def seek(
     if subscription.deleted:
         raise InvalidDestination(f"The {subscription} was deleted.")
     subscription.move(positions, forwards=to_ms is None)
+    branches.unstore_void_acks()
     at_seq = subscription.commits.sequence
     if to_ms is None and through_seq is not None:
         await _skip_returned(subscription, through_seq)

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.source import Source
 from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.errors import (
     AccessDenied,
     BrokerError,
@@ -22,6 +23,7 @@ from mantou.core.persistence.checksums import seal_encoding
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import MessageRef
 from mantou.core.persistence.position_acks import PositionAckState
+from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import Batch, BranchMessageRecord, BranchRecord
 from mantou.core.publishing.publisher import Publisher
 from mantou.core.sessions.client import Client
@@ -67,8 +69,8 @@ class Branch(Transaction):
         self._promised_bytes = 0
 
     @property
-    def claims_purged(self) -> bool:
-        return any(_is_purged(source, p) for source, refs in self.settlements() for p in refs)
+    def has_void_acks(self) -> bool:
+        return any(_is_void(source, p) for source, refs in self.settlements() for p in refs)
 
     def hold_room(self) -> None:
         """Keep what its commit needs free: each copy twice over, less what the prepare stored."""
@@ -108,12 +110,15 @@ class Branch(Transaction):
             ACKNOWLEDGED.pack(source.owner.id, p.log.id, p.seq, p.ordinal, p.volume, p.size)
             for source, refs in self.settlements()
             for p in refs
-            if p.log.durable and not _is_purged(source, p)
+            if p.log.durable and not _is_void(source, p)
         )
         return BranchRecord(self.id, *self.xid, self.owner, acknowledged)
 
 
-def _is_purged(source: Source, ref: MessageRef) -> bool:
+def _is_void(source: Source, ref: MessageRef) -> bool:
+    """Whether a purge or a seek has taken the message, so that its ack no longer counts."""
+    if isinstance(source.owner, Subscription):
+        return source.owner.group.state(ref) is State.GONE
     return isinstance(source.owner, Queue) and source.owner.was_purged_while_held(ref)
 
 
@@ -210,6 +215,12 @@ class Branches:
             self._context.commits.submit(
                 Change(self._deciding(branch, done), writes=(branch.erase,))
             )
+
+    def unstore_void_acks(self) -> None:
+        """In the next batch, or a branch that is recovered would claim those messages again."""
+        for branch in self:
+            if branch.has_void_acks:
+                self._context.commits.save_next(branch)
 
     def abandon(self, branch: Branch) -> None:
         self._remove(branch)

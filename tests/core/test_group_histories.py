@@ -188,7 +188,7 @@ class SharedHistory(History):
         await self.core.settle()
         self.sent.clear()
         if self.dice.random() < 0.5:
-            await seeking.seek(self.holder, core.broker.branches, to_ms=None)
+            await seeking.seek(self.holder, self.core.broker.branches, to_ms=None)
             return
         destinations = self.core.broker.destinations
         for found in filter(None, map(destinations.get, TOPICS)):

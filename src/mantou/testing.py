@@ -72,6 +72,19 @@ class Broker:
         return self._port("stomp")
 
     @property
+    def mqtt_port(self) -> int:
+        return self._port("mqtt")
+
+    @property
+    def ws_port(self) -> int:
+        return self._port("ws")
+
+    @property
+    def ws_url(self) -> str:
+        """For STOMP and MQTT over WebSocket."""
+        return f"ws://127.0.0.1:{self.ws_port}"
+
+    @property
     def http_url(self) -> str:
         """The root of the console and the API, which start when this is first read."""
         if "http" not in self._ports:
@@ -159,6 +172,8 @@ class Broker:
             listeners=(
                 Listener(protocol="openwire", port=self._ports.get("openwire", 0)),
                 Listener(protocol="stomp", port=self._ports.get("stomp", 0)),
+                Listener(protocol="mqtt", port=self._ports.get("mqtt", 0)),
+                Listener(protocol="ws", port=self._ports.get("ws", 0)),
             ),
             http=HttpSettings(
                 port=self._ports.get("http", 0), rules=(settings.http or HttpSettings()).rules

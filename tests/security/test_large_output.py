@@ -88,8 +88,7 @@ def run(request, loop_factory, keys, tmp_path):
 def test_it_is_written_as_the_peer_reads(run, form, ending):
     async def test(port):
         (link, reader), written, body = await port.connect(), asyncio.Event(), form(BODY)
-        link.write(b"first")
-        link.write_large(1, body)
+        link.write_large(1, b"first", body)
         link.after_write(written.set)
         assert await reader.readexactly(5) == b"first"
         assert link._transport.get_write_buffer_size() < MB and not written.is_set()
@@ -98,8 +97,7 @@ def test_it_is_written_as_the_peer_reads(run, form, ending):
         await written.wait()
         assert port.memory.outgoing_bytes == 0
 
-        link.write_large(2, body)
-        link.write(b"last")
+        link.write_large(2, b"", body, b"last")
         getattr(link, ending)()
         assert await reader.read() == BODY + b"last"
 
@@ -109,7 +107,7 @@ def test_it_is_written_as_the_peer_reads(run, form, ending):
 def test_a_peer_that_stops_writing_after_its_last_request_gets_all_of_it(run):
     async def test(port):
         link, reader = await port.connect()
-        link.write_large(1, BODY)
+        link.write_large(1, b"", BODY)
         link.reply(b"receipt")
         link.close()
         if (peer := port._ends[0][0]).can_write_eof():
@@ -123,7 +121,7 @@ def test_peers_share_one_copy_which_moves_to_disk_when_another_needs_the_memory(
     async def test(port):
         ends = [await port.connect() for _ in range(3)]
         for start, (link, reader) in enumerate(ends):
-            link.write_large(1, memoryview(bytes(bytearray(BODY)))[start:])
+            link.write_large(1, b"", memoryview(bytes(bytearray(BODY)))[start:])
             assert await reader.readexactly(KB) == BODY[start : start + KB]
         await port.core.advance(5_000)
         assert port.memory.outgoing_bytes == len(BODY)
@@ -147,7 +145,7 @@ def test_with_no_room_a_peer_that_does_not_read_is_cut_off_in_the_end(run, monke
             limits = Limits(max_memory_bytes=8 * MB, max_spill_bytes=MB)
             port.core.broker.reconfigure(BrokerSettings(limits=limits))
         link, _ = await port.connect()
-        link.write_large(1, BODY)
+        link.write_large(1, b"", BODY)
 
         await port.want_memory()
 

@@ -17,14 +17,20 @@ class MantouProcess:
 
     `flags` come last, so they beat the ones given here. `command` replaces the `mantou`
     executable: with another installation's, or with a wrapper such as strace around it.
+    `mqtt` opens the ports for MQTT and WebSocket too.
     """
 
-    def __init__(self, data, *flags, env=None, cwd=None, command=MANTOU, **popen_options):
+    def __init__(
+        self, data, *flags, env=None, cwd=None, command=MANTOU, mqtt=False, **popen_options
+    ):
         self.data = Path(data)
         self.flags = list(flags)
         self.openwire_port = free_port()
         self.stomp_port = free_port()
         self.http_port = free_port()
+        self.mqtt_port = free_port() if mqtt else None
+        self.ws_port = free_port() if mqtt else None
+        self._has_mqtt = mqtt
         self.process = None
         self._earlier_logs = []
         self.command = command
@@ -51,6 +57,10 @@ class MantouProcess:
         return f"http://127.0.0.1:{self.http_port}"
 
     @property
+    def ws_url(self):
+        return f"ws://127.0.0.1:{self.ws_port}"
+
+    @property
     def pid(self):
         return self.process.pid
 
@@ -72,6 +82,7 @@ class MantouProcess:
                 *("--openwire-port", self.openwire_port),
                 *("--stomp-port", self.stomp_port),
                 *("--http-port", self.http_port),
+                *(("--mqtt-port", self.mqtt_port, "--ws-port", self.ws_port) * self._has_mqtt),
                 *self.flags,
             ],
             **self._options,
@@ -88,8 +99,8 @@ class MantouProcess:
         """Wait for the next announcement of this role, "ready" or "standby"."""
         self.process.expect(ANNOUNCEMENTS[role], timeout)
         for line in self.process.stdout:
-            if match := re.match(r"(OpenWire +tcp|STOMP +stomp|Console +http)://\S+:(\d+)", line):
-                protocol = {"O": "openwire", "S": "stomp", "C": "http"}[line[0]]
+            if match := re.match(r"\w+ +(tcp|stomp|mqtt|ws|http)://\S+:(\d+)", line):
+                protocol = match[1].replace("tcp", "openwire")
                 setattr(self, f"{protocol}_port", int(match[2]))
 
     def stop(self):

@@ -24,7 +24,7 @@ class Wire:
     def write(self, *chunks):
         self.last = chunks[-1]
 
-    def write_large(self, seq, data):
+    def write_large(self, seq, start, data, end=b""):
         self.last = data
 
 

@@ -32,6 +32,12 @@ logger = logging.getLogger("mantou")
 @click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
 @click.option("--openwire-port", metavar="N", help="For JMS programs.  [default: 61616]")
 @click.option("--stomp-port", metavar="N", help="For STOMP programs.  [default: 61613]")
+@click.option("--mqtt-port", metavar="N", help="For MQTT devices, usually 1883.  [default: off]")
+@click.option(
+    "--ws-port",
+    metavar="N",
+    help="For STOMP and MQTT over WebSocket, usually 61614.  [default: off]",
+)
 @click.option("--http-port", metavar="N", help="For the console and API.  [default: 8161]")
 @click.option("--start-empty", is_flag=True, help="Start although ActiveMQ's data is left behind.")
 @click.option(

@@ -2,14 +2,11 @@
 
 import ssl
 from dataclasses import replace
-from typing import Literal
 
 from mantou.config.partial_settings import PartialSettings
 from mantou.config.report import Report
-from mantou.config.settings import HttpSettings, Listener, Settings, is_loopback
+from mantou.config.settings import HttpSettings, Listener, ListenerProtocol, Settings, is_loopback
 from mantou.security.tls import TlsError, server_context
-
-_Protocol = Literal["openwire", "stomp"]
 
 
 def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener, ...]:
@@ -29,6 +26,8 @@ def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener
         )
     chosen = _moved(chosen, "openwire", partial)
     chosen = _moved(chosen, "stomp", partial)
+    chosen = _moved(chosen, "mqtt", partial)
+    chosen = _moved(chosen, "ws", partial)
     if "host" in options:
         chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
     if not chosen:
@@ -37,13 +36,13 @@ def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener
 
 
 def _moved(
-    listeners: list[Listener], protocol: _Protocol, partial: PartialSettings
+    listeners: list[Listener], protocol: ListenerProtocol, partial: PartialSettings
 ) -> list[Listener]:
     """Give the protocol's first listener the port that was asked for. 0 and off apply to all."""
     if f"{protocol}_port" not in partial.options:
         return listeners
     port = partial.options[f"{protocol}_port"]
-    kinds = ("openwire", "auto") if protocol == "openwire" else ("stomp",)
+    kinds = ("openwire", "auto") if protocol == "openwire" else (protocol,)
     own = [index for index, listener in enumerate(listeners) if listener.protocol in kinds]
     if port is None:
         return [listener for listener in listeners if listener.protocol not in kinds]

@@ -55,6 +55,8 @@ def load_settings(
     host: str | None = None,
     openwire_port: int | str | None = None,
     stomp_port: int | str | None = None,
+    mqtt_port: int | str | None = None,
+    ws_port: int | str | None = None,
     http_port: int | str | None = None,
     store: str | None = None,
     start_empty: bool = False,
@@ -70,6 +72,8 @@ def load_settings(
         "host": host,
         "openwire_port": openwire_port,
         "stomp_port": stomp_port,
+        "mqtt_port": mqtt_port,
+        "ws_port": ws_port,
         "http_port": http_port,
         "store": store,
         "start_empty": start_empty or None,
@@ -144,7 +148,7 @@ def _finish(partial: PartialSettings, given: Options, report: Report) -> Setting
     # A variable beats a connector's own limit, so the broker's applies.
     unset: Options = dict.fromkeys(given.keys() & _CONNECTOR_LIMITS)
     if "max_frame_bytes" in unset:
-        unset["max_stomp_frame_bytes"] = None
+        unset["max_stomp_frame_bytes"] = unset["max_mqtt_frame_bytes"] = None
     listeners = tuple(replace(listener, **unset) for listener in listeners)
     store = chosen.get("store", base.store)
     is_shared = base.wait_for_store

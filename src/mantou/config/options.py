@@ -81,6 +81,8 @@ BROKER: dict[str, Parser] = {
     "host": str.strip,
     "openwire_port": _or_none(units.port),
     "stomp_port": _or_none(units.port),
+    "mqtt_port": _or_none(units.port),
+    "ws_port": _or_none(units.port),
     "http_host": str.strip,
     "http_port": _or_none(units.port),
     "http_tls": units.flag,

@@ -10,26 +10,34 @@ from mantou.core.model.settings import BrokerSettings
 from mantou.security.settings import SecuritySettings
 from mantou.security.web_rules import WebRules
 
+ListenerProtocol = Literal["openwire", "stomp", "mqtt", "ws", "auto"]
+PROTOCOL_NAMES = {"openwire": "OpenWire", "stomp": "STOMP", "mqtt": "MQTT", "ws": "WebSocket"}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Listener:
-    protocol: Literal["openwire", "stomp", "auto"]
+    protocol: ListenerProtocol
     host: str = "127.0.0.1"
     port: int
     tls: ssl.SSLContext | None = None
     max_connections: int | None = None
     max_frame_bytes: int | None = None
-    # On a port for both protocols, where STOMP has a lower limit.
+    # On a port for several protocols, where one has a limit of its own.
     max_stomp_frame_bytes: int | None = None
+    max_mqtt_frame_bytes: int | None = None
     max_consumers_per_connection: int | None = None
     max_producers_per_connection: int | None = None
     backlog: int = 5_000
-    allow_link_stealing: bool = False
+    # None leaves it to the protocol: only MQTT takes over a client ID that is in use.
+    allow_link_stealing: bool | None = None
     # OpenWire: the longest silence that is offered; 0 turns keep-alive off.
     max_inactivity_ms: int = 30_000
     # STOMP: what a client that names no heart-beat is taken to have asked for.
     default_heart_beat: tuple[int, int] = (0, 0)
     heart_beat_grace: float = 2.0
+    # MQTT: for a client that asks for no keep-alive, and the most deliveries in flight.
+    mqtt_default_keep_alive_ms: int = 0
+    mqtt_prefetch: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

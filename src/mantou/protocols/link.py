@@ -19,7 +19,10 @@ _MAX_LOGGED_LENGTH = 2_000
 
 
 class Link(Peer, Protocol):
-    """One socket. Writes are gathered, and leave in the order in which they were made."""
+    """One socket. Writes are gathered, and leave in the order in which they were made.
+
+    Each call of `write`, `write_large` or `reply` is exactly one whole frame of the protocol.
+    """
 
     @property
     def host(self) -> str: ...
@@ -27,8 +30,10 @@ class Link(Peer, Protocol):
     def write(self, *chunks: bytes | memoryview) -> None:
         """Send a delivery, along with whatever else gathers in the next moment."""
 
-    def write_large(self, seq: int, body: bytes | memoryview | Deflated) -> None:
-        """The same for the bulk of a large message, of which all links share one copy.
+    def write_large(
+        self, seq: int, start: bytes, body: bytes | memoryview | Deflated, end: bytes = b""
+    ) -> None:
+        """The same for a large message, of whose `body` all links share one copy.
 
         A view must reach to the end of its bytes.
         """
@@ -95,12 +100,16 @@ class Context:
     max_frame_bytes: int
     # Where these are None, the wider limit holds.
     max_stomp_frame_bytes: int | None = None
+    max_mqtt_frame_bytes: int | None = None
     max_consumers: int | None = None
     max_producers: int | None = None
-    allow_link_stealing: bool = False
+    # None leaves it to the protocol.
+    allow_link_stealing: bool | None = None
     max_inactivity_ms: int = 30_000
     default_heart_beat: tuple[int, int] = (0, 0)
     heart_beat_grace: float = 2.0
+    mqtt_default_keep_alive_ms: int = 0
+    mqtt_prefetch: int | None = None
 
 
 class RefusalLog:
@@ -125,10 +134,12 @@ def log_in(
     user_name: str | None,
     password: str | None,
     client_id: str | None,
+    steals: bool = False,
     **details: Any,
 ) -> asyncio.Task[None]:
     """Authenticate and connect, with `details` for `Clients.connect`, and report to `then`.
 
+    `steals` is whether this protocol takes over a client ID in use, unless the connector says.
     The session must handle no frame until then, and cancels the task if its link closes.
     """
 
@@ -146,7 +157,9 @@ def log_in(
                 client_id=client_id,
                 user=user,
                 claimed_name=user_name,
-                steal=context.allow_link_stealing,
+                steal=steals
+                if context.allow_link_stealing is None
+                else context.allow_link_stealing,
                 **details,
             )
             outcome.max_consumers = context.max_consumers

@@ -178,9 +178,13 @@ class Connection(asyncio.Protocol):
             if size > _MAX_PENDING_BYTES and not self._congested:
                 self._set_congested(True)
 
-    def write_large(self, seq: int, body: bytes | memoryview | Deflated) -> None:
+    def write_large(
+        self, seq: int, start: bytes, body: bytes | memoryview | Deflated, end: bytes = b""
+    ) -> None:
         if self._shut:
             return
+        if start:
+            self.write(start)
         if isinstance(body, Deflated):
             parcel = self._acceptor.unsent.hold(self, seq, body.data)
             pieces = inflate(parcel.pieces(0))
@@ -194,6 +198,8 @@ class Connection(asyncio.Protocol):
         self._paced_bytes += len(body)
         self._is_backed_up = True
         self._outbox.write_part_in_turn(self)
+        if end:
+            self.write(end)
         if self._paced_bytes > _MAX_PENDING_BYTES and not self._congested:
             self._set_congested(True)
 

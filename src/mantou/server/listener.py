@@ -6,9 +6,10 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from mantou.config.settings import Listener
+from mantou.config.settings import PROTOCOL_NAMES, Listener
 from mantou.core.broker import Broker
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import LimitExceeded
@@ -22,9 +23,25 @@ from mantou.server.outbox import Outbox
 from mantou.server.unsent import Unsent
 from mantou.server.unused import UnusedConnections
 
+
+def _mqtt_session(link: Link, context: Context) -> ProtocolSession:
+    session: ProtocolSession = import_module("mantou.protocols.mqtt.session").MqttSession(
+        link, context
+    )
+    return session
+
+
+def _websocket_session(link: Link, context: Context) -> ProtocolSession:
+    module = import_module("mantou.protocols.websocket.session")
+    session: ProtocolSession = module.WebSocketSession(link, context)
+    return session
+
+
 _SESSIONS: dict[str, Callable[[Link, Context], ProtocolSession]] = {
     "openwire": OpenWireSession,
     "stomp": StompSession,
+    "mqtt": _mqtt_session,
+    "ws": _websocket_session,
     "auto": DetectingSession,
 }
 # Kept free for the store, the console, and connections that are being refused.
@@ -78,8 +95,8 @@ class Ports:
                 ssl_handshake_timeout=handshake_s if listener.tls else None,
             )
         except OSError as error:
-            what = "STOMP" if listener.protocol == "stomp" else "OpenWire"
-            flag = f"--{what.lower()}-port"
+            protocol = "openwire" if listener.protocol == "auto" else listener.protocol
+            what, flag = PROTOCOL_NAMES[protocol], f"--{protocol}-port"
             raise ListenError(what, listener.host, listener.port, flag, error) from None
         self._servers.append(server)
         for listening in server.sockets:  # Accepted sockets inherit these.
@@ -135,12 +152,15 @@ class Acceptor:
             authenticator=ports.authenticator,
             max_frame_bytes=listener.max_frame_bytes or ports.broker.limits.max_frame_bytes,
             max_stomp_frame_bytes=listener.max_stomp_frame_bytes,
+            max_mqtt_frame_bytes=listener.max_mqtt_frame_bytes,
             max_consumers=listener.max_consumers_per_connection,
             max_producers=listener.max_producers_per_connection,
             allow_link_stealing=listener.allow_link_stealing,
             max_inactivity_ms=listener.max_inactivity_ms,
             default_heart_beat=listener.default_heart_beat,
             heart_beat_grace=listener.heart_beat_grace,
+            mqtt_default_keep_alive_ms=listener.mqtt_default_keep_alive_ms,
+            mqtt_prefetch=listener.mqtt_prefetch,
         )
 
     def new_session(self, link: Link) -> ProtocolSession:

@@ -21,6 +21,8 @@ logger = logging.getLogger("mantou")
 _LISTENERS = {
     "openwire": ("OpenWire", "tcp", "ssl"),
     "stomp": ("STOMP", "stomp", "stomp+ssl"),
+    "mqtt": ("MQTT", "mqtt", "mqtt+ssl"),
+    "ws": ("WebSocket", "ws", "wss"),
     "auto": ("Both", "auto", "auto+ssl"),
 }
 _COLLECT_EVERY_S = 0.25

@@ -71,11 +71,11 @@ def _context_protocol(text: str) -> str:
 def read_connectors(broker: Bean, keys: Keys | None) -> list[Listener] | None:
     """None if the file has no connector."""
     uris, context = broker.values("transportConnectorURIs"), broker.context
-    found = [_listener(uri, broker.place, False, keys, context) for uri in uris]
+    found = [_listener(uri, broker.place, None, keys, context) for uri in uris]
     connectors = broker.each("transportConnectors", "transportConnector")
     for connector in connectors:
         connector.text("name")
-        steals = connector.flag("allowLinkStealing", False)
+        steals = connector.get("allowLinkStealing", units.flag, None)
         consumers, producers = (
             connector.get(f"maximum{role}AllowedPerConnection", units.positive, None)
             for role in ("Consumers", "Producers")
@@ -97,7 +97,7 @@ def read_connectors(broker: Bean, keys: Keys | None) -> list[Listener] | None:
 
 
 def _listener(
-    uri: str, place: Location, steals: bool, keys: Keys | None, context: Context
+    uri: str, place: Location, steals: bool | None, keys: Keys | None, context: Context
 ) -> Listener | None:
     report = context.report
     location, _, query = uri.partition("?")

@@ -57,9 +57,7 @@ class Dispatcher:
         if self._length < LARGE_BYTES:
             self._link.write(self._start, payload, end)
         else:
-            self._link.write(self._start)
-            self._link.write_large(message.seq, payload)
-            self._link.write(end)
+            self._link.write_large(message.seq, self._start, payload, end)
 
     def end(self) -> None:
         self._link.write(self._nothing)

@@ -232,8 +232,7 @@ class StompSubscription:
         if len(data) < LARGE_BYTES and not isinstance(data, Deflated):
             self._link.write(start, data)
         else:
-            self._link.write(start)
-            self._link.write_large(tag, data)
+            self._link.write_large(tag, start, data)
 
     def _acknowledge_late(self, tag: int, transaction: Transaction | None) -> list[int]:
         tags = [tag]

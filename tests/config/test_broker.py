@@ -9,6 +9,7 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.settings import KB, MB, DeadLetterPolicy, RedeliveryPolicy, VirtualTopic
 from tests.config.files import connectors, plugins, policies, refusal, routes, usable, usage, write
 
+EVERY = ("openwire", "stomp", "mqtt")
 IN_MEMORY = "<pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>"
 
 
@@ -24,8 +25,46 @@ def only_policy(tmp_path, attributes="", inside="", around=""):
         ("tcp://127.0.0.1:1", {}),
         ("nio://[::1]:1", {"host": "::1"}),
         ("stomp+nio://127.0.0.1:1/", {"protocol": "stomp"}),
-        ("auto+nio://127.0.0.1:1", {"protocol": "auto"}),
-        ("auto://127.0.0.1:1?auto.protocols=stomp,mqtt", {"protocol": "stomp"}),
+        ("auto+nio://127.0.0.1:1", {"protocol": "auto", "detects": EVERY}),
+        ("auto://127.0.0.1:1?auto.protocols=stomp,amqp", {"protocol": "stomp"}),
+        (
+            "auto://127.0.0.1:1?auto.protocols=mqtt,stomp",
+            {"protocol": "auto", "detects": EVERY[1:]},
+        ),
+        (
+            "auto://127.0.0.1:1?wireFormat.maxFrameSize=4096&wireFormat.mqtt.maxFrameSize=1024",
+            {
+                "protocol": "auto",
+                "detects": EVERY,
+                "max_frame_bytes": 4 * KB,
+                "max_mqtt_frame_bytes": KB,
+            },
+        ),
+        (
+            "mqtt+nio://127.0.0.1:1?maximumConnections=9&wireFormat.maxFrameSize=1024",
+            {"protocol": "mqtt", "max_connections": 9, "max_frame_bytes": KB},
+        ),
+        (
+            "mqtt://127.0.0.1:1?transport.defaultKeepAlive=60000&allowLinkStealing=false",
+            {
+                "protocol": "mqtt",
+                "mqtt_default_keep_alive_ms": 60_000,
+                "allow_link_stealing": False,
+            },
+        ),
+        (
+            "mqtt://127.0.0.1:1?transport.publishDollarTopics=true&transport.defaultKeepAlive=-1"
+            "&transport.subscriptionStrategy=mqtt-default-subscriptions",
+            {"protocol": "mqtt"},
+        ),
+        (
+            "ws://127.0.0.1:1/stomp?transport.activeMQSubscriptionPrefetch=5&http.enableTrace=true",
+            {"protocol": "ws", "mqtt_prefetch": 5},
+        ),
+        (
+            "ws://127.0.0.1:1?websocket.maxTextMessageSize=1024&websocket.maxBinaryMessageSize=2048",
+            {"protocol": "ws", "max_stomp_frame_bytes": KB, "max_mqtt_frame_bytes": 2 * KB},
+        ),
         ("tcp://127.0.0.1:1?wireFormat.maxInactivityDuration=0", {"max_inactivity_ms": 0}),
         ("tcp://127.0.0.1:1?transport.useInactivityMonitor=false", {"max_inactivity_ms": 0}),
         ("tcp://127.0.0.1:1?backlog=9&transport.soTimeout=5&trace=true", {"backlog": 9}),
@@ -46,7 +85,7 @@ def test_a_connector_becomes_a_listener(tmp_path, uri, expected):
     assert listeners == (Listener(**{"protocol": "openwire", "port": 1} | expected),)
 
 
-@pytest.mark.parametrize("scheme", ["amqp", "amqp+ssl", "mqtt+nio", "ws", "wss"])
+@pytest.mark.parametrize("scheme", ["amqp", "amqp+ssl", "udp"])
 def test_a_connector_of_another_protocol_is_skipped_with_a_warning(tmp_path, scheme):
     loaded = usable(write(tmp_path, connectors(f"{scheme}://localhost:2", "tcp://localhost:1")))
 
@@ -55,10 +94,10 @@ def test_a_connector_of_another_protocol_is_skipped_with_a_warning(tmp_path, sch
 
 
 def test_a_broker_that_is_left_with_no_connector_says_so(tmp_path):
-    loaded = usable(write(tmp_path, connectors("mqtt://localhost:2")))
+    loaded = usable(write(tmp_path, connectors("amqp://localhost:2")))
 
     assert loaded.settings.listeners == ()
-    assert "No OpenWire or STOMP port is opened" in loaded.warnings[-1]
+    assert "No port for clients is opened" in loaded.warnings[-1]
 
 
 def test_a_policy_entry_sets_dispatch_and_prefetch(tmp_path):

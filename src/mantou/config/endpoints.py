@@ -5,11 +5,23 @@ from dataclasses import replace
 
 from mantou.config.partial_settings import PartialSettings
 from mantou.config.report import Report
-from mantou.config.settings import HttpSettings, Listener, ListenerProtocol, Settings, is_loopback
+from mantou.config.settings import (
+    PROTOCOL_NAMES,
+    HttpSettings,
+    Listener,
+    ListenerProtocol,
+    Settings,
+    is_loopback,
+)
+from mantou.security.settings import SecuritySettings
 from mantou.security.tls import TlsError, server_context
 
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 
-def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener, ...]:
+
+def choose_listeners(
+    partial: PartialSettings, security: SecuritySettings, http: HttpSettings | None, report: Report
+) -> tuple[Listener, ...]:
     options, chosen = partial.options, list(partial.settings.listeners)
     if not partial.has_connectors and partial.keys:
         tls = _context(partial, report, need_certificate=partial.keys.trusted is not None)
@@ -30,9 +42,50 @@ def choose_listeners(partial: PartialSettings, report: Report) -> tuple[Listener
     chosen = _moved(chosen, "ws", partial)
     if "host" in options:
         chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
+    from_file = {listener.protocol for listener in partial.settings.listeners}
+    if not (security.needs_login or options.get("expose_mqtt_and_ws")):
+        chosen = [
+            _confined(each, report) if each.protocol in from_file else each for each in chosen
+        ]
+    for listener in [each for each in chosen if each.is_optional and each.protocol in from_file]:
+        others = [each for each in chosen if each is not listener]
+        if any(_clash(listener, other) for other in (*others, http) if other):
+            report.warn(
+                f"{PROTOCOL_NAMES[listener.protocol]} on port {listener.port} is skipped, since "
+                f"another listener has that port. Move it with --{listener.protocol}-port."
+            )
+            chosen = others
     if not chosen:
-        report.warn("No OpenWire or STOMP port is opened. Add a connector, or --openwire-port.")
+        report.warn("No port for clients is opened. Add a connector, or --openwire-port.")
     return tuple(chosen)
+
+
+def _confined(listener: Listener, report: Report) -> Listener:
+    """A file may name MQTT and WebSocket by oversight, so it alone opens neither to strangers."""
+    if is_loopback(listener.host) or listener.needs_certificate:
+        return listener
+    address = f"{listener.host}:{listener.port}"
+    advice = "Add users, or set expose_mqtt_and_ws (MANTOU_EXPOSE_MQTT_AND_WS=true)."
+    if listener.is_optional:
+        report.warn(
+            f"{PROTOCOL_NAMES[listener.protocol]} listens on 127.0.0.1:{listener.port} instead of "
+            f"{address}, because no login is needed. {advice}"
+        )
+        return replace(listener, host="127.0.0.1")
+    if "mqtt" in listener.detects:
+        report.warn(
+            f"{address} takes MQTT from this machine alone, because no login is needed. {advice}"
+        )
+        return replace(listener, mqtt_is_local=True)
+    return listener
+
+
+def _clash(one: Listener, other: Listener | HttpSettings) -> bool:
+    hosts = {one.host, other.host}
+    overlap = (
+        len(hosts) == 1 or all(map(is_loopback, hosts)) or not hosts.isdisjoint(_EVERY_ADDRESS)
+    )
+    return overlap and one.port == other.port != 0
 
 
 def _moved(
@@ -42,16 +95,21 @@ def _moved(
     if f"{protocol}_port" not in partial.options:
         return listeners
     port = partial.options[f"{protocol}_port"]
-    kinds = ("openwire", "auto") if protocol == "openwire" else (protocol,)
-    own = [index for index, listener in enumerate(listeners) if listener.protocol in kinds]
+    own = [index for index, each in enumerate(listeners) if each.protocols[0] == protocol]
     if port is None:
-        return [listener for listener in listeners if listener.protocol not in kinds]
+        left = [each for index, each in enumerate(listeners) if index not in own]
+        return [_without_mqtt(each) for each in left] if protocol == "mqtt" else left
     if not own:
         # A new listener is no less guarded than those that were configured.
-        tls = listeners[0].tls if listeners and all(each.tls for each in listeners) else None
+        models = [each for each in listeners if not each.is_optional] or listeners
+        tls = models[0].tls if models and all(each.tls for each in models) else None
         return [*listeners, Listener(protocol=protocol, port=port, tls=tls)]
     moving = own if port == 0 else own[:1]
     return [replace(each, port=port) if i in moving else each for i, each in enumerate(listeners)]
+
+
+def _without_mqtt(listener: Listener) -> Listener:
+    return replace(listener, detects=tuple(name for name in listener.detects if name != "mqtt"))
 
 
 def choose_http(partial: PartialSettings, report: Report) -> HttpSettings | None:
@@ -94,8 +152,7 @@ def check_exposure(settings: Settings, report: Report) -> None:
     exposed = [
         f"{listener.host}:{listener.port}"
         for listener in settings.listeners
-        if not is_loopback(listener.host)
-        and not (listener.tls and listener.tls.verify_mode == ssl.CERT_REQUIRED)
+        if not (is_loopback(listener.host) or listener.needs_certificate)
     ]
     if exposed and (security.accounts is None or (security.anonymous and not security.rights)):
         report.warn(

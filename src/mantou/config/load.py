@@ -144,7 +144,9 @@ def _finish(partial: PartialSettings, given: Options, report: Report) -> Setting
     chosen, base = partial.options, partial.settings
     if partial.keys is None and chosen.keys() & {"tls_key", "tls_client_ca"}:
         report.refuse("tls_key and tls_client_ca need a certificate. Set tls_certificate.")
-    listeners = endpoints.choose_listeners(partial, report)
+    security = _security(base.security, chosen, report)
+    http = endpoints.choose_http(partial, report)
+    listeners = endpoints.choose_listeners(partial, security, http, report)
     # A variable beats a connector's own limit, so the broker's applies.
     unset: Options = dict.fromkeys(given.keys() & _CONNECTOR_LIMITS)
     if "max_frame_bytes" in unset:
@@ -172,8 +174,9 @@ def _finish(partial: PartialSettings, given: Options, report: Report) -> Setting
         accept_partial_migration=chosen.get("accept_partial_migration", False),
         old_store=None if store == "memory:" else predecessor.find_old_store(partial.old_stores),
         listeners=listeners,
-        http=endpoints.choose_http(partial, report),
-        security=_security(base.security, chosen, report),
+        ws_allowed_origins=chosen.get("ws_allowed_origins", ()),
+        http=http,
+        security=security,
     )
     for folder in partial.old_stores:
         if store is None and is_within(settings.data, folder):

@@ -5,6 +5,7 @@ drop its `_ms`, and then needs a unit.
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ Options = dict[str, Any]
 
 Parser = Callable[[str], Any]
 _Record = TypeVar("_Record", Limits, Policy)
+_ORIGIN = re.compile(r"\*|null|[a-z][a-z0-9+.-]*://(?:[a-z0-9._-]+|\[[0-9a-f:]+\])(?::[0-9]+)?")
+_USUAL_PORTS = {"http": ":80", "https": ":443"}
 _NONE = ("none", "off", "never", "unlimited")
 
 
@@ -70,6 +73,13 @@ def _store(text: str) -> str | None:
     return None if text.strip().lower() == "embedded" else text.strip()
 
 
+def _origins(text: str) -> tuple[str, ...]:
+    origins = [name.lower().removesuffix("/") for name in units.names(text)]
+    if not all(map(_ORIGIN.fullmatch, origins)):
+        raise ValueError("origins such as https://app.example.com or http://localhost:8000, or *")
+    return tuple(each.removesuffix(_USUAL_PORTS.get(each.split(":")[0], "")) for each in origins)
+
+
 POLICY = _parsers(Policy)
 BROKER: dict[str, Parser] = {
     "name": str.strip,
@@ -83,6 +93,8 @@ BROKER: dict[str, Parser] = {
     "stomp_port": _or_none(units.port),
     "mqtt_port": _or_none(units.port),
     "ws_port": _or_none(units.port),
+    "ws_allowed_origins": _origins,
+    "expose_mqtt_and_ws": units.flag,
     "http_host": str.strip,
     "http_port": _or_none(units.port),
     "http_tls": units.flag,

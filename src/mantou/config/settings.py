@@ -12,6 +12,8 @@ from mantou.security.web_rules import WebRules
 
 ListenerProtocol = Literal["openwire", "stomp", "mqtt", "ws", "auto"]
 PROTOCOL_NAMES = {"openwire": "OpenWire", "stomp": "STOMP", "mqtt": "MQTT", "ws": "WebSocket"}
+# Most files have these connectors left over from ActiveMQ's own, so the broker can do without them.
+OPTIONAL_PROTOCOLS = ("mqtt", "ws")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +22,9 @@ class Listener:
     host: str = "127.0.0.1"
     port: int
     tls: ssl.SSLContext | None = None
+    # auto: the protocols that it tells apart, and whether MQTT is for loopback peers alone.
+    detects: tuple[str, ...] = ()
+    mqtt_is_local: bool = False
     max_connections: int | None = None
     max_frame_bytes: int | None = None
     # On a port for several protocols, where one has a limit of its own.
@@ -38,6 +43,19 @@ class Listener:
     # MQTT: for a client that asks for no keep-alive, and the most deliveries in flight.
     mqtt_default_keep_alive_ms: int = 0
     mqtt_prefetch: int | None = None
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        """The first one's flag moves or closes it."""
+        return self.detects or (self.protocol,)
+
+    @property
+    def is_optional(self) -> bool:
+        return self.protocol in OPTIONAL_PROTOCOLS
+
+    @property
+    def needs_certificate(self) -> bool:
+        return self.tls is not None and self.tls.verify_mode == ssl.CERT_REQUIRED
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,6 +85,8 @@ class Settings:
         Listener(protocol="openwire", port=61616),
         Listener(protocol="stomp", port=61613),
     )
+    # The pages that may open a WebSocket, each as a browser names it, or "*".
+    ws_allowed_origins: tuple[str, ...] = ()
     http: HttpSettings | None = HttpSettings()
     security: SecuritySettings = field(default_factory=SecuritySettings)
 

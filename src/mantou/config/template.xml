@@ -48,6 +48,10 @@
     <transportConnectors>
       <transportConnector name="openwire" uri="tcp://127.0.0.1:61616"/>
       <transportConnector name="stomp" uri="stomp://127.0.0.1:61613"/>
+      <!-- For devices and browsers:
+      <transportConnector name="mqtt" uri="mqtt://127.0.0.1:1883"/>
+      <transportConnector name="ws" uri="ws://127.0.0.1:61614"/>
+      -->
     </transportConnectors>
   </broker>
 </beans>

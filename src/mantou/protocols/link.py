@@ -112,6 +112,9 @@ class Context:
     mqtt_prefetch: int | None = None
 
 
+SessionFactory = Callable[[Link, Context], ProtocolSession]
+
+
 class RefusalLog:
     """Logs one connection's refusals ever more rarely, so that none floods the log."""
 

@@ -57,3 +57,7 @@ class SecuritySettings:
     administrators: frozenset[str] = frozenset({"admin", "admins"})
     # None: the console takes the broker's accounts.
     console: ConsoleLogin | None = None
+
+    @property
+    def needs_login(self) -> bool:
+        return self.accounts is not None and self.anonymous is None

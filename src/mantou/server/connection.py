@@ -2,6 +2,9 @@
 
 Back-pressure: once the socket takes no more, or a megabyte is waiting for its turn, the client is
 congested and gets no deliveries. If answers go on piling up, we stop reading its requests too.
+
+After `upgrade` a WebSocket lies under the session, which does not notice: each of its frames leaves
+as one message, and only what the peer's messages carry counts as received.
 """
 
 import asyncio
@@ -10,19 +13,22 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
-from typing import Final, Protocol, cast
+from typing import TYPE_CHECKING, Final, Protocol, cast
 
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
-from mantou.protocols.deflated import Deflated, inflate
+from mantou.protocols.deflated import Deflated
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
-from mantou.protocols.link import Context, Link, ProtocolSession, logger
+from mantou.protocols.link import Context, ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
 from mantou.server.outbox import Outbox
-from mantou.server.unsent import Parcel, Unsent
+from mantou.server.unsent import Parcel, Unsent, is_utf8
 from mantou.server.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from mantou.wire.websocket import Framing
 
 # With this much pending, nothing is gained by waiting for more.
 _FULL_WRITE_BYTES: Final = 64 * KB
@@ -49,7 +55,7 @@ class Port(Protocol):
     unsent: Unsent
     context: Context
 
-    def new_session(self, link: Link) -> ProtocolSession: ...
+    def new_session(self, connection: "Connection") -> ProtocolSession: ...
 
     def admit(self, connection: "Connection") -> None: ...
 
@@ -68,6 +74,7 @@ class Connection(asyncio.Protocol):
         self._outbox = acceptor.outbox
         self._inflow = acceptor.inflow
         self._client: Client | None = None
+        self._framing: Framing | None = None
         self.name = self.host = ""
         self.received_bytes = 0
         self.has_written = False
@@ -120,6 +127,11 @@ class Connection(asyncio.Protocol):
         self._session = self._acceptor.new_session(self)
         self._acceptor.admit(self)
 
+    def upgrade(self, framing: "Framing", session: ProtocolSession, rest: bytes) -> None:
+        """Go on as a WebSocket, beginning with `rest`."""
+        self._framing, self._session = framing, session
+        self._handle(rest)
+
     def data_received(self, data: bytes) -> None:
         if self._gives_way:
             self._unhandled += data
@@ -131,16 +143,11 @@ class Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         """A peer that has only stopped writing still gets the answers that it is owed."""
         self._handle_rest()
-        client = self._client
         if not self._transport.can_write_eof():
             return False
-        if self._ended or client is None or client.closed:
-            if not self._paced:
-                return False
-            self.hang_up()  # once that output is written
-            return True
-        self._end()
-        client.flush(lambda error: self.hang_up())
+        if (self._ended or self._client is None or self._client.closed) and not self._paced:
+            return False
+        self._answer_and_hang_up()
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -164,6 +171,9 @@ class Connection(asyncio.Protocol):
             self._on_drained()
 
     def write(self, *chunks: bytes | memoryview) -> None:
+        self._gather(chunks if self._framing is None else (self._frame(self._framing, chunks),))
+
+    def _gather(self, chunks: tuple[bytes | memoryview, ...]) -> None:
         if self._shut:
             return
         size = self._pending_bytes
@@ -183,23 +193,24 @@ class Connection(asyncio.Protocol):
     ) -> None:
         if self._shut:
             return
-        if start:
-            self.write(start)
         if isinstance(body, Deflated):
-            parcel = self._acceptor.unsent.hold(self, seq, body.data)
-            pieces = inflate(parcel.pieces(0))
+            parcel, offset = self._acceptor.unsent.hold(self, seq, body.data), None
         else:
             whole = cast(bytes, body.obj) if isinstance(body, memoryview) else body
-            parcel = self._acceptor.unsent.hold(self, seq, whole)
-            pieces = parcel.pieces(len(whole) - len(body))
+            parcel, offset = self._acceptor.unsent.hold(self, seq, whole), len(whole) - len(body)
+        if (framing := self._framing) is not None:
+            is_text = framing.has_text and is_utf8((start, end)) and parcel.is_text(offset)
+            start = framing.large_head(len(start) + len(body) + len(end), is_text=is_text) + start
+        if start:
+            self._gather((start,))
         self._parcels[parcel] = None
         self._pace_pending()
-        self._paced.append(pieces)
+        self._paced.append(parcel.pieces(offset))
         self._paced_bytes += len(body)
         self._is_backed_up = True
         self._outbox.write_part_in_turn(self)
         if end:
-            self.write(end)
+            self._gather((end,))
         if self._paced_bytes > _MAX_PENDING_BYTES and not self._congested:
             self._set_congested(True)
 
@@ -235,6 +246,9 @@ class Connection(asyncio.Protocol):
             self._set_congested(True)
 
     def reply(self, data: bytes) -> None:
+        self._answer(data if self._framing is None else self._frame(self._framing, (data,)))
+
+    def _answer(self, data: bytes) -> None:
         if self._shut:
             return
         self._chunks.append(data)
@@ -258,7 +272,9 @@ class Connection(asyncio.Protocol):
         if chunks and self._paced:
             self._pace_pending()
         elif chunks:
-            self._chunks, self._pending_bytes, self.has_written = [], 0, True
+            self._chunks, self._pending_bytes = [], 0
+            if self._framing is None:
+                self.has_written = True
             if self._transport.is_closing():
                 return
             if size < _JOIN_BELOW_BYTES and size < len(chunks) * _AVERAGE_JOINED_CHUNK_BYTES:
@@ -306,6 +322,8 @@ class Connection(asyncio.Protocol):
     def drop(self, error: Exception) -> None:
         if not self._ended:
             logger.warning("Closed the connection from %s: %r", self.name, str(error))
+            if self._framing is not None:
+                self._framing.blame(error)
             self._session.farewell(error)
             self._end()
 
@@ -316,7 +334,7 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         """Shut only our side, since closing on unread input would destroy our last words."""
-        self._shut_down()
+        self._shut_down(goes_away=False)
         if self._transport.is_closing():
             return
         if self._paced:
@@ -332,7 +350,7 @@ class Connection(asyncio.Protocol):
         self._acceptor.context.broker.clock.call_later(_CLOSE_LATER_MS, self.close)
 
     def hang_up(self) -> None:
-        self._shut_down()
+        self._shut_down(goes_away=True)
         if self._paced:
             self._after_paced = self.hang_up
         else:
@@ -354,13 +372,33 @@ class Connection(asyncio.Protocol):
             self.abort()
 
     def _has_hung_up(self) -> bool:
-        if self._transport.is_closing():
+        if self._transport.is_closing() or self._has_sent_close():
             return True
         if not hasattr(select, "POLLRDHUP"):
             return False
         poll = select.poll()
         poll.register(self._transport.get_extra_info("socket").fileno(), select.POLLRDHUP)
         return bool(poll.poll(0))
+
+    def _has_sent_close(self) -> bool:
+        return self._framing is not None and self._framing.peer_has_closed
+
+    def _follow_close(self) -> None:
+        """Like the end of a stream, a Close frame takes effect once all before it is handled."""
+        if self.is_reading and not self._ended:
+            self._answer_and_hang_up()
+
+    def _answer_and_hang_up(self) -> None:
+        client = self._client
+        if self._ended or client is None or client.closed:
+            self.hang_up()
+        else:
+            self._end()
+            client.flush(lambda error: self.hang_up())
+
+    def _frame(self, framing: "Framing", chunks: tuple[bytes | memoryview, ...]) -> bytes:
+        self.has_written = True  # Not as it leaves, or a pong would pass for a heartbeat.
+        return framing.message(chunks)
 
     def _hurry(self) -> None:
         if not self._urgent:
@@ -405,6 +443,20 @@ class Connection(asyncio.Protocol):
             self._client.set_congested(congested)
 
     def _handle(self, data: bytes) -> None:
+        if self._framing is None:
+            self._receive(data)
+        elif not self._ended:
+            received = self._framing.feed(data)
+            for pong in received.pongs:
+                self._answer(pong)
+            if received.data:
+                self._receive(b"".join(received.data))
+            if received.fault is not None:
+                self.drop(received.fault)
+            elif self._has_sent_close():
+                self._update_reading()
+
+    def _receive(self, data: bytes) -> None:
         if not self._ended:
             self.received_bytes += len(data)
             try:
@@ -426,7 +478,8 @@ class Connection(asyncio.Protocol):
                 self._unhandled, self._gives_way = data[start:], True
                 self._update_reading()
                 return
-            has_large_frames = self._session.partial_bytes >= _SLICE_BYTES
+            # A WebSocket can bring even a large frame in tiny fragments.
+            has_large_frames = self._framing is None and self._session.partial_bytes >= _SLICE_BYTES
             end = len(data) if has_large_frames else start + _SLICE_BYTES
             self._handle(data[start:end])
             start = end
@@ -460,6 +513,8 @@ class Connection(asyncio.Protocol):
                 self._transport.resume_reading()
             else:
                 self._transport.pause_reading()
+        if wanted and self._has_sent_close():
+            asyncio.get_running_loop().call_soon(self._follow_close)
 
     def _count_frame(self) -> None:
         size = 0 if self._ended else self._session.partial_bytes
@@ -483,7 +538,9 @@ class Connection(asyncio.Protocol):
             error = BrokerError("The broker failed to handle a frame. Its log says more.")
         self.drop(error)
 
-    def _shut_down(self) -> None:
+    def _shut_down(self, *, goes_away: bool) -> None:
+        if self._framing is not None:
+            self._gather((self._framing.close(goes_away=goes_away),))
         if self._acceptor.context.broker.store.is_held():
             self.flush()
         else:

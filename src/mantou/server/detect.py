@@ -1,16 +1,28 @@
-"""A port for either protocol: the first bytes tell which one the peer speaks."""
+"""A port for several protocols: the first bytes tell which one the peer speaks."""
 
-from mantou.core.model.errors import ProtocolError
-from mantou.protocols.link import Context, Link, ProtocolSession
-from mantou.protocols.openwire.session import OpenWireSession
-from mantou.protocols.stomp.session import StompSession
+from collections.abc import Mapping
+
+from mantou.config.settings import PROTOCOL_NAMES, Listener, is_loopback
+from mantou.core.model.errors import AccessDenied, ProtocolError
+from mantou.protocols.link import Context, Link, ProtocolSession, SessionFactory
 from mantou.wire import http
+
+# OpenWire begins with the size of its first frame, which is small.
+_BY_FIRST_BYTE = {0: "openwire", 0x10: "mqtt", ord("A"): "AMQP", 0x16: "TLS"}
 
 
 class DetectingSession:
-    def __init__(self, link: Link, context: Context) -> None:
+    def __init__(
+        self,
+        link: Link,
+        context: Context,
+        sessions: Mapping[str, SessionFactory],
+        listener: Listener,
+    ) -> None:
         self._link = link
         self._context = context
+        self._sessions = sessions
+        self._listener = listener
         self._opening = b""
         self._session: ProtocolSession | None = None
 
@@ -23,7 +35,8 @@ class DetectingSession:
             data = self._opening = self._opening + data
             if len(data) < http.LONGEST_OPENING_BYTES:
                 return
-            self._session, self._opening = self._detect(data), b""
+            self._session = self._sessions[self._detect(data)](self._link, self._context)
+            self._opening = b""
         self._session.receive(data)
 
     def farewell(self, error: Exception) -> None:
@@ -38,12 +51,22 @@ class DetectingSession:
         if self._session is not None:
             self._session.closed()
 
-    def _detect(self, opening: bytes) -> ProtocolSession:
+    def _detect(self, opening: bytes) -> str:
+        listener = self._listener
         if opening.startswith((b"CONNE", b"STOMP", b"\r", b"\n")):
-            return StompSession(self._link, self._context)
-        if opening[0] == 0:  # The size of OpenWire's first frame, which is small.
-            return OpenWireSession(self._link, self._context)
-        if http.is_request(opening):
-            raise http.HttpRequest("OpenWire and STOMP")
-        name = {ord("A"): "AMQP", 0x10: "MQTT", 0x16: "TLS"}.get(opening[0], "something else")
-        raise ProtocolError(f"This port takes OpenWire and STOMP, and the peer speaks {name}.")
+            found = "stomp"
+        else:
+            found = _BY_FIRST_BYTE.get(opening[0], "something else")
+        if found not in listener.protocols:
+            *first, last = (PROTOCOL_NAMES[name] for name in listener.protocols)
+            served = f"{', '.join(first)} and {last}" if first else last
+            if http.is_request(opening):
+                raise http.HttpRequest(served)
+            spoken = PROTOCOL_NAMES.get(found, found)
+            raise ProtocolError(f"This port takes {served}, and the peer speaks {spoken}.")
+        if found == "mqtt" and listener.mqtt_is_local and not is_loopback(self._link.host):
+            raise AccessDenied(
+                "No login is needed on this port, so it takes MQTT from this machine alone. "
+                "Add users, or set expose_mqtt_and_ws."
+            )
+        return found

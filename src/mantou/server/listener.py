@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,11 +15,12 @@ from mantou.core.broker import Broker
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import LimitExceeded
 from mantou.protocols.inflow import Inflow
-from mantou.protocols.link import Context, Link, ProtocolSession
+from mantou.protocols.link import Context, Link, ProtocolSession, SessionFactory
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
 from mantou.server.connection import Connection
 from mantou.server.detect import DetectingSession
+from mantou.server.origins import OriginRule
 from mantou.server.outbox import Outbox
 from mantou.server.unsent import Unsent
 from mantou.server.unused import UnusedConnections
@@ -31,18 +33,10 @@ def _mqtt_session(link: Link, context: Context) -> ProtocolSession:
     return session
 
 
-def _websocket_session(link: Link, context: Context) -> ProtocolSession:
-    module = import_module("mantou.protocols.websocket.session")
-    session: ProtocolSession = module.WebSocketSession(link, context)
-    return session
-
-
-_SESSIONS: dict[str, Callable[[Link, Context], ProtocolSession]] = {
+_SESSIONS: dict[str, SessionFactory] = {
     "openwire": OpenWireSession,
     "stomp": StompSession,
     "mqtt": _mqtt_session,
-    "ws": _websocket_session,
-    "auto": DetectingSession,
 }
 # Kept free for the store, the console, and connections that are being refused.
 _SPARE_DESCRIPTORS = 64
@@ -68,8 +62,11 @@ class ListenError(Exception):
 class Ports:
     """All the client ports of one broker."""
 
-    def __init__(self, broker: Broker, authenticator: Authenticator, folder: Path | None) -> None:
+    def __init__(
+        self, broker: Broker, authenticator: Authenticator, origins: OriginRule, folder: Path | None
+    ) -> None:
         self.broker = broker
+        self.origins = origins
         self.authenticator = authenticator
         self.outbox = Outbox(broker.store.is_held)
         self.inflow = Inflow(broker)
@@ -95,7 +92,7 @@ class Ports:
                 ssl_handshake_timeout=handshake_s if listener.tls else None,
             )
         except OSError as error:
-            protocol = "openwire" if listener.protocol == "auto" else listener.protocol
+            protocol = listener.protocols[0]
             what, flag = PROTOCOL_NAMES[protocol], f"--{protocol}-port"
             raise ListenError(what, listener.host, listener.port, flag, error) from None
         self._servers.append(server)
@@ -162,9 +159,10 @@ class Acceptor:
             mqtt_default_keep_alive_ms=listener.mqtt_default_keep_alive_ms,
             mqtt_prefetch=listener.mqtt_prefetch,
         )
+        self._new_session = _first_session(listener, ports.origins)
 
-    def new_session(self, link: Link) -> ProtocolSession:
-        return _SESSIONS[self._listener.protocol](link, self.context)
+    def new_session(self, connection: Connection) -> ProtocolSession:
+        return self._new_session(connection, self.context)
 
     def admit(self, connection: Connection) -> None:
         ports = self._ports
@@ -201,6 +199,18 @@ class Acceptor:
     def forget(self, connection: Connection) -> None:
         self._count -= 1
         self._ports.forget(connection)
+
+
+def _first_session(
+    listener: Listener, origins: OriginRule
+) -> Callable[[Connection, Context], ProtocolSession]:
+    if listener.protocol == "auto":
+        return partial(DetectingSession, sessions=_SESSIONS, listener=listener)
+    if listener.protocol == "ws":
+        from mantou.server.websocket import UpgradingSession  # It adds a tenth to a start.
+
+        return partial(UpgradingSession, sessions=_SESSIONS, origins=origins)
+    return _SESSIONS[listener.protocol]
 
 
 def raise_descriptor_limit() -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mantou import security
 from mantou.config import predecessor
 from mantou.config.errors import ConfigError
-from mantou.config.settings import Settings
+from mantou.config.settings import Listener, Settings
 from mantou.core.broker import Broker
 from mantou.core.model.clock import Clock
 from mantou.core.model.errors import StoreDamaged, StoreError
@@ -20,6 +20,7 @@ from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.protocols.inflow import Inflow
 from mantou.server.clock import LoopClock
 from mantou.server.listener import ListenError, Ports
+from mantou.server.origins import OriginRule
 from mantou.store import open_store
 from mantou.wire.encodings import Encodings
 
@@ -51,7 +52,8 @@ class Server:
         self.role = "starting"
         self.damage: str | None = None
         # With the ports that they really got, which they keep from one takeover to the next.
-        self.listeners = list(settings.listeners)
+        self._wanted = list(settings.listeners)
+        self.listeners: list[Listener] = []  # those that could be opened
         self.ports: dict[str, int] = {}
         self._clock = clock or LoopClock()
         self._guard = security.build(settings.security)
@@ -170,7 +172,7 @@ class Server:
         settings = self.settings.broker
         broker = Broker(settings, self.store, self._clock, Encodings(settings.limits), self.access)
         folder = None if self.settings.store == "memory:" else self.settings.data
-        ports = Ports(broker, self._guard.authenticator, folder)
+        ports = Ports(broker, self._guard.authenticator, OriginRule(self.settings), folder)
         flush = True
         try:
             await broker.start()
@@ -188,11 +190,23 @@ class Server:
             await _shut_down(broker, ports, flush=flush)
 
     async def _listen(self, ports: Ports) -> None:
-        for index, listener in enumerate(self.listeners):
-            self.listeners[index] = replace(listener, port=await ports.open(listener))
+        self.listeners = []
+        for index, listener in enumerate(self._wanted):
+            try:
+                self._wanted[index] = replace(listener, port=await ports.open(listener))
+            except ListenError as error:
+                if not listener.is_optional:
+                    raise
+                self.ports.pop(listener.protocol, None)
+                logger.warning(
+                    "%s The broker goes on without it; --%s-port off closes it.",
+                    error,
+                    listener.protocol,
+                )
+            else:
+                self.listeners.append(self._wanted[index])
         for listener in reversed(self.listeners):
-            names = ("openwire", "stomp") if listener.protocol == "auto" else (listener.protocol,)
-            self.ports.update(dict.fromkeys(names, listener.port))
+            self.ports.update(dict.fromkeys(listener.protocols, listener.port))
 
     async def _wait_lost(self, broker: Broker) -> None:
         await self.store.wait_lost()

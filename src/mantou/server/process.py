@@ -23,7 +23,7 @@ _LISTENERS = {
     "stomp": ("STOMP", "stomp", "stomp+ssl"),
     "mqtt": ("MQTT", "mqtt", "mqtt+ssl"),
     "ws": ("WebSocket", "ws", "wss"),
-    "auto": ("Both", "auto", "auto+ssl"),
+    "auto": ("Auto", "auto", "auto+ssl"),
 }
 _COLLECT_EVERY_S = 0.25
 

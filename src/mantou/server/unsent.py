@@ -6,9 +6,10 @@ Only if the disk has no room for it are they disconnected.
 """
 
 import asyncio
+import codecs
 import errno
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Final, Protocol
@@ -17,6 +18,7 @@ from mantou.core.broker import Broker
 from mantou.core.model.errors import BrokerError, LimitExceeded
 from mantou.core.model.settings import KB, MB
 from mantou.core.persistence.large_bodies import SharedBody
+from mantou.protocols.deflated import inflate
 from mantou.store.system.folder import free_bytes
 
 # A transport keeps what the socket does not take, and TLS keeps two more.
@@ -44,11 +46,21 @@ class Parcel:
         self.size = len(body.data)
         self.since_ms = since_ms
         self.recipients: dict[Recipient, None] = {}
+        self._is_text: dict[int | None, bool] = {}
 
-    def pieces(self, start: int) -> Iterator[bytes]:
-        """They are copies, since a view would keep the whole in memory. Raises OSError."""
-        for at in range(start, self.size, _PIECE_BYTES):
-            yield self._piece(at)
+    def pieces(self, start: int | None) -> Iterator[bytes]:
+        """From `start` on, or for None all of it, inflated. Raises OSError.
+
+        They are copies, since a view would keep the whole in memory.
+        """
+        pieces = map(self._piece, range(start or 0, self.size, _PIECE_BYTES))
+        return inflate(pieces) if start is None else pieces
+
+    def is_text(self, start: int | None) -> bool:
+        """Whether those pieces are UTF-8, which is worked out once for all recipients."""
+        if start not in self._is_text:
+            self._is_text[start] = is_utf8(self.pieces(start))
+        return self._is_text[start]
 
     def _piece(self, at: int) -> bytes:
         place = self.place
@@ -136,6 +148,15 @@ class Unsent:
                 else:
                     file.close()
         self._clock.call_later(rest_ms, self._check)
+
+
+def is_utf8(pieces: Iterable[bytes]) -> bool:
+    try:
+        for _ in codecs.iterdecode(pieces, "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _write_file(folder: Path | None, data: bytes) -> IO[bytes]:

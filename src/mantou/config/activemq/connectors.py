@@ -5,28 +5,28 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from mantou.config import units
-from mantou.config.activemq import jvm
+from mantou.config.activemq import jvm, protocol_options
 from mantou.config.activemq.beans import Bean, Context
 from mantou.config.activemq.uri_options import UriOptions
-from mantou.config.report import Location, suggest
-from mantou.config.settings import Listener
+from mantou.config.report import Location, Report, Verdict, suggest
+from mantou.config.settings import OPTIONAL_PROTOCOLS, Listener, ListenerProtocol
 from mantou.security.ciphers import TLS13_SUITES
 from mantou.security.tls import Keys, TlsError, server_context
 
-_Protocol = Literal["openwire", "stomp", "auto"]
-
 _FORMS = ("", "+nio", "+ssl", "+nio+ssl")
-_SCHEMES: dict[str, _Protocol] = {
+_SCHEMES: dict[str, ListenerProtocol] = {
     **dict.fromkeys(("tcp", "nio", "ssl", "nio+ssl"), "openwire"),
     **{"stomp" + form: "stomp" for form in _FORMS},
+    **{"mqtt" + form: "mqtt" for form in _FORMS},
+    **dict.fromkeys(("ws", "wss"), "ws"),
     **{"auto" + form: "auto" for form in _FORMS},
 }
-_SKIPPED = {"amqp": "AMQP", "mqtt": "MQTT", "ws": "WebSocket", "wss": "WebSocket", "udp": "UDP"}
-_SKIPPED |= {"http": "OpenWire over HTTP", "https": "OpenWire over HTTP", "vm": "The vm: transport"}
-_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})/?")
+_DETECTED: dict[str, ListenerProtocol] = {"default": "openwire", "stomp": "stomp", "mqtt": "mqtt"}
+_SKIPPED = {"amqp": "AMQP", "udp": "UDP", "vm": "The vm: transport"}
+_SKIPPED |= {"http": "OpenWire over HTTP", "https": "OpenWire over HTTP"}
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})(/.*)?")
 
 
 def read_keys(broker: Bean) -> Keys | None:
@@ -99,73 +99,75 @@ def read_connectors(broker: Bean, keys: Keys | None) -> list[Listener] | None:
 def _listener(
     uri: str, place: Location, steals: bool | None, keys: Keys | None, context: Context
 ) -> Listener | None:
-    report = context.report
+    report, system = context.report, context.placeholders.system
+    location = uri.partition("?")[0].strip()
+    family = re.split("[+:]", location)[0].lower()
+    if skipped := _SKIPPED.get(family):
+        report.warn(f"{skipped} is not supported, so {location} is skipped.", place)
+        return None
+    if _SCHEMES.get(family) not in OPTIONAL_PROTOCOLS:
+        return _read_uri(uri, place, steals, keys, system, report)
+    trial = Report()
+    listener = _read_uri(uri, place, steals, keys, system, trial)
+    if errors := trial.findings(Verdict.ERROR):
+        for error in errors:
+            report.warn(f"{location} is skipped. {error.text}", place)
+        return None
+    for verdict in Verdict:
+        for finding in trial.findings(verdict):
+            report.add(verdict, finding.text, finding.place)
+    return listener
+
+
+def _read_uri(
+    uri: str,
+    place: Location,
+    steals: bool | None,
+    keys: Keys | None,
+    system: Mapping[str, str],
+    report: Report,
+) -> Listener | None:
     location, _, query = uri.partition("?")
     scheme, _, address = location.strip().partition("://")
     scheme = scheme.lower()
-    if skipped := _SKIPPED.get(scheme.partition("+")[0]):
-        report.warn(f"{skipped} is not supported, so {location} is skipped.", place)
-        return None
     if scheme not in _SCHEMES:
         hint = suggest(
             scheme, [*_SCHEMES, *_SKIPPED], "Write tcp://HOST:PORT or stomp://HOST:PORT."
         )
         report.refuse(f"{scheme!r} is not a known transport. {hint}", place)
         return None
-    parts = _ADDRESS.fullmatch(address)
-    if parts is None or int(parts[2]) > 65_535:
+    parts, protocol = _ADDRESS.fullmatch(address), _SCHEMES[scheme]
+    if not parts or int(parts[2]) > 65_535 or (parts[3] not in (None, "/") and protocol != "ws"):
         report.refuse(f"{location!r} is not an address. Write {scheme}://HOST:PORT.", place)
         return None
     options = UriOptions(query, place, report)
-    usual = Listener(protocol="openwire", port=0)
-    frame_bytes = options.get("maxFrameSize", units.size, None)
-    if not options.get("maxFrameSizeEnabled", units.flag, True):
-        frame_bytes = None
-    body_bytes = options.get("maxDataLength", units.size, None)
-    stomp_bytes = body_bytes and min(body_bytes, frame_bytes or body_bytes)
-    protocol = _protocol(_SCHEMES[scheme], options)
+    usual = Listener(protocol=protocol, port=0)
+    served = _served(protocol, options)
     listener = Listener(
-        protocol=protocol,
+        protocol=served[0] if len(served) == 1 else "auto",
+        detects=() if len(served) == 1 else served,
         host=parts[1].strip("[]"),
         port=int(parts[2]),
-        tls=_tls(scheme, keys, options, context.placeholders.system),
+        tls=_tls(scheme, keys, options, system),
         max_connections=options.get("maximumConnections", units.positive, None),
-        max_frame_bytes=(stomp_bytes or frame_bytes) if protocol == "stomp" else frame_bytes,
-        max_stomp_frame_bytes=stomp_bytes if protocol == "auto" else None,
         backlog=options.get("backlog", units.positive, usual.backlog),
         allow_link_stealing=options.get("allowLinkStealing", units.flag, steals),
-        max_inactivity_ms=_inactivity_ms(options, usual.max_inactivity_ms),
-        default_heart_beat=options.get("defaultHeartBeat", _heart_beat, usual.default_heart_beat),
-        heart_beat_grace=options.get("hbGracePeriodMultiplier", _grace, usual.heart_beat_grace),
     )
+    listener = protocol_options.applied(listener, options)
     options.settle()
     return listener
 
 
-def _protocol(named: _Protocol, options: UriOptions) -> _Protocol:
-    wanted = set(options.get("protocols", units.names, ["default", "stomp"]))
-    if named == "auto" and (skipped := sorted(wanted & {"amqp", "mqtt"})):
-        options.report.warn(f"{' and '.join(skipped)} is not served on this port.", options.place)
-    if named != "auto" or {"default", "stomp"} <= wanted or "all" in wanted:
-        return named
-    if not wanted & {"default", "stomp"}:
-        options.report.refuse("auto.protocols must include default or stomp.", options.place)
-    return "stomp" if "stomp" in wanted else "openwire"
-
-
-def _inactivity_ms(options: UriOptions, usual_ms: int) -> int:
-    duration_ms = max(options.get("maxInactivityDuration", units.integer, usual_ms), 0)
-    return duration_ms if options.get("useInactivityMonitor", units.flag, True) else 0
-
-
-def _heart_beat(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*([0-9]+)\s*,\s*([0-9]+)\s*", text)):
-        raise ValueError("two times in milliseconds, such as 10000,0")
-    return int(match[1]), int(match[2])
-
-
-def _grace(text: str) -> float:
-    return max(units.number(text), 1.0)
+def _served(named: ListenerProtocol, options: UriOptions) -> tuple[ListenerProtocol, ...]:
+    wanted = set(options.get("protocols", units.names, ["all"]))
+    if named != "auto":
+        return (named,)
+    if "amqp" in wanted:
+        options.report.warn("amqp is not served on this port.", options.place)
+    served = tuple(each for name, each in _DETECTED.items() if wanted & {name, "all"})
+    if not served:
+        options.report.refuse("auto.protocols must include default, stomp or mqtt.", options.place)
+    return served or ("openwire",)
 
 
 def _tls(
@@ -182,11 +184,14 @@ def _tls(
             "Remove it to go on.",
             place,
         )
-    if not scheme.endswith("ssl"):
+    if not scheme.endswith(("ssl", "wss")):
+        secure = "wss" if scheme == "ws" else "ssl"
         if needs:
-            report.refuse(f"needClientAuth needs TLS, and {scheme}:// has none. Use ssl.", place)
+            report.refuse(
+                f"needClientAuth needs TLS, and {scheme}:// has none. Use {secure}.", place
+            )
         elif protocols or suites:
-            report.warn(f"{scheme}:// has no TLS, in ActiveMQ too. To get it, use ssl.", place)
+            report.warn(f"{scheme}:// has no TLS, in ActiveMQ too. To get it, use {secure}.", place)
         return None
     if keys is None:
         report.refuse(

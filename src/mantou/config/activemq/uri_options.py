@@ -13,7 +13,8 @@ D = TypeVar("D")
 _PREFIX = re.compile(r"^(transport\.|auto\.|socket\.|wireFormat\.(default\.|stomp\.)?)+")
 # ActiveMQ sets no property by these: the first is misspelt in the files that it once shipped.
 _UNREAD = re.compile(
-    r"(wireformat|jms)\.|(wireFormat\.)?(amqp|mqtt)\.|(\w+\.)?maxInactivityDurationInitialDelay$"
+    r"(wireformat|jms)\.|(wireFormat\.)?(amqp\.|mqtt\.(?!maxFrameSize$))"
+    r"|(\w+\.)?maxInactivityDurationInitialDelay$"
 )
 _HARMLESS = """
     closeAsync daemon threadName stackSize useQueueForAccept maxConnectionThreadPoolSize
@@ -23,11 +24,15 @@ _HARMLESS = """
     maxInactivityDurationInitalDelay version minmumWireFormatVersion host includePlatformDetails
     tightEncodingEnabled cacheEnabled cacheSize tcpNoDelayEnabled stackTraceEnabled
     sizePrefixDisabled updateClusterClients updateClusterClientsOnRemove updateClusterFilter
-    rebalanceClusterClients
+    rebalanceClusterClients http.enableTrace http.sendServerVersion websocket.autoFragment
+    websocket.bufferSize websocket.inputBufferSize websocket.outputBufferSize websocket.maxFrameSize
 """
 _LOGIN_TIMEOUT = "The setting login_timeout bounds the wait for a login."
 _UNMARKED = "Packets are not marked."
+_IDLE = "A silent client is closed once its heart-beat or keep-alive is missed."
 _SKIPPED = {
+    "websocket.maxIdleTime": _IDLE,
+    "websocket.idleTimeout": _IDLE,
     "trace": "Nothing is traced. The console and the metrics show the traffic.",
     "soWriteTimeout": "A client that stops reading is closed once its keep-alive is missed.",
     "connectAttemptTimeout": _LOGIN_TIMEOUT,
@@ -65,6 +70,12 @@ class UriOptions:
         except ValueError as error:
             self.report.refuse(f"{name} is {text!r}, but must be {error}.", self.place)
             return default
+
+    def skip(self, name: str, value: str, instead: str) -> None:
+        """Warn if the option has this value, which is then not there to `get`."""
+        if {text.strip().lower() for text in self._values.get(name, {}).values()} == {value}:
+            del self._values[name]
+            self.report.warn(f"{name}={value} is not supported. {instead}", self.place)
 
     def settle(self) -> None:
         harmless = _HARMLESS.split()

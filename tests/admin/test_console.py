@@ -1,35 +1,25 @@
 """The console, in a real Chromium."""
 
 import re
-import shutil
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from mantou.admin.console.pages import PAGES
 from tests.admin.web import HOSTILE, segment
-from tests.support.requirements import require
-
-expect.set_options(timeout=60_000)
+from tests.support.browser import chromium_page
 
 
 @pytest.fixture
 def page(web):
     """Fails the test on a script error, a breach of the policy, or a request to another host."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    require(chromium, "Chromium: apt-get install chromium")
     problems = []
-    # For one test only: Playwright keeps an event loop running, and other tests need their own.
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(base_url=f"{web.url}/admin/")
-        page.set_default_timeout(60_000)
+    with chromium_page(f"{web.url}/admin/") as page:
         page.on("pageerror", problems.append)
         page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
         page.on("request", lambda asked: asked.url.startswith(web.url) or problems.append(asked))
         yield page
-        browser.close()
     assert problems == []
 
 

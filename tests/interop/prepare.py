@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.config import test_placeholders
 from tests.differential import jvm
-from tests.interop import test_camel, test_spring_boot, test_stompit
+from tests.interop import test_camel, test_spring_boot, test_stompit, test_web_page
 from tests.interop.jms import Runner
 from tests.store.test_tls import DRIVERS
 from tests.support.java import CLIENTS, maven_jars
+from tests.support.node import node_modules
 
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
@@ -21,7 +22,8 @@ if __name__ == "__main__":
             pool.submit(test_camel.build),
             pool.submit(test_placeholders.build),
             pool.submit(test_spring_boot.build),
-            pool.submit(test_stompit.node_modules),
+            pool.submit(node_modules, test_stompit.PROGRAM),
+            pool.submit(node_modules, test_web_page.EXAMPLE),
         ]
     for job in jobs:
         job.result()

@@ -20,6 +20,7 @@ from tests.server.websockets import (
     CLOSE,
     CONNECT,
     CONTINUATION,
+    HANDSHAKE,
     PING,
     PONG,
     TEXT,
@@ -29,10 +30,6 @@ from tests.server.websockets import (
 from tests.support.process import PATIENCE_S
 
 SMALL_BUFFER = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * KB)]
-HANDSHAKE = (
-    b"GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-    b"Sec-WebSocket-Key: bWFudG91IG1hbnRvdSAxNg==\r\nSec-WebSocket-Version: 13\r\n\r\n"
-)
 
 
 def limited(**settings):

@@ -11,6 +11,10 @@ from tests.support.process import PATIENCE_S
 TEXT, BINARY, CONTINUATION = ABNF.OPCODE_TEXT, ABNF.OPCODE_BINARY, ABNF.OPCODE_CONT
 PING, PONG, CLOSE = ABNF.OPCODE_PING, ABNF.OPCODE_PONG, ABNF.OPCODE_CLOSE
 CONNECT = encode("CONNECT", {"accept-version": "1.2"})
+HANDSHAKE = (
+    b"GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    b"Sec-WebSocket-Key: bWFudG91IG1hbnRvdSAxNg==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+)
 
 
 def frame(opcode, data=b"", *, is_last=True):

@@ -65,7 +65,7 @@ def _confined(listener: Listener, report: Report) -> Listener:
     if is_loopback(listener.host) or listener.needs_certificate:
         return listener
     address = f"{listener.host}:{listener.port}"
-    advice = "Add users, or set expose_mqtt_and_ws (MANTOU_EXPOSE_MQTT_AND_WS=true)."
+    advice = "Require one, or set expose_mqtt_and_ws (MANTOU_EXPOSE_MQTT_AND_WS=true)."
     if listener.is_optional:
         report.warn(
             f"{PROTOCOL_NAMES[listener.protocol]} listens on 127.0.0.1:{listener.port} instead of "

@@ -67,6 +67,6 @@ class DetectingSession:
         if found == "mqtt" and listener.mqtt_is_local and not is_loopback(self._link.host):
             raise AccessDenied(
                 "No login is needed on this port, so it takes MQTT from this machine alone. "
-                "Add users, or set expose_mqtt_and_ws."
+                "Require one, or set expose_mqtt_and_ws."
             )
         return found

@@ -13,15 +13,18 @@ from benchmarks.brokers import BROKERS
 from benchmarks.results import Recorder, Results
 from benchmarks.trial import scratch_folder
 
+# They keep a destination in memory for each retained message, so a million are left out.
+_JAVA_MQTT = ["mqtt", "mqtt-idle", "mqtt-retained-1000", "mqtt-retained-10000"]
 # What is measured when nothing is chosen.
 FULL_PLAN = {
     "floor": ["lone-sends"],
-    "mantou": ["start-up", "lone-sends", "jms", "stomp", "latency", "growth"],
+    "mantou": ["start-up", "lone-sends", "jms", "stomp", "mqtt", "latency", "growth"],
     "mantou-pure": ["start-up", "jms"],
     "activemq-5": ["start-up", "lone-sends", "jms", "stomp", "latency"],
-    "activemq-6": ["start-up", "lone-sends", "jms", "stomp", "latency"],
-    "artemis": ["jms", "stomp"],
+    "activemq-6": ["start-up", "lone-sends", "jms", "stomp", "latency", *_JAVA_MQTT],
+    "artemis": ["jms", "stomp", *_JAVA_MQTT],
     "rabbitmq": ["stomp"],
+    "mosquitto": ["mqtt", "mqtt-idle", "mqtt-retained"],
     "mantou-postgresql": ["database"],
     "activemq-postgresql": ["database"],
 }

@@ -1,18 +1,19 @@
 """Start each broker on loopback and a fresh store, set to sync before it confirms.
 
 Each entry of BROKERS takes a folder and an ExitStack, and returns a broker that is not started.
+Those in MQTT_BROKERS also take `mqtt`, which opens a port for it.
 """
 
 import atexit
 import contextlib
 import functools
+import getpass
 import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -28,14 +29,19 @@ from tests.support.serve import MANTOU, MantouProcess
 CLASSIC_VERSION = "6.3.3"
 ARTEMIS_VERSION = "2.40.0"
 RABBITMQ_SERVER = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+MOSQUITTO = Path("/usr/sbin/mosquitto")
+# A login, and how the answer starts that accepts it.
+_STOMP_LOGIN = b"CONNECT\naccept-version:1.2\nhost:/\n\n\0", b"CONNECTED"
+_MQTT_LOGIN = b"\x10\x11\0\4MQTT\4\2\0\0\0\5probe", b"\x20\2\0\0"
 
 
 class Peer:
     """As much of MantouProcess's shape as the workloads use. Set `command` before starting."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, mqtt=False):
         self.openwire_port = free_port()
         self.stomp_port = free_port()
+        self.mqtt_port = free_port() if mqtt else None
         self.url = f"tcp://127.0.0.1:{self.openwire_port}"
         self.folder = folder
         self.command = None
@@ -58,37 +64,39 @@ class Peer:
 
 
 def start_timed(broker):
-    """Start a broker, and return the milliseconds until it has accepted a STOMP login."""
+    """Start a broker, and return the milliseconds until it has accepted a login."""
+    mqtt_port = getattr(broker, "mqtt_port", None)
+    login = (mqtt_port, *_MQTT_LOGIN) if mqtt_port else (broker.stomp_port, *_STOMP_LOGIN)
     start = time.perf_counter()
     broker.start(wait=None)
-    while not _logs_in(broker.stomp_port):
+    while not _logs_in(*login):
         alive = broker.process.running and time.perf_counter() - start < 300
         assert alive, f"The broker did not start:\n{broker.process.log}"
         time.sleep(0.005)
     return (time.perf_counter() - start) * 1000
 
 
-def _logs_in(port):
+def _logs_in(port, request, acceptance):
     try:
         with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
-            connection.sendall(b"CONNECT\naccept-version:1.2\nhost:/\n\n\0")
-            return connection.recv(4096).startswith(b"CONNECTED")
+            connection.sendall(request)
+            return connection.recv(4096).startswith(acceptance)
     except OSError:
         return False
 
 
-def mantou(folder, stack, *flags, command=MANTOU):
+def mantou(folder, stack, *flags, command=MANTOU, mqtt=False):
     """What `uv run mantou serve` runs. It is built first, so that no start is timed with that."""
     _compile_mantou(command)
-    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"}, command=command)
+    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"}, command=command, mqtt=mqtt)
 
 
-def pure_mantou(folder, stack, command=MANTOU):
-    return MantouProcess(folder, env={"MANTOU_COMPILE": "0"}, command=command)
+def pure_mantou(folder, stack, **options):
+    return MantouProcess(folder, env={"MANTOU_COMPILE": "0"}, **options)
 
 
-def mantou_on_postgresql(folder, stack, command=MANTOU):
-    return mantou(folder, stack, "--store", _postgresql(stack), command=command)
+def mantou_on_postgresql(folder, stack, **options):
+    return mantou(folder, stack, "--store", _postgresql(stack), **options)
 
 
 @functools.cache
@@ -148,28 +156,31 @@ def _postgresql_server():
     return server
 
 
-def classic_6(folder, stack):
-    modules = ("broker", "kahadb-store", "stomp")
+def classic_6(folder, stack, mqtt=False):
+    modules = ("broker", "kahadb-store", "mqtt" if mqtt else "stomp")
     jars = maven_jars(
         *(f"org.apache.activemq:activemq-{module}:{CLASSIC_VERSION}" for module in modules),
         "org.slf4j:slf4j-nop:2.0.17",
     )
     program = compile_java(Path(__file__).with_name("peers") / "Classic.java", jars=jars)
-    peer = Peer(folder)
-    connectors = (peer.url, f"stomp://127.0.0.1:{peer.stomp_port}")
+    peer = Peer(folder, mqtt)
+    peer.forgets_retained = True  # when it stops
+    if mqtt:
+        connectors = [f"mqtt+nio://127.0.0.1:{peer.mqtt_port}?transport.tcpNoDelay=true"]
+    else:
+        connectors = [peer.url, f"stomp://127.0.0.1:{peer.stomp_port}"]
     peer.command = program.command("Classic", folder, *connectors, jvm=("-Xms64m", "-Xmx1g"))
     return peer
 
 
-def artemis(folder, stack):
+def artemis(folder, stack, mqtt=False):
     artifact = f"org.apache.activemq:apache-artemis:{ARTEMIS_VERSION}:tar.gz:bin"
 
     def unpack(into):
-        with tarfile.open(maven_file(artifact)) as archive:
-            archive.extractall(into, filter="data")
+        subprocess.run(["tar", "-xzf", maven_file(artifact)], cwd=into, check=True)
 
     home = cached("artemis", [artifact], unpack) / f"apache-artemis-{ARTEMIS_VERSION}"
-    peer = Peer(folder)
+    peer = Peer(folder, mqtt)
     # Creating an instance also tunes its journal to this disk.
     subprocess.run(
         [
@@ -184,12 +195,16 @@ def artemis(folder, stack):
     configuration = folder / "etc/broker.xml"
     text = configuration.read_text()
     assert re.search("<journal-datasync>true<", text), "Artemis is not set to sync."
-    stomp = (
+    acceptors = (
         f'<acceptor name="stomp">tcp://127.0.0.1:{peer.stomp_port}'
         "?protocols=STOMP;anycastPrefix=/queue/;multicastPrefix=/topic/;connectionTtl=600000"
         "</acceptor>"
     )
-    configuration.write_text(text.replace("</acceptors>", f"{stomp}</acceptors>"))
+    if mqtt:
+        acceptors += (
+            f'<acceptor name="mqtt">tcp://127.0.0.1:{peer.mqtt_port}?protocols=MQTT</acceptor>'
+        )
+    configuration.write_text(text.replace("</acceptors>", f"{acceptors}</acceptors>"))
     peer.command = [folder / "bin/artemis", "run"]
     return peer
 
@@ -231,6 +246,25 @@ def rabbitmq(folder, stack):
     return peer
 
 
+def mosquitto(folder, stack, mqtt):
+    """The one peer that cannot be made to sync before it confirms."""
+    require(MOSQUITTO.exists(), "Mosquitto: apt-get install --no-install-recommends mosquitto")
+    peer = Peer(folder, mqtt)
+    configuration = folder / "mosquitto.conf"
+    configuration.write_text(
+        f"listener {peer.mqtt_port} 127.0.0.1\n"
+        f"user {getpass.getuser()}\n"
+        "allow_anonymous true\n"
+        "connection_messages false\n"
+        "persistence true\n"
+        f"persistence_location {folder}/\n"
+        # By default it drops what exceeds 1,000 for a client.
+        "max_queued_messages 0\n"
+    )
+    peer.command = [MOSQUITTO, "-c", configuration]
+    return peer
+
+
 BROKERS = {
     "mantou": mantou,
     "mantou-pure": pure_mantou,
@@ -238,10 +272,12 @@ BROKERS = {
     "activemq-6": classic_6,
     "artemis": artemis,
     "rabbitmq": rabbitmq,
+    "mosquitto": mosquitto,
     "floor": floor,
     "mantou-postgresql": mantou_on_postgresql,
     "activemq-postgresql": classic_5_on_postgresql,
 }
+MQTT_BROKERS = ("mantou", "mantou-pure", "activemq-6", "artemis", "mosquitto", "mantou-postgresql")
 TITLES = {
     "mantou": "Mantou",
     "mantou-pure": "Mantou, pure Python",
@@ -249,6 +285,7 @@ TITLES = {
     "activemq-6": f"ActiveMQ {CLASSIC_VERSION}",
     "artemis": f"Artemis {ARTEMIS_VERSION}",
     "rabbitmq": "RabbitMQ",
+    "mosquitto": "Mosquitto",
     "floor": "A server that only syncs",
     "mantou-postgresql": "Mantou on PostgreSQL",
     "activemq-postgresql": "ActiveMQ 5.17 on PostgreSQL",

@@ -4,10 +4,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from benchmarks.brokers import TITLES
+from benchmarks.brokers import MQTT_BROKERS, TITLES
 from benchmarks.growth import SERIES
 from benchmarks.tables import EMBEDDED, ON_POSTGRESQL, PERCENTILES, number
-from benchmarks.workloads import JMS, LATENCY, STOMP
+from benchmarks.workloads import JMS, LATENCY, MQTT, STOMP
 
 COLOURS = {
     "mantou": "#d55e00",
@@ -16,6 +16,7 @@ COLOURS = {
     "activemq-6": "#56b4e9",
     "artemis": "#009e73",
     "rabbitmq": "#999999",
+    "mosquitto": "#cc79a7",
     "mantou-postgresql": "#e69f00",
     "activemq-postgresql": "#4b4b8f",
 }
@@ -36,6 +37,7 @@ def draw(results, folder, suffix=".svg"):
         figures = {
             "jms": _wall_times(results, EMBEDDED, JMS),
             "stomp": _wall_times(results, EMBEDDED, STOMP),
+            "mqtt": _wall_times(results, MQTT_BROKERS, MQTT),
             "postgresql": _wall_times(results, ON_POSTGRESQL, JMS + STOMP),
             "latency": _latency(results),
             "growth": _growth(results),

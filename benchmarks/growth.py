@@ -23,6 +23,7 @@ class Series:
     sizes: tuple[int, int, int]
     measure: Callable  # (trial, size) -> a figure for each key of `figures`
     figures: dict[str, str]  # the chart shows the first three
+    mqtt: bool = False
 
 
 def _unit_costs(step, trial, size):
@@ -53,6 +54,21 @@ def _backlog(trial, size):
         "restart_ms": restart_ms,
         "drained_per_s": size * 1000 / drained["ms"],
     }
+
+
+def _idle_connections(trial, size):
+    return trial.mqtt_step("idle", size) | {"peak_mb": trial.peak_mb}
+
+
+def _retained(trial, size):
+    figures = trial.mqtt_step("retain", size) | trial.mqtt_step("look-up", size)
+    figures["peak_mb"] = trial.peak_mb
+    if getattr(trial.broker, "forgets_retained", False):
+        return figures | trial.mqtt_step("collect", size)
+    # A clean stop, since that is when Mosquitto writes them.
+    trial.restart()
+    figures["restarted_answer_us"] = trial.mqtt_step("look-up", size)["answer_us"]
+    return figures | trial.mqtt_step("collect", size) | {"restarted_mb": trial.peak_mb}
 
 
 _PEAK = {"peak_mb": "Peak memory, MB"}
@@ -224,12 +240,32 @@ SERIES = {
         partial(_unit_costs, "bodies"),
         {"cpu_us": "Broker CPU a MB, µs", "wall_us": "Time a MB, µs", **_PEAK},
     ),
+    "mqtt-idle": Series(
+        "idle MQTT connections",
+        (100, 1_000, 10_000),
+        _idle_connections,
+        {"connected_mb": "Memory, MB", "subscribed_mb": "With a subscription each, MB", **_PEAK},
+        mqtt=True,
+    ),
+    "mqtt-retained": Series(
+        "retained messages",
+        (1_000, 10_000, 1_000_000),
+        _retained,
+        {
+            "answer_us": "Answer to a subscriber, µs",
+            "retained_per_s": "Messages retained a second",
+            **_PEAK,
+            "restarted_answer_us": "Answer after a restart, µs",
+            "restarted_mb": "Peak memory after a restart, MB",
+        },
+        mqtt=True,
+    ),
     **BOUNDS,
 }
 
 
-def _on_store(make_broker, url, folder, stack):
-    broker = make_broker(folder, stack)
+def _on_store(make_broker, url, folder, stack, **options):
+    broker = make_broker(folder, stack, **options)
     broker.flags += ["--store", url]
     return broker
 
@@ -281,7 +317,7 @@ def main(rows, broker, command, store, timeout_s):
     has_failed = False
     for name, size in rows:
         series = SERIES[name]
-        with fresh_trial(make_broker, timeout_s) as trial:
+        with fresh_trial(make_broker, timeout_s, mqtt=series.mqtt) as trial:
             try:
                 figures = series.measure(trial, size)
                 text = ", ".join(f"{key} {figures[key]:,.1f}" for key in series.figures)

@@ -1,8 +1,8 @@
 """The results as Markdown. A ratio is the peer's figure over Mantou's: above 1, Mantou leads."""
 
-from benchmarks.brokers import TITLES
+from benchmarks.brokers import MQTT_BROKERS, TITLES
 from benchmarks.growth import SERIES
-from benchmarks.workloads import JMS, LATENCY, STOMP
+from benchmarks.workloads import JMS, LATENCY, MQTT, STOMP
 
 CLASSIC = ("activemq-5", "activemq-6")
 EMBEDDED = ("mantou", "mantou-pure", *CLASSIC, "artemis", "rabbitmq")
@@ -27,22 +27,34 @@ TARGETS = {
     "peak memory": 4,
 }
 DATABASE_TARGETS = {"queue-1": 1, "durable-100": 3, "producers-32": 3, "catch-up": 3}
+MQTT_TARGETS = {"mqtt-publishers-32": 1.5, "mqtt-sessions-500": 5, "mqtt-fan-out-500": 1 / 1.5}
+# The targets that are set against the fastest of other peers.
+TARGET_PEERS = {
+    "mqtt-publishers-32": ("Classic", "Artemis"),
+    "mqtt-sessions-500": ("Classic", "Artemis"),
+    "mqtt-fan-out-500": ("Mosquitto",),
+}
 # Sends that must be synced one after another. A topic with no durable subscriber stores none.
 LONE_SYNCS = {
     **dict.fromkeys(("queue-1", "queue-100", "queue-500", "durable-100", "durable-500"), 100),
     "shared-20x5": 100,
     "producers-32": 250,
     "offline-1000": 300,
+    "mqtt-publishers-32": 250,
+    "mqtt-sessions-500": 100,
 }
 
 
 def markdown(results, charts, *, with_targets):
     """`charts` has the address of each chart that was drawn, by name."""
     jms = ["start-up", *JMS]
-    targets, database_targets = (TARGETS, DATABASE_TARGETS) if with_targets else ({}, {})
+    targets, mqtt_targets, database_targets = (
+        each if with_targets else {} for each in (TARGETS, MQTT_TARGETS, DATABASE_TARGETS)
+    )
     sections = [
         ("JMS workloads", _wall_times(results, EMBEDDED[:-1], jms, targets), "jms"),
         ("STOMP workloads", _wall_times(results, EMBEDDED, STOMP, {}), "stomp"),
+        ("MQTT workloads", _wall_times(results, MQTT_BROKERS, MQTT, mqtt_targets), "mqtt"),
         (
             "On PostgreSQL",
             _wall_times(results, ON_POSTGRESQL, JMS + STOMP, database_targets),
@@ -86,13 +98,15 @@ def _wall_times(results, brokers, workloads, targets):
         "Classic": [each for each in brokers if each.startswith("activemq")],
         "Artemis": [each for each in brokers if each == "artemis"],
         "RabbitMQ": [each for each in brokers if each == "rabbitmq"],
+        "Mosquitto": [each for each in brokers if each == "mosquitto"],
     }
     rivals = {title: members for title, members in rivals.items() if members}
 
     def comparison(name, figures):
         ratios = {title: _ratio(figures, ours, members) for title, members in rivals.items()}
         cells = [f"{ratio:.2f}×" if ratio else "" for ratio in ratios.values()]
-        return [*cells, _verdict(ratios.get("Classic"), targets.get(name))] if targets else cells
+        deciding = [ratios.get(title) for title in TARGET_PEERS.get(name, ["Classic"])]
+        return [*cells, _verdict(deciding, targets.get(name))] if targets else cells
 
     rows = [
         [
@@ -137,14 +151,14 @@ def _ratio(figures, ours, rivals):
     return min(theirs) / figures[ours] if theirs and figures.get(ours) else None
 
 
-def _verdict(ratio, target):
-    if not (ratio and target):
+def _verdict(ratios, target):
+    if not (all(ratios) and target):
         return ""
-    return f"{target}×, {'met' if ratio >= target else 'missed'}"
+    return f"{target:.2g}×, {'met' if min(ratios) >= target else 'missed'}"
 
 
 def _cpu(results):
-    brokers, workloads = results.having(TITLES, JMS + STOMP)
+    brokers, workloads = results.having(TITLES, JMS + STOMP + MQTT)
     rows = [
         [f"`{name}`", *(number(results.median(each, name, "broker_cpu_ms")) for each in brokers)]
         for name in workloads
@@ -161,7 +175,7 @@ def _floor(results):
             number(sync_ms * LONE_SYNCS.get(name, 0)),
             number(results.median("mantou", name, "client_cpu_ms")),
         ]
-        for name in results.having(["mantou"], JMS)[1]
+        for name in results.having(["mantou"], JMS + MQTT)[1]
     ]
     header = ["Workload", "Mantou", "Syncs that cannot overlap", "The client's own CPU"]
     return rows and f"A bare write and sync takes {number(sync_ms)} ms.\n\n{_table(header, rows)}"

@@ -11,6 +11,8 @@ from benchmarks.brokers import start_timed
 from tests.support.cache import CACHE
 from tests.support.java import compile_java
 
+_ADDRESSES = {"StompBench": "stomp_port", "MqttBench": "mqtt_port"}
+
 
 class Trial:
     def __init__(self, broker, folder, timeout_s):
@@ -29,13 +31,19 @@ class Trial:
 
     def results(self, main, *arguments, count=1):
         """Run a client, and yield its `count` results as they come."""
-        address = self.broker.stomp_port if main == "StompBench" else self.broker.url
+        address = getattr(self.broker, _ADDRESSES.get(main, "url"))
         with self._clients.start(main, address, self.broker.pid, *arguments, jvm=()) as client:
             for _ in range(count):
                 yield json.loads(client.expect(r"^\{.*", self.timeout_s)[0])
 
     def step(self, name, size=0):
-        (result,) = self.results("Growth", name, size)
+        return self._figures("Growth", name, size)
+
+    def mqtt_step(self, name, size):
+        return self._figures("MqttBench", f"{name}-{size}")
+
+    def _figures(self, main, *arguments):
+        (result,) = self.results(main, *arguments)
         del result["workload"]
         return result
 
@@ -47,8 +55,11 @@ class Trial:
         return size
 
     def restart_with(self, settings):
-        self.broker.stop()
         self.broker.env |= {f"MANTOU_{name.upper()}": value for name, value in settings.items()}
+        self.restart()
+
+    def restart(self):
+        self.broker.stop()
         start_timed(self.broker)
 
     def crash_and_restart_ms(self):
@@ -65,8 +76,8 @@ def scratch_folder():
 
 
 @contextlib.contextmanager
-def fresh_trial(make_broker, timeout_s):
+def fresh_trial(make_broker, timeout_s, *, mqtt=False):
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
-        broker = make_broker(folder, stack)
+        broker = make_broker(folder, stack, mqtt=True) if mqtt else make_broker(folder, stack)
         stack.callback(broker.close)
         yield Trial(broker, folder, timeout_s)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.brokers import BROKERS
+from benchmarks.brokers import BROKERS, MQTT_BROKERS
 from benchmarks.growth import BOUNDS, SERIES
 from benchmarks.trial import fresh_trial
 
@@ -14,14 +14,17 @@ JMS = [
 STOMP = [
     f"stomp-{name}" for name in ("queue-1", "durable-100", "producers-32", "transient", "catch-up")
 ]
+MQTT = ["mqtt-publishers-32", "mqtt-fan-out-500", "mqtt-sessions-500"]
 # The backlog that another subscriber works through meanwhile.
 LATENCY = {"latency-quiet": 0, "latency-catch-up": 200_000}
 GROWTH = {
     f"{name}-{size}": (series, size) for name, series in SERIES.items() for size in series.sizes
 }
+OVER_MQTT = {*MQTT, *(name for name, (series, _) in GROWTH.items() if series.mqtt)}
 GROUPS = {
     "jms": JMS,
     "stomp": STOMP,
+    "mqtt": MQTT,
     "database": ["queue-1", "durable-100", "producers-32", "catch-up"],
     "latency": list(LATENCY),
     "growth": list(GROWTH),
@@ -32,7 +35,7 @@ GROUPS = {
     },
     **{name: [f"{name}-{size}" for size in series.sizes] for name, series in SERIES.items()},
 }
-ALL = ["start-up", "lone-sends", *JMS, *STOMP, *LATENCY, *GROWTH]
+ALL = ["start-up", "lone-sends", *JMS, *STOMP, *MQTT, *LATENCY, *GROWTH]
 
 
 def expand(names):
@@ -49,21 +52,28 @@ def measure(broker, workloads, timeout_s):
         workloads = [name for name in workloads if name == "lone-sends"]
     elif broker == "artemis":  # It has no virtual topics as it is created.
         workloads = [name for name in workloads if name != "shared-20x5"]
+    elif broker == "mosquitto":
+        workloads = [name for name in workloads if name in OVER_MQTT]
+    if broker not in MQTT_BROKERS:
+        workloads = [name for name in workloads if name not in OVER_MQTT]
     if not broker.startswith("mantou"):
         workloads = [name for name in workloads if name not in GROUPS["bounds"]]
     new_trial = partial(fresh_trial, BROKERS[broker], timeout_s)
     yield from _suite(new_trial, "JmsBench", [name for name in workloads if name in JMS])
     yield from _suite(new_trial, "StompBench", [name for name in workloads if name in STOMP])
+    yield from _suite(new_trial, "MqttBench", [name for name in workloads if name in MQTT])
     for name in workloads:
-        if name not in JMS + STOMP:
+        if name not in JMS + STOMP + MQTT:
             yield _alone(new_trial, name)
 
 
 def _suite(new_trial, client, workloads):
     """These share one broker and one client, so that both warm up as a running system does."""
+    mqtt = client == "MqttBench"
     while workloads:
-        with new_trial() as trial:
-            yield {"workload": "start-up", "ms": trial.start_ms}
+        with new_trial(mqtt=mqtt) as trial:
+            if not mqtt:  # Other connectors are open, so that start is not the same.
+                yield {"workload": "start-up", "ms": trial.start_ms}
             try:
                 for result in trial.results(client, *workloads, count=len(workloads)):
                     yield result | {"peak_mb": trial.peak_mb}
@@ -74,7 +84,7 @@ def _suite(new_trial, client, workloads):
 
 
 def _alone(new_trial, name):
-    with new_trial() as trial:
+    with new_trial(mqtt=name in OVER_MQTT) as trial:
         try:
             if name in LATENCY:
                 figures = trial.step("latency", LATENCY[name])

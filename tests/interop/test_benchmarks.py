@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from benchmarks import tables
+from benchmarks.results import Recorder, Results
 from tests.support.cache import ROOT
 from tests.support.java import client_jars
 from tests.support.process import Process
@@ -60,3 +62,24 @@ def test_page_without_markers_is_refused_before_anything_is_measured(tmp_path):
     assert "<!-- results -->" in log
     assert page.read_text() == "Mine\n"
     assert not (tmp_path / "results").exists()
+
+
+def test_each_mqtt_target_is_judged_against_the_fastest_of_its_own_peers(tmp_path):
+    times = {
+        "mqtt-publishers-32": {"mantou": 100, "activemq-6": 200, "artemis": 140, "mosquitto": 900},
+        "mqtt-sessions-500": {"mantou": 100, "activemq-6": 500, "artemis": 600, "mosquitto": 10},
+        "mqtt-fan-out-500": {"mantou": 140, "activemq-6": 10, "artemis": 10, "mosquitto": 100},
+    }
+    recorder = Recorder(tmp_path)
+    recorder.record("disk", {"workload": "sync", "ms": 1})
+    for workload, by_broker in times.items():
+        for broker, ms in by_broker.items():
+            recorder.record(broker, {"workload": workload, "ms": ms})
+
+    text = tables.markdown(Results(tmp_path), {}, with_targets=True)
+
+    assert dict(re.findall(r"`(mqtt-.*)`.* (met|missed) \|", text)) == {
+        "mqtt-publishers-32": "missed",
+        "mqtt-sessions-500": "met",
+        "mqtt-fan-out-500": "met",
+    }

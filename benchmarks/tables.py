@@ -41,7 +41,7 @@ LONE_SYNCS = {
     "producers-32": 250,
     "offline-1000": 300,
     "mqtt-publishers-32": 250,
-    "mqtt-sessions-500": 100,
+    "mqtt-sessions-500": 50,
 }
 
 

@@ -42,7 +42,7 @@ public class MqttBench {
         String result =
                 switch (name.substring(0, dash)) {
                     case "mqtt-publishers" -> live(name, 1, size, 250, Math.min(4, size), 1, 3);
-                    case "mqtt-sessions" -> live(name, 1, 1, 100, 1, size, 3);
+                    case "mqtt-sessions" -> live(name, 1, 1, 50, 1, size, 3);
                     case "mqtt-fan-out" -> live(name, 0, 1, 100, 1, size, 7);
                     case "idle" -> idle(size);
                     case "retain" -> retain(size);

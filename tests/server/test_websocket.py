@@ -103,6 +103,15 @@ def test_a_handshake_that_never_ends_is_closed(mantou_broker):
     assert "login_timeout" in answer_to(mantou_broker, HANDSHAKE[:-2])
 
 
+@limited(max_connections=1)
+def test_a_connection_over_the_limit_gets_a_503(mantou_broker, open_ws):
+    open_ws().log_in()
+
+    answer = answer_to(mantou_broker, HANDSHAKE)
+
+    assert answer.startswith("HTTP/1.1 503 ") and "raise max_connections" in answer
+
+
 @limited(ws_allowed_origins="https://app.example")
 def test_only_an_allowed_page_gets_in(open_ws):
     open_ws(origin="https://app.example").log_in()

@@ -103,7 +103,6 @@ async def test_a_composite_send_reaches_each_of_the_topics_that_it_makes(core):
 USES = {
     "consumer": lambda core: core.connect().subscribe(ONE),
     "durable subscription": lambda core: core.drain(ONE, "me", name="s"),
-    "retained": lambda core: core.connect().send(ONE, "a", properties={"ActiveMQ.Retain": True}),
 }
 
 
@@ -113,6 +112,15 @@ async def test_a_topic_that_is_in_use_stays(core, use):
     await use_once(core, 50)
     await core.advance(10_000)
     assert ONE.name in names(core)
+
+
+async def test_a_retained_message_outlasts_its_idle_topic(core):
+    await core.connect().send(ONE, "a", properties={"ActiveMQ.Retain": True})
+    await use_once(core, 50)
+    await core.advance(10_000)
+
+    assert ONE.name not in names(core)
+    assert await core.texts(ALL, retroactive=True) == ["a"]
 
 
 async def test_a_topic_with_a_retention_stays_while_it_holds_a_message(start):

@@ -188,7 +188,7 @@ async def test_a_retained_one_is_not_replayed(core):
     await core.restart(crash=True)
 
     assert await core.texts(NEWS, retroactive=True) == []
-    await check_set_aside(core, "the retained message of topic://news")
+    await check_set_aside(core, "the retained messages")
 
 
 async def test_a_prepared_transaction_commits_without_it(core):

@@ -20,15 +20,20 @@ HOT_MODULES = {
         "reader states store_loop unfinished"
     ),
     "core/delivery": (
-        "affinity byte_window connection consumer consumer_group context members roster "
+        "affinity byte_window connection consumer consumer_group context members past roster "
         "slow_consumer source window"
     ),
-    "core/destinations": "browser destination directory queue retained subscription topic",
+    "core/destinations": (
+        "browser destination directory queue retained retained_index subscription topic"
+    ),
     "core/publishing": "flow_control publisher",
     "core/sessions": "client sender transaction xa",
     "wire": "encoding encodings",
+    "core/mqtt": "filters",
+    "wire/mqtt": "codec message packets",
     "wire/openwire": "fast_path head message",
     "wire/stomp": "codec destinations headers mapping message sends",
+    "protocols/mqtt": "conversation inbound outbound publication publish_writer session",
     "protocols/openwire": "acks conversation dispatch responses session",
     "protocols/stomp": "conversation receipts session subscription",
     "server": "clock connection outbox",

@@ -5,7 +5,9 @@ locks.
 """
 
 import asyncio
+from collections.abc import Coroutine
 from random import Random
+from typing import Any
 
 from mantou.core.background.advisories import Advisories
 from mantou.core.background.audits import Audits
@@ -28,6 +30,7 @@ from mantou.core.model.live_settings import LiveSettings, Snapshot
 from mantou.core.model.runtime import Runtime
 from mantou.core.model.settings import BrokerSettings, Limits
 from mantou.core.model.sizes import Sizes
+from mantou.core.mqtt.sessions import Sessions
 from mantou.core.operations.actions import Actions
 from mantou.core.operations.jobs import Jobs
 from mantou.core.persistence.formats import MessageFormat
@@ -78,20 +81,22 @@ class Broker:
         delivery = DeliveryContext(runtime, live, commits, self.pages, format)
         self.counters = delivery.counters
 
-        self.retained = Retained(delivery, self.metadata)
-        self._context = context = DestinationContext(delivery, self.retained)
+        self._context = context = DestinationContext(delivery)
+        self.retained = retained = Retained(context)
         self.routes = routes = Routes(live)
-        self.destinations = directory = Directory(context, routes)
+        self.destinations = directory = Directory(context, routes, retained)
         self.subscriptions = subscriptions = Subscriptions(context, directory)
         self.router = Router(routes, directory, clock)
 
         self.schedule = schedule = Schedule(context)
         flow_control = FlowControl(delivery, directory, schedule.queue)
         self.publisher = publisher = Publisher(
-            self.id, context, self.router, subscriptions, schedule, flow_control
+            self.id, context, self.router, subscriptions, schedule, retained, flow_control
         )
         self.deduplicator = Deduplicator(commits, live)
-        retroactive = Retroactive(context, publisher, directory, routes)
+        self.retroactive = retroactive = Retroactive(
+            retained, publisher, directory, routes, self.metadata
+        )
         subscriptions.look_back = retroactive.look_back
 
         advisories = Advisories(live, publisher, directory, routes)
@@ -103,19 +108,20 @@ class Broker:
         self.backlog_expiry = BacklogExpiry(context, self.dead_letters)
 
         self.branches = Branches(delivery, publisher)
-        self.clients = Clients(
-            SessionContext(
-                delivery=delivery,
-                directory=directory,
-                subscriptions=subscriptions,
-                publisher=publisher,
-                deduplicator=self.deduplicator,
-                retroactive=retroactive,
-                advisories=advisories,
-                dead_letters=self.dead_letters,
-                holds=Holds(runtime, self.dead_letters),
-            )
+        sessions = SessionContext(
+            delivery=delivery,
+            directory=directory,
+            subscriptions=subscriptions,
+            publisher=publisher,
+            deduplicator=self.deduplicator,
+            retroactive=retroactive,
+            advisories=advisories,
+            dead_letters=self.dead_letters,
+            holds=Holds(runtime, self.dead_letters),
         )
+
+        self.clients = Clients(sessions)
+        self.mqtt = Sessions(sessions, self.clients)
 
         self.actions = Actions(live, publisher, directory, subscriptions)
         self.jobs = Jobs(self.scheduler, publisher, routes, subscriptions)
@@ -153,21 +159,27 @@ class Broker:
             directory=self.destinations,
             subscriptions=self.subscriptions,
             jobs=self.schedule.queue,
+            retained=self.retained,
+            retroactive=self.retroactive,
+            mqtt=self.mqtt,
             deduplicator=self.deduplicator,
             quarantine=self.quarantine,
             audits=self.audits,
             branches=self.branches,
         )
-        Recovery(parts, await self.store.load()).run()
+        recovery = Recovery(parts, await self.store.load())
+        recovery.run()
         self.commits.reserve_sequence()
-        self._open_startup_destinations()
         for name, value in notes:
             self.commits.submit(Change(lambda _: None, writes=[self.metadata.write(name, value)]))
         self._writer = asyncio.create_task(self.commits.run())
+        await self._unless_failed(recovery.finish())
+        self._open_startup_destinations()
         await self._commit()
         delivery = self._context.delivery
         self._cleaner = Cleaner(delivery, self.destinations, self.subscriptions, self.audits)
         self.quarantine.start()
+        self.mqtt.start()
 
     async def wait_failed(self) -> None:
         """Raises once the broker cannot go on: StoreLost, or a fault of its own."""
@@ -198,10 +210,17 @@ class Broker:
                 self.subscriptions.open(*found, None)
 
     async def _commit(self) -> None:
+        await self._unless_failed(self.commits.commit())
+
+    async def _unless_failed(self, work: Coroutine[Any, Any, None]) -> None:
+        """Await what needs the store loop, or raise what has ended that."""
         assert self._writer is not None
-        commit = asyncio.ensure_future(self.commits.commit())
-        await asyncio.wait([commit, self._writer], return_when=asyncio.FIRST_COMPLETED)
-        if not commit.done():
-            commit.cancel()
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self._writer], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            is_done = task.done()
+            task.cancel()
+        if not is_done:
             self._writer.result()
-        commit.result()
+        task.result()

@@ -1,4 +1,4 @@
-"""Rebuild the broker from the store's records. No message is read, however many there are."""
+"""Rebuild the broker from the store's records. No backlog is read, however long it is."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,12 +11,16 @@ from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.retained import Retained
 from mantou.core.destinations.subscription import HELD_PREFIX, Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.destinations.topic import IMPLICIT_PREFIX, Topic
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.errors import InvalidSelector, StoreError
+from mantou.core.model.errors import Done, InvalidSelector, StoreError
+from mantou.core.mqtt import records as mqtt_records
+from mantou.core.mqtt.sessions import Sessions
 from mantou.core.persistence import gaps
+from mantou.core.persistence.group_commit import Change, until_done
 from mantou.core.persistence.log import Log, MessageRef
 from mantou.core.persistence.losses import Losses
 from mantou.core.persistence.metadata import UNFINISHED_IMPORT, Metadata
@@ -35,6 +39,7 @@ from mantou.core.persistence.storage import (
 )
 from mantou.core.persistence.unfinished import stored_positions
 from mantou.core.publishing.deduplicator import Deduplicator
+from mantou.core.publishing.retroactive import Retroactive
 from mantou.core.selector import Selector
 from mantou.core.sessions.xa import ACKNOWLEDGED, Branch, Branches, Xid
 
@@ -51,6 +56,9 @@ class Recovering:
     directory: Directory
     subscriptions: Subscriptions
     jobs: Queue
+    retained: Retained
+    retroactive: Retroactive
+    mqtt: Sessions
     deduplicator: Deduplicator
     quarantine: Quarantine
     audits: Audits
@@ -64,7 +72,10 @@ class Recovery:
         self._records: dict[type, list[Any]] = defaultdict(list)
         for record in sorted(records, key=lambda record: record.id):
             self._records[type(record)].append(record)
-        self._owners: dict[int, Destination | Subscription] = {parts.jobs.id: parts.jobs}
+        self._owners: dict[int, Destination | Subscription] = {
+            each.id: each for each in (parts.jobs, parts.retained)
+        }
+        self._retained_index = self._take_notes(retained.INDEX_PREFIX)
         self._logs: dict[int, Log] = {}
 
     def run(self) -> None:
@@ -90,10 +101,17 @@ class Recovery:
             parts.deduplicator.restore(producer)
         for note in self._all(NoteRecord):
             parts.metadata.restore(note)
-        self._restore_retained()
         for owner in self._owners.values():
             if isinstance(owner, Subscription):
                 parts.subscriptions.end_if_deserted(owner)
+
+    async def finish(self) -> None:
+        """What takes the store loop, and has to be done before a client comes."""
+        parts = self._parts
+        await parts.retained.restore(self._retained_index)
+        await self._move_retained_notes()
+        for subscription in parts.subscriptions:
+            parts.retroactive.resume(subscription)
 
     def _all(self, kind: type[R]) -> list[R]:
         return self._records[kind]
@@ -115,8 +133,9 @@ class Recovery:
         limits = parts.context.delivery.settings.now.limits
         selectors: dict[str, Selector] = {}
         for each in (*self._records[SubscriptionRecord], *self._records[NoteRecord]):
-            if flaw := subscription_records.flaw(each):
+            if flaw := subscription_records.flaw(each) or mqtt_records.flaw(each):
                 raise _inconsistent(flaw)
+        subscriptions: dict[int, Subscription] = {}
         for record in self._all(SubscriptionRecord):
             if record.selector and record.selector not in selectors:
                 try:
@@ -130,9 +149,12 @@ class Recovery:
             subscription = Subscription(
                 parts.context, record, address, selectors.get(record.selector)
             )
-            self._owners[record.id] = parts.subscriptions.add(subscription)
+            self._owners[record.id] = subscriptions[record.id] = subscription
             if not record.last_seen_ms:
                 self._commits.save_soon(subscription)
+        parts.mqtt.restore(subscriptions, self._take_notes(mqtt_records.PREFIX))
+        for subscription in subscriptions.values():
+            parts.subscriptions.add(subscription)
 
     def _restore_logs(self) -> None:
         parts = self._parts
@@ -209,15 +231,25 @@ class Recovery:
         for branch in branches.values():
             branch.hold_room()
 
-    def _restore_retained(self) -> None:
+    async def _move_retained_notes(self) -> None:
+        """Before format 5 retained messages were notes."""
         parts = self._parts
         notes, prefix = parts.metadata.at_start, retained.NOTE_PREFIX
+        rows, writes = [], []
         for name in [name for name in notes if name.startswith(prefix)]:
             key = NoteRecord, parts.metadata.reserve(name)
             where = f"the retained message of topic://{name.removeprefix(prefix)}"
             if message := parts.quarantine.load(key, where, *retained.unpack(notes.pop(name))):
-                parts.context.retained.note(message.address, message)
-                parts.directory.open(message.address)
+                rows.append(parts.retained.row_for(message))
+                writes.append(parts.metadata.write(name, None))
+
+        def move(done: Done) -> None:
+            change = Change(done, rows, writes=writes, is_move=True)
+            change.freed = sum(len(row.payload) for row in rows)
+            self._commits.submit(change)
+
+        if rows:
+            await until_done(move)
 
 
 def _inconsistent(finding: str) -> StoreError:

@@ -7,7 +7,6 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from mantou.config.settings import PROTOCOL_NAMES, Listener
@@ -15,7 +14,8 @@ from mantou.core.broker import Broker
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import LimitExceeded
 from mantou.protocols.inflow import Inflow
-from mantou.protocols.link import Context, Link, ProtocolSession, SessionFactory
+from mantou.protocols.link import Context, ProtocolSession, SessionFactory
+from mantou.protocols.mqtt.session import MqttSession
 from mantou.protocols.openwire.session import OpenWireSession
 from mantou.protocols.stomp.session import StompSession
 from mantou.server.connection import Connection
@@ -25,18 +25,10 @@ from mantou.server.outbox import Outbox
 from mantou.server.unsent import Unsent
 from mantou.server.unused import UnusedConnections
 
-
-def _mqtt_session(link: Link, context: Context) -> ProtocolSession:
-    session: ProtocolSession = import_module("mantou.protocols.mqtt.session").MqttSession(
-        link, context
-    )
-    return session
-
-
 _SESSIONS: dict[str, SessionFactory] = {
     "openwire": OpenWireSession,
     "stomp": StompSession,
-    "mqtt": _mqtt_session,
+    "mqtt": MqttSession,
 }
 # Kept free for the store, the console, and connections that are being refused.
 _SPARE_DESCRIPTORS = 64

@@ -9,7 +9,7 @@ While the broker does not read, heartbeats gather in the socket's buffer, and ar
 from typing import Protocol
 
 from mantou.core.model.clock import Clock, Timer
-from mantou.core.model.errors import BrokerError, LimitExceeded
+from mantou.core.model.errors import BrokerError, LimitExceeded, PeerSilent
 from mantou.core.model.settings import KB, MB, Limits
 from mantou.server.buffers import Buffered
 
@@ -101,7 +101,9 @@ class Watchdog:
 
     def _tick(self) -> None:
         self._beat_if_due()
-        if fault := self._check_login() or self._check_silence() or self._check_frame():
+        if fault := self._check_silence():
+            self._watched.drop(PeerSilent(fault))
+        elif fault := self._check_login() or self._check_frame():
             self._watched.drop(LimitExceeded(fault))
         else:
             self._arm()

@@ -10,14 +10,16 @@ from mantou.core.model.content import Content
 from mantou.core.model.derived import DerivedCache
 from mantou.core.model.errors import StoreError
 from mantou.core.model.settings import Limits
+from mantou.core.persistence.checksums import FLAGS
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.storage import MessageRow
 from mantou.wire.encoding import Encoding
+from mantou.wire.mqtt.message import MqttEncoding
 from mantou.wire.openwire.message import OpenWireEncoding
 from mantou.wire.stomp.message import StompEncoding
 
 # A new one needs a new store format and export version, so that older releases refuse it.
-_OTHERS: Final = (StompEncoding,)
+_OTHERS: Final = (StompEncoding, MqttEncoding)
 
 
 class Encodings:
@@ -41,6 +43,12 @@ class Encodings:
                 "Upgrade Mantou."
             )
         return self._by_number(encoding).load(payload)
+
+    def copy(self, message: Message) -> Message:
+        copy = self._by_number(message.encoding).wrap(message.payload)
+        copy.flags = message.flags & FLAGS
+        copy.due_ms = message.due_ms
+        return copy
 
     def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
         messages: list[Message] = []

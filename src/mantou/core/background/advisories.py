@@ -58,8 +58,9 @@ class Advisories:
         if self._is_heard(_CONNECTIONS):
             self._publish(_connection(client, False))
 
-    def consumer(self, consumer: Consumer, *, opened: bool) -> None:
-        for address in consumer.spec.address.parts():
+    def consumer(self, consumer: Consumer, *, opened: bool, name: Address | None = None) -> None:
+        """With a name, only that one of its names has come or gone."""
+        for address in consumer.names if name is None else [name]:
             if not address.is_advisory and self._is_heard(_topic_for("Consumer", address)):
                 self._publish(self._consumer(consumer, address, opened))
 
@@ -90,7 +91,7 @@ class Advisories:
 
     def replay(self, listener: Consumer) -> None:
         """Tell a new listener what already exists."""
-        wanted = [part for part in listener.spec.address.parts() if part.is_advisory]
+        wanted = [part for part in listener.names if part.is_advisory]
         if (
             not (self._settings.now.settings.advisories and wanted)
             or listener.subscription is not None
@@ -122,7 +123,7 @@ class Advisories:
         for client, producers in list(self._clients.items()):
             yield _connection(client, True)
             for consumer in client.consumers:
-                for address in consumer.spec.address.parts():
+                for address in consumer.names:
                     if not address.is_advisory:
                         yield self._consumer(consumer, address, True)
             for producer_id, (_, destinations) in producers.items():

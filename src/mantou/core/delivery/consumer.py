@@ -16,6 +16,7 @@ from mantou.core.model.address import Address
 from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, RolledBack
 from mantou.core.model.message import Exposure
+from mantou.core.model.topic_filters import TopicFilters
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, LogOwner, Message, MessageRef
 from mantou.core.persistence.states import State
 from mantou.core.selector import Selector
@@ -80,7 +81,7 @@ class ConsumerHost(Connection):
         self.consumers: dict[Consumer, None] = {}
 
     def consumes(self, address: Address) -> bool:
-        names = (part for consumer in self.consumers for part in consumer.spec.address.parts())
+        names = (part for consumer in self.consumers for part in consumer.names)
         return any(name.overlaps(address) for name in names)
 
     def dead_letter(
@@ -117,13 +118,14 @@ class Consumer(Window):
         self.filter = make_filter(selector, self.local_connection_id)
         self.credit = 0
         self.started = False
-        self.awaits_past = False  # a retroactive subscriber, until `put_first`
+        self.topic_filters: TopicFilters | None = None  # MQTT's, in place of its address
         self.closed = False
         self.dequeued = 0
         self.rejected = 0
         self.dropped = 0
         self.returned: dict[int, MessageRef] = {}  # by a close that was `reclaimable`
         self.kept: list[MessageRef] = []  # rejected dead letters, which return when it closes
+        self.past: Feed | None = None  # which comes first. Nothing else sees credit meanwhile.
         self.waiting: deque[Message] = deque()  # from topics, for it alone
         self.waiting_bytes = 0
         self.overflow: Feed | None = None  # what comes after those
@@ -142,6 +144,20 @@ class Consumer(Window):
     def takes_messages(self) -> bool:
         """Whether what it does not acknowledge is delivered again."""
         return len(self.memberships) > 0
+
+    @property
+    def names(self) -> list[Address]:
+        """The destinations and patterns that it reads."""
+        return self.spec.address.parts() if self.topic_filters is None else list(self.topic_filters)
+
+    def has_named(self, address: Address) -> bool:
+        if self.topic_filters is None:
+            return address in self.spec.address.parts()
+        return address in self.topic_filters
+
+    def hears(self, topic: Address) -> bool:
+        """Given that one of its `names` matches."""
+        return self.topic_filters is None or len(self.topic_filters.matching(topic)) > 0
 
     def in_flight_from(self, topic: LogOwner) -> int:
         if self.spec.address == topic.address:
@@ -184,20 +200,19 @@ class Consumer(Window):
     def hold(self, message: Message) -> None:
         """Keep a topic's message that is meant for this consumer alone until it has credit."""
         self.waiting.append(message)
-        self._count_waiting(message, 1)
-
-    def put_first(self, past: list[Message]) -> None:
-        """Deliver these, and then what has come in the meantime."""
-        for message in past:
-            self.hold(message)
-        self.waiting.rotate(len(past))
-        self.awaits_past = False
-        self.refresh()
+        self.count_waiting(message, 1)
 
     def next_waiting(self) -> Message:
         message = self.waiting.popleft()
-        self._count_waiting(message, -1)
+        self.count_waiting(message, -1)
         return message
+
+    def count_waiting(self, message: Message, change: int) -> None:
+        memory, size = self.context.memory, len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        memory.slow_consumers -= self.waiting_bytes > 0
+        self.waiting_bytes += change * size
+        memory.slow_consumers += self.waiting_bytes > 0
+        memory.count_waiting(message, size, change)
 
     def starve(self, feed: Feed) -> None:
         """Wake a feed at the next credit. No other is woken, so idle ones cost nothing."""
@@ -249,14 +264,17 @@ class Consumer(Window):
         had_credit = self.credit > 0
         if self.closed:
             self._give_back(0, len(self.in_flight), None)  # what was reclaimed, and not finished
-        elif not self.started or self.client.congested or self.awaits_past:
+        elif not self.started or self.client.congested:
             self.credit = 0
         elif self._is_isolated():
             self.credit = 0
             self._end_isolation_if_clear()
         else:
             self.credit = 0 if self.has_enough_bytes else self.wanted
-        if self.credit > 0 and not had_credit:
+        if self.past is not None:
+            self.past.wake()
+            self.credit = 0
+        elif self.credit > 0 and not had_credit:
             self._use_credit()
 
     def acknowledge(self, tags: list[int], transaction: Claimant | None = None) -> None:
@@ -409,7 +427,7 @@ class Consumer(Window):
         self.closed = True
         self.stop()
         self._cancel_drain()
-        for feed in (self.overflow, self.browser):
+        for feed in (self.past, self.overflow, self.browser):
             if feed is not None:
                 feed.close()
         while self.waiting:
@@ -501,17 +519,10 @@ class Consumer(Window):
         while self._starved and self.credit > 0:
             self._starved.popitem(last=False)[0].wake()
 
-    def _count_waiting(self, message: Message, change: int) -> None:
-        memory, size = self.context.memory, len(message.payload) + MESSAGE_OVERHEAD_BYTES
-        memory.slow_consumers -= self.waiting_bytes > 0
-        self.waiting_bytes += change * size
-        memory.slow_consumers += self.waiting_bytes > 0
-        memory.count_waiting(message, size, change)
-
     def _expects_more(self) -> bool:
         if not self.context.commits.store.healthy:
             return False
-        if self.awaits_past or (self.overflow is not None and self.overflow.is_busy):
+        if self.past is not None or (self.overflow is not None and self.overflow.is_busy):
             return True
         return any(member.is_busy for member in self.memberships.values())
 

@@ -86,6 +86,20 @@ class SlowConsumer(Feed):
             consumer.hold(message)
         self._shed()
 
+    def leave(self, log: Log) -> None:
+        """The consumer no longer reads this log's topic, and is not owed what waits there."""
+        if self._reader is None or (cursor := self._reader.cursors.get(log)) is None:
+            return
+        position = cursor.next_position()
+        count = log.tail.ordinal - position.ordinal
+        self.count -= count
+        self._bytes -= log.tail.volume - position.volume + count * MESSAGE_OVERHEAD_BYTES
+        self._reader.unfollow(log)
+        log.note_progress()
+        if self.count <= 0:
+            self.close()
+        self._context.runtime.defer(self._consumer.refresh)
+
     def _take(self) -> Message | None:
         """The oldest of the overflow. If it has to be read first, the consumer is refreshed."""
         cursor = None if self._reader is None else self._reader.peek()

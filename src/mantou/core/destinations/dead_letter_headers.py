@@ -17,7 +17,7 @@ CAUSE = "dlqDeliveryFailureCause"
 # or several by their numbers. A thousand names would outweigh the message.
 SUBSCRIBER_CLIENT_ID = "mantouClientId"
 SUBSCRIBER_NAME = "mantouSubscriptionName"
-SUBSCRIBER_NAMESPACE = "mantouSubscriptionNamespace"  # of a shared one
+SUBSCRIBER_NAMESPACE = "mantouSubscriptionNamespace"  # unless that is the first
 SUBSCRIBER = (SUBSCRIBER_CLIENT_ID, SUBSCRIBER_NAME, SUBSCRIBER_NAMESPACE)
 SUBSCRIBERS = "mantouSubscriptions"
 _SUBSCRIBER_PROPERTIES = (*SUBSCRIBER, SUBSCRIBERS)
@@ -72,7 +72,7 @@ def addressed_to(
 
 
 def naming(key: SubscriptionKey) -> dict[str, str]:
-    values = key.client_id, key.name, key.namespace.label if key.is_shared else ""
+    values = key.client_id, key.name, key.namespace.label if key.namespace else ""
     return {name: value for name, value in zip(SUBSCRIBER, values, strict=True) if value}
 
 

@@ -55,7 +55,7 @@ class Destination(SourceOwner):
     def is_used(self) -> bool:
         if self.producer_count or any(log.count or log.staged for log in self.logs.values()):
             return True
-        return any(self.address in consumer.spec.address.parts() for consumer in self.consumers)
+        return any(consumer.has_named(self.address) for consumer in self.consumers)
 
     def is_full_for(self, message: Message) -> bool:
         if (max_bytes := self.policy.max_bytes) is None:

@@ -8,18 +8,21 @@ from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.idle_topics import IdleTopics
 from mantou.core.destinations.queue import Queue
+from mantou.core.destinations.retained import Retained
 from mantou.core.destinations.routes import Routes
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic, subscriptions_of
 from mantou.core.model.access import Right
 from mantou.core.model.address import QUARANTINE, Address
 from mantou.core.model.errors import IllegalState, InvalidDestination, LimitExceeded
+from mantou.core.model.mqtt_names import unescaped
 from mantou.core.model.patterns import PatternMap
 from mantou.core.model.subscription_key import SubscriptionKey, is_reserved, named_by
 
 
 class Directory:
-    def __init__(self, context: DestinationContext, routes: Routes) -> None:
+    def __init__(self, context: DestinationContext, routes: Routes, retained: Retained) -> None:
+        self._retained = retained
         self._context = context
         self._settings = context.delivery.settings
         self._clock = context.delivery.clock
@@ -67,19 +70,20 @@ class Directory:
         return named_by(address) if reserved and not all(map(self.covered_by, reserved)) else None
 
     def subscriptions_on(self, address: Address) -> list[Subscription]:
-        return self._subscriptions.matching(address)
+        return [each for each in self._subscriptions.matching(address) if each.hears(address)]
 
     def has_listeners(self, address: Address) -> bool:
         known = self._by_address.get(address)
         if isinstance(known, Topic):
             return bool(known.consumers or known.subscriptions)
-        return bool(self._watchers.matching(address) or self.subscriptions_on(address))
+        watchers = self._watchers.matching(address)
+        return any(each.hears(address) for each in watchers) or bool(self.subscriptions_on(address))
 
     def check_name(self, address: Address) -> None:
         limit = self._settings.now.limits.max_name_length
         if not address.name:
             raise InvalidDestination("A destination needs a name, and this one is empty.")
-        if len(address.name) > limit:
+        if len(address.name) > limit and len(unescaped(address.name)) > limit:
             raise LimitExceeded(
                 f"The name {address.name[:40]!r}... is longer than {limit:,} characters. "
                 "Shorten it, or raise max_name_length."
@@ -139,7 +143,7 @@ class Directory:
             for subscription in self.subscriptions_on(address):
                 destination.add_subscription(subscription)
         for consumer in self._watchers.matching(address):
-            if address != QUARANTINE or address in consumer.spec.address.parts():
+            if address != QUARANTINE or consumer.has_named(address):
                 destination.attach(consumer)
         return destination
 
@@ -149,6 +153,7 @@ class Directory:
             self.check_unused(destination)
         if not destination.address.is_temporary:
             self.version += 1
+        self._retained.forget(destination.address)
         self._remove(destination)
 
     def open_wildcard_queue(self, pattern: Address) -> None:
@@ -160,14 +165,14 @@ class Directory:
     def watch(self, consumer: Consumer) -> None:
         """Attach the consumer to each destination that is made from now on, if it matches."""
         self._consumers[consumer] = None
-        for part in consumer.spec.address.parts():
+        for part in consumer.names:
             if part.is_pattern:
                 self._watchers.add(part, consumer)
 
     def unwatch(self, consumer: Consumer) -> None:
         if consumer in self._consumers:
             del self._consumers[consumer]
-            for part in consumer.spec.address.parts():
+            for part in consumer.names:
                 self._watchers.remove(part, consumer)
 
     def follow(self, subscription: Subscription) -> None:
@@ -176,8 +181,7 @@ class Directory:
             self._subscriptions.add(part, subscription)
             if not part.is_pattern:
                 self.open(part)
-            for topic in self.read_through(part):
-                assert isinstance(topic, Topic)
+            for topic in self._topics_through(part):
                 topic.add_subscription(subscription)
 
     def unfollow(self, subscription: Subscription) -> None:
@@ -186,6 +190,41 @@ class Directory:
         for topic in list(subscription.topics):
             assert isinstance(topic, Topic)
             topic.remove_subscription(subscription)
+
+    def add_filter(self, reader: Consumer | Subscription, name: Address) -> None:
+        """Have an MQTT subscriber read more topics, from their next message on."""
+        assert reader.topic_filters is not None
+        reader.topic_filters.add(name)
+        if isinstance(reader, Subscription):
+            self._subscriptions.add(name, reader)
+        elif name.is_pattern:
+            self._watchers.add(name, reader)
+        for topic in self._topics_through(name):
+            if isinstance(reader, Consumer):
+                topic.attach(reader)
+            elif topic not in reader.topics and reader.hears(topic.address):
+                for log in topic.logs.values():
+                    reader.start_at(log.tail)
+                topic.add_subscription(reader)
+
+    def remove_filter(self, reader: Consumer | Subscription, name: Address) -> None:
+        """What waits for it in the topics that no other filter matches is given up."""
+        assert reader.topic_filters is not None
+        reader.topic_filters.remove(name)
+        if isinstance(reader, Subscription):
+            self._subscriptions.remove(name, reader)
+        else:
+            self._watchers.remove(name, reader)
+        for topic in self._topics_through(name):
+            if reader.hears(topic.address):
+                continue
+            if isinstance(reader, Subscription) and topic in reader.topics:
+                topic.remove_subscription(reader)
+            elif isinstance(reader, Consumer) and topic in reader.attachments:
+                topic.detach(reader)
+
+    def _topics_through(self, name: Address) -> list[Topic]:
+        return [each for each in self.read_through(name) if isinstance(each, Topic)]
 
     def _keep_for(self, client: Connection, topic: Topic) -> None:
         """One that may use a topic, and could not make it again, must not lose it."""
@@ -213,7 +252,6 @@ class Directory:
         if destination.creator is not None:
             del destination.creator.temporaries[address]
         destination.drop()
-        self._context.retained.forget(address)
         for listener in self.on_change:
             listener(destination, False)
 
@@ -251,7 +289,7 @@ class Directory:
                 if any(self._serves(wildcard, name) for name in subscription.names):
                     wildcard.add_subscription(subscription)
         for consumer in self._consumers:
-            if any(self._serves(wildcard, name) for name in consumer.spec.address.parts()):
+            if any(self._serves(wildcard, name) for name in consumer.names):
                 wildcard.attach(consumer)
 
     def _check_room(self, address: Address) -> None:
@@ -264,13 +302,13 @@ class Directory:
 
     def check_unused(self, destination: Destination) -> None:
         address = destination.address
-        users = [c for c in destination.consumers if address in c.spec.address.parts()]
+        users = [c for c in destination.consumers if c.has_named(address)]
         if users:
             raise IllegalState(
                 f"{str(address)!r} still has {len(users)} connected consumer(s). Close them first."
             )
         for subscription in subscriptions_of(destination):
-            if address in subscription.address.parts():
+            if subscription.has_named(address):
                 raise IllegalState(
                     f"{str(address)!r} still has the durable {subscription}. Delete that first."
                 )

@@ -18,6 +18,7 @@ from mantou.core.destinations.destination import Destination
 from mantou.core.model import no_local
 from mantou.core.model.address import Address
 from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.core.model.topic_filters import TopicFilters
 from mantou.core.persistence.formats import variant
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.position_acks import PositionAckState
@@ -56,6 +57,11 @@ class Subscription(SourceOwner):
         self.group.replay_through_seq = record.replay_through_seq
         self.source = self.group
         self.key: SubscriptionKey = record.key
+        self.topic_filters: TopicFilters | None = None  # MQTT's, in place of its address
+        if self.key.is_mqtt:
+            self.topic_filters = TopicFilters()
+            if self.key.is_shared:
+                self.topic_filters.add(address)
         self.selector = selector
         if selector is not None:
             selector.free_closures()
@@ -108,6 +114,8 @@ class Subscription(SourceOwner):
     @property
     def names(self) -> list[Address]:
         """What it follows. A store may have one on `a.>.z`, whose backlog is that of `a.>`."""
+        if self.topic_filters is not None:
+            return list(self.topic_filters)
         names = []
         for part in self.address.parts():
             segments = part.name.split(".")
@@ -123,6 +131,15 @@ class Subscription(SourceOwner):
     def is_counted(self) -> bool:
         """Whether `pending` is exact."""
         return all(self.has_counted(log) for log in self.logs())
+
+    def has_named(self, address: Address) -> bool:
+        if self.topic_filters is None:
+            return address in self.address.parts()
+        return address in self.topic_filters
+
+    def hears(self, topic: Address) -> bool:
+        """Given that one of its `names` matches."""
+        return self.topic_filters is None or len(self.topic_filters.matching(topic)) > 0
 
     def is_on(self, address: Address) -> bool:
         return set(address.parts()) == set(self.address.parts())
@@ -181,11 +198,13 @@ class Subscription(SourceOwner):
 
     def acks(self, log: Log) -> PositionAckState:
         acks = self.acks_if_any(log)
-        if acks is None:
-            sizes = self.context.delivery.pages.sizes
-            acks = PositionAckState(self.commits.next_id(), self, log.floor(), sizes)
-            self.group.add_log(acks)
-        return acks
+        return self._add_acks(log.floor()) if acks is None else acks
+
+    def start_at(self, position: MessageRef) -> None:
+        """For a log in which it has no position yet."""
+        acks = self._add_acks(position)
+        if position.log.durable:
+            self.commits.save_next(acks)
 
     def acks_if_any(self, log: Log) -> PositionAckState | None:
         acks = self.group.acks.get(log)
@@ -249,6 +268,7 @@ class Subscription(SourceOwner):
 
     def attach(self, consumer: Consumer) -> None:
         consumer.subscription = self.group
+        consumer.topic_filters = self.topic_filters
         consumer.attachments[self] = None
         if self.is_shared:  # However the member spells it.
             consumer.selector, consumer.filter = self.selector, make_filter(self.selector, None)
@@ -422,6 +442,12 @@ class Subscription(SourceOwner):
         # One that is held in memory would still have the reference that an old ack names.
         copy.ref = MessageRef(ref.log, ref.seq, ref.ordinal, ref.volume, ref.size)
         return copy
+
+    def _add_acks(self, start: MessageRef) -> PositionAckState:
+        sizes = self.context.delivery.pages.sizes
+        acks = PositionAckState(self.commits.next_id(), self, start, sizes)
+        self.group.add_log(acks)
+        return acks
 
     def _connect(self, topic: Destination) -> None:
         topic.feed(self.group, self.selector)

@@ -38,8 +38,8 @@ _DROP_AGAIN_MS: Final = 100
 
 
 class Subscriptions:
-    # Gives a new subscription what a topic retains. It is set by the part that can publish that.
-    look_back: Callable[[Topic, Subscription, Connection | None], None]
+    # Gives a new subscription what its topics retain. It is set by the part that can publish that.
+    look_back: Callable[[Subscription, bool, Connection | None], None]
 
     def __init__(self, context: DestinationContext, directory: Directory) -> None:
         self._context = context
@@ -50,6 +50,7 @@ class Subscriptions:
         self.rights = SubscriptionRights(self._settings)
         self.conversions = Conversions(self._commits)
         self.no_local_clients: Counter[str | None] = Counter()
+        self.on_remove: list[Callable[[Subscription], None]] = []
 
     def __len__(self) -> int:
         return len(self._by_key)
@@ -167,9 +168,15 @@ class Subscriptions:
     def add(self, subscription: Subscription) -> Subscription:
         self._by_key[subscription.key] = subscription
         if subscription.no_local:
-            self.no_local_clients[subscription.client_id] += 1
+            self.count_no_local(subscription.client_id, 1)
         self._directory.follow(subscription)
         return subscription
+
+    def count_no_local(self, client_id: str, change: int) -> None:
+        """While a client has subscriptions with noLocal, what it sends is marked."""
+        self.no_local_clients[client_id] += change
+        if not self.no_local_clients[client_id]:
+            del self.no_local_clients[client_id]
 
     def delete(self, key: SubscriptionKey, client: Connection | None = None) -> Subscription:
         """Delete a subscription and its backlog. Flush the commits before saying so."""
@@ -197,6 +204,10 @@ class Subscriptions:
         former, key = subscription.key, shared(name)
         if subscription.is_shared:
             raise IllegalState(f"The {subscription} is shared already.")
+        if subscription.key.is_mqtt:
+            raise IllegalState(
+                f"The {subscription} cannot be shared. Have its client subscribe to $share/NAME/."
+            )
         if subscription.no_local:
             raise IllegalState(
                 f"The {subscription} has noLocal, which a shared one cannot have. Create a shared "
@@ -219,11 +230,10 @@ class Subscriptions:
     def _start(
         self, subscription: Subscription, retroactive: bool, client: Connection | None
     ) -> None:
-        commits = self._commits
-        commits.save_next(subscription)
+        self._commits.save_next(subscription)
         for topic in subscription.topics:
             assert isinstance(topic, Topic)
-            looks_back = topic.looks_back(retroactive)
+            looks_back = topic.looks_back(retroactive) and not subscription.key.is_mqtt
             for log in topic.logs.values() if not (looks_back and topic.retains) else ():
                 others = (
                     each.floor(log) for each in topic.subscriptions if each is not subscription
@@ -231,14 +241,11 @@ class Subscriptions:
                 start = log.tail
                 if retroactive and log.durable:  # What others have yet to finish is still stored.
                     start = min(others, key=lambda ref: ref.seq, default=start)
-                acks = subscription.acks(log)
-                acks.start = start
-                if log.durable:
-                    commits.save_next(acks)
+                subscription.start_at(start)
             for log in topic.logs.values():
                 log.note_progress()
-            if looks_back:
-                self.look_back(topic, subscription, client)
+        if not subscription.key.is_mqtt:
+            self.look_back(subscription, retroactive, client)
 
     def _check_may_replace(
         self, known: Subscription, replace: bool, client: Connection | None
@@ -269,7 +276,8 @@ class Subscriptions:
                 f"A durable subscription needs a topic that lasts, and {str(address)!r} is not one."
             )
         if key.is_shared:
-            check_shared_name(key.name)
+            if not key.is_mqtt:
+                check_shared_name(key.name)
             if no_local:
                 raise Unsupported(
                     "A shared subscription cannot have noLocal, since it belongs to no "
@@ -299,14 +307,15 @@ class Subscriptions:
         if self.get(subscription.key) is subscription:  # A start may find one that had yet to go.
             del self._by_key[subscription.key]
         if subscription.no_local:
-            self.no_local_clients[subscription.client_id] -= 1
-            if not self.no_local_clients[subscription.client_id]:
-                del self.no_local_clients[subscription.client_id]
+            self.count_no_local(subscription.client_id, -1)
+        for listener in self.on_remove:
+            listener(subscription)
         self._drop(subscription)
 
     def _drop(self, subscription: Subscription) -> None:
         """Nobody has asked to delete a non-durable one, so its dead letters are stored first."""
-        if not subscription.key.is_durable and subscription.has_moving:
+        key = subscription.key
+        if (not key.is_durable or (key.is_mqtt and key.is_shared)) and subscription.has_moving:
             self._commits.clock.call_later(_DROP_AGAIN_MS, partial(self._drop, subscription))
             return
         self._directory.unfollow(subscription)

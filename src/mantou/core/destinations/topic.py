@@ -9,12 +9,13 @@ from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.consumer_group import ConsumerGroup
+from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.slow_consumer import Overflow, SlowConsumer
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import DEFAULT_PRIORITY, Destination
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
-from mantou.core.model.message import PERSISTENT, RETAINED
+from mantou.core.model.message import PERSISTENT
 from mantou.core.persistence.log import Follower, Log, LogOwner, Message, MessageRef
 from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.core.selector import Selector
@@ -48,17 +49,16 @@ class Topic(Destination):
 
     @property
     def is_used(self) -> bool:
-        return len(self.subscriptions) > 0 or self._holds_something() or super().is_used
+        if self.subscriptions or self._holds_something() or super().is_used:
+            return True
+        return self.address in self.context.retained
 
     @property
     def is_idle(self) -> bool:
         """Whether only its counters would be missed. Wildcards find it again when it is made."""
         if self.is_declared or super().is_used or self._holds_something():
             return False
-        for subscription in self.subscriptions:
-            if self.address in subscription.address.parts():
-                return False
-        return True
+        return not any(each.has_named(self.address) for each in self.subscriptions)
 
     def declare(self) -> None:
         self.is_declared = True
@@ -93,8 +93,6 @@ class Topic(Destination):
         log = message.log
         self.enqueued += 1
         self.totals.enqueued += 1
-        if message.flags & RETAINED:
-            self.context.retained.note(self.address, message)
         if self.consumers:
             self._give_to_non_durable(message)
         if not log.kept:
@@ -115,20 +113,18 @@ class Topic(Destination):
         return [cursor for group in groups for cursor in group.cursors_for(message)]
 
     def attach(self, consumer: Consumer) -> None:
-        if consumer not in self.consumers:
+        if consumer not in self.consumers and consumer.hears(self.address):
             super().attach(consumer)
             self._non_durable.add(consumer, consumer.selector)
-            if self.looks_back(consumer.spec.retroactive) and (
-                content := self.context.retained.content(self.address)
-            ):
-                self.replay(self.context.delivery.format.build(content), consumer)
 
     def detach(self, consumer: Consumer) -> None:
         super().detach(consumer)
         self._non_durable.remove(consumer)
+        if self.overflow is not None and isinstance(consumer.overflow, SlowConsumer):
+            consumer.overflow.leave(self.overflow.log)
 
     def add_subscription(self, subscription: Subscription) -> None:
-        if subscription not in self.subscriptions:
+        if subscription not in self.subscriptions and subscription.hears(self.address):
             self.subscriptions[subscription] = None
             if subscription.is_selective:
                 self.selective[subscription] = None
@@ -148,9 +144,7 @@ class Topic(Destination):
     def replay(self, message: Message, consumer: Consumer) -> None:
         """Give one new subscriber a message from before it came."""
         if consumer.filter is None or consumer.filter(message):
-            message.stamp(self.commits.next_id(), self.commits.clock.now_ms())
-            message.log = self.passing
-            message.ref = MessageRef(self.passing, message.seq, 0, 0, len(message.payload))
+            pass_through(self.context.delivery, self.passing, message)
             if consumer.credit > 0:
                 consumer.deliver(message, 0)
             else:
@@ -199,9 +193,9 @@ class Topic(Destination):
         self.logs, self._holders = {}, {}
 
     def _holds_something(self) -> bool:
-        if self.passing.staged or (self.overflow is not None and self.overflow.log.count):
-            return True
-        return self.address in self.context.retained
+        return self.passing.staged > 0 or (
+            self.overflow is not None and self.overflow.log.count > 0
+        )
 
     def _give_to_non_durable(self, message: Message) -> None:
         if message.due_ms and message.due_ms <= self.commits.clock.now_ms():
@@ -217,6 +211,14 @@ class Topic(Destination):
                 SlowConsumer.of(consumer).add(self.overflow, message)
         if self.overflow is not None:
             self.overflow.end_message()
+
+
+def pass_through(context: DeliveryContext, log: Log, message: Message) -> Message:
+    """Number a message that is for one consumer alone, and that no log keeps."""
+    message.stamp(context.commits.next_id(), context.clock.now_ms())
+    message.log = log
+    message.ref = MessageRef(log, message.seq, 0, 0, len(message.payload))
+    return message
 
 
 def subscribers_of(log: Log) -> list[Subscription]:

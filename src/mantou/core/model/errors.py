@@ -35,6 +35,10 @@ class LimitExceeded(BrokerError):
     """A stated limit was reached."""
 
 
+class PeerSilent(LimitExceeded):
+    """It sent nothing for longer than was agreed."""
+
+
 class MalformedMessage(BrokerError):
     """A message's header, properties or body cannot be used."""
 

@@ -22,6 +22,7 @@ class Snapshot:
         self.redelivery = PolicyMap(settings.redelivery_policies)
         policies = [Policy(), settings.default_policy, *(each for _, each in settings.policies)]
         self.dead_letter_policies: set[DeadLetterPolicy] = {p.dead_letters for p in policies}
+        self.has_retroactive_policy = any(policy.always_retroactive for policy in policies)
         self._policies = PolicyMap(settings.policies)
 
     def _find_policy(self, address: Address) -> Policy:

@@ -16,9 +16,10 @@ PERSISTENT: Final = 1
 GROUPED: Final = 2
 DIRECTED: Final = 4  # a property may ask the broker to schedule or retain it
 DELIVERED_BEFORE: Final = 8  # its content counts redeliveries from before it came here
-RETAINED: Final = 16  # it asked its topic to retain it, by a property that is now gone
+RETAINED: Final = 16  # it asked its topic to retain it. No property says so any more.
 RETRIED: Final = 32  # held for a retry, or stored anew: its content's `lineage` is its own
 PRIVATE: Final = 64  # it is stored for one subscription, which a salvage must know
+RECALLED: Final = 128  # a copy of a retained message, for a new subscriber
 # In a stored row, the bits from 16 up hold its `checksums`.
 
 _CONTENT: Final = "content"

@@ -42,6 +42,7 @@ class Limits:
     # What may wait for a non-durable subscriber, in memory and in the spill.
     max_slow_subscriber_bytes: int = 1 * GB
     max_store_bytes: int = 100 * GB
+    max_retained_bytes: int = 10 * GB
     max_spill_bytes: int = 50 * GB
     # Messages held in memory, all told: open transactions, blocked sends, slow subscribers.
     max_memory_bytes: int = 1 * GB

@@ -27,5 +27,6 @@ class Sizes:
     few_readers: int = 4  # So few readers or logs gain nothing by working together.
     unfinished_per_record: int = 32
     turn_bytes: int = 8 * MB  # of a batch, which are made into rows in one turn of the loop
+    retained_leaf_bytes: int = 4 * KB  # of names, in a leaf of the retained messages' index
     # With more topics than this, the broker forgets those that are idle.
     kept_topics: int = 10_000

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import InvalidDestination
+from mantou.core.model.mqtt_names import core_name
 
 SHARED_PREFIX: Final = "Mantou.Shared."
 # Tells the one refusal that `replace` would overcome from the others, across the wire.
@@ -17,6 +18,8 @@ class Namespace(IntEnum):
     UNSHARED = 0  # one consumer at a time, under a client ID
     SHARED = 1
     SHARED_NON_DURABLE = 2  # ends with its last member
+    MQTT_SESSION = 3  # under a client ID, with topic filters that come and go
+    MQTT_SHARED = 4  # named GROUP/FILTER. It ends with the last session that has that filter.
 
     @property
     def label(self) -> str:
@@ -32,6 +35,10 @@ class SubscriptionKey(NamedTuple):
     namespace: Namespace = Namespace.UNSHARED
 
     def __str__(self) -> str:
+        if self.namespace is Namespace.MQTT_SESSION:
+            return f"MQTT session of client {self.client_id!r}"
+        if self.namespace is Namespace.MQTT_SHARED:
+            return f"MQTT subscription {'$share/' + self.name!r}"
         kind = "shared " if self.is_shared else ""
         kind = kind if self.is_durable else f"non-durable {kind}"
         client = f" of client {self.client_id!r}" if self.client_id else ""
@@ -39,7 +46,11 @@ class SubscriptionKey(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.namespace is not Namespace.UNSHARED
+        return self.namespace not in (Namespace.UNSHARED, Namespace.MQTT_SESSION)
+
+    @property
+    def is_mqtt(self) -> bool:
+        return self.namespace in (Namespace.MQTT_SESSION, Namespace.MQTT_SHARED)
 
     @property
     def is_durable(self) -> bool:
@@ -48,13 +59,15 @@ class SubscriptionKey(NamedTuple):
     @property
     def queue(self) -> Address:
         """The queue whose rights apply to a shared one."""
+        if self.namespace is Namespace.MQTT_SHARED:
+            return queue(SHARED_PREFIX + core_name(self.name.partition("/")[0]))
         return queue(SHARED_PREFIX + self.name)
 
     def absence(self, successor: "SubscriptionKey | None" = None) -> str:
         """A sentence that says that there is none."""
         if successor is not None:
             return f"The {self} has become the {successor}."
-        if self.is_shared:
+        if self.is_shared or self.is_mqtt:
             return f"There is no {self}."
         return f"Client {self.client_id!r} has no durable subscription named {self.name!r}."
 
@@ -65,6 +78,10 @@ class SubscriptionKey(NamedTuple):
 
 def shared(name: str) -> SubscriptionKey:
     return SubscriptionKey("", name, Namespace.SHARED)
+
+
+def mqtt_session(client_id: str) -> SubscriptionKey:
+    return SubscriptionKey(client_id, "mqtt", Namespace.MQTT_SESSION)
 
 
 def check_shared_name(name: str) -> None:

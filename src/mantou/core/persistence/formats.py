@@ -22,6 +22,9 @@ class MessageFormat(Protocol):
     def load(self, encoding: int, payload: bytes) -> Message:
         """Make a message, ready to be sent, from an earlier one's payload. It has that `seq`."""
 
+    def copy(self, message: Message) -> Message:
+        """The same payload, flags and expiry, to be given a place of its own."""
+
     def restore(self, log: Log, rows: list[MessageRow]) -> list[Message]:
         """Make messages from stored rows, without decoding them."""
 

@@ -11,7 +11,7 @@ from typing import Final
 from mantou.core.persistence.group_commit import Change, GroupCommit, until_done
 from mantou.core.persistence.log import Log
 from mantou.core.persistence.loss import NOTE_PREFIX, Loss
-from mantou.core.persistence.storage import SCHEDULER_ID, Batch, NoteRecord
+from mantou.core.persistence.storage import RETAINED_ID, SCHEDULER_ID, Batch, NoteRecord
 
 logger = logging.getLogger("mantou.store")
 
@@ -80,6 +80,8 @@ def place_of(log: Log) -> str:
     owner = log.owner
     if owner.id == SCHEDULER_ID:
         return "the schedule"
+    if owner.id == RETAINED_ID:
+        return "the retained messages"
     return str(owner if log.is_private else owner.address)
 
 

@@ -11,7 +11,9 @@ from typing import Final, NamedTuple, Protocol, TypeAlias
 
 from mantou.core.model.subscription_key import Namespace, SubscriptionKey
 
-SCHEDULER_ID: Final = 0  # as a log's owner
+# The owners of logs that have no record.
+SCHEDULER_ID: Final = 0
+RETAINED_ID: Final = -1
 
 MessageRow: TypeAlias = tuple[int, int, int, int, int, int, int, int, bytes]
 """seq, log_id, ordinal, volume, stored_ms, due_ms, flags, encoding, payload.
@@ -47,7 +49,7 @@ class LogRecord(NamedTuple):
     """
 
     id: int
-    owner_id: int  # a destination, a subscription, or 0 for the scheduler
+    owner_id: int  # a destination, a subscription, SCHEDULER_ID or RETAINED_ID
     priority: int
     last_seq: int
     last_ordinal: int

@@ -12,11 +12,12 @@ from typing import Final
 from mantou.core.delivery.connection import Connection
 from mantou.core.destinations.context import DestinationContext
 from mantou.core.destinations.destination import Destination
+from mantou.core.destinations.retained import Retained
 from mantou.core.destinations.router import Route, Router
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.subscriptions import Subscriptions
 from mantou.core.model import no_local
-from mantou.core.model.address import Address
+from mantou.core.model.address import Address, Kind
 from mantou.core.model.content import Content
 from mantou.core.model.errors import Done, LimitExceeded
 from mantou.core.model.message import DIRECTED, PERSISTENT, RETAINED
@@ -38,6 +39,7 @@ class Publisher:
         router: Router,
         subscriptions: Subscriptions,
         schedule: Schedule,
+        retained: Retained,
         flow_control: FlowControl,
     ) -> None:
         self.broker_id = broker_id
@@ -45,7 +47,7 @@ class Publisher:
         self._settings = context.delivery.settings
         self._commits = context.delivery.commits
         self._format = context.delivery.format
-        self._retained = context.retained
+        self._retained = retained
         self._subscriptions = subscriptions
         self._schedule = schedule
         self._flow_control = flow_control
@@ -84,7 +86,9 @@ class Publisher:
             self._commits.memory.check_copies(len(message.payload), len(route))
         if message.flags & DIRECTED:
             self._schedule.check(message)
+        if message.flags & (DIRECTED | RETAINED):
             self._retained.check_room(message)
+        retained = message.flags & RETAINED
         if now.settings.populate_user_id:
             content = message.content
             properties = {k: v for k, v in content.properties.items() if k != _USER_ID}
@@ -93,6 +97,7 @@ class Publisher:
         no_local_clients = self._subscriptions.no_local_clients
         if no_local_clients and client.client_id in no_local_clients and _has_topic(route):
             message = self._format.build(no_local.marked(message.content, client.client_id or ""))
+        message.flags |= retained
         return message
 
     def place(self, message: Message, route: Route) -> list[Message]:
@@ -138,8 +143,9 @@ class Publisher:
     def stage(self, change: Change) -> None:
         """Have placed messages stored, together with the rest of the change."""
         for message in change.messages:
-            if message.flags & RETAINED and (write := self._retained.write(message)):
-                change.writes = (*change.writes, write)
+            if message.flags & RETAINED:
+                change.messages = self._with_retained_rows(change.messages)
+                break
         self._commits.submit(change)
 
     def show(self, copies: list[Message]) -> bool:
@@ -164,6 +170,15 @@ class Publisher:
 
         await until_done(start)
 
+    def _with_retained_rows(self, messages: Sequence[Message]) -> list[Message]:
+        """Each comes just before its message, by which a subscription can find that."""
+        staged = []
+        for message in messages:
+            if message.flags & RETAINED:
+                staged.append(self._retained.row_for(message))
+            staged.append(message)
+        return staged
+
     def _copies(self, message: Message, route: Route, origin: Address | None) -> list[Message]:
         copies: dict[Destination, Message] = {}
         for destination, accepts, via in route:
@@ -180,6 +195,8 @@ class Publisher:
                         original_destination=origin or via or message.address,
                     )
                 )
+                if destination.address.kind == Kind.TOPIC:
+                    copy.flags |= message.flags & RETAINED
             if copy.flags & DIRECTED:
                 copy = self._retained.marked(copy)
             copy.log = destination.log_for(copy)

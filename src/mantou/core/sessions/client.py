@@ -63,6 +63,7 @@ class Client(ConsumerHost):
         # Its XA branches that are not prepared, and how to abandon each.
         self.branches: dict[Transaction, Callable[[], None]] = {}
         self.sender = Sender(sessions, self)
+        self.before_close: Callable[[], None] | None = None
         self._sessions = sessions
         self._on_close = on_close
 
@@ -80,7 +81,7 @@ class Client(ConsumerHost):
         """Open a consumer, or raise. It delivers after `done`, and is closed if that fails."""
         spec, browsed = self._resolve(spec)
         consumer = self._make_consumer(spec, sink)
-        is_subscriber = spec.subscription_name is not None and not spec.browser
+        subscription = None
 
         def finished(error: BrokerError | None) -> None:
             if error is not None:
@@ -90,24 +91,25 @@ class Client(ConsumerHost):
                 consumer.start()
                 self._sessions.advisories.replay(consumer)
 
-        if is_subscriber:
-            self._sessions.subscriptions.open(
-                self._key(spec.subscription_name or "", spec.namespace),
+        if spec.subscription_name is not None and not spec.browser:
+            subscription = self._sessions.subscriptions.open(
+                self._key(spec.subscription_name, spec.namespace),
                 spec.address,
                 consumer.selector,
                 no_local=spec.no_local,
                 retroactive=spec.retroactive,
                 replace=spec.replaces,
                 client=self,
-            ).attach(consumer)
+            )
+            subscription.attach(consumer)
         elif browsed is not None:
             consumer.browser = Browser(consumer, [browsed])
         else:
             self._attach(consumer)
         self.consumers[consumer] = None
         self._sessions.advisories.consumer(consumer, opened=True)
-        if is_subscriber:
-            self.context.commits.flush(finished)
+        if subscription is not None:
+            self._sessions.retroactive.flush(subscription, finished)
         else:
             finished(None)
         return consumer
@@ -287,6 +289,8 @@ class Client(ConsumerHost):
             self.closed = True
             self.set_congested(True)
             self.sender.abandon(IllegalState("The connection closed while the send was waiting."))
+            if self.before_close is not None:
+                self.before_close()
             is_orderly = done is not None or self.is_dropping or self.context.runtime.stopping
             self._end_work(last_delivered, died=last_delivered == UNKNOWN and not is_orderly)
             for producer_id in list(self.producers):

@@ -32,6 +32,8 @@ _MAX_BLOCKED_STEPS: Final = 50_000
 _SMALL_BYTES: Final = 1 * MB
 _RETRY_MS: Final = 100
 
+Write = Callable[[Batch], None]
+
 
 class _Blocked:
     """A step that waits for room, or for the earlier ones that share one of its `lanes`."""
@@ -73,6 +75,10 @@ class Sender:
         return bool(self._blocked)
 
     @property
+    def has_uncommitted(self) -> bool:
+        return self._uncommitted > 0
+
+    @property
     def is_closed(self) -> bool:
         return self._client.closed
 
@@ -92,12 +98,19 @@ class Sender:
                 self._routes[address] = route
         return route
 
-    def send(self, message: Message, done: Done, transaction: Transaction | None) -> None:
+    def send(
+        self,
+        message: Message,
+        done: Done,
+        transaction: Transaction | None,
+        write: Write | None = None,
+    ) -> None:
+        """`write` is stored if, and only if, the message is accepted. It takes no transaction."""
         is_behind = bool(self._blocked) and self._is_behind(
             self._lanes(message, transaction) | _order_of([message])
         )
-        if is_behind or self._try_send(message, done, transaction) is not None:
-            self._block_send(message, done, transaction)
+        if is_behind or self._try_send(message, done, transaction, write) is not None:
+            self._block_send(message, done, transaction, write)
 
     def after_sends(self, action: Callable[[], None], done: Done) -> None:
         """Do something once the sends so far are staged. `done` hears only of a failure to."""
@@ -142,7 +155,7 @@ class Sender:
             blocked.done(error)
 
     def _try_send(
-        self, message: Message, done: Done, transaction: Transaction | None
+        self, message: Message, done: Done, transaction: Transaction | None, write: Write | None
     ) -> Shortage | None:
         client, publisher = self._client, self._publisher
         if transaction is not None and transaction.doomed is not None:
@@ -175,20 +188,20 @@ class Sender:
             return None
         if transaction is not None:
             done(None)
+        elif write is not None:
+            self.submit(Change(done, copies, (), (write,)))
         elif producer is None:
             self._publish(copies, done, ())
         else:
-            done, write = producer.track(message.producer_sequence, done)
-            self._publish(copies, done, (write,) if any(c.log.durable for c in copies) else ())
+            done, save = producer.track(message.producer_sequence, done)
+            self._publish(copies, done, (save,) if any(c.log.durable for c in copies) else ())
         return None
 
     def _producer(self, message: Message) -> Producer | None:
         client = self._client
         return self._deduplicator.producer(client, message) if client.fault_tolerant else None
 
-    def _publish(
-        self, copies: list[Message], done: Done, writes: tuple[Callable[[Batch], None], ...]
-    ) -> None:
+    def _publish(self, copies: list[Message], done: Done, writes: tuple[Write, ...]) -> None:
         if self._uncommitted or not self._publisher.show(copies):
             self.submit(Change(done, copies, (), writes))
             return
@@ -250,11 +263,13 @@ class Sender:
         trying = self._trying
         return 0 if trying is None else self._context.clock.monotonic_ms() - trying.since_ms
 
-    def _block_send(self, message: Message, done: Done, transaction: Transaction | None) -> None:
+    def _block_send(
+        self, message: Message, done: Done, transaction: Transaction | None, write: Write | None
+    ) -> None:
         producer = self._producer(message) if transaction is None else None
         if producer is not None and not producer.has_seen(message):
             producer.refuse(message.producer_sequence)  # for now, since later ones may pass it
-        step = partial(self._try_send, message, done, transaction)
+        step = partial(self._try_send, message, done, transaction, write)
         lanes = self._lanes(message, transaction)
         blocked = _Blocked(step, done, len(message.payload), lanes)
         blocked.order = _order_of([message])

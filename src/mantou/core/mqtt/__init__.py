@@ -1,0 +1,1 @@
+"""What MQTT keeps between connections: sessions, their filters and exchanges, and wills."""

@@ -1,0 +1,165 @@
+"""The messages that are sent for clients that end without a word.
+
+A will is stored from its CONNECT on, and its note goes in the commit of its message. So a broker
+that stops or dies sends each at its next start, and once.
+"""
+
+import logging
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Final
+
+from mantou.core.model.access import User
+from mantou.core.model.address import Kind
+from mantou.core.model.clock import Timer
+from mantou.core.model.errors import BrokerError, LimitExceeded, MalformedMessage, StoreError
+from mantou.core.model.message import RETAINED
+from mantou.core.mqtt import records
+from mantou.core.mqtt.records import Records
+from mantou.core.persistence.checksums import FLAGS, is_payload_sound, seal_encoding
+from mantou.core.persistence.log import Message
+from mantou.core.persistence.storage import NoteRecord
+from mantou.core.sessions.client import Client
+from mantou.core.sessions.clients import Clients
+from mantou.core.sessions.context import SessionContext
+
+logger = logging.getLogger("mantou.mqtt")
+
+NO_EXPIRY: Final = -1
+_RETRY_MS: Final = 5_000
+
+
+@dataclass(slots=True)
+class Will:
+    message: Message
+    is_retained: bool = False
+    delay_s: int = 0
+    expiry_s: int = NO_EXPIRY
+    user: User | None = None
+    note_id: int = 0
+    timer: Timer | None = None
+    is_sent: bool = False  # or was tried
+
+
+class _Gone:
+    """The peer of a will that is being sent."""
+
+    def __init__(self, client_id: str) -> None:
+        self.name = f"the will of client {client_id!r}"
+
+    def drop(self, error: BrokerError) -> None:
+        pass
+
+    def throttle(self, throttled: bool) -> None:
+        pass
+
+    async def wait_if_gone(self) -> None:
+        pass
+
+
+class Wills:
+    def __init__(self, context: SessionContext, clients: Clients, notes: Records) -> None:
+        self._context = context
+        self._runtime = context.delivery.runtime
+        self._clients = clients
+        self._records = notes
+        self._wills: dict[str, Will] = {}  # by client ID
+        self._senders: dict[str, Client] = {}  # of those that are on their way
+        self._left_over: list[tuple[str, Will]] = []  # found at a start, behind a newer one
+
+    def restore(self, note: NoteRecord) -> None:
+        client_id, user, delay_s, expiry_s, is_retained, sealed, text = records.read(note)
+        try:
+            if not is_payload_sound(sealed, payload := b64decode(text)):
+                raise ValueError
+            message = self._context.delivery.format.load(sealed & FLAGS, payload)
+        except (ValueError, MalformedMessage):
+            logger.error("The stored will of client %r is damaged, and is not sent.", client_id)
+            self._records.delete(note.id)
+            return
+        owner = User(str(user[0]), frozenset(map(str, user[1:]))) if user else None
+        if client_id in self._wills:
+            self._left_over.append((client_id, self._wills[client_id]))
+        self._wills[client_id] = Will(message, is_retained, delay_s, expiry_s, owner, note.id)
+
+    def start(self) -> list[str]:
+        """Return the client IDs whose connections ended with the broker."""
+        while self._left_over:
+            self._send(*self._left_over.pop(0))
+        return list(self._wills)
+
+    def add(self, client_id: str, will: Will) -> None:
+        """Flush the commits before the client is told that it is connected."""
+        message, user = will.message, will.user
+        will.note_id = self._records.put(
+            0,
+            records.WILL,
+            client_id,
+            [] if user is None else [user.name, *sorted(user.groups)],
+            will.delay_s,
+            will.expiry_s,
+            will.is_retained,
+            seal_encoding(message.encoding, message.payload),
+            b64encode(message.payload).decode(),
+        )
+        self._wills[client_id] = will
+
+    def cancel(self, client_id: str) -> None:
+        """One that has found no room so far goes too, or it would follow what its client sends."""
+        will = self._wills.pop(client_id, None)
+        if (sender := self._senders.pop(client_id, None)) is not None:
+            sender.sender.abandon(BrokerError("Its client has connected again."))
+        if will is None:
+            return
+        if will.timer is not None:
+            will.timer.cancel()
+        if sender is None:
+            self._records.delete(will.note_id)
+            self._records.commits.save_now(self._records)
+
+    def trigger(self, client_id: str, max_delay_s: int) -> None:
+        will = self._wills.get(client_id)
+        if will is None or will.is_sent or self._runtime.stopping:
+            return
+        if will.timer is not None:
+            will.timer.cancel()
+        if delay_s := min(will.delay_s, max_delay_s):
+            send = partial(self.trigger, client_id, 0)
+            will.timer = self._runtime.clock.call_later(1000 * delay_s, send)
+        else:
+            self._send(client_id, will)
+
+    def _send(self, client_id: str, will: Will) -> None:
+        now_ms = self._runtime.clock.now_ms()
+        producer_id, sequence = self._context.publisher.new_identity()
+        content = replace(
+            will.message.decode(),
+            producer_id=producer_id,
+            producer_sequence=sequence,
+            timestamp_ms=now_ms,
+            expiration_ms=0 if will.expiry_s == NO_EXPIRY else now_ms + 1000 * will.expiry_s,
+        )
+        message = self._context.delivery.format.build(content)
+        if will.is_retained and content.destination.kind == Kind.TOPIC:
+            message.flags |= RETAINED
+        will.is_sent, will.timer = True, None
+        client = self._clients.unlisted(_Gone(client_id), "mqtt", will.user)
+        if self._wills.get(client_id) is will:
+            self._senders[client_id] = client
+        erase = partial(self._records.delete_in, will.note_id)
+        client.sender.send(message, partial(self._sent, client_id, will), None, erase)
+
+    def _sent(self, client_id: str, will: Will, error: BrokerError | None) -> None:
+        is_current = self._wills.get(client_id) is will
+        if is_current:
+            del self._senders[client_id]
+        if is_current and isinstance(error, StoreError | LimitExceeded):
+            again = partial(self._send, client_id, will)
+            will.timer = self._runtime.clock.call_later(_RETRY_MS, again)
+            return
+        if is_current:
+            del self._wills[client_id]
+        if error is not None:
+            logger.warning("The will of client %r was not sent: %r", client_id, str(error))
+            self._records.delete(will.note_id)

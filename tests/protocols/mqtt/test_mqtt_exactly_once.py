@@ -1,0 +1,147 @@
+"""QoS 2 counts each message once, wherever a connection or the broker ends."""
+
+import pytest
+
+from mantou.core.model.address import queue, topic
+from tests.protocols.mqtt.device import away, connect, listen
+
+NEWS = topic("news")
+
+
+@pytest.fixture(params=["the connection ends", "the broker dies"])
+def interrupt(request, core):
+    return lambda device: (
+        device.die() if "connection" in request.param else core.restart(crash=True)
+    )
+
+
+async def test_a_repeated_publish_is_stored_once_until_its_id_is_released(core, interrupt):
+    await core.drain(NEWS, "jms", name="s")
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.publish("news", "first", 2, 7))
+    await interrupt(device)
+
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.publish("news", "first", 2, 7, dup=True))
+    await device.ack("PUBREL", *device.take("PUBREC"))
+    assert [each.codes for each in device.take("PUBCOMP")] == [[0]]
+    await interrupt(device)
+
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.ack("PUBREL", 7))
+    await device.send(device.writer.publish("news", "second", 2, 7))
+    assert [(each.kind, each.codes) for each in device.take()] == [
+        ("PUBCOMP", [0x92]),
+        ("PUBREC", [0]),
+    ]
+    assert await core.texts(NEWS, "jms", name="s") == [b"first", b"second"]
+
+
+async def test_an_id_is_not_kept_without_its_message(core):
+    await core.drain(NEWS, "jms", name="s")
+    device = await connect(core, "meter", stays=True)
+    core.store.refuse_next(1)
+    await device.send(device.writer.publish("news", "a", 2, 7))
+    assert (device.take("PUBREC"), device.last_word()) == ([], 0x80)
+
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.publish("news", "a", 2, 7, dup=True))
+
+    assert await core.texts(NEWS, "jms", name="s") == [b"a"]
+
+
+async def test_an_id_is_stored_though_no_session_keeps_its_message(core):
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.publish("news", "a", 2, 7))
+    await core.restart(crash=True)
+    listener = await listen(core)
+
+    device = await connect(core, "meter", stays=True)
+    await device.send(device.writer.publish("news", "a", 2, 7, dup=True))
+
+    assert ([each.kind for each in device.take()], listener.take()) == (["PUBREC"], [])
+
+
+async def test_a_repeat_of_what_is_still_on_its_way_waits_for_that(core):
+    listener = await listen(core)
+    device = await connect(core, "meter", stays=True)
+    core.store.stall()
+    await device.send(*[device.writer.publish("news", "a", 2, 7)] * 2)
+    assert device.take() == []
+
+    core.store.resume()
+    await core.settle()
+
+    assert ([each.kind for each in device.take()], listener.texts()) == (["PUBREC"] * 2, ["a"])
+
+
+async def test_a_publish_comes_again_under_its_id_until_pubrec_and_never_after(core, interrupt):
+    device = await listen(core, "news", 2, client_id="meter", stays=True)
+    await (await connect(core)).publish("news", "a", "b", qos=2)
+    first, second = device.take()
+    await device.ack("PUBREC", second)
+    assert [(each.kind, each.id) for each in device.take()] == [("PUBREL", second.id)]
+    await interrupt(device)
+
+    device = await connect(core, "meter", stays=True)
+
+    got = device.take()
+    assert [(each.kind, each.id) for each in got] == [("PUBREL", second.id), ("PUBLISH", first.id)]
+    assert (got[1].dup, got[1].payload) == (True, b"a")
+
+
+async def test_neither_publish_nor_pubrel_leaves_before_the_store_knows(core):
+    await away(core, "meter", "news", 2)
+    await (await connect(core)).publish("news", "a", "b", qos=2)
+    device = await connect(core, "meter", stays=True, receive_maximum=1)
+    [first] = device.take()
+    for answer, following in (("PUBREC", "PUBREL"), ("PUBCOMP", "PUBLISH")):
+        core.store.stall()
+        await device.ack(answer, first)
+        assert device.take() == []
+        core.store.resume()
+        await core.settle()
+        assert [each.kind for each in device.take()] == [following]
+
+
+async def test_messages_whose_ids_would_be_the_same_keep_theirs_apart(core, interrupt):
+    device = await listen(core, "news", 2, client_id="meter", stays=True)
+    sender = await connect(core)
+    await sender.publish("news", "a", qos=2)
+    [first] = device.take()
+    commits = core.broker.commits
+    commits.sequence += (first.id - 2 - commits.sequence) % 65_535
+    await sender.publish("news", "b", qos=2)
+    [second] = device.take()
+    assert second.id == 1, "it has the first spare one"
+    await device.ack("PUBREC", first)
+    await device.ack("PUBCOMP", first)
+    await core.advance(100)
+    await interrupt(device)
+
+    [again] = (await connect(core, "meter", stays=True)).take()
+
+    assert (again.payload, again.id) == (b"b", second.id)
+
+
+async def test_an_exchange_is_finished_though_its_filter_has_gone(core):
+    device = await listen(core, "news", 2, client_id="meter", stays=True)
+    await (await connect(core)).publish("news", "a", qos=2)
+    [sent] = device.take()
+    await device.unsubscribe("news")
+    await core.restart(crash=True)
+
+    got = (await connect(core, "meter", stays=True)).take()
+
+    assert [(each.kind, each.id) for each in got] == [("PUBREL", sent.id)]
+
+
+@pytest.mark.parametrize(("qos", "answer"), [(1, "PUBACK"), (2, "PUBREC")])
+async def test_what_a_client_refuses_is_a_dead_letter(core, qos, answer):
+    device = await listen(core, "news", qos, client_id="meter", stays=True, receive_maximum=1)
+    await (await connect(core)).publish("news", "a", "b", qos=qos)
+    await device.ack(answer, *device.take(), reason=0x99)
+
+    assert [each.payload for each in device.take()] == [b"b"]
+    [letter] = await core.drain(queue("ActiveMQ.DLQ"))
+    assert "0x99" in letter.content.properties["dlqDeliveryFailureCause"]

@@ -9,6 +9,7 @@ from tests.config import test_placeholders
 from tests.differential import jvm
 from tests.interop import test_camel, test_spring_boot, test_stompit, test_web_page
 from tests.interop.jms import Runner
+from tests.interop.mqtt import test_devices
 from tests.store.test_tls import DRIVERS
 from tests.support.java import CLIENTS, maven_jars
 from tests.support.node import node_modules
@@ -22,6 +23,8 @@ if __name__ == "__main__":
             pool.submit(test_camel.build),
             pool.submit(test_placeholders.build),
             pool.submit(test_spring_boot.build),
+            pool.submit(test_devices.build),
+            pool.submit(node_modules, test_devices.NODE_PROGRAM),
             pool.submit(node_modules, test_stompit.PROGRAM),
             pool.submit(node_modules, test_web_page.EXAMPLE),
         ]

@@ -392,7 +392,6 @@ class Model:
                 self.retained.append(message)
         for message in self.on_their_way:
             message.change.is_open = False
-        self.retained = [each if each and each.is_persistent else None for each in self.retained]
         self.kept = [each for each in self.kept if each.is_persistent]
         for inbox in self.stored_inboxes():
             inbox.has_suspects, inbox.ownership = False, Ownership()

@@ -197,6 +197,7 @@ class World:
             got.append(int(content.properties["number"]))
 
         session.subscribe(NEWS, None, 10, receive, lambda error: None, retroactive=True)
+        self.machine.settle()
         session.die()
         expected = self.model.retained
         self.model.retained = [each for each in expected if got == ([each.number] if each else [])]

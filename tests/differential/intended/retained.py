@@ -8,10 +8,10 @@ from tests.differential.world import RESTARTS
 
 
 class RetainedAcrossRestart(Difference):
-    when = "The broker restarts, and a topic has a persistent retained message"
+    when = "The broker restarts, and a topic has a retained message"
     activemq = "Forgets it, and the copy that a new durable subscription has yet to acknowledge"
-    mantou = "Keeps both"
-    why = "It was confirmed as persistent."
+    mantou = "Keeps both, even of a non-persistent message"
+    why = "A topic would lose its present value."
 
     def __init__(self, world):
         super().__init__(world)
@@ -36,7 +36,7 @@ class RetainedAcrossRestart(Difference):
 
     def _found_by(self, step):
         retained = self.world.history.retained_for(step) if step.verb == "subscribe" else ()
-        return [send["number"] for _, send in retained if "transient" not in send]
+        return [send["number"] for _, send in retained]
 
 
 class RetainedAgain(Difference):

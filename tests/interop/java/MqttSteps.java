@@ -74,14 +74,21 @@ public class MqttSteps extends Fixture {
     /** Sends a command, and is away while the device answers it and the one from STOMP. */
     public void commandADevice() throws Exception {
         Session session = on(connect(url, id + "-service"), AUTO);
-        session.createDurableSubscriber(topic(".replies"), "sub").close();
+        Topic replies = session.createTopic("VirtualTopic." + id);
+        String selector = "JMSDeliveryMode = 'PERSISTENT' AND decoy IS NULL";
+        MessageConsumer queued =
+                session.createConsumer(session.createQueue("Consumer.a.VirtualTopic." + id));
+        session.createDurableSubscriber(replies, "sub", selector, false).close();
+        sendWith(session, replies, "decoy", "decoy", true);
+        expect(queued, "decoy");
         send(session, topic(".commands.all"), TEXT);
         ask("answer");
-        MessageConsumer consumer = session.createDurableSubscriber(topic(".replies"), "sub");
-        for (String command : new String[] {TEXT, "from STOMP"}) {
-            Message reply = expectBytes(consumer, id + "/commands/all 2 " + command);
-            same(QOS, 2, reply.getObjectProperty(QOS));
-        }
+        MessageConsumer durable = session.createDurableSubscriber(replies, "sub", selector, false);
+        for (String command : new String[] {TEXT, "from STOMP"})
+            for (MessageConsumer consumer : new MessageConsumer[] {durable, queued}) {
+                Message reply = expectBytes(consumer, id + "/commands/all 2 " + command);
+                same(QOS, 2, reply.getObjectProperty(QOS));
+            }
     }
 
     private static Message expectBytes(MessageConsumer consumer, String text) throws JMSException {

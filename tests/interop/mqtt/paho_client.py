@@ -23,7 +23,7 @@ def _properties(packet_type, values):
 class PahoClient:
     """`session` is the client ID of a persistent session, and `will` a topic and a payload."""
 
-    def __init__(self, port, version, session=None, will=None):
+    def __init__(self, port, version, session=None, will=None, transport="tcp", tls=None):
         self._answers = deque()
         self._messages = deque()
         self._client = client = mqtt.Client(
@@ -31,8 +31,11 @@ class PahoClient:
             session or uuid.uuid4().hex[:20],
             clean_session=None if version == "5" else not session,
             protocol=VERSIONS[version],
+            transport=transport,
             reconnect_on_failure=False,
         )
+        if tls:
+            client.tls_set_context(tls)
         client.on_connect = client.on_subscribe = client.on_unsubscribe = client.on_publish = (
             lambda client, userdata, *answer: self._answers.append(answer)
         )

@@ -2,7 +2,7 @@
 
 A device has the persistent session NAME. Given a count of 0, it subscribes to NAME/commands/+ at
 QoS 2, and leaves. Given more, it only resumes its session, and answers that many commands on
-NAME/replies at QoS 2, each with "TOPIC QOS PAYLOAD".
+VirtualTopic/NAME at QoS 2, each with "TOPIC QOS PAYLOAD".
 """
 
 import os
@@ -35,7 +35,7 @@ def paho_python(broker, version, name, count):
     for _ in range(count):
         command = client.receive()
         reply = f"{command.topic} {command.qos} {command.payload.decode()}"
-        client.publish(f"{name}/replies", reply, 2)
+        client.publish(f"VirtualTopic/{name}", reply, 2)
     client.disconnect()
 
 
@@ -53,7 +53,7 @@ def mosquitto_clients(broker, version, name, count):
         return
     # The tool insists on a filter.
     for reply in run(*session, "-t", f"{name}/unused", "-C", count, "-F", "%t %q %p"):
-        run("mosquitto_pub", "-t", f"{name}/replies", "-m", reply)
+        run("mosquitto_pub", "-t", f"VirtualTopic/{name}", "-m", reply)
 
 
 def mqtt_js(broker, version, name, count):
@@ -89,9 +89,9 @@ def test_device_answers_what_jms_and_stomp_sent_while_it_was_away(
 ):
     device(broker, version, name, 0)
     service = stomp_py()
-    service.subscribe(f"/topic/{name}.replies")
 
     def answer():
+        service.subscribe(f"/topic/VirtualTopic.{name}")
         service.send(f"/topic/{name}.commands.all", "from STOMP")
         device(broker, version, name, 2)
 

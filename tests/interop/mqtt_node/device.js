@@ -19,7 +19,7 @@ async function main(url, version, name, count) {
   if (count === "0") await client.subscribeAsync(`${name}/commands/+`, { qos: 2 });
   for (let n = 0; n < Number(count); n++) {
     const [topic, payload, { qos }] = (await commands.next()).value;
-    await client.publishAsync(`${name}/replies`, `${topic} ${qos} ${payload}`, { qos: 2 });
+    await client.publishAsync(`VirtualTopic/${name}`, `${topic} ${qos} ${payload}`, { qos: 2 });
   }
   await client.endAsync();
   process.exitCode = 0;

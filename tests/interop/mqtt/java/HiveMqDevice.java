@@ -26,7 +26,7 @@ public class HiveMqDevice {
             String text = new String(command.getPayloadAsBytes(), UTF_8);
             String reply = command.getTopic() + " " + command.getQos().getCode() + " " + text;
             client.publishWith()
-                    .topic(name + "/replies")
+                    .topic("VirtualTopic/" + name)
                     .qos(EXACTLY_ONCE)
                     .payload(reply.getBytes(UTF_8))
                     .send();

@@ -25,8 +25,10 @@ public class PahoDevice implements MqttCallback {
         options.setCleanSession(false);
         client.connect(options);
         if (count == 0) client.subscribe(name + "/commands/+", 2);
-        for (int n = 0; n < count; n++)
-            client.publish(name + "/replies", device.replies.take().getBytes(UTF_8), 2, false);
+        for (int n = 0; n < count; n++) {
+            byte[] reply = device.replies.take().getBytes(UTF_8);
+            client.publish("VirtualTopic/" + name, reply, 2, false);
+        }
         client.disconnect(0);
         System.exit(0);
     }

@@ -11,6 +11,7 @@ import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.persistence import storage
+from mantou.store.check import check_folder
 from mantou.store.embedded.backup import back_up
 from mantou.store.embedded.disk import Disk
 from mantou.store.embedded.storefile import StoreFile
@@ -22,6 +23,7 @@ from tests.admin.web import Web
 from tests.faults.connections import OpenWire, Refused, Stomp, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
+from tests.store import mqtt_state
 from tests.store.damage import run_sql
 from tests.support.process import Process, clean_environment, wait_until
 from tests.support.serve import MANTOU
@@ -168,24 +170,41 @@ def test_messages_in_the_encoding_of_stomp_come_back_whole(
     assert client.receive().body == b"retained"
 
 
-@pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export"])
-@pytest.mark.parametrize("version", VERSIONS[3:])
-def test_shared_and_converted_subscriptions_come_back_whole(
-    serve, connect, tmp_path, version, form
-):
-    data = tmp_path / "data"
+def unpack(version, form, tmp_path):
+    """A killed store, unless `form` names the stopped one, and perhaps by way of a command."""
+    data, copy = tmp_path / "data", tmp_path / "copy"
     if form == "db.gz":
         data.mkdir()
         packed = (generate.FOLDER / f"{version}.db.gz").read_bytes()
         (data / "mantou.db").write_bytes(gzip.decompress(packed))
     else:
         unpack_killed(generate.FOLDER / f"{version}.killed.tar.gz", data)
-    if form == "export":
-        exported, copy = tmp_path / "export", tmp_path / "copy"
-        for words in ["export", exported, "--data", data], ["import", exported, "--data", copy]:
-            Process([*MANTOU, *words], env=clean_environment()).succeed()
-        data = copy
-    broker = serve(data=data)
+    exported = tmp_path / "export"
+    steps = {
+        "export": [["export", exported, "--data", data], ["import", exported, "--data", copy]],
+        "backup": [["backup", copy, "--data", data]],
+        "salvage": [["store", "salvage", copy, "--data", data]],
+    }
+    for words in steps.get(form, ()):
+        Process([*MANTOU, *words], env=clean_environment()).succeed()
+    return copy if form in steps else data
+
+
+@pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export", "backup", "salvage"])
+@pytest.mark.parametrize("version", VERSIONS[4:])
+def test_mqtt_sessions_wills_and_retained_messages_come_back_whole(serve, tmp_path, version, form):
+    data = unpack(version, form, tmp_path)
+    assert check_folder(data).problems == []
+
+    mqtt_state.check(serve(data=data, mqtt=True))
+
+
+@pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export"])
+@pytest.mark.parametrize("version", VERSIONS[3:])
+def test_shared_and_converted_subscriptions_come_back_whole(
+    serve, connect, tmp_path, version, form
+):
+    broker = serve(data=unpack(version, form, tmp_path))
     web, client = Web(broker.http_url), connect(OpenWire, broker, "shop")
     sales = [b"sale %d" % number for number in range(4)]
 

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from functools import partial
+from typing import NamedTuple
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Limits
@@ -14,6 +15,7 @@ from mantou.store.salvage import salvage
 from mantou.store.system.worker import InlineWorker
 from mantou.wire.encodings import Encodings
 from tests.core.harness import START_MS, Harness
+from tests.protocols.mqtt import device
 
 ORDERS, BULK, NEWS, SPORT = queue("orders"), queue("bulk"), topic("news.all"), topic("news.sport")
 OUTBOX, LATER = queue("outbox"), queue("later")
@@ -99,6 +101,18 @@ OWED = {
 }
 
 
+class Published(NamedTuple):
+    text: str
+    redeliveries: bool
+
+
+async def drain_session(harness, client_id):
+    client = await device.connect(harness, client_id, stays=True)
+    packets = await client.drain()
+    await client.disconnect()
+    return [Published(each.payload.decode(errors="replace"), each.dup) for each in packets]
+
+
 async def drain(data):
     """All that a broker delivers, by queue or subscription. Afterwards it must be empty."""
     harness = await start(data)
@@ -110,6 +124,10 @@ async def drain(data):
         await harness.advance(1_100)
         found = {}
         for each in list(broker.subscriptions):
+            if each.key.is_mqtt:
+                if not each.is_shared:  # A group's messages come to its sessions.
+                    found[each.client_id] = await drain_session(harness, each.client_id)
+                continue
             if each.is_shared:
                 name = each.key.queue_on(each.address)
                 selector = each.selector and each.selector.text

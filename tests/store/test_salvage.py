@@ -390,7 +390,7 @@ def test_the_command_lists_a_loss_and_check_goes_on_showing_it(stopped, target, 
     assert (checked.exit_code, line in checked.output) == (1, True)
     for arguments in ("check", "--data", target), ("salvage", tmp_path / "2", "--data", stopped):
         found = json.loads(run("store", *arguments, "--json").output)
-        assert (found["ok"], found["messages"]) == (False, 96)
+        assert (found["ok"], found["messages"]) == (False, 97)
         assert [(each["where"], each["messages"]) for each in found["losses"]] == [
             ("queue://bulk", 1)
         ]
@@ -416,7 +416,7 @@ def test_a_broker_that_serves_is_refused_but_one_that_only_looks_is_waited_for(
         salvaging.run(stopped, target)
     assert not target.exists()
     monkeypatch.setattr(locking.time, "sleep", lambda _: lock.release())
-    assert salvaging.run(stopped, target).messages == 97
+    assert salvaging.run(stopped, target).messages == 98
 
 
 def test_what_cannot_be_salvaged_is_refused_by_name(stopped, originals, tmp_path, target):
@@ -463,6 +463,7 @@ async def test_a_damaged_retained_or_prepared_message_goes_to_the_quarantine(
     data = target if salvaged else stopped
 
     harness = await salvaging.start(data)
+    assert await harness.drain(topic("weather"), retroactive=text == "sunny") == []
     await harness.advance(1_100)
     assert [loss.messages for _, loss in harness.broker.losses] == [1]
     await harness.stop()
@@ -472,11 +473,14 @@ async def test_a_damaged_retained_or_prepared_message_goes_to_the_quarantine(
     assert check_folder(data).problems == []
 
 
-def test_a_damaged_message_does_not_excuse_the_rest_of_its_record(stopped):
-    file = stopped / "mantou.db"
-    rotten = file.read_bytes().replace(b"sunny", b"SUNNY")
-    file.write_bytes(rotten.replace(b"retained:weather", b"retained:leather"))
-    assert not check_folder(stopped).can_serve
+def test_a_damaged_message_does_not_excuse_the_rest_of_its_record(tmp_path):
+    file = unpack("4.db.gz", tmp_path / "data") / "mantou.db"
+    file.write_bytes(rotten := file.read_bytes().replace(b"\n\nretained\0", b"\n\nRETAINED\0"))
+    findings = check_folder(file.parent)
+    assert findings.problems == ["the retained message of 'topic://stomp' has a wrong checksum"]
+    assert findings.can_serve
+    file.write_bytes(rotten.replace(b"retained:stomp", b"retained:stump"))
+    assert not check_folder(file.parent).can_serve
 
 
 async def prioritised(data):

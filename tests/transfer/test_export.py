@@ -6,6 +6,7 @@ import subprocess
 import urllib.request
 
 from tests.admin.web import Web
+from tests.store import mqtt_state
 from tests.support.databases import shared
 from tests.support.process import clean_environment
 from tests.support.serve import MANTOU
@@ -125,6 +126,25 @@ def test_shared_subscriptions_keep_their_backlogs_through_every_kind_of_store(
     assert tenant.receive(last.url, "topic://news.eu", 20, **namesake) == news
     assert tenant.receive(last.url, "topic://news.eu", 10, **former) == news[:10]
     assert tenant.receive(last.url, "Mantou.Shared.sync.news.eu", 10) == news[10:]
+
+
+def test_mqtt_state_is_carried_through_every_kind_of_store(serve, tmp_path):
+    first = serve(data=tmp_path / "first", mqtt=True)
+    with mqtt_state.fill(first):
+        first.kill()
+
+    export = original = mantou("export", "-", "--data", first.data).stdout
+    assert "retained-index" not in export
+    for where in [
+        ("--store", shared("postgresql").create_database(), "--data", tmp_path / "spill"),
+        ("--store", shared("mysql").create_database(), "--data", tmp_path / "spill"),
+    ]:
+        mantou("import", "-", *where, input=export.encode())
+        mantou("store", "check", *where)
+        export = mantou("export", "-", *where).stdout
+        assert body_of(export) == body_of(original)
+        mqtt_state.check(broker := serve(*where[:2], data=tmp_path / "spill", mqtt=True))
+        broker.stop()
 
 
 def test_export_of_version_1_is_served_and_its_scheduled_message_fires(serve, tenant, tmp_path):

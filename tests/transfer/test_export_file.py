@@ -17,6 +17,7 @@ from mantou.transfer.exportfile import ExportReader
 from tests.transfer.sample import SAMPLE, sample_lines, sealed, upgraded
 
 WHOLE = SAMPLE.read_bytes()
+BAD_FILTER = b64encode(b'[1,"a/#/b",1,false,false,0,true]').decode()
 
 
 def read(data):
@@ -85,8 +86,8 @@ def test_message_that_was_damaged_in_its_store_does_not_hold_up_the_others():
 
 
 def test_newer_version_is_refused_by_number():
-    with pytest.raises(TransferError, match=r"version 3, .* up to 2\. Upgrade"):
-        read(b'{"format":"mantou-export","version":3}\nanything at all')
+    with pytest.raises(TransferError, match=r"version 4, .* up to 3\. Upgrade"):
+        read(b'{"format":"mantou-export","version":4}\nanything at all')
 
 
 @pytest.mark.parametrize("data", [b"", b"SQLite format 3\0", b"[" * 100_000, b'{"id":7}\n'])
@@ -105,7 +106,10 @@ def test_other_file_is_called_no_export(data):
         ("destination", {"id": 0}, "needs an ID of its own"),
         ("subscription", {"topic": "queue://a,b"}, "is not on a topic"),
         ("subscription", {"no_local": 1}, "no_local must be true or false"),
-        ("subscription", {"namespace": "mqtt"}, 'namespace must be "unshared", "shared" or'),
+        ("subscription", {"namespace": "mqtt"}, 'namespace must be "unshared", "shared", '),
+        ("subscription", {"namespace": "mqtt-session"}, 'must have the name "mqtt"'),
+        ("note", {"name": "mqtt:filter", "value": "WzFd"}, "of an MQTT client cannot be read"),
+        ("note", {"name": "mqtt:filter", "value": BAD_FILTER}, "'a/#/b' is no topic filter"),
         ("subscription", {"namespace": None}, "namespace must be"),
         ("subscription", {"namespace": "shared"}, "can have neither a client_id nor no_local"),
         ("note", {"name": "converted:1", "value": "WzFd"}, "'converted:1' .* cannot be read"),

@@ -47,7 +47,7 @@ def command(
                 settings.broker.limits,
                 lambda done: bar.show(f"Checked {counted(done, 'message')}", done, None),
             )
-            total = totals.messages + totals.scheduled
+            total = totals.rows
         if not dry_run:
             if file.seekable():
                 file.seek(0)

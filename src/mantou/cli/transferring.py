@@ -63,7 +63,7 @@ def refusals() -> Iterator[None]:
 def describe(totals: Totals) -> str:
     return (
         f"{counted(totals.messages, 'message')}, {counted(totals.queues, 'queue')}, "
-        f"{counted(totals.topics, 'topic')}, "
+        f"{counted(totals.topics, 'topic')}, {counted(totals.retained, 'retained message')}, "
         f"{counted(totals.subscriptions, 'durable subscription')}, "
         f"{counted(totals.scheduled, 'scheduled message')} and "
         f"{counted(totals.prepared, 'prepared transaction')}"

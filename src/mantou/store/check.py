@@ -8,10 +8,10 @@ from typing import Any
 
 from mantou.core.destinations import retained, subscription_records
 from mantou.core.model.errors import StoreError
+from mantou.core.mqtt import records as mqtt_records
 from mantou.core.persistence.checksums import is_header_sound, is_payload_sound
 from mantou.core.persistence.loss import NOTE_PREFIX, Loss
 from mantou.core.persistence.storage import (
-    SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
@@ -23,6 +23,7 @@ from mantou.core.persistence.storage import (
     SubscriptionRecord,
 )
 from mantou.core.persistence.unfinished import stored_positions
+from mantou.store import mqtt_notes
 from mantou.store.database.election import unusable
 from mantou.store.database.session import SessionError
 from mantou.store.database.url import DatabaseUrl
@@ -119,7 +120,7 @@ def _check_rows(dialect: Dialect, recent: RecentChanges, findings: Findings) -> 
             problems.append(f"prepared message {record.id} belongs to no transaction")
         elif isinstance(record, NoteRecord) and record.name.startswith(NOTE_PREFIX):
             findings.losses.append(Loss.of(record))
-        elif flaw := subscription_records.flaw(record):
+        elif flaw := subscription_records.flaw(record) or mqtt_records.flaw(record):
             problems.append(flaw)
         elif where := _damaged_message_in(record):
             bad_payloads.append(f"{where} has a wrong checksum")
@@ -138,11 +139,13 @@ def _damaged_message_in(record: Record) -> str | None:
         topic = f"topic://{record.name.removeprefix(retained.NOTE_PREFIX)}"
         if not is_payload_sound(*retained.unpack(record.value)):
             return f"the retained message of {topic!r}"
+    elif isinstance(record, NoteRecord):
+        return mqtt_notes.damaged_will(record)
     return None
 
 
 def _owners(records: list[Record]) -> dict[int, str]:
-    owners = {SCHEDULER_ID: naming.SCHEDULER}
+    owners = dict(naming.BUILT_IN)
     for record in records:
         if isinstance(record, DestinationRecord | SubscriptionRecord):
             owners[record.id] = naming.of_owner(record)

@@ -84,7 +84,9 @@ _TEXT = _Form("text", str, lambda value: _exactly(str, value))
 _FLAG = _Form("true or false", bool, lambda value: int(_exactly(bool, value)))
 _KIND = _Form('"queue" or "topic"', lambda kind: Kind(kind).scheme, _read_kind)
 _NAMESPACE = _Form(
-    '"unshared", "shared" or "shared-non-durable"', lambda each: each.label, _read_namespace
+    '"unshared", "shared", "shared-non-durable", "mqtt-session" or "mqtt-shared"',
+    lambda each: each.label,
+    _read_namespace,
 )
 _BYTES = _Form(
     "Base64 text",

@@ -19,7 +19,9 @@ from mantou.transfer.inventory import Inventory
 from mantou.wire.encodings import Encodings
 
 FORMAT = "mantou-export"
-VERSION = 2  # In version 1 every payload is OpenWire's, and no subscription is shared.
+# In version 1 every payload is OpenWire's, and no subscription is shared. Before version 3 nothing
+# is MQTT's, and a retained message is a note.
+VERSION = 3
 _MAX_HEADER_LENGTH = 4 * KB
 _PIECE_LENGTH = 1 * MB
 # A line is longer than a piece only by one of these fields, which then begins in the first.

@@ -7,10 +7,12 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import BinaryIO
 
 from mantou.config.settings import Settings
+from mantou.core.destinations.retained import is_index
 from mantou.core.model.settings import MB
 from mantou.core.persistence.checksums import without_header_check
 from mantou.core.persistence.metadata import UNFINISHED_IMPORT
@@ -33,7 +35,9 @@ async def export_store(
 ) -> Totals:
     """`on_progress` gets the number of messages written, and of all."""
     async with store_to_read(settings) as store:
-        records = _in_file_order(_with_whole_positions(store.description, await store.load()))
+        # The index of retained messages is no part of the format. A broker makes it again.
+        records = list(filterfalse(is_index, await store.load()))
+        records = _in_file_order(_with_whole_positions(store.description, records))
         _refuse_unfit(store, records)
         logs = [record for record in records if isinstance(record, LogRecord)]
         total = sum(log.last_ordinal - log.removed_count for log in logs)
@@ -44,7 +48,7 @@ async def export_store(
                 inventory.add(entry)
             # A slow pipe must not keep the loop from renewing a database's lease.
             await asyncio.to_thread(writer.add, entries)
-            on_progress(inventory.totals.messages + inventory.totals.scheduled, total)
+            on_progress(inventory.totals.rows, total)
 
         writer.begin(time.time_ns() // 1_000_000)
         try:

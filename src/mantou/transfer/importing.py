@@ -9,6 +9,7 @@ import io
 from collections.abc import Callable, Iterator
 
 from mantou.config.settings import Settings
+from mantou.core.destinations.retained import is_index
 from mantou.core.model.errors import StoreError
 from mantou.core.model.settings import MB, Limits
 from mantou.core.persistence.metadata import UNFINISHED_IMPORT
@@ -45,7 +46,7 @@ def check_export(
     reader = ExportReader(file, name, limits)
     entries = iter(reader)
     while _next_batch(entries).is_durable:
-        on_progress(reader.totals.messages + reader.totals.scheduled)
+        on_progress(reader.totals.rows)
     return reader.totals
 
 
@@ -60,7 +61,7 @@ async def import_store(
         try:
             while batch.is_durable:
                 await store.commit(batch)
-                on_progress(reader.totals.messages + reader.totals.scheduled)
+                on_progress(reader.totals.rows)
                 # A slow pipe must not keep the loop from renewing a database's lease.
                 batch = await asyncio.to_thread(_next_batch, entries)
             await store.commit(Batch(records={(NoteRecord, _UNFINISHED.id): None}))
@@ -95,7 +96,9 @@ def _note_names(records: list[Record]) -> set[str]:
 def _is_worth_keeping(record: Record) -> bool:
     if isinstance(record, LogRecord):
         return record.last_ordinal > record.removed_count
-    return isinstance(record, SubscriptionRecord | BranchRecord | NoteRecord)
+    return isinstance(record, SubscriptionRecord | BranchRecord | NoteRecord) and not is_index(
+        record
+    )
 
 
 def _next_batch(entries: Iterator[Entry]) -> Batch:

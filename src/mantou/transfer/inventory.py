@@ -5,19 +5,26 @@ Memory holds the records, as a broker's does, and nothing for each message.
 
 from dataclasses import dataclass
 
-from mantou.core.destinations import subscription_records
+from mantou.core.destinations import retained, subscription_records
 from mantou.core.model.address import Address, Kind, topic
+from mantou.core.model.errors import InvalidDestination
+from mantou.core.model.subscription_key import Namespace, mqtt_session
+from mantou.core.mqtt import records as mqtt_records
+from mantou.core.mqtt.filters import Filter
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.storage import (
+    RETAINED_ID,
     SCHEDULER_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
     DestinationRecord,
     LogRecord,
+    NoteRecord,
     Record,
     SubscriptionRecord,
 )
+from mantou.store.embedded import naming
 from mantou.transfer.entries import TYPE_NAMES, Entry, StoredMessage
 
 
@@ -28,8 +35,13 @@ class Totals:
     subscriptions: int = 0
     messages: int = 0
     scheduled: int = 0
+    retained: int = 0  # with those that a newer one had only just replaced
     prepared: int = 0
-    damaged: int = 0  # of the messages and the scheduled ones
+    damaged: int = 0  # of the rows
+
+    @property
+    def rows(self) -> int:
+        return self.messages + self.scheduled + self.retained
 
 
 @dataclass(slots=True)
@@ -46,7 +58,7 @@ class Inventory:
     def __init__(self) -> None:
         self.totals = Totals()
         self._ids: set[tuple[type, int]] = set()
-        self._owners = {SCHEDULER_ID: "the scheduler"}
+        self._owners = dict(naming.BUILT_IN)
         self._names: set[str] = set()
         self._tallies: dict[int, _Tally] = {}
         self._sequence = 0
@@ -77,7 +89,7 @@ class Inventory:
         key = type(record), record.id
         if record.id < 1 or key in self._ids:
             raise ValueError(f"{TYPE_NAMES[type(record)]} {record.id} needs an ID of its own")
-        if flaw := subscription_records.flaw(record):
+        if flaw := subscription_records.flaw(record) or mqtt_records.flaw(record):
             raise ValueError(flaw)
         self._ids.add(key)
         self._highest = max(self._highest, record.id)
@@ -97,6 +109,13 @@ class Inventory:
                     raise ValueError(f"{name} is not on a topic")
                 if record.key.is_shared and (record.client_id or record.no_local):
                     raise ValueError(f"{name} can have neither a client_id nor no_local")
+                is_session = record.key.namespace is Namespace.MQTT_SESSION
+                if is_session and record.key != mqtt_session(record.client_id):
+                    raise ValueError(f'{name} must have the name "mqtt"')
+            case NoteRecord(name=mqtt_records.FILTER):
+                _check_filter(record)
+            case NoteRecord():
+                self.totals.retained += record.name.startswith(retained.NOTE_PREFIX)
             case LogRecord():
                 if record.owner_id not in self._owners:
                     raise ValueError(f"log {record.id} belongs to nothing that came before it")
@@ -124,5 +143,14 @@ class Inventory:
         tally.volume += len(message.payload)
         if tally.log.owner_id == SCHEDULER_ID:
             self.totals.scheduled += 1
+        elif tally.log.owner_id == RETAINED_ID:
+            self.totals.retained += 1
         else:
             self.totals.messages += 1
+
+
+def _check_filter(note: NoteRecord) -> None:
+    try:
+        Filter(*mqtt_records.read(note)[1:]).check()
+    except InvalidDestination as error:
+        raise ValueError(f"in note {note.id}, {str(error).rstrip('.')}") from None

@@ -13,7 +13,7 @@ import tarfile
 import tempfile
 import time
 import zlib
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import mantou
@@ -33,6 +33,7 @@ from tests.admin.web import Web
 from tests.client.steps import take
 from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.gauges import fetch, metrics
+from tests.store import mqtt_state
 from tests.support.process import wait_until
 from tests.support.serve import MantouProcess
 
@@ -195,28 +196,35 @@ def pending_changes(data):
 
 
 def stopped(target):
-    with tempfile.TemporaryDirectory() as data, MantouProcess(data) as broker:
-        for fill in _fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _make_promises:
-            fill(broker)
-        assert broker.stop() == 0, broker.log
+    with tempfile.TemporaryDirectory() as data, MantouProcess(data, mqtt=True) as broker:
+        with mqtt_state.fill(broker):
+            for fill in _fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _make_promises:
+                fill(broker)
+            assert broker.stop() == 0, broker.log
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
 
 
 def killed(
     target,
     fills=(_fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _work_until_the_kill),
+    *,
+    mqtt=True,
     **options,
 ):
-    with tempfile.TemporaryDirectory() as data, MantouProcess(data, **options) as broker:
-        for fill in fills:
-            fill(broker)
+    with (
+        tempfile.TemporaryDirectory() as data,
+        MantouProcess(data, mqtt=mqtt, **options) as broker,
+    ):
+        with mqtt_state.fill(broker) if mqtt else nullcontext():
+            for fill in fills:
+                fill(broker)
         with tarfile.open(target, "w:gz") as archive:
             for file in sorted(broker.data.glob("mantou.db*")):
                 archive.add(file, file.name)
 
 
 def with_gaps(target):
-    killed(target, [_leave_gaps])
+    killed(target, [_leave_gaps], mqtt=False)
 
 
 def sql(version, database):

@@ -18,13 +18,13 @@ from mantou.core.destinations.queue import Queue
 from mantou.core.model.address import Address, Kind, queue
 from mantou.core.model.content import Content
 from mantou.core.model.errors import BrokerError, LimitExceeded, MalformedMessage
-from mantou.core.model.message import RETAINED
+from mantou.core.model.message import RETAINED, RETAINED_ROW
 from mantou.core.model.settings import KB, Policy
 from mantou.core.persistence.due_sweep import DueSweep
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
 from mantou.core.persistence.states import State
-from mantou.core.persistence.storage import RETAINED_ID, Batch, NoteRecord
+from mantou.core.persistence.storage import RETAINED_ID, Batch, NoteRecord, Record
 
 logger = logging.getLogger("mantou.store")
 
@@ -98,6 +98,7 @@ class Retained(Queue):
     def row_for(self, message: Message) -> Message:
         """What has to be staged along with a message that is to be retained."""
         row = self.context.delivery.format.copy(message)
+        row.flags |= RETAINED_ROW
         row.log = self._log(True, DEFAULT_PRIORITY)
         return row
 
@@ -242,6 +243,10 @@ class Retained(Queue):
 
         obsolete = list(self._obsolete.values())
         self.commits.submit(Change(done, (), [(self.group, obsolete)], [write], is_move=True))
+
+
+def is_index(record: Record) -> bool:
+    return isinstance(record, NoteRecord) and record.name.startswith(INDEX_PREFIX)
 
 
 def unpack(value: bytes) -> tuple[int, bytes]:

@@ -20,6 +20,7 @@ RETAINED: Final = 16  # it asked its topic to retain it. No property says so any
 RETRIED: Final = 32  # held for a retry, or stored anew: its content's `lineage` is its own
 PRIVATE: Final = 64  # it is stored for one subscription, which a salvage must know
 RECALLED: Final = 128  # a copy of a retained message, for a new subscriber
+RETAINED_ROW: Final = RETAINED | RECALLED  # the retained one itself, which a salvage must know
 # In a stored row, the bits from 16 up hold its `checksums`.
 
 _CONTENT: Final = "content"

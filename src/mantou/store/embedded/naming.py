@@ -5,6 +5,7 @@ from contextlib import suppress
 from mantou.core.destinations.subscription_records import flaw
 from mantou.core.model.address import Address, Kind
 from mantou.core.persistence.storage import (
+    RETAINED_ID,
     SCHEDULER_ID,
     DestinationRecord,
     LogRecord,
@@ -16,7 +17,7 @@ from mantou.core.persistence.storage import (
 from mantou.store.sql.schema import RECORD_KINDS, RECORD_TABLES, Table
 from mantou.store.sqlite.connection import Connection
 
-SCHEDULER = "the scheduler"
+BUILT_IN = {SCHEDULER_ID: "the scheduler", RETAINED_ID: "the log of retained messages"}
 
 
 def of_owner(record: DestinationRecord | SubscriptionRecord) -> str:
@@ -44,8 +45,8 @@ def _subject(connection: Connection, table: Table, record_id: int) -> str | None
             case NoteRecord(name=name):
                 return repr(name)
             case LogRecord(owner_id=owner_id) | PositionRecord(owner_id=owner_id):
-                if owner_id == SCHEDULER_ID:
-                    return SCHEDULER
+                if owner_id in BUILT_IN:
+                    return BUILT_IN[owner_id]
                 destination = _subject(connection, RECORD_TABLES[DestinationRecord], owner_id)
                 return destination or _subject(
                     connection, RECORD_TABLES[SubscriptionRecord], owner_id

@@ -17,7 +17,13 @@ from mantou.core.persistence import checksums
 from mantou.core.persistence.checksums import has_header_check, is_header_sound, is_payload_sound
 from mantou.core.persistence.formats import MessageFormat
 from mantou.core.persistence.log import Message
-from mantou.core.persistence.storage import SCHEDULER_ID, DestinationRecord, LogRecord, MessageRow
+from mantou.core.persistence.storage import (
+    RETAINED_ID,
+    SCHEDULER_ID,
+    DestinationRecord,
+    LogRecord,
+    MessageRow,
+)
 from mantou.store.salvage.btree import Extent
 from mantou.store.salvage.pages import Pages, Trust
 from mantou.store.sql.schema import Row
@@ -238,6 +244,8 @@ class Messages:
         def may_hold(log: LogRecord) -> bool:
             if (owner := destinations.get(log.owner_id)) is not None:
                 return Address(Kind(owner.kind), owner.name).matches(message.address)
+            if log.owner_id == RETAINED_ID:
+                return message.address.kind == Kind.TOPIC
             return due_ms > 0 or log.owner_id != SCHEDULER_ID
 
         # The check is a sum, so another log's number can make up for an error in any column.

@@ -15,11 +15,12 @@ from mantou.core.background import quarantine
 from mantou.core.destinations import retained
 from mantou.core.destinations.destination import DEFAULT_PRIORITY
 from mantou.core.destinations.subscription import HELD_PREFIX
+from mantou.core.mqtt import records as mqtt_records
 from mantou.core.persistence import gaps
 from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import (
-    SCHEDULER_ID,
+    RETAINED_ID,
     BranchMessageRecord,
     BranchRecord,
     CounterRecord,
@@ -34,6 +35,8 @@ from mantou.core.persistence.storage import (
 from mantou.core.persistence.store_loop import SEQUENCE_BLOCK, SEQUENCE_COUNTER
 from mantou.core.persistence.unfinished import UNFINISHED, stored_positions
 from mantou.core.sessions.xa import ACKNOWLEDGED, Xid
+from mantou.store import mqtt_notes
+from mantou.store.embedded import naming
 from mantou.store.embedded.manifest import MANIFEST
 from mantou.store.salvage.history import History
 from mantou.store.salvage.messages import Messages, Totals
@@ -47,6 +50,13 @@ from mantou.store.sql.schema import MESSAGES, RECORD_TABLES, Table
 _SEQUENCE_LEAP: Final = 2 * SEQUENCE_BLOCK
 _LISTED_SEQS: Final = 20
 _MAX_TIME_MS: Final = 2**44  # A mended header may hold any time.
+_QOS_2_LOSS: Final = "The state of an exchange with QoS 2 cannot be read. Its message may repeat."
+_MQTT_LOSSES: Final = {
+    mqtt_records.SESSION: "An MQTT session's expiry cannot be read, so it waits for its client.",
+    mqtt_records.RECEIVED: _QOS_2_LOSS,
+    mqtt_records.SENT: _QOS_2_LOSS,
+    mqtt_records.WILL: "The will of an MQTT client cannot be read, and is not sent.",
+}
 
 
 class Rebuild:
@@ -217,7 +227,7 @@ class Rebuild:
         records = self._records
         positions = records.sound(PositionRecord)
         is_any_lost = bool(records.lost(PositionRecord)) or PositionRecord in records.unaccounted
-        owners = {SCHEDULER_ID, *records.sound(DestinationRecord)}
+        owners = {*naming.BUILT_IN, *records.sound(DestinationRecord)}
         owners.update(records.sound(SubscriptionRecord))
         self._join_parts(positions)
         by_reader = {}
@@ -235,6 +245,8 @@ class Rebuild:
             found = self._messages.totals(log.id) if is_repeating or is_any_lost else Totals()
             if not found.rows:
                 continue
+            if log.owner_id == RETAINED_ID and is_repeating:
+                self._report.repairs.append("A topic may retain an earlier message again.")
             readers = self._owners.followers(log)
             marked = [key for key in readers if is_repeating or (key, log.id) not in by_reader]
             for key in marked:
@@ -318,6 +330,9 @@ class Rebuild:
     def _check_notes(self) -> None:
         lost = self._records.lost(NoteRecord)
         subscriptions = self._records.sound(SubscriptionRecord)
+        is_index_in_doubt = NoteRecord in self._records.unaccounted or any(
+            (lost, self._history.holes, self._repeating, self._recounted, self._messages.mended)
+        )
         for key, note in list(self._notes.items()):
             is_retained = note.name.startswith(retained.NOTE_PREFIX)
             if is_retained and not is_payload_sound(*retained.unpack(note.value)):
@@ -331,14 +346,25 @@ class Rebuild:
                     del self._notes[key]
             elif note.name.startswith(HELD_PREFIX) and key not in subscriptions:
                 del self._notes[key]  # Nothing else would.
+            elif retained.is_index(note) and is_index_in_doubt:
+                del self._notes[key]  # The first start makes it from the rows that are left.
+            elif will := mqtt_notes.damaged_will(note):
+                del self._notes[key]
+                self._report.lose(will, 1, "Its message cannot be read.")
         for key, hint in lost.items():
             if hint is not None and hint.name.startswith(retained.NOTE_PREFIX):
                 where = f"topic://{hint.name.removeprefix(retained.NOTE_PREFIX)}"
                 self._report.lose(where, 1, "Its retained message cannot be read.")
+            elif hint is not None and hint.name in _MQTT_LOSSES:
+                session = subscriptions.get(mqtt_notes.session_of(hint) or 0)
+                where = naming.of_owner(session) if session and session.key.is_mqtt else ""
+                self._report.lose(where, None, _MQTT_LOSSES[hint.name])
+            elif hint is not None and (retained.is_index(hint) or hint.name == mqtt_records.FILTER):
+                continue  # The one is no loss, and the other was listed with its session.
             elif key not in self._logs:
                 cause = (
                     "A note cannot be read: a retained message, a loss, or the state of a "
-                    "migration or of a shared subscription."
+                    "migration, of a shared subscription or of an MQTT client."
                 )
                 self._report.lose("", None, cause)
 

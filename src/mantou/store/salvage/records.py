@@ -10,6 +10,7 @@ from mantou.core.destinations import retained, subscription_records
 from mantou.core.model.address import Kind
 from mantou.core.model.errors import InvalidSelector
 from mantou.core.model.settings import Limits
+from mantou.core.mqtt import records as mqtt_records
 from mantou.core.persistence import gaps, loss, storage
 from mantou.core.persistence.storage import Record
 from mantou.core.persistence.unfinished import UNFINISHED
@@ -63,7 +64,7 @@ class Records:
             rows = self._verify(table, is_listed=manifest.MANIFEST in whole)
             for row, is_sound in rows:
                 record = _decode(table, row)
-                if record is not None and is_sound and self._has_sound_selector(record):
+                if record is not None and is_sound and self._can_be_read(record):
                     self._sound[kind][row[0]] = record
                     self._lost[kind].pop(row[0], None)
                 else:
@@ -83,6 +84,10 @@ class Records:
             self._lost[kind].pop(key, None)
         if kind is storage.LogRecord:
             self.deleted_logs.update(change.deleted)
+
+    def _can_be_read(self, record: Record) -> bool:
+        """One that fails here still tells whose it was."""
+        return mqtt_records.flaw(record) is None and self._has_sound_selector(record)
 
     def _has_sound_selector(self, record: Record) -> bool:
         """With a checksum, one that is refused only calls for other limits."""
@@ -167,7 +172,8 @@ def _is_usable(record: Record) -> bool:
         case storage.DestinationRecord():
             return record.kind in (Kind.QUEUE, Kind.TOPIC)
         case storage.LogRecord():
-            return min(record) >= 0 and record.floor_seq <= record.last_seq
+            has_owner = record.owner_id >= storage.RETAINED_ID
+            return has_owner and min(record[2:]) >= 0 and record.floor_seq <= record.last_seq
         case storage.PositionRecord():
             return len(record.unfinished) % UNFINISHED.size == 0
         case storage.ProducerRecord():

@@ -154,6 +154,9 @@ FORMATS = [
     # The same again. A subscription's `no_local` also holds its namespace, so an earlier release
     # would take a shared one for an unshared one with noLocal.
     Format(_TABLES_1, lambda dialect: []),
+    # The same again. MQTT has an encoding, namespaces and notes. Retained messages are rows, which
+    # a broker makes of the notes that held them when it starts.
+    Format(_TABLES_1, lambda dialect: []),
 ]
 
 MESSAGES = FORMATS[-1].table("messages")

@@ -136,6 +136,34 @@ async def test_an_exchange_is_finished_though_its_filter_has_gone(core):
     assert [(each.kind, each.id) for each in got] == [("PUBREL", sent.id)]
 
 
+@pytest.mark.parametrize("away_ms", [1_000, 30_000])
+async def test_an_exchange_is_finished_though_its_message_has_expired(core, interrupt, away_ms):
+    await away(core, "other", "news")
+    device = await listen(core, "news", 2, client_id="meter", stays=True)
+    await (await connect(core)).publish("news", "a", qos=2, expiry=1)
+    [sent] = device.take()
+    await interrupt(device)
+    await core.advance(away_ms)
+
+    got = (await connect(core, "meter", stays=True)).take()
+
+    assert [(each.kind, each.id) for each in got] == [("PUBREL", sent.id)]
+
+
+@pytest.mark.parametrize("end", ["it expires", "its filter goes"])
+async def test_an_exchange_is_finished_if_its_message_goes_while_it_waits_its_turn(core, end):
+    device = await listen(core, "news", 2, client_id="meter", stays=True)
+    await (await connect(core)).publish("news", "a", "b", qos=2, expiry=5)
+    first, second = device.take()
+    device = await connect(core, "meter", stays=True, receive_maximum=1)
+    await core.advance(4_999)
+    assert [(each.kind, each.id) for each in device.take()] == [("PUBLISH", first.id)]
+
+    await (core.advance(1) if end == "it expires" else device.unsubscribe("news"))
+
+    assert [(each.kind, each.id) for each in device.take()] == [("PUBREL", second.id)]
+
+
 @pytest.mark.parametrize(("qos", "answer"), [(1, "PUBACK"), (2, "PUBREC")])
 async def test_what_a_client_refuses_is_a_dead_letter(core, qos, answer):
     device = await listen(core, "news", qos, client_id="meter", stays=True, receive_maximum=1)

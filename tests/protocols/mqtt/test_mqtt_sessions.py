@@ -271,3 +271,16 @@ async def test_an_expired_message_is_a_dead_letter_and_a_late_one_says_what_is_l
 
     assert (got.payload, got.properties["expiry"]) == (b"long", 50)
     assert await core.texts(DLQ) == [b"short"]
+
+
+async def test_a_clean_start_is_stored_before_the_connection_that_took_over_is_accepted(core):
+    await away(core, "meter", "news")
+    core.store.stall()
+    await connect(core, "meter")
+    second = await connect(core, "meter")
+    assert second.connack is None
+
+    core.store.resume()
+    await core.settle()
+
+    assert [each.codes for each in second.take("CONNACK")] == [[0]]

@@ -13,6 +13,7 @@ from mantou.core.model.errors import BrokerError, Done
 from mantou.core.mqtt import records
 from mantou.core.mqtt.records import Records
 from mantou.core.persistence.log import Message, MessageRef
+from mantou.core.persistence.pages import Pages
 from mantou.core.persistence.storage import Batch, NoteRecord
 from mantou.core.sessions.sender import Sender
 
@@ -93,6 +94,19 @@ class Exchanges:
             if log_id not in positions or not positions[log_id].is_pending(seq):
                 self.note_received(packet_id)
         return [each for each, sent in self.sent.items() if self._ids_by_seq.get(sent.seq) != each]
+
+    def unreceived(self) -> list[int]:
+        """Those that have had no PUBREC."""
+        return list(self._ids_by_seq.values())
+
+    async def expiry_of(self, packet_id: int, pages: Pages) -> int:
+        """When its message expires: 0 for never, and long ago if it has left the store."""
+        sent, subscription = self.sent[packet_id], self._subscription
+        for log in subscription.logs() if subscription is not None else ():
+            if log.id == sent.log_id and not log.is_gone(sent.seq):
+                found = await pages.fetch(log, [MessageRef(log, sent.seq, 0, 0, 0)])
+                return found[0].due_ms if found else 1
+        return 1
 
     def end(self) -> None:
         self._subscription = None

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Final
 
 from mantou.core.destinations.subscription import Subscription
+from mantou.core.model.errors import BrokerError
 from mantou.core.model.subscription_key import Namespace, mqtt_session
 from mantou.core.mqtt import records
 from mantou.core.mqtt.exchanges import Sent
@@ -32,6 +33,7 @@ class Sessions:
         self._records = Records(context.delivery.commits)
         self._groups = Groups(context.subscriptions)
         self._by_client_id: dict[str, Session] = {}
+        self._ending: dict[str, int] = {}  # subscriptions whose deletion may not be stored yet
         self.wills = Wills(context, clients, self._records)
         context.subscriptions.on_remove.append(self._note_removed)
 
@@ -100,7 +102,7 @@ class Sessions:
         session.stop_timer()
         subscriber = Subscriber(self._context, session, client, outlet, prefetch)
         client.before_close = partial(self._disconnect, subscriber)
-        subscriber.must_flush = known is not None or will is not None
+        subscriber.must_flush = known is not None or will is not None or client_id in self._ending
         subscriber.resume()
         session.set_expiry(expiry_s)
         self.wills.cancel(client_id)
@@ -138,7 +140,14 @@ class Sessions:
     def _note_removed(self, subscription: Subscription) -> None:
         """Whoever deletes its subscription ends a session."""
         if subscription.key.namespace is Namespace.MQTT_SESSION:
-            self._end(self._by_client_id[subscription.client_id])
+            client_id = subscription.client_id
+            self._end(self._by_client_id[client_id])
+            self._ending[client_id] = subscription.id
+            self._records.commits.flush(partial(self._note_ended, client_id, subscription.id))
+
+    def _note_ended(self, client_id: str, subscription_id: int, error: BrokerError | None) -> None:
+        if error is None and self._ending.get(client_id) == subscription_id:
+            del self._ending[client_id]
 
     def _end(self, session: Session) -> None:
         del self._by_client_id[session.client_id]

@@ -47,6 +47,7 @@ class Conversation:
             self._system_topics()
 
     def leave(self) -> None:
+        self.outbound.leave()
         if self._system is not None:
             self._system.stop()
 
@@ -111,8 +112,12 @@ class Conversation:
     def _unsubscribe(self, packet_id: int, texts: list[str]) -> None:
         found = map(self._subscriber.unsubscribe, texts)
         codes = [reasons.SUCCESS if each else reasons.NO_SUBSCRIPTION_EXISTED for each in found]
-        answer = self._dialect.list_ack(packets.UNSUBACK, packet_id, codes)
-        self._subscriber.flush(self._pause(partial(self._link.reply, answer)))
+
+        def answer() -> None:
+            self._link.reply(self._dialect.list_ack(packets.UNSUBACK, packet_id, codes))
+            self.outbound.release_finished()
+
+        self._subscriber.flush(self._pause(answer))
 
     def _disconnect(self, reason: int, expiry_s: int | None) -> None:
         session = self._subscriber.session

@@ -11,10 +11,12 @@ from typing import Final
 
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.model import no_local
+from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError, LimitExceeded, MalformedMessage
 from mantou.core.model.message import RECALLED, RETAINED
 from mantou.core.model.settings import MB
 from mantou.core.model.sizes import LARGE_BYTES
+from mantou.core.mqtt.exchanges import Sent
 from mantou.core.mqtt.filters import Grant
 from mantou.core.mqtt.subscriber import Subscriber
 from mantou.core.persistence.log import Message
@@ -81,16 +83,27 @@ class Outbound:
         self._stopped: dict[Consumer, None] = {}
         self._unsettled: list[Lane] = []  # those that have something `finished`
         self._awaits_write = False
+        self._timers: dict[int, Timer] = {}
 
     def new_lane(self) -> Lane:
         return Lane(self)
 
     def start(self) -> None:
+        subscriber = self.subscriber
+        self.release_finished()
+        subscriber.start()
+        if waiting := subscriber.session.exchanges.unreceived():
+            subscriber.client.context.runtime.spawn(self._watch_expiry(waiting))
+
+    def leave(self) -> None:
+        while self._timers:
+            self._timers.popitem()[1].cancel()
+
+    def release_finished(self) -> None:
+        """End the exchanges of earlier connections whose messages will not come again."""
         for packet_id in self.subscriber.session.exchanges.to_release():
-            self._quota -= 1
-            self._released.add(packet_id)
-            self._release(packet_id, None)
-        self.subscriber.start()
+            if packet_id not in self._in_flight and packet_id not in self._released:
+                self._release_unasked(packet_id)
 
     def deliver(self, lane: Lane, message: Message, redeliveries: int) -> None:
         publication, subscriber = publication_of(message), self.subscriber
@@ -277,6 +290,39 @@ class Outbound:
     def _go_on_if_open(self) -> None:
         if not self.subscriber.client.closed:
             self.go_on()
+
+    async def _watch_expiry(self, packet_ids: list[int]) -> None:
+        """One that expires before it is sent again would keep its packet identifier for ever."""
+        client, exchanges = self.subscriber.client, self.subscriber.session.exchanges
+        try:
+            for packet_id in packet_ids:
+                if (sent := self._unsent(packet_id)) is not None:
+                    due_ms = await exchanges.expiry_of(packet_id, client.context.pages)
+                    self._release_at(due_ms, packet_id, sent)
+        except BrokerError as error:
+            client.drop_soon(error)
+
+    def _unsent(self, packet_id: int) -> Sent | None:
+        is_taken = packet_id in self._in_flight or packet_id in self._released
+        if is_taken or self.subscriber.client.closed:
+            return None
+        return self.subscriber.session.exchanges.sent.get(packet_id)
+
+    def _release_at(self, due_ms: int, packet_id: int, sent: Sent) -> None:
+        if not due_ms or self._unsent(packet_id) != sent:
+            return
+        clock = self.subscriber.client.context.clock
+        if due_ms > clock.now_ms():
+            again = partial(self._release_at, due_ms, packet_id, sent)
+            self._timers[packet_id] = clock.call_later(due_ms - clock.now_ms(), again)
+        else:
+            self.subscriber.session.exchanges.note_received(packet_id)
+            self._release_unasked(packet_id)
+
+    def _release_unasked(self, packet_id: int) -> None:
+        self._quota -= 1
+        self._released.add(packet_id)
+        self._release(packet_id, None)
 
     def _release(self, packet_id: int, error: BrokerError | None) -> None:
         if error is None:

@@ -6,13 +6,15 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.simulator.effects import EFFECTS
-from tests.simulator.world import simulate
+from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
+from tests.simulator.mqtt.world import MqttWorld
+from tests.simulator.world import World
 
 
-def _outcome(seed):
-    history = simulate(seed)
+def _outcome(world, seed):
+    history = world.simulate(seed)
     return history.violation, history.effects, history.digest()
 
 
@@ -23,16 +25,18 @@ def main():
     parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
     parser.add_argument("--digests", action="store_true", help="print each history's digest")
+    parser.add_argument("--mqtt", action="store_true", help="simulate MQTT's clients")
     options = parser.parse_args()
+    world = MqttWorld if options.mqtt else World
     if options.seed is not None:
-        history = simulate(options.seed)
+        history = world.simulate(options.seed)
         print(*history.lines, f"Digest: {history.digest()}", sep="\n")
         return history.violation is not None
 
     seeds = range(options.first, options.first + options.seeds)
     effects, failed, started = Counter(), [], time.monotonic()
     with ProcessPoolExecutor(options.jobs) as pool:
-        outcomes = pool.map(_outcome, seeds, chunksize=10)
+        outcomes = pool.map(partial(_outcome, world), seeds, chunksize=10)
         for seed, (violation, its_effects, digest) in zip(seeds, outcomes, strict=True):
             effects += its_effects
             if options.digests:
@@ -40,11 +44,13 @@ def main():
             if violation is not None:
                 failed.append(seed)
                 print(f"Seed {seed} fails: {violation}", flush=True)
-    for effect in EFFECTS:
+    for effect in MQTT_EFFECTS if options.mqtt else EFFECTS:
         print(f"{effects[effect]:>12,}  {effect}")
     print(f"{len(failed):,} of {len(seeds):,} seeds failed, in {time.monotonic() - started:.0f} s.")
     if failed:
-        print(f"For a trace: python -m tests.simulator --seed {failed[0]}")
+        print(
+            f"For a trace: python -m tests.simulator{' --mqtt' * options.mqtt} --seed {failed[0]}"
+        )
     return bool(failed)
 
 

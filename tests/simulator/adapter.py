@@ -128,6 +128,9 @@ class Process:
     def connect(self, client_id=None):
         return Session(self, self._broker, client_id)
 
+    def accept(self, make_link):
+        return make_link(self._broker)
+
     def _source(self, holder):
         """A queue's address, or a subscription's name, which no two namespaces have at once."""
         if isinstance(holder, Address):

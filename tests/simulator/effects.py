@@ -37,3 +37,24 @@ EFFECTS = (
     *(f"delivery {each}" for each in _DELIVERIES),
     *(f"fault: {each}" for each in _FAULTS),
 )
+
+_STEPS = (
+    *(f"{kind} to the broker" for kind in ("PUBLISH", "PUBACK", "PUBREC", "PUBREL", "PUBCOMP")),
+    *(f"{kind} to a device" for kind in ("PUBLISH", "PUBACK", "PUBREC", "PUBREL", "PUBCOMP")),
+)
+MQTT_EFFECTS = (
+    *("session resumed", "session resumed after a restart", "session expired", "clean start"),
+    *("takeover", "DISCONNECT", "dropped for a failure of the store", "SUBACK", "UNSUBACK"),
+    *(f"{step} lost by a {cause}" for step in _STEPS for cause in ("cut", "takeover", "restart")),
+    *(f"{what} sent again" for what in ("PUBLISH with QoS 1", "PUBLISH with QoS 2", "PUBREL")),
+    *(f"delivery with QoS {qos}" for qos in range(3)),
+    *("delivery of a repeat", "repeat with QoS 2 recognised", "delivery for overlapping filters"),
+    *("delivery from another protocol", "delivery to another protocol", "delivery to a member"),
+    *("delivery to a member after another had it", "delivery after a restart"),
+    *("retained message given", "retained message checked", "retained message cleared"),
+    *("will sent", "will sent after its delay", "will sent after a restart"),
+    *("will cancelled by a DISCONNECT", "will cancelled by a return", "expired message withheld"),
+    "clean stop",
+    *(f"fault: {each}" for each in ("failed write", "failed sync", "full disk", "kill")),
+    *(f"fault: power cut {when}" for when in ("in service", "in recovery", "between calls")),
+)

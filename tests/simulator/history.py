@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 
-from tests.simulator.effects import EFFECTS
+from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
 
 
 class Violation(Exception):
@@ -22,7 +22,7 @@ class History:
 
     def count(self, effect):
         """Call it when something has happened, not when it was only tried."""
-        assert effect in EFFECTS, effect
+        assert effect in EFFECTS or effect in MQTT_EFFECTS, effect
         self.effects[effect] += 1
 
     def require(self, holds, complaint):

@@ -53,7 +53,17 @@ def is_ranked(address):
     return address in (RANKED, RANKED_NEWS)
 
 
-class Plan:
+class MachinePlan:
+    def __init__(self, random):
+        self.haste = random.choice([0.2, 0.6, 0.9])  # how often a step leaves the broker busy
+        self.turns = random.choice([0, 1, 2])
+        odds = {"slow": (0.01, 0.1), "write": (0.01, 0.1), "sync": (0.003, 0.02), "cut": (0.004,)}
+        self.odds = {k: random.choice(v) for k, v in odds.items() if random.random() < 0.5}
+        self.commit_log_bytes = 4096 * random.choice([4, 16, 64])
+        self.has_small_pages = random.random() < 0.7
+
+
+class Plan(MachinePlan):
     def __init__(self, random):
         self.steps = random.choice([40, 80, 120])
         self.features = [each for each in _FEATURES if random.random() < 0.6]
@@ -62,12 +72,7 @@ class Plan:
         self.addresses += random.sample([NEWS, RANKED_NEWS, KEPT], topic_count)
         if "routes" in self.features:
             self.addresses.append(random.choice([ROUTE, PAIR, VIRTUAL]))
-        self.haste = random.choice([0.2, 0.6, 0.9])  # how often a step leaves the broker busy
-        self.turns = random.choice([0, 1, 2])
-        odds = {"slow": (0.01, 0.1), "write": (0.01, 0.1), "sync": (0.003, 0.02), "cut": (0.004,)}
-        self.odds = {k: random.choice(v) for k, v in odds.items() if random.random() < 0.5}
-        self.commit_log_bytes = 4096 * random.choice([4, 16, 64])
-        self.has_small_pages = random.random() < 0.7
+        super().__init__(random)
         self.retention_ms = random.choice([1_500, 10**9])
         self.has_limits = "limits" in self.features
         self.is_upgrade = random.random() < 0.1

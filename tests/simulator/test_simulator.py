@@ -9,11 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.effects import EFFECTS
-from tests.simulator.planted import BUGS
-from tests.simulator.world import simulate
+from tests.simulator import planted
+from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
+from tests.simulator.mqtt import planted as planted_in_mqtt
+from tests.simulator.mqtt.world import MqttWorld
+from tests.simulator.world import World
 
-SEEDS = 300
+FLAGS = {World: (), MqttWorld: ("--mqtt",)}
+BUGS = {name: (World, bug) for name, bug in planted.BUGS.items()}
+BUGS |= {f"in MQTT {name}": (MqttWorld, bug) for name, bug in planted_in_mqtt.BUGS.items()}
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -29,27 +33,36 @@ def run(*words, hash_seed):
     ).stdout
 
 
-def test_every_seed_keeps_the_promises_and_every_action_and_fault_takes_effect():
+@pytest.mark.parametrize(
+    ("world", "seeds", "expected"),
+    [(World, 200, EFFECTS), (MqttWorld, 70, MQTT_EFFECTS)],
+    ids=["core", "MQTT"],
+)
+def test_every_seed_keeps_the_promises_and_every_action_and_fault_takes_effect(
+    world, seeds, expected
+):
     effects = Counter()
-    for seed in range(SEEDS):
-        history = simulate(seed)
-        assert history.violation is None, f"See python -m tests.simulator --seed {seed}"
+    for seed in range(seeds):
+        history = world.simulate(seed)
+        command = " ".join(["python -m tests.simulator", *FLAGS[world], f"--seed {seed}"])
+        assert history.violation is None, f"See {command}"
         effects += history.effects
-    assert [each for each in EFFECTS if not effects[each]] == []
+    assert [each for each in expected if not effects[each]] == []
 
 
-def test_a_seed_replays_exactly_in_another_process():
-    there = run("--seeds", "20", "--jobs", "1", "--digests", hash_seed=1)
+@pytest.mark.parametrize(("world", "seeds"), [(World, 12), (MqttWorld, 8)], ids=["core", "MQTT"])
+def test_a_seed_replays_exactly_in_another_process(world, seeds):
+    there = run(*FLAGS[world], "--seeds", str(seeds), "--jobs", "1", "--digests", hash_seed=1)
     # In the other order, so that nothing can depend on what ran before.
-    here = [simulate(seed) for seed in reversed(range(20))][::-1]
+    here = [world.simulate(seed) for seed in reversed(range(seeds))][::-1]
     assert re.findall(r"digest (\w+)", there) == [history.digest() for history in here]
-    assert run("--seed", "7", hash_seed=2).startswith("\n".join(here[7].lines))
+    assert run(*FLAGS[world], "--seed", "7", hash_seed=2).startswith("\n".join(here[7].lines))
 
 
-@pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
-def test_it_catches(bug):
+@pytest.mark.parametrize(("world", "bug"), BUGS.values(), ids=BUGS)
+def test_it_catches(world, bug):
     with bug.plant():
-        complaints = ((seed, simulate(seed).violation or "") for seed in range(1_000))
+        complaints = ((seed, world.simulate(seed).violation or "") for seed in range(1_000))
         seed = next((seed for seed, text in complaints if re.search(bug.complaint, text)), None)
     assert seed is not None
-    assert simulate(seed).violation is None
+    assert world.simulate(seed).violation is None

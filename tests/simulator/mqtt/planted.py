@@ -1,0 +1,57 @@
+"""Bugs to plant in the broker's MQTT, one for each promise."""
+
+from unittest.mock import patch
+
+from mantou.core.destinations.retained import Retained
+from mantou.core.mqtt.exchanges import Exchanges
+from mantou.core.mqtt.records import Records
+from mantou.core.mqtt.sessions import Sessions
+from mantou.core.mqtt.subscriber import Subscriber
+from mantou.core.mqtt.wills import Wills
+from mantou.core.persistence.reader import Cursor
+from mantou.protocols.mqtt.inbound import Inbound
+from tests.simulator.planted import Bug
+
+
+def _acknowledge_before_the_commit():
+    send = Inbound._send
+
+    def send_and_answer(inbound, message, qos, packet_id):
+        send(inbound, message, qos, packet_id)
+        if qos == 1 and inbound._owed:
+            inbound._owed[-1](None)
+
+    return patch.object(Inbound, "_send", send_and_answer)
+
+
+def _keep_the_first_retained():
+    note = Retained._note
+
+    def note_if_new(retained, message):
+        if message.content_once().destination not in retained.index:
+            note(retained, message)
+
+    return patch.object(Retained, "_note", note_if_new)
+
+
+def _do_nothing(owner, name):
+    return lambda: patch.object(owner, name, lambda *arguments: None)
+
+
+BUGS = {
+    "a PUBACK before its commit": Bug(_acknowledge_before_the_commit, "is lost for|retains"),
+    "an incoming packet ID that is not stored": Bug(_do_nothing(Exchanges, "_write"), "twice"),
+    "an outgoing packet ID that is not stored": Bug(
+        _do_nothing(Exchanges, "begin"), "no PUBREL comes|twice|another message"
+    ),
+    "logs that are merged out of order": Bug(
+        lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"
+    ),
+    "a retained message that is not replaced": Bug(
+        _keep_the_first_retained, "retains|not the last retained"
+    ),
+    "a will that outlasts its message": Bug(_do_nothing(Records, "delete_in"), "twice"),
+    "a will that is not stored": Bug(_do_nothing(Wills, "restore"), "is lost for|retains"),
+    "a session that never expires": Bug(_do_nothing(Sessions, "_expire"), "should have ended"),
+    "an UNSUBSCRIBE that does nothing": Bug(_do_nothing(Subscriber, "unsubscribe"), "is not for"),
+}

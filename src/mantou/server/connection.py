@@ -9,7 +9,6 @@ as one message, and only what the peer's messages carry counts as received.
 
 import asyncio
 import select
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
@@ -81,7 +80,7 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes | memoryview] = []
         self._pending_bytes = 0
         # Large messages and what lies behind them. A transport is given only what it can send.
-        self._paced: deque[Iterator[bytes]] = deque()
+        self._paced: list[Iterator[bytes]] = []
         self._parcels: dict[Parcel, None] = {}
         self._paced_bytes = 0
         self._after_paced: Callable[[], None] | None = None
@@ -231,7 +230,7 @@ class Connection(asyncio.Protocol):
                 self.expel(BrokerError(f"A message that waited on disk cannot be read: {error}"))
                 return
             if piece is None:
-                paced.popleft()
+                paced.pop(0)
             else:
                 self._paced_bytes -= len(piece)
                 self.has_written = True

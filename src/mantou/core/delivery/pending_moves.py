@@ -3,7 +3,7 @@
 Those have to be read before they can be staged, so a flush of the store alone would miss them.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from functools import partial
 
 from mantou.core.model.errors import BrokerError, Done
@@ -25,7 +25,7 @@ class PendingMoves:
         self._commits = commits
         self._last = 0
         self._running: OrderedDict[int, None] = OrderedDict()
-        self._flushes: deque[_Flush] = deque()
+        self._flushes: OrderedDict[_Flush, None] = OrderedDict()  # An empty deque is larger.
 
     def begin(self) -> Done:
         """A flush now waits for one more move, which reports to what this returns."""
@@ -35,7 +35,7 @@ class PendingMoves:
 
     def flush(self, done: Done) -> None:
         if self._running:
-            self._flushes.append(_Flush(self._last, done))
+            self._flushes[_Flush(self._last, done)] = None
         else:
             self._commits.flush(done)
 
@@ -47,8 +47,8 @@ class PendingMoves:
                 if flush.last_move >= number:
                     flush.error = error
         oldest = next(iter(self._running), self._last + 1)
-        while flushes and flushes[0].last_move < oldest:
-            flush = flushes.popleft()
+        while flushes and next(iter(flushes)).last_move < oldest:
+            flush, _ = flushes.popitem(last=False)
             if flush.error is None:
                 self._commits.flush(flush.done)
             else:

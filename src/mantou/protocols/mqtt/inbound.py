@@ -4,7 +4,7 @@ Before version 5 a refusal cannot be said, and to acknowledge would lose the mes
 the connection, as does in any version a failure of the store, after which the client sends again.
 """
 
-from collections import deque
+from collections import OrderedDict
 from functools import partial
 from typing import Final
 
@@ -54,7 +54,7 @@ class Inbound:
         self._log = log
         self._producer = producer_for(client)
         self._aliases: dict[int, bytes] = {}
-        self._owed: deque[_Answer] = deque()
+        self._owed: OrderedDict[_Answer, None] = OrderedDict()  # An empty deque is larger.
         self._releasing = 0
 
     def publish(self, first: int, fields: Fields) -> None:
@@ -87,8 +87,7 @@ class Inbound:
 
     def answer(self) -> None:
         owed, dialect = self._owed, self._dialect
-        while owed and owed[0].is_known:
-            answer = owed[0]
+        while owed and (answer := next(iter(owed))).is_known:
             if (error := answer.error) is None:
                 self._link.reply(dialect.ack(answer.first, answer.packet_id))
             elif dialect.version < packets.V5 or isinstance(error, StoreError):
@@ -98,7 +97,7 @@ class Inbound:
                 self._log.note(error)
                 reason = refusals.in_puback(error)
                 self._link.reply(dialect.ack(answer.first, answer.packet_id, reason, str(error)))
-            owed.popleft()
+            del owed[answer]
 
     def _send(self, message: Message, qos: int, packet_id: int) -> None:
         refusal = refusal_for(message.address)
@@ -110,7 +109,7 @@ class Inbound:
             return
         self._check_room()
         answer = _Answer(self, packets.PUBACK if qos == 1 else packets.PUBREC, packet_id)
-        self._owed.append(answer)
+        self._owed[answer] = None
         if refusal is not None:
             answer(refusal)
         elif qos == 1:

@@ -5,7 +5,6 @@ and they start again in turn. What has to wait, for the quota or for its packet 
 stored, is *held*, and so is all that comes after it.
 """
 
-from collections import deque
 from functools import partial
 from typing import Final
 
@@ -78,7 +77,7 @@ class Outbound:
         self._in_flight: dict[int, _Delivery] = {}
         self._released: set[int] = set()  # until PUBCOMP
         self._spare_id = 0
-        self._held: deque[_Delivery] = deque()
+        self._held: list[_Delivery] = []  # It is short, and an empty deque is large.
         self._held_bytes = 0
         self._stopped: dict[Consumer, None] = {}
         self._unsettled: list[Lane] = []  # those that have something `finished`
@@ -186,7 +185,7 @@ class Outbound:
         """Use what the answers so far have freed."""
         held = self._held
         while held and held[0].is_stored and (self._quota > 0 or not held[0].qos):
-            self._write_held(held.popleft())
+            self._write_held(held.pop(0))
         self.settle()
         while self._stopped and self._has_room():
             consumer = next(iter(self._stopped))

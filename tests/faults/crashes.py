@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tests.faults import workload
+from tests.faults import devices, workload
 from tests.faults.connections import Gone, Refused
 from tests.faults.history import History, Outcome, Violation
 from tests.faults.nursery import ForkedBroker
@@ -51,7 +51,7 @@ class _Harness:
         self._sabotages = sabotages
         self._random = random.Random(seed)
         self._history = History(workload.SHARED)
-        self._producers, self._consumers = workload.cast(self._history, seed)
+        self._producers, self._consumers = devices.cast(self._history, seed)
         self._report = Report()
         self._ending = False
 
@@ -166,7 +166,7 @@ class _Harness:
         return report
 
     def _start(self):
-        assert self._broker.start(self._sabotages), "\n".join(self._broker.log[-40:])
+        assert self._broker.start(), "\n".join(self._broker.log[-40:])
 
     def _kill(self):
         self._broker.signal(signal.SIGKILL)

@@ -10,14 +10,15 @@ import sys
 
 from mantou.cli import main
 from mantou.core.broker import Broker
+from mantou.core.mqtt.exchanges import Exchanges
 from mantou.core.persistence.group_commit import GroupCommit
 from mantou.store.embedded.store import EmbeddedStore
 from mantou.store.embedded.storefile import StoreFile
 from mantou.store.sql.garbage import Garbage
 
 
-def confirm_before_commit():
-    """Answer as soon as a change is staged, on a disk that takes 20 ms to commit."""
+def confirm_before_commit(delay_s=0.02):
+    """Answer as soon as a change is staged, on a disk that takes that long to store a message."""
     submit, commit = GroupCommit.submit, EmbeddedStore.commit
 
     def submit_and_confirm(commits, change):
@@ -26,7 +27,7 @@ def confirm_before_commit():
         done(None)
 
     async def commit_slowly(store, batch):
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(delay_s if batch.messages else 0.02)
         await commit(store, batch)
 
     GroupCommit.submit, EmbeddedStore.commit = submit_and_confirm, commit_slowly
@@ -43,6 +44,11 @@ def commit_without_sync():
 
     StoreFile.open = open_unsynced
     os.fdatasync = lambda descriptor: None
+
+
+def forget_packet_ids():
+    """Store a message that comes with QoS 2, and not the ID by which its repeat is known."""
+    Exchanges._write = lambda exchanges, packet_id, batch: None
 
 
 def die_in_recovery(delay_s):

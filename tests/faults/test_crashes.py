@@ -20,5 +20,7 @@ def test_a_database_keeps_every_promise_through_kills(tmp_path, scheme):
 
 
 def test_a_broker_that_confirms_before_it_commits_is_caught(tmp_path):
-    report = crashes.run(tmp_path / "data", kills=6, seed=3, sabotages=[["confirm_before_commit"]])
+    # No commit ends before the kill, so whatever was confirmed is lost.
+    sabotages = [["confirm_before_commit", 3_600]]
+    report = crashes.run(tmp_path / "data", kills=1, seed=3, sabotages=sabotages)
     assert "lost" in {violation.kind for violation in report.violations}, str(report)

@@ -8,7 +8,7 @@ from mantou.core.model.address import Address, queue, topic
 from tests.faults.connections import LATER, NEVER, PROTOCOLS, OpenWire, xid
 from tests.faults.history import Key, Outcome, Violation
 
-_END = b"end"
+END = b"end"
 
 
 class Holder(NamedTuple):
@@ -33,7 +33,7 @@ HOLDERS = {
         *(Holder(address.name, address) for address in (ORDERS, JOBS, INBOX, OUTBOX)),
         Holder("news", NEWS),
         Holder("even news", NEWS, even_only=True),
-        Holder("all events", topic("events.>")),
+        *(Holder(name, topic("events.>")) for name in ("all events", "display1", "display2")),
     ]
 }
 SHARED = ["jobs"]
@@ -60,7 +60,7 @@ class Actor:
                 # A login waits for the last connection with its client ID to be over.
                 self.visit(connection.log_in(self.name))
 
-    def send(self, connection, act, address, **options):
+    def new_key(self, act, address):
         key = Key(self.name, next(self._numbers))
         even = key.number % 2 == 0
         holders = [
@@ -69,20 +69,26 @@ class Actor:
             if holder.address.matches(address) and (even or not holder.even_only)
         ]
         act.sends.append((key, holders))
-        headers = {"parity": "even" if even else "odd"}
+        return key
+
+    def send(self, connection, act, address, **options):
+        key = self.new_key(act, address)
+        headers = {"parity": "odd" if key.number % 2 else "even"}
         return connection.send(address, body_of(key), headers, **options)
 
     def take(self, connection, holder, visit):
         """Return a delivery and its entry in the history, which the end marker has none of."""
         delivery = connection.receive()
-        if (body := delivery.body) == _END:
+        if (body := delivery.body) == END:
             return delivery, None
+        return delivery, self.record(body, holder, visit, delivery.redelivered)
+
+    def record(self, body, holder, visit, redelivered):
         producer, number, _ = body.split(b" ", 2)
         key = Key(producer.decode(), int(number))
         if body != body_of(key):
             self.history.noticed.append(Violation("damaged", f"{key} in {holder.name}"))
-        redelivered = delivery.redelivered
-        return delivery, self.history.received(holder.name, key, visit, redelivered=redelivered)
+        return self.history.received(holder.name, key, visit, redelivered=redelivered)
 
     def close(self, connection, unanswered):
         """A clean close confirms everything that came before it."""
@@ -164,7 +170,7 @@ class Consumer(Actor):
             self.holder.attach(connection.log_in(self.name), prefetch=1_000)
             last = NEWS if self.holder.address.is_pattern else self.holder.address
             # It alone must see this marker last, so the others' markers are passed over.
-            connection.send(last, _END, {"parity": "even", "for": self.holder.name})
+            connection.send(last, END, {"parity": "even", "for": self.holder.name})
             visit = next(self.history.visits)
             while True:
                 delivery, receipt = self.take(connection, self.holder, visit)

@@ -140,14 +140,16 @@ async def test_an_exchange_is_finished_though_its_filter_has_gone(core):
 async def test_an_exchange_is_finished_though_its_message_has_expired(core, interrupt, away_ms):
     await away(core, "other", "news")
     device = await listen(core, "news", 2, client_id="meter", stays=True)
+    await (await connect(core)).publish("news", "lasting")
     await (await connect(core)).publish("news", "a", qos=2, expiry=1)
-    [sent] = device.take()
+    lasting, sent = device.take()
     await interrupt(device)
     await core.advance(away_ms)
 
     got = (await connect(core, "meter", stays=True)).take()
 
-    assert [(each.kind, each.id) for each in got] == [("PUBREL", sent.id)]
+    expected = [("PUBLISH", lasting.id), ("PUBREL", sent.id)]
+    assert sorted((each.kind, each.id) for each in got) == expected
 
 
 @pytest.mark.parametrize("end", ["it expires", "its filter goes"])

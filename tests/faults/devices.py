@@ -158,9 +158,8 @@ class Display(Device):
             other.log_in().send(NEWS, END, {"parity": "even", "for": self.name})
         with self._resume(broker, 5) as connection:
             visit = next(self.history.visits)
-            while ("for", self.name) not in self._step(connection, visit).properties.get(
-                "user", ()
-            ):
+            marker = "for", self.name
+            while marker not in self._step(connection, visit).properties.get("user", ()):
                 pass
 
     def _step(self, connection, visit):

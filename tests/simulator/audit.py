@@ -19,7 +19,9 @@ class Letter:
 
 
 def _number(view):
-    return int(view.properties["number"]) if "number" in view.properties else None
+    """Ours are strings, and those in a store of an earlier format are not."""
+    number = view.properties.get("number")
+    return int(number) if isinstance(number, str) else None
 
 
 class Audit:

@@ -31,7 +31,7 @@ class Run:
         self.clock = FakeClock()
         self.history = History(self.clock)
         self.history.note(f"seed {seed}: {self.plan}")
-        folder.mkdir()
+        self._lay_out(folder)
         self.machine = Machine(folder, self.plan, self.clock, self.random, self.history)
         self.numbers = itertools.count(100)
         self._failures_at_audit = 0
@@ -86,6 +86,9 @@ class Run:
         if audits:
             self._check_recovery()
         self.machine.disk.weather = self._usual_weather()
+
+    def _lay_out(self, folder):
+        folder.mkdir()
 
     def _take_steps(self, step):
         self.start()

@@ -61,5 +61,5 @@ def _not_ours(shown):
     ours = [*QUEUES, DEAD_LETTERS, TICKS, QUARANTINE]
     queues = {a: (v.paused, found) for a, (v, found) in shown.queues.items() if a not in ours}
     durables = {n: found for n, (_, found) in shown.subscriptions.items() if n[:3] != "sim"}
-    scheduled = [each for each in shown.scheduled if "number" not in each.properties]
+    scheduled = [v for v in shown.scheduled if type(v.properties.get("number")) is not str]
     return queues, durables, scheduled, shown.other_branches

@@ -17,7 +17,6 @@ _LONGEST_ISOLATION_MS = 700_000
 class World(Run):
     def __init__(self, seed, folder):
         super().__init__(seed, folder, Plan)
-        self._inherited = upgrade.lay_out(folder, self) if self.plan.is_upgrade else None
         self.model = Model(QUEUES, self.clock, self.history, sends_may_wait=self.plan.has_limits)
         self.machine.on_collection = self.model.note_collection
         self.operator = Operator(self)
@@ -29,6 +28,10 @@ class World(Run):
     def run(self):
         self._take_steps(Actions(self).step)
         self._drain()
+
+    def _lay_out(self, folder):
+        super()._lay_out(folder)
+        self._inherited = upgrade.lay_out(folder, self) if self.plan.is_upgrade else None
 
     def consumers_of(self, inbox):
         return [each for each in self.programs if inbox in each.inboxes]

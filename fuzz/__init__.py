@@ -11,9 +11,11 @@ TARGETS = (
     "config",
     "stomp",
     "openwire",
+    "mqtt",
     "export",
     "stomp_session",
     "openwire_session",
+    "mqtt_session",
 )
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
 from mantou.core.model.address import Address, Kind, queue, topic
-from mantou.core.model.errors import ProtocolError
+from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.sessions.xa import Xid
 from mantou.protocols.deflated import Deflated, inflate
 
@@ -65,7 +65,7 @@ class FakeLink:
         try:
             if not self.is_closed:
                 action()
-        except ProtocolError as error:
+        except (ProtocolError, BrokerError) as error:
             self.drop(error)
 
     def write(self, *chunks):
@@ -74,8 +74,8 @@ class FakeLink:
 
     reply = write
 
-    def write_large(self, seq, body):
-        self.write(*(inflate([body.data]) if isinstance(body, Deflated) else [body]))
+    def write_large(self, seq, start, body, end=b""):
+        self.write(start, *(inflate([body.data]) if isinstance(body, Deflated) else [body]), end)
 
     def after_write(self, callback):
         asyncio.get_running_loop().call_soon(self.guarded, callback)

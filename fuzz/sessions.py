@@ -45,14 +45,39 @@ class _Strangers:
         return False
 
 
-class _Life:
+class OnALoop:
+    """A harness on the simulator's event loop."""
+
+    def __init__(self, core):
+        self._core = core
+        self._loop = Loop(core.clock, _raise)
+
+    def _leap(self, ms):
+        clock = self._core.clock
+        clock.elapsed_ms += ms
+        while clock.fire_next(clock.elapsed_ms):
+            self._settle()
+
+    def _settle(self):
+        for _ in range(_MAX_TURNS):
+            if self._loop.is_idle:
+                return
+            self._loop.turn()
+        raise AssertionError("The broker never comes to rest.")
+
+    def _complete(self, work):
+        task = self._loop.create_task(work)
+        self._settle()
+        task.result()
+
+
+class _Life(OnALoop):
     def __init__(self, make_session, make_stranger):
         self.played = bytearray()
         self._make_session, self._make_stranger = make_session, make_stranger
         full = Policy(max_bytes=600, full_timeout_ms=None)
-        self._core = Harness(policies=((queue("full"), full),))
+        super().__init__(Harness(policies=((queue("full"), full),)))
         self._core.access = _Strangers()
-        self._loop = Loop(self._core.clock, _raise)
         with no_logged_faults(), self._loop.running():
             self._complete(self._begin())
             self._strangers = [self._connect(), self._connect()]
@@ -121,24 +146,6 @@ class _Life:
         await core.restart(crash=True)
         assert (await core.connect().subscribe(WORK)).take()[0].text == "mine"
         await core.stop()
-
-    def _leap(self, ms):
-        clock = self._core.clock
-        clock.elapsed_ms += ms
-        while clock.fire_next(clock.elapsed_ms):
-            self._settle()
-
-    def _settle(self):
-        for _ in range(_MAX_TURNS):
-            if self._loop.is_idle:
-                return
-            self._loop.turn()
-        raise AssertionError("The broker never comes to rest.")
-
-    def _complete(self, work):
-        task = self._loop.create_task(work)
-        self._settle()
-        task.result()
 
 
 def _raise(context):

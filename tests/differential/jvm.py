@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 from tests.support.activemq import broker_jars
-from tests.support.java import compile_java
+from tests.support.java import compile_java, maven_jars
 
 SOURCES = Path(__file__).with_name("java")
+_MQTT_CODEC = "org.fusesource.mqtt-client:mqtt-client:1.16"  # which ActiveMQ's connector needs
 
 
 def build():
-    return compile_java(SOURCES, jars=broker_jars())
+    return compile_java(SOURCES, jars=[*broker_jars(), *maven_jars(_MQTT_CODEC)])
 
 
 class Jvm:

@@ -41,7 +41,7 @@ public class Host {
     BrokerService broker;
     Tasks tasks;
 
-    Object start(String configuration, String data) throws Exception {
+    Object start(String configuration, String data, boolean withMqtt) throws Exception {
         SelectorParser.clearCache();  // as in a new JVM
         BrokerFactory.setStartDefault(false);
         broker = BrokerFactory.createBroker("xbean:file:" + configuration + "?validate=false");
@@ -60,8 +60,10 @@ public class Host {
         TransportConnector openwire = broker.addConnector("tcp://127.0.0.1:0");
         TransportConnector stomp =
                 broker.addConnector("stomp://127.0.0.1:0?transport.tcpNoDelay=true");
+        TransportConnector mqtt = withMqtt ? broker.addConnector("mqtt://127.0.0.1:0") : null;
         broker.start();
         return Map.of(
+                "mqtt", withMqtt ? mqtt.getConnectUri().getPort() : 0,
                 "openwire", openwire.getConnectUri().getPort(),
                 "stomp", stomp.getConnectUri().getPort());
     }
@@ -118,7 +120,10 @@ public class Host {
     Object answer(JsonNode request) throws Exception {
         switch (request.get("verb").asText()) {
             case "start":
-                return start(request.get("configuration").asText(), request.get("data").asText());
+                return start(
+                        request.get("configuration").asText(),
+                        request.get("data").asText(),
+                        request.has("mqtt"));
             case "settle":
                 return settle(request.get("connections").asInt(), request.get("sweep").asBoolean());
             case "checkpoint":

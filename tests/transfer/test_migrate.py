@@ -13,6 +13,7 @@ from mantou.config.settings import Settings
 from mantou.transfer.discovery import PROBE_CLIENT
 from mantou.transfer.target import open_target
 from tests.protocols.stomp.wire import PERSISTENT, Client, numbered
+from tests.store.mqtt_state import Mqtt
 from tests.support.activemq import ActiveMQ
 from tests.support.databases import shared
 from tests.support.java import DEBIAN_JARS, QUICK_START, compile_java, maven_jars
@@ -542,3 +543,37 @@ def test_a_queue_is_kept_as_one_unless_it_would_hide_a_shared_subscription(old, 
 
     assert "1  queue://Mantou.Shared.free.t" in report
     assert "join the shared subscription 'taken' by such a name" in " ".join(report.split())
+
+
+def test_mqtt_clients_resume_their_sessions_with_what_each_run_has_moved(old, data, serve):
+    source = old()
+    with connect(source.url, client_id="meter") as meter:  # as ActiveMQ's MQTT connector would
+        for name, topic in {
+            "AT_LEAST_ONCE:plant/+/temp": "plant.*.temp",
+            "EXACTLY_ONCE:alarms": "alarms",
+            "AT_LEAST_ONCE:a,b": "a,b",
+        }.items():
+            meter.topic(topic).subscribe(durable=name).close()
+        meter.topic("plant.1.temp").send(b"20")
+        meter.queue("Consumer.lamp:AT_LEAST_ONCE.VirtualTopic.lights").send(b"on")
+    flags = "--from", source.url, "--data", data
+
+    mantou("migrate", *flags)
+    with connect(source.url) as sensor:
+        sensor.topic("plant.2.temp").send(b"21")
+        sensor.topic("alarms").send(b"fire")
+    report = mantou("migrate", *flags).stdout
+
+    assert "1 MQTT client will find a session" in report
+    assert "'AT_LEAST_ONCE:a,b' of client 'meter' on topic://a,b is named as MQTT's" in report
+    assert "ActiveMQ keeps MQTT backlogs in 1 queue" in report
+    assert ALL_MOVED in report
+    with Mqtt(serve(data=data, mqtt=True), "meter", version=4) as meter:
+        assert meter.connack.is_present
+        meter.publish("plant/3/temp", "22")
+        assert [(e.topic, e.payload, e.qos) for e in (meter.receive() for _ in range(4))] == [
+            ("plant/1/temp", b"20", 1),
+            ("plant/2/temp", b"21", 1),
+            ("alarms", b"fire", 2),
+            ("plant/3/temp", b"22", 1),
+        ]

@@ -16,7 +16,7 @@ from mantou.config.settings import Settings
 from mantou.core.model import cron
 from mantou.core.model.address import Address
 from mantou.core.model.errors import BrokerError, InvalidDestination, StoreError
-from mantou.transfer import discovery, probe
+from mantou.transfer import discovery, mqtt_durables, probe
 from mantou.transfer.discovery import BROWSE_LIMIT, Durable, Survey
 from mantou.transfer.errors import RUN_AGAIN, TransferError
 from mantou.transfer.source import (
@@ -281,6 +281,7 @@ class _Migration:
 
     async def _report_the_rest(self, survey: Survey) -> None:
         outcome = self._outcome
+        outcome.notices += mqtt_durables.notices(survey)
         jobs: Counter[Address] = Counter()
         expressions: set[str] = set()
         try:

@@ -21,6 +21,7 @@ from mantou.core.persistence.log import Message
 from mantou.core.persistence.metadata import UNFINISHED_MIGRATION
 from mantou.core.persistence.storage import Batch
 from mantou.core.selector import Selector
+from mantou.transfer import mqtt_durables
 from mantou.transfer.discovery import Durable
 from mantou.transfer.source import Delivery
 from mantou.transfer.stores import store_to_fill
@@ -98,6 +99,8 @@ class Target:
 
     def open_subscription(self, durable: Durable) -> Subscription:
         broker = self._broker
+        if (found := mqtt_durables.filter_of(durable)) is not None:
+            return broker.mqtt.keep_for(durable.client_id, found)
         text = durable.selector or ""
         selector = Selector(text, broker.limits) if text.strip() else None
         key = SubscriptionKey(durable.client_id, durable.name)

@@ -111,6 +111,20 @@ class Sessions:
             self.wills.add(client_id, will)
         return subscriber, is_present
 
+    def keep_for(self, client_id: str, new: Filter) -> Subscription:
+        """Give a client that is away a session with this filter, as a migration does."""
+        directory = self._context.directory
+        new.check()
+        directory.check_name(new.name)
+        if not new.name.is_pattern:
+            directory.open(new.name)
+        subscription = self._subscriptions.open(mqtt_session(client_id), EVERY_TOPIC, None)
+        session = self.get(client_id) or self._add(client_id, subscription)
+        if new.name not in subscription.names:
+            session.put(new)
+            directory.add_filter(subscription, new.name)
+        return subscription
+
     def _add(self, client_id: str, subscription: Subscription | None) -> Session:
         session = Session(client_id, subscription, self._records, self._groups)
         self._by_client_id[client_id] = session

@@ -10,6 +10,7 @@ import pytest
 import mantou
 from mantou.admin.service import selection
 from tests.admin.web import HOSTILE, eventually, segment
+from tests.store.mqtt_state import Mqtt
 
 CRM = "/subscriptions/crm/sync"
 DLQ = "/queues/ActiveMQ.DLQ"
@@ -319,13 +320,17 @@ def test_bad_requests_are_explained_and_change_nothing(web):
     assert (web.names("/queues"), web.bodies("/queues/q")) == (["q"], ["kept"])
 
 
-def test_every_documented_read_answers_with_the_documented_fields(web, connect):
+def test_every_documented_read_answers_with_the_documented_fields(broker, web, connect):
+    with Mqtt(broker, "x") as device:
+        device.subscribe("x")
+        device.subscribe("$share/x/x")
+        device.leave()
     connect(client_id="x").topic("x").subscribe(durable="x")
     connect().topic("x").subscribe(durable="x", shared=True)
     connect().topic("x").subscribe(shared="x")
     web.send("/queues/x", "waiting")
     web.send("/queues/x", "later", delay_ms=3_600_000)
-    web.send("/topics/x", "event")
+    web.send("/topics/x", "event", properties={"ActiveMQ.Retain": True})
     document = web.api("GET", "/openapi.json")
     ids = [each["operationId"] for path in document["paths"].values() for each in path.values()]
     assert len(ids) == len(set(ids))
@@ -347,6 +352,7 @@ def test_every_documented_read_answers_with_the_documented_fields(web, connect):
     assert len(reads) > 15
     for template, operation in reads.items():
         path = re.sub(r"{(?!seq)\w+}", "x", template)
+        path = path.replace("mqtt-shared-subscriptions/x", "mqtt-shared-subscriptions/x%2Fx")
         if "{seq}" in path:
             listed = web.get(path.partition("/{seq}")[0]).json["items"]
             path = path.replace("{seq}", str(listed[0]["seq"]))

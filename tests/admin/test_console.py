@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from mantou.admin.console.pages import PAGES
 from tests.admin.web import HOSTILE, segment
+from tests.store.mqtt_state import Mqtt
 from tests.support.browser import chromium_page
 
 
@@ -147,9 +148,29 @@ def test_keyboard_alone_searches_cancels_and_switches_the_theme(page, web):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 
 
+def test_operator_deletes_an_mqtt_session_and_clears_a_retained_message(page, broker):
+    with Mqtt(broker, "meter") as meter:
+        meter.subscribe("plant/+")
+        meter.publish("plant/1", "20", retain=True)
+        meter.leave()
+
+    page.goto("/admin/subscribers.jsp")
+    follow(page, "meter")
+    expect(page.locator("#filters")).to_contain_text("plant/+")
+    confirm(page, "Delete", "1 pending message")
+    expect(page.get_by_role("status")).to_contain_text("Deleted meter (MQTT session)")
+
+    for link in "Topics", "Retained messages", "MQTT names", "plant/1":
+        follow(page, link)
+    expect(page.locator("pre")).to_have_text("20")
+    confirm(page, "Clear", "This deletes 1 retained message")
+    expect(page.get_by_text("Nothing is retained")).to_be_visible()
+
+
 def test_every_bookmark_of_activemq_opens(web, connect):
     connect(client_id="x").topic("x").subscribe(durable="x")
     web.send("/queues/x", "body")
+    web.send("/topics/x", "body", properties={"ActiveMQ.Retain": True})
     message_id = web.messages("/queues/x")[0]["id"]
     for name in PAGES:
         query = {"JMSDestination": "x", "connectionID": "x", "id": message_id}

@@ -7,6 +7,7 @@ from mantou.admin.formats import counted, outcome
 from mantou.admin.names import in_full, label
 from mantou.admin.views import Affected, Count, Share, key_of
 from mantou.core.model.address import Address
+from mantou.core.model.subscription_key import SubscriptionKey
 
 _MAX_NAMED = 5
 
@@ -77,6 +78,15 @@ def of_deletion(count: Count) -> list[str]:
         mirrored = counted(count.mirrored, "scheduled message")
         lines.append(f"It will miss {mirrored} for its virtual topic, which others still get.")
     return lines + _shared(count)
+
+
+def of_deleting(key: SubscriptionKey) -> list[str]:
+    """What goes with a subscription, besides its backlog."""
+    if not key.is_mqtt:
+        return []
+    if key.is_shared:
+        return ["It starts afresh when one of its sessions connects."]
+    return ["Its filters and QoS 2 state go too, and a will that waits for its delay is sent now."]
 
 
 def how_to_join(queue: str, selector: str | None) -> str:

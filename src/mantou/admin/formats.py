@@ -40,8 +40,9 @@ def dismissed(dismissed: int, left: int) -> str:
     return f"Dismissed {counted(dismissed, 'report')}.{newer}"
 
 
-def protocol(name: str) -> str:
-    return "OpenWire" if name.lower() == "openwire" else name.upper()
+def protocol(name: str, version: str = "", transport: str = "tcp") -> str:
+    title = {"openwire": "OpenWire", "ws": "WebSocket"}.get(name.lower(), name.upper())
+    return f"{title} {version}".strip() + " over WebSocket" * (transport == "websocket")
 
 
 def retention(age_ms: int | None, max_bytes: int | None) -> str:

@@ -46,6 +46,9 @@ _TOTALS = (
     _Family("consumers", "consumers", "Connected consumers."),
     _Family("backlog_messages", "backlog", "Messages that somebody waits for."),
     _Family("scheduled_messages", "scheduled", "Messages that wait for their time."),
+    _Family("retained_messages", "retained", "Topics that have a retained message."),
+    _Family("retained_bytes", "retained_bytes", "Size of the retained messages."),
+    _Family("retained_limit_bytes", "retained_limit_bytes", "The limit on retained messages."),
     _Family("memory_bytes", "memory_bytes", "Messages held in memory."),
     _Family("memory_limit_bytes", "memory_limit_bytes", "The limit on messages in memory."),
 )
@@ -83,7 +86,12 @@ _SUBSCRIPTION = (
     _Family("members", "members", "Connected consumers."),
 )
 # An unshared one has no such label. Kubernetes has taken the name `namespace`.
-_SHARED_LABELS = {"shared": {"shared": "durable"}, "shared-non-durable": {"shared": "non-durable"}}
+_NAMESPACE_LABELS = {
+    "shared": {"shared": "durable"},
+    "shared-non-durable": {"shared": "non-durable"},
+    "mqtt-session": {"protocol": "mqtt"},
+    "mqtt-shared": {"protocol": "mqtt", "shared": "durable"},
+}
 
 
 async def handle(request: web.Request) -> web.Response:
@@ -108,6 +116,10 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
         return
     broker = admin.caller.broker
     yield _figures(_TOTALS, status.totals)
+    yield _heading("protocol_connections", "Connected clients, by what they speak.")
+    for use in status.totals.protocols:
+        spoken = _labels(protocol=use.protocol, version=use.version, transport=use.transport)
+        yield f"mantou_protocol_connections{spoken} {use.connections}\n"
     yield _figures(_LOSSES, admin.losses.report())
     if admin.caller.sees_totals:
         yield _figures(_COUNTERS, broker.counters)
@@ -117,7 +129,7 @@ async def _chunks(admin: Management) -> AsyncIterator[str]:
     subscriptions = _Table("subscription", _SUBSCRIPTION, admin.now_ms)
     async for each in admin.subscriptions.every(ages_until_ms=until_ms):
         labels = {"client_id": each.client_id, "subscription": each.name, "topic": each.topic}
-        subscriptions.add(_labels(**labels, **_SHARED_LABELS.get(each.namespace, {})), each)
+        subscriptions.add(_labels(**labels, **_NAMESPACE_LABELS.get(each.namespace, {})), each)
     queues = _Table("queue", _QUEUE, admin.now_ms)
     async for queue in admin.destinations.every_queue(ages_until_ms=until_ms):
         queues.add(_labels(queue=queue.name), queue)

@@ -160,6 +160,8 @@ def _read_one(text: str, default: Kind | None) -> Address:
 
 
 def label(key: SubscriptionKey) -> str:
+    if key.is_mqtt:
+        return f"$share/{key.name}" if key.is_shared else f"{quoted(key.client_id)} (MQTT session)"
     if key.is_shared:
         return f"{quoted(key.name)} (shared{'' if key.is_durable else ', non-durable'})"
     return f"{quoted(key.client_id)} / {quoted(key.name)}"

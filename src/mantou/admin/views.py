@@ -9,7 +9,8 @@ from typing import Any, Generic, Literal, TypeVar, cast
 from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, SubscriptionKey
 
 # Each has names of its own. A shared subscription has an empty client ID.
-NamespaceLabel = Literal["unshared", "shared", "shared-non-durable"]
+NamespaceLabel = Literal["unshared", "shared", "shared-non-durable", "mqtt-session", "mqtt-shared"]
+Transport = Literal["tcp", "websocket"]
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -77,12 +78,24 @@ class Topic:
     max_bytes: int | None
 
 
+@dataclass(slots=True)
+class TopicFilter:
+    """One of MQTT's, as its client wrote it."""
+
+    text: str
+    qos: int
+    keeps_backlog: bool
+
+
 @dataclass(slots=True, kw_only=True)
 class Subscription:
     """A durable or shared subscription. While `upper_bound` is set, `pending` is being counted.
 
     `last_seen_ms` is null while it is active, and if it has never connected. A shared one has no
     `client_id`, `owner` or `connection_id`. If it is durable, programs join by its `queue`.
+
+    MQTT's have `filters`. A session's `topic` lists those that keep a backlog, and it ends
+    `expiry_s` after it was last seen, unless that is null.
     """
 
     client_id: str
@@ -90,6 +103,8 @@ class Subscription:
     namespace: NamespaceLabel
     queue: str | None
     topic: str
+    filters: list[TopicFilter]
+    expiry_s: int | None
     selector: str | None
     no_local: bool
     owner: str | None
@@ -118,7 +133,7 @@ class Holder:
     A subscription is the one that is furthest behind of those that follow its `topic`.
     """
 
-    kind: Literal["subscription", "retention", "queue", "scheduled"]
+    kind: Literal["subscription", "retention", "queue", "scheduled", "retained"]
     destination: str | None = None
     topic: str | None = None
     client_id: str | None = None
@@ -132,7 +147,7 @@ class Holder:
 
 @dataclass(slots=True, kw_only=True)
 class Consumer:
-    """A connected consumer."""
+    """A connected consumer. One of MQTT's has `filters`, as its client wrote them."""
 
     id: str
     connection_id: str
@@ -140,6 +155,7 @@ class Consumer:
     user: str | None
     peer: str
     destination: str
+    filters: list[str]
     subscription: str | None
     namespace: NamespaceLabel | None
     selector: str | None
@@ -158,10 +174,22 @@ class Connection:
     user: str | None
     peer: str
     protocol: str
+    version: str
+    transport: Transport
     connected_ms: int
     consumers: int
     producers: int
     in_flight: int
+
+
+@dataclass(slots=True)
+class ProtocolUse:
+    """How many connections speak this version of a protocol."""
+
+    protocol: str
+    version: str
+    transport: Transport
+    connections: int
 
 
 @dataclass(slots=True, kw_only=True)
@@ -212,6 +240,24 @@ class MessagePage:
     items: list[Message]
     next: int | None
     previous: int | None = None
+
+
+@dataclass(slots=True)
+class Retained:
+    """A topic's retained message. `message` is null unless the user may read the topic."""
+
+    topic: str
+    mqtt_topic: str
+    size_bytes: int
+    message: Message | None
+
+
+@dataclass(slots=True)
+class RetainedPage:
+    """Retained messages, by their topics' names. Pass `next` as `after` to go on."""
+
+    items: list[Retained]
+    next: str | None
 
 
 @dataclass(slots=True)
@@ -313,12 +359,16 @@ class Totals:
 
     started_ms: int
     connections: int = 0
+    protocols: list[ProtocolUse] = field(default_factory=list)
     consumers: int = 0
     producers: int = 0
     queues: int = 0
     topics: int = 0
     subscriptions: int = 0
     scheduled: int | None = None
+    retained: int | None = None
+    retained_bytes: int | None = None
+    retained_limit_bytes: int | None = None
     backlog: int = 0
     backlog_upper_bound: bool = False
     enqueued: int = 0

@@ -18,6 +18,7 @@ _COMMANDS = {
     "queues": "List, create and delete queues.",
     "topics": "List, create and delete topics.",
     "subscriptions": "List, create, share, delete and rewind subscriptions.",
+    "retained": "List, show and clear retained messages.",
     "purge": "Delete every message in a queue.",
     "move": "Move a queue's or a subscription's messages to another queue.",
     "copy": "Copy a queue's or a subscription's messages to another queue.",

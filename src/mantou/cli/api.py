@@ -18,7 +18,7 @@ from mantou.admin.views import Count, Share
 from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
 from mantou.core.model.address import Kind
-from mantou.core.model.subscription_key import SubscriptionKey
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey, mqtt_session
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 
@@ -176,6 +176,12 @@ def with_api(function: Callable[..., None]) -> Callable[..., None]:
 
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+mqtt_option = click.option(
+    "--mqtt",
+    "is_mqtt",
+    is_flag=True,
+    help="It is an MQTT session, named by its client ID alone, or with --shared, GROUP/FILTER.",
+)
 
 
 def confirm(question: str, yes: bool) -> None:
@@ -194,9 +200,18 @@ def existing_name(api: Api, text: str, kind: Kind) -> str:
 
 
 def path_of(key: SubscriptionKey) -> tuple[str, ...]:
+    if key.namespace is Namespace.MQTT_SESSION:
+        return "mqtt-sessions", key.client_id
     if key.is_shared:
         return f"{key.namespace.label}-subscriptions", key.name
     return "subscriptions", key.client_id, key.name
+
+
+def mqtt_key(name: str, *, is_shared: bool) -> SubscriptionKey:
+    """Of a session by its client ID, or of a group by GROUP/FILTER, with or without `$share/`."""
+    if is_shared:
+        return SubscriptionKey("", name.removeprefix("$share/"), Namespace.MQTT_SHARED)
+    return mqtt_session(name)
 
 
 def existing_subscription(api: Api, typed: SubscriptionKey) -> SubscriptionKey:

@@ -8,7 +8,16 @@ import click
 
 from mantou.admin import names
 from mantou.admin.formats import outcome
-from mantou.cli.api import Api, confirm, existing_subscription, path_of, with_api, yes_option
+from mantou.cli.api import (
+    Api,
+    confirm,
+    existing_subscription,
+    mqtt_key,
+    mqtt_option,
+    path_of,
+    with_api,
+    yes_option,
+)
 from mantou.cli.failures import Failure, naming
 from mantou.cli.tables import show
 from mantou.core.model.address import Address, Kind
@@ -24,6 +33,7 @@ def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
     for decorate in (
         with_api,
         yes_option,
+        mqtt_option,
         shared_option,
         client_id_option,
         click.option("--durable", metavar="NAME", help="Take this subscription's backlog."),
@@ -36,14 +46,19 @@ def with_arguments(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def subscription(
-    api: Api, client_id: str | None, durable: str | None, is_shared: bool
+    api: Api, client_id: str | None, durable: str | None, is_shared: bool, is_mqtt: bool
 ) -> SubscriptionKey | None:
     if is_shared:
         if client_id or not durable:
             raise click.UsageError(
                 "A shared subscription is named by --durable, with no --client-id."
             )
-        return existing_subscription(api, shared(durable))
+        key = mqtt_key(durable, is_shared=True) if is_mqtt else shared(durable)
+        return existing_subscription(api, key)
+    if is_mqtt:
+        if durable or not client_id:
+            raise click.UsageError("An MQTT session is named by --client-id, with no --durable.")
+        return existing_subscription(api, mqtt_key(client_id, is_shared=False))
     if client_id is None and durable is None:
         return None
     if not (client_id and durable):
@@ -66,11 +81,12 @@ def run(
     durable: str | None,
     client_id: str | None,
     is_shared: bool,
+    is_mqtt: bool,
     yes: bool,
 ) -> None:
     if selector is not None and not selector.strip():  # as from a shell variable that is not set
         raise click.UsageError(f"--selector is empty. Leave it out to {action} every message.")
-    path = _path(api, source, subscription(api, client_id, durable, is_shared))
+    path = _path(api, source, subscription(api, client_id, durable, is_shared, is_mqtt))
     to = _address(api, target, Kind.QUEUE, "TARGET")
     api.call("GET", *path)  # A mistake in the source comes before a question on the target.
     new = [
@@ -101,7 +117,8 @@ def _path(api: Api, source: str, key: SubscriptionKey | None) -> tuple[str, ...]
     if key is None:
         return "queues", address.name
     topic = Address(Kind.TOPIC, api.call("GET", *path_of(key))["topic"])
-    if set(topic.parts()) != set(address.parts()):
+    is_any = key.is_mqtt and address.name == ">"  # A session may have too many filters to type.
+    if not is_any and set(topic.parts()) != set(address.parts()):
         raise Failure(
             f"That subscription is on {names.in_full(topic)}, not on {names.in_full(address)}."
         )

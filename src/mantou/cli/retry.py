@@ -1,9 +1,11 @@
 """`mantou retry`: send dead letters back to where they came from."""
 
+from typing import Any
+
 import click
 
 from mantou.cli import moving
-from mantou.cli.api import Api, existing_name, with_api
+from mantou.cli.api import Api, existing_name, mqtt_option, with_api
 from mantou.cli.failures import EXIT_CODES
 from mantou.core.model.address import Kind
 
@@ -15,6 +17,7 @@ from mantou.core.model.address import Kind
 @click.option("--durable", metavar="NAME", help="The subscription for dead letters that name none.")
 @moving.client_id_option
 @moving.shared_option
+@mqtt_option
 @with_api
 def command(
     api: Api,
@@ -25,6 +28,7 @@ def command(
     durable: str | None,
     client_id: str | None,
     is_shared: bool,
+    is_mqtt: bool,
 ) -> None:
     """Send the dead letters in QUEUE (ActiveMQ.DLQ by default) back to where they came from.
 
@@ -38,10 +42,10 @@ def command(
       mantou retry --client-id crm --durable sync
     """
     name = existing_name(api, queue, Kind.QUEUE)
-    key = moving.subscription(api, client_id, durable, is_shared)
-    whom = (
-        {"client_id": key.client_id, "subscription": key.name, "shared": is_shared} if key else {}
-    )
+    key = moving.subscription(api, client_id, durable, is_shared, is_mqtt)
+    whom: dict[str, Any] = {"shared": is_shared, "mqtt": is_mqtt}
+    if key is not None:
+        whom |= {"client_id": key.client_id, "subscription": durable and key.name}
     result = api.call(
         "POST", "queues", name, "retry", query=None, selector=selector, group=group, **whom
     )

@@ -45,6 +45,11 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Store" * (store["description"] is None), health
     yield "Holds", _counts(totals, "queue", "topic", "subscription")
     yield "Clients", _counts(totals, "connection", "consumer", "producer")
+    if spoken := totals["protocols"]:
+        yield "", ", ".join(_use(**each) for each in spoken)
+    if totals["retained"]:
+        used = f"{size(totals['retained_bytes'])} of {size(totals['retained_limit_bytes'])}"
+        yield "Retained", f"{counted(totals['retained'], 'message')}, {used}"
     backlog = "at most " * totals["backlog_upper_bound"] + counted(totals["backlog"], "message")
     scheduled = "" if totals["scheduled"] is None else f", {totals['scheduled']:,} scheduled"
     yield "Backlog", backlog + scheduled
@@ -56,6 +61,11 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
     for index, concern in enumerate(status["attention"]):
         yield "" if index else "Attention", concern["text"]
+
+
+def _use(connections: int, **spoken: str) -> str:
+    name = protocol(spoken["protocol"], spoken["version"], spoken["transport"])
+    return f"{connections:,} by {name}"
 
 
 def _counts(totals: dict[str, Any], *nouns: str) -> str:

@@ -14,6 +14,8 @@ from mantou.cli.api import (
     confirm,
     existing_name,
     existing_subscription,
+    mqtt_key,
+    mqtt_option,
     path_of,
     with_api,
     yes_option,
@@ -27,7 +29,7 @@ Command = Callable[..., None]
 _COLUMNS = (
     tables.CLIENT_ID,
     tables.name("NAME", "name"),
-    tables.name("TOPIC", "topic"),
+    tables.Column("TOPIC", lambda row: _topic(row), is_figure=False),
     tables.Column("STATE", lambda row: "active" if row["active"] else "offline", is_figure=False),
     tables.Column("PENDING", lambda row: f"{'<=' * _is_bound(row)}{row['pending']:,}"),
     tables.size("SIZE", "pending_bytes"),
@@ -47,24 +49,39 @@ _MEMBER_COLUMNS = (
 )
 
 
-def _naming_one(*then: str, non_durable: bool = False) -> Callable[[Command], Command]:
+def _naming_one(
+    *then: str, non_durable: bool = False, mqtt: bool = True
+) -> Callable[[Command], Command]:
     """Read `CLIENT_ID NAME` or `--shared NAME` as the command's `key`, and `then` what follows."""
     rest = [each.upper() for each in then]
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
         def command(
-            api: Api, words: tuple[str, ...], shared: bool, passing: bool = False, **options: Any
+            api: Api,
+            words: tuple[str, ...],
+            shared: bool,
+            passing: bool = False,
+            is_mqtt: bool = False,
+            **options: Any,
         ) -> None:
             namespace = Namespace.SHARED if shared else Namespace.UNSHARED
             namespace = Namespace.SHARED_NON_DURABLE if passing else namespace
             given = words if namespace is Namespace.UNSHARED else ("", *words)
+            if is_mqtt:
+                if passing or len(words) != 1 + len(then):
+                    wanted = " ".join(["--mqtt CLIENT_ID", *rest])
+                    raise click.UsageError(f"Give {wanted}, or with --shared, GROUP/FILTER.")
+                key = mqtt_key(words[0], is_shared=shared)
+                given, namespace = (key.client_id, key.name, *words[1:]), key.namespace
             if len(given) != 2 + len(then):
                 wanted = " ".join(["NAME", *rest])
                 raise click.UsageError(f"Give CLIENT_ID {wanted}, or --shared {wanted}.")
             key = existing_subscription(api, SubscriptionKey(given[0], given[1], namespace))
             function(api=api, key=key, **dict(zip(then, given[2:], strict=True)), **options)
 
+        if mqtt:
+            mqtt_option(command)
         if non_durable:
             text = "It is shared, and ends with its last member."
             click.option("--non-durable", "passing", is_flag=True, help=text)(command)
@@ -86,6 +103,7 @@ def command() -> None:
       mantou subscriptions seek crm sync 24h
       mantou subscriptions share crm sync
       mantou subscriptions show --shared sync
+      mantou subscriptions show --mqtt meter-7
     """
 
 
@@ -122,7 +140,7 @@ def show(api: Api, as_json: bool, key: SubscriptionKey) -> None:
 @command.command()
 @click.option("--selector", help="Keep only the messages that match.")
 @click.option("--owner", help="The only user who may resume it. Hands over one that exists.")
-@_naming_one("topic")
+@_naming_one("topic", mqtt=False)
 def create(api: Api, as_json: bool, key: SubscriptionKey, topic: str, **options: Any) -> None:
     """Start keeping a topic's messages for a program that has yet to connect."""
     address = Address(Kind.TOPIC, existing_name(api, topic, Kind.TOPIC))
@@ -160,6 +178,7 @@ def delete(api: Api, as_json: bool, key: SubscriptionKey, yes: bool) -> None:
     found = api.call("GET", *path_of(key))
     count = api.count(*path_of(key))
     question = f"Delete {names.label(key)} and {consequences.with_held(count, 'pending message')}?"
+    question = " ".join([question, *consequences.of_deleting(key)])
     confirm(question, yes or not (count.messages or count.held))
     query = {} if yes else {"through": str(count.through)}
     api.call("DELETE", *path_of(key), query=query)
@@ -185,8 +204,12 @@ def seek(api: Api, as_json: bool, key: SubscriptionKey, to: str, yes: bool) -> N
 
 
 def _show_rows(as_json: bool, rows: list[tables.Row]) -> None:
-    more = _SHARED_COLUMNS * any(row["namespace"] != "unshared" for row in rows)
+    more = _SHARED_COLUMNS * any("shared" in row["namespace"].split("-") for row in rows)
     tables.show_table(as_json, rows, (*_COLUMNS, *more), "No durable subscriptions found.")
+
+
+def _topic(row: tables.Row) -> str:
+    return ", ".join(each["text"] for each in row["filters"]) or names.quoted(row["topic"])
 
 
 def _joining(row: tables.Row) -> str:

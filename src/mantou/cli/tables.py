@@ -44,7 +44,7 @@ def name(heading: str, field: str) -> Column:
 
 
 def _client_id(row: Row) -> str:
-    is_shared = row["namespace"] not in (None, "unshared")
+    is_shared = row["namespace"] not in (None, "unshared", "mqtt-session")
     return f"({row['namespace']})" if is_shared else names.quoted(row["client_id"] or "")
 
 

@@ -307,6 +307,7 @@ class Connection(asyncio.Protocol):
 
     def adopt(self, client: Client) -> None:
         self._client = client
+        client.is_websocket = self._framing is not None
         self._congested = False
         self._watchdog.excuse_login()
         self._acceptor.set_unused(self, False)

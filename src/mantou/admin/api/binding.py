@@ -17,7 +17,7 @@ from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import json_reply, list_query, management, number, parse_json
 from mantou.admin.intake import BODY
 from mantou.admin.service.listing import Query
-from mantou.core.model.subscription_key import Namespace, SubscriptionKey
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey, mqtt_session
 
 _TYPE_NAMES = {str: "a string", int: "a whole number", bool: "true or false", dict: "an object"}
 
@@ -63,8 +63,11 @@ class Operation:
                 arguments[name] = _build(hint, _json_body(request))
             elif hint is SubscriptionKey:
                 path = request.match_info
-                arguments[name] = SubscriptionKey(
-                    path.get("client_id", ""), path["name"], self.namespace
+                client_id = path.get("client_id", "")
+                arguments[name] = (
+                    mqtt_session(client_id)
+                    if self.namespace is Namespace.MQTT_SESSION
+                    else SubscriptionKey(client_id, path["name"], self.namespace)
                 )
             elif hint is Query:
                 arguments[name] = list_query(given)

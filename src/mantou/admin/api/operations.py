@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from mantou.admin import views
 from mantou.admin.api.binding import Operation
 from mantou.admin.api.shapes import (
+    Clearing,
     Dismissal,
     Messages,
     NewSubscription,
@@ -30,7 +31,11 @@ F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
 OPERATIONS: list[Operation] = []
 
-_DURABLE = (Namespace.UNSHARED, Namespace.SHARED)
+_DURABLE = [each for each in Namespace if each is not Namespace.SHARED_NON_DURABLE]
+_PATHS = {
+    Namespace.UNSHARED: "/subscriptions/{client_id}/{name}",
+    Namespace.MQTT_SESSION: "/mqtt-sessions/{client_id}",
+}
 
 
 def _route(method: str, path: str) -> Callable[[F], F]:
@@ -46,9 +51,8 @@ def _of_subscription(
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
         for each in namespaces:
-            is_plain = each is Namespace.UNSHARED
-            start = "/subscriptions/{client_id}" if is_plain else f"/{each.label}-subscriptions"
-            OPERATIONS.append(Operation(method, f"{start}/{{name}}{rest}", function, each))
+            start = _PATHS.get(each, f"/{each.label}-subscriptions/{{name}}")
+            OPERATIONS.append(Operation(method, start + rest, function, each))
         return function
 
     return register
@@ -273,6 +277,38 @@ async def send_to_topic(admin: Management, name: str, body: NewMessage) -> Sent:
     return await _send(admin, topic(name), body)
 
 
+@_route("GET", "/topics/{name}/retained")
+async def get_retained(admin: Management, name: str) -> views.Message:
+    """Read a topic's retained message in full. The topic need not be open."""
+    return await admin.retained.get(name)
+
+
+@_route("GET", "/topics/{name}/retained/body")
+async def get_retained_body(admin: Management, name: str) -> bytes:
+    """Download a retained message's body."""
+    return await admin.retained.body(name)
+
+
+@_route("GET", "/retained")
+async def list_retained(
+    admin: Management, topic: str = ">", after: str = "", limit: int = 50
+) -> views.RetainedPage:
+    """List retained messages: all, or those of a topic or a wildcard."""
+    return await admin.retained.page(topic, after, limit)
+
+
+@_route("GET", "/retained/count")
+async def count_retained(admin: Management, topic: str = ">") -> views.Count:
+    """Count the retained messages of a topic or a wildcard."""
+    return await admin.retained.count(topic)
+
+
+@_route("POST", "/retained/clear")
+async def clear_retained(admin: Management, body: Clearing) -> Affected:
+    """Delete the retained messages of a topic or a wildcard. No subscriber is told."""
+    return await admin.retained.clear(body.topic, body.through)
+
+
 @_route("GET", "/subscriptions")
 async def list_subscriptions(
     admin: Management,
@@ -280,7 +316,7 @@ async def list_subscriptions(
     topic: str = "",
     state: Literal["all", "active", "offline"] = "all",
 ) -> Page[views.Subscription]:
-    """List durable and shared subscriptions."""
+    """List durable and shared subscriptions, and persistent MQTT sessions."""
     return await admin.subscriptions.page(query, topic=topic, state=state)
 
 
@@ -290,7 +326,7 @@ async def get_subscription(admin: Management, key: SubscriptionKey) -> views.Sub
     return await admin.subscriptions.get(key)
 
 
-@_of_subscription("PUT", namespaces=_DURABLE)
+@_of_subscription("PUT", namespaces=[Namespace.UNSHARED, Namespace.SHARED])
 async def create_subscription(
     admin: Management, key: SubscriptionKey, body: NewSubscription
 ) -> views.Subscription:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import Selection, SubscriptionKey
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.subscription_key import shared
+from mantou.core.model.subscription_key import Namespace, mqtt_session, shared
 
 
 @dataclass
@@ -50,19 +50,26 @@ class Transfer(Messages, Target):
 class Retry(Messages):
     """Which dead letters to retry, and the subscription for those of a topic that name none.
 
-    That is the `subscription` of a `client_id`, or one that is `shared`.
+    That is the `subscription` of a `client_id`, or one that is `shared`. With `mqtt` it is the
+    session of a `client_id`, or the `shared` one named GROUP/FILTER.
     """
 
     client_id: str | None = None
     subscription: str | None = None
     shared: bool = False
+    mqtt: bool = False
 
     @property
     def key(self) -> SubscriptionKey | None:
         if self.shared:
             if self.client_id or not self.subscription:
                 raise InvalidRequest("A shared subscription is named by subscription alone.")
-            return shared(self.subscription)
+            key = shared(self.subscription)
+            return key._replace(namespace=Namespace.MQTT_SHARED) if self.mqtt else key
+        if self.mqtt:
+            if self.subscription or not self.client_id:
+                raise InvalidRequest("An MQTT session is named by client_id alone.")
+            return mqtt_session(self.client_id)
         if self.client_id is None and self.subscription is None:
             return None
         if not (self.client_id and self.subscription):
@@ -98,6 +105,14 @@ class Seek:
     """
 
     to: str
+    through: int | None = None
+
+
+@dataclass
+class Clearing:
+    """A `topic`, which may be a wildcard. With the `through` of a count, later messages stay."""
+
+    topic: str
     through: int | None = None
 
 

@@ -7,7 +7,7 @@ from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import required
 from mantou.admin.service import SCHEDULED, Source, SubscriptionKey
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, Namespace
+from mantou.core.model.subscription_key import NAMESPACES_BY_LABEL, Namespace, mqtt_session
 
 ROOT = "/admin/"
 # Where in a list somebody is. Links carry these in `list`, so that the way back leads there.
@@ -24,9 +24,11 @@ def url(page: str, *groups: Mapping[str, object], **more: object) -> str:
 
 def parameters_of(source: Source) -> dict[str, str]:
     if isinstance(source, SubscriptionKey):
+        namespace = {"namespace": source.namespace.label}
         if source.is_shared:
-            return {"namespace": source.namespace.label, "subscriberName": source.name}
-        return {"clientId": source.client_id, "subscriberName": source.name}
+            return namespace | {"subscriberName": source.name}
+        named = {"clientId": source.client_id, "subscriberName": source.name}
+        return namespace | named if source.is_mqtt else named
     if not isinstance(source, Address):
         return {"scheduled": "true"}
     kind = {} if source.kind == Kind.QUEUE else {"JMSDestinationType": source.kind.scheme}
@@ -70,6 +72,8 @@ def subscription_in(fields: Mapping[str, str]) -> SubscriptionKey:
     namespace = NAMESPACES_BY_LABEL.get(fields.get("namespace", Namespace.UNSHARED.label))
     if namespace is None:
         raise InvalidRequest(f"namespace must be one of: {', '.join(NAMESPACES_BY_LABEL)}.")
+    if namespace is Namespace.MQTT_SESSION:
+        return mqtt_session(required(fields, "clientId"))
     client_id = required(fields, "clientId") if namespace is Namespace.UNSHARED else ""
     return SubscriptionKey(client_id, required(fields, "subscriberName"), namespace)
 

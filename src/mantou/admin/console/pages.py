@@ -10,6 +10,7 @@ from mantou.admin.console import bodies, links, sending
 from mantou.admin.console.charts import chart
 from mantou.admin.console.lists import listing
 from mantou.admin.console.rendering import redirect, render
+from mantou.admin.errors import InvalidRequest
 from mantou.admin.exchange import (
     list_query,
     management,
@@ -20,9 +21,11 @@ from mantou.admin.service import SCHEDULED, Management, Selection
 from mantou.admin.service.listing import Query
 from mantou.admin.service.sources import resolved
 from mantou.core.model.address import Kind, queue, topic
+from mantou.core.model.mqtt_names import core_name
 
 # Grouping dead letters reads them all, so of more than this it waits for a reload.
 _MAX_REGROUPED = 1_000
+_ROWS = 50
 
 
 async def home(request: web.Request) -> web.Response:
@@ -132,6 +135,37 @@ async def one_topic(request: web.Request) -> web.Response:
     )
 
 
+async def retained(request: web.Request) -> web.Response:
+    admin, search = management(request), request.query.get("search", "")
+    is_mqtt = request.query.get("names") == "mqtt"
+    pattern = core_name(search) if is_mqtt else names.sought(search, Kind.TOPIC)
+    page, problem = views.RetainedPage([], None), ""
+    try:
+        page = await admin.retained.page(pattern or ">", request.query.get("after", ""), _ROWS)
+    except InvalidRequest as error:
+        problem = str(error)
+    return render(
+        request,
+        "retained.html",
+        http_status=400 if problem else 200,
+        page=page,
+        search=search,
+        pattern=pattern or ">",
+        is_mqtt=is_mqtt,
+        problem=problem,
+    )
+
+
+async def retained_message(request: web.Request) -> web.Response:
+    service, name = management(request).retained, required(request.query, "JMSDestination")
+    view = await service.get(name)
+    raw = b"" if view.error else await service.body(name)
+    if "download" in request.query:
+        return _download(view, raw)
+    renderings = bodies.renderings(view, raw)
+    return render(request, "message.html", source=topic(name), view=view, renderings=renderings)
+
+
 async def subscribers(request: web.Request) -> web.Response:
     admin, query = management(request), list_query(request.query)
     state = request.query.get("state", "all")
@@ -170,12 +204,15 @@ async def message(request: web.Request) -> web.Response:
         seq = await messages.find(source, required(request.query, "id"))
     if "download" in request.query:
         raw = await messages.body(source, seq)
-        name = f"message-{seq}.{bodies.extension((await messages.get(source, seq)).body_kind, raw)}"
-        disposition = f'attachment; filename="{name}"'
-        return web.Response(body=raw, headers={"Content-Disposition": disposition})
+        return _download(await messages.get(source, seq), raw)
     view = await messages.get(source, seq)
     views = {} if view.error else bodies.renderings(view, await messages.body(source, seq))
     return render(request, "message.html", source=source, view=view, renderings=views)
+
+
+def _download(view: views.Message, raw: bytes) -> web.Response:
+    name = f"message-{view.seq}.{bodies.extension(view.body_kind, raw)}"
+    return web.Response(body=raw, headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 
 async def connections(request: web.Request) -> web.Response:
@@ -210,6 +247,8 @@ PAGES: dict[str, Handler] = {
     "topics.jsp": topics,
     "topicSubscribers.jsp": one_topic,
     "topicProducers.jsp": one_topic,
+    "retained.jsp": retained,
+    "retainedMessage.jsp": retained_message,
     "subscribers.jsp": subscribers,
     "subscriber.jsp": subscriber,
     "scheduled.jsp": scheduled,

@@ -36,7 +36,7 @@ class Browsing:
     async def after(
         self, source: Source, selection: Selection, seq: int, limit: int
     ) -> MessagePage:
-        _check_limit(limit)
+        check_limit(limit)
         holder, accepts = self._open(source, selection)
         page, budget = MessagePage([], None, seq + 1 if seq else None), Budget()
         async for message in backlog.scan([holder], seq):
@@ -53,7 +53,7 @@ class Browsing:
         self, source: Source, selection: Selection, seq: int, limit: int
     ) -> MessagePage:
         """The last messages before a sequence. One beyond them all gives the last page."""
-        _check_limit(limit)
+        check_limit(limit)
         holder, accepts = self._open(source, selection)
         oldest = await anext(backlog.scan([holder]), None)
         seq = min(seq, holder.commits.sequence + 1)
@@ -103,7 +103,7 @@ class Browsing:
 
     async def scheduled(self, selection: Selection, offset: int, limit: int) -> views.Schedule:
         """The next to be sent first."""
-        _check_limit(limit)
+        check_limit(limit)
         holder, accepts = self._open(SCHEDULED, selection)
         jobs, total = self._caller.broker.jobs, 0
         wanted: list[MessageRef] = []
@@ -158,7 +158,7 @@ class Browsing:
         return holder, filter_for(self._caller, holder, selection, Right.READ)
 
 
-def _check_limit(limit: int) -> None:
+def check_limit(limit: int) -> None:
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidRequest(f"limit must be from 1 to {MAX_PAGE:,}, not {limit}.")
 

@@ -8,10 +8,12 @@ from mantou.admin.errors import NotActive
 from mantou.admin.node import Node
 from mantou.core.broker import Broker
 from mantou.core.delivery.connection import Connection
+from mantou.core.delivery.consumer import Consumer
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right, User
 from mantou.core.model.address import Address, queue, topic
 from mantou.core.model.errors import AccessDenied, BrokerError
+from mantou.core.mqtt.session import Session
 from mantou.core.sessions.client import Client
 from mantou.security.authorization import CONSOLE_USER
 
@@ -97,9 +99,29 @@ class Caller:
 
     def sees_subscription(self, subscription: Subscription) -> bool:
         """By its topic. A shared one is also shown to those who may delete it."""
-        return self.sees(subscription.address) or (
+        return self.sees_topics_of(subscription) or (
             subscription.is_shared and self.may(Right.ADMIN, subscription.key.queue)
         )
+
+    def sees_topics_of(self, subscription: Subscription) -> bool:
+        """An MQTT session is shown with all of its filters, so it takes a right on each."""
+        if self.sees(subscription.address):
+            return True
+        if (session := self.session_of(subscription)) is None:
+            return False
+        names = [each.name for each in session.filters.values() if not each.is_system]
+        return self.owns_subscription(subscription) or (bool(names) and all(map(self.sees, names)))
+
+    def sees_consumer(self, consumer: Consumer) -> bool:
+        is_mqtt = consumer.topic_filters is not None
+        return all(map(self.sees, consumer.names if is_mqtt else [consumer.spec.address]))
+
+    def owns_subscription(self, subscription: Subscription) -> bool:
+        return self.user is not None and self.user.name == subscription.owner_name
+
+    def session_of(self, subscription: Subscription) -> Session | None:
+        session = self.broker.mqtt.get(subscription.client_id)
+        return session if session is not None and session.subscription is subscription else None
 
     def may(self, right: Right, address: Address) -> bool:
         return all(self.node.access.allows(self.user, right, part) for part in address.parts())

@@ -8,6 +8,7 @@ from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import largest, slices, topic_count
 from mantou.admin.service.losses import Losses
 from mantou.admin.service.monitor import GROWTH_MINUTES, Monitor
+from mantou.admin.service.sources import shown_topic
 from mantou.admin.views import Concern, namespace_of
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
@@ -49,6 +50,7 @@ def _shortages(caller: Caller) -> Iterator[Concern]:
     for what, used, limit in (
         ("The store", store.size_bytes, limits.max_store_bytes),
         ("The spill file", store.spill_bytes, limits.max_spill_bytes),
+        ("The log of retained messages", broker.retained.index.volume, limits.max_retained_bytes),
         ("Memory", broker.memory.used_bytes, limits.max_memory_bytes),
     ):
         if used > _NEARLY_FULL * limit:
@@ -132,7 +134,7 @@ async def _long_away(caller: Caller) -> list[Concern]:
             text=f"{names.label(each.key)} has "
             f"{'been away for' if each.has_connected else 'not connected in its first'} "
             f"{span(now_ms - each.last_seen_ms)}, with {counted(pending[each], 'message')} kept.",
-            destination=str(each.address),
+            destination=str(shown_topic(each)),
             client_id=each.client_id,
             subscription=each.name,
             namespace=namespace_of(each.key),

@@ -19,7 +19,7 @@ from mantou.core.sessions.client import Client
 
 _COLUMNS: dict[str, Callable[[Client], Any]] = {
     "client_id": lambda each: (each.client_id or each.connection_id).casefold(),
-    "protocol": lambda each: each.protocol,
+    "protocol": lambda each: (each.protocol, each.version, each.is_websocket),
     "peer": lambda each: each.peer.name,
     "connected_ms": lambda each: each.connected_ms,
     "consumers": lambda each: len(snapshots.program_consumers(each)),
@@ -66,7 +66,7 @@ class Connections:
             await self._consumers(of),
             query,
             keep=lambda each: client in (None, each.client) and self._is_seen(each.client),
-            text=lambda each: f"{_words(each.client)}\n{each.spec.address}",
+            text=lambda each: f"{_words(each.client)}\n{snapshots.destination_of(each)}",
             columns=_CONSUMER_COLUMNS,
         )
         return page.holding([snapshots.consumer(each) for each in page.items])

@@ -47,7 +47,7 @@ class Counts:
         caller, source = self._caller, resolved(self._caller, source)
         if isinstance(source, SubscriptionKey):
             subscription = find_subscription(caller, source)
-            for address in guards_of(subscription):
+            for address in guards_of(caller, subscription):
                 self._require_to_look(address, selection)
             return await self._with_waiting(subscription, subscription, selection)
         if not isinstance(source, Address):

@@ -195,7 +195,7 @@ class Destinations:
         found = self._find(address)
         broker.subscriptions.rights.check_may_drop(found, caller.user)
         if any(
-            address in each.names and not caller.sees(each.address)
+            address in each.names and not caller.sees_topics_of(each)
             for each in subscriptions_of(found)
         ):
             raise AccessDenied(

@@ -1,4 +1,4 @@
-"""Who keeps the most on disk: subscribers, retentions, queues and the scheduler."""
+"""Who keeps the most on disk: subscribers, retentions, queues, jobs and retained messages."""
 
 import heapq
 from collections.abc import AsyncIterator
@@ -7,6 +7,7 @@ from operator import attrgetter, itemgetter
 from mantou.admin.service import snapshots
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import largest, slices, topic_count
+from mantou.admin.service.sources import shown_topic
 from mantou.admin.views import Holder, namespace_of
 from mantou.core.destinations.destination import Destination
 from mantou.core.destinations.subscription import Subscription
@@ -42,14 +43,16 @@ class _Ranking:
                 for log, held in shares.items():
                     first, second = self._largest.get(log, (0, 0))
                     self._largest[log] = max(first, held), max(second, min(first, held))
-                if (held := sum(shares.values())) > sizes.get(each.address, 0):
-                    leaders[each.address], sizes[each.address] = each, held
-        for address in await largest(self._limit, sizes, self._caller.sees):
+                address = shown_topic(each)
+                if (held := sum(shares.values())) > sizes.get(address, 0):
+                    leaders[address], sizes[address] = each, held
+        sees = self._caller.sees_topics_of
+        for address in await largest(self._limit, sizes, lambda each: sees(leaders[each])):
             each, held = leaders[address], sizes[address]
             yield Holder(
                 kind="subscription",
-                destination=str(each.address),
-                topic=each.address.name,
+                destination=str(address),
+                topic=address.name,
                 client_id=each.client_id,
                 name=each.name,
                 namespace=namespace_of(each.key),
@@ -84,6 +87,8 @@ class _Ranking:
         if caller.sees_totals:
             held = _stored(caller.broker.scheduler.queue)
             yield Holder(kind="scheduled", held_bytes=held, freed_bytes=held)
+            held = caller.broker.retained.index.volume
+            yield Holder(kind="retained", held_bytes=held, freed_bytes=held)
 
     async def _freed_by(self, subscription: Subscription) -> int:
         """What would go with its backlog, once the others and retention have kept their share."""

@@ -13,6 +13,7 @@ from mantou.admin.service.losses import Losses
 from mantou.admin.service.messages import Messages
 from mantou.admin.service.monitor import Monitor
 from mantou.admin.service.permissions import Permissions
+from mantou.admin.service.retained import RetainedMessages
 from mantou.admin.service.retries import Retries
 from mantou.admin.service.subscriptions import Subscriptions
 from mantou.core.model.access import User
@@ -33,6 +34,7 @@ class Management:
         self.losses = Losses(caller)
         self.may = Permissions(caller)
         self.messages = Messages(caller, self.subscriptions)
+        self.retained = RetainedMessages(caller)
         self.retries = Retries(caller)
 
     @property

@@ -14,6 +14,7 @@ from mantou.admin.service.sources import (
     find_queue,
     find_subscription,
     resolved,
+    topics_of,
 )
 from mantou.core.destinations import backlog, dead_letter_headers, lineage
 from mantou.core.destinations.queue import Queue
@@ -77,14 +78,19 @@ def holder_of(caller: Caller, source: Source, right: Right) -> Holder:
     if not isinstance(source, SubscriptionKey):
         return queue_of(caller, source, right)
     subscription = find_subscription(caller, source)
-    for address in guards_of(subscription):
+    for address in guards_of(caller, subscription):
         caller.require(right, address)
     return subscription
 
 
-def guards_of(subscription: Subscription) -> list[Address]:
+def guards_of(caller: Caller, subscription: Subscription) -> list[Address]:
     """A look at its messages takes the right on each of these."""
-    return [subscription.address, *[subscription.key.queue] * subscription.is_shared]
+    guards = [*topics_of(subscription), *[subscription.key.queue] * subscription.is_shared]
+    # What is kept for an MQTT session alone may be from a filter that it no longer has.
+    is_untold = subscription.private is not None and subscription.private.count > 0
+    if is_untold and subscription.key.is_mqtt and not caller.owns_subscription(subscription):
+        guards.append(subscription.address)
+    return guards
 
 
 def queue_of(caller: Caller, source: Source, right: Right) -> Queue:

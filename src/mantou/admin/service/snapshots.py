@@ -11,13 +11,18 @@ from typing import Any
 from mantou.admin import causes, views
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.listing import slices, subscriber_count
+from mantou.admin.service.sources import listed, shown_topic
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.destinations import backlog, dead_letter_headers
 from mantou.core.destinations.queue import Queue
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.destinations.topic import Topic
+from mantou.core.model.address import Address
 from mantou.core.model.content import BodyKind, Float, Value
 from mantou.core.model.errors import BrokerError
+from mantou.core.model.mqtt_names import filter_of
+from mantou.core.mqtt.filters import SHARE_PREFIX
+from mantou.core.mqtt.session import NEVER, Session
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import SCHEDULER_ID
 from mantou.core.publishing import job_headers
@@ -75,8 +80,16 @@ def topic(topic: Topic, caller: Caller | None = None) -> views.Topic:
     # A wildcard's subscriber can be hidden from a user, though this topic is not.
     if caller is not None and not caller.sees_totals:
         sees = cache(caller.sees)  # Many subscribers follow the same few names.
-        consumers = [each for each in consumers if sees(each.spec.address)]
-        subscriptions = [each for each in subscriptions if sees(each.address)]
+        consumers = [
+            each
+            for each in consumers
+            if sees(each.spec.address) or (each.topic_filters and caller.sees_consumer(each))
+        ]
+        subscriptions = [
+            each
+            for each in subscriptions
+            if sees(each.address) or (each.key.is_mqtt and caller.sees_topics_of(each))
+        ]
     return views.Topic(
         name=topic.address.name,
         stored=topic.count,
@@ -101,16 +114,21 @@ async def topics(many: Iterable[Topic], caller: Caller) -> list[views.Topic]:
     return [topic(each, caller) async for part in slices(many, subscriber_count) for each in part]
 
 
-def subscription(subscription: Subscription, oldest_ms: int | None = None) -> views.Subscription:
+def subscription(
+    subscription: Subscription, oldest_ms: int | None = None, session: Session | None = None
+) -> views.Subscription:
     consumers, selector = subscription.consumers, subscription.selector
     pending, pending_bytes = subscription.pending()
     key = subscription.key
+    has_queue = key.is_shared and key.is_durable and not key.is_mqtt
     return views.Subscription(
         client_id=subscription.client_id,
         name=subscription.name,
         namespace=views.namespace_of(key),
-        queue=key.queue_on(subscription.address).name if key.is_shared and key.is_durable else None,
-        topic=subscription.address.name,
+        queue=key.queue_on(subscription.address).name if has_queue else None,
+        topic=shown_topic(subscription).name,
+        filters=filters(subscription, session),
+        expiry_s=None if session is None or session.expiry_s == NEVER else session.expiry_s,
         selector=selector.expression if selector else None,
         no_local=subscription.no_local,
         owner=subscription.owner_name or None,
@@ -131,6 +149,13 @@ def subscription(subscription: Subscription, oldest_ms: int | None = None) -> vi
     )
 
 
+def filters(subscription: Subscription, session: Session | None) -> list[views.TopicFilter]:
+    if session is not None:
+        return [views.TopicFilter(e.text, e.qos, e.is_durable) for e in session.filters.values()]
+    is_group = subscription.key.is_mqtt and subscription.is_shared
+    return [views.TopicFilter(SHARE_PREFIX + subscription.name, 1, True)] * is_group
+
+
 def last_seen_ms(subscription: Subscription) -> int | None:
     is_away = subscription.has_connected and not subscription.is_connected
     return subscription.last_seen_ms if is_away else None
@@ -146,7 +171,8 @@ def consumer(consumer: Consumer) -> views.Consumer:
         client_id=consumer.client.client_id,
         user=consumer.client.user.name if consumer.client.user else None,
         peer=consumer.client.peer.name,
-        destination=str(consumer.spec.address),
+        destination=str(destination_of(consumer)),
+        filters=[] if consumer.topic_filters is None else sorted(map(filter_of, consumer.names)),
         subscription=key.name if key else None,
         namespace=views.namespace_of(key) if key else None,
         selector=consumer.selector.expression if consumer.selector else None,
@@ -157,6 +183,14 @@ def consumer(consumer: Consumer) -> views.Consumer:
     )
 
 
+def destination_of(consumer: Consumer) -> Address:
+    return consumer.spec.address if consumer.topic_filters is None else listed(consumer.names)
+
+
+def transport(client: Client) -> views.Transport:
+    return "websocket" if client.is_websocket else "tcp"
+
+
 def connection(client: Client) -> views.Connection:
     consumers = program_consumers(client)
     return views.Connection(
@@ -165,6 +199,8 @@ def connection(client: Client) -> views.Connection:
         user=client.user.name if client.user else None,
         peer=client.peer.name,
         protocol=client.protocol,
+        version=client.version,
+        transport=transport(client),
         connected_ms=client.connected_ms,
         consumers=len(consumers),
         producers=len(client.producers),

@@ -78,12 +78,26 @@ def check_is_no_subscription(caller: Caller, source: Source) -> None:
         )
 
 
+def topics_of(subscription: Subscription) -> list[Address]:
+    """For its rights. An MQTT session's address only stands for its filters."""
+    return subscription.names if subscription.key.is_mqtt else [subscription.address]
+
+
+def shown_topic(subscription: Subscription) -> Address:
+    return listed(subscription.names) if subscription.key.is_mqtt else subscription.address
+
+
+def listed(topics: list[Address]) -> Address:
+    return topic(",".join(sorted(each.name for each in topics)))
+
+
 def subscription_to_change(caller: Caller, key: SubscriptionKey) -> Subscription:
     """For whatever takes messages from its backlog."""
     subscription = find_subscription(caller, key)
     caller.require_operator()
     if subscription.owner_name and not caller.is_administrator:
-        caller.require(Right.READ, subscription.address)
+        for address in topics_of(subscription):
+            caller.require(Right.READ, address)
     caller.broker.subscriptions.rights.check_may_destroy(subscription, caller.user)
     return subscription
 

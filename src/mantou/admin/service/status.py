@@ -1,10 +1,12 @@
 """The node's health and totals, as far as the caller may know them."""
 
+from collections import Counter
 from functools import cache
 from importlib import metadata
 
 from mantou.admin import views
 from mantou.admin.node import Node
+from mantou.admin.service import snapshots
 from mantou.admin.service.backlogs import Backlogs, backlogs
 from mantou.admin.service.caller import Caller
 from mantou.admin.service.concerns import concerns
@@ -67,12 +69,15 @@ async def _totals(caller: Caller, monitor: Monitor, waiting: Backlogs) -> views.
                 if not (caller.sees_totals or each.address.is_advisory):
                     totals.enqueued += each.enqueued
                     totals.dequeued += each.dequeued
+    protocols: Counter[tuple[str, str, views.Transport]] = Counter()
     async for clients in slices(broker.clients, consumer_count):
         for client in clients:
             if caller.sees_totals or caller.owns(client):
                 totals.connections += 1
+                protocols[client.protocol, client.version, snapshots.transport(client)] += 1
                 totals.consumers += sum(not c.spec.address.is_advisory for c in client.consumers)
                 totals.producers += len(client.producers)
+    totals.protocols = [views.ProtocolUse(*use, count) for use, count in sorted(protocols.items())]
     async for addresses in slices(waiting.counts):
         for address in addresses:
             if caller.sees_totals or caller.sees(address):
@@ -87,6 +92,9 @@ async def _totals(caller: Caller, monitor: Monitor, waiting: Backlogs) -> views.
     totals.enqueued, totals.dequeued = broker.counters.enqueued, broker.counters.dequeued
     totals.enqueued_per_second = latest.enqueued_per_second if latest else 0.0
     totals.dequeued_per_second = latest.dequeued_per_second if latest else 0.0
+    index = broker.retained.index
+    totals.retained, totals.retained_bytes = index.count, index.volume
+    totals.retained_limit_bytes = broker.limits.max_retained_bytes
     totals.memory_bytes = broker.memory.used_bytes
     totals.memory_limit_bytes = broker.limits.max_memory_bytes
     return totals

@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
-from mantou.admin import views
+from mantou.admin import names, views
 from mantou.admin.errors import InvalidRequest, MoreHasCome, NotFound
 from mantou.admin.service import counts, snapshots
 from mantou.admin.service.ages import Ages
@@ -16,6 +16,7 @@ from mantou.admin.service.sources import (
     find_subscription,
     find_topic,
     position_ms,
+    shown_topic,
     subscription_to_change,
 )
 from mantou.admin.service.waiting import Waiting
@@ -35,7 +36,7 @@ from mantou.core.selector import Selector
 _COLUMNS: dict[str, Callable[[Subscription], Any]] = {
     "client_id": lambda each: (each.client_id.casefold(), each.name),
     "name": lambda each: each.name.casefold(),
-    "topic": lambda each: each.address.name.casefold(),
+    "topic": lambda each: shown_topic(each).name.casefold(),
     "last_seen_ms": lambda each: math.inf if each.is_connected else each.last_seen_ms,
     "members": lambda each: len(each.consumers),
     "pending": lambda each: each.pending()[0],
@@ -58,7 +59,7 @@ class Subscriptions:
             self._on(topic),
             query,
             keep=lambda each: each.is_connected in _STATES[state] and self._is_seen(each),
-            text=_words,
+            text=self._words,
             columns=_COLUMNS,
             weight=topic_count,
         )
@@ -73,7 +74,7 @@ class Subscriptions:
                 oldest_ms = (
                     await self._ages.oldest_ms(each, ages_until_ms) if ages_until_ms else None
                 )
-                yield snapshots.subscription(each, oldest_ms)
+                yield snapshots.subscription(each, oldest_ms, self._caller.session_of(each))
 
     def exists(self, key: SubscriptionKey) -> bool:
         found = self._caller.broker.subscriptions.get(key)
@@ -93,6 +94,8 @@ class Subscriptions:
         broker, text = caller.broker, (selector or "").strip()
         caller.require_operator()
         caller.require(Right.READ, address)
+        if key.is_mqtt:
+            raise InvalidRequest(f"Only an MQTT client can create the {key}, by subscribing.")
         if not key.is_durable:
             raise InvalidRequest("Only its first member can create a non-durable subscription.")
         if key.is_shared:
@@ -215,17 +218,22 @@ class Subscriptions:
         return find_topic(caller, topic).subscriptions if topic else caller.broker.subscriptions
 
     async def _describe(self, subscription: Subscription) -> views.Subscription:
-        return snapshots.subscription(subscription, await self._ages.oldest_ms(subscription))
+        oldest_ms = await self._ages.oldest_ms(subscription)
+        return snapshots.subscription(
+            subscription, oldest_ms, self._caller.session_of(subscription)
+        )
 
     def _is_seen(self, subscription: Subscription) -> bool:
         return not subscription.deleted and self._caller.sees_subscription(subscription)
 
-
-def _words(subscription: Subscription) -> str:
-    key, topic = subscription.key, subscription.address
-    if key.is_shared:
-        return f"{key.queue_on(topic).name}\n{topic.name}"
-    return f"{key.client_id} / {key.name}\n{topic.name}"
+    def _words(self, subscription: Subscription) -> str:
+        key, topic = subscription.key, shown_topic(subscription)
+        if key.is_mqtt:
+            filters = snapshots.filters(subscription, self._caller.session_of(subscription))
+            return "\n".join([names.label(key), topic.name, *(each.text for each in filters)])
+        if key.is_shared:
+            return f"{key.queue_on(topic).name}\n{topic.name}"
+        return f"{key.client_id} / {key.name}\n{topic.name}"
 
 
 async def _check_nothing_came(jobs: Jobs, subscription: Subscription, through: int) -> None:

@@ -33,6 +33,7 @@ class Login:
     """What a peer has said of itself, and who it was found to be."""
 
     protocol: str
+    version: str = ""  # of the protocol
     connection_id: str
     client_id: str | None = None
     user: User | None
@@ -46,6 +47,8 @@ class Connection:
         self.context = context
         self.peer = peer
         self.protocol = login.protocol
+        self.version = login.version
+        self.is_websocket = False
         self.connection_id = login.connection_id
         self.client_id = login.client_id
         self.user = login.user

@@ -130,12 +130,14 @@ class RetainedIndex:
         position = bisect_right(self._firsts, prefix)
         return any(_END + prefix in leaf.names for leaf in self._leaves[position : position + 2])
 
-    def matching(self, pattern: Address) -> Iterator[list[Address]]:
+    def matching(self, pattern: Address, after: str = "") -> Iterator[list[Address]]:
         """The topics of one leaf at a time, in order. The index may change between two."""
         if not pattern.is_pattern:
-            yield [pattern] if pattern in self else []
+            yield [pattern] if pattern in self and pattern.name != after else []
             return
         start = prefix = _prefix(pattern)
+        if after:
+            start = max(prefix, _key(after) + b"\0")
         find = _expression(pattern).findall
         while self._leaves and start.startswith(prefix):
             position = bisect_right(self._firsts, start)

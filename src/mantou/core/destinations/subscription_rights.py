@@ -26,9 +26,14 @@ class SubscriptionRights:
             user is not None and user.name == subscription.owner_name
         )
         if not (mine or self._settings.now.access.is_administrator(user)):
+            remedy = (
+                "client ID, or have an administrator delete it with mantou subscriptions delete."
+                if subscription.key.is_mqtt
+                else "client ID or name, or have an administrator hand it over with mantou "
+                "subscriptions create --owner."
+            )
             raise AccessDenied(
-                f"The {subscription} belongs to another user. Choose another client ID or name, "
-                "or have an administrator hand it over with mantou subscriptions create --owner."
+                f"The {subscription} belongs to another user. Choose another {remedy}"
             )
 
     def check_may_read_topics(self, subscription: Subscription, user: User | None) -> None:

@@ -323,6 +323,8 @@ class Subscriptions:
 
 
 def check_free(subscription: Subscription) -> None:
+    if subscription.key.is_mqtt and not subscription.is_shared and subscription.is_connected:
+        raise IllegalState(f"The {subscription} is connected. Close its connection first.")
     if subscription.is_shared and subscription.is_connected:
         raise IllegalState(
             f"The {subscription} has {len(subscription.consumers):,} member(s). Close them first."

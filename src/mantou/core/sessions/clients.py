@@ -33,6 +33,7 @@ class Clients:
         peer: Peer,
         *,
         protocol: str,
+        version: str = "",
         connection_id: str | None = None,
         client_id: str | None = None,
         user: User | None = None,
@@ -69,6 +70,7 @@ class Clients:
             stale.expel(ClientIdInUse("The same client has connected again."))
         login = Login(
             protocol=protocol,
+            version=version,
             connection_id=connection_id,
             client_id=client_id,
             user=user,

@@ -109,6 +109,8 @@ class Outbound:
         grant = lane.shared or self._grant(lane, message, publication)
         exchanges, is_durable = subscriber.session.exchanges, lane.consumer is subscriber.durable
         begun_id = exchanges.id_of(message.ref) if is_durable and exchanges.sent else 0
+        if begun_id and begun_id in self._in_flight:  # A rewind replays it, as a new message.
+            begun_id = 0
         if grant is None:
             self._finish_after_write(lane, message.seq)
             return

@@ -105,6 +105,7 @@ class MqttSession:
             client_id=connect.client_id or f"mantou{broker.runtime.random.getrandbits(68):017x}",
             steals=True,
             protocol="mqtt",
+            version={packets.V3_1: "3.1", packets.V5: "5"}.get(version, "3.1.1"),
         )
 
     def _logged_in(self, connect: Connect, outcome: Client | BrokerError) -> None:

@@ -156,6 +156,7 @@ class OpenWireSession:
             password=info.password,
             client_id=info.client_id,
             protocol="openwire",
+            version=str(self._responses.version),
             connection_id=info.connection_id.value,
             fault_tolerant=info.fault_tolerant,
             reconnected=info.failover_reconnect,

@@ -156,6 +156,7 @@ class StompSession:
             password=headers.get("passcode"),
             client_id=headers.get("client-id") or None,
             protocol="stomp",
+            version=version,
         )
 
     def _logged_in(

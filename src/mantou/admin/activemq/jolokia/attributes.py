@@ -72,7 +72,7 @@ async def _durables(active: bool, admin: Management, status: views.Status) -> li
 
 
 def _is_durable(consumer: views.Consumer) -> bool:
-    return consumer.namespace in ("unshared", "shared")
+    return consumer.namespace not in (None, "shared-non-durable")
 
 
 async def _consumers(kind: Kind, admin: Management, status: views.Status) -> list[object]:

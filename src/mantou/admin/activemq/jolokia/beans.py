@@ -7,7 +7,7 @@ from mantou.admin import views
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
 from mantou.admin.service import Management, SubscriptionKey
 from mantou.core.model.address import Address, Kind, queue
-from mantou.core.model.subscription_key import is_reserved, shared
+from mantou.core.model.subscription_key import Namespace, is_reserved, mqtt_session, shared
 
 BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
 
@@ -34,6 +34,9 @@ def consumer_keys(admin: Management, view: views.Consumer) -> Keys:
 
 def durable_keys(admin: Management, key: SubscriptionKey, topic: str) -> Keys:
     address = Address(Kind.TOPIC, topic)
+    if key.is_mqtt:
+        name = f"MqttShared({key.name})" if key.is_shared else f"Mqtt({key.client_id})"
+        return _endpoint_keys(admin, address, key.client_id or "NOTSET", name)
     if key.is_shared:
         return _endpoint_keys(admin, address, "NOTSET", f"Shared({key.name})")
     return _endpoint_keys(admin, address, key.client_id, f"Durable({key.client_id}:{key.name})")
@@ -95,7 +98,7 @@ async def _candidates(admin: Management, name: ObjectName) -> AsyncIterator[Bean
         async for bean in durables(admin):
             yield bean
         async for consumer in admin.connections.every_consumer():
-            if consumer.namespace != "unshared":  # which is its subscription's MBean
+            if consumer.namespace not in ("unshared", "mqtt-session"):  # whose MBean is above
                 yield Bean("consumer", consumer_keys(admin, consumer), consumer)
 
 
@@ -105,6 +108,11 @@ async def _named_durable(admin: Management, name: ObjectName) -> Bean | None:
     key = SubscriptionKey(client_id, consumer_id.removeprefix(f"Durable({client_id}_")[:-1])
     if consumer_id.startswith("Shared("):
         key = shared(consumer_id.removeprefix("Shared(")[:-1])
+    elif consumer_id.startswith("MqttShared("):
+        group = consumer_id.removeprefix("MqttShared(")[:-1]
+        key = SubscriptionKey("", group, Namespace.MQTT_SHARED)
+    elif consumer_id.startswith("Mqtt("):
+        key = mqtt_session(client_id)
     if name.is_pattern or not admin.subscriptions.exists(key):
         return None
     view = await admin.subscriptions.get(key)

@@ -28,6 +28,7 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.content import Byte, Float, Long, Short
 from mantou.core.model.errors import Unsupported
 from mantou.core.model.settings import MB
+from mantou.core.model.subscription_key import mqtt_session
 
 Function = Callable[..., Awaitable[Any]]
 View = views.Queue | views.Topic | views.Subscription
@@ -111,7 +112,9 @@ async def _create_subscriber(
 
 @_operation("destroyDurableSubscriber", "broker")
 async def _destroy_subscriber(admin: Management, view: object, client_id: str, name: str) -> None:
-    await admin.subscriptions.delete(SubscriptionKey(client_id, name))
+    key, session = SubscriptionKey(client_id, name), mqtt_session(client_id)
+    is_session = name == session.name and not admin.subscriptions.exists(key)
+    await admin.subscriptions.delete(session if is_session else key)
 
 
 @_operation("resetStatistics", "broker", "queue", "topic")

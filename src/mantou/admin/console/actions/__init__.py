@@ -1,6 +1,13 @@
 """What the console can change, by the names in ActiveMQ's addresses."""
 
-from mantou.admin.console.actions import connections, destinations, losses, messages, subscribers
+from mantou.admin.console.actions import (
+    connections,
+    destinations,
+    losses,
+    messages,
+    retained,
+    subscribers,
+)
 from mantou.admin.console.steps import Action
 
 ACTIONS: dict[str, Action] = {
@@ -20,6 +27,7 @@ ACTIONS: dict[str, Action] = {
     "deleteSubscriber": subscribers.DELETE,
     "rewindSubscriber": subscribers.REWIND,
     "skipSubscriber": subscribers.SKIP,
+    "clearRetained": retained.CLEAR,
     "closeConnection": connections.CLOSE,
     "dismissLosses": losses.DISMISS,
 }

@@ -93,6 +93,7 @@ async def _ask_delete(admin: Management, form: Form) -> Step:
         lines=[
             f"This deletes the subscription and {lost} for good.",
             "Whatever is published afterwards is lost to it too.",
+            *consequences.of_deleting(key),
         ],
         button="Delete",
         back=links.back_to(key, form),

@@ -175,3 +175,19 @@ async def test_what_a_client_refuses_is_a_dead_letter(core, qos, answer):
     assert [each.payload for each in device.take()] == [b"b"]
     [letter] = await core.drain(queue("ActiveMQ.DLQ"))
     assert "0x99" in letter.content.properties["dlqDeliveryFailureCause"]
+
+
+@pytest.mark.parametrize("qos", [1, 2])
+async def test_a_write_that_fails_is_not_overtaken_by_the_next(core, qos):
+    await away(core, "reader", "news", 2)
+    device = await connect(core, "meter", stays=True)
+    first, second = (device.writer.publish("news", str(n), qos, n) for n in (1, 2))
+    core.store.stall()
+    core.store.refuse_next(1)
+    await device.send(first)
+    await device.send(second)
+    core.store.resume()
+    await core.settle()
+    assert device.link.is_closed
+    await (await connect(core, "meter", stays=True)).send(first, second)
+    assert await (await connect(core, "reader", stays=True)).drained_texts() == ["1", "2"]

@@ -261,3 +261,18 @@ async def test_a_right_that_was_taken_away_stops_a_backlog_and_a_will(guarded):
     assert (await listen(guarded, "open/will", login=ANN)).take() == []
     guarded.access.revoked = set()
     assert (await connect(guarded, "d", stays=True, login=ANN)).texts() == ["kept"]
+
+
+async def test_a_message_that_just_fits_goes_without_an_alias(core):
+    device = await listen(core, "t", 0, client_id="c", max_packet=64, alias_maximum=5)
+    await (await connect(core)).publish("t", "x" * 58)
+    assert device.texts() == ["x" * 58]
+
+
+@pytest.mark.parametrize("text", ["a/#/b", "a+", ""])
+async def test_before_version_5_a_malformed_filter_ends_the_connection(core, text):
+    for packet in Writer(4).subscribe(1, {text: 0}), Writer(4).unsubscribe(1, text):
+        device = await connect(core, version=4)
+        await device.send(packet)
+        assert device.link.is_closed
+        assert device.take() == []

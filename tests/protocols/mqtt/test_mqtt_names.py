@@ -157,3 +157,10 @@ async def test_the_brokers_figures_come_at_once_and_when_they_change(core):
     await core.advance(30_000)
 
     assert (device.texts(), everything.take(), jms.take()) == (["4"], [], [])
+
+
+@pytest.mark.parametrize("stays", [False, True])
+async def test_a_send_to_a_list_of_topics_arrives_under_each_name(core, stays):
+    device = await listen(core, "b/+", client_id="c", stays=stays)
+    await core.connect().send(topic("a.1,b.1,b.2"), "x")
+    assert [each.topic for each in await device.drain()] == ["b/1", "b/2"]

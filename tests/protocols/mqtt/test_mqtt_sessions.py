@@ -284,3 +284,33 @@ async def test_a_clean_start_is_stored_before_the_connection_that_took_over_is_a
     await core.settle()
 
     assert [each.codes for each in second.take("CONNACK")] == [[0]]
+
+
+@pytest.mark.parametrize(("window", "expected"), [(1, "123"), (2, "123"), (3, "1233")])
+async def test_a_retained_message_does_not_overtake_the_backlog(core, window, expected):
+    await away(core, "meter", "level")
+    await (await connect(core)).publish("level", "1", "2", "3", retain=True)
+    device = await connect(core, "meter", stays=True, receive_maximum=window)
+    await device.subscribe("level")
+    assert await device.drained_texts() == list(expected)
+    await device.subscribe("level")
+    assert await device.drained_texts() == ["3"]
+
+
+async def test_what_is_buffered_for_a_filter_ends_with_it(core):
+    device = await listen(core, "news", receive_maximum=1)
+    await device.subscribe("other")
+    sender = await connect(core)
+    await sender.publish("news", "1", "2", "3")
+    await sender.publish("other", "4")
+    await device.unsubscribe("news")
+    assert await device.drained_texts() == ["1", "4"]
+
+
+async def test_no_local_leaves_out_the_sessions_own_will(core):
+    monitor = await listen(core, "state")
+    will = {"topic": "state", "payload": "gone", "qos": 1}
+    device = await listen(core, "state", 1 | NO_LOCAL, client_id="bridge", stays=True, will=will)
+    await device.die()
+    assert monitor.texts() == ["gone"]
+    assert (await connect(core, "bridge", stays=True)).texts() == []

@@ -65,12 +65,21 @@ class Filter:
 
 
 class Grant:
-    """How a message goes out, once, for all of these filters. With none it was buffered."""
+    """How a message goes out, once, for all of these filters."""
 
-    __slots__ = ("for_own", "identifiers", "is_durable", "no_local", "qos", "retain_as_published")
+    __slots__ = (
+        "for_own",
+        "identifiers",
+        "is_asked_for",
+        "is_durable",
+        "no_local",
+        "qos",
+        "retain_as_published",
+    )
 
     def __init__(self, filters: list[Filter]) -> None:
-        self.qos: int = max([each.qos for each in filters], default=0)
+        self.qos: int = max([each.qos for each in filters], default=1)
+        self.is_asked_for: bool = len(filters) > 0
         self.retain_as_published: bool = any(each.retain_as_published for each in filters)
         self.identifiers: list[int] = [each.identifier for each in filters if each.identifier]
         self.is_durable: bool = any(each.is_durable for each in filters)

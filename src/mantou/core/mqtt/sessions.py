@@ -102,6 +102,7 @@ class Sessions:
         session.stop_timer()
         subscriber = Subscriber(self._context, session, client, outlet, prefetch)
         client.before_close = partial(self._disconnect, subscriber)
+        client.sender.fails_in_line = True
         subscriber.must_flush = known is not None or will is not None or client_id in self._ending
         subscriber.resume()
         session.set_expiry(expiry_s)

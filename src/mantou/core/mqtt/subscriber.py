@@ -110,7 +110,8 @@ class Subscriber:
             wants = handling is RetainHandling.ALWAYS or (
                 is_new and handling is RetainHandling.IF_NEW
             )
-            if wants and new.group is None and (pages := retroactive.copies_for(new.name)):
+            stored = self.session.subscription if new.is_durable else None
+            if wants and new.group is None and (pages := retroactive.copies_for(new.name, stored)):
                 if new.is_durable:
                     to_copy.append(pages)
                 else:

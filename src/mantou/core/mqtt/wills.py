@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final
 
+from mantou.core.model import no_local
 from mantou.core.model.access import User
 from mantou.core.model.address import Kind
 from mantou.core.model.clock import Timer
@@ -140,6 +141,8 @@ class Wills:
             timestamp_ms=now_ms,
             expiration_ms=0 if will.expiry_s == NO_EXPIRY else now_ms + 1000 * will.expiry_s,
         )
+        if client_id in self._context.subscriptions.no_local_clients:
+            content = no_local.marked(content, client_id)
         message = self._context.delivery.format.build(content)
         if will.is_retained and content.destination.kind == Kind.TOPIC:
             message.flags |= RETAINED

@@ -51,6 +51,7 @@ class Change:
         "freed",
         "is_move",
         "is_promised",
+        "line",
         "messages",
         "settled",
         "size",
@@ -76,6 +77,7 @@ class Change:
         self.size = 0  # of its messages, and of any that its writes store
         self.freed: int | None = None  # by a move, if that is not the size of what it settles
         self.is_promised = False  # a move for which room was found earlier, at a prepare
+        self.line: object = None  # If it is refused, so are those behind it in the same line.
 
     @property
     def weight(self) -> int:
@@ -251,10 +253,12 @@ class GroupCommit(StoreLoop):
         if heaviest:
             self._retries.append(Change(_ignore, flush=True))
             self._urgent = True
-        for change in changes:
-            if change.weight < heaviest:
-                self._retries.append(change)
-                continue
+        self._retries += [change for change in changes if change.weight < heaviest]
+        refused = [change for change in changes if change.weight >= heaviest]
+        if lines := {change.line for change in refused} - {None}:
+            refused += [change for change in self._changes if change.line in lines]
+            self._changes = [change for change in self._changes if change.line not in lines]
+        for change in refused:
             self.memory.staged_bytes -= change.size
             for message in change.messages:
                 message.log.staged -= 1

@@ -101,18 +101,34 @@ class Retroactive:
         else:
             self._context.commits.flush(done)
 
-    def copies_for(self, name: Address) -> Pages | None:
-        """What an MQTT filter finds, each marked RECALLED and yet to be placed. None: nothing."""
+    def copies_for(self, name: Address, subscription: Subscription | None) -> Pages | None:
+        """What an MQTT filter finds, each marked RECALLED and yet to be placed. None: nothing.
+
+        One that still waits in the subscription's backlog is left out. Its copy would overtake the
+        older messages there, which would then look newer.
+        """
         if not self._retained.index.may_match(name):
             return None
         pages = self._read([name], lambda topic: reaches(name, topic), self._retained.last_seq)
-        return ([self._recalled(row) for row in page] async for page in pages)
+        return self._for_filter(pages, subscription)
 
     def pass_on(self, message: Message, topic: Address) -> Message:
         """Ready a message for a consumer's past. Its topic counts it, if that is open."""
         known = self._directory.get(topic)
         log = known.passing if isinstance(known, Topic) else self._context.nowhere
         return pass_through(self._context, log, message)
+
+    async def _for_filter(self, pages: Pages, subscription: Subscription | None) -> Pages:
+        async for page in pages:
+            yield [self._recalled(r) for r in page if not await self._awaits(subscription, r)]
+
+    async def _awaits(self, subscription: Subscription | None, row: Message) -> bool:
+        """Whether its original is in the backlog, and has yet to leave on this connection."""
+        if subscription is None or (message := await self._original(subscription, row)) is None:
+            return False
+        acks = subscription.acks_if_any(message.log)
+        is_sent = any(message.seq in each.in_flight for each in subscription.consumers)
+        return acks is not None and acks.is_pending(message.seq) and not is_sent
 
     def _recalled(self, row: Message) -> Message:
         copy = self._context.format.copy(row)
@@ -199,13 +215,18 @@ class Retroactive:
             return False
         if not subscription.accepts(self._context.format.build(_as_given(row))):
             return False
+        return await self._original(subscription, row) is None
+
+    async def _original(self, subscription: Subscription, row: Message) -> Message | None:
+        """The message that a row is a copy of, unless the subscription is surely done with it."""
+        content = row.content
         if (topic := self._directory.get(content.destination)) is None:
-            return True
+            return None
         log = topic.logs.get(topic.log_key(row.flags & PERSISTENT != 0, content.priority))
         if log is None or not subscription.floor(log).seq <= row.seq < log.tail.seq:
-            return True
+            return None
         logged, _ = await self._context.pages.page(log, row.seq, 1)
-        return not (logged and logged[0].content.message_id == content.message_id)
+        return logged[0] if logged and logged[0].content.message_id == content.message_id else None
 
     async def _logged(self, consumer: Consumer, tails: list[MessageRef], through_seq: int) -> Pages:
         limits = self._context.settings.now.limits

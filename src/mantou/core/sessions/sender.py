@@ -53,6 +53,8 @@ class _Blocked:
 
 class Sender:
     def __init__(self, sessions: SessionContext, client: ConsumerHost) -> None:
+        # For a protocol that sends again all that is unconfirmed, and expects the same order.
+        self.fails_in_line = False
         self._client = client
         self._context = sessions.delivery
         self._memory = sessions.delivery.memory
@@ -139,6 +141,8 @@ class Sender:
             done(error)
 
         change.done = finished
+        if self.fails_in_line:
+            change.line = self
         self._uncommitted += 1
         self._publisher.stage(change)
         if self._memory.store_is_behind:

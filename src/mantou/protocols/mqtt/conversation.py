@@ -70,9 +70,11 @@ class Conversation:
             self._link.reply(packets.PINGRESP)
         elif first == packets.SUBSCRIBE:
             packet_id, requests = fields.packet_id(), dialect.read_subscribe(fields)
+            self._check_filters([asked for asked, _ in requests])
             self._after_own_sends(partial(self._subscribe, packet_id, requests))
         elif first == packets.UNSUBSCRIBE:
             packet_id, texts = fields.packet_id(), dialect.read_unsubscribe(fields)
+            self._check_filters([Filter(text, 0) for text in texts])
             self._after_own_sends(partial(self._unsubscribe, packet_id, texts))
         elif first == packets.DISCONNECT:
             self._disconnect(*dialect.read_disconnect(fields))
@@ -80,6 +82,11 @@ class Conversation:
             raise forbidden(f"A packet of type {first >> 4} is not one that a client may send now.")
         else:
             raise malformed(f"No packet begins with 0x{first:02X}.")
+
+    def _check_filters(self, filters: list[Filter]) -> None:
+        """Before version 5 a malformed one makes a malformed packet."""
+        for each in filters if self._dialect.version < packets.V5 else ():
+            each.check()
 
     def _after_own_sends(self, step: Callable[[], None]) -> None:
         """What it has just retained is then there, and is not also sent as if it were new."""

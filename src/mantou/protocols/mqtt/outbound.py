@@ -206,7 +206,9 @@ class Outbound:
         """None: it is not to be sent."""
         subscriber, address = self.subscriber, publication.address
         grant = subscriber.grants.get(address.name) or subscriber.grant_for(address)
-        if grant.is_durable and lane.consumer is subscriber.live and not message.flags & RECALLED:
+        is_also_durable = grant.is_durable and not message.flags & RECALLED
+        # One that nobody asks for was buffered before an UNSUBSCRIBE.
+        if lane.consumer is subscriber.live and (is_also_durable or not grant.is_asked_for):
             return None
         if grant.no_local and no_local.is_from(message.content, subscriber.session.client_id):
             return grant.for_own

@@ -11,6 +11,7 @@ from mantou.wire.mqtt.packets import V5, Dialect
 
 _MAX_ALIASES: Final = 100
 _MAX_EXPIRY_S: Final = 0xFFFF_FFFF
+_MAX_FRAMING_BYTES: Final = 16  # the header, the lengths, a packet identifier and an alias
 _V5_KEY: Final = 0x100
 
 
@@ -65,9 +66,10 @@ class PublishWriter:
         topic, block, body, alias = publication.topic, b"", publication.body, 0
         if self._is_v5:
             block = publication.block + self._own_properties(message, identifiers)
-            if topic in self._aliases:
+            may_grow = len(topic) + len(block) + len(body) + _MAX_FRAMING_BYTES <= self._max_bytes
+            if may_grow and topic in self._aliases:
                 topic, block = b"", block + _alias(self._aliases[topic])
-            elif len(self._aliases) < self._max_aliases:
+            elif may_grow and len(self._aliases) < self._max_aliases:
                 alias = len(self._aliases) + 1
                 block += _alias(alias)
             block = properties.block(block)

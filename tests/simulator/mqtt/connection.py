@@ -68,7 +68,7 @@ class Connection:
         def granted(asked, packet):
             expected = min(qos, 1) if asked.is_shared else qos
             self._history.require(packet.codes == [expected], f"{text} is granted {packet.codes}")
-            self._model.grant(asked)
+            self._model.grant(session, asked)
             self._history.count("SUBACK")
 
         named = {"identifier": SHARED_FILTERS.index(text) + 1} if text in SHARED_FILTERS else {}
@@ -81,8 +81,7 @@ class Connection:
             self.unanswered["UNSUBACK", packet_id] = partial(gone, self._model.doubt(session, text))
 
         def gone(filters, packet):
-            for each in filters:
-                each.gone_at = min(each.gone_at, self._model.now())
+            self._model.end(session, filters)
             self._history.count("UNSUBACK")
 
         self._post(f"UNSUBSCRIBE {text}", self.writer.unsubscribe(packet_id, text), note)

@@ -35,7 +35,6 @@ class Message(model.Message):
     settled_at: float = inf
     expired_by_ms: float = inf
     failures_before: int = 0  # of the disk, when all was last at rest
-    is_troubled: bool = False  # The store may have refused it, and taken a later one.
     is_foreign: bool = False
     will: object = None
 
@@ -60,7 +59,7 @@ class Message(model.Message):
         if self.confirmed_at < other.sent_at:
             return True
         is_in_line = self.producer is other.producer and self.sent_at < other.sent_at
-        return is_in_line and self.is_confirmed and not self.is_troubled
+        return is_in_line and self.is_confirmed
 
 
 @dataclass(eq=False)
@@ -98,6 +97,7 @@ class Session:
         self.changed_at = 0
         self.connected_at = 0
         self.got = {}  # the first arrival's number among the events, by message
+        self.offered_at = {}  # when the broker last sent each
         self.recalled = defaultdict(list)  # retained messages and when they came, by topic
 
     def __str__(self):
@@ -176,7 +176,7 @@ class Model:
         self.settle(message)
         if message.is_confirmed:
             return
-        message.confirmed_at, message.is_troubled = self.now(), self.has_failed_since(message)
+        message.confirmed_at = self.now()
         if message.is_retained:
             self.retained[message.topic] = [
                 each
@@ -203,8 +203,8 @@ class Model:
                     new.raced.add(topic)
         return new
 
-    def grant(self, new):
-        new.granted_at = self.now()
+    def grant(self, session, new):
+        new.granted_at = session.changed_at = self.now()
         new.holds_since = min(new.holds_since, new.granted_at)
 
     def doubt(self, session, text):
@@ -215,6 +215,11 @@ class Model:
             each.is_doubted = True
         return named
 
+    def end(self, session, filters):
+        session.changed_at = self.now()
+        for each in filters:
+            each.gone_at = min(each.gone_at, session.changed_at)
+
     def check_delivery(self, session, message, shared_by=None):
         """The broker is sending it. `shared_by` is the filter of a shared subscription."""
         require = self._history.require
@@ -222,6 +227,7 @@ class Model:
         if message.will is not None:
             message.will.check_sent()
         if shared_by is None:
+            session.offered_at[message] = self.now()
             filters = [each for each in session.filters if not each.is_shared]
             require(
                 any(each.may_get(message) for each in filters), f"{message} is not for {session}"
@@ -276,8 +282,11 @@ class Model:
         for topic, values in asker.recallable.items():
             if topic in asker.raced or any(self._may_be_nothing(each) for each in values):
                 continue
-            if session.is_sure(asker, min(each.qos for each in values), asker.asked_at):
-                has_come = any(at > asker.asked_at for _, at in session.recalled[topic])
+            if session.is_sure(asker, min(each.qos for each in values), asker.granted_at):
+                times = [at for _, at in session.recalled[topic]]
+                if session.is_stored:  # One that waits in its backlog is not copied.
+                    times += [session.offered_at.get(each, 0) for each in values]
+                has_come = any(at > asker.asked_at for at in times)
                 self._history.require(has_come, f"{session} is not given what {topic} retains")
 
     def check_retained(self, topic, found):

@@ -59,7 +59,7 @@ class Witness:
                 self.end_with_the_broker()
                 connection.die()
             elif self._filter.granted_at == inf:
-                self._world.model.grant(self._filter)
+                self._world.model.grant(self.session, self._filter)
 
         if self._connection is None:
             name = self.session.name

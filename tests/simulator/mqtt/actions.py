@@ -82,6 +82,25 @@ class Actions:
                 device.publish(message)
             self._perhaps_carry(device)
 
+    def publish_behind_a_refusal(self):
+        """The first one's write fails, while the second waits for the next."""
+        if (device := self._ready()) is None:
+            return
+        machine = self._world.machine
+        weather = machine.disk.weather
+        weather.stall_ms = 3
+        for _ in range(2):
+            device.publish(self._message())
+            device.connection.carry(100)
+            machine.settle()
+        odds, weather.odds = weather.odds, {"write": 1}
+        enough = machine.disk.failures + 2  # of the commit log, and then of the tables
+        machine.advance(3, turns=0)
+        for _ in range(20):
+            machine.turn(machine.disk.failures < enough)
+        weather.odds = odds
+        machine.settle()
+
     def send_by_another_protocol(self):
         for _ in range(self._pick([1, 3]) * ("other protocols" in self._features)):
             self._world.producer.send(self._message())
@@ -172,6 +191,7 @@ WEIGHTS = {
     Actions.disconnect: 2,
     Actions.audit: 2,
     Actions.cut_power: 1,
+    Actions.publish_behind_a_refusal: 1,
     Actions.stall: 1,
     Actions.fill_or_free_disk: 0.7,
     Actions.restart: 0.5,

@@ -9,19 +9,20 @@ from mantou.core.mqtt.sessions import Sessions
 from mantou.core.mqtt.subscriber import Subscriber
 from mantou.core.mqtt.wills import Wills
 from mantou.core.persistence.reader import Cursor
-from mantou.protocols.mqtt.inbound import Inbound
+from mantou.core.sessions.sender import Sender
 from tests.simulator.planted import Bug
 
 
 def _acknowledge_before_the_commit():
-    send = Inbound._send
+    send = Sender.send
 
-    def send_and_answer(inbound, message, qos, packet_id):
-        send(inbound, message, qos, packet_id)
-        if qos == 1 and inbound._owed:
-            inbound._owed[-1](None)
+    def send_and_answer(sender, message, done, transaction, write=None):
+        if write is not None or not sender.fails_in_line:  # which leaves MQTT below QoS 2
+            return send(sender, message, done, transaction, write)
+        send(sender, message, lambda error: None, transaction)
+        return done(None)
 
-    return patch.object(Inbound, "_send", send_and_answer)
+    return patch.object(Sender, "send", send_and_answer)
 
 
 def _keep_the_first_retained():
@@ -32,6 +33,16 @@ def _keep_the_first_retained():
             note(retained, message)
 
     return patch.object(Retained, "_note", note_if_new)
+
+
+def _store_what_follows_a_refusal():
+    submit = Sender.submit
+
+    def submit_alone(sender, change):
+        sender.fails_in_line = False
+        submit(sender, change)
+
+    return patch.object(Sender, "submit", submit_alone)
 
 
 def _do_nothing(owner, name):
@@ -47,6 +58,7 @@ BUGS = {
     "logs that are merged out of order": Bug(
         lambda: patch.object(Cursor, "lowest_seq", lambda cursor: 0), "overtook"
     ),
+    "a message that passes a refused one": Bug(_store_what_follows_a_refusal, "overtook|retains"),
     "a retained message that is not replaced": Bug(
         _keep_the_first_retained, "retains|not the last retained"
     ),

@@ -134,6 +134,10 @@ class Actions:
         """At any of its steps, before or after the broker has been handed that."""
         if (device := self._pick(each for each in self._world.devices if each.is_ready)) is None:
             return
+        if self._random.random() < 0.6:  # So that there are some in both directions.
+            device.subscribe(self._pick(self._filters), 2)
+            for _ in range(3):
+                device.publish(self._message())
         for _ in range(self._random.randint(1, 3)):
             device.connection.carry(100)
             self._world.machine.settle()

@@ -22,6 +22,7 @@ from mantou.store.embedded import commitlog
 class Bug(NamedTuple):
     plant: Callable  # returns a context, inside which the broker has it
     complaint: str  # a pattern for what the simulator has to say
+    first_seed: int = 0  # of the search, for one that few seeds show
 
 
 def _confirm_before_sync():
@@ -121,7 +122,7 @@ BUGS = {
         lambda: patch.object(pages, "is_payload_sound", lambda *row: True), "is not intact"
     ),
     "the collection of an idle queue with a staged send": Bug(
-        _overlook_staged_sends, r"q\.idle is lost|has room for .*q\.idle"
+        _overlook_staged_sends, r"q\.idle is lost|has room for .*q\.idle", 58
     ),
     "a confirmed ack that is not stored": Bug(_flush_without_acks, "which it is not owed"),
     "a commit in two batches": Bug(_commit_sends_before_acks, "the commit of .* but not by"),
@@ -133,7 +134,7 @@ BUGS = {
         lambda: patch.object(Affinity, "_must_move", lambda _, group: not group.outstanding),
         "is for program",
     ),
-    "a move in two commits": Bug(_move_in_two_commits, "the move of .* but not by|is lost"),
+    "a move in two commits": Bug(_move_in_two_commits, "the move of .* but not by|is lost", 37),
     "a return that takes back what other members have": Bug(
         _take_back_from_every_member, "of shared subscription .* came again while in flight"
     ),
@@ -143,6 +144,6 @@ BUGS = {
     "a typo that deletes a backlog": Bug(_guard_only_members, "another definition has cost"),
     "a wrong figure": Bug(_count_waiting_groups_as_in_flight, "shows in_flight"),
     "a send that waits for ever": Bug(
-        lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes"
+        lambda: patch.object(Sender, "_retry", lambda sender: None), "no answer comes", 94
     ),
 }

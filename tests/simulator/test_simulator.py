@@ -61,8 +61,9 @@ def test_a_seed_replays_exactly_in_another_process(world, seeds):
 
 @pytest.mark.parametrize(("world", "bug"), BUGS.values(), ids=BUGS)
 def test_it_catches(world, bug):
+    seeds = range(bug.first_seed, 1_000)
     with bug.plant():
-        complaints = ((seed, world.simulate(seed).violation or "") for seed in range(1_000))
+        complaints = ((seed, world.simulate(seed).violation or "") for seed in seeds)
         seed = next((seed for seed, text in complaints if re.search(bug.complaint, text)), None)
     assert seed is not None
     assert world.simulate(seed).violation is None

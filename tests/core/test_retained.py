@@ -150,3 +150,15 @@ async def test_a_new_subscription_gets_its_copy_though_a_crash_came_between(core
     for expected in (["0"], []):
         await core.restart(crash=True)
         assert await core.texts(topic("site.*"), "me", name="s", retroactive=True) == expected
+
+
+async def test_a_durable_subscriber_that_comes_during_a_commit_gets_what_that_retains(core):
+    sender, reader = core.connect(), core.connect("c")
+    await sender.send(topic("state"), "old", **RETAIN)
+    core.store.stall()
+    sender.post(topic("state"), "new", **RETAIN)
+    await core.settle()
+    receiver, _ = reader.open(topic("state"), name="s", retroactive=True)
+    core.store.resume()
+    await core.settle()
+    assert receiver.texts() == ["new"]

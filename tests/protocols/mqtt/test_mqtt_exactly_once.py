@@ -191,3 +191,12 @@ async def test_a_write_that_fails_is_not_overtaken_by_the_next(core, qos):
     assert device.link.is_closed
     await (await connect(core, "meter", stays=True)).send(first, second)
     assert await (await connect(core, "reader", stays=True)).drained_texts() == ["1", "2"]
+
+
+async def test_a_message_that_no_longer_fits_ends_its_exchange(core):
+    device = await listen(core, "news", 2, client_id="d", stays=True)
+    await (await connect(core)).publish("news", "x" * 200, qos=2)
+    [sent] = device.take("PUBLISH")
+    await device.die()
+    device = await connect(core, "d", stays=True, max_packet=100)
+    assert [(each.kind, each.id) for each in device.take()] == [("PUBREL", sent.id)]

@@ -276,3 +276,79 @@ async def test_before_version_5_a_malformed_filter_ends_the_connection(core, tex
         await device.send(packet)
         assert device.link.is_closed
         assert device.take() == []
+
+
+async def test_only_the_broker_says_who_the_sender_is(start):
+    core = await start(populate_user_id=True)
+    core.access = OwnTopics()
+    await core.restart()
+    reader, bob = await listen(core, "open/x", login=ANN), await connect(core, login=BOB)
+    await bob.publish("open/x", "forged", user=[("JMSXUserID", "admin"), ("a", "b")])
+    await bob.publish("open/x", "hidden", correlation=b"\xff", user=[("a", "b")])
+    expected = [("a", "b"), ("JMSXUserID", "bob")]
+    assert [each.properties["user"] for each in reader.take()] == [expected] * 2
+
+
+async def test_a_reader_gets_a_retained_message_whose_topic_is_not_open(core):
+    core.access = OwnTopics()
+    await core.restart()
+    await (await connect(core, login=ANN)).publish("open/x", "value", retain=True)
+    await core.restart()
+    core.access.revoked = {(Right.ADMIN, "open.x")}
+    assert (await listen(core, "open/x", login=BOB)).texts() == ["value"]
+
+
+async def test_another_protocol_cannot_speak_under_sys(core):
+    name, keep = topic("$SYS.broker.version"), {"ActiveMQ.Retain": True}
+    await core.connect().send(name, "forged", properties=keep)
+    device = await listen(core, "$SYS/broker/version")
+    await core.connect().send(name, "forged")
+    assert [text.split()[0] for text in device.texts()] == ["Mantou"]
+
+
+async def test_a_packet_with_more_filters_than_any_session_has_is_refused(core):
+    device = await connect(core)
+    await device.send(frame(0x82, b"\0\1\0", (sized("a") + b"\0") * 20_001))
+    assert device.last_word() == 0x97
+
+
+async def test_before_version_5_nothing_passes_a_publish_that_found_no_room(start):
+    core = await start(default_policy=Policy(max_bytes=3_000))
+    await away(core, "reader", "a")
+    sender = await connect(core, "p", version=4)
+    texts = ["1" * 1_000, "2" * 2_500, "3"]
+    await sender.send(*(sender.writer.publish("a", t, 1, n) for n, t in enumerate(texts, 1)))
+    assert sender.link.is_closed
+    assert [each.id for each in sender.take()] == [1]
+    assert await (await connect(core, "reader", stays=True)).drained_texts() == texts[:1]
+
+
+async def test_wills_that_wait_for_room_have_a_limit(start):
+    core = await start(default_policy=Policy(max_bytes=10), limits=Limits(max_memory_bytes=1 * MB))
+    await away(core, "monitor", "gone")
+    await (await connect(core)).publish("gone", "fills it")
+    will, codes = {"topic": "gone", "payload": "x" * 60_000, "qos": 1}, []
+    for _ in range(5):
+        device = await connect(core, will=will)
+        codes += device.connack.codes
+        await device.die()
+    assert codes == [0, 0, 0, 0, 0x97]
+    await (await connect(core, "monitor", stays=True)).drain()
+    await core.advance(5_000)
+    assert (await connect(core, will=will)).connack.codes == [0]
+
+
+async def test_another_user_cannot_cancel_a_will_that_waits(start):
+    core = await start(default_policy=Policy(max_bytes=10))
+    core.access = OwnTopics()
+    await core.restart()
+    await away(core, "monitor", "ann/gone", login=ANN)
+    will = {"topic": "ann/gone", "payload": "will", "qos": 1}
+    device = await connect(core, "d", login=ANN, will=will)
+    await device.publish("ann/gone", "fills it")
+    await device.die()
+    await connect(core, "d", login=BOB)
+    monitor = await connect(core, "monitor", stays=True, login=ANN)
+    assert await monitor.drained_texts() == ["fills it"]
+    await core.advance(5_000)
+    assert await monitor.drained_texts() == ["will"]

@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.core.model.address import topic
-from mantou.core.model.settings import Limits
+from mantou.core.model.settings import MB, Limits
 from tests.protocols.mqtt.device import (
     IF_NEW,
     NOT_RETAINED,
@@ -31,7 +31,8 @@ async def test_the_last_one_outlives_a_crash_and_is_marked(core, stays, sent, as
 
     [got] = await (await listen(core, "a/+", asked, client_id="d", stays=stays)).drain()
 
-    assert (got.topic, got.payload, got.retain, got.qos) == ("a/1", b"new", True, min(sent, asked))
+    qos = min(sent, asked, 1 if stays else 2)
+    assert (got.topic, got.payload, got.retain, got.qos) == ("a/1", b"new", True, qos)
     assert got.properties == {"content_type": "t"}
     assert core.broker.destinations.get(topic("a.1")) is None
 
@@ -124,3 +125,19 @@ async def test_a_session_that_was_sent_one_gets_it_until_it_acknowledges(core, s
     got = (await connect(core, "d", stays=stays)).take()
 
     assert [(each.payload, each.retain) for each in got] == [(b"x", True)] * stays
+
+
+async def test_a_large_one_is_read_only_for_a_client_that_can_take_it(core, stays):
+    await retain(core, r_0="small", r_1="x" * MB, r_2="y" * MB)
+    options = {"stays": stays, "receive_maximum": 1}
+    devices = [await listen(core, "r/#", client_id=f"d{n}", **options) for n in range(5)]
+
+    assert core.broker.memory.used_bytes < MB
+    assert [len(each.payload) for each in await devices[0].drain()] == [5, MB, MB]
+
+
+async def test_one_can_be_cleared_on_a_full_disk(core, stays):
+    await retain(core, big="x" * 100_000)
+    core.store.fill_disk()
+    await retain(core, big="")
+    assert (await listen(core, client_id="d", stays=stays)).take() == []

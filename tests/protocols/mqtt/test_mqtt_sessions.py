@@ -3,6 +3,7 @@
 import pytest
 
 from mantou.core.model.address import queue, topic
+from mantou.core.model.pacer import Pacer
 from mantou.core.model.settings import Limits
 from mantou.core.model.subscription_key import mqtt_session
 from mantou.core.persistence.storage import NoteRecord
@@ -286,17 +287,6 @@ async def test_a_clean_start_is_stored_before_the_connection_that_took_over_is_a
     assert [each.codes for each in second.take("CONNACK")] == [[0]]
 
 
-@pytest.mark.parametrize(("window", "expected"), [(1, "123"), (2, "123"), (3, "1233")])
-async def test_a_retained_message_does_not_overtake_the_backlog(core, window, expected):
-    await away(core, "meter", "level")
-    await (await connect(core)).publish("level", "1", "2", "3", retain=True)
-    device = await connect(core, "meter", stays=True, receive_maximum=window)
-    await device.subscribe("level")
-    assert await device.drained_texts() == list(expected)
-    await device.subscribe("level")
-    assert await device.drained_texts() == ["3"]
-
-
 async def test_what_is_buffered_for_a_filter_ends_with_it(core):
     device = await listen(core, "news", receive_maximum=1)
     await device.subscribe("other")
@@ -314,3 +304,22 @@ async def test_no_local_leaves_out_the_sessions_own_will(core):
     await device.die()
     assert monitor.texts() == ["gone"]
     assert (await connect(core, "bridge", stays=True)).texts() == []
+
+
+async def test_what_a_client_sent_behind_a_pause_counts_though_it_hangs_up(core):
+    monitor = await listen(core, "state")
+    will = {"topic": "state", "payload": "lost"}
+    device = await listen(core, "a", client_id="d", stays=True, will=will)
+    writer = device.writer
+    device.post(writer.unsubscribe(2, "a"), writer.publish("state", "bye"), writer.disconnect())
+    await device.die()
+    assert monitor.texts() == ["bye"]
+
+
+async def test_a_packet_of_many_filters_may_take_several_turns(core, monkeypatch):
+    monkeypatch.setattr(Pacer, "is_due", True)
+    device = await connect(core, "d", stays=True)
+    writer = device.writer
+    await device.send(writer.subscribe(1, {"a": 1, "b+": 1, "c": 0}), writer.publish("c", "x"))
+    assert [(each.kind, each.codes) for each in device.take("SUBACK")] == [("SUBACK", [1, 0x8F, 0])]
+    assert device.texts() == ["x"]

@@ -1,5 +1,6 @@
 """The sessions that have a filter `$share/NAME/...` take its messages in turn."""
 
+from mantou.core.model.address import topic
 from tests.core.harness import numbered
 from tests.protocols.mqtt.device import away, connect, listen
 
@@ -72,3 +73,14 @@ async def test_a_message_group_stays_with_one_member(core):
     await (await connect(core)).publish("jobs/a", *numbered(6), user=[("JMSXGroupID", "g")])
 
     assert sorted([await member.drained_texts() for member in members]) == [[], numbered(6)]
+
+
+async def test_one_that_has_ended_does_not_come_back_beside_its_namesake(core):
+    text = "$share/g/a"
+    device = await listen(core, text, client_id="d", stays=True)
+    await (await connect(core)).publish("a", "bad")
+    [bad], writer = device.take(), device.writer
+    refusal = writer.ack("PUBACK", bad.id, 0x80)
+    await device.send(refusal, writer.unsubscribe(2, text), writer.subscribe(3, {text: 1}))
+    await core.restart(crash=True)
+    assert len(core.broker.destinations.get(topic("a")).subscriptions) == 1

@@ -105,3 +105,9 @@ async def test_one_that_found_no_room_never_follows_its_clients_return(core, tim
 async def test_one_that_could_not_be_sent_is_refused_at_once(core, name, reason):
     device = await connect(core, "meter", will=WILL | {"topic": name})
     assert (device.connack.codes, device.link.is_closed) == ([reason], True)
+
+
+async def test_one_with_as_many_properties_as_a_packet_may_have_is_sent(core):
+    will = {**WILL, "user": [(f"k{n}", "v") for n in range(1_000)]}
+    await (await connect(core, will=will)).die()
+    assert await heard(core) == ["gone"]

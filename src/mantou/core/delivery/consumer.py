@@ -118,6 +118,7 @@ class Consumer(Window):
         self.filter = make_filter(selector, self.local_connection_id)
         self.credit = 0
         self.started = False
+        self._is_held_back = False
         self.topic_filters: TopicFilters | None = None  # MQTT's, in place of its address
         self.closed = False
         self.dequeued = 0
@@ -157,7 +158,7 @@ class Consumer(Window):
 
     def hears(self, topic: Address) -> bool:
         """Given that one of its `names` matches."""
-        return self.topic_filters is None or len(self.topic_filters.matching(topic)) > 0
+        return self.topic_filters is None or self.topic_filters.hears(topic)
 
     def in_flight_from(self, topic: LogOwner) -> int:
         if self.spec.address == topic.address:
@@ -229,6 +230,11 @@ class Consumer(Window):
         self.started = False
         self.credit = 0
 
+    def hold_back(self, is_held_back: bool) -> None:
+        """Give it nothing for now, though it is started."""
+        self._is_held_back = is_held_back
+        self.refresh()
+
     def set_prefetch(self, prefetch: int) -> None:
         self.prefetch = prefetch
         self.refresh()
@@ -264,7 +270,7 @@ class Consumer(Window):
         had_credit = self.credit > 0
         if self.closed:
             self._give_back(0, len(self.in_flight), None)  # what was reclaimed, and not finished
-        elif not self.started or self.client.congested:
+        elif not self.started or self._is_held_back or self.client.congested:
             self.credit = 0
         elif self._is_isolated():
             self.credit = 0

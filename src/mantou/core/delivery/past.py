@@ -1,6 +1,7 @@
 """What one consumer is given ahead of anything new, such as retained messages.
 
-It is read a page at a time, as the consumer takes it, so there may be any amount of it.
+It is read a page at a time, as the consumer takes it, so there may be any amount of it. After an
+empty page the next waits for credit, which is how a source announces a large message.
 """
 
 from collections import deque
@@ -10,13 +11,16 @@ from mantou.core.delivery.consumer import Consumer, Feed
 from mantou.core.model.errors import BrokerError
 from mantou.core.persistence.log import Message
 
+Pages = AsyncIterator[list[Message]]
+
 
 class Past(Feed):
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._sources: dict[Hashable, AsyncIterator[list[Message]]] = {}
+        self._sources: dict[Hashable, Pages] = {}
         self._ready: deque[Message] = deque()
         self._is_reading = False
+        self._needs_credit = False
 
     @staticmethod
     def of(consumer: Consumer) -> "Past":
@@ -27,10 +31,11 @@ class Past(Feed):
         consumer.credit = 0
         return past
 
-    def add(self, key: Hashable, pages: AsyncIterator[list[Message]]) -> None:
+    def add(self, key: Hashable, pages: Pages) -> None:
         """It takes the place of any that has this key."""
         self._sources[key] = pages
-        self._read_on()
+        if not self._needs_credit:
+            self._read_on()
 
     def cancel(self, key: Hashable) -> None:
         self._sources.pop(key, None)
@@ -40,7 +45,8 @@ class Past(Feed):
         while ready and consumer.credit > 0:
             consumer.count_waiting(ready[0], -1)
             consumer.deliver_unless_expired(ready.popleft())
-        self._read_on()
+        if consumer.credit > 0 or not self._needs_credit:
+            self._read_on()
 
     def close(self) -> None:
         self._consumer.past = None
@@ -55,7 +61,8 @@ class Past(Feed):
 
     async def _read(self) -> None:
         consumer = self._consumer
-        while self._sources and not self._ready:
+        self._needs_credit = False
+        while self._sources and not (self._ready or self._needs_credit):
             key, pages = next(iter(self._sources.items()))
             try:
                 page = await anext(pages, None)
@@ -69,10 +76,11 @@ class Past(Feed):
                 continue
             if page is None:
                 del self._sources[key]
+            self._needs_credit = page == []
             for message in page or ():
                 consumer.count_waiting(message, 1)
                 self._ready.append(message)
         self._is_reading = False
-        if not self._ready:
+        if not (self._ready or self._sources):
             consumer.past = None
         consumer.refresh()

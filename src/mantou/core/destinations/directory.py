@@ -116,7 +116,8 @@ class Directory:
                 "Wildcards are for consumers."
             )
         if client is not None:
-            if not address.is_advisory:
+            # A topic that retains a message exists, whether it is open or not.
+            if not (address.is_advisory or address in self._retained.index):
                 client.require(Right.ADMIN, address)
             self._check_room(address)
         destination = self.add(self._context.delivery.commits.next_id(), address)

@@ -66,6 +66,18 @@ class Retained(Queue):
         log = self.logs.get((True, DEFAULT_PRIORITY))
         return 0 if log is None else log.tail.seq
 
+    @property
+    def is_changing(self) -> bool:
+        """Whether a row is on its way, whose message a new durable subscription may not get."""
+        return any(log.staged for log in self.logs.values())
+
+    def is_large(self, address: Address) -> bool:
+        entry = self.index.get(address)
+        return entry is not None and entry[1] >= self.context.delivery.pages.large.from_bytes
+
+    def clears(self, message: Message) -> bool:
+        return message.address in self.index and _is_empty(message.content)
+
     def check_room(self, message: Message) -> None:
         if not (message.flags & RETAINED or _asks(message)):
             return
@@ -122,8 +134,20 @@ class Retained(Queue):
         return log
 
     async def read(self, topics: list[Address], through_seq: int) -> list[Message]:
-        """The messages of the first few topics, which it takes off the list."""
-        return await self.commits.call(partial(self._read_in_turn, topics, through_seq))
+        """The messages of the first few topics, which it takes off the list.
+
+        A large one comes alone, and waits in line for its memory.
+        """
+        read = partial(self._read_in_turn, topics, through_seq)
+        if not self.is_large(topics[0]):
+            return await self.commits.call(read)
+        large = self.context.delivery.pages.large
+        turn = large.new_turn(self._log(True, DEFAULT_PRIORITY).tail)
+        try:
+            await turn.has_come.wait()
+            return await self.commits.call(read)
+        finally:
+            large.leave(turn)
 
     async def restore(self, notes: list[NoteRecord]) -> None:
         """Bring the index up to date. The store loop must be running."""
@@ -195,6 +219,11 @@ class Retained(Queue):
         while topics and room_bytes > 0 and len(refs) < pages.sizes.page_rows:
             entry = self.index.get(address := topics.pop(0))
             if entry is not None and entry[0] <= through_seq:
+                if entry[1] >= pages.large.from_bytes:
+                    if refs:
+                        topics.insert(0, address)
+                        break
+                    room_bytes = 0
                 wanted[entry[0]] = address
                 # Any ordinal says that the row has to be there.
                 refs.append(MessageRef(log, entry[0], 1, 0, entry[1]))

@@ -133,7 +133,7 @@ class RetainedIndex:
     def matching(self, pattern: Address, after: str = "") -> Iterator[list[Address]]:
         """The topics of one leaf at a time, in order. The index may change between two."""
         if not pattern.is_pattern:
-            yield [pattern] if pattern in self and pattern.name != after else []
+            yield [pattern] if pattern in self and not (after and pattern.name == after) else []
             return
         start = prefix = _prefix(pattern)
         if after:

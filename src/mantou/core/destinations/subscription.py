@@ -139,7 +139,7 @@ class Subscription(SourceOwner):
 
     def hears(self, topic: Address) -> bool:
         """Given that one of its `names` matches."""
-        return self.topic_filters is None or len(self.topic_filters.matching(topic)) > 0
+        return self.topic_filters is None or self.topic_filters.hears(topic)
 
     def is_on(self, address: Address) -> bool:
         return set(address.parts()) == set(self.address.parts())

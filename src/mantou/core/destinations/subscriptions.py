@@ -195,8 +195,10 @@ class Subscriptions:
         return known
 
     def end_if_deserted(self, subscription: Subscription) -> None:
-        """A non-durable one ends with its last member."""
-        if not (subscription.key.is_durable or subscription.is_connected):
+        """A non-durable one ends with its last member. A start may find one that had ended."""
+        has_namesake = self.get(subscription.key) not in (subscription, None)
+        is_deserted = not (subscription.key.is_durable or subscription.is_connected)
+        if is_deserted or (has_namesake and not subscription.deleted):
             self._remove(subscription)
 
     def share(self, subscription: Subscription, name: str) -> None:

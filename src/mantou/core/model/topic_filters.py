@@ -6,6 +6,11 @@ from mantou.core.model.address import Address
 from mantou.core.model.patterns import PatternMap
 
 
+def is_system(address: Address) -> bool:
+    name = address.name
+    return name.startswith("$SYS") and name.partition(".")[0] == "$SYS"
+
+
 def reaches(pattern: Address, topic: Address) -> bool:
     """Given that it matches. One that begins with a wildcard leaves out the broker's own topics."""
     is_own = topic.name.startswith("$") or topic.is_advisory
@@ -39,6 +44,10 @@ class TopicFilters:
         known = self._names.pop(name)
         if self._patterns is not None:
             self._patterns.remove(name, known)
+
+    def hears(self, topic: Address) -> bool:
+        """Whatever another protocol sends under `$SYS` must not pass for the broker's word."""
+        return not is_system(topic) and len(self.matching(topic)) > 0
 
     def matching(self, topic: Address) -> list[Address]:
         if topic.is_pattern:  # as the target of a forward may be

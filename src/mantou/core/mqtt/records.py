@@ -12,6 +12,7 @@ from mantou.core.persistence.storage import Batch, NoteRecord, Record
 PREFIX: Final = "mqtt:"
 SESSION: Final = "mqtt:session"
 FILTER: Final = "mqtt:filter"
+OWED: Final = "mqtt:owed"
 RECEIVED: Final = "mqtt:received"
 SENT: Final = "mqtt:sent"
 WILL: Final = "mqtt:will"
@@ -19,6 +20,7 @@ WILL: Final = "mqtt:will"
 _SHAPES: Final[dict[str, list[type]]] = {
     SESSION: [int, int],  # its expiry in seconds
     FILTER: [int, str, int, bool, bool, int, bool],  # the fields of a `Filter`
+    OWED: [int, str],  # a filter, until its retained messages are all answered
     RECEIVED: [int, int],  # a packet ID, from a PUBLISH with QoS 2 until its PUBREL
     SENT: [int, int, int, int],  # a packet ID until its PUBCOMP, and its message's log and seq
     # The client ID, the user's name and groups, the delay and the expiry in seconds, whether it is

@@ -43,6 +43,7 @@ class Session:
         "expiry_s",
         "filters",
         "note_id",
+        "owed",
         "subscription",
         "timer",
     )
@@ -55,6 +56,7 @@ class Session:
         self.expiry_s = 0 if subscription is None else NEVER
         self.note_id = 0
         self.filters: dict[str, Filter] = {}  # by their text
+        self.owed: dict[str, int] = {}  # filters that await retained messages, with their notes
         self.exchanges = Exchanges(notes, subscription)
         self.timer: Timer | None = None  # of its expiry
         self._records = notes
@@ -86,6 +88,14 @@ class Session:
         old = self.filters.pop(text)
         self._records.delete(old.note_id)
         self._count(old, -1)
+        self.pay(text)
+
+    def owe(self, text: str) -> None:
+        if self.subscription is not None and text not in self.owed:
+            self.owed[text] = self._records.put(0, records.OWED, self.subscription.id, text)
+
+    def pay(self, text: str) -> None:
+        self._records.delete(self.owed.pop(text, 0))
 
     def end(self) -> None:
         """Its subscription is the caller's to delete."""

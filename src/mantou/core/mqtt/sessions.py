@@ -55,6 +55,8 @@ class Sessions:
                 self._records.delete(note.id)
             elif note.name == records.SESSION:
                 session.note_id, session.expiry_s = note.id, fields[0]
+            elif note.name == records.OWED:
+                session.owed[fields[0]] = note.id
             elif note.name == records.RECEIVED:
                 session.exchanges.received[fields[0]] = note.id
             elif note.name == records.SENT:
@@ -90,6 +92,7 @@ class Sessions:
         client_id = client.client_id or ""
         if will is not None:
             client.sender.route(will.message.address)  # or nobody would hear of a refusal
+            self.wills.check_room(will)
         session = known = self.get(client_id)
         if session is not None and clean_start:
             self._subscriptions.delete(mqtt_session(client_id), client)
@@ -106,7 +109,7 @@ class Sessions:
         subscriber.must_flush = known is not None or will is not None or client_id in self._ending
         subscriber.resume()
         session.set_expiry(expiry_s)
-        self.wills.cancel(client_id)
+        self.wills.cancel(client_id, client.user)
         if will is not None:
             will.user = client.user
             self.wills.add(client_id, will)

@@ -1,26 +1,27 @@
 """A connected session's consumers.
 
 The *durable* one reads its subscription. The *live* one has the filters that keep no backlog, and
-leaves a topic to the other if both match. Each shared subscription has one more.
+leaves a topic to the other if both match. It also carries all retained messages. Each shared
+subscription has one more.
 """
 
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Final, Protocol
 
 from mantou.core.delivery.consumer import Consumer, Sink
-from mantou.core.delivery.past import Past
+from mantou.core.delivery.past import Pages, Past
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.access import Right
 from mantou.core.model.address import Address, topic
-from mantou.core.model.errors import BrokerError, Done, LimitExceeded
+from mantou.core.model.errors import Done, LimitExceeded
 from mantou.core.model.mqtt_names import filter_of
 from mantou.core.model.subscription_key import Namespace
 from mantou.core.model.topic_filters import TopicFilters
 from mantou.core.mqtt.filters import Filter, Grant, RetainHandling
+from mantou.core.mqtt.owed import OwedRetained
 from mantou.core.mqtt.session import Session
-from mantou.core.persistence.log import Message
-from mantou.core.publishing.retroactive import Pages
 from mantou.core.sessions.client import Client
 from mantou.core.sessions.context import SessionContext
 
@@ -60,6 +61,7 @@ class Subscriber:
         self.grants: dict[str, Grant] = {}  # by a topic's name, as `grant_for` has found them
         self.durable: Consumer | None = None
         self.live: Consumer | None = None
+        self.owed: OwedRetained | None = None
         self._context = context
         self._outlet = outlet
         self._prefetch = prefetch
@@ -83,44 +85,30 @@ class Subscriber:
                 if not each.name.is_pattern:
                     self._context.directory.open(each.name)
                 self._add_name(self._live(), each.name)
+        for text in list(self.session.owed):
+            if text in self.session.filters:
+                self._owe(text)
+            else:  # A salvage has lost it.
+                self.session.pay(text)
 
     def start(self) -> None:
         self._is_started = True
         for consumer in list(self.client.consumers):
             consumer.start()
 
-    def subscribe(
-        self, requests: list[tuple[Filter, RetainHandling]], done: Done
-    ) -> list[BrokerError | None]:
-        """Return each one's outcome, and lower its QoS to what is granted.
-
-        `done` is called once they are stored, and never before this has returned.
-        """
-        outcomes: list[BrokerError | None] = []
-        to_copy: list[Pages] = []
+    def subscribe(self, asked: Filter, handling: RetainHandling) -> int:
+        """Return the QoS that is granted. Flush before saying so."""
+        is_new = asked.text not in self.session.filters
+        new = self._subscribe(replace(asked))
+        wants = handling is RetainHandling.ALWAYS or (is_new and handling is RetainHandling.IF_NEW)
         retroactive = self._context.retroactive
-        for new, handling in requests:
-            is_new = new.text not in self.session.filters
-            try:
-                self._subscribe(new)
-            except BrokerError as error:
-                outcomes.append(error)
-                continue
-            outcomes.append(None)
-            wants = handling is RetainHandling.ALWAYS or (
-                is_new and handling is RetainHandling.IF_NEW
-            )
-            stored = self.session.subscription if new.is_durable else None
-            if wants and new.group is None and (pages := retroactive.copies_for(new.name, stored)):
-                if new.is_durable:
-                    to_copy.append(pages)
-                else:
-                    self.give(new.text, pages)
-        if to_copy and self.durable is not None:
-            Past.of(self.durable).add(done, self._copy(to_copy, done))
-        else:
-            self.flush(done)
-        return outcomes
+        if wants and new.group is None and not new.is_system and retroactive.may_find(new.name):
+            self._cancel_retained(new.text)
+            if new.is_durable:
+                self._owe(new.text)
+            elif (pages := retroactive.copies_for(new.name)) is not None:
+                self.give(new.text, pages)
+        return new.qos
 
     def unsubscribe(self, text: str) -> bool:
         """False if there was no such filter. Flush before saying so."""
@@ -131,8 +119,7 @@ class Subscriber:
             lane.consumer.close()
         else:
             self._remove_name(self.durable if old.is_durable else self.live, old.name)
-        if self.live is not None and isinstance(self.live.past, Past):
-            self.live.past.cancel(text)
+        self._cancel_retained(text)
         self.session.remove(text)
         self.grants.clear()
         return True
@@ -170,10 +157,12 @@ class Subscriber:
     def close(self) -> None:
         """A device that drops out is no reason to suspect a message, so none is blamed."""
         self._outlet.settle()
+        if self.owed is not None:
+            self.owed.close()
         for consumer in list(self.client.consumers):
             consumer.close()
 
-    def _subscribe(self, new: Filter) -> None:
+    def _subscribe(self, new: Filter) -> Filter:
         session, client, directory = self.session, self.client, self._context.directory
         new.check()
         name, old = new.name, session.filters.get(new.text)
@@ -185,7 +174,7 @@ class Subscriber:
             new.qos = min(new.qos, 1)  # Exactly once would tie a message to a member that is away.
             self._join(new)
             session.put(new)
-            return
+            return new
         if not name.is_pattern:
             directory.open(name, client)
         # One that is lowered to QoS 0 keeps its backlog.
@@ -197,6 +186,20 @@ class Subscriber:
             if old is not None:
                 self._remove_name(self.live, name)
             self._add_name(self.durable if new.is_durable else self._live(), name)
+        return new
+
+    def _owe(self, text: str) -> None:
+        if self.owed is None:
+            assert self.durable is not None
+            parts = self.session, self.durable, self._live(), self.give
+            self.owed = OwedRetained(self._context, *parts)
+        self.owed.add(text)
+
+    def _cancel_retained(self, text: str) -> None:
+        if self.owed is not None:
+            self.owed.cancel(text)
+        if self.live is not None and isinstance(self.live.past, Past):
+            self.live.past.cancel(text)
 
     def _check_room(self) -> None:
         limit = self.client.context.settings.now.limits.max_consumers_per_connection
@@ -264,20 +267,3 @@ class Subscriber:
     def _reader(self, consumer: Consumer) -> Consumer | Subscription:
         subscription = self.session.subscription
         return consumer if subscription is None or consumer is self.live else subscription
-
-    async def _copy(self, sources: list[Pages], done: Done) -> AsyncIterator[list[Message]]:
-        """Store retained messages in the private log. As a past, it holds new ones back."""
-        subscription, publisher = self.session.subscription, self._context.publisher
-        assert subscription is not None
-        for pages in sources:
-            async for page in pages:
-                if subscription.deleted:
-                    return
-                for message in page:
-                    message.log = subscription.private_log()
-                if (shortage := publisher.shortage(page)) is not None:
-                    raise shortage.error()
-                await publisher.commit(page)
-                yield []
-        await publisher.commit([])
-        done(None)

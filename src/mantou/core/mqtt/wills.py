@@ -29,6 +29,7 @@ logger = logging.getLogger("mantou.mqtt")
 
 NO_EXPIRY: Final = -1
 _RETRY_MS: Final = 5_000
+_OVERHEAD_BYTES: Final = 1_000
 
 
 @dataclass(slots=True)
@@ -41,6 +42,12 @@ class Will:
     note_id: int = 0
     timer: Timer | None = None
     is_sent: bool = False  # or was tried
+    is_cancelled: bool = False
+    sender: Client | None = None  # while it is on its way
+
+    @property
+    def size(self) -> int:
+        return len(self.message.payload) + _OVERHEAD_BYTES
 
 
 class _Gone:
@@ -66,7 +73,7 @@ class Wills:
         self._clients = clients
         self._records = notes
         self._wills: dict[str, Will] = {}  # by client ID
-        self._senders: dict[str, Client] = {}  # of those that are on their way
+        self._bytes = 0
         self._left_over: list[tuple[str, Will]] = []  # found at a start, behind a newer one
 
     def restore(self, note: NoteRecord) -> None:
@@ -83,12 +90,22 @@ class Wills:
         if client_id in self._wills:
             self._left_over.append((client_id, self._wills[client_id]))
         self._wills[client_id] = Will(message, is_retained, delay_s, expiry_s, owner, note.id)
+        self._bytes += self._wills[client_id].size
 
     def start(self) -> list[str]:
         """Return the client IDs whose connections ended with the broker."""
         while self._left_over:
             self._send(*self._left_over.pop(0))
         return list(self._wills)
+
+    def check_room(self, will: Will) -> None:
+        """They outlive their connections, while they wait for their delay or for room."""
+        limit = self._context.delivery.settings.now.limits.max_memory_bytes // 4
+        if self._bytes + will.size > limit:
+            raise LimitExceeded(
+                f"Wills may fill {limit:,} bytes in all. Make them smaller, make room in their "
+                "topics for those that wait, or raise max_memory_bytes."
+            )
 
     def add(self, client_id: str, will: Will) -> None:
         """Flush the commits before the client is told that it is connected."""
@@ -105,17 +122,24 @@ class Wills:
             b64encode(message.payload).decode(),
         )
         self._wills[client_id] = will
+        self._bytes += will.size
 
-    def cancel(self, client_id: str) -> None:
+    def cancel(self, client_id: str, user: User | None) -> None:
         """One that has found no room so far goes too, or it would follow what its client sends."""
-        will = self._wills.pop(client_id, None)
-        if (sender := self._senders.pop(client_id, None)) is not None:
-            sender.sender.abandon(BrokerError("Its client has connected again."))
-        if will is None:
+        if (will := self._wills.get(client_id)) is None:
             return
+        if will.user is not None and (user is None or user.name != will.user.name):
+            self.trigger(client_id, 0)  # Its own client has not returned.
+            self._wills.pop(client_id, None)
+            return
+        will.is_cancelled = True
         if will.timer is not None:
             will.timer.cancel()
-        if sender is None:
+        if will.sender is not None:
+            del self._wills[client_id]
+            will.sender.sender.abandon(BrokerError("Its client has connected again."))
+        else:
+            self._forget(client_id, will)
             self._records.delete(will.note_id)
             self._records.commits.save_now(self._records)
 
@@ -144,25 +168,26 @@ class Wills:
         if client_id in self._context.subscriptions.no_local_clients:
             content = no_local.marked(content, client_id)
         message = self._context.delivery.format.build(content)
+        message.property_count = will.message.property_count  # Ours do not count against it.
         if will.is_retained and content.destination.kind == Kind.TOPIC:
             message.flags |= RETAINED
         will.is_sent, will.timer = True, None
-        client = self._clients.unlisted(_Gone(client_id), "mqtt", will.user)
-        if self._wills.get(client_id) is will:
-            self._senders[client_id] = client
+        will.sender = self._clients.unlisted(_Gone(client_id), "mqtt", will.user)
         erase = partial(self._records.delete_in, will.note_id)
-        client.sender.send(message, partial(self._sent, client_id, will), None, erase)
+        will.sender.sender.send(message, partial(self._sent, client_id, will), None, erase)
 
     def _sent(self, client_id: str, will: Will, error: BrokerError | None) -> None:
-        is_current = self._wills.get(client_id) is will
-        if is_current:
-            del self._senders[client_id]
-        if is_current and isinstance(error, StoreError | LimitExceeded):
+        will.sender = None
+        if isinstance(error, StoreError | LimitExceeded) and not will.is_cancelled:
             again = partial(self._send, client_id, will)
             will.timer = self._runtime.clock.call_later(_RETRY_MS, again)
             return
-        if is_current:
-            del self._wills[client_id]
+        self._forget(client_id, will)
         if error is not None:
             logger.warning("The will of client %r was not sent: %r", client_id, str(error))
             self._records.delete(will.note_id)
+
+    def _forget(self, client_id: str, will: Will) -> None:
+        self._bytes -= will.size
+        if self._wills.get(client_id) is will:
+            del self._wills[client_id]

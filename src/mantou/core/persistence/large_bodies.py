@@ -5,6 +5,7 @@ whoever wants one more waits in line, and then the windows let go of theirs, whi
 again. Output is set aside by its owner. So the line always moves, and any one message passes.
 """
 
+import asyncio
 from collections import OrderedDict
 from typing import Final
 
@@ -22,6 +23,14 @@ class SharedBody:
         self.seq = seq
         self.data = data
         self.holders = 0
+
+
+class Turn(Borrower):
+    def __init__(self) -> None:
+        self.has_come = asyncio.Event()
+
+    def take_turn(self) -> None:
+        self.has_come.set()
 
 
 class LargeBodies:
@@ -74,6 +83,15 @@ class LargeBodies:
     def wait(self, borrower: Borrower, ref: MessageRef) -> None:
         self._line[borrower] = ref
         self._step_soon()
+
+    def new_turn(self, ref: MessageRef) -> Turn:
+        """For one that has no window. It has to `leave` once it has read the message."""
+        turn = Turn()
+        if self.has_no_wait(ref):
+            turn.take_turn()
+        else:
+            self.wait(turn, ref)
+        return turn
 
     def leave(self, borrower: Borrower) -> None:
         if self._line.pop(borrower, None) is not None:

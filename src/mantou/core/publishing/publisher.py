@@ -144,6 +144,9 @@ class Publisher:
         """Have placed messages stored, together with the rest of the change."""
         for message in change.messages:
             if message.flags & RETAINED:
+                if len(change.messages) == 1 and not message.log.durable:
+                    # It frees a row, so it may pass on a full disk.
+                    change.is_move = change.is_move or self._retained.clears(message)
                 change.messages = self._with_retained_rows(change.messages)
                 break
         self._commits.submit(change)

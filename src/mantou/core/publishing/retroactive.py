@@ -5,14 +5,15 @@ it gets the newest that fit in 32 MB. A durable one gets copies of the retained 
 private log. A note says that these are owed, so that a crash cannot come between.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 from typing import Final
 
 from mantou.core.delivery.connection import Connection
 from mantou.core.delivery.consumer import Consumer
-from mantou.core.delivery.past import Past
+from mantou.core.delivery.past import Pages, Past
 from mantou.core.destinations.directory import Directory
 from mantou.core.destinations.retained import Retained, without_request
 from mantou.core.destinations.routes import Routes
@@ -34,8 +35,6 @@ WAS_RETAINED: Final = "ActiveMQ.Retained"
 # Of a note, which a subscription's ID follows. It is empty unless that asked to be retroactive.
 OWED_PREFIX: Final = "retained-owed:"
 _ROOM_BYTES: Final = 32 * MB
-
-Pages = AsyncIterator[list[Message]]
 
 
 class Retroactive:
@@ -80,7 +79,7 @@ class Retroactive:
         self, subscription: Subscription, is_asked: bool, client: Connection | None
     ) -> None:
         """Give a new subscription the retained messages, unless it will read them anyway."""
-        if (pages := self._pages(subscription.names, is_asked)) is not None:
+        if (pages := self._settled_pages(subscription.names, is_asked)) is not None:
             owed = self._metadata.write(f"{OWED_PREFIX}{subscription.id}", b"asked" * is_asked)
             self._context.commits.submit(Change(lambda error: None, writes=[owed]))
             self._owed[subscription] = []
@@ -101,34 +100,31 @@ class Retroactive:
         else:
             self._context.commits.flush(done)
 
-    def copies_for(self, name: Address, subscription: Subscription | None) -> Pages | None:
-        """What an MQTT filter finds, each marked RECALLED and yet to be placed. None: nothing.
+    @property
+    def last_seq(self) -> int:
+        return self._retained.last_seq
 
-        One that still waits in the subscription's backlog is left out. Its copy would overtake the
-        older messages there, which would then look newer.
-        """
+    def seq_of(self, topic: Address) -> int:
+        """That of its retained message, or 0."""
+        entry = self._retained.index.get(topic)
+        return 0 if entry is None else entry[0]
+
+    def may_find(self, name: Address) -> bool:
+        """Now, or once what is staged has been stored."""
+        return self._retained.is_changing or self._retained.index.may_match(name)
+
+    def copies_for(self, name: Address) -> Pages | None:
+        """What an MQTT filter finds, each marked RECALLED. None: nothing."""
         if not self._retained.index.may_match(name):
             return None
         pages = self._read([name], lambda topic: reaches(name, topic), self._retained.last_seq)
-        return self._for_filter(pages, subscription)
+        return ([self._recalled(row) for row in page] async for page in pages)
 
     def pass_on(self, message: Message, topic: Address) -> Message:
         """Ready a message for a consumer's past. Its topic counts it, if that is open."""
         known = self._directory.get(topic)
         log = known.passing if isinstance(known, Topic) else self._context.nowhere
         return pass_through(self._context, log, message)
-
-    async def _for_filter(self, pages: Pages, subscription: Subscription | None) -> Pages:
-        async for page in pages:
-            yield [self._recalled(r) for r in page if not await self._awaits(subscription, r)]
-
-    async def _awaits(self, subscription: Subscription | None, row: Message) -> bool:
-        """Whether its original is in the backlog, and has yet to leave on this connection."""
-        if subscription is None or (message := await self._original(subscription, row)) is None:
-            return False
-        acks = subscription.acks_if_any(message.log)
-        is_sent = any(message.seq in each.in_flight for each in subscription.consumers)
-        return acks is not None and acks.is_pending(message.seq) and not is_sent
 
     def _recalled(self, row: Message) -> Message:
         copy = self._context.format.copy(row)
@@ -147,6 +143,21 @@ class Retroactive:
             self._retained.last_seq,
         )
 
+    def _settled_pages(self, names: list[Address], is_asked: bool) -> Pages | None:
+        """A message that is staged had no log for a new subscription, so its row has to count."""
+
+        async def after_commit() -> Pages:
+            with suppress(StoreError):
+                await self._context.commits.commit()
+            if (pages := self._pages(names, is_asked)) is not None:
+                async for page in pages:
+                    yield page
+
+        is_wanted = is_asked or self._context.settings.now.has_retroactive_policy
+        if is_wanted and self._retained.is_changing:
+            return after_commit()
+        return self._pages(names, is_asked)
+
     async def _read(
         self, names: list[Address], wants: Callable[[Address], bool], through_seq: int
     ) -> Pages:
@@ -159,6 +170,8 @@ class Retroactive:
                     if wants(topic) and not any(other.matches(topic) for other in names[:count])
                 ]
                 while topics:
+                    if self._retained.is_large(topics[0]):
+                        yield []
                     if page := await self._retained.read(topics, through_seq):
                         yield page
                 if pacer.is_due:
@@ -215,18 +228,13 @@ class Retroactive:
             return False
         if not subscription.accepts(self._context.format.build(_as_given(row))):
             return False
-        return await self._original(subscription, row) is None
-
-    async def _original(self, subscription: Subscription, row: Message) -> Message | None:
-        """The message that a row is a copy of, unless the subscription is surely done with it."""
-        content = row.content
         if (topic := self._directory.get(content.destination)) is None:
-            return None
+            return True
         log = topic.logs.get(topic.log_key(row.flags & PERSISTENT != 0, content.priority))
         if log is None or not subscription.floor(log).seq <= row.seq < log.tail.seq:
-            return None
+            return True
         logged, _ = await self._context.pages.page(log, row.seq, 1)
-        return logged[0] if logged and logged[0].content.message_id == content.message_id else None
+        return not (logged and logged[0].content.message_id == content.message_id)
 
     async def _logged(self, consumer: Consumer, tails: list[MessageRef], through_seq: int) -> Pages:
         limits = self._context.settings.now.limits

@@ -1,10 +1,11 @@
 """One MQTT connection between its CONNACK and its end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from mantou.core.broker import Broker
 from mantou.core.model.errors import BrokerError, Done
+from mantou.core.model.pacer import Pacer
 from mantou.core.mqtt.filters import Filter, RetainHandling
 from mantou.core.persistence.group_commit import Change
 from mantou.protocols.link import Link, RefusalLog
@@ -13,12 +14,13 @@ from mantou.protocols.mqtt.inbound import Inbound
 from mantou.protocols.mqtt.outbound import Outbound
 from mantou.protocols.mqtt.system_topics import SystemTopics
 from mantou.wire.mqtt import packets, reasons
-from mantou.wire.mqtt.codec import Fields
+from mantou.wire.mqtt.codec import Decoder, Fields
 from mantou.wire.mqtt.packets import Dialect
 from mantou.wire.mqtt.reasons import forbidden, malformed
 
+Step = Callable[[], None]
 # Handles no further packet, until what it returns is called. That does the step first.
-Pause = Callable[[Callable[[], None]], Done]
+Pause = Callable[[Step], Done]
 
 
 class Conversation:
@@ -78,17 +80,27 @@ class Conversation:
             self._after_own_sends(partial(self._unsubscribe, packet_id, texts))
         elif first == packets.DISCONNECT:
             self._disconnect(*dialect.read_disconnect(fields))
+            self._link.close()
         elif first in (packets.CONNECT, packets.CONNACK, 0x90, 0xB0, 0xD0, 0xF0):
             raise forbidden(f"A packet of type {first >> 4} is not one that a client may send now.")
         else:
             raise malformed(f"No packet begins with 0x{first:02X}.")
+
+    def handle_last(self, decoder: Decoder) -> None:
+        """What came behind a pause, from a client that has hung up since. It awaits no answer."""
+        while (first := decoder.next_packet()) >= 0 and not self._subscriber.client.is_dropping:
+            if first == packets.DISCONNECT:
+                self._disconnect(*self._dialect.read_disconnect(decoder.fields))
+                return
+            if first not in (packets.SUBSCRIBE, packets.UNSUBSCRIBE):
+                self.handle(first, decoder.fields)
 
     def _check_filters(self, filters: list[Filter]) -> None:
         """Before version 5 a malformed one makes a malformed packet."""
         for each in filters if self._dialect.version < packets.V5 else ():
             each.check()
 
-    def _after_own_sends(self, step: Callable[[], None]) -> None:
+    def _after_own_sends(self, step: Step) -> None:
         """What it has just retained is then there, and is not also sent as if it were new."""
         self.outbound.settle()
         if not self._subscriber.client.sender.has_uncommitted:
@@ -98,32 +110,50 @@ class Conversation:
         self._broker.commits.submit(Change(lambda _: runtime.defer(partial(resume, None))))
 
     def _subscribe(self, packet_id: int, requests: list[tuple[Filter, RetainHandling]]) -> None:
+        codes: list[int] = []
+        errors: list[BrokerError] = []
+
+        def subscribe(asked: Filter, handling: RetainHandling) -> None:
+            try:
+                codes.append(self._subscriber.subscribe(asked, handling))
+            except BrokerError as error:
+                codes.append(refusals.in_suback(error))
+                errors.append(error)
+                self._log.note(error)
+
         def answer() -> None:
-            codes, text = [], ""
-            for (asked, _), error in zip(requests, outcomes, strict=True):
-                codes.append(asked.qos if error is None else refusals.in_suback(error))
-                if error is not None:
-                    self._log.note(error)
-                    text = text or str(error)
+            text = str(errors[0]) if errors else ""
             self._link.reply(self._dialect.list_ack(packets.SUBACK, packet_id, codes, text))
-            for (asked, handling), error in zip(requests, outcomes, strict=True):
-                if error is None and asked.is_system:
+            for (asked, handling), code in zip(requests, codes, strict=True):
+                if code < reasons.UNSPECIFIED_ERROR and asked.is_system:
                     system = self._system_topics()
                     if handling is not RetainHandling.NEVER:
                         system.give(asked.name)
 
-        outcomes: list[BrokerError | None] = self._subscriber.subscribe(
-            requests, self._pause(answer)
-        )
+        self._work_through((partial(subscribe, *each) for each in requests), answer)
 
     def _unsubscribe(self, packet_id: int, texts: list[str]) -> None:
-        found = map(self._subscriber.unsubscribe, texts)
-        codes = [reasons.SUCCESS if each else reasons.NO_SUBSCRIPTION_EXISTED for each in found]
+        codes: list[int] = []
+
+        def unsubscribe(text: str) -> None:
+            existed = self._subscriber.unsubscribe(text)
+            codes.append(reasons.SUCCESS if existed else reasons.NO_SUBSCRIPTION_EXISTED)
 
         def answer() -> None:
             self._link.reply(self._dialect.list_ack(packets.UNSUBACK, packet_id, codes))
             self.outbound.release_finished()
 
+        self._work_through((partial(unsubscribe, text) for text in texts), answer)
+
+    def _work_through(self, steps: Iterator[Step], answer: Step) -> None:
+        """Over several turns if need be, since a wildcard may have many topics to look at."""
+        pacer = Pacer(self._broker.clock)
+        for step in steps:
+            step()
+            if pacer.is_due:
+                resume = self._pause(partial(self._work_through, steps, answer))
+                self._broker.runtime.defer(partial(resume, None))
+                return
         self._subscriber.flush(self._pause(answer))
 
     def _disconnect(self, reason: int, expiry_s: int | None) -> None:
@@ -133,8 +163,7 @@ class Conversation:
                 raise forbidden("A DISCONNECT sets a session expiry, and the CONNECT had none.")
             session.set_expiry(expiry_s)
         if reason == reasons.SUCCESS:
-            self._broker.mqtt.wills.cancel(session.client_id)
-        self._link.close()
+            self._broker.mqtt.wills.cancel(session.client_id, self._subscriber.client.user)
 
     def _system_topics(self) -> SystemTopics:
         self._system = self._system or SystemTopics(self._broker, self._subscriber)

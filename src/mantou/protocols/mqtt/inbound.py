@@ -11,6 +11,7 @@ from typing import Final
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, BrokerError, StoreError
 from mantou.core.model.message import RETAINED
+from mantou.core.model.topic_filters import is_system
 from mantou.core.mqtt.exchanges import Exchanges
 from mantou.core.persistence.log import Message
 from mantou.core.sessions.client import Client
@@ -40,6 +41,8 @@ class _Answer:
 
     def __call__(self, error: BrokerError | None) -> None:
         self.is_known, self.error = True, error
+        if error is not None:
+            self.inbound.note_refusal(error)
         self.inbound.answer()
 
 
@@ -56,6 +59,7 @@ class Inbound:
         self._aliases: dict[int, bytes] = {}
         self._owed: OrderedDict[_Answer, None] = OrderedDict()  # An empty deque is larger.
         self._releasing = 0
+        self._is_doomed = False
 
     def publish(self, first: int, fields: Fields) -> None:
         qos = first >> 1 & 3
@@ -76,7 +80,8 @@ class Inbound:
         message = self._producer.message(topic, qos, found, body, now_ms, expiration_ms)
         if first & packets.RETAIN and message.address.kind == Kind.TOPIC:
             message.flags |= RETAINED
-        self._send(message, qos, packet_id)
+        if not self._is_doomed:
+            self._send(message, qos, packet_id)
 
     def release(self, packet_id: int) -> None:
         self._check_room()
@@ -85,12 +90,18 @@ class Inbound:
         self._releasing += 1
         self._exchanges.release(packet_id, partial(self._complete, packet_id, reason))
 
+    def note_refusal(self, error: BrokerError) -> None:
+        """If it is to end the connection, nothing may pass it while it waits for its turn."""
+        if self._is_fatal(error) and not self._is_doomed:
+            self._is_doomed = True
+            self._client.sender.abandon(error)
+
     def answer(self) -> None:
         owed, dialect = self._owed, self._dialect
         while owed and (answer := next(iter(owed))).is_known:
             if (error := answer.error) is None:
                 self._link.reply(dialect.ack(answer.first, answer.packet_id))
-            elif dialect.version < packets.V5 or isinstance(error, StoreError):
+            elif self._is_fatal(error):
                 self._client.drop_soon(error)
                 return
             else:
@@ -116,6 +127,9 @@ class Inbound:
             self._client.sender.send(message, answer, None)
         else:
             self._exchanges.receive(packet_id, message, self._client.sender, answer)
+
+    def _is_fatal(self, error: BrokerError) -> bool:
+        return self._dialect.version < packets.V5 or isinstance(error, StoreError)
 
     def _note(self, error: BrokerError | None) -> None:
         if error is not None:
@@ -159,7 +173,6 @@ def producer_for(client: Client) -> Producer:
 
 
 def refusal_for(address: Address) -> BrokerError | None:
-    name = address.name
-    if name.startswith("$SYS") and name.partition(".")[0] == "$SYS":
+    if is_system(address):
         return AccessDenied("The topics under $SYS are the broker's own. Publish to another.")
     return None

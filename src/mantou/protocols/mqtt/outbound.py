@@ -75,7 +75,7 @@ class Outbound:
         self._log = log
         # By packet identifier.
         self._in_flight: dict[int, _Delivery] = {}
-        self._released: set[int] = set()  # until PUBCOMP
+        self._released: dict[int, bool] = {}  # until PUBCOMP. True while its PUBREL waits.
         self._spare_id = 0
         self._held: list[_Delivery] = []  # It is short, and an empty deque is large.
         self._held_bytes = 0
@@ -113,10 +113,11 @@ class Outbound:
             begun_id = 0
         if grant is None:
             self._finish_after_write(lane, message.seq)
+            self._give_up(begun_id)
             return
         qos = 2 if begun_id else min(publication.qos, grant.qos)
-        if grant.is_durable and not is_durable:  # It is retained, for a filter of QoS 0.
-            qos = 0
+        if qos == 2 and not is_durable and subscriber.durable is not None:
+            qos = 1  # It is retained, and a new connection may be sent it afresh.
         first, packet_id = packets.PUBLISH | qos << 1, begun_id
         if message.flags & RECALLED or (grant.retain_as_published and message.flags & RETAINED):
             first |= packets.RETAIN
@@ -128,6 +129,7 @@ class Outbound:
             start = self._writer.start(message, publication, first, packet_id, grant.identifiers)
         except MalformedMessage as error:
             self._refuse(lane, message.seq, f"It cannot be sent by MQTT. {error}")
+            self._give_up(begun_id)
             return
         if not (qos or self._held):
             self._write(message.seq, start, publication)
@@ -165,21 +167,22 @@ class Outbound:
                 self._quota += 1
                 return
             exchanges.note_received(packet_id)
-            self._released.add(packet_id)
+            self._released[packet_id] = False
         if packet_id not in self._released:
             # One that has yet to be sent again on this connection will be answered again.
             if packet_id not in self._in_flight and packet_id not in exchanges.sent:
                 unknown = reasons.PACKET_IDENTIFIER_NOT_FOUND
                 self._link.reply(self._dialect.ack(packets.PUBREL, packet_id, unknown))
-        elif packet_id in exchanges.sent:
+        elif packet_id not in exchanges.sent:
+            self._release(packet_id, None)
+        elif not self._released[packet_id]:
+            self._released[packet_id] = True
             self.settle()
             subscriber.client.context.commits.flush(partial(self._release, packet_id))
-        else:
-            self._release(packet_id, None)
 
     def on_pubcomp(self, packet_id: int) -> None:
         if packet_id in self._released:
-            self._released.remove(packet_id)
+            del self._released[packet_id]
             self.subscriber.session.exchanges.complete(packet_id)
             self._quota += 1
 
@@ -201,6 +204,8 @@ class Outbound:
             for lane in lanes:
                 tags, lane.finished = lane.finished, []
                 lane.consumer.acknowledge(tags)
+            if self.subscriber.owed is not None:
+                self.subscriber.owed.advance()
 
     def _grant(self, lane: Lane, message: Message, publication: Publication) -> Grant | None:
         """None: it is not to be sent."""
@@ -319,15 +324,22 @@ class Outbound:
             again = partial(self._release_at, due_ms, packet_id, sent)
             self._timers[packet_id] = clock.call_later(due_ms - clock.now_ms(), again)
         else:
+            self._give_up(packet_id)
+
+    def _give_up(self, packet_id: int) -> None:
+        """End an earlier connection's exchange, if there is one, without its message."""
+        if packet_id:
             self.subscriber.session.exchanges.note_received(packet_id)
             self._release_unasked(packet_id)
 
     def _release_unasked(self, packet_id: int) -> None:
         self._quota -= 1
-        self._released.add(packet_id)
+        self._released[packet_id] = False
         self._release(packet_id, None)
 
     def _release(self, packet_id: int, error: BrokerError | None) -> None:
+        if packet_id in self._released:
+            self._released[packet_id] = False
         if error is None:
             self._link.reply(self._dialect.ack(packets.PUBREL, packet_id))
         else:

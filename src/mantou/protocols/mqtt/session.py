@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Final
 
 from mantou.core.model.errors import AccessDenied, BrokerError, Done
 from mantou.core.mqtt.session import NEVER
@@ -21,6 +23,8 @@ from mantou.wire.mqtt.codec import Decoder
 from mantou.wire.mqtt.packets import Connect, Dialect, LastWill
 from mantou.wire.mqtt.reasons import MqttError, forbidden
 
+_FILTERS: Final = 20_000  # that a packet may always have, so that each gets an answer of its own
+
 
 class MqttSession:
     def __init__(self, link: Link, context: Context) -> None:
@@ -31,7 +35,9 @@ class MqttSession:
             context.max_mqtt_frame_bytes or context.max_frame_bytes, codec.MAX_PACKET_BYTES
         )
         self._decoder = Decoder(limits.max_login_frame_bytes, "max_login_frame_bytes")
-        self._dialect = Dialect(limits.max_headers)
+        self._dialect = Dialect(
+            limits.max_headers, max(limits.max_consumers_per_connection, _FILTERS)
+        )
         self._login: asyncio.Task[None] | None = None
         self._client: Client | None = None
         self._conversation: Conversation | None = None
@@ -64,7 +70,10 @@ class MqttSession:
             self._say_last(self._dialect.disconnect(refusals.in_disconnect(error), str(error)))
 
     def closed(self) -> None:
-        self._ended = True
+        has_hung_up, self._ended = not self._ended, True
+        if has_hung_up and self._paused and self._conversation is not None:
+            with suppress(MqttError, BrokerError):
+                self._conversation.handle_last(self._decoder)
         self._decoder.clear()
         if self._login is not None:
             self._login.cancel()

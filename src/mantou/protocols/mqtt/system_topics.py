@@ -40,10 +40,11 @@ class SystemTopics:
     def _tick(self) -> None:
         self._timer = self._broker.clock.call_later(_PERIOD_MS, self._tick)
         live = self._subscriber.live
-        if live is None or live.closed or live.past is not None:
+        if live is None or live.topic_filters is None or live.closed or live.past is not None:
             return
+        matching = live.topic_filters.matching
         last, self._last = self._last, self._values()
-        changed = {t: text for t, text in self._last.items() if text != last[t] and live.hears(t)}
+        changed = {t: text for t, text in self._last.items() if text != last[t] and matching(t)}
         if changed:
             self._subscriber.give(self, self._messages(changed, 0))
 

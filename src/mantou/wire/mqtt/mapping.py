@@ -25,6 +25,7 @@ QOS: Final = "ActiveMQ.MQTT.QoS"
 CONTENT_TYPE: Final = "content-type"
 GROUP: Final = "JMSXGroupID"
 WHOLE: Final = "mantouMqttProperties"
+_USER_ID: Final = "JMSXUserID"
 
 # A user property of such a name would speak for the broker, or give it orders.
 _RESERVED: Final = ("JMS", "AMQ_", "ActiveMQ.", "mantou", "redeliveryDelay", CONTENT_TYPE)
@@ -66,7 +67,7 @@ def block_of(content: Content) -> bytes:
     """Its properties for version 5, without their length."""
     if isinstance(whole := content.properties.get(WHOLE), str):
         with suppress(ValueError, MqttError):  # Any sender can set it.
-            return read_block(b64decode(whole)).forwarded
+            return _with_user_id(read_block(b64decode(whole)), content.user_id)
     parts = []
     if content.body.kind in (BodyKind.TEXT, BodyKind.MAP, BodyKind.STREAM):
         parts.append(properties.number(properties.PAYLOAD_FORMAT, 1, 1))
@@ -77,7 +78,7 @@ def block_of(content: Content) -> bytes:
     if content.correlation_id is not None:
         data = content.correlation_id.encode(errors="replace")[: codec.MAX_FIELD_BYTES]
         parts.append(codec.byte(properties.CORRELATION_DATA) + codec.binary(data))
-    headers = {GROUP: content.group_id, "JMSType": content.type, "JMSXUserID": content.user_id}
+    headers = {GROUP: content.group_id, "JMSType": content.type, _USER_ID: content.user_id}
     for name, value in (*content.properties.items(), *headers.items()):
         if value is not None and name not in _NOT_SHOWN:
             parts.append(properties.text(properties.USER_PROPERTY, name, as_text(value)))
@@ -94,6 +95,16 @@ def payload_of(content: Content) -> bytes:
     if isinstance(value, str):
         return value.encode(errors="replace")
     return value if isinstance(value, bytes) else b""
+
+
+def _with_user_id(found: properties.Properties, user_id: str | None) -> bytes:
+    """Only the broker says who the sender is."""
+    block = found.forwarded
+    if any(name == _USER_ID for name, _ in found.user):
+        block = properties.without_user_property(block, _USER_ID)
+    if user_id is None:
+        return block
+    return block + properties.text(properties.USER_PROPERTY, _USER_ID, user_id)
 
 
 def _add_properties(content: Content, found: properties.Properties) -> None:

@@ -59,11 +59,12 @@ class Connect:
 class Dialect:
     """How one client speaks, and what it can take."""
 
-    def __init__(self, max_user_properties: int) -> None:
+    def __init__(self, max_user_properties: int, max_filters: int) -> None:
         self.version = 0  # until its CONNECT has said
         self.max_packet_bytes = codec.MAX_PACKET_BYTES
         self.wants_reason_strings = True
         self.max_user_properties = max_user_properties
+        self.max_filters = max_filters  # in one packet
 
     def read_properties(self, fields: Fields, allowed: frozenset[int]) -> Properties:
         if self.version < V5:
@@ -120,8 +121,9 @@ class Dialect:
     def read_subscribe(self, fields: Fields) -> list[tuple[Filter, RetainHandling]]:
         values = self.read_properties(fields, properties.IN_SUBSCRIBE).values
         identifier = values.get(properties.SUBSCRIPTION_IDENTIFIER, 0)
-        requests = []
+        requests: list[tuple[Filter, RetainHandling]] = []
         while fields.at < fields.end:
+            self._check_room(len(requests))
             text, options = fields.text(), fields.byte()
             if options & (0xC0 if self.version == V5 else 0xFC) or options & 3 == 3:
                 raise malformed(f"The options of {text[:200]!r}, 0x{options:02X}, are not valid.")
@@ -137,8 +139,9 @@ class Dialect:
 
     def read_unsubscribe(self, fields: Fields) -> list[str]:
         self.read_properties(fields, properties.IN_UNSUBSCRIBE)
-        texts = []
+        texts: list[str] = []
         while fields.at < fields.end:
+            self._check_room(len(texts))
             texts.append(fields.text())
         if not texts:
             raise forbidden("An UNSUBSCRIBE has no topic filter.")
@@ -182,6 +185,13 @@ class Dialect:
             return self._explained(first, start, text * self.wants_reason_strings, bytes(outcomes))
         codes = bytes(min(each, reasons.UNSPECIFIED_ERROR) for each in outcomes)
         return codec.packet(first, start + codes * (first == SUBACK))
+
+    def _check_room(self, filters: int) -> None:
+        if filters >= self.max_filters:
+            raise MqttError(
+                reasons.QUOTA_EXCEEDED,
+                f"A packet has more than {self.max_filters:,} topic filters. Send them in several.",
+            )
 
     def _explained(self, first: int, start: bytes, text: str, end: bytes) -> bytes:
         if text:

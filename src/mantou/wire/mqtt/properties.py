@@ -131,6 +131,19 @@ def read_all(fields: Fields, allowed: frozenset[int], max_user: int) -> Properti
     return found
 
 
+def without_user_property(block: bytes, name: str) -> bytes:
+    """The block must be sound."""
+    fields, kept = Fields(block, 0, len(block)), []
+    while fields.at < fields.end:
+        start, key = fields.at, fields.byte()
+        if key != USER_PROPERTY:
+            _READERS[key](fields)
+        elif (fields.text(), fields.text())[0] == name:
+            continue
+        kept.append(block[start : fields.at])
+    return b"".join(kept)
+
+
 def number(key: int, value: int, size: int) -> bytes:
     return codec.byte(key) + value.to_bytes(size, "big")
 

@@ -161,6 +161,7 @@ class Device:
             self._forget(is_stored=expiry_s > 0)
         self._expiries_s, self._ends_from_ms, self._ends_by_ms = {expiry_s}, inf, inf
         self.session.connected_at = self._model.now()
+        self._model.resume(self.session)
         for packet_id, message in self._sending.items():
             if message is None:
                 history.count("PUBREL sent again")

@@ -75,6 +75,7 @@ class Filter:
     gone_at: float = inf
     recallable: dict = field(default_factory=dict)  # by topic, what it may find retained
     raced: set = field(default_factory=set)  # topics whose retained message changed meanwhile
+    is_resumed: bool = False  # It may still be owed them, and is then given those of that time.
 
     @property
     def is_shared(self):
@@ -97,7 +98,6 @@ class Session:
         self.changed_at = 0
         self.connected_at = 0
         self.got = {}  # the first arrival's number among the events, by message
-        self.offered_at = {}  # when the broker last sent each
         self.recalled = defaultdict(list)  # retained messages and when they came, by topic
 
     def __str__(self):
@@ -162,7 +162,8 @@ class Model:
             for session in self._sessions.values():
                 for each in session.filters:
                     each.raced.add(message.topic)
-                    if each.granted_at == inf and message.topic in each.recallable:
+                    is_open = each.granted_at == inf or each.is_resumed
+                    if is_open and message.topic in each.recallable:
                         each.recallable[message.topic].append(message)
 
     def settle(self, message):
@@ -203,6 +204,12 @@ class Model:
                     new.raced.add(topic)
         return new
 
+    def resume(self, session):
+        for each in session.filters:
+            each.is_resumed = True
+            for topic, values in each.recallable.items():
+                values += [value for value in self.retained[topic] if value not in values]
+
     def grant(self, session, new):
         new.granted_at = session.changed_at = self.now()
         new.holds_since = min(new.holds_since, new.granted_at)
@@ -227,7 +234,6 @@ class Model:
         if message.will is not None:
             message.will.check_sent()
         if shared_by is None:
-            session.offered_at[message] = self.now()
             filters = [each for each in session.filters if not each.is_shared]
             require(
                 any(each.may_get(message) for each in filters), f"{message} is not for {session}"
@@ -284,8 +290,6 @@ class Model:
                 continue
             if session.is_sure(asker, min(each.qos for each in values), asker.granted_at):
                 times = [at for _, at in session.recalled[topic]]
-                if session.is_stored:  # One that waits in its backlog is not copied.
-                    times += [session.offered_at.get(each, 0) for each in values]
                 has_come = any(at > asker.asked_at for at in times)
                 self._history.require(has_come, f"{session} is not given what {topic} retains")
 

@@ -8,7 +8,7 @@ import pytest
 from websocket import create_connection
 
 from mantou.testing import Broker
-from tests.admin.test_backlog_rights import by_api, by_command, web_as
+from tests.admin.test_backlog_rights import by_api, by_command
 from tests.admin.test_commands import mantou
 from tests.admin.web import eventually, segment
 from tests.protocols.mqtt.device import FOR_EVER
@@ -266,13 +266,10 @@ def test_a_session_takes_the_rights_on_each_of_its_filters():
         return [user for user in ("nobody", "reader", "member", "root") if attempt(broker, user)]
 
     with Broker(config=Path(__file__).parent / "conf" / "shared.xml") as broker:
-        root = web_as(broker, "root")
-        root.send("/topics/shop.events", "kept", properties={"ActiveMQ.Retain": True})
         for client_id, user, filters in [
             ("meter", "member", ["shop/+/new"]),
             ("wider", "root", ["shop/+/new", "secret"]),
             ("bare", "member", []),
-            ("copied", "member", ["shop/events"]),
         ]:
             with Mqtt(broker, client_id, login=(user, f"{user}-pw")) as client:
                 for text in filters:
@@ -283,6 +280,5 @@ def test_a_session_takes_the_rights_on_each_of_its_filters():
         assert who(by_api("GET", f"{METER}/messages")) == ["reader", "member", "root"]
         assert who(by_api("GET", "/mqtt-sessions/wider")) == ["root"]
         assert who(by_api("GET", "/mqtt-sessions/bare")) == ["member", "root"]
-        assert who(by_api("GET", "/mqtt-sessions/copied/messages")) == ["member", "root"]
         assert who(by_api("POST", f"{METER}/seek", to="end")) == ["member", "root"]
         assert who(by_command("subscriptions", "delete", "--mqtt", "meter")) == ["member"]

@@ -35,7 +35,7 @@ def run(*words, hash_seed):
 
 @pytest.mark.parametrize(
     ("world", "seeds", "expected"),
-    [(World, 200, EFFECTS), (MqttWorld, 70, MQTT_EFFECTS)],
+    [(World, 300, EFFECTS), (MqttWorld, 200, MQTT_EFFECTS)],
     ids=["core", "MQTT"],
 )
 def test_every_seed_keeps_the_promises_and_every_action_and_fault_takes_effect(

@@ -282,3 +282,7 @@ def test_a_session_takes_the_rights_on_each_of_its_filters():
         assert who(by_api("GET", "/mqtt-sessions/bare")) == ["member", "root"]
         assert who(by_api("POST", f"{METER}/seek", to="end")) == ["member", "root"]
         assert who(by_command("subscriptions", "delete", "--mqtt", "meter")) == ["member"]
+
+
+def test_a_sessions_page_shows_the_topic_of_each_message(web, away):
+    assert "topic://alarms.fire" in web.get(PAGE).text

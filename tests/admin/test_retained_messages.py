@@ -107,6 +107,7 @@ def test_a_clearing_lasts_tells_nobody_and_spares_what_came_after_its_count(brok
     assert sender.take(1) == [("end", b"end")]
     broker.restart()
     assert listed(web) == (["other", SITES[0], "site.new"], None)
+    assert "only with --mqtt" in mantou(web.url, "retained", "clear", "site/+", "--yes")
     assert "add --yes" in mantou(web.url, "retained", "clear", "--mqtt", "site/+", code=2)
     assert "Cleared 1 " in mantou(web.url, "retained", "clear", "--mqtt", "site/+", "--yes")
     assert web.submit("clearRetained", JMSDestination="other").status == 303

@@ -167,3 +167,9 @@ def test_listening_beyond_loopback_with_the_door_open_is_warned_of(tmp_path, hos
     warnings = usable(write(tmp_path, inside), host=host).warnings
 
     assert ["without authentication" in line for line in warnings] == [True] * warns
+
+
+def test_a_right_in_mqtts_spelling_is_warned_of(tmp_path):
+    entry = rights('topic="fw/v1.2/#" read="a"')
+    (only,) = usable(write(tmp_path, plugins(users(ann=("rye", "a")), entry))).warnings
+    assert "Write 'fw.v1/2.>'" in only

@@ -102,6 +102,8 @@ def clear(api: Api, as_json: bool, topic: str, is_mqtt: bool, yes: bool) -> None
 def _name(text: str, is_mqtt: bool) -> str:
     if not text:  # as from a shell variable that is not set
         raise click.UsageError("A topic needs a name.")
+    if not is_mqtt and "/" in text.removeprefix("topic://").removeprefix("/topic/"):
+        click.echo("A / separates levels only with --mqtt.", err=True)
     with naming():
         return core_name(text) if is_mqtt else names.destination(text, Kind.TOPIC, only=True).name
 

@@ -76,7 +76,9 @@ def _naming_one(
                 given, namespace = (key.client_id, key.name, *words[1:]), key.namespace
             if len(given) != 2 + len(then):
                 wanted = " ".join(["NAME", *rest])
-                raise click.UsageError(f"Give CLIENT_ID {wanted}, or --shared {wanted}.")
+                raise click.UsageError(
+                    f"Give CLIENT_ID {wanted}, or --shared {wanted}. An MQTT session takes --mqtt."
+                )
             key = existing_subscription(api, SubscriptionKey(given[0], given[1], namespace))
             function(api=api, key=key, **dict(zip(then, given[2:], strict=True)), **options)
 

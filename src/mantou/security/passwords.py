@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+from base64 import b64decode
 
 ARGON2 = re.compile(
     r"\$argon2(?:id|i|d)\$v=\d+\$m=\d+,t=\d+,p=\d+\$[A-Za-z0-9+/]{11,}\$[A-Za-z0-9+/]{16,}"
@@ -10,6 +11,11 @@ ARGON2 = re.compile(
 # Jetty's realm files may hold these. They are read, and never written.
 _MD5 = re.compile(r"MD5:([0-9a-fA-F]{32})")
 _CRYPT = re.compile(r"CRYPT:([./0-9A-Za-z]{13})")
+# So may Mosquitto's: salted SHA-512, or PBKDF2 with that many rounds.
+_MOSQUITTO = re.compile(
+    r"\$(?:6|7\$([1-9]\d{0,6}))\$((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)"
+    r"\$([A-Za-z0-9+/]{86}==)"
+)
 
 
 def hash_password(password: str) -> str:
@@ -30,10 +36,12 @@ def is_damaged(stored: str) -> bool:
 
 def is_slow(stored: str) -> bool:
     """Whether `verify` takes long enough to belong in another thread."""
-    return stored.startswith("$argon2")
+    return stored.startswith("$argon2") or _MOSQUITTO.fullmatch(stored) is not None
 
 
 def verify(stored: str, given: str) -> bool:
+    if salted := _MOSQUITTO.fullmatch(stored):
+        return _verify_mosquitto(salted, given)
     if is_slow(stored):
         return _verify_argon2(stored, given)
     if md5 := _MD5.fullmatch(stored):
@@ -49,6 +57,15 @@ def verify(stored: str, given: str) -> bool:
 def encode(password: str) -> bytes:
     # Java strings may hold half of a surrogate pair.
     return password.encode("utf-8", "surrogatepass")
+
+
+def _verify_mosquitto(stored: re.Match[str], given: str) -> bool:
+    rounds, salt = stored[1], b64decode(stored[2])
+    if rounds is None:
+        digest = hashlib.sha512(encode(given) + salt).digest()
+    else:
+        digest = hashlib.pbkdf2_hmac("sha512", encode(given), salt, int(rounds))
+    return hmac.compare_digest(digest, b64decode(stored[3]))
 
 
 def _verify_crypt(hashed: str, given: str) -> bool:

@@ -321,7 +321,9 @@ class Connection(asyncio.Protocol):
 
     def drop(self, error: Exception) -> None:
         if not self._ended:
-            logger.warning("Closed the connection from %s: %r", self.name, str(error))
+            client_id = self._client and self._client.client_id
+            who = f"{self.name} (client ID {client_id!r})" if client_id else self.name
+            logger.warning("Closed the connection from %s: %r", who, str(error))
             if self._framing is not None:
                 self._framing.blame(error)
             self._session.farewell(error)

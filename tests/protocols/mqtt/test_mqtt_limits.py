@@ -352,3 +352,20 @@ async def test_another_user_cannot_cancel_a_will_that_waits(start):
     assert await monitor.drained_texts() == ["fills it"]
     await core.advance(5_000)
     assert await monitor.drained_texts() == ["will"]
+
+
+async def test_a_figure_under_sys_opens_no_topic(core):
+    assert len((await listen(core, "$SYS/broker/uptime")).texts()) == 1
+    assert core.broker.destinations.get(topic("$SYS.broker.uptime")) is None
+
+
+async def test_at_the_limit_on_topics_the_session_that_keeps_them_is_named(start):
+    core = await start(limits=Limits(max_destinations=50))
+    await away(core, "archive", "orders/#")
+    sender = await connect(core)
+    for number in range(1, 51):
+        await sender.send(V5.publish(f"orders/{number}", "x", 1, number))
+    await sender.send(V5.publish("alarm", "x", 1, 99))
+    refusal = sender.take()[-1]
+    assert refusal.codes == [0x97]
+    assert "'archive'" in refusal.properties["reason"]

@@ -8,6 +8,7 @@ from mantou.config.activemq.beans import Bean
 from mantou.config.report import Verdict
 from mantou.core.model.access import Right, User
 from mantou.core.model.address import Address, queue, topic
+from mantou.core.model.mqtt_names import core_name
 from mantou.core.model.settings import CompositeDestination, RedeliveryPolicy
 from mantou.security.authorization import GroupAccess
 from mantou.security.settings import Account, Grant, Rights, SecuritySettings
@@ -95,6 +96,13 @@ def _rights(plugin: Bean) -> Rights:
                 "Write <tempDestinationAuthorizationEntry>.",
                 entry.place,
             )
+        for address in named:
+            if not {"+", "#"}.isdisjoint(address.name.split("/")):
+                plugin.report.warn(
+                    f"{address.name!r} is in MQTT's spelling, which has no wildcards here. "
+                    f"Write {core_name(address.name)!r}.",
+                    entry.place,
+                )
     if default := rights_map.one("defaultEntry", "authorizationEntry"):
         policies.named_destinations(default)
         entries += [(queue(">"), _grant(default)), (topic(">"), _grant(default))]

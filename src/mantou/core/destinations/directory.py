@@ -298,8 +298,17 @@ class Directory:
         if len(self) >= limit and not self.idle.make_room(len(self) - limit + 1):
             raise LimitExceeded(
                 f"{str(address)!r} cannot be created: the broker has its limit of {limit:,} "
-                "destinations. Delete unused ones, or raise max_destinations."
+                f"destinations. {self._advice()}, or raise max_destinations."
             )
+
+    def _advice(self) -> str:
+        """A topic stays while it has a backlog, so one absent subscriber can keep them all."""
+        newest = next(reversed(self._by_address.values()), None)
+        holders = subscriptions_of(newest) if newest is not None and newest.count else ()
+        for each in holders:
+            if not each.is_connected and 2 * len(each.topics) > len(self):
+                return f"The offline {each} follows most of them: connect it or delete it"
+        return "Delete unused ones"
 
     def check_unused(self, destination: Destination) -> None:
         address = destination.address

@@ -1,14 +1,20 @@
 """A set of topic names and patterns that changes, and that matches by MQTT's rules."""
 
 from collections.abc import Iterator
+from typing import Final
 
-from mantou.core.model.address import Address
+from mantou.core.model.address import Address, Kind
 from mantou.core.model.patterns import PatternMap
+
+# Where a Mosquitto bridge says whether it is connected.
+_BRIDGE_STATE: Final = Address(Kind.TOPIC, "$SYS.broker.connection.*.state")
 
 
 def is_system(address: Address) -> bool:
+    """Whether the broker alone speaks there."""
     name = address.name
-    return name.startswith("$SYS") and name.partition(".")[0] == "$SYS"
+    is_sys = name.startswith("$SYS") and name.partition(".")[0] == "$SYS"
+    return is_sys and not _BRIDGE_STATE.matches(address)
 
 
 def reaches(pattern: Address, topic: Address) -> bool:

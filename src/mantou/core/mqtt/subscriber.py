@@ -18,7 +18,7 @@ from mantou.core.model.address import Address, topic
 from mantou.core.model.errors import Done, LimitExceeded
 from mantou.core.model.mqtt_names import filter_of
 from mantou.core.model.subscription_key import Namespace
-from mantou.core.model.topic_filters import TopicFilters
+from mantou.core.model.topic_filters import TopicFilters, is_system
 from mantou.core.mqtt.filters import Filter, Grant, RetainHandling
 from mantou.core.mqtt.owed import OwedRetained
 from mantou.core.mqtt.session import Session
@@ -82,7 +82,7 @@ class Subscriber:
             if each.group is not None:
                 self._join(each)
             elif not each.is_durable:
-                if not each.name.is_pattern:
+                if not (each.name.is_pattern or is_system(each.name)):
                     self._context.directory.open(each.name)
                 self._add_name(self._live(), each.name)
         for text in list(self.session.owed):
@@ -102,7 +102,7 @@ class Subscriber:
         new = self._subscribe(replace(asked))
         wants = handling is RetainHandling.ALWAYS or (is_new and handling is RetainHandling.IF_NEW)
         retroactive = self._context.retroactive
-        if wants and new.group is None and not new.is_system and retroactive.may_find(new.name):
+        if wants and new.group is None and retroactive.may_find(new.name):
             self._cancel_retained(new.text)
             if new.is_durable:
                 self._owe(new.text)
@@ -175,7 +175,7 @@ class Subscriber:
             self._join(new)
             session.put(new)
             return new
-        if not name.is_pattern:
+        if not (name.is_pattern or is_system(name)):
             directory.open(name, client)
         # One that is lowered to QoS 0 keeps its backlog.
         keeps_backlog = new.qos > 0 or (old is not None and old.is_durable)

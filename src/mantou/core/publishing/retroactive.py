@@ -25,7 +25,7 @@ from mantou.core.model.errors import BrokerError, Done, StoreError
 from mantou.core.model.message import DIRECTED, PERSISTENT, RECALLED, RETAINED
 from mantou.core.model.pacer import Pacer
 from mantou.core.model.settings import MB
-from mantou.core.model.topic_filters import reaches
+from mantou.core.model.topic_filters import is_system, reaches
 from mantou.core.persistence.group_commit import Change
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Message, MessageRef
 from mantou.core.persistence.metadata import Metadata
@@ -117,7 +117,9 @@ class Retroactive:
         """What an MQTT filter finds, each marked RECALLED. None: nothing."""
         if not self._retained.index.may_match(name):
             return None
-        pages = self._read([name], lambda topic: reaches(name, topic), self._retained.last_seq)
+        pages = self._read(
+            [name], lambda topic: reaches(name, topic) and not is_system(topic), self.last_seq
+        )
         return ([self._recalled(row) for row in page] async for page in pages)
 
     def pass_on(self, message: Message, topic: Address) -> Message:

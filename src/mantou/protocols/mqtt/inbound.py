@@ -11,6 +11,7 @@ from typing import Final
 from mantou.core.model.address import Address, Kind
 from mantou.core.model.errors import AccessDenied, BrokerError, StoreError
 from mantou.core.model.message import RETAINED
+from mantou.core.model.mqtt_names import topic_name_of
 from mantou.core.model.topic_filters import is_system
 from mantou.core.mqtt.exchanges import Exchanges
 from mantou.core.persistence.log import Message
@@ -174,5 +175,8 @@ def producer_for(client: Client) -> Producer:
 
 def refusal_for(address: Address) -> BrokerError | None:
     if is_system(address):
-        return AccessDenied("The topics under $SYS are the broker's own. Publish to another.")
+        return AccessDenied(
+            f"{topic_name_of(address)[:200]!r} is under $SYS, which is the broker's own. "
+            "Publish to another topic."
+        )
     return None

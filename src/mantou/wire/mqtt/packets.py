@@ -33,6 +33,7 @@ V3_1_1: Final = 4
 V5: Final = 5
 
 _VERSIONS: Final = {(b"MQIsdp", V3_1), (b"MQTT", V3_1_1), (b"MQTT", V5)}
+_BRIDGE: Final = 0x80  # Mosquitto's mark on a version, which asks for what 5 has options for
 _MAX_REASON_LENGTH: Final = 1_000
 
 
@@ -62,6 +63,7 @@ class Dialect:
     def __init__(self, max_user_properties: int, max_filters: int) -> None:
         self.version = 0  # until its CONNECT has said
         self.max_packet_bytes = codec.MAX_PACKET_BYTES
+        self.is_bridge = False
         self.wants_reason_strings = True
         self.max_user_properties = max_user_properties
         self.max_filters = max_filters  # in one packet
@@ -72,13 +74,15 @@ class Dialect:
         return properties.read(fields, allowed, self.max_user_properties)
 
     def read_connect(self, fields: Fields) -> Connect:
-        name, version = fields.binary(), fields.byte()
+        name, level = fields.binary(), fields.byte()
+        version, self.is_bridge = level & ~_BRIDGE, level & _BRIDGE != 0
         if (name, version) not in _VERSIONS:
             # A client of any version understands the oldest refusal.
             self.version = V3_1_1 if name in (b"MQTT", b"MQIsdp") else 0
             raise MqttError(
                 reasons.UNSUPPORTED_PROTOCOL_VERSION,
-                f"The client speaks {name[:20]!r} at level {version}. Use MQTT 3.1, 3.1.1 or 5.",
+                f"The client speaks {name[:20].decode(errors='replace')!r} at level {level}. "
+                "Use MQTT 3.1, 3.1.1 or 5.",
             )
         self.version = version
         flags, keep_alive_s = fields.byte(), fields.short()
@@ -131,6 +135,8 @@ class Dialect:
                 raise forbidden(f"The retain handling of {text[:200]!r} is 3.")
             if options & 4 and text.startswith(SHARE_PREFIX):
                 raise forbidden("A shared subscription cannot have No Local.")
+            if self.is_bridge and self.version < V5:
+                options |= 8 if text.startswith(SHARE_PREFIX) else 4 | 8
             asked = Filter(text, options & 3, options & 4 != 0, options & 8 != 0, identifier)
             requests.append((asked, RetainHandling(options >> 4)))
         if not requests:

@@ -83,7 +83,7 @@ def test_a_fatal_error_loses_no_line():
     program = "for n in range(5_000): log('line %d', n)\nraise ValueError('fatal')"
     with run(program) as process:
         text = process.stderr.read()
-    assert text.count(" INFO ") == 5_000 and "ValueError: fatal" in text
+    assert text.count(" INFO ") == 5_000 and text.endswith("ValueError: fatal\n")
 
 
 def test_a_log_that_is_never_read_cannot_keep_the_process_alive():

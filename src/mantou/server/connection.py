@@ -322,8 +322,8 @@ class Connection(asyncio.Protocol):
     def drop(self, error: Exception) -> None:
         if not self._ended:
             client_id = self._client and self._client.client_id
-            who = f"{self.name} (client ID {client_id!r})" if client_id else self.name
-            logger.warning("Closed the connection from %s: %r", who, str(error))
+            who = f" (client ID {client_id!r})" if client_id else ""
+            logger.warning("Closed the connection from %s: %r%s", self.name, str(error), who)
             if self._framing is not None:
                 self._framing.blame(error)
             self._session.farewell(error)

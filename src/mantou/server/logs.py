@@ -17,6 +17,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import groupby
 from traceback import TracebackException
+from types import TracebackType
 from typing import NamedTuple, TextIO
 
 from mantou.config.report import printable
@@ -172,6 +173,15 @@ def configure(log_format: str, level: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[writer], force=True)
     logging.captureWarnings(True)
     logging.getLogger("mantou").setLevel(level.upper())
+    sys.excepthook = _report_fatal
+
+
+def _report_fatal(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """After the log, whose thread would otherwise write into the middle of the traceback."""
+    flush()
+    sys.__excepthook__(kind, error, trace)
 
 
 def announce(text: str) -> None:

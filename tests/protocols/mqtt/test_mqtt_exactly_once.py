@@ -200,3 +200,15 @@ async def test_a_message_that_no_longer_fits_ends_its_exchange(core):
     await device.die()
     device = await connect(core, "d", stays=True, max_packet=100)
     assert [(each.kind, each.id) for each in device.take()] == [("PUBREL", sent.id)]
+
+
+async def test_on_a_full_disk_a_clear_does_not_pass_the_value_before_it(core):
+    await (await connect(core)).publish("state", "old", retain=True)
+    device = await connect(core, "meter", stays=True)
+    packets = [device.writer.publish("state", t, 2, n, retain=True) for n, t in ((1, "x"), (2, ""))]
+    core.store.fill_disk()
+    await device.send(*packets)
+    assert device.link.is_closed
+    core.store.mend()
+    await (await connect(core, "meter", stays=True)).send(*packets)
+    assert (await listen(core, "state")).texts() == []

@@ -328,11 +328,11 @@ async def test_wills_that_wait_for_room_have_a_limit(start):
     await away(core, "monitor", "gone")
     await (await connect(core)).publish("gone", "fills it")
     will, codes = {"topic": "gone", "payload": "x" * 60_000, "qos": 1}, []
-    for _ in range(5):
-        device = await connect(core, will=will)
+    for client_id in "abcdea":
+        device = await connect(core, client_id, will=will)
         codes += device.connack.codes
         await device.die()
-    assert codes == [0, 0, 0, 0, 0x97]
+    assert codes == [0, 0, 0, 0, 0x97, 0]
     await (await connect(core, "monitor", stays=True)).drain()
     await core.advance(5_000)
     assert (await connect(core, will=will)).connack.codes == [0]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mantou.core.model.address import queue
-from mantou.core.model.settings import Limits
+from mantou.core.model.settings import MB, Limits
 from mantou.core.model.subscription_key import mqtt_session
 from tests.core.harness import numbered
 from tests.protocols.mqtt.device import away, connect, listen
@@ -117,3 +117,38 @@ async def test_one_that_is_too_large_makes_no_dead_letter(core):
     await publish(core, "big", "small")
     assert device.texts() == ["small"]
     assert await core.texts(queue("ActiveMQ.DLQ")) == []
+
+
+@pytest.mark.parametrize("window", [1, 2, 4])
+async def test_they_come_before_what_is_published_after_the_subscribe(core, window):
+    await away(core, "d", "level")
+    await publish(core, "level", *"12345", retain=True)
+    device = await connect(core, "d", stays=True, receive_maximum=window)
+    await device.subscribe("level")
+    await publish(core, "level", "6", "7")
+    assert await device.drained_texts() == list("12345567")
+
+
+async def test_a_device_with_short_connections_gets_them_all_and_its_backlog(core):
+    await retain_many(core, 50)
+    device = await listen(core, "command", client_id="d", stays=True, receive_maximum=10)
+    await device.subscribe("r/#")
+    await device.die()
+    await publish(core, "command", "reboot")
+    answered = []
+    for _ in range(6):
+        await core.restart()
+        device = await connect(core, "d", stays=True, receive_maximum=10)
+        answered += (got := device.take("PUBLISH"))
+        await device.ack("PUBACK", *got)
+        await device.die()
+    assert [each.topic for each in answered] == ["command", *sorted(f"r/{n}" for n in range(50))]
+
+
+async def test_a_large_one_is_not_read_while_the_clients_window_is_full(core):
+    await publish(core, "big", "x" * MB, retain=True)
+    device = await listen(core, "job", client_id="d", stays=True, receive_maximum=1)
+    await publish(core, "job", "unanswered")
+    await device.subscribe("big")
+    assert [each.dispatched for each in device.link.client.consumers] == [1, 0]
+    assert [len(each.payload) for each in await device.drain()] == [10, MB]

@@ -3,7 +3,7 @@
 import pytest
 
 from mantou.core.model.settings import Policy
-from tests.protocols.mqtt.device import away, connect, listen
+from tests.protocols.mqtt.device import Device, away, connect, listen
 
 WILL = {"topic": "state/meter", "payload": "gone", "qos": 1}
 
@@ -111,3 +111,14 @@ async def test_one_with_as_many_properties_as_a_packet_may_have_is_sent(core):
     will = {**WILL, "user": [(f"k{n}", "v") for n in range(1_000)]}
     await (await connect(core, will=will)).die()
     assert await heard(core) == ["gone"]
+
+
+async def test_a_disconnect_right_behind_the_connect_counts_though_the_client_hangs_up(core):
+    device = Device(core)
+    writer = device.writer
+    last = writer.publish("state/meter", "21", 1, 1)
+    core.store.stall()
+    await device.send(writer.connect("meter", will=WILL), last, writer.disconnect())
+    device.link.close()
+    core.store.resume()
+    assert await heard(core) == ["21"]

@@ -22,6 +22,7 @@ from mantou.core.model.message import RETAINED, RETAINED_ROW
 from mantou.core.model.settings import KB, Policy
 from mantou.core.persistence.due_sweep import DueSweep
 from mantou.core.persistence.group_commit import Change
+from mantou.core.persistence.large_bodies import Turn
 from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Log, Message, MessageRef
 from mantou.core.persistence.states import State
 from mantou.core.persistence.storage import RETAINED_ID, Batch, NoteRecord, Record
@@ -142,7 +143,7 @@ class Retained(Queue):
         if not self.is_large(topics[0]):
             return await self.commits.call(read)
         large = self.context.delivery.pages.large
-        turn = large.new_turn(self._log(True, DEFAULT_PRIORITY).tail)
+        large.wait(turn := Turn(), self._log(True, DEFAULT_PRIORITY).floor())
         try:
             await turn.has_come.wait()
             return await self.commits.call(read)

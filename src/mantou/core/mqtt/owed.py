@@ -1,10 +1,11 @@
 """The retained messages that a persistent session is owed, for its filters that keep a backlog.
 
-They are not copied into the store. A note says that a filter is owed them, until the client has
-answered the last, and a new connection begins again. They follow the backlog that their topics
-have at the SUBSCRIBE, or an older value would look newer, and they hold back what comes after it.
+They go out where the SUBSCRIBE lies in the backlog: after all that is older, and before all that is
+newer. They are not copied into the store. A note says that a filter is owed them, until the client
+has answered the last, and a new connection goes on after the topic that the note names.
 """
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
@@ -16,16 +17,27 @@ from mantou.core.model.clock import Timer
 from mantou.core.model.errors import BrokerError
 from mantou.core.mqtt.session import Session
 from mantou.core.persistence.group_commit import Change
-from mantou.core.persistence.log import MessageRef
+from mantou.core.persistence.log import Message
 from mantou.core.sessions.context import SessionContext
 
-# A backlog may also end with no answer from the client, as by expiry.
+# A backlog may also end with no delivery, as by expiry.
 _FIRST_LOOK_MS: Final = 10
 _LAST_LOOK_MS: Final = 1_000
 
 
+class _Debt:
+    def __init__(self, text: str, fence_seq: int, after: str) -> None:
+        self.text = text
+        self.fence_seq = fence_seq  # the last that is older than its SUBSCRIBE
+        self.after = after  # the last topic that has been read
+        self.pages: Pages | None = None
+        self.is_looked_up = asyncio.Event()
+        self.unanswered: dict[int, str] = {}  # by tag, the topic that came before
+        self.last_delivery = 0  # by the live consumer's count, once all are sent
+
+
 class OwedRetained:
-    """For one connection. A filter is in turn committing, waiting, sending and unanswered."""
+    """For one connection. A debt is in turn waiting, sending and sent."""
 
     def __init__(
         self,
@@ -35,116 +47,110 @@ class OwedRetained:
         live: Consumer,
         give: Callable[[str, Pages], None],
     ) -> None:
-        assert session.subscription is not None
         self._context = context
+        self._runtime = context.delivery.runtime
         self._session = session
-        self._subscription = session.subscription
         self._durable = durable
         self._live = live
         self._give = give
         # By the filter's text.
-        self._committing: dict[str, list[MessageRef]] = {}  # with the ends of its backlog
-        self._waiting: dict[str, Pages] = {}
-        self._sending: dict[str, Pages] = {}
-        self._unanswered: OrderedDict[str, int] = OrderedDict()  # through which delivery
-        self._backlog: list[MessageRef] = []  # the ends of the logs that those wait for
-        self._retained_seq = 0  # before that commit
+        self._waiting: OrderedDict[str, _Debt] = OrderedDict()
+        self._sending: dict[str, _Debt] = {}
+        self._sent: OrderedDict[str, _Debt] = OrderedDict()
+        self._debts_by_tag: dict[int, _Debt] = {}
+        self._parked: tuple[Message, int] | None = None  # the first delivery beyond a fence
         self._timer: Timer | None = None
 
-    def add(self, text: str) -> None:
-        """What is being retained now may miss the filter, so it is looked up after that commit."""
-        self._session.owe(text)
-        if not self._committing:
-            self._retained_seq = self._context.retroactive.last_seq
-            self._context.delivery.commits.submit(Change(self._committed))
-        self._committing[text] = self._backlog_of(text, 0)
-        self._hold_back()
+    def add(self, text: str, after: str) -> None:
+        """What is being retained now may miss the filter, so it is looked up behind that commit."""
+        commits = self._context.delivery.commits
+        self._session.owe(text, after)
+        debt = self._waiting[text] = _Debt(text, commits.sequence, after)
+        commits.submit(Change(partial(self._look_up, debt)))
+        if self._timer is None:
+            self._look_later(_FIRST_LOOK_MS)
 
     def cancel(self, text: str) -> None:
-        for stage in (self._committing, self._waiting, self._sending, self._unanswered):
-            stage.pop(text, None)
-        self._context.delivery.runtime.defer(self._hold_back)
+        for stage in (self._waiting, self._sending, self._sent):
+            if (debt := stage.pop(text, None)) is not None:
+                for tag in debt.unanswered:
+                    del self._debts_by_tag[tag]
+        self._runtime.defer(self._advance)
 
-    def advance(self) -> None:
-        """Call it when the client has answered something."""
-        self._note_answered()
-        while self._backlog and not self._has_unsent(self._backlog[-1]):
-            self._backlog.pop()
-        if self._waiting and not self._backlog:
-            waiting, self._waiting = self._waiting, {}
-            for text, pages in waiting.items():
-                self._send(text, pages)
-            self._hold_back()
+    def parks(self, message: Message, redeliveries: int) -> bool:
+        """Whether the durable consumer's delivery has to wait. If so, it is made again later."""
+        if not self._waiting:
+            return False
+        self._runtime.defer(self._advance)
+        if message.ref.seq <= next(iter(self._waiting.values())).fence_seq:
+            return False
+        self._parked = message, redeliveries
+        self._durable.hold_back(True)
+        return True
+
+    def note_answered(self, tags: list[int]) -> None:
+        """Of the live consumer."""
+        for tag in tags:
+            if (debt := self._debts_by_tag.pop(tag, None)) is not None:
+                del debt.unanswered[tag]
+        live, sent = self._live, self._sent
+        oldest = next((number for _, number in live.in_flight.values()), live.dispatched + 1)
+        while sent and (first := next(iter(sent.values()))).last_delivery < oldest:
+            self.cancel(first.text)
+            self._session.pay(first.text)
 
     def close(self) -> None:
-        self._committing, self._waiting = {}, {}
-        self._note_answered()
-        self._unanswered.clear()
+        self.note_answered([])
+        for debt in (*self._sending.values(), *self._sent.values()):
+            self._session.owe(debt.text, next(iter(debt.unanswered.values()), debt.after))
+        for stage in (self._waiting, self._sending, self._sent):
+            stage.clear()
         if self._timer is not None:
             self._timer.cancel()
 
-    def _committed(self, error: BrokerError | None) -> None:
-        self._context.delivery.runtime.defer(self._look_up)
+    def _look_up(self, debt: _Debt, error: BrokerError | None) -> None:
+        if (found := self._session.filters.get(debt.text)) is not None:
+            debt.pages = self._context.retroactive.copies_for(found.name, debt.after)
+        debt.is_looked_up.set()
+        self._runtime.defer(self._advance)
 
-    def _look_up(self) -> None:
-        texts, self._committing = self._committing, {}
-        for text, backlog in texts.items():
-            name = self._session.filters[text].name
-            if (pages := self._context.retroactive.copies_for(name)) is None:
-                self._session.pay(text)
-                continue
-            if backlog := backlog + self._backlog_of(text, self._retained_seq):
-                self._backlog += backlog
-                self._waiting[text] = pages
-            else:
-                self._send(text, pages)
-        self._hold_back()
-        if self._timer is None:
-            self._look_later(_FIRST_LOOK_MS)
+    def _advance(self) -> None:
+        durable, waiting = self._durable, self._waiting
+        if durable.closed:
+            return
+        while waiting and self._has_come_to(debt := next(iter(waiting.values()))):
+            self._sending[debt.text] = waiting.pop(debt.text)
+            self._give(debt.text, self._read(debt))
+        if self._parked is not None and not self._sending:
+            parked, self._parked = self._parked, None
+            durable.sink.deliver(*parked)
+        durable.hold_back(bool(self._sending) or self._parked is not None)
+
+    def _has_come_to(self, debt: _Debt) -> bool:
+        if self._parked is not None:
+            return debt.fence_seq < self._parked[0].ref.seq
+        return not any(member.is_busy for member in self._durable.memberships.values())
 
     def _look_later(self, delay_ms: int) -> None:
         look, clock = partial(self._look, delay_ms), self._context.delivery.clock
         self._timer = clock.call_later(delay_ms, look) if self._waiting else None
 
     def _look(self, delay_ms: int) -> None:
-        self.advance()
+        self._advance()
         self._look_later(min(2 * delay_ms, _LAST_LOOK_MS))
 
-    def _backlog_of(self, text: str, retained_after_seq: int) -> list[MessageRef]:
-        """The ends of its logs that have something unsent, if their topic retains a newer one."""
-        seq_of = self._context.retroactive.seq_of
-        return [
-            log.tail
-            for topic in self._context.directory.covered_by(self._session.filters[text].name)
-            for log in topic.logs.values()
-            if self._has_unsent(log.tail) and seq_of(topic.address) > retained_after_seq
-        ]
-
-    def _has_unsent(self, tail: MessageRef) -> bool:
-        if (acks := self._subscription.acks_if_any(tail.log)) is None:
-            return False
-        is_behind = acks.position().seq < tail.seq and acks.pending()[0] > len(acks.unfinished)
-        return is_behind or len(acks.returned) > 0
-
-    def _send(self, text: str, pages: Pages) -> None:
-        self._sending[text] = pages
-        self._give(text, self._to_the_end(text, pages))
-
-    async def _to_the_end(self, text: str, pages: Pages) -> Pages:
-        async for page in pages:
+    async def _read(self, debt: _Debt) -> Pages:
+        await debt.is_looked_up.wait()
+        while debt.pages is not None and (page := await anext(debt.pages, None)) is not None:
+            if self._sending.get(debt.text) is not debt:
+                return
+            for message in page:
+                debt.unanswered[message.seq] = debt.after
+                debt.after = message.content_once().destination.name
+                self._debts_by_tag[message.seq] = debt
             yield page
-        if self._sending.get(text) is pages and not self._live.closed:
-            del self._sending[text]
-            self._unanswered[text] = self._live.dispatched
-            self._note_answered()
-            self._hold_back()
-
-    def _note_answered(self) -> None:
-        live, unanswered = self._live, self._unanswered
-        oldest = next((number for _, number in live.in_flight.values()), live.dispatched + 1)
-        while unanswered and next(iter(unanswered.values())) < oldest:
-            self._session.pay(unanswered.popitem(last=False)[0])
-
-    def _hold_back(self) -> None:
-        if not self._durable.closed:
-            self._durable.hold_back(bool(self._committing or self._sending))
+        if self._sending.get(debt.text) is debt:
+            self._sent[debt.text] = self._sending.pop(debt.text)
+            debt.last_delivery = self._live.dispatched
+            self.note_answered([])
+            self._advance()

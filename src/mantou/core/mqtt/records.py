@@ -20,7 +20,7 @@ WILL: Final = "mqtt:will"
 _SHAPES: Final[dict[str, list[type]]] = {
     SESSION: [int, int],  # its expiry in seconds
     FILTER: [int, str, int, bool, bool, int, bool],  # the fields of a `Filter`
-    OWED: [int, str],  # a filter, until its retained messages are all answered
+    OWED: [int, str, str],  # a filter, and the topic after which it awaits retained messages
     RECEIVED: [int, int],  # a packet ID, from a PUBLISH with QoS 2 until its PUBREL
     SENT: [int, int, int, int],  # a packet ID until its PUBCOMP, and its message's log and seq
     # The client ID, the user's name and groups, the delay and the expiry in seconds, whether it is

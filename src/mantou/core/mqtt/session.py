@@ -56,7 +56,8 @@ class Session:
         self.expiry_s = 0 if subscription is None else NEVER
         self.note_id = 0
         self.filters: dict[str, Filter] = {}  # by their text
-        self.owed: dict[str, int] = {}  # filters that await retained messages, with their notes
+        # Filters that await retained messages: a note, and the topic after which those begin.
+        self.owed: dict[str, tuple[int, str]] = {}
         self.exchanges = Exchanges(notes, subscription)
         self.timer: Timer | None = None  # of its expiry
         self._records = notes
@@ -90,12 +91,15 @@ class Session:
         self._count(old, -1)
         self.pay(text)
 
-    def owe(self, text: str) -> None:
-        if self.subscription is not None and text not in self.owed:
-            self.owed[text] = self._records.put(0, records.OWED, self.subscription.id, text)
+    def owe(self, text: str, after: str) -> None:
+        note_id, stored = self.owed.get(text, (0, None))
+        if self.subscription is not None and after != stored:
+            fields = self.subscription.id, text, after
+            self.owed[text] = self._records.put(note_id, records.OWED, *fields), after
 
     def pay(self, text: str) -> None:
-        self._records.delete(self.owed.pop(text, 0))
+        if text in self.owed:
+            self._records.delete(self.owed.pop(text)[0])
 
     def end(self) -> None:
         """Its subscription is the caller's to delete."""

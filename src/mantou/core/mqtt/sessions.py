@@ -56,7 +56,7 @@ class Sessions:
             elif note.name == records.SESSION:
                 session.note_id, session.expiry_s = note.id, fields[0]
             elif note.name == records.OWED:
-                session.owed[fields[0]] = note.id
+                session.owed[fields[0]] = note.id, fields[1]
             elif note.name == records.RECEIVED:
                 session.exchanges.received[fields[0]] = note.id
             elif note.name == records.SENT:
@@ -92,7 +92,7 @@ class Sessions:
         client_id = client.client_id or ""
         if will is not None:
             client.sender.route(will.message.address)  # or nobody would hear of a refusal
-            self.wills.check_room(will)
+            self.wills.check_room(client_id, will)
         session = known = self.get(client_id)
         if session is not None and clean_start:
             self._subscriptions.delete(mqtt_session(client_id), client)

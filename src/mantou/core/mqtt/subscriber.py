@@ -46,6 +46,9 @@ class Outlet(Protocol):
     def settle(self) -> None:
         """Consumers are about to close, so finish what they must not give back."""
 
+    def stop_if_full(self, consumer: Consumer) -> None:
+        """Until the client can take more."""
+
 
 class Subscriber:
     def __init__(
@@ -62,6 +65,7 @@ class Subscriber:
         self.durable: Consumer | None = None
         self.live: Consumer | None = None
         self.owed: OwedRetained | None = None
+        self.pass_on = context.retroactive.pass_on  # for what is to be given
         self._context = context
         self._outlet = outlet
         self._prefetch = prefetch
@@ -85,9 +89,9 @@ class Subscriber:
                 if not (each.name.is_pattern or is_system(each.name)):
                     self._context.directory.open(each.name)
                 self._add_name(self._live(), each.name)
-        for text in list(self.session.owed):
+        for text, (_, after) in list(self.session.owed.items()):
             if text in self.session.filters:
-                self._owe(text)
+                self._owe(text, after)
             else:  # A salvage has lost it.
                 self.session.pay(text)
 
@@ -105,7 +109,7 @@ class Subscriber:
         if wants and new.group is None and retroactive.may_find(new.name):
             self._cancel_retained(new.text)
             if new.is_durable:
-                self._owe(new.text)
+                self._owe(new.text, "")
             elif (pages := retroactive.copies_for(new.name)) is not None:
                 self.give(new.text, pages)
         return new.qos
@@ -135,12 +139,8 @@ class Subscriber:
 
     def give(self, key: Hashable, pages: Pages) -> None:
         """Deliver messages that no log keeps, ahead of anything new."""
-        pass_on = self._context.retroactive.pass_on
-        passed = (
-            [pass_on(message, message.content_once().destination) for message in page]
-            async for page in pages
-        )
-        Past.of(self._live()).add(key, passed)
+        Past.of(live := self._live()).add(key, pages)
+        self._outlet.stop_if_full(live)
 
     def grant_for(self, address: Address) -> Grant:
         found = [
@@ -188,12 +188,12 @@ class Subscriber:
             self._add_name(self.durable if new.is_durable else self._live(), name)
         return new
 
-    def _owe(self, text: str) -> None:
+    def _owe(self, text: str, after: str) -> None:
         if self.owed is None:
             assert self.durable is not None
             parts = self.session, self.durable, self._live(), self.give
             self.owed = OwedRetained(self._context, *parts)
-        self.owed.add(text)
+        self.owed.add(text, after)
 
     def _cancel_retained(self, text: str) -> None:
         if self.owed is not None:

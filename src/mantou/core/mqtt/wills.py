@@ -98,10 +98,11 @@ class Wills:
             self._send(*self._left_over.pop(0))
         return list(self._wills)
 
-    def check_room(self, will: Will) -> None:
+    def check_room(self, client_id: str, will: Will) -> None:
         """They outlive their connections, while they wait for their delay or for room."""
         limit = self._context.delivery.settings.now.limits.max_memory_bytes // 4
-        if self._bytes + will.size > limit:
+        replaced = self._wills[client_id].size if client_id in self._wills else 0
+        if self._bytes - replaced + will.size > limit:
             raise LimitExceeded(
                 f"Wills may fill {limit:,} bytes in all. Make them smaller, make room in their "
                 "topics for those that wait, or raise max_memory_bytes."

@@ -253,11 +253,17 @@ class GroupCommit(StoreLoop):
         if heaviest:
             self._retries.append(Change(_ignore, flush=True))
             self._urgent = True
-        self._retries += [change for change in changes if change.weight < heaviest]
-        refused = [change for change in changes if change.weight >= heaviest]
-        if lines := {change.line for change in refused} - {None}:
-            refused += [change for change in self._changes if change.line in lines]
-            self._changes = [change for change in self._changes if change.line not in lines]
+        refused: list[Change] = []
+        lines: set[object] = set()
+        for change in changes:
+            if change.weight < heaviest and change.line not in lines:
+                self._retries.append(change)
+                continue
+            refused.append(change)
+            if change.line is not None:
+                lines.add(change.line)
+        refused += [change for change in self._changes if change.line in lines]
+        self._changes = [change for change in self._changes if change.line not in lines]
         for change in refused:
             self.memory.staged_bytes -= change.size
             for message in change.messages:

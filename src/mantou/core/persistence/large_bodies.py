@@ -26,6 +26,8 @@ class SharedBody:
 
 
 class Turn(Borrower):
+    """For one that has no window."""
+
     def __init__(self) -> None:
         self.has_come = asyncio.Event()
 
@@ -83,15 +85,6 @@ class LargeBodies:
     def wait(self, borrower: Borrower, ref: MessageRef) -> None:
         self._line[borrower] = ref
         self._step_soon()
-
-    def new_turn(self, ref: MessageRef) -> Turn:
-        """For one that has no window. It has to `leave` once it has read the message."""
-        turn = Turn()
-        if self.has_no_wait(ref):
-            turn.take_turn()
-        else:
-            self.wait(turn, ref)
-        return turn
 
     def leave(self, borrower: Borrower) -> None:
         if self._line.pop(borrower, None) is not None:

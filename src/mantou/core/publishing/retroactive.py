@@ -100,26 +100,19 @@ class Retroactive:
         else:
             self._context.commits.flush(done)
 
-    @property
-    def last_seq(self) -> int:
-        return self._retained.last_seq
-
-    def seq_of(self, topic: Address) -> int:
-        """That of its retained message, or 0."""
-        entry = self._retained.index.get(topic)
-        return 0 if entry is None else entry[0]
-
     def may_find(self, name: Address) -> bool:
         """Now, or once what is staged has been stored."""
         return self._retained.is_changing or self._retained.index.may_match(name)
 
-    def copies_for(self, name: Address) -> Pages | None:
-        """What an MQTT filter finds, each marked RECALLED. None: nothing."""
+    def copies_for(self, name: Address, after: str = "") -> Pages | None:
+        """What an MQTT filter finds after that topic, each marked RECALLED. None: nothing."""
         if not self._retained.index.may_match(name):
             return None
-        pages = self._read(
-            [name], lambda topic: reaches(name, topic) and not is_system(topic), self.last_seq
-        )
+
+        def wants(topic: Address) -> bool:
+            return reaches(name, topic) and not is_system(topic)
+
+        pages = self._read([name], wants, self._retained.last_seq, after)
         return ([self._recalled(row) for row in page] async for page in pages)
 
     def pass_on(self, message: Message, topic: Address) -> Message:
@@ -131,7 +124,7 @@ class Retroactive:
     def _recalled(self, row: Message) -> Message:
         copy = self._context.format.copy(row)
         copy.flags = copy.flags & ~(RETAINED | DIRECTED) | RECALLED
-        return copy
+        return self.pass_on(copy, row.content_once().destination)
 
     def _pages(self, names: list[Address], is_asked: bool) -> Pages | None:
         now, index = self._context.settings.now, self._retained.index
@@ -161,11 +154,15 @@ class Retroactive:
         return self._pages(names, is_asked)
 
     async def _read(
-        self, names: list[Address], wants: Callable[[Address], bool], through_seq: int
+        self,
+        names: list[Address],
+        wants: Callable[[Address], bool],
+        through_seq: int,
+        after: str = "",
     ) -> Pages:
         pacer = Pacer(self._context.clock)
         for count, name in enumerate(names):
-            for found in self._retained.index.matching(name):
+            for found in self._retained.index.matching(name, after):
                 topics = [
                     topic
                     for topic in found

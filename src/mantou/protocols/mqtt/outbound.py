@@ -42,7 +42,10 @@ class Lane:
         self._outbound = outbound
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        self._outbound.deliver(self, message, redeliveries)
+        subscriber = self._outbound.subscriber
+        owed = subscriber.owed if self.consumer is subscriber.durable else None
+        if owed is None or not owed.parks(message, redeliveries):
+            self._outbound.deliver(self, message, redeliveries)
 
     def end(self) -> None:
         pass
@@ -149,9 +152,12 @@ class Outbound:
         else:
             self._quota -= 1
             self._write(message.seq, start, publication)
+        self.stop_if_full(lane.consumer)
+
+    def stop_if_full(self, consumer: Consumer) -> None:
         if not self._has_room():
-            lane.consumer.stop()
-            self._stopped[lane.consumer] = None
+            consumer.stop()
+            self._stopped[consumer] = None
 
     def on_puback(self, packet_id: int, reason: int) -> None:
         """Call `go_on` after a run of answers."""
@@ -204,8 +210,12 @@ class Outbound:
             for lane in lanes:
                 tags, lane.finished = lane.finished, []
                 lane.consumer.acknowledge(tags)
-            if self.subscriber.owed is not None:
-                self.subscriber.owed.advance()
+                self._note_answered(lane, tags)
+
+    def _note_answered(self, lane: Lane, tags: list[int]) -> None:
+        subscriber = self.subscriber
+        if subscriber.owed is not None and lane.consumer is subscriber.live:
+            subscriber.owed.note_answered(tags)
 
     def _grant(self, lane: Lane, message: Message, publication: Publication) -> Grant | None:
         """None: it is not to be sent."""
@@ -264,7 +274,7 @@ class Outbound:
             self._finish(delivery.lane, delivery.tag)
         else:
             cause = f"java.lang.Throwable: An MQTT client refused it, with reason 0x{reason:02X}."
-            delivery.lane.consumer.reject([delivery.tag], cause)
+            self._reject(delivery.lane, delivery.tag, cause)
         return True
 
     def _finish(self, lane: Lane, tag: int) -> None:
@@ -284,8 +294,12 @@ class Outbound:
 
     def _refuse(self, lane: Lane, tag: int, cause: str) -> None:
         self._log.note(MalformedMessage(cause))
-        reject = partial(lane.consumer.reject, [tag], f"java.lang.Throwable: {cause}")
+        reject = partial(self._reject, lane, tag, f"java.lang.Throwable: {cause}")
         lane.consumer.context.runtime.defer(reject)
+
+    def _reject(self, lane: Lane, tag: int, cause: str) -> None:
+        lane.consumer.reject([tag], cause)
+        self._note_answered(lane, [tag])
 
     def _stored(self, delivery: _Delivery, error: BrokerError | None) -> None:
         client = self.subscriber.client

@@ -41,6 +41,7 @@ class MqttSession:
         self._login: asyncio.Task[None] | None = None
         self._client: Client | None = None
         self._conversation: Conversation | None = None
+        self._is_accepted = False
         self._has_begun = False
         self._paused = False
         self._ended = False
@@ -64,7 +65,7 @@ class MqttSession:
     def farewell(self, error: Exception) -> None:
         if isinstance(error, http.HttpRequest):
             self._say_last(error.response())
-        elif self._conversation is None:
+        elif not self._is_accepted:
             self._say_last(self._dialect.refusal(refusals.in_connack(error), str(error)))
         else:
             self._say_last(self._dialect.disconnect(refusals.in_disconnect(error), str(error)))
@@ -90,7 +91,7 @@ class MqttSession:
             if (first := decoder.next_packet()) < 0:
                 break
             conversation.handle(first, decoder.fields)
-        if not self._ended:
+        if self._is_accepted and not self._ended:
             conversation.outbound.go_on()
 
     def _connect(self, connect: Connect) -> None:
@@ -143,6 +144,7 @@ class MqttSession:
         )
         self._client = outcome
         conversation = Conversation(broker, link, dialect, outbound, log, self._pause)
+        self._conversation = conversation
         accept = self._pause(partial(self._accept, connect, conversation, is_present))
         outbound.subscriber.flush(accept)
 
@@ -160,7 +162,7 @@ class MqttSession:
         self._link.keep_alive(read_timeout_ms=keep_alive_ms * 3 // 2, write_interval_ms=0, beat=b"")
         self._decoder.max_packet_bytes = self._max_packet_bytes
         self._decoder.setting = "max_frame_bytes, or the connector's wireFormat.maxFrameSize"
-        self._conversation = conversation
+        self._is_accepted = True
         conversation.start()
 
     def _pause(self, step: Callable[[], None]) -> Done:

@@ -74,6 +74,7 @@ class SystemTopics:
                 producer_sequence=sequence,
                 persistent=False,
             )
-            messages.append(self._broker.format.build(content))
-            messages[-1].flags |= flags
+            message = self._broker.format.build(content)
+            message.flags |= flags
+            messages.append(self._subscriber.pass_on(message, topic))
         yield messages

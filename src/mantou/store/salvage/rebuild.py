@@ -53,6 +53,7 @@ _MAX_TIME_MS: Final = 2**44  # A mended header may hold any time.
 _QOS_2_LOSS: Final = "The state of an exchange with QoS 2 cannot be read. Its message may repeat."
 _MQTT_LOSSES: Final = {
     mqtt_records.SESSION: "An MQTT session's expiry cannot be read, so it waits for its client.",
+    mqtt_records.OWED: "An MQTT session gets a filter's retained messages at its next SUBSCRIBE.",
     mqtt_records.RECEIVED: _QOS_2_LOSS,
     mqtt_records.SENT: _QOS_2_LOSS,
     mqtt_records.WILL: "The will of an MQTT client cannot be read, and is not sent.",

@@ -111,8 +111,13 @@ def test_a_worker_that_joins_later_gets_its_share_of_900(join, send, clock):
 
 
 def test_a_fast_consumer_reaches_the_usual_prefetch_and_gives_it_up_when_it_slows(
-    join, send, clock
+    join, send, clock, kind
 ):
+    def is_filled():
+        if "ActiveMQ" in kind:  # It can overlook new room for a minute, unless a send wakes it.
+            send(1)
+        return at_hand(worker) >= 900
+
     send(4_000)
     worker = join()
     consume(worker, 2_500)
@@ -120,7 +125,7 @@ def test_a_fast_consumer_reaches_the_usual_prefetch_and_gives_it_up_when_it_slow
     clock.now += worker._consumer.window._adaptive.review_in_s + 0.001
     consume(worker, 1)
     assert prefetch_of(worker) == 1_000
-    wait_until(lambda: at_hand(worker) >= 900, "the prefetch to fill")
+    wait_until(is_filled, "the prefetch to fill")
     work(worker, clock, 2, SLOW_S)
     assert prefetch_of(worker) == 1
     work(worker, clock, 800, SLOW_S)  # It keeps what it has, and gets no more.

@@ -13,12 +13,13 @@ from tests.support.process import wait_until
 BODY = Random(0).randbytes(8 * MB)
 READERS = 24
 # The limit, and copies of one message while it is read and converted. Each reader's own is more.
-MOST_BYTES = 16 * MB + 12 * len(BODY)
+MOST_BYTES = 16 * MB + 8 * len(BODY)
 
 
 @pytest.fixture
-def broker(serve_with):
-    return serve_with(max_memory_bytes=16 * MB)
+def broker(serve):
+    """glibc gives each freed body back at once, so resident memory is what the broker holds."""
+    return serve(env={"MANTOU_MAX_MEMORY_BYTES": str(16 * MB), "MALLOC_MMAP_THRESHOLD_": str(MB)})
 
 
 def stop_reading(connection, address, **options):

@@ -2,6 +2,7 @@
 
 from mantou.core.model.address import queue, topic
 from tests.simulator import damage, stakes
+from tests.simulator.chooser import Chooser
 from tests.simulator.model import Message
 from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, Way, is_ranked, targets_of
 from tests.simulator.programs import Program
@@ -11,33 +12,15 @@ _MAX_DURABLES = 3
 _MAX_SHARED = 2
 
 
-class Actions:
+class Actions(Chooser):
     def __init__(self, world):
-        self._world = world
+        super().__init__(world, WEIGHTS, 0.6)
         self._model = world.model
-        self._random = random = world.random
-        self._features = world.plan.features
         reached = [t for each in world.plan.addresses for t in targets_of(each, "red")]
         self._queues = [each for each in reached if each.is_queue]
         self._topics = [each for each in reached if not each.is_queue]
-        self._weights = {
-            action: weight * random.choice([1, 1, 3])
-            for action, weight in WEIGHTS.items()
-            if weight >= 8 or random.random() < 0.6
-        }
         if "sharing" in self._features:
             self._weights |= SHARING_WEIGHTS
-
-    def step(self):
-        [action] = self._random.choices(list(self._weights), self._weights.values())
-        action(self)
-
-    def _maybe(self, feature, odds):
-        return feature in self._features and self._random.random() < odds
-
-    def _pick(self, things):
-        things = list(things)
-        return self._random.choice(things) if things else None
 
     def _aim_a_cut(self, odds):
         """At the change that is about to be stored, or just after it."""

@@ -18,7 +18,7 @@ from mantou.admin.views import Count, Share
 from mantou.cli.failures import Failure, TimedOut, Unreachable, naming
 from mantou.cli.terminal import escape
 from mantou.core.model.address import Kind
-from mantou.core.model.subscription_key import Namespace, SubscriptionKey, mqtt_session
+from mantou.core.model.subscription_key import Namespace, SubscriptionKey, mqtt_session, mqtt_shared
 
 DEFAULT_URL = "http://127.0.0.1:8161"
 
@@ -210,7 +210,7 @@ def path_of(key: SubscriptionKey) -> tuple[str, ...]:
 def mqtt_key(name: str, *, is_shared: bool) -> SubscriptionKey:
     """Of a session by its client ID, or of a group by GROUP/FILTER, with or without `$share/`."""
     if is_shared:
-        return SubscriptionKey("", name.removeprefix("$share/"), Namespace.MQTT_SHARED)
+        return mqtt_shared(name.removeprefix("$share/"))
     return mqtt_session(name)
 
 

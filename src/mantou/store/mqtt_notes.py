@@ -1,14 +1,12 @@
 """What those who read a store without a broker have to know of MQTT's notes."""
 
 import re
-from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Iterable
 
 from mantou.core.model.address import Address
 from mantou.core.mqtt import records
 from mantou.core.mqtt.filters import Filter
-from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.storage import NoteRecord
 
 _FIRST_NUMBER = re.compile(rb"\[(\d{1,19}),")
@@ -37,7 +35,7 @@ def damaged_will(note: NoteRecord) -> str | None:
         return None
     client_id, *_, sealed, text = records.read(note)
     try:
-        is_sound = is_payload_sound(sealed, b64decode(text))
+        records.will_payload(sealed, text)
     except ValueError:
-        is_sound = False
-    return None if is_sound else f"the will of client {client_id!r}"
+        return f"the will of client {client_id!r}"
+    return None

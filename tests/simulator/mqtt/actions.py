@@ -4,34 +4,17 @@ from functools import partial
 
 from mantou.core.model.address import topic
 from tests.protocols.mqtt.device import FOR_EVER
+from tests.simulator.chooser import Chooser
 from tests.simulator.mqtt.connection import SHARED_FILTERS
 from tests.simulator.mqtt.model import Message, matches
 
 _FILTERS = ("m/a", "m/b", "m/+", "m/#", "m/a/#", "+/a", "+/+", "#", "VirtualTopic/news")
 
 
-class Actions:
+class Actions(Chooser):
     def __init__(self, world):
-        self._world = world
-        self._random = random = world.random
-        self._features = world.plan.features
+        super().__init__(world, WEIGHTS, 0.7)
         self._filters = [f for f in _FILTERS if any(matches(f, t) for t in world.plan.topics)]
-        self._weights = {
-            action: weight * random.choice([1, 1, 3])
-            for action, weight in WEIGHTS.items()
-            if weight >= 8 or random.random() < 0.7
-        }
-
-    def step(self):
-        [action] = self._random.choices(list(self._weights), self._weights.values())
-        action(self)
-
-    def _maybe(self, feature, odds):
-        return feature in self._features and self._random.random() < odds
-
-    def _pick(self, things):
-        things = list(things)
-        return self._random.choice(things) if things else None
 
     def _ready(self):
         """A device that can send, or None once one has been told to connect."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mantou.admin.errors import InvalidRequest
 from mantou.admin.service import Selection, SubscriptionKey
 from mantou.core.model.address import Address, Kind
-from mantou.core.model.subscription_key import Namespace, mqtt_session, shared
+from mantou.core.model.subscription_key import mqtt_session, mqtt_shared, shared
 
 
 @dataclass
@@ -64,8 +64,7 @@ class Retry(Messages):
         if self.shared:
             if self.client_id or not self.subscription:
                 raise InvalidRequest("A shared subscription is named by subscription alone.")
-            key = shared(self.subscription)
-            return key._replace(namespace=Namespace.MQTT_SHARED) if self.mqtt else key
+            return mqtt_shared(self.subscription) if self.mqtt else shared(self.subscription)
         if self.mqtt:
             if self.subscription or not self.client_id:
                 raise InvalidRequest("An MQTT session is named by client_id alone.")

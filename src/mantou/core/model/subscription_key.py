@@ -80,6 +80,11 @@ def shared(name: str) -> SubscriptionKey:
     return SubscriptionKey("", name, Namespace.SHARED)
 
 
+def mqtt_shared(name: str) -> SubscriptionKey:
+    """Its name is GROUP/FILTER."""
+    return SubscriptionKey("", name, Namespace.MQTT_SHARED)
+
+
 def mqtt_session(client_id: str) -> SubscriptionKey:
     return SubscriptionKey(client_id, "mqtt", Namespace.MQTT_SESSION)
 

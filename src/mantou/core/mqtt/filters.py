@@ -7,7 +7,7 @@ from typing import Final
 from mantou.core.model.address import Address, topic
 from mantou.core.model.errors import InvalidDestination
 from mantou.core.model.mqtt_names import UNSAFE_CHARACTER, core_name
-from mantou.core.model.subscription_key import Namespace, SubscriptionKey
+from mantou.core.model.subscription_key import SubscriptionKey, mqtt_shared
 
 SHARE_PREFIX: Final = "$share/"
 
@@ -33,7 +33,7 @@ class Filter:
         """The shared subscription that it joins."""
         if not self.text.startswith(SHARE_PREFIX):
             return None
-        return SubscriptionKey("", self.text.removeprefix(SHARE_PREFIX), Namespace.MQTT_SHARED)
+        return mqtt_shared(self.text.removeprefix(SHARE_PREFIX))
 
     @property
     def name(self) -> Address:

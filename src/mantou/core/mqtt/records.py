@@ -4,8 +4,10 @@ A note of a session begins with the ID of that session's subscription.
 """
 
 import json
+from base64 import b64decode
 from typing import Any, Final
 
+from mantou.core.persistence.checksums import is_payload_sound
 from mantou.core.persistence.group_commit import GroupCommit
 from mantou.core.persistence.storage import Batch, NoteRecord, Record
 
@@ -39,6 +41,13 @@ def read(record: NoteRecord) -> list[Any]:
     if not isinstance(fields, list) or list(map(type, fields)) != _SHAPES.get(record.name):
         raise ValueError(record.name)
     return fields
+
+
+def will_payload(sealed: int, text: str) -> bytes:
+    """From the last two fields of a will. Raises ValueError if it fails its checksum."""
+    if not is_payload_sound(sealed, payload := b64decode(text)):
+        raise ValueError(WILL)
+    return payload
 
 
 def flaw(record: Record) -> str | None:

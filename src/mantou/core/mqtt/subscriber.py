@@ -22,7 +22,7 @@ from mantou.core.model.topic_filters import TopicFilters, is_system
 from mantou.core.mqtt.filters import Filter, Grant, RetainHandling
 from mantou.core.mqtt.owed import OwedRetained
 from mantou.core.mqtt.session import Session
-from mantou.core.sessions.client import Client
+from mantou.core.sessions.client import Client, limit_on
 from mantou.core.sessions.context import SessionContext
 
 EVERY_TOPIC: Final = topic(">")  # stands for filters where one address is needed
@@ -65,7 +65,6 @@ class Subscriber:
         self.durable: Consumer | None = None
         self.live: Consumer | None = None
         self.owed: OwedRetained | None = None
-        self.pass_on = context.retroactive.pass_on  # for what is to be given
         self._context = context
         self._outlet = outlet
         self._prefetch = prefetch
@@ -202,11 +201,8 @@ class Subscriber:
             self.live.past.cancel(text)
 
     def _check_room(self) -> None:
-        limit = self.client.context.settings.now.limits.max_consumers_per_connection
-        setting = "max_consumers_per_connection"
-        if self.client.max_consumers:
-            limit = self.client.max_consumers
-            setting = "this connector's maximumConsumersAllowedPerConnection"
+        limits = self.client.context.settings.now.limits
+        limit, setting = limit_on("consumers", limits, self.client.max_consumers)
         if len(self.session.filters) >= limit:
             raise LimitExceeded(
                 f"The session has its limit of {limit:,} topic filters. Unsubscribe from some, use "

@@ -5,7 +5,7 @@ that stops or dies sends each at its next start, and once.
 """
 
 import logging
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final
@@ -18,7 +18,7 @@ from mantou.core.model.errors import BrokerError, LimitExceeded, MalformedMessag
 from mantou.core.model.message import RETAINED
 from mantou.core.mqtt import records
 from mantou.core.mqtt.records import Records
-from mantou.core.persistence.checksums import FLAGS, is_payload_sound, seal_encoding
+from mantou.core.persistence.checksums import FLAGS, seal_encoding
 from mantou.core.persistence.log import Message
 from mantou.core.persistence.storage import NoteRecord
 from mantou.core.sessions.client import Client
@@ -79,8 +79,7 @@ class Wills:
     def restore(self, note: NoteRecord) -> None:
         client_id, user, delay_s, expiry_s, is_retained, sealed, text = records.read(note)
         try:
-            if not is_payload_sound(sealed, payload := b64decode(text)):
-                raise ValueError
+            payload = records.will_payload(sealed, text)
             message = self._context.delivery.format.load(sealed & FLAGS, payload)
         except (ValueError, MalformedMessage):
             logger.error("The stored will of client %r is damaged, and is not sent.", client_id)

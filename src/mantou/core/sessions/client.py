@@ -398,11 +398,17 @@ class Client(ConsumerHost):
             )
 
 
-def _check_count(count: int, limits: Limits, things: str, own_limit: int | None = None) -> None:
+def limit_on(things: str, limits: Limits, own_limit: int | None) -> tuple[int, str]:
+    """How many one connection may have, and the setting that says so."""
+    if own_limit:
+        return own_limit, f"this connector's maximum{things.title()}AllowedPerConnection"
     setting = f"max_{things}_per_connection"
-    if count >= (own_limit or getattr(limits, setting)):
-        if own_limit:
-            setting = f"this connector's maximum{things.title()}AllowedPerConnection"
+    return getattr(limits, setting), setting
+
+
+def _check_count(count: int, limits: Limits, things: str, own_limit: int | None = None) -> None:
+    limit, setting = limit_on(things, limits, own_limit)
+    if count >= limit:
         raise LimitExceeded(
             f"This connection has its limit of {count:,} open {things}. "
             f"End some, or raise {setting}."

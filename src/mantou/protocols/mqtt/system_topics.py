@@ -76,5 +76,5 @@ class SystemTopics:
             )
             message = self._broker.format.build(content)
             message.flags |= flags
-            messages.append(self._subscriber.pass_on(message, topic))
+            messages.append(self._broker.retroactive.pass_on(message, topic))
         yield messages

@@ -7,7 +7,12 @@ from mantou.admin import views
 from mantou.admin.activemq.jolokia.names import Keys, ObjectName, canonical, escape
 from mantou.admin.service import Management, SubscriptionKey
 from mantou.core.model.address import Address, Kind, queue
-from mantou.core.model.subscription_key import Namespace, is_reserved, mqtt_session, shared
+from mantou.core.model.subscription_key import (
+    is_reserved,
+    mqtt_session,
+    mqtt_shared,
+    shared,
+)
 
 BeanKind = Literal["broker", "health", "scheduler", "queue", "topic", "consumer", "durable"]
 
@@ -110,7 +115,7 @@ async def _named_durable(admin: Management, name: ObjectName) -> Bean | None:
         key = shared(consumer_id.removeprefix("Shared(")[:-1])
     elif consumer_id.startswith("MqttShared("):
         group = consumer_id.removeprefix("MqttShared(")[:-1]
-        key = SubscriptionKey("", group, Namespace.MQTT_SHARED)
+        key = mqtt_shared(group)
     elif consumer_id.startswith("Mqtt("):
         key = mqtt_session(client_id)
     if name.is_pattern or not admin.subscriptions.exists(key):

@@ -18,11 +18,11 @@ _JAVA_MQTT = ["mqtt", "mqtt-idle", "mqtt-retained-1000", "mqtt-retained-10000"]
 # What is measured when nothing is chosen.
 FULL_PLAN = {
     "floor": ["lone-sends"],
-    "mantou": ["start-up", "lone-sends", "jms", "stomp", "mqtt", "latency", "growth"],
+    "mantou": ["start-up", "lone-sends", "jms", "stomp", "mqtt", "amqp", "latency", "growth"],
     "mantou-pure": ["start-up", "jms"],
     "activemq-5": ["start-up", "lone-sends", "jms", "stomp", "latency"],
-    "activemq-6": ["start-up", "lone-sends", "jms", "stomp", "latency", *_JAVA_MQTT],
-    "artemis": ["jms", "stomp", *_JAVA_MQTT],
+    "activemq-6": ["start-up", "lone-sends", "jms", "stomp", "amqp", "latency", *_JAVA_MQTT],
+    "artemis": ["jms", "stomp", "amqp", *_JAVA_MQTT],
     "rabbitmq": ["stomp"],
     "mosquitto": ["mqtt", "mqtt-idle", "mqtt-retained"],
     "mantou-postgresql": ["database"],

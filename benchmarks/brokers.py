@@ -1,7 +1,7 @@
 """Start each broker on loopback and a fresh store, set to sync before it confirms.
 
 Each entry of BROKERS takes a folder and an ExitStack, and returns a broker that is not started.
-Those in MQTT_BROKERS also take `mqtt`, which opens a port for it.
+Those in MQTT_BROKERS also take `mqtt`, which opens a port for it, and likewise `amqp`.
 """
 
 import atexit
@@ -33,15 +33,17 @@ MOSQUITTO = Path("/usr/sbin/mosquitto")
 # A login, and how the answer starts that accepts it.
 _STOMP_LOGIN = b"CONNECT\naccept-version:1.2\nhost:/\n\n\0", b"CONNECTED"
 _MQTT_LOGIN = b"\x10\x11\0\4MQTT\4\2\0\0\0\5probe", b"\x20\2\0\0"
+_AMQP_GREETING = b"AMQP\3\1\0\0", b"AMQP"
 
 
 class Peer:
     """As much of MantouProcess's shape as the workloads use. Set `command` before starting."""
 
-    def __init__(self, folder, mqtt=False):
+    def __init__(self, folder, mqtt=False, amqp=False):
         self.openwire_port = free_port()
         self.stomp_port = free_port()
         self.mqtt_port = free_port() if mqtt else None
+        self.amqp_port = free_port() if amqp else None
         self.url = f"tcp://127.0.0.1:{self.openwire_port}"
         self.folder = folder
         self.command = None
@@ -65,8 +67,12 @@ class Peer:
 
 def start_timed(broker):
     """Start a broker, and return the milliseconds until it has accepted a login."""
-    mqtt_port = getattr(broker, "mqtt_port", None)
-    login = (mqtt_port, *_MQTT_LOGIN) if mqtt_port else (broker.stomp_port, *_STOMP_LOGIN)
+    if port := getattr(broker, "mqtt_port", None):
+        login = (port, *_MQTT_LOGIN)
+    elif port := getattr(broker, "amqp_port", None):
+        login = (port, *_AMQP_GREETING)
+    else:
+        login = (broker.stomp_port, *_STOMP_LOGIN)
     start = time.perf_counter()
     broker.start(wait=None)
     while not _logs_in(*login):
@@ -85,10 +91,10 @@ def _logs_in(port, request, acceptance):
         return False
 
 
-def mantou(folder, stack, *flags, command=MANTOU, mqtt=False):
+def mantou(folder, stack, *flags, command=MANTOU, **ports):
     """What `uv run mantou serve` runs. It is built first, so that no start is timed with that."""
     _compile_mantou(command)
-    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"}, command=command, mqtt=mqtt)
+    return MantouProcess(folder, *flags, env={"MANTOU_COMPILE": "1"}, command=command, **ports)
 
 
 def pure_mantou(folder, stack, **options):
@@ -156,24 +162,26 @@ def _postgresql_server():
     return server
 
 
-def classic_6(folder, stack, mqtt=False):
-    modules = ("broker", "kahadb-store", "mqtt" if mqtt else "stomp")
+def classic_6(folder, stack, mqtt=False, amqp=False):
+    modules = ("broker", "kahadb-store", "mqtt" if mqtt else "amqp" if amqp else "stomp")
     jars = maven_jars(
         *(f"org.apache.activemq:activemq-{module}:{CLASSIC_VERSION}" for module in modules),
         "org.slf4j:slf4j-nop:2.0.17",
     )
     program = compile_java(Path(__file__).with_name("peers") / "Classic.java", jars=jars)
-    peer = Peer(folder, mqtt)
+    peer = Peer(folder, mqtt, amqp)
     peer.forgets_retained = True  # when it stops
     if mqtt:
         connectors = [f"mqtt+nio://127.0.0.1:{peer.mqtt_port}?transport.tcpNoDelay=true"]
+    elif amqp:
+        connectors = [peer.url, f"amqp://127.0.0.1:{peer.amqp_port}?transport.tcpNoDelay=true"]
     else:
         connectors = [peer.url, f"stomp://127.0.0.1:{peer.stomp_port}"]
     peer.command = program.command("Classic", folder, *connectors, jvm=("-Xms64m", "-Xmx1g"))
     return peer
 
 
-def artemis(folder, stack, mqtt=False):
+def artemis(folder, stack, mqtt=False, amqp=False):
     artifact = f"org.apache.activemq:apache-artemis:{ARTEMIS_VERSION}:tar.gz:bin"
 
     def unpack(into):
@@ -181,6 +189,8 @@ def artemis(folder, stack, mqtt=False):
 
     home = cached("artemis", [artifact], unpack) / f"apache-artemis-{ARTEMIS_VERSION}"
     peer = Peer(folder, mqtt)
+    if amqp:  # The default acceptor takes every protocol.
+        peer.amqp_port = peer.openwire_port
     # Creating an instance also tunes its journal to this disk.
     subprocess.run(
         [
@@ -278,6 +288,7 @@ BROKERS = {
     "activemq-postgresql": classic_5_on_postgresql,
 }
 MQTT_BROKERS = ("mantou", "mantou-pure", "activemq-6", "artemis", "mosquitto", "mantou-postgresql")
+AMQP_BROKERS = ("mantou", "mantou-pure", "activemq-6", "artemis", "mantou-postgresql")
 TITLES = {
     "mantou": "Mantou",
     "mantou-pure": "Mantou, pure Python",

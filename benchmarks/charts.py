@@ -4,10 +4,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from benchmarks.brokers import MQTT_BROKERS, TITLES
+from benchmarks.brokers import AMQP_BROKERS, MQTT_BROKERS, TITLES
 from benchmarks.growth import SERIES
 from benchmarks.tables import EMBEDDED, ON_POSTGRESQL, PERCENTILES, number
-from benchmarks.workloads import JMS, LATENCY, MQTT, STOMP
+from benchmarks.workloads import AMQP, JMS, LATENCY, MQTT, STOMP
 
 COLOURS = {
     "mantou": "#d55e00",
@@ -38,6 +38,7 @@ def draw(results, folder, suffix=".svg"):
             "jms": _wall_times(results, EMBEDDED, JMS),
             "stomp": _wall_times(results, EMBEDDED, STOMP),
             "mqtt": _wall_times(results, MQTT_BROKERS, MQTT),
+            "amqp": _wall_times(results, AMQP_BROKERS, AMQP),
             "postgresql": _wall_times(results, ON_POSTGRESQL, JMS + STOMP),
             "latency": _latency(results),
             "growth": _growth(results),

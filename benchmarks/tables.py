@@ -1,8 +1,10 @@
 """The results as Markdown. A ratio is the peer's figure over Mantou's: above 1, Mantou leads."""
 
-from benchmarks.brokers import MQTT_BROKERS, TITLES
+import itertools
+
+from benchmarks.brokers import AMQP_BROKERS, MQTT_BROKERS, TITLES
 from benchmarks.growth import SERIES
-from benchmarks.workloads import JMS, LATENCY, MQTT, STOMP
+from benchmarks.workloads import AMQP, JMS, LATENCY, MQTT, STOMP
 
 CLASSIC = ("activemq-5", "activemq-6")
 EMBEDDED = ("mantou", "mantou-pure", *CLASSIC, "artemis", "rabbitmq")
@@ -28,11 +30,14 @@ TARGETS = {
 }
 DATABASE_TARGETS = {"queue-1": 1, "durable-100": 3, "producers-32": 3, "catch-up": 3}
 MQTT_TARGETS = {"mqtt-publishers-32": 1.5, "mqtt-sessions-500": 5, "mqtt-fan-out-500": 1 / 1.5}
+# Where a target is a pair, it is one for each of the workload's peers.
+AMQP_TARGETS = {**dict.fromkeys(AMQP, 1), "amqp-durable-500": (10, 3)}
 # The targets that are set against the fastest of other peers.
 TARGET_PEERS = {
     "mqtt-publishers-32": ("Classic", "Artemis"),
     "mqtt-sessions-500": ("Classic", "Artemis"),
     "mqtt-fan-out-500": ("Mosquitto",),
+    **dict.fromkeys(AMQP, ("Classic", "Artemis")),
 }
 # Sends that must be synced one after another. A topic with no durable subscriber stores none.
 LONE_SYNCS = {
@@ -48,13 +53,15 @@ LONE_SYNCS = {
 def markdown(results, charts, *, with_targets):
     """`charts` has the address of each chart that was drawn, by name."""
     jms = ["start-up", *JMS]
-    targets, mqtt_targets, database_targets = (
-        each if with_targets else {} for each in (TARGETS, MQTT_TARGETS, DATABASE_TARGETS)
+    targets, mqtt_targets, amqp_targets, database_targets = (
+        each if with_targets else {}
+        for each in (TARGETS, MQTT_TARGETS, AMQP_TARGETS, DATABASE_TARGETS)
     )
     sections = [
         ("JMS workloads", _wall_times(results, EMBEDDED[:-1], jms, targets), "jms"),
         ("STOMP workloads", _wall_times(results, EMBEDDED, STOMP, {}), "stomp"),
         ("MQTT workloads", _wall_times(results, MQTT_BROKERS, MQTT, mqtt_targets), "mqtt"),
+        ("AMQP workloads", _wall_times(results, AMQP_BROKERS, AMQP, amqp_targets), "amqp"),
         (
             "On PostgreSQL",
             _wall_times(results, ON_POSTGRESQL, JMS + STOMP, database_targets),
@@ -154,11 +161,13 @@ def _ratio(figures, ours, rivals):
 def _verdict(ratios, target):
     if not (all(ratios) and target):
         return ""
-    return f"{target:.2g}×, {'met' if min(ratios) >= target else 'missed'}"
+    targets = target if isinstance(target, tuple) else (target,)
+    is_met = all(ratio >= least for ratio, least in zip(ratios, itertools.cycle(targets)))
+    return f"{' and '.join(f'{each:.2g}×' for each in targets)}, {'met' if is_met else 'missed'}"
 
 
 def _cpu(results):
-    brokers, workloads = results.having(TITLES, JMS + STOMP + MQTT)
+    brokers, workloads = results.having(TITLES, JMS + STOMP + MQTT + AMQP)
     rows = [
         [f"`{name}`", *(number(results.median(each, name, "broker_cpu_ms")) for each in brokers)]
         for name in workloads
@@ -172,10 +181,10 @@ def _floor(results):
         [
             f"`{name}`",
             number(results.median("mantou", name)),
-            number(sync_ms * LONE_SYNCS.get(name, 0)),
+            number(sync_ms * LONE_SYNCS.get(name.removeprefix("amqp-"), 0)),
             number(results.median("mantou", name, "client_cpu_ms")),
         ]
-        for name in results.having(["mantou"], JMS + MQTT)[1]
+        for name in results.having(["mantou"], JMS + MQTT + AMQP)[1]
     ]
     header = ["Workload", "Mantou", "Syncs that cannot overlap", "The client's own CPU"]
     return rows and f"A bare write and sync takes {number(sync_ms)} ms.\n\n{_table(header, rows)}"

@@ -1,7 +1,6 @@
 """One broker on a fresh store, and the Java clients that measure it."""
 
 import contextlib
-import functools
 import json
 import tempfile
 from pathlib import Path
@@ -11,7 +10,14 @@ from benchmarks.brokers import start_timed
 from tests.support.cache import CACHE
 from tests.support.java import compile_java
 
-_ADDRESSES = {"StompBench": "stomp_port", "MqttBench": "mqtt_port"}
+_ADDRESSES = {"StompBench": "stomp_port", "MqttBench": "mqtt_port", "AmqpBench": "amqp_port"}
+_SOURCES = Path(__file__).with_name("java")
+
+
+def build(main):
+    if main == "AmqpBench":
+        return compile_java(_SOURCES / "JmsBench.java", _SOURCES / "amqp", client="qpid")
+    return compile_java(_SOURCES)
 
 
 class Trial:
@@ -21,10 +27,6 @@ class Trial:
         self.timeout_s = timeout_s
         self.start_ms = start_timed(broker)
 
-    @functools.cached_property
-    def _clients(self):
-        return compile_java(Path(__file__).with_name("java"))
-
     @property
     def peak_mb(self):
         return machine.peak_memory_mb(self.broker.pid)
@@ -32,7 +34,7 @@ class Trial:
     def results(self, main, *arguments, count=1):
         """Run a client, and yield its `count` results as they come."""
         address = getattr(self.broker, _ADDRESSES.get(main, "url"))
-        with self._clients.start(main, address, self.broker.pid, *arguments, jvm=()) as client:
+        with build(main).start(main, address, self.broker.pid, *arguments, jvm=()) as client:
             for _ in range(count):
                 yield json.loads(client.expect(r"^\{.*", self.timeout_s)[0])
 
@@ -76,8 +78,10 @@ def scratch_folder():
 
 
 @contextlib.contextmanager
-def fresh_trial(make_broker, timeout_s, *, mqtt=False):
+def fresh_trial(make_broker, timeout_s, **ports):
+    """`ports` may ask for `mqtt` or `amqp`."""
+    ports = {protocol: True for protocol, is_wanted in ports.items() if is_wanted}
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
-        broker = make_broker(folder, stack, mqtt=True) if mqtt else make_broker(folder, stack)
+        broker = make_broker(folder, stack, **ports)
         stack.callback(broker.close)
         yield Trial(broker, folder, timeout_s)

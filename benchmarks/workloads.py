@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.brokers import BROKERS, MQTT_BROKERS
+from benchmarks.brokers import AMQP_BROKERS, BROKERS, MQTT_BROKERS
 from benchmarks.growth import BOUNDS, SERIES
 from benchmarks.trial import fresh_trial
 
@@ -11,6 +11,7 @@ JMS = [
     *("durable-100", "durable-500", "shared-20x5"),
     *("producers-32", "transient", "offline-1000", "catch-up"),
 ]
+AMQP = [f"amqp-{name}" for name in JMS]
 STOMP = [
     f"stomp-{name}" for name in ("queue-1", "durable-100", "producers-32", "transient", "catch-up")
 ]
@@ -25,6 +26,7 @@ GROUPS = {
     "jms": JMS,
     "stomp": STOMP,
     "mqtt": MQTT,
+    "amqp": AMQP,
     "database": ["queue-1", "durable-100", "producers-32", "catch-up"],
     "latency": list(LATENCY),
     "growth": list(GROWTH),
@@ -35,7 +37,7 @@ GROUPS = {
     },
     **{name: [f"{name}-{size}" for size in series.sizes] for name, series in SERIES.items()},
 }
-ALL = ["start-up", "lone-sends", *JMS, *STOMP, *MQTT, *LATENCY, *GROWTH]
+ALL = ["start-up", "lone-sends", *JMS, *STOMP, *MQTT, *AMQP, *LATENCY, *GROWTH]
 
 
 def expand(names):
@@ -56,23 +58,26 @@ def measure(broker, workloads, timeout_s):
         workloads = [name for name in workloads if name in OVER_MQTT]
     if broker not in MQTT_BROKERS:
         workloads = [name for name in workloads if name not in OVER_MQTT]
+    if broker not in AMQP_BROKERS:
+        workloads = [name for name in workloads if name not in AMQP]
     if not broker.startswith("mantou"):
         workloads = [name for name in workloads if name not in GROUPS["bounds"]]
     new_trial = partial(fresh_trial, BROKERS[broker], timeout_s)
     yield from _suite(new_trial, "JmsBench", [name for name in workloads if name in JMS])
     yield from _suite(new_trial, "StompBench", [name for name in workloads if name in STOMP])
     yield from _suite(new_trial, "MqttBench", [name for name in workloads if name in MQTT])
+    yield from _suite(new_trial, "AmqpBench", [name for name in workloads if name in AMQP])
     for name in workloads:
-        if name not in JMS + STOMP + MQTT:
+        if name not in JMS + STOMP + MQTT + AMQP:
             yield _alone(new_trial, name)
 
 
 def _suite(new_trial, client, workloads):
     """These share one broker and one client, so that both warm up as a running system does."""
-    mqtt = client == "MqttBench"
+    mqtt, amqp = client == "MqttBench", client == "AmqpBench"
     while workloads:
-        with new_trial(mqtt=mqtt) as trial:
-            if not mqtt:  # Other connectors are open, so that start is not the same.
+        with new_trial(mqtt=mqtt, amqp=amqp) as trial:
+            if not (mqtt or amqp):  # Other connectors are open, so that start is not the same.
                 yield {"workload": "start-up", "ms": trial.start_ms}
             try:
                 for result in trial.results(client, *workloads, count=len(workloads)):

@@ -13,7 +13,9 @@ import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.function.Function;
 import javax.jms.Connection;
+import javax.jms.ConnectionFactory;
 import javax.jms.DeliveryMode;
 import javax.jms.Destination;
 import javax.jms.JMSException;
@@ -36,6 +38,7 @@ public class JmsBench {
     static final String BODY = "x".repeat(256);
     static String url;
     static long brokerPid;
+    static Function<String, ConnectionFactory> factories = ActiveMQConnectionFactory::new;
 
     enum Kind {
         QUEUE,
@@ -51,20 +54,56 @@ public class JmsBench {
         void run() throws Exception;
     }
 
+    /** How the members of a group share the messages of a topic. */
+    interface Sharing {
+        default String topic(String name) {
+            return name;
+        }
+
+        MessageConsumer join(Session session, String group, String topic) throws JMSException;
+    }
+
+    interface SharingChoice {
+        Sharing on(Connection connection) throws JMSException;
+    }
+
+    static class VirtualTopics implements Sharing {
+        public String topic(String name) {
+            return "VirtualTopic." + name;
+        }
+
+        public MessageConsumer join(Session session, String group, String topic)
+                throws JMSException {
+            return session.createConsumer(session.createQueue("Consumer." + group + "." + topic));
+        }
+    }
+
     public static void main(String[] args) throws Exception {
+        runChosen(workloads(JmsBench::sharing), args);
+    }
+
+    /** Shared subscriptions on Mantou, and a virtual topic elsewhere. */
+    static Sharing sharing(Connection connection) throws JMSException {
+        String id = ((ActiveMQConnection) connection).getBrokerInfo().getBrokerId().getValue();
+        if (!id.startsWith("ID:mantou")) return new VirtualTopics();
+        return (session, group, topic) ->
+                session.createConsumer(session.createQueue("Mantou.Shared." + group + "." + topic));
+    }
+
+    static Map<String, Workload> workloads(SharingChoice sharing) {
         Map<String, Workload> all = new LinkedHashMap<>();
         for (int n : new int[] {1, 100, 500})
             all.put("topic-" + n, () -> live(Kind.TOPIC, n, 1, 100, true, n == 1 ? 30 : 5));
         for (int n : new int[] {1, 100, 500})
             all.put("queue-" + n, () -> live(Kind.QUEUE, n, 1, 100, true, 30));
-        for (int n : new int[] {100, 500})
+        for (int n : new int[] {1, 100, 500})
             all.put("durable-" + n, () -> live(Kind.DURABLE, n, 1, 100, true, 3));
-        all.put("shared-20x5", () -> groups(20, 5, 100));
+        all.put("shared-20x5", () -> groups(sharing, 20, 5, 100));
         all.put("producers-32", () -> live(Kind.QUEUE, 4, 32, 250, true, 3));
         all.put("transient", () -> live(Kind.QUEUE, 1, 1, 50_000, false, 3));
         all.put("offline-1000", () -> offline(1000, 300));
         all.put("catch-up", () -> catchUp(20_000));
-        runChosen(all, args);
+        return all;
     }
 
     static void runChosen(Map<String, Workload> all, String[] args) {
@@ -131,25 +170,19 @@ public class JmsBench {
         return result;
     }
 
-    /**
-     * Each message goes to one member of every group: by shared subscriptions on Mantou, and by a
-     * virtual topic elsewhere.
-     */
-    static String groups(int groups, int members, int messages) throws Exception {
+    /** Each message goes to one member of every group. */
+    static String groups(SharingChoice choice, int groups, int members, int messages)
+            throws Exception {
         int rounds = 15;
         List<Connection> connections = new ArrayList<>();
         Session session = open(connections, null);
-        String brokerId =
-                ((ActiveMQConnection) connections.get(0)).getBrokerInfo().getBrokerId().getValue();
-        boolean shares = brokerId.startsWith("ID:mantou");
-        String name = (shares ? "bench." : "VirtualTopic.") + UUID.randomUUID();
+        Sharing sharing = choice.on(connections.get(0));
+        String name = sharing.topic("bench." + UUID.randomUUID());
         AtomicLongArray received = new AtomicLongArray(groups);
         Semaphore groupDone = new Semaphore(0);
         for (int i = 0; i < groups * members; i++) {
             int group = i % groups;
-            String queue = (shares ? "Mantou.Shared.g" : "Consumer.g") + group + "." + name;
-            Session member = open(connections, null);
-            member.createConsumer(member.createQueue(queue))
+            sharing.join(open(connections, null), "g" + group, name)
                     .setMessageListener(
                             m -> {
                                 if (received.incrementAndGet(group) % messages == 0)
@@ -261,7 +294,7 @@ public class JmsBench {
     }
 
     static Session open(List<Connection> connections, String clientId) throws JMSException {
-        Connection connection = new ActiveMQConnectionFactory(url).createConnection();
+        Connection connection = factories.apply(url).createConnection();
         if (clientId != null) connection.setClientID(clientId);
         connection.start();
         connections.add(connection);

@@ -83,3 +83,18 @@ def test_each_mqtt_target_is_judged_against_the_fastest_of_its_own_peers(tmp_pat
         "mqtt-sessions-500": "met",
         "mqtt-fan-out-500": "met",
     }
+
+
+@pytest.mark.parametrize(
+    ("classic_ms", "artemis_ms", "verdict"),
+    [(1000, 300, "met"), (999, 5000, "missed"), (5000, 299, "missed")],
+)
+def test_amqp_target_with_a_ratio_for_each_peer_needs_both(
+    tmp_path, classic_ms, artemis_ms, verdict
+):
+    recorder = Recorder(tmp_path)
+    recorder.record("disk", {"workload": "sync", "ms": 1})
+    for broker, ms in {"mantou": 100, "activemq-6": classic_ms, "artemis": artemis_ms}.items():
+        recorder.record(broker, {"workload": "amqp-durable-500", "ms": ms})
+
+    assert f"| 10× and 3×, {verdict} |" in tables.markdown(Results(tmp_path), {}, with_targets=True)

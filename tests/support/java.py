@@ -1,7 +1,7 @@
 """ActiveMQ's stock Java clients, and programs compiled against them.
 
 Sources are written against javax.jms. For the 6.x client their imports are rewritten to
-jakarta.jms, so one source serves both.
+jakarta.jms, so one source serves both. So they are for "qpid": Qpid JMS, beside the 6.x client.
 """
 
 import os
@@ -17,6 +17,7 @@ from tests.support.requirements import require
 CLIENTS = ("5.17", "6.x")
 DEBIAN_JARS = Path("/usr/share/java")
 JAKARTA_CLIENT = ("org.apache.activemq:activemq-client:6.4.0", "org.slf4j:slf4j-nop:2.0.17")
+QPID_JMS = "org.apache.qpid:qpid-jms-client:2.10.0"
 # Tests run many short JVMs, which start faster without the optimising compiler.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 _DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
@@ -40,6 +41,8 @@ def client_jars(client="5.17"):
     require_java()
     if client == "6.x":
         return maven_jars(*JAKARTA_CLIENT)
+    if client == "qpid":
+        return maven_jars(*JAKARTA_CLIENT, QPID_JMS)
     jars = [DEBIAN_JARS / f"{name}.jar" for name in _DEBIAN_CLIENT]
     require(
         all(jar.exists() for jar in jars),
@@ -124,7 +127,9 @@ def compile_java(*sources, client="5.17", jars=None):
     for source in map(Path, sources):
         for file in sorted(source.glob("*.java")) if source.is_dir() else [source]:
             text = file.read_text(encoding="utf-8")
-            texts[file.name] = text.replace("javax.jms", "jakarta.jms") if client == "6.x" else text
+            texts[file.name] = (
+                text if client == "5.17" else text.replace("javax.jms", "jakarta.jms")
+            )
 
     def build(folder):
         for name, text in texts.items():

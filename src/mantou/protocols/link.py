@@ -2,20 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from mantou.core.broker import Broker
 from mantou.core.delivery.connection import Peer
-from mantou.core.model.access import Authenticator
+from mantou.core.model.access import Authenticator, User
 from mantou.core.model.errors import BrokerError
+from mantou.core.model.settings import KB
 from mantou.core.sessions.client import Client
 from mantou.protocols.deflated import Deflated
 
 logger = logging.getLogger("mantou.connection")
 
 _MAX_LOGGED_LENGTH = 2_000
+
+_T = TypeVar("_T")
 
 
 class Link(Peer, Protocol):
@@ -37,6 +41,12 @@ class Link(Peer, Protocol):
 
         A view must reach to the end of its bytes.
         """
+
+    def write_frames(self, seq: int, head: bytes, data: bytes, starts: range) -> None:
+        """The same in many frames: for each start, `head` and one step of the shared `data`."""
+
+    def certificate_subject(self) -> str | None:
+        """That of the client's certificate, as RFC 4514 writes it, if it has shown one."""
 
     def reply(self, data: bytes) -> None:
         """Send an answer, ahead of other connections' deliveries."""
@@ -110,6 +120,10 @@ class Context:
     heart_beat_grace: float = 2.0
     mqtt_default_keep_alive_ms: int = 0
     mqtt_prefetch: int | None = None
+    amqp_frame_bytes: int = 128 * KB
+    amqp_idle_timeout_ms: int = 30_000
+    amqp_producer_credit: int = 1_000
+    amqp_allows_non_sasl: bool = False
 
 
 SessionFactory = Callable[[Link, Context], ProtocolSession]
@@ -129,6 +143,17 @@ class RefusalLog:
             logger.warning("Refused %s (%d so far): %r", self._subject, self._count, text)
 
 
+def authenticate(
+    context: Context,
+    link: Link,
+    then: Callable[[User | BrokerError | None], None],
+    user_name: str | None,
+    password: str | None,
+) -> asyncio.Task[None]:
+    """For a protocol that does this ahead of `log_in`, and on the same terms."""
+    return _hold_for(context, link, partial(_user, context, link, user_name, password), then)
+
+
 def log_in(
     context: Context,
     link: Link,
@@ -137,37 +162,56 @@ def log_in(
     user_name: str | None,
     password: str | None,
     client_id: str | None,
+    user: User | None = None,
     steals: bool = False,
     **details: Any,
 ) -> asyncio.Task[None]:
     """Authenticate and connect, with `details` for `Clients.connect`, and report to `then`.
 
+    A `user` has been authenticated already.
     `steals` is whether this protocol takes over a client ID in use, unless the connector says.
     The session must handle no frame until then, and cancels the task if its link closes.
     """
 
-    async def run() -> None:
+    async def connect() -> Client:
         clients = context.broker.clients
-        outcome: Client | BrokerError
+        known = user or await _user(context, link, user_name, password)
+        if (holder := clients.holder_of(client_id)) is not None:
+            await holder.peer.wait_if_gone()
+        client = clients.connect(
+            link,
+            client_id=client_id,
+            user=known,
+            claimed_name=user_name,
+            steal=steals if context.allow_link_stealing is None else context.allow_link_stealing,
+            **details,
+        )
+        client.max_consumers = context.max_consumers
+        client.max_producers = context.max_producers
+        link.adopt(client)
+        return client
+
+    return _hold_for(context, link, connect, then)
+
+
+async def _user(
+    context: Context, link: Link, name: str | None, password: str | None
+) -> User | None:
+    if not context.authenticator.required:
+        return None
+    return await context.authenticator.authenticate(name, password, link.host)
+
+
+def _hold_for(
+    context: Context,
+    link: Link,
+    step: Callable[[], Awaitable[_T]],
+    then: Callable[[_T | BrokerError], None],
+) -> asyncio.Task[None]:
+    async def run() -> None:
+        outcome: _T | BrokerError
         try:
-            user = None
-            if context.authenticator.required:
-                user = await context.authenticator.authenticate(user_name, password, link.host)
-            if (holder := clients.holder_of(client_id)) is not None:
-                await holder.peer.wait_if_gone()
-            outcome = clients.connect(
-                link,
-                client_id=client_id,
-                user=user,
-                claimed_name=user_name,
-                steal=steals
-                if context.allow_link_stealing is None
-                else context.allow_link_stealing,
-                **details,
-            )
-            outcome.max_consumers = context.max_consumers
-            outcome.max_producers = context.max_producers
-            link.adopt(outcome)
+            outcome = await step()
         except BrokerError as error:
             logger.warning("Refused a login from %s: %r", link.name, str(error))
             outcome = error

@@ -41,6 +41,9 @@ class _RoleLogin:
         self._login = login
         self._passwords = PasswordLogin(login.accounts, throttle)
 
+    def certified(self, subject: str) -> User | None:
+        return None
+
     async def authenticate(self, name: str | None, password: str | None, peer: str) -> User | None:
         user, login = await self._passwords.authenticate(name, password, peer), self._login
         assert user is not None

@@ -25,6 +25,9 @@ class NoLogin:
     async def authenticate(self, name: str | None, password: str | None, peer: str) -> User | None:
         return None
 
+    def certified(self, subject: str) -> User | None:
+        return None
+
 
 class PasswordLogin:
     required = True
@@ -57,6 +60,10 @@ class PasswordLogin:
         if user is None:
             raise AccessDenied("The user name or password is wrong.")
         return user
+
+    def certified(self, subject: str) -> User | None:
+        account = self._accounts.get(subject) if subject else None
+        return None if account is None else User(account.name, account.groups)
 
     async def _judge(self, account: Account | None, password: str, peer: str) -> User | None:
         if account is None:

@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
         self._paced_bytes = 0
         self._after_paced: Callable[[], None] | None = None
         self._arrival: Arrival | None = None  # of a large frame
-        self._arrival_start = 0
+        self._counted_through = 0  # of the received bytes
         self._urgent = False
         self._unread_answer_bytes = 0
         self._after_write: list[Callable[[], None]] = []
@@ -202,14 +202,34 @@ class Connection(asyncio.Protocol):
             start = framing.large_head(len(start) + len(body) + len(end), is_text=is_text) + start
         if start:
             self._gather((start,))
-        self._parcels[parcel] = None
-        self._pace_pending()
-        self._paced.append(parcel.pieces(offset))
-        self._paced_bytes += len(body)
-        self._is_backed_up = True
-        self._outbox.write_part_in_turn(self)
+        self._pace(parcel, parcel.pieces(offset), len(body))
         if end:
             self._gather((end,))
+
+    def write_frames(self, seq: int, head: bytes, data: bytes, starts: range) -> None:
+        if self._shut:
+            return
+        if self._framing is not None:
+            head = self._framing.large_head(len(head) + starts.step, is_text=False) + head
+        parcel = self._acceptor.unsent.hold(self, seq, data)
+        self._pace(parcel, parcel.frames(head, starts), len(starts) * (len(head) + starts.step))
+
+    def certificate_subject(self) -> str | None:
+        tls = self._transport.get_extra_info("ssl_object")
+        certificate = None if tls is None else tls.getpeercert(binary_form=True)
+        if not certificate:
+            return None
+        from cryptography.x509 import load_der_x509_certificate  # It would slow every start.
+
+        return str(load_der_x509_certificate(certificate).subject.rfc4514_string())
+
+    def _pace(self, parcel: Parcel, pieces: Iterator[bytes], size: int) -> None:
+        self._parcels[parcel] = None
+        self._pace_pending()
+        self._paced.append(pieces)
+        self._paced_bytes += size
+        self._is_backed_up = True
+        self._outbox.write_part_in_turn(self)
         if self._paced_bytes > _MAX_PENDING_BYTES and not self._congested:
             self._set_congested(True)
 
@@ -520,12 +540,12 @@ class Connection(asyncio.Protocol):
 
     def _count_frame(self) -> None:
         size = 0 if self._ended else self._session.partial_bytes
-        start = self.received_bytes - size
-        if start != self._arrival_start:  # The next frame goes to the back of the line.
+        is_next = self.received_bytes - size >= self._counted_through
+        if is_next or size <= UNCOUNTED_BYTES:  # The next frame goes to the back of the line.
             self._end_arrival()
         if size > UNCOUNTED_BYTES:
             arrival = self._arrival = self._arrival or Arrival(self._update_reading)
-            self._arrival_start = start
+            self._counted_through = self.received_bytes
             self._inflow.count(arrival, size)
         self._update_reading()
 

@@ -56,18 +56,26 @@ class Parcel:
         pieces = map(self._piece, range(start or 0, self.size, _PIECE_BYTES))
         return inflate(pieces) if start is None else pieces
 
+    def frames(self, head: bytes, starts: range) -> Iterator[bytes]:
+        """For each start, `head` and one step of the body. Raises OSError."""
+        step = starts.step
+        size = max(_PIECE_BYTES // step, 1) * step
+        for start in range(starts.start, starts.stop, size):
+            piece = self._piece(start, min(size, starts.stop - start))
+            yield b"".join(head + piece[at : at + step] for at in range(0, len(piece), step))
+
     def is_text(self, start: int | None) -> bool:
         """Whether those pieces are UTF-8, which is worked out once for all recipients."""
         if start not in self._is_text:
             self._is_text[start] = is_utf8(self.pieces(start))
         return self._is_text[start]
 
-    def _piece(self, at: int) -> bytes:
+    def _piece(self, at: int, size: int = _PIECE_BYTES) -> bytes:
         place = self.place
         if isinstance(place, SharedBody):
-            return place.data[at : at + _PIECE_BYTES]
+            return place.data[at : at + size]
         place.seek(at)
-        return place.read(_PIECE_BYTES)
+        return place.read(size)
 
 
 class Unsent:

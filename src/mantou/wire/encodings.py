@@ -13,13 +13,14 @@ from mantou.core.model.settings import Limits
 from mantou.core.persistence.checksums import FLAGS
 from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.storage import MessageRow
+from mantou.wire.amqp.message import AmqpEncoding
 from mantou.wire.encoding import Encoding
 from mantou.wire.mqtt.message import MqttEncoding
 from mantou.wire.openwire.message import OpenWireEncoding
 from mantou.wire.stomp.message import StompEncoding
 
 # A new one needs a new store format and export version, so that older releases refuse it.
-_OTHERS: Final = (StompEncoding, MqttEncoding)
+_OTHERS: Final = (StompEncoding, MqttEncoding, AmqpEncoding)
 
 
 class Encodings:

@@ -30,15 +30,18 @@ class Link:
     """What a socket is to a session."""
 
     name, host = "device:1", "device"
+    session_type, logins_type = MqttSession, Logins
 
     def __init__(self, broker, **options):
         self.output = b""
         self.is_closed = False
         self.read_timeout_ms = 0
         self.client = None
-        logins = Logins(required=type(broker.access).__name__ != "OpenAccess")
+        logins = self.logins_type(required=type(broker.access).__name__ != "OpenAccess")
         options.setdefault("max_frame_bytes", broker.limits.max_frame_bytes)
-        self.session = MqttSession(self, Context(broker=broker, authenticator=logins, **options))
+        self.session = self.session_type(
+            self, Context(broker=broker, authenticator=logins, **options)
+        )
 
     def write(self, *chunks):
         if not self.is_closed:

@@ -52,6 +52,10 @@ class Feed:
         """The consumer has credit."""
         raise NotImplementedError
 
+    def decline(self, ref: MessageRef, has_failed: bool) -> bool:
+        """Keep a message from this consumer, if others may have it."""
+        return False
+
     def close(self) -> None:
         """The consumer has closed."""
 
@@ -243,6 +247,7 @@ class Consumer(Window):
         """Let a consumer with no prefetch be sent this many more, in place of any earlier grant."""
         self._cancel_drain()
         self._granted_through = self.dispatched + count
+        self.largest_grant = max(self.largest_grant, count)
         self.refresh()
 
     def withdraw(self) -> None:
@@ -321,6 +326,16 @@ class Consumer(Window):
         self.context.runtime.defer(self.refresh)
         for source, run in self.by_source([ref]):
             source.release(run, exposure)
+
+    def decline(self, tag: int, has_failed: bool) -> bool:
+        """Put one message back for other consumers only. If that is refused, it stays in flight."""
+        entry = self.in_flight.get(tag)
+        for source, [ref] in () if entry is None else self.by_source([entry[0]]):
+            member = self.memberships.get(source)
+            if member is not None and member.decline(ref, has_failed):
+                self.release(tag, Exposure.SEEN if has_failed else Exposure.UNSEEN)
+                return True
+        return False
 
     def take_to_move(self, tag: int) -> list[Run]:
         """Give up one message, for the caller to move. One that nothing stores is released."""

@@ -13,6 +13,7 @@ from mantou.core.delivery import isolation
 from mantou.core.delivery.affinity import Affinity
 from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.context import DeliveryContext
+from mantou.core.delivery.declined import Declined
 from mantou.core.delivery.members import Member, MemberHost, Pool, order_of
 from mantou.core.delivery.roster import Offer, Roster, pool_key, precedes
 from mantou.core.delivery.source import SourceOwner
@@ -38,6 +39,7 @@ class ConsumerGroup(MemberHost):
         self._large_bytes = context.pages.large.from_bytes  # and from this size
         self._roster: Roster | None = None  # while it has members
         self._affinity: Affinity | None = None  # and once they have met a message group
+        self._declined: Declined | None = None  # or have declined a message
 
     @property
     def redelivers(self) -> bool:
@@ -94,6 +96,9 @@ class ConsumerGroup(MemberHost):
         assert roster is not None
         member = roster.members[consumer]
         was_exclusive = roster.exclusive is member
+        if self._declined is not None:
+            self.release(self._declined.forget_member(member), Exposure.UNSEEN)
+            self._declined = self._declined if self._declined.by_seq else None
         if affinity is not None:
             affinity.forget(member)
             if len(roster.members) == 1:
@@ -133,7 +138,20 @@ class ConsumerGroup(MemberHost):
             self._roster.touch(member.pool)
             if self._affinity is not None:
                 self._affinity.wake(member)
+            if self._declined is not None and (parked := self._declined.unpark_for(member)):
+                self.release(parked, Exposure.UNSEEN)
             self._deliver_all()
+
+    def decline(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
+        """One that has failed goes on only to an equal, so that the last can dead-letter it."""
+        assert self._roster is not None
+        declined = self._declined or Declined(self._roster)
+        is_full = len(declined.by_seq) >= self._context.settings.now.limits.max_transaction_messages
+        if is_full or (has_failed and not declined.has_equal_left(member, ref.seq)):
+            return False
+        declined.add(member, ref.seq)
+        self._declined = declined
+        return True
 
     def dispatch(self) -> None:
         """Deliver what can be, after a change that may concern every member."""
@@ -210,6 +228,8 @@ class ConsumerGroup(MemberHost):
             self._affinity.take_back([ref for ref in refs if not self._is_superseded(ref)])
         if self._roster is not None:
             self._roster.note_finished(refs)
+        if self._declined is not None:
+            self._declined.forget(refs)
         for log, run in _by_log(refs):
             if (acks := self.acks.get(log)) is not None:
                 count = acks.finish(run)
@@ -430,6 +450,8 @@ class ConsumerGroup(MemberHost):
         acks, ready = self.acks[first.log], reader.cursors[first.log].ready
         if first.seq <= self.replay_through_seq or not acks.is_plain_from(first.ref):
             return False
+        if self._declined is not None and self._declined.by_seq:
+            return False
         renew_at, before = acks.renew_at, consumer.dispatched
         while ready and consumer.credit > 0:
             seq, message = ready.popitem(last=False)
@@ -469,7 +491,9 @@ class ConsumerGroup(MemberHost):
                 if not was_asked_for:
                     self._mark_ahead(member.pool.reader)
                 return False
-        if message.flags & self._special:
+        if self._declined is not None and ref.seq in self._declined.by_seq:
+            self._deliver_declined(self._declined, member, message)
+        elif message.flags & self._special:
             self._affinity = self._affinity or Affinity(self._context, self, roster)
             if (blocker := self._affinity.deliver(member, message)) is not None:
                 roster.blocked[member.pool] = blocker, ref
@@ -477,6 +501,14 @@ class ConsumerGroup(MemberHost):
         elif self.may_go_to(member, ref):
             self.serve(member, message)
         return True
+
+    def _deliver_declined(self, declined: Declined, member: Member, message: Message) -> None:
+        """It has left the order of its message group, if it has one."""
+        if (taker := declined.taker(member, message)) is None:
+            self.take(message, State.IN_FLIGHT)
+            declined.park(message.ref)
+        elif self.may_go_to(taker, message.ref):
+            self.serve(taker, message)
 
     def _mark_ahead(self, reader: Reader) -> None:
         """Let the commit that one log waits for store the marks of those that come next too."""

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from mantou.core.delivery.consumer import Consumer, Feed
 from mantou.core.delivery.source import Source
-from mantou.core.persistence.log import Message
+from mantou.core.persistence.log import Message, MessageRef
 from mantou.core.persistence.reader import Reader
 
 Order: TypeAlias = tuple[int, int]
@@ -24,6 +24,9 @@ class MemberHost(Source):
     """A consumer group, as its members see it."""
 
     def wake(self, member: "Member") -> None:
+        raise NotImplementedError
+
+    def decline(self, member: "Member", ref: MessageRef, has_failed: bool) -> bool:
         raise NotImplementedError
 
     def is_busy_for(self, member: "Member") -> bool:
@@ -104,6 +107,9 @@ class Member(Feed):
 
     def wake(self) -> None:
         self._group.wake(self)
+
+    def decline(self, ref: MessageRef, has_failed: bool) -> bool:
+        return self._group.decline(self, ref, has_failed)
 
     def has_credit(self) -> bool:
         """If not, it is woken once it has."""

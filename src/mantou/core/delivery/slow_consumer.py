@@ -79,7 +79,8 @@ class SlowConsumer(Feed):
 
     def add(self, overflow: Overflow, message: Message) -> None:
         consumer = self._consumer
-        self._pending_limit = overflow.log.owner.policy.pending_limit_for(consumer.prefetch)
+        prefetch = consumer.prefetch or consumer.largest_grant
+        self._pending_limit = overflow.log.owner.policy.pending_limit_for(prefetch)
         if self.count or (self._fills_memory() and self._context.can_spill):
             self._follow(overflow.copy_of(message))
         else:

@@ -29,6 +29,8 @@ class ConsumerSpec:
 
 def _sender(content: Content) -> str:
     """The connection that sent it. A dead letter has a new producer, but shows its first ID."""
+    if content.first_producer_id is not None:
+        return connection_of(content.first_producer_id)
     shown_id = content.shown_id
     return connection_of(shown_id.rpartition(":")[0] if shown_id else content.producer_id)
 

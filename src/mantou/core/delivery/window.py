@@ -16,6 +16,7 @@ class Window:
 
     def __init__(self, prefetch_bytes: int) -> None:
         self.prefetch = 0
+        self.largest_grant = 0  # which stands for the prefetch of one that has none
         self.extends_prefetch = True
         self.dispatched = 0
         # By tag: the message, and its position in the order of delivery.

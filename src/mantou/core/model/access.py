@@ -52,3 +52,6 @@ class Authenticator(Protocol):
 
     async def authenticate(self, name: str | None, password: str | None, peer: str) -> User | None:
         """Return the user, or raise AccessDenied. `peer` is the remote host, without a port."""
+
+    def certified(self, subject: str) -> User | None:
+        """The user whose name is the subject of a client's certificate, if there is one."""

@@ -99,6 +99,8 @@ class Content:
     producer_sequence: int = 0
     # The ID that programs see, where it is not the pair above: a replay keeps its first ID.
     shown_id: str | None = None
+    # Who sent it first, where its sender has chosen an ID that does not tell.
+    first_producer_id: str | None = None
     persistent: bool = True
     priority: int = 4
     timestamp_ms: int = 0

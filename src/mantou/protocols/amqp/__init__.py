@@ -1,0 +1,1 @@
+"""AMQP 1.0: a connection, its sessions and their links."""

@@ -1,0 +1,237 @@
+"""One session: its links by their handles, and its deliveries that are not settled.
+
+A fault of a link ends that link, and one of the session ends the session. Frames that were under
+way to either are dropped until the client has agreed.
+"""
+
+from functools import partial
+from typing import Final
+
+from mantou.core.model.errors import BrokerError, LimitExceeded
+from mantou.core.sessions.client import limit_on
+from mantou.protocols.amqp.channel import WINDOW, Channel
+from mantou.protocols.amqp.endpoint import Endpoint
+from mantou.protocols.amqp.incoming import Coordinator, Incoming, Producer
+from mantou.protocols.amqp.outgoing import Delivery, Outgoing
+from mantou.protocols.amqp.peer import Peer
+from mantou.protocols.amqp.transactions import Transactions
+from mantou.wire.amqp import types
+from mantou.wire.amqp.conditions import (
+    HANDLE_IN_USE,
+    ILLEGAL_STATE,
+    UNATTACHED_HANDLE,
+    AmqpError,
+    undecodable,
+)
+from mantou.wire.amqp.frames import MASK
+from mantou.wire.amqp.performatives import (
+    Attach,
+    Begin,
+    Detach,
+    Disposition,
+    Flow,
+    Outcome,
+    Transfer,
+)
+from mantou.wire.amqp.reader import ABSENT, Reader
+from mantou.wire.amqp.types import UInt, UShort
+from mantou.wire.amqp.writer import composite
+
+_SPARE_LINKS: Final = 20_000  # for coordinators, and for those that were refused
+
+
+class Session:
+    """It has the channel that the client chose for its own direction."""
+
+    def __init__(self, peer: Peer, number: int, begin: Begin, transactions: Transactions) -> None:
+        self._peer = peer
+        self._channel = Channel(peer, number, begin)
+        self._transactions = transactions
+        self._links: dict[int, Endpoint] = {}
+        self._unsettled: dict[int, Delivery] = {}
+        self._accepted: list[Delivery] = []  # a run of one link's, which the core is yet to hear of
+        self._channel.write(
+            composite(types.BEGIN, UShort(number), UInt(0), UInt(WINDOW), UInt(WINDOW))
+        )
+
+    def handle(self, fields: Reader, frame: Reader) -> None:
+        """`frame` is at the payload. Raises BrokerError if the connection cannot go on."""
+        code = fields.code
+        if not self._channel.is_open:
+            return
+        if code == types.DISPOSITION:
+            self._on_disposition(Disposition(fields))
+            return
+        self.end_run()
+        if code == types.TRANSFER:
+            self._on_transfer(Transfer(fields), frame)
+        elif code == types.FLOW:
+            self._on_flow(Flow(fields))
+        elif code == types.ATTACH:
+            self._on_attach(Attach(fields))
+        elif code == types.DETACH:
+            self._on_detach(Detach(fields))
+        else:
+            raise undecodable(f"No frame of an open connection has the descriptor {code:#x}.")
+
+    def end_run(self) -> None:
+        """Call it once no more of its frames are at hand."""
+        if self._accepted:
+            deliveries, self._accepted = self._accepted, []
+            deliveries[0].link.acknowledge(deliveries)
+
+    def stop(self) -> None:
+        """It is about to end."""
+        self.end_run()
+        for link in self._links.values():
+            if not link.is_ended:
+                link.stop()
+
+    def end_links(self) -> None:
+        for link in self._links.values():
+            if not link.is_ended:
+                link.end(is_detached=False)
+        self._peer.link_count -= len(self._links)
+        self._links.clear()
+
+    def end(self, error: BrokerError | None = None) -> None:
+        self.stop()
+        self.end_links()
+        channel = self._channel
+        channel.write(composite(types.END, channel.error(error)))
+        channel.is_open = False
+
+    def abandon(self) -> None:
+        """The connection is lost."""
+        self.end_run()
+        for link in self._links.values():
+            link.abandon()
+
+    def _fail(self, condition: str, text: str) -> None:
+        error = AmqpError(condition, text)
+        self._peer.refusals.note(error)
+        self.end(error)
+
+    def _link(self, handle: int) -> Endpoint | None:
+        link = self._links.get(handle)
+        if link is None:
+            self._fail(UNATTACHED_HANDLE, f"No link has the handle {handle}. Attach it first.")
+        return link
+
+    def _on_attach(self, attach: Attach) -> None:
+        peer, channel = self._peer, self._channel
+        if attach.handle in self._links:
+            self._fail(HANDLE_IN_USE, f"The handle {attach.handle} is in use. Detach it first.")
+            return
+        _check_room(peer)
+        link: Endpoint
+        if attach.is_receiver:
+            link = Outgoing(channel, attach, self._unsettled)
+        elif attach.terminus.code == types.COORDINATOR:
+            link = Coordinator(channel, attach, self._transactions)
+        else:
+            link = Producer(channel, attach, self._transactions)
+        self._links[attach.handle] = link
+        peer.link_count += 1
+        try:
+            link.open(attach)
+        except BrokerError as error:
+            link.refuse(error)
+
+    def _on_detach(self, detach: Detach) -> None:
+        if (link := self._link(detach.handle)) is not None:
+            del self._links[detach.handle]
+            self._peer.link_count -= 1
+            if not link.is_ended:
+                link.on_detach(detach)
+
+    def _on_flow(self, flow: Flow) -> None:
+        self._channel.set_window(flow.next_incoming_id, flow.incoming_window)
+        if flow.handle == ABSENT:
+            if flow.wants_echo:
+                self._channel.flow()
+        elif (link := self._link(flow.handle)) is not None and not link.is_ended:
+            try:
+                link.on_flow(flow)
+            except BrokerError as error:
+                link.refuse(error)
+
+    def _on_transfer(self, transfer: Transfer, frame: Reader) -> None:
+        self._channel.next_incoming_id += 1
+        link = self._link(transfer.handle)
+        if link is None or link.is_ended:
+            return
+        try:
+            if not isinstance(link, Incoming):
+                raise AmqpError(
+                    ILLEGAL_STATE, "This link is for receiving. Attach another to send."
+                )
+            link.on_transfer(transfer, frame.data, frame.at, frame.end)
+        except BrokerError as error:
+            link.refuse(error)
+
+    def _on_disposition(self, disposition: Disposition) -> None:
+        outcome, is_settled = disposition.outcome, disposition.is_settled
+        if not disposition.is_receiver or (outcome.code == ABSENT and not is_settled):
+            return
+        answered: list[int] = []
+        for delivery in self._deliveries(disposition.first, disposition.last):
+            link, delivery_id = delivery.link, delivery.id
+            if link.is_ended:
+                continue
+            is_transacted = outcome.transaction_id is not None and outcome.code != ABSENT
+            if is_settled or not (is_transacted or delivery.is_enlisted):
+                link.forget(delivery)
+                if not is_settled:
+                    answered.append(delivery_id)
+            if delivery.is_enlisted:
+                continue
+            if is_transacted:
+                self._enlist(delivery, outcome)
+            elif outcome.code == types.ACCEPTED:
+                if self._accepted and self._accepted[0].link is not link:
+                    self.end_run()
+                self._accepted.append(delivery)
+            else:
+                self.end_run()
+                link.retire(delivery, link.default_outcome if outcome.code == ABSENT else outcome)
+        if answered:
+            self.end_run()
+            self._peer.client.flush_acks(partial(self._settle, answered, outcome))
+
+    def _deliveries(self, first: int, last: int) -> list[Delivery]:
+        unsettled, span = self._unsettled, (last - first) & MASK
+        if span >= len(unsettled) and span:
+            return [each for each in unsettled.values() if (each.id - first) & MASK <= span]
+        found: list[Delivery] = []
+        for offset in range(span + 1):
+            if (delivery := unsettled.get((first + offset) & MASK)) is not None:
+                found.append(delivery)
+        return found
+
+    def _enlist(self, delivery: Delivery, outcome: Outcome) -> None:
+        try:
+            self._transactions.enlist(outcome.transaction_id or b"", delivery, outcome)
+        except BrokerError as error:
+            self.end_run()
+            delivery.link.refuse(error)
+
+    def _settle(self, delivery_ids: list[int], outcome: Outcome, error: BrokerError | None) -> None:
+        """A receiver that settles second may forget a message once its outcome is stored."""
+        if error is not None:
+            self._peer.client.drop_soon(error)
+            return
+        for delivery_id in delivery_ids:
+            self._channel.settle(delivery_id, outcome)
+
+
+def _check_room(peer: Peer) -> None:
+    """The core refuses a consumer or a producer beyond its limit, and the link is still known."""
+    limits, client = peer.broker.limits, peer.client
+    consumers = limit_on("consumers", limits, client.max_consumers)[0]
+    producers = limit_on("producers", limits, client.max_producers)[0]
+    if peer.link_count >= consumers + producers + _SPARE_LINKS:
+        raise LimitExceeded(
+            f"The connection has its limit of {peer.link_count:,} links. Detach those that the "
+            "broker has refused."
+        )

@@ -1,0 +1,200 @@
+"""AMQP's encoding: an envelope, the broker's `notes`, a header, and other sections as they came.
+
+From the header on it is what a consumer is usually sent.
+"""
+
+from struct import Struct
+from struct import error as StructError
+from typing import Final
+
+from mantou.core.model.address import Address, Kind
+from mantou.core.model.content import Body, Content
+from mantou.core.model.derived import DerivedCache
+from mantou.core.model.errors import BrokerError, MalformedMessage
+from mantou.core.model.message import DELIVERED_BEFORE, GROUPED, PERSISTENT, directives
+from mantou.core.model.settings import Limits
+from mantou.core.persistence.log import Message
+from mantou.wire.amqp import mapping, notes
+from mantou.wire.amqp.body import AmqpBody
+from mantou.wire.amqp.edits import Edit
+from mantou.wire.amqp.sections import USER_ID, Sections
+from mantou.wire.encoding import Encoding
+
+AMQP: Final = 53  # It differs from each other encoding's number in four bits or more.
+
+# The encoding's number, the destination's kind, the seq, the timestamp, the expiration, the
+# producer's sequence, and where the destination's name, the notes and the header begin. The
+# producer's ID comes before those.
+_ENVELOPE: Final = Struct(">BBqqqqIII")
+_ENVELOPE_BYTES: Final = 46
+_SEQ_START: Final = 2
+_SEQ_END: Final = 10
+_pack_envelope: Final = _ENVELOPE.pack
+_unpack_envelope: Final = _ENVELOPE.unpack_from
+_pack_seq: Final = Struct(">q").pack
+_COPY_FREELY_BYTES: Final = 4_096
+_FORGED_USER: Final = "JMSXUserID"
+
+# Durable, priority, time to live, not the first acquirer, delivery count.
+HEADER_BYTES: Final = 16  # with no time to live
+_pack_header: Final = Struct(">6sBBB3sI").pack
+_pack_timed_header: Final = Struct(">6sBBBBI2sI").pack
+
+
+def header(is_durable: bool, priority: int, ttl_ms: int, delivery_count: int) -> bytes:
+    durable, count = 0x41 if is_durable else 0x42, min(delivery_count, mapping.MAX_COUNT)
+    data: bytes
+    if 0 < ttl_ms <= 0xFFFF_FFFF:
+        start = b"\0\x53\x70\xc0\x0f\5"
+        data = _pack_timed_header(start, durable, 0x50, priority, 0x70, ttl_ms, b"\x42\x70", count)
+    else:
+        data = _pack_header(
+            b"\0\x53\x70\xc0\x0b\5", durable, 0x50, priority, b"\x40\x42\x70", count
+        )
+    return data
+
+
+class AmqpMessage(Message):
+    __slots__ = ()
+
+    def header_at(self) -> int:
+        return _uint(self.payload, 42)
+
+    def has_notes(self) -> bool:
+        return _uint(self.payload, 38) != _uint(self.payload, 42)
+
+    def encoded_notes(self) -> bytes:
+        return self.payload[_uint(self.payload, 38) : self.header_at()]
+
+    def header_fields(self) -> tuple[bool, int, int]:
+        """Whether it is durable, its priority, and its delivery count."""
+        data, at = self.payload, self.header_at()
+        return data[at + 6] == 0x41, data[at + 8], _uint(data, at + 12)
+
+    def decode(self) -> Content:
+        data = self.payload
+        _, kind, _, timestamp_ms, expiration_ms, sequence, name_at, notes_at, header_at = (
+            _unpack_envelope(data)
+        )
+        sections = Sections(data, header_at, len(data), checks_body=False)
+        address = Address(Kind(kind), data[name_at:notes_at].decode("utf-8", "surrogatepass"))
+        content = mapping.to_content(sections, address, AmqpBody(sections))
+        content.timestamp_ms, content.expiration_ms = timestamp_ms, expiration_ms
+        content.producer_id = content.first_producer_id = data[_ENVELOPE_BYTES:name_at].decode()
+        content.producer_sequence = sequence
+        if notes_at < header_at:
+            notes.apply(notes.read(data[notes_at:header_at]), content)
+        return content
+
+    def stamp(self, seq: int, now_ms: int) -> None:
+        payload = self.payload
+        is_small = len(payload) < _COPY_FREELY_BYTES
+        rest = payload[_SEQ_END:] if is_small else memoryview(payload)[_SEQ_END:]
+        self.payload = b"".join((payload[:_SEQ_START], _pack_seq(seq), rest))
+        self.seq = seq
+        self.stored_ms = now_ms
+        self.derived = None
+
+
+class AmqpEncoding(Encoding):
+    def __init__(self, limits: Limits, cache: DerivedCache) -> None:
+        super().__init__(AMQP, limits, cache)
+
+    def build(self, content: Content) -> Message | None:
+        body = content.body
+        if not isinstance(body, AmqpBody):
+            return None
+        sections = body.sections
+        original = mapping.to_content(sections, content.destination, Body())
+        is_forged = _FORGED_USER in original.properties and _FORGED_USER not in content.properties
+        if is_forged or content.user_id != original.user_id:
+            sections = _with_user(sections, content.user_id)
+            original = mapping.to_content(sections, content.destination, Body())
+        if (noted := notes.write(content, original)) is None:
+            return None
+        priority = sections.priority if content.priority == original.priority else content.priority
+        message = self.enveloped(
+            sections,
+            noted,
+            content.destination,
+            content.producer_id,
+            content.producer_sequence,
+            content.timestamp_ms,
+            content.expiration_ms,
+            (content.persistent, priority, content.redeliveries),
+        )
+        message.flags |= directives(noted)
+        return message
+
+    def enveloped(
+        self,
+        sections: Sections,
+        noted: bytes,
+        address: Address,
+        producer_id: str,
+        sequence: int,
+        timestamp_ms: int,
+        expiration_ms: int,
+        header_fields: tuple[bool, int, int],
+    ) -> AmqpMessage:
+        is_durable, priority, count = header_fields
+        producer, name = producer_id.encode(), address.name.encode("utf-8", "surrogatepass")
+        name_at = _ENVELOPE_BYTES + len(producer)
+        notes_at = name_at + len(name)
+        envelope = _pack_envelope(
+            *(AMQP, address.kind, 0, timestamp_ms, expiration_ms, sequence),
+            *(name_at, notes_at, notes_at + len(noted)),
+        )
+        data, start, end = sections.data, sections.annotations_at, sections.end
+        rest = data[start:end] if end - start < _COPY_FREELY_BYTES else memoryview(data)[start:end]
+        parts = envelope, producer, name, noted, header(is_durable, priority, 0, count), rest
+        message = self.wrap(b"".join(parts))
+        flags = (PERSISTENT if is_durable else 0) | (DELIVERED_BEFORE if count else 0)
+        if mapping.group_of(sections) is not None:
+            flags |= GROUPED
+        if sections.application:
+            flags |= directives(data[sections.application_at : sections.rest_at])
+        message.flags = flags
+        message.property_count = max(
+            len(sections.application), len(sections.annotations) + len(sections.footer)
+        )
+        message.due_ms = expiration_ms
+        message.address = address
+        message.priority = min(priority, 9)
+        message.producer_id = producer_id
+        message.producer_sequence = sequence
+        return message
+
+    def load(self, payload: bytes) -> Message:
+        """A payload is sound if it is just what its own content would be stored as."""
+        try:
+            stored = self.wrap(payload)
+            Sections(payload, stored.header_at(), len(payload), checks_body=True)
+            content = stored.decode()
+            if content.expiration_ms >= 0 and (message := self.build(content)) is not None:
+                message.stamp(_unpack_envelope(payload)[2], 0)
+                if message.payload == payload:
+                    return message
+        except (StructError, LookupError, ValueError, TypeError, AttributeError, BrokerError):
+            pass
+        raise MalformedMessage("A stored message cannot be read. It is no AMQP message.")
+
+    def wrap(self, payload: bytes) -> AmqpMessage:
+        message = AmqpMessage()
+        message.hold(payload, AMQP, self.limits, self.cache)
+        return message
+
+
+def _with_user(sections: Sections, user_id: str | None) -> Sections:
+    """Where the broker vouches for the sender, a false name must reach nobody."""
+    edit = Edit(sections)
+    edit.set_fields({USER_ID: user_id.encode(errors="replace") if user_id else None})
+    edit.set_properties({}, [_FORGED_USER])
+    data = edit.result()
+    edited = Sections(data, 0, len(data), checks_body=False)
+    edited.priority = sections.priority
+    return edited
+
+
+def _uint(data: bytes, at: int) -> int:
+    return data[at] << 24 | data[at + 1] << 16 | data[at + 2] << 8 | data[at + 3]

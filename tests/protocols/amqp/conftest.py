@@ -1,0 +1,3 @@
+from tests.core.conftest import core, start
+
+__all__ = ["core", "start"]

@@ -1,0 +1,101 @@
+import pytest
+
+from mantou.core.model.address import queue, topic
+from tests.core.harness import numbered
+from tests.protocols.amqp.client import connect
+from tests.protocols.amqp.frames import make, message
+
+IN, OUT = queue("in"), queue("out")
+
+
+async def begun(core, source="in"):
+    session = await connect(core)
+    receiver, sender = await session.receiver(source, credit=2), await session.sender("out")
+    await core.connect().send(topic("in") if "topic" in source else IN, *numbered(2))
+    coordinator = await session.coordinator()
+    return receiver, sender, coordinator, await coordinator.declare()
+
+
+async def test_a_commit_sends_and_acknowledges_together(core):
+    receiver, sender, coordinator, txn_id = await begun(core)
+    await receiver.answer("accepted", *receiver.take(), txn_id=txn_id)
+    await sender.send("made", txn_id=txn_id)
+    assert await core.texts(OUT) == []
+    assert (await coordinator.discharge(txn_id)).kind == "accepted"
+    await core.restart(crash=True)
+    assert (await core.texts(IN), await core.texts(OUT)) == ([], ["made"])
+
+
+@pytest.mark.parametrize("source", ["in", "topic://in"])
+@pytest.mark.parametrize("ending", ["fail", "detach", "write"])
+async def test_a_rollback_drops_the_sends_and_counts_a_delivery(core, source, ending):
+    receiver, sender, coordinator, txn_id = await begun(core, source)
+    await receiver.answer("accepted", *receiver.take(), txn_id=txn_id)
+    await sender.send("made", txn_id=txn_id)
+    if ending == "detach":
+        await coordinator.detach(closed=True)
+    elif ending == "fail":
+        assert (await coordinator.discharge(txn_id, fail=True)).kind == "accepted"
+    else:
+        core.store.break_down()
+        assert (await coordinator.discharge(txn_id)).error.condition == "amqp:transaction:rollback"
+        core.store.mend()
+        await core.advance(10_000)
+    await receiver.flow(5)
+    assert (receiver.counts(), await core.texts(OUT)) == ([("m0", 1), ("m1", 1)], [])
+
+
+async def test_what_is_not_settled_stays_with_the_client_after_a_rollback(core):
+    receiver, _, coordinator, txn_id = await begun(core)
+    taken = receiver.take()
+    await receiver.answer("accepted", *taken, txn_id=txn_id, settled=False)
+    await coordinator.discharge(txn_id, fail=True)
+    assert await core.texts(IN) == []
+    txn_id = await coordinator.declare()
+    await receiver.answer("accepted", taken[0], txn_id=txn_id, settled=False)
+    await coordinator.discharge(txn_id)
+    assert list(receiver.session.settled) == [taken[0].id]
+    await receiver.detach()
+    assert await core.texts(IN) == ["m1"]
+
+
+async def test_other_outcomes_take_effect_at_the_commit(core):
+    receiver, _, coordinator, txn_id = await begun(core)
+    first, second = receiver.take()
+    await receiver.answer("rejected", first, txn_id=txn_id)
+    await receiver.answer("released", second, txn_id=txn_id)
+    assert await core.texts(IN) == []
+    await coordinator.discharge(txn_id)
+    assert (await core.texts(IN), await core.texts(queue("ActiveMQ.DLQ"))) == (["m1"], ["m0"])
+
+
+async def test_a_commit_holds_though_the_consumer_has_detached(core):
+    receiver, _, coordinator, txn_id = await begun(core)
+    await receiver.answer("accepted", receiver.take()[0], txn_id=txn_id)
+    await receiver.detach()
+    await coordinator.discharge(txn_id)
+    assert await core.texts(IN) == ["m1"]
+
+
+async def test_a_refused_send_keeps_its_transaction_from_committing(core):
+    _, sender, coordinator, txn_id = await begun(core)
+    await sender.send("good", txn_id=txn_id)
+    state = await sender.transfer(b"no message", state=make("transactional", txn_id=txn_id))
+    assert (state.txn_id, state.outcome.kind) == (txn_id, "rejected")
+    assert (await coordinator.discharge(txn_id)).error.condition == "amqp:transaction:rollback"
+    assert await core.texts(OUT) == []
+
+
+async def test_an_unknown_transaction_is_refused_wherever_it_is_named(core):
+    receiver, sender, coordinator, _ = await begun(core)
+    state = await sender.transfer(message("bun"), state=make("transactional", txn_id=b"x"))
+    await receiver.answer("accepted", *receiver.take(), txn_id=b"x")
+    errors = state.outcome.error, receiver.error, (await coordinator.discharge(b"x")).error
+    assert {error.condition for error in errors} == {"amqp:transaction:unknown-id"}
+    assert (await core.texts(IN), await core.texts(OUT)) == (numbered(2), [])
+
+
+async def test_a_distributed_transaction_is_refused_by_name(core):
+    coordinator = await (await connect(core)).coordinator()
+    outcome = await coordinator.transfer(message(make("declare", global_id=b"xid")))
+    assert "Distributed transactions are not supported" in outcome.error.description

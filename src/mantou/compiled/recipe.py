@@ -34,7 +34,9 @@ HOT_MODULES = {
     "wire/mqtt": "codec message packets",
     "wire/openwire": "fast_path head message",
     "wire/stomp": "codec destinations headers mapping message sends",
-    "protocols/amqp": "channel connection endpoint incoming outgoing peer session transactions",
+    "protocols/amqp": (
+        "channel connection deliveries endpoint incoming outgoing peer session transactions"
+    ),
     "protocols/mqtt": "conversation inbound outbound publication publish_writer session",
     "protocols/openwire": "acks conversation dispatch responses session",
     "protocols/stomp": "conversation receipts session subscription",

@@ -5,7 +5,6 @@ back. So such a link holds each message until it is settled, and delivers it aga
 """
 
 from functools import partial
-from heapq import heappop, heappush
 from typing import Final
 
 from mantou.core.delivery.consumer import UNKNOWN, Consumer
@@ -14,9 +13,10 @@ from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.errors import BrokerError, MalformedMessage, Unsupported
 from mantou.core.model.message import Exposure
 from mantou.core.model.subscription_key import Namespace
-from mantou.core.persistence.log import MESSAGE_OVERHEAD_BYTES, Message
+from mantou.core.persistence.log import Message
 from mantou.protocols.amqp import sources
 from mantou.protocols.amqp.channel import Channel, Parts
+from mantou.protocols.amqp.deliveries import Delivery, Held
 from mantou.protocols.amqp.endpoint import Endpoint
 from mantou.protocols.amqp.refusals import about_subscription
 from mantou.wire.amqp import types
@@ -28,23 +28,9 @@ from mantou.wire.amqp.rendering import render
 from mantou.wire.amqp.types import UInt
 
 _NONE_SEEN: Final = 0  # for `Consumer.close`
-_HELD_SHARE: Final = 4  # One link holds up to this part of the memory limit.
 _MAX_CAUSE_LENGTH: Final = 4_000
 _REJECTED: Final = "java.lang.Throwable: An AMQP receiver rejected it."
 _UNDELIVERABLE: Final = "java.lang.Throwable: An AMQP receiver said that it is undeliverable here."
-
-
-class Delivery:
-    __slots__ = ("due_ms", "id", "is_enlisted", "link", "message", "redeliveries", "tag")
-
-    def __init__(self, link: "Outgoing", message: Message, redeliveries: int) -> None:
-        self.link = link
-        self.tag = message.seq
-        self.due_ms = message.due_ms
-        self.redeliveries = redeliveries
-        self.id = ABSENT  # until its first frame leaves, and once it is settled
-        self.message: Message | None = None  # while the link holds it
-        self.is_enlisted = False  # A transaction has its outcome.
 
 
 class Outgoing(Endpoint):
@@ -69,10 +55,8 @@ class Outgoing(Endpoint):
         self._drains = self._was_asked_to_drain = self._owes_flow = self._has_browsed_all = False
         self._unwritten: list[int] = []  # sent settled, and not yet with the operating system
         self._stalled: list[tuple[Delivery, Parts]] = []  # for the session's window
-        self._held: dict[Delivery, None] = {}
-        self._held_bytes = 0
+        self._held = Held(self.peer.broker)
         self._is_held_back = False
-        self._again: list[tuple[int, Delivery]] = []  # a heap, of those that came back
 
     def open(self, attach: Attach) -> None:
         peer = self.peer
@@ -159,12 +143,11 @@ class Outgoing(Endpoint):
         self.channel.waiting.pop(self, None)
         for delivery_id in self._own:
             del self._unsettled[delivery_id]
-        for delivery in list(self._held):
-            self._let_go(delivery)
-        self._own, self._stalled, self._again, self._unwritten = {}, [], [], []
+        self._held.clear()
+        self._own, self._stalled, self._unwritten = {}, [], []
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        self._send(Delivery(self, message, redeliveries), message)
+        self._send(Delivery(self.handle, message, redeliveries), message)
         if self._drains and (self._is_full() or self.consumer.wanted <= 0):
             self.peer.broker.runtime.defer(self.go_on)
 
@@ -177,17 +160,17 @@ class Outgoing(Endpoint):
     def go_on(self) -> None:
         """Use the credit."""
         consumer = self.consumer
-        while self._again and self._credit and not (self._stalled or self.is_ended):
-            delivery = heappop(self._again)[1]
+        while self._held.returned and self._credit and not (self._stalled or self.is_ended):
+            delivery = self._held.next_returned()
             if self._has_expired(delivery):
-                self._let_go(delivery)
+                self._held.discard(delivery)
                 consumer.expire([delivery.tag])
-            elif delivery.message is not None:
-                self._send(delivery, delivery.message)
+            else:
+                self._send(delivery, self._held.messages[delivery])
         if self.is_ended:
             return
         room = self.peer.broker.limits.max_transaction_messages - len(consumer.in_flight)
-        granted = 0 if self._again else max(min(self._credit, room), 0)
+        granted = 0 if self._held.returned else max(min(self._credit, room), 0)
         self._is_capped = granted < self._credit
         consumer.grant(granted)
         self._pace()
@@ -218,9 +201,9 @@ class Outgoing(Endpoint):
 
     def finish(self, deliveries: list[Delivery]) -> None:
         """The core is done with these."""
-        if self._held:
+        if self._held.messages:
             for delivery in deliveries:
-                self._let_go(delivery)
+                self._held.discard(delivery)
         if self._is_capped or self._is_held_back:
             self.go_on()
 
@@ -242,7 +225,7 @@ class Outgoing(Endpoint):
     def give_back(self, delivery: Delivery, has_failed: bool) -> None:
         if self._holds_all:
             delivery.redeliveries += 1 if has_failed else 0
-            heappush(self._again, (delivery.tag, delivery))
+            self._held.take_back(delivery)
             self.consumer.withdraw()  # so that nothing new overtakes it
         else:
             self.consumer.release(delivery.tag, Exposure.SEEN if has_failed else Exposure.UNSEEN)
@@ -281,9 +264,9 @@ class Outgoing(Endpoint):
                 self._await_write(delivery.tag)
             if not self._holds_all:
                 return
-            self._hold(delivery, message)
+            self._held.add(delivery, message)
         else:
-            self._hold(delivery, message)
+            self._held.add(delivery, message)
             self._stalled.append((delivery, Parts(message.seq, header, data, at)))
             self._write_stalled()
         if not self._is_held_back:
@@ -304,7 +287,7 @@ class Outgoing(Endpoint):
             if channel.write_parts(self.handle, self._sends_settled, parts):
                 del stalled[0]
                 if not self._holds_all:
-                    self._let_go(delivery)
+                    self._held.discard(delivery)
                 if self._sends_settled:
                     self._await_write(delivery.tag)
         if stalled:
@@ -344,32 +327,13 @@ class Outgoing(Endpoint):
         return 0 < delivery.due_ms <= self.peer.broker.clock.now_ms()
 
     def _is_full(self) -> bool:
-        broker, size = self.peer.broker, self._held_bytes
-        if not (self._holds_all and size):
-            return False
-        return size * _HELD_SHARE > broker.limits.max_memory_bytes or broker.memory.is_exhausted
+        return self._holds_all and self._held.is_full
 
     def _pace(self) -> None:
         is_held_back = len(self._stalled) > 0 or self._is_full()
         if is_held_back != self._is_held_back:
             self._is_held_back = is_held_back
             self.consumer.hold_back(is_held_back)
-
-    def _hold(self, delivery: Delivery, message: Message) -> None:
-        if delivery.message is None:
-            delivery.message, self._held[delivery] = message, None
-            self._count_held(message, 1)
-
-    def _let_go(self, delivery: Delivery) -> None:
-        if (message := delivery.message) is not None:
-            delivery.message = None
-            del self._held[delivery]
-            self._count_held(message, -1)
-
-    def _count_held(self, message: Message, change: int) -> None:
-        size = len(message.payload) + MESSAGE_OVERHEAD_BYTES
-        self._held_bytes += change * size
-        self.peer.broker.memory.count_waiting(message, size, change)
 
 
 class _Sink:

@@ -10,9 +10,10 @@ from typing import Final
 from mantou.core.model.errors import BrokerError, LimitExceeded
 from mantou.core.sessions.client import limit_on
 from mantou.protocols.amqp.channel import WINDOW, Channel
+from mantou.protocols.amqp.deliveries import Delivery
 from mantou.protocols.amqp.endpoint import Endpoint
 from mantou.protocols.amqp.incoming import Coordinator, Incoming, Producer
-from mantou.protocols.amqp.outgoing import Delivery, Outgoing
+from mantou.protocols.amqp.outgoing import Outgoing
 from mantou.protocols.amqp.peer import Peer
 from mantou.protocols.amqp.transactions import Transactions
 from mantou.wire.amqp import types
@@ -78,7 +79,7 @@ class Session:
         """Call it once no more of its frames are at hand."""
         if self._accepted:
             deliveries, self._accepted = self._accepted, []
-            deliveries[0].link.acknowledge(deliveries)
+            self._link_of(deliveries[0]).acknowledge(deliveries)
 
     def stop(self) -> None:
         """It is about to end."""
@@ -116,6 +117,11 @@ class Session:
         link = self._links.get(handle)
         if link is None:
             self._fail(UNATTACHED_HANDLE, f"No link has the handle {handle}. Attach it first.")
+        return link
+
+    def _link_of(self, delivery: Delivery) -> Outgoing:
+        link = self._links[delivery.handle]
+        assert isinstance(link, Outgoing)
         return link
 
     def _on_attach(self, attach: Attach) -> None:
@@ -176,7 +182,7 @@ class Session:
             return
         answered: list[int] = []
         for delivery in self._deliveries(disposition.first, disposition.last):
-            link, delivery_id = delivery.link, delivery.id
+            link, delivery_id = self._link_of(delivery), delivery.id
             if link.is_ended:
                 continue
             is_transacted = outcome.transaction_id is not None and outcome.code != ABSENT
@@ -187,9 +193,9 @@ class Session:
             if delivery.is_enlisted:
                 continue
             if is_transacted:
-                self._enlist(delivery, outcome)
+                self._enlist(link, delivery, outcome)
             elif outcome.code == types.ACCEPTED:
-                if self._accepted and self._accepted[0].link is not link:
+                if self._accepted and self._accepted[0].handle != link.handle:
                     self.end_run()
                 self._accepted.append(delivery)
             else:
@@ -209,12 +215,12 @@ class Session:
                 found.append(delivery)
         return found
 
-    def _enlist(self, delivery: Delivery, outcome: Outcome) -> None:
+    def _enlist(self, link: Outgoing, delivery: Delivery, outcome: Outcome) -> None:
         try:
-            self._transactions.enlist(outcome.transaction_id or b"", delivery, outcome)
+            self._transactions.enlist(outcome.transaction_id or b"", link, delivery, outcome)
         except BrokerError as error:
             self.end_run()
-            delivery.link.refuse(error)
+            link.refuse(error)
 
     def _settle(self, delivery_ids: list[int], outcome: Outcome, error: BrokerError | None) -> None:
         """A receiver that settles second may forget a message once its outcome is stored."""

@@ -5,7 +5,8 @@ from typing import Final
 
 from mantou.core.model.errors import BrokerError, Done, UnknownTransaction
 from mantou.core.sessions.transaction import Transaction
-from mantou.protocols.amqp.outgoing import Delivery
+from mantou.protocols.amqp.deliveries import Delivery
+from mantou.protocols.amqp.outgoing import Outgoing
 from mantou.protocols.amqp.peer import Peer
 from mantou.wire.amqp import types
 from mantou.wire.amqp.performatives import Outcome
@@ -13,7 +14,7 @@ from mantou.wire.amqp.reader import ABSENT
 
 _ID_BYTES: Final = 8
 
-Enlisted = list[tuple[Delivery, Outcome]]
+Enlisted = list[tuple[Outgoing, Delivery, Outcome]]
 
 
 class Transactions:
@@ -36,20 +37,22 @@ class Transactions:
             )
         return self._client.transaction(transaction_id)
 
-    def enlist(self, transaction_id: bytes, delivery: Delivery, outcome: Outcome) -> None:
+    def enlist(
+        self, transaction_id: bytes, link: Outgoing, delivery: Delivery, outcome: Outcome
+    ) -> None:
         """Raises UnknownTransaction."""
         transaction = self.get(transaction_id)
         delivery.is_enlisted = True
-        self._open[transaction_id][1].append((delivery, outcome))
+        self._open[transaction_id][1].append((link, delivery, outcome))
         if outcome.code == types.ACCEPTED:
-            delivery.link.consumer.acknowledge([delivery.tag], transaction)
-            delivery.link.finish([])
+            link.consumer.acknowledge([delivery.tag], transaction)
+            link.finish([])
 
     def commit(self, transaction_id: bytes, done: Done) -> None:
         """Raises UnknownTransaction."""
         self.get(transaction_id)
         enlisted = self._open.pop(transaction_id)[1]
-        others = any(outcome.code != types.ACCEPTED for _, outcome in enlisted)
+        others = any(outcome.code != types.ACCEPTED for _, _, outcome in enlisted)
 
         def finished(error: BrokerError | None) -> None:
             _conclude(enlisted, _committed if error is None else _rolled_back)
@@ -71,15 +74,14 @@ class Transactions:
             self.roll_back(transaction_id)
 
 
-def _conclude(enlisted: Enlisted, step: Callable[[Delivery, Outcome], None]) -> None:
-    for delivery, outcome in enlisted:
+def _conclude(enlisted: Enlisted, step: Callable[[Outgoing, Delivery, Outcome], None]) -> None:
+    for link, delivery, outcome in enlisted:
         delivery.is_enlisted = False
-        if not delivery.link.is_ended:
-            step(delivery, outcome)
+        if not link.is_ended:
+            step(link, delivery, outcome)
 
 
-def _committed(delivery: Delivery, outcome: Outcome) -> None:
-    link = delivery.link
+def _committed(link: Outgoing, delivery: Delivery, outcome: Outcome) -> None:
     if delivery.id != ABSENT:
         link.channel.settle(delivery.id, outcome)
         link.forget(delivery)
@@ -89,7 +91,7 @@ def _committed(delivery: Delivery, outcome: Outcome) -> None:
         link.retire(delivery, outcome)
 
 
-def _rolled_back(delivery: Delivery, outcome: Outcome) -> None:
+def _rolled_back(link: Outgoing, delivery: Delivery, outcome: Outcome) -> None:
     """One that the client has not settled is still its own."""
     if delivery.id == ABSENT:
-        delivery.link.give_back(delivery, True)
+        link.give_back(delivery, True)

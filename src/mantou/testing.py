@@ -76,12 +76,20 @@ class Broker:
         return self._port("mqtt")
 
     @property
+    def amqp_port(self) -> int:
+        return self._port("amqp")
+
+    @property
+    def amqp_url(self) -> str:
+        return f"amqp://127.0.0.1:{self.amqp_port}"
+
+    @property
     def ws_port(self) -> int:
         return self._port("ws")
 
     @property
     def ws_url(self) -> str:
-        """For STOMP and MQTT over WebSocket."""
+        """For STOMP, MQTT and AMQP over WebSocket."""
         return f"ws://127.0.0.1:{self.ws_port}"
 
     @property
@@ -173,6 +181,7 @@ class Broker:
                 Listener(protocol="openwire", port=self._ports.get("openwire", 0)),
                 Listener(protocol="stomp", port=self._ports.get("stomp", 0)),
                 Listener(protocol="mqtt", port=self._ports.get("mqtt", 0)),
+                Listener(protocol="amqp", port=self._ports.get("amqp", 0)),
                 Listener(protocol="ws", port=self._ports.get("ws", 0)),
             ),
             http=HttpSettings(

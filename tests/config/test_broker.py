@@ -9,7 +9,13 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.settings import KB, MB, DeadLetterPolicy, RedeliveryPolicy, VirtualTopic
 from tests.config.files import connectors, plugins, policies, refusal, routes, usable, usage, write
 
-EVERY = ("openwire", "stomp", "mqtt")
+EVERY = ("openwire", "stomp", "mqtt", "amqp")
+AMQP_OPTIONS = {
+    "amqp_frame_bytes": 512,
+    "amqp_idle_timeout_ms": 7,
+    "amqp_producer_credit": 5,
+    "amqp_allows_non_sasl": True,
+}
 IN_MEMORY = "<pendingQueuePolicy><vmQueueCursor/></pendingQueuePolicy>"
 
 
@@ -26,10 +32,11 @@ def only_policy(tmp_path, attributes="", inside="", around=""):
         ("nio://[::1]:1", {"host": "::1"}),
         ("stomp+nio://127.0.0.1:1/", {"protocol": "stomp"}),
         ("auto+nio://127.0.0.1:1", {"protocol": "auto", "detects": EVERY}),
-        ("auto://127.0.0.1:1?auto.protocols=stomp,amqp", {"protocol": "stomp"}),
+        ("auto://127.0.0.1:1?auto.protocols=stomp", {"protocol": "stomp"}),
+("auto://127.0.0.1:1?auto.protocols=amqp", {"protocol": "amqp"}),
         (
             "auto://127.0.0.1:1?auto.protocols=mqtt,stomp",
-            {"protocol": "auto", "detects": EVERY[1:]},
+            {"protocol": "auto", "detects": EVERY[1:3]},
         ),
         (
             "auto://127.0.0.1:1?wireFormat.maxFrameSize=4096&wireFormat.mqtt.maxFrameSize=1024",
@@ -65,6 +72,35 @@ def only_policy(tmp_path, attributes="", inside="", around=""):
             "ws://127.0.0.1:1?websocket.maxTextMessageSize=1024&websocket.maxBinaryMessageSize=2048",
             {"protocol": "ws", "max_stomp_frame_bytes": KB, "max_mqtt_frame_bytes": 2 * KB},
         ),
+        (
+            "amqp://127.0.0.1:1?maximumConnections=9&wireFormat.maxFrameSize=1024",
+            {"protocol": "amqp", "max_connections": 9, "max_frame_bytes": KB},
+        ),
+        (
+            "amqp+nio://127.0.0.1:1?wireFormat.maxAmqpFrameSize=512&wireFormat.idleTimeout=7"
+            "&transport.producerCredit=5&wireFormat.allowNonSaslConnections=true"
+            "&transport.transformer=JMS",
+            {"protocol": "amqp"} | AMQP_OPTIONS,
+        ),
+        (
+            "auto://127.0.0.1:1?wireFormat.amqp.maxAmqpFrameSize=512&wireFormat.amqp.idelTimeout=7"
+            "&wireFormat.amqp.producerCredit=5&wireFormat.amqp.allowNonSaslConnections=true"
+            "&wireFormat.amqp.maxFrameSize=1024",
+            {"protocol": "auto", "detects": EVERY, "max_amqp_message_bytes": KB} | AMQP_OPTIONS,
+        ),
+        (
+            "ws://127.0.0.1:1?transport.wireFormat.maxAmqpFrameSize=-1&wireFormat.idleTimeout=-1",
+            {"protocol": "ws", "amqp_frame_bytes": None, "amqp_idle_timeout_ms": 0},
+        ),
+        (
+            "amqp://127.0.0.1:1?transport.useInactivityMonitor=false&wireFormat.idleTimeout=7",
+            {"protocol": "amqp", "max_inactivity_ms": 0, "amqp_idle_timeout_ms": 0},
+        ),
+        (
+            "auto://127.0.0.1:1?auto.protocols=default&wireFormat.amqp.maxFrameSize=1024"
+            "&wireFormat.amqp.producerCredit=5",
+            {},
+        ),
         ("tcp://127.0.0.1:1?wireFormat.maxInactivityDuration=0", {"max_inactivity_ms": 0}),
         ("tcp://127.0.0.1:1?transport.useInactivityMonitor=false", {"max_inactivity_ms": 0}),
         ("tcp://127.0.0.1:1?backlog=9&transport.soTimeout=5&trace=true", {"backlog": 9}),
@@ -85,7 +121,7 @@ def test_a_connector_becomes_a_listener(tmp_path, uri, expected):
     assert listeners == (Listener(**{"protocol": "openwire", "port": 1} | expected),)
 
 
-@pytest.mark.parametrize("scheme", ["amqp", "amqp+ssl", "udp"])
+@pytest.mark.parametrize("scheme", ["http", "udp"])
 def test_a_connector_of_another_protocol_is_skipped_with_a_warning(tmp_path, scheme):
     loaded = usable(write(tmp_path, connectors(f"{scheme}://localhost:2", "tcp://localhost:1")))
 
@@ -94,7 +130,7 @@ def test_a_connector_of_another_protocol_is_skipped_with_a_warning(tmp_path, sch
 
 
 def test_a_broker_that_is_left_with_no_connector_says_so(tmp_path):
-    loaded = usable(write(tmp_path, connectors("amqp://localhost:2")))
+    loaded = usable(write(tmp_path, connectors("udp://localhost:2")))
 
     assert loaded.settings.listeners == ()
     assert "No port for clients is opened" in loaded.warnings[-1]

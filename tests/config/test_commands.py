@@ -31,7 +31,7 @@ def mantou(tmp_path, monkeypatch):
 def test_check_prints_the_report_and_the_settings_and_makes_nothing(mantou, tmp_path):
     output = mantou("config", "check", SAMPLE / "activemq.xml", MANTOU_DATA="store")
 
-    for part in ("Honoured", "Harmless", "AMQP is not supported", "memory_bytes: 64 mb"):
+    for part in ("Honoured", "Harmless", "UDP is not supported", "memory_bytes: 64 mb"):
         assert part in output
     assert output.endswith("has no errors. The store and the ports were not tried.\n")
     assert "data: store" in output and "max_headers" not in output

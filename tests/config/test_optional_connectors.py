@@ -1,4 +1,4 @@
-"""A file's MQTT and WebSocket connectors expose nothing by themselves, and never stop a start."""
+"""A file's MQTT, AMQP and WebSocket connectors expose nothing alone, and never stop a start."""
 
 import ssl
 
@@ -7,7 +7,7 @@ import pytest
 from tests.config.files import connectors, plugins, refusal, usable, users, write
 from tests.security.certificates import make_certificates
 
-STOCK = connectors("tcp://0.0.0.0:1", "mqtt://0.0.0.0:2", "ws://0.0.0.0:3")
+STOCK = connectors("tcp://0.0.0.0:1", "mqtt://0.0.0.0:2", "ws://0.0.0.0:3", "amqp://0.0.0.0:6")
 LOGINS = plugins(users(ann=("a secret", "users")))
 ANONYMOUS = plugins(users('anonymousAccessAllowed="true"', ann=("a secret", "users")))
 
@@ -24,51 +24,58 @@ def hosts(loaded):
 
 
 @pytest.mark.parametrize("security", ["", ANONYMOUS], ids=["no users", "anonymous"])
-@pytest.mark.parametrize("flags", [{}, {"host": "0.0.0.0"}, {"mqtt_port": 4, "ws_port": 5}])
+@pytest.mark.parametrize("flags", [{}, {"host": "0.0.0.0"}, {"mqtt_port": 4, "ws_port": 5, "amqp_port": 7}])
 def test_without_a_login_they_listen_on_loopback_and_name_the_setting(tmp_path, security, flags):
     loaded = usable(write(tmp_path, STOCK + security), **flags)
 
-    assert hosts(loaded) == {"openwire": "0.0.0.0", "mqtt": "127.0.0.1", "ws": "127.0.0.1"}
-    named = [line.split()[0] for line in loaded.warnings if "expose_mqtt_and_ws" in line]
-    assert named == ["MQTT", "WebSocket"]
+    assert hosts(loaded) == {"openwire": "0.0.0.0"} | dict.fromkeys(("mqtt", "ws", "amqp"), "127.0.0.1")
+    named = [line.split()[0] for line in loaded.warnings if "expose_all_connectors" in line]
+    assert named == ["MQTT", "WebSocket", "AMQP"]
 
 
-@pytest.mark.parametrize("inside", [LOGINS, '<?mantou expose_mqtt_and_ws="true"?>'])
+@pytest.mark.parametrize("inside", [LOGINS, '<?mantou expose_all_connectors="true"?>'])
 def test_logins_or_the_setting_let_them_listen_where_they_say(tmp_path, inside):
     assert set(hosts(usable(write(tmp_path, STOCK + inside))).values()) == {"0.0.0.0"}
 
 
-def test_client_certificates_count_as_a_login_only_if_they_are_needed(tmp_path, tls):
-    uris = "mqtt+nio+ssl://0.0.0.0:1?needClientAuth=true", "wss://0.0.0.0:2?wantClientAuth=true"
+@pytest.mark.parametrize("scheme", ["mqtt+nio+ssl", "amqp+ssl", "amqp+nio+ssl"])
+def test_client_certificates_count_as_a_login_only_if_they_are_needed(tmp_path, tls, scheme):
+    uris = f"{scheme}://0.0.0.0:1?needClientAuth=true", "wss://0.0.0.0:2?wantClientAuth=true"
 
     loaded = usable(write(tmp_path, connectors(*uris)), tls)
 
-    assert hosts(loaded) == {"mqtt": "0.0.0.0", "ws": "127.0.0.1"}
+    assert hosts(loaded) == {scheme[:4]: "0.0.0.0", "ws": "127.0.0.1"}
     assert all(each.tls for each in loaded.settings.listeners)
 
 
-def test_a_port_that_a_flag_adds_follows_host(tmp_path):
-    loaded = usable(write(tmp_path, connectors("tcp://0.0.0.0:1")), host="0.0.0.0", mqtt_port=2)
+@pytest.mark.parametrize("protocol", ["mqtt", "amqp"])
+def test_a_port_that_a_flag_adds_follows_host(tmp_path, protocol):
+    file = write(tmp_path, connectors("tcp://0.0.0.0:1"))
 
-    assert hosts(loaded) == {"openwire": "0.0.0.0", "mqtt": "0.0.0.0"}
+    loaded = usable(file, host="0.0.0.0", **{f"{protocol}_port": 2})
+
+    assert hosts(loaded) == {"openwire": "0.0.0.0", protocol: "0.0.0.0"}
     assert "0.0.0.0:2 without authentication" in loaded.warnings[-1]
 
 
 def test_they_stay_closed_unless_asked_for_and_off_closes_them(tmp_path):
     assert hosts(usable(None)).keys() == {"openwire", "stomp"}
-    closed = usable(write(tmp_path, STOCK), {"MANTOU_WS_PORT": "off"}, mqtt_port="off")
+    variables = {"MANTOU_WS_PORT": "off", "MANTOU_AMQP_PORT": "off"}
+    closed = usable(write(tmp_path, STOCK), variables, mqtt_port="off")
     assert hosts(closed).keys() == {"openwire"}
 
 
-def test_an_exposed_auto_port_keeps_mqtt_for_this_machine(tmp_path):
+def test_an_exposed_auto_port_keeps_mqtt_and_amqp_for_this_machine(tmp_path):
     def auto(inside="", **flags):
         file = write(tmp_path, connectors("auto://0.0.0.0:1") + inside)
         (listener,) = usable(file, **flags).settings.listeners
         return listener
 
-    assert (auto().host, auto().mqtt_is_local) == ("0.0.0.0", True)
-    assert not auto(LOGINS).mqtt_is_local
-    assert auto(mqtt_port="off").protocols == ("openwire", "stomp")
+    assert (auto().host, auto().loopback_only) == ("0.0.0.0", ("mqtt", "amqp"))
+    assert not auto(LOGINS).loopback_only
+    assert auto(mqtt_port="off").protocols == ("openwire", "stomp", "amqp")
+    assert auto(amqp_port="off").protocols == ("openwire", "stomp", "mqtt")
+    assert auto(mqtt_port="off").loopback_only == ("amqp",)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +87,11 @@ def test_an_exposed_auto_port_keeps_mqtt_for_this_machine(tmp_path):
         ("ws://localhost:2?jetty.config=jetty-ws.xml", "no option jetty.config"),
         ("mqtt://localhost:2?transport.defaultKeepAlife=1", "Did you mean defaultKeepAlive?"),
         ("mqtt://localhost:2?transport.subscriptionStrategy=own", "must be mqtt-default-subs"),
+        ("amqp+ssl://localhost:2", "needs a certificate"),
+        ("amqp://localhost:2?wireFormat.maxAmqpFrameSize=511", "must be from 512"),
+        ("amqp://localhost:2?transport.producerCredit=0", "producerCredit is '0'"),
+        ("amqp://localhost:2?transport.transformer=own", "must be jms, native or raw"),
+        ("amqp://localhost:2?wireFormat.idleTimout=1", "Did you mean idleTimeout?"),
         ("mqtt://localhost", "is not an address"),
     ],
 )

@@ -371,7 +371,7 @@ def test_an_installation_starts_from_its_folder_once_its_old_messages_are_given_
     jetty = bean("org.apache.activemq.web.WebConsolePort", host="127.0.0.1", port=str(ports[1]))
     write(
         tmp_path,
-        connectors(f"tcp://127.0.0.1:{ports[0]}", "amqp://127.0.0.1:5672"),
+        connectors(f"tcp://127.0.0.1:{ports[0]}", "amqp://0.0.0.0:0"),
         'dataDirectory="${activemq.base}/var"',
         '<import resource="jetty.xml"/>',
         jetty_xml=f"<beans>{jetty}</beans>",
@@ -385,9 +385,9 @@ def test_an_installation_starts_from_its_folder_once_its_old_messages_are_given_
         assert refused.wait() == 1 and "mantou migrate" in refused.log
     for flags in (["--start-empty"], []):
         with Process([*MANTOU, "serve", *flags], **where) as broker:
-            for line in (*ports, f"Data .*{tmp_path}/var", "Mantou is ready"):
+            for line in (ports[0], "AMQP +amqp://127.0.0.1:", ports[1], f"Data .*{tmp_path}/var", "Mantou is ready"):
                 broker.expect(str(line))
-            broker.expect_log("WARNING.*AMQP is not supported")
+            broker.expect_log("WARNING.*AMQP listens on 127.0.0.1")
             assert broker.stop() == 0
 
     assert [(f.name, f.read_bytes()) for f in journal.parent.iterdir()] == [

@@ -111,7 +111,7 @@ def test_what_is_harmless_is_listed_once_and_what_is_skipped_is_warned_of(conf):
     assert "managementContext" in harmless and "journalMaxFileLength" in harmless
     assert "policyEntry.queuePrefetch" in loaded.report.names(Verdict.HONOURED)
     (warning,) = loaded.warnings
-    assert re.search(r"activemq\.xml:102: AMQP is not supported.*:7883 is skipped", warning)
+    assert re.search(r"activemq\.xml:102: UDP is not supported.*:7883 is skipped", warning)
 
 
 def declared(encoding, codec=None):

@@ -80,7 +80,7 @@ def test_the_best_subprotocol_is_chosen_on_any_path_and_none_means_stomp(open_ws
 
 def test_what_is_no_handshake_is_told_why(mantou_broker):
     for request, cause in [
-        (HANDSHAKE[:-2] + b"Sec-WebSocket-Protocol: amqp\r\n\r\n", "'amqp' is not supported"),
+        (HANDSHAKE[:-2] + b"Sec-WebSocket-Protocol: xmpp\r\n\r\n", "'xmpp' is not supported"),
         (HANDSHAKE.replace(b"Version: 13", b"Version: 8"), "Sec-WebSocket-Version: 13"),
         (HANDSHAKE.replace(b"Upgrade: websocket\r\n", b""), "A proxy must pass on"),
         (HANDSHAKE.replace(b"GET", b"POST"), "must be GET"),

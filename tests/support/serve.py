@@ -17,11 +17,11 @@ class MantouProcess:
 
     `flags` come last, so they beat the ones given here. `command` replaces the `mantou`
     executable: with another installation's, or with a wrapper such as strace around it.
-    `mqtt` opens the ports for MQTT and WebSocket too.
+    `mqtt` opens the ports for MQTT and WebSocket too, and `amqp` those for AMQP and WebSocket.
     """
 
     def __init__(
-        self, data, *flags, env=None, cwd=None, command=MANTOU, mqtt=False, **popen_options
+        self, data, *flags, env=None, cwd=None, command=MANTOU, mqtt=False, amqp=False, **popen_options
     ):
         self.data = Path(data)
         self.flags = list(flags)
@@ -29,8 +29,9 @@ class MantouProcess:
         self.stomp_port = free_port()
         self.http_port = free_port()
         self.mqtt_port = free_port() if mqtt else None
-        self.ws_port = free_port() if mqtt else None
-        self._has_mqtt = mqtt
+        self.amqp_port = free_port() if amqp else None
+        self.ws_port = free_port() if mqtt or amqp else None
+        self._has_mqtt, self._has_amqp = mqtt, amqp
         self.process = None
         self._earlier_logs = []
         self.command = command
@@ -55,6 +56,10 @@ class MantouProcess:
     @property
     def http_url(self):
         return f"http://127.0.0.1:{self.http_port}"
+
+    @property
+    def amqp_url(self):
+        return f"amqp://127.0.0.1:{self.amqp_port}"
 
     @property
     def ws_url(self):
@@ -82,7 +87,9 @@ class MantouProcess:
                 *("--openwire-port", self.openwire_port),
                 *("--stomp-port", self.stomp_port),
                 *("--http-port", self.http_port),
-                *(("--mqtt-port", self.mqtt_port, "--ws-port", self.ws_port) * self._has_mqtt),
+                *(("--mqtt-port", self.mqtt_port) * self._has_mqtt),
+                *(("--amqp-port", self.amqp_port) * self._has_amqp),
+                *(("--ws-port", self.ws_port) * (self._has_mqtt or self._has_amqp)),
                 *self.flags,
             ],
             **self._options,
@@ -99,7 +106,7 @@ class MantouProcess:
         """Wait for the next announcement of this role, "ready" or "standby"."""
         self.process.expect(ANNOUNCEMENTS[role], timeout)
         for line in self.process.stdout:
-            if match := re.match(r"\w+ +(tcp|stomp|mqtt|ws|http)://\S+:(\d+)", line):
+            if match := re.match(r"\w+ +(tcp|stomp|mqtt|amqp|ws|http)://\S+:(\d+)", line):
                 protocol = match[1].replace("tcp", "openwire")
                 setattr(self, f"{protocol}_port", int(match[2]))
 

@@ -33,10 +33,11 @@ logger = logging.getLogger("mantou")
 @click.option("--openwire-port", metavar="N", help="For JMS programs.  [default: 61616]")
 @click.option("--stomp-port", metavar="N", help="For STOMP programs.  [default: 61613]")
 @click.option("--mqtt-port", metavar="N", help="For MQTT devices, usually 1883.  [default: off]")
+@click.option("--amqp-port", metavar="N", help="For AMQP 1.0, usually 5672.  [default: off]")
 @click.option(
     "--ws-port",
     metavar="N",
-    help="For STOMP and MQTT over WebSocket, usually 61614.  [default: off]",
+    help="For STOMP, MQTT and AMQP over WebSocket, usually 61614.  [default: off]",
 )
 @click.option("--http-port", metavar="N", help="For the console and API.  [default: 8161]")
 @click.option("--start-empty", is_flag=True, help="Start although ActiveMQ's data is left behind.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mantou.config.partial_settings import PartialSettings
 from mantou.config.report import Report
 from mantou.config.settings import (
+    OPTIONAL_PROTOCOLS,
     PROTOCOL_NAMES,
     HttpSettings,
     Listener,
@@ -39,11 +40,12 @@ def choose_listeners(
     chosen = _moved(chosen, "openwire", partial)
     chosen = _moved(chosen, "stomp", partial)
     chosen = _moved(chosen, "mqtt", partial)
+    chosen = _moved(chosen, "amqp", partial)
     chosen = _moved(chosen, "ws", partial)
     if "host" in options:
         chosen = [replace(listener, host=options["host"].strip("[]")) for listener in chosen]
     from_file = {listener.protocol for listener in partial.settings.listeners}
-    if not (security.needs_login or options.get("expose_mqtt_and_ws")):
+    if not (security.needs_login or options.get("expose_all_connectors")):
         chosen = [
             _confined(each, report) if each.protocol in from_file else each for each in chosen
         ]
@@ -61,22 +63,23 @@ def choose_listeners(
 
 
 def _confined(listener: Listener, report: Report) -> Listener:
-    """A file may name MQTT and WebSocket by oversight, so it alone opens neither to strangers."""
+    """A file may name an optional protocol by oversight, so it alone opens none to strangers."""
     if is_loopback(listener.host) or listener.needs_certificate:
         return listener
     address = f"{listener.host}:{listener.port}"
-    advice = "Require one, or set expose_mqtt_and_ws (MANTOU_EXPOSE_MQTT_AND_WS=true)."
+    advice = "Require one, or set expose_all_connectors (MANTOU_EXPOSE_ALL_CONNECTORS=true)."
     if listener.is_optional:
         report.warn(
             f"{PROTOCOL_NAMES[listener.protocol]} listens on 127.0.0.1:{listener.port} instead of "
             f"{address}, because no login is needed. {advice}"
         )
         return replace(listener, host="127.0.0.1")
-    if "mqtt" in listener.detects:
+    if optional := tuple(name for name in listener.detects if name in OPTIONAL_PROTOCOLS):
+        names = " and ".join(PROTOCOL_NAMES[name] for name in optional)
         report.warn(
-            f"{address} takes MQTT from this machine alone, because no login is needed. {advice}"
+            f"{address} takes {names} from this machine alone, because no login is needed. {advice}"
         )
-        return replace(listener, mqtt_is_local=True)
+        return replace(listener, loopback_only=optional)
     return listener
 
 
@@ -98,7 +101,7 @@ def _moved(
     own = [index for index, each in enumerate(listeners) if each.protocols[0] == protocol]
     if port is None:
         left = [each for index, each in enumerate(listeners) if index not in own]
-        return [_without_mqtt(each) for each in left] if protocol == "mqtt" else left
+        return [_without(protocol, each) for each in left] if protocol in OPTIONAL_PROTOCOLS else left
     if not own:
         # A new listener is no less guarded than those that were configured.
         models = [each for each in listeners if not each.is_optional] or listeners
@@ -108,8 +111,8 @@ def _moved(
     return [replace(each, port=port) if i in moving else each for i, each in enumerate(listeners)]
 
 
-def _without_mqtt(listener: Listener) -> Listener:
-    return replace(listener, detects=tuple(name for name in listener.detects if name != "mqtt"))
+def _without(protocol: str, listener: Listener) -> Listener:
+    return replace(listener, detects=tuple(name for name in listener.detects if name != protocol))
 
 
 def choose_http(partial: PartialSettings, report: Report) -> HttpSettings | None:

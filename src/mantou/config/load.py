@@ -23,6 +23,7 @@ _CONNECTOR_LIMITS = {
     "max_consumers_per_connection",
     "max_producers_per_connection",
 }
+_PROTOCOL_LIMITS = ("max_stomp_frame_bytes", "max_mqtt_frame_bytes", "max_amqp_message_bytes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ def load_settings(
     openwire_port: int | str | None = None,
     stomp_port: int | str | None = None,
     mqtt_port: int | str | None = None,
+    amqp_port: int | str | None = None,
     ws_port: int | str | None = None,
     http_port: int | str | None = None,
     store: str | None = None,
@@ -73,6 +75,7 @@ def load_settings(
         "openwire_port": openwire_port,
         "stomp_port": stomp_port,
         "mqtt_port": mqtt_port,
+        "amqp_port": amqp_port,
         "ws_port": ws_port,
         "http_port": http_port,
         "store": store,
@@ -150,7 +153,7 @@ def _finish(partial: PartialSettings, given: Options, report: Report) -> Setting
     # A variable beats a connector's own limit, so the broker's applies.
     unset: Options = dict.fromkeys(given.keys() & _CONNECTOR_LIMITS)
     if "max_frame_bytes" in unset:
-        unset["max_stomp_frame_bytes"] = unset["max_mqtt_frame_bytes"] = None
+        unset |= dict.fromkeys(_PROTOCOL_LIMITS)
     listeners = tuple(replace(listener, **unset) for listener in listeners)
     store = chosen.get("store", base.store)
     is_shared = base.wait_for_store

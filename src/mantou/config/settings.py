@@ -10,10 +10,10 @@ from mantou.core.model.settings import BrokerSettings
 from mantou.security.settings import SecuritySettings
 from mantou.security.web_rules import WebRules
 
-ListenerProtocol = Literal["openwire", "stomp", "mqtt", "ws", "auto"]
-PROTOCOL_NAMES = {"openwire": "OpenWire", "stomp": "STOMP", "mqtt": "MQTT", "ws": "WebSocket"}
+ListenerProtocol = Literal["openwire", "stomp", "mqtt", "amqp", "ws", "auto"]
+PROTOCOL_NAMES = {"openwire": "OpenWire", "stomp": "STOMP", "mqtt": "MQTT", "amqp": "AMQP", "ws": "WebSocket",}
 # Most files have these connectors left over from ActiveMQ's own, so the broker can do without them.
-OPTIONAL_PROTOCOLS = ("mqtt", "ws")
+OPTIONAL_PROTOCOLS = ("mqtt", "amqp", "ws")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,14 +22,15 @@ class Listener:
     host: str = "127.0.0.1"
     port: int
     tls: ssl.SSLContext | None = None
-    # auto: the protocols that it tells apart, and whether MQTT is for loopback peers alone.
+    # auto: the protocols that it tells apart, and those of them that are for loopback peers alone.
     detects: tuple[str, ...] = ()
-    mqtt_is_local: bool = False
+    loopback_only: tuple[str, ...] = ()
     max_connections: int | None = None
     max_frame_bytes: int | None = None
     # On a port for several protocols, where one has a limit of its own.
     max_stomp_frame_bytes: int | None = None
     max_mqtt_frame_bytes: int | None = None
+    max_amqp_message_bytes: int | None = None
     max_consumers_per_connection: int | None = None
     max_producers_per_connection: int | None = None
     backlog: int = 5_000
@@ -43,6 +44,11 @@ class Listener:
     # MQTT: for a client that asks for no keep-alive, and the most deliveries in flight.
     mqtt_default_keep_alive_ms: int = 0
     mqtt_prefetch: int | None = None
+    # AMQP: a message may take many frames. With None, one frame may be as large as a message.
+    amqp_frame_bytes: int | None = 131_072
+    amqp_idle_timeout_ms: int = 30_000
+    amqp_producer_credit: int = 1_000
+    amqp_allows_non_sasl: bool = False
 
     @property
     def protocols(self) -> tuple[str, ...]:

@@ -50,6 +50,7 @@
       <transportConnector name="stomp" uri="stomp://127.0.0.1:61613"/>
       <!-- For devices and browsers:
       <transportConnector name="mqtt" uri="mqtt://127.0.0.1:1883"/>
+      <transportConnector name="amqp" uri="amqp://127.0.0.1:5672"/>
       <transportConnector name="ws" uri="ws://127.0.0.1:61614"/>
       -->
     </transportConnectors>

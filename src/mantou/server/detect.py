@@ -8,7 +8,7 @@ from mantou.protocols.link import Context, Link, ProtocolSession, SessionFactory
 from mantou.wire import http
 
 # OpenWire begins with the size of its first frame, which is small.
-_BY_FIRST_BYTE = {0: "openwire", 0x10: "mqtt", ord("A"): "AMQP", 0x16: "TLS"}
+_BY_FIRST_BYTE = {0: "openwire", 0x10: "mqtt", 0x16: "TLS"}
 
 
 class DetectingSession:
@@ -55,6 +55,8 @@ class DetectingSession:
         listener = self._listener
         if opening.startswith((b"CONNE", b"STOMP", b"\r", b"\n")):
             found = "stomp"
+        elif opening.startswith(b"AMQP"):
+            found = "amqp"
         else:
             found = _BY_FIRST_BYTE.get(opening[0], "something else")
         if found not in listener.protocols:
@@ -64,9 +66,9 @@ class DetectingSession:
                 raise http.HttpRequest(served)
             spoken = PROTOCOL_NAMES.get(found, found)
             raise ProtocolError(f"This port takes {served}, and the peer speaks {spoken}.")
-        if found == "mqtt" and listener.mqtt_is_local and not is_loopback(self._link.host):
+        if found in listener.loopback_only and not is_loopback(self._link.host):
             raise AccessDenied(
-                "No login is needed on this port, so it takes MQTT from this machine alone. "
-                "Require one, or set expose_mqtt_and_ws."
+                f"No login is needed on this port, so it takes {PROTOCOL_NAMES[found]} from this "
+                "machine alone. Require one, or set expose_all_connectors."
             )
         return found

@@ -13,6 +13,7 @@ from mantou.config.settings import PROTOCOL_NAMES, Listener
 from mantou.core.broker import Broker
 from mantou.core.model.access import Authenticator
 from mantou.core.model.errors import LimitExceeded
+from mantou.protocols.amqp.connection import AmqpConnection
 from mantou.protocols.inflow import Inflow
 from mantou.protocols.link import Context, ProtocolSession, SessionFactory
 from mantou.protocols.mqtt.session import MqttSession
@@ -29,6 +30,7 @@ _SESSIONS: dict[str, SessionFactory] = {
     "openwire": OpenWireSession,
     "stomp": StompSession,
     "mqtt": MqttSession,
+    "amqp": AmqpConnection,
 }
 # Kept free for the store, the console, and connections that are being refused.
 _SPARE_DESCRIPTORS = 64
@@ -136,12 +138,14 @@ class Acceptor:
         self.outbox = ports.outbox
         self.inflow = ports.inflow
         self.unsent = ports.unsent
+        frame_bytes = listener.max_frame_bytes or ports.broker.limits.max_frame_bytes
         self.context = Context(
             broker=ports.broker,
             authenticator=ports.authenticator,
-            max_frame_bytes=listener.max_frame_bytes or ports.broker.limits.max_frame_bytes,
+            max_frame_bytes=frame_bytes,
             max_stomp_frame_bytes=listener.max_stomp_frame_bytes,
             max_mqtt_frame_bytes=listener.max_mqtt_frame_bytes,
+            max_amqp_message_bytes=listener.max_amqp_message_bytes,
             max_consumers=listener.max_consumers_per_connection,
             max_producers=listener.max_producers_per_connection,
             allow_link_stealing=listener.allow_link_stealing,
@@ -150,6 +154,10 @@ class Acceptor:
             heart_beat_grace=listener.heart_beat_grace,
             mqtt_default_keep_alive_ms=listener.mqtt_default_keep_alive_ms,
             mqtt_prefetch=listener.mqtt_prefetch,
+            amqp_frame_bytes=listener.amqp_frame_bytes or min(max(frame_bytes, 512), 2**31 - 1),
+            amqp_idle_timeout_ms=listener.amqp_idle_timeout_ms,
+            amqp_producer_credit=listener.amqp_producer_credit,
+            amqp_allows_non_sasl=listener.amqp_allows_non_sasl,
         )
         self._new_session = _first_session(listener, ports.origins)
 

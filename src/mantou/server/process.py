@@ -22,6 +22,7 @@ _LISTENERS = {
     "openwire": ("OpenWire", "tcp", "ssl"),
     "stomp": ("STOMP", "stomp", "stomp+ssl"),
     "mqtt": ("MQTT", "mqtt", "mqtt+ssl"),
+    "amqp": ("AMQP", "amqp", "amqp+ssl"),
     "ws": ("WebSocket", "ws", "wss"),
     "auto": ("Auto", "auto", "auto+ssl"),
 }

@@ -1,4 +1,4 @@
-"""A WebSocket port's first session: it answers the handshake, and hands over to STOMP or MQTT."""
+"""A WebSocket port's first session: it answers the handshake, and hands over to a protocol."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

@@ -21,6 +21,7 @@ from mantou.wire import http
 
 # The best first.
 SUBPROTOCOLS: Final = {
+    **dict.fromkeys(("amqp", "AMQPWSB10"), "amqp"),
     **dict.fromkeys(("mqtt", "mqttv3.1"), "mqtt"),
     **dict.fromkeys(("v12.stomp", "v11.stomp", "v10.stomp", "stomp"), "stomp"),
 }
@@ -62,7 +63,7 @@ class Handshake:
         if len(buffer) >= http.LONGEST_OPENING_BYTES and not http.is_request(buffer):
             raise ProtocolError(
                 "This port takes WebSocket, and the peer sent no HTTP request. Use ws://, or "
-                "wss:// if the port has TLS. Plain STOMP and MQTT have ports of their own."
+                "wss:// if the port has TLS. Plain STOMP, MQTT and AMQP have ports of their own."
             )
         end = _END_OF_HEAD.search(buffer, scanned)
         if (end.end() if end else len(buffer)) > self._max_bytes:
@@ -134,7 +135,7 @@ class Framing:
                     self.peer_has_closed, self._closing = True, (payload[0], "")
                 elif isinstance(payload, str):
                     if not self.has_text:
-                        raise ParseFailed("MQTT needs binary frames", CloseReason.UNSUPPORTED_DATA)
+                        raise ParseFailed("MQTT and AMQP need binary frames", CloseReason.UNSUPPORTED_DATA)
                     received.data.append(payload.encode())
                 elif opcode is Opcode.BINARY:
                     received.data.append(bytes(payload))

@@ -99,7 +99,7 @@
           uri="nio://127.0.0.1:${site.port}?maximumConnections=200&amp;wireFormat.maxFrameSize=1048576"/>
       <transportConnector name="scripts"
           uri="stomp+nio://127.0.0.1:7613?transport.defaultHeartBeat=5000,0&amp;transport.closeAsync=false"/>
-      <transportConnector name="sensors" uri="amqp://127.0.0.1:7883"/>
+      <transportConnector name="sensors" uri="udp://127.0.0.1:7883"/>
     </transportConnectors>
   </broker>
 

@@ -20,11 +20,12 @@ _SCHEMES: dict[str, ListenerProtocol] = {
     **dict.fromkeys(("tcp", "nio", "ssl", "nio+ssl"), "openwire"),
     **{"stomp" + form: "stomp" for form in _FORMS},
     **{"mqtt" + form: "mqtt" for form in _FORMS},
+    **{"amqp" + form: "amqp" for form in _FORMS},
     **dict.fromkeys(("ws", "wss"), "ws"),
     **{"auto" + form: "auto" for form in _FORMS},
 }
-_DETECTED: dict[str, ListenerProtocol] = {"default": "openwire", "stomp": "stomp", "mqtt": "mqtt"}
-_SKIPPED = {"amqp": "AMQP", "udp": "UDP", "vm": "The vm: transport"}
+_DETECTED: dict[str, ListenerProtocol] = {"default": "openwire", "stomp": "stomp", "mqtt": "mqtt", "amqp": "amqp",}
+_SKIPPED = {"udp": "UDP", "vm": "The vm: transport"}
 _SKIPPED |= {"http": "OpenWire over HTTP", "https": "OpenWire over HTTP"}
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})(/.*)?")
 
@@ -162,11 +163,9 @@ def _served(named: ListenerProtocol, options: UriOptions) -> tuple[ListenerProto
     wanted = set(options.get("protocols", units.names, ["all"]))
     if named != "auto":
         return (named,)
-    if "amqp" in wanted:
-        options.report.warn("amqp is not served on this port.", options.place)
     served = tuple(each for name, each in _DETECTED.items() if wanted & {name, "all"})
     if not served:
-        options.report.refuse("auto.protocols must include default, stomp or mqtt.", options.place)
+        options.report.refuse("auto.protocols must include default, stomp, mqtt or amqp.", options.place)
     return served or ("openwire",)
 
 

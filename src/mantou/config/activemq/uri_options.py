@@ -10,10 +10,14 @@ from mantou.config.report import Location, Report, Verdict, suggest
 T = TypeVar("T")
 D = TypeVar("D")
 
-_PREFIX = re.compile(r"^(transport\.|auto\.|socket\.|wireFormat\.(default\.|stomp\.)?)+")
+_PREFIX = re.compile(
+    r"^(transport\.|auto\.|socket\.|wireFormat\.(default\.|stomp\.)?|amqp\.(?!maxFrameSize$))+"
+)
+# On an auto connector ActiveMQ knows this one by its misspelling alone.
+_ALIASES = {"idelTimeout": "idleTimeout"}
 # ActiveMQ sets no property by these: the first is misspelt in the files that it once shipped.
 _UNREAD = re.compile(
-    r"(wireformat|jms)\.|(wireFormat\.)?(amqp\.|mqtt\.(?!maxFrameSize$))"
+    r"(wireformat|jms)\.|(wireFormat\.)?mqtt\.(?!maxFrameSize$)"
     r"|(\w+\.)?maxInactivityDurationInitialDelay$"
 )
 _HARMLESS = """
@@ -55,7 +59,8 @@ class UriOptions:
             if _UNREAD.match(written):
                 report.add(Verdict.HARMLESS, f"?{written}", place)
             elif written:
-                self._values.setdefault(_PREFIX.sub("", written), {})[written] = unquote(text)
+                name = _PREFIX.sub("", written)
+                self._values.setdefault(_ALIASES.get(name, name), {})[written] = unquote(text)
 
     def get(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
         self._asked.append(name)
@@ -76,6 +81,15 @@ class UriOptions:
         if {text.strip().lower() for text in self._values.get(name, {}).values()} == {value}:
             del self._values[name]
             self.report.warn(f"{name}={value} is not supported. {instead}", self.place)
+
+    def ignore(self, protocol: str) -> None:
+        """Pass over the options that name this protocol, which the port does not serve."""
+        for name, spellings in list(self._values.items()):
+            for written in [each for each in spellings if protocol in each.split(".")[:-1]]:
+                self.report.add(Verdict.HARMLESS, f"?{written}", self.place)
+                del spellings[written]
+            if not spellings:
+                del self._values[name]
 
     def settle(self) -> None:
         harmless = _HARMLESS.split()

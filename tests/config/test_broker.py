@@ -33,7 +33,7 @@ def only_policy(tmp_path, attributes="", inside="", around=""):
         ("stomp+nio://127.0.0.1:1/", {"protocol": "stomp"}),
         ("auto+nio://127.0.0.1:1", {"protocol": "auto", "detects": EVERY}),
         ("auto://127.0.0.1:1?auto.protocols=stomp", {"protocol": "stomp"}),
-("auto://127.0.0.1:1?auto.protocols=amqp", {"protocol": "amqp"}),
+        ("auto://127.0.0.1:1?auto.protocols=amqp", {"protocol": "amqp"}),
         (
             "auto://127.0.0.1:1?auto.protocols=mqtt,stomp",
             {"protocol": "auto", "detects": EVERY[1:3]},

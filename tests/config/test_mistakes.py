@@ -266,8 +266,12 @@ def test_rights_without_logins_stop_the_start(tmp_path):
         ("<keepDurableSubsActive>false</keepDurableSubsActive>", "", "too are kept"),
         (connectors("tcp://localhost:1?transport.soWriteTimeout=5"), "", "stops reading"),
         (connectors("amqp://localhost:1?transport.transformer=raw"), "", "by the JMS mapping"),
-(connectors("auto://localhost:1?wireFormat.amqp.transformer=Native"), "", "transformer=native"),
-(connectors("amqp://localhost:1?wireFormat.connectAttemptTimeout=9"), "", "login_timeout"),
+        (
+            connectors("auto://localhost:1?wireFormat.amqp.transformer=Native"),
+            "",
+            "transformer=native",
+        ),
+        (connectors("amqp://localhost:1?wireFormat.connectAttemptTimeout=9"), "", "login_timeout"),
         (
             connectors("ws://localhost:1?websocket.maxIdleTime=9"),
             "",

@@ -24,11 +24,15 @@ def hosts(loaded):
 
 
 @pytest.mark.parametrize("security", ["", ANONYMOUS], ids=["no users", "anonymous"])
-@pytest.mark.parametrize("flags", [{}, {"host": "0.0.0.0"}, {"mqtt_port": 4, "ws_port": 5, "amqp_port": 7}])
+@pytest.mark.parametrize(
+    "flags", [{}, {"host": "0.0.0.0"}, {"mqtt_port": 4, "ws_port": 5, "amqp_port": 7}]
+)
 def test_without_a_login_they_listen_on_loopback_and_name_the_setting(tmp_path, security, flags):
     loaded = usable(write(tmp_path, STOCK + security), **flags)
 
-    assert hosts(loaded) == {"openwire": "0.0.0.0"} | dict.fromkeys(("mqtt", "ws", "amqp"), "127.0.0.1")
+    assert hosts(loaded) == {"openwire": "0.0.0.0"} | dict.fromkeys(
+        ("mqtt", "ws", "amqp"), "127.0.0.1"
+    )
     named = [line.split()[0] for line in loaded.warnings if "expose_all_connectors" in line]
     assert named == ["MQTT", "WebSocket", "AMQP"]
 

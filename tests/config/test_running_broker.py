@@ -385,7 +385,13 @@ def test_an_installation_starts_from_its_folder_once_its_old_messages_are_given_
         assert refused.wait() == 1 and "mantou migrate" in refused.log
     for flags in (["--start-empty"], []):
         with Process([*MANTOU, "serve", *flags], **where) as broker:
-            for line in (ports[0], "AMQP +amqp://127.0.0.1:", ports[1], f"Data .*{tmp_path}/var", "Mantou is ready"):
+            for line in (
+                ports[0],
+                "AMQP +amqp://127.0.0.1:",
+                ports[1],
+                f"Data .*{tmp_path}/var",
+                "Mantou is ready",
+            ):
                 broker.expect(str(line))
             broker.expect_log("WARNING.*AMQP listens on 127.0.0.1")
             assert broker.stop() == 0

@@ -52,5 +52,7 @@ def test_an_optional_protocol_is_served_only_where_and_to_whom_the_port_allows(n
     detect("::1").receive.assert_called_once_with(opening)
     with pytest.raises(AccessDenied, match=f"takes {name.upper()} from.*expose_all_connectors"):
         detect("192.0.2.1")
-    with pytest.raises(ProtocolError, match=f"OpenWire and STOMP, and the peer speaks {name.upper()}"):
+    with pytest.raises(
+        ProtocolError, match=f"OpenWire and STOMP, and the peer speaks {name.upper()}"
+    ):
         detect("::1", ("openwire", "stomp"))

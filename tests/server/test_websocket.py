@@ -86,7 +86,7 @@ def test_what_is_no_handshake_is_told_why(mantou_broker):
         (HANDSHAKE.replace(b"GET", b"POST"), "must be GET"),
         (HANDSHAKE.replace(b"localhost", b"\xff"), "not ASCII"),
         (HANDSHAKE[:-2] + b"Cookie: " + b"x" * 64 * KB, "raise max_login_frame_bytes"),
-        (CONNECT, "Plain STOMP and MQTT have ports of their own"),
+        (CONNECT, "Plain STOMP, MQTT and AMQP have ports of their own"),
     ]:
         answer = answer_to(mantou_broker, request)
         assert answer.startswith("HTTP/1.1 400 ") and cause in answer, answer

@@ -21,7 +21,15 @@ class MantouProcess:
     """
 
     def __init__(
-        self, data, *flags, env=None, cwd=None, command=MANTOU, mqtt=False, amqp=False, **popen_options
+        self,
+        data,
+        *flags,
+        env=None,
+        cwd=None,
+        command=MANTOU,
+        mqtt=False,
+        amqp=False,
+        **popen_options,
     ):
         self.data = Path(data)
         self.flags = list(flags)

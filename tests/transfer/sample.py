@@ -20,7 +20,7 @@ def sample_lines():
 
 def upgraded(lines):
     """As today's version has them."""
-    added = {"subscription": {"namespace": "unshared"}, None: {"version": 3}}
+    added = {"subscription": {"namespace": "unshared"}, None: {"version": 4}}
     return [line | added.get(line.get("type"), {}) for line in lines]
 
 

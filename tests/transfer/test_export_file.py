@@ -86,8 +86,8 @@ def test_message_that_was_damaged_in_its_store_does_not_hold_up_the_others():
 
 
 def test_newer_version_is_refused_by_number():
-    with pytest.raises(TransferError, match=r"version 4, .* up to 3\. Upgrade"):
-        read(b'{"format":"mantou-export","version":4}\nanything at all')
+    with pytest.raises(TransferError, match=r"version 5, .* up to 4\. Upgrade"):
+        read(b'{"format":"mantou-export","version":5}\nanything at all')
 
 
 @pytest.mark.parametrize("data", [b"", b"SQLite format 3\0", b"[" * 100_000, b'{"id":7}\n'])

@@ -59,10 +59,10 @@ def test_a_message_in_pieces_is_framed_like_a_whole_one(size, is_text):
     assert framing.large_head(size, is_text=is_text) + data == framing.message([data])
 
 
-def test_mqtt_takes_no_text():
+def test_mqtt_and_amqp_take_no_text():
     framing = Framing(has_text=False)
 
     received = framing.feed(frame(BINARY, b"first") + frame(TEXT, b"second"))
 
-    assert received.data == [b"first"] and "needs binary frames" in str(received.fault)
+    assert received.data == [b"first"] and "need binary frames" in str(received.fault)
     assert int.from_bytes(framing.close(goes_away=False)[2:4]) == 1003

@@ -147,7 +147,10 @@ class Holder:
 
 @dataclass(slots=True, kw_only=True)
 class Consumer:
-    """A connected consumer. One of MQTT's has `filters`, as its client wrote them."""
+    """A connected consumer. One of MQTT's has `filters`, as its client wrote them.
+
+    One of AMQP's has no prefetch, and `credit` is the link credit that it has left.
+    """
 
     id: str
     connection_id: str
@@ -160,6 +163,7 @@ class Consumer:
     namespace: NamespaceLabel | None
     selector: str | None
     prefetch: int
+    credit: int | None
     in_flight: int
     dispatched: int
     dequeued: int

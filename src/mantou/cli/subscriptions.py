@@ -43,7 +43,12 @@ _MEMBER_COLUMNS = (
     tables.Column("CLIENT", lambda row: row["client_id"] or row["connection_id"], is_figure=False),
     tables.words("USER", "user"),
     tables.words("FROM", "peer"),
-    tables.count("PREFETCH", "prefetch"),
+    tables.Column(
+        "PREFETCH",
+        lambda row: (
+            f"{row['prefetch']:,}" if row.get("credit") is None else f"credit {row['credit']:,}"
+        ),
+    ),
     tables.count("IN FLIGHT", "in_flight"),
     tables.count("ACKNOWLEDGED", "dequeued"),
 )

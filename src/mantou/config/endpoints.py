@@ -101,7 +101,9 @@ def _moved(
     own = [index for index, each in enumerate(listeners) if each.protocols[0] == protocol]
     if port is None:
         left = [each for index, each in enumerate(listeners) if index not in own]
-        return [_without(protocol, each) for each in left] if protocol in OPTIONAL_PROTOCOLS else left
+        return (
+            [_without(protocol, each) for each in left] if protocol in OPTIONAL_PROTOCOLS else left
+        )
     if not own:
         # A new listener is no less guarded than those that were configured.
         models = [each for each in listeners if not each.is_optional] or listeners

@@ -11,7 +11,13 @@ from mantou.security.settings import SecuritySettings
 from mantou.security.web_rules import WebRules
 
 ListenerProtocol = Literal["openwire", "stomp", "mqtt", "amqp", "ws", "auto"]
-PROTOCOL_NAMES = {"openwire": "OpenWire", "stomp": "STOMP", "mqtt": "MQTT", "amqp": "AMQP", "ws": "WebSocket",}
+PROTOCOL_NAMES = {
+    "openwire": "OpenWire",
+    "stomp": "STOMP",
+    "mqtt": "MQTT",
+    "amqp": "AMQP",
+    "ws": "WebSocket",
+}
 # Most files have these connectors left over from ActiveMQ's own, so the broker can do without them.
 OPTIONAL_PROTOCOLS = ("mqtt", "amqp", "ws")
 

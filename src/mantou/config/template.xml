@@ -48,7 +48,7 @@
     <transportConnectors>
       <transportConnector name="openwire" uri="tcp://127.0.0.1:61616"/>
       <transportConnector name="stomp" uri="stomp://127.0.0.1:61613"/>
-      <!-- For devices and browsers:
+      <!-- For devices, AMQP 1.0 programs and browsers:
       <transportConnector name="mqtt" uri="mqtt://127.0.0.1:1883"/>
       <transportConnector name="amqp" uri="amqp://127.0.0.1:5672"/>
       <transportConnector name="ws" uri="ws://127.0.0.1:61614"/>

@@ -20,8 +20,8 @@ from mantou.wire.encodings import Encodings
 
 FORMAT = "mantou-export"
 # In version 1 every payload is OpenWire's, and no subscription is shared. Before version 3 nothing
-# is MQTT's, and a retained message is a note.
-VERSION = 3
+# is MQTT's, and a retained message is a note. Before version 4 no payload is AMQP's.
+VERSION = 4
 _MAX_HEADER_LENGTH = 4 * KB
 _PIECE_LENGTH = 1 * MB
 # A line is longer than a piece only by one of these fields, which then begins in the first.

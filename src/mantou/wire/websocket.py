@@ -135,7 +135,9 @@ class Framing:
                     self.peer_has_closed, self._closing = True, (payload[0], "")
                 elif isinstance(payload, str):
                     if not self.has_text:
-                        raise ParseFailed("MQTT and AMQP need binary frames", CloseReason.UNSUPPORTED_DATA)
+                        raise ParseFailed(
+                            "MQTT and AMQP need binary frames", CloseReason.UNSUPPORTED_DATA
+                        )
                     received.data.append(payload.encode())
                 elif opcode is Opcode.BINARY:
                     received.data.append(bytes(payload))

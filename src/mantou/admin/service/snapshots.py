@@ -177,6 +177,7 @@ def consumer(consumer: Consumer) -> views.Consumer:
         namespace=views.namespace_of(key) if key else None,
         selector=consumer.selector.expression if consumer.selector else None,
         prefetch=consumer.prefetch,
+        credit=max(consumer.wanted, 0) if consumer.client.protocol == "amqp" else None,
         in_flight=len(consumer.in_flight),
         dispatched=consumer.dispatched,
         dequeued=consumer.dequeued + consumer.rejected,

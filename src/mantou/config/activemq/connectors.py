@@ -24,7 +24,12 @@ _SCHEMES: dict[str, ListenerProtocol] = {
     **dict.fromkeys(("ws", "wss"), "ws"),
     **{"auto" + form: "auto" for form in _FORMS},
 }
-_DETECTED: dict[str, ListenerProtocol] = {"default": "openwire", "stomp": "stomp", "mqtt": "mqtt", "amqp": "amqp",}
+_DETECTED: dict[str, ListenerProtocol] = {
+    "default": "openwire",
+    "stomp": "stomp",
+    "mqtt": "mqtt",
+    "amqp": "amqp",
+}
 _SKIPPED = {"udp": "UDP", "vm": "The vm: transport"}
 _SKIPPED |= {"http": "OpenWire over HTTP", "https": "OpenWire over HTTP"}
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})(/.*)?")
@@ -165,7 +170,9 @@ def _served(named: ListenerProtocol, options: UriOptions) -> tuple[ListenerProto
         return (named,)
     served = tuple(each for name, each in _DETECTED.items() if wanted & {name, "all"})
     if not served:
-        options.report.refuse("auto.protocols must include default, stomp, mqtt or amqp.", options.place)
+        options.report.refuse(
+            "auto.protocols must include default, stomp, mqtt or amqp.", options.place
+        )
     return served or ("openwire",)
 
 

@@ -56,7 +56,9 @@ def _with_frame_limits(listener: Listener, options: UriOptions) -> Listener:
             max_mqtt_frame_bytes=mqtt_bytes,
             max_amqp_message_bytes=amqp_bytes,
         )
-    own_bytes = {"stomp": stomp_bytes, "mqtt": mqtt_bytes, "amqp": amqp_bytes}.get(listener.protocol)
+    own_bytes = {"stomp": stomp_bytes, "mqtt": mqtt_bytes, "amqp": amqp_bytes}.get(
+        listener.protocol
+    )
     return replace(listener, max_frame_bytes=own_bytes or frame_bytes)
 
 

@@ -157,6 +157,8 @@ FORMATS = [
     # The same again. MQTT has an encoding, namespaces and notes. Retained messages are rows, which
     # a broker makes of the notes that held them when it starts.
     Format(_TABLES_1, lambda dialect: []),
+    # The same again. AMQP has an encoding.
+    Format(_TABLES_1, lambda dialect: []),
 ]
 
 MESSAGES = FORMATS[-1].table("messages")

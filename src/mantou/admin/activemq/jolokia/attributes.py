@@ -181,7 +181,7 @@ ATTRIBUTES: dict[BeanKind, dict[str, Getter]] = {
         "Active": lambda admin, view: True,
         "ClientId": lambda admin, view: view.client_id or view.connection_id,
         "Durable": lambda admin, view: _is_durable(view),
-        "PrefetchSize": _field("prefetch"),
+        "PrefetchSize": lambda admin, view: view.credit or view.prefetch,
     },
     "durable": {
         **_SUBSCRIBER,

@@ -111,6 +111,7 @@ class Context:
     # Where these are None, the wider limit holds.
     max_stomp_frame_bytes: int | None = None
     max_mqtt_frame_bytes: int | None = None
+    max_amqp_message_bytes: int | None = None
     max_consumers: int | None = None
     max_producers: int | None = None
     # None leaves it to the protocol.
@@ -124,6 +125,10 @@ class Context:
     amqp_idle_timeout_ms: int = 30_000
     amqp_producer_credit: int = 1_000
     amqp_allows_non_sasl: bool = False
+
+    @property
+    def amqp_message_bytes(self) -> int:
+        return self.max_amqp_message_bytes or self.max_frame_bytes
 
 
 SessionFactory = Callable[[Link, Context], ProtocolSession]

@@ -25,6 +25,7 @@ from mantou.server.origins import OriginRule
 from mantou.server.outbox import Outbox
 from mantou.server.unsent import Unsent
 from mantou.server.unused import UnusedConnections
+from mantou.wire.amqp.frames import MIN_FRAME_BYTES
 
 _SESSIONS: dict[str, SessionFactory] = {
     "openwire": OpenWireSession,
@@ -154,7 +155,7 @@ class Acceptor:
             heart_beat_grace=listener.heart_beat_grace,
             mqtt_default_keep_alive_ms=listener.mqtt_default_keep_alive_ms,
             mqtt_prefetch=listener.mqtt_prefetch,
-            amqp_frame_bytes=listener.amqp_frame_bytes or min(max(frame_bytes, 512), 2**31 - 1),
+            amqp_frame_bytes=listener.amqp_frame_bytes or _amqp_frame_for(frame_bytes),
             amqp_idle_timeout_ms=listener.amqp_idle_timeout_ms,
             amqp_producer_credit=listener.amqp_producer_credit,
             amqp_allows_non_sasl=listener.amqp_allows_non_sasl,
@@ -199,6 +200,11 @@ class Acceptor:
     def forget(self, connection: Connection) -> None:
         self._count -= 1
         self._ports.forget(connection)
+
+
+def _amqp_frame_for(message_bytes: int) -> int:
+    """Some clients read the size into a signed integer."""
+    return min(max(message_bytes, MIN_FRAME_BYTES), 2**31 - 1)
 
 
 def _first_session(

@@ -77,7 +77,7 @@ class Endpoint(Sender):
                 None,
                 None,
                 UInt(0) if attach.is_receiver else None,
-                None if attach.is_receiver else ULong(self.peer.context.max_frame_bytes),
+                None if attach.is_receiver else ULong(self.peer.context.amqp_message_bytes),
                 symbols([each for each in _OFFERED if each in attach.desired_capabilities]),
             )
         )

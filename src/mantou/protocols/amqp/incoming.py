@@ -101,7 +101,7 @@ class Incoming(Endpoint):
 
     def _check_size(self, more_bytes: int, has_more: bool) -> None:
         peer = self.peer
-        limit = peer.context.max_frame_bytes
+        limit = peer.context.amqp_message_bytes
         if len(self._partial) + more_bytes > limit:
             raise AmqpError(
                 MESSAGE_SIZE_EXCEEDED,

@@ -23,7 +23,7 @@ from tests.admin.web import Web
 from tests.faults.connections import OpenWire, Refused, Stomp, xid
 from tests.faults.formats import generate
 from tests.faults.gauges import fetch, metrics
-from tests.store import mqtt_state
+from tests.store import amqp_state, mqtt_state
 from tests.store.damage import run_sql
 from tests.support.process import Process, clean_environment, wait_until
 from tests.support.serve import MANTOU
@@ -74,7 +74,7 @@ def check_queues(broker, client):
     assert figures['queue_pending_messages{queue="paused"}'] == 1
     assert figures['queue_paused{queue="paused"}'] == 1
     jobs = json.loads(fetch(broker, "/api/v1/scheduled"))["items"]
-    (job,) = (each for each in jobs if not each["held"])
+    (job,) = (each for each in jobs if each["destination"] == "queue://later")
     assert fetch(broker, f"/api/v1/scheduled/{job['seq']}/body") == "scheduled"
 
 
@@ -192,11 +192,15 @@ def unpack(version, form, tmp_path):
 
 @pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export", "backup", "salvage"])
 @pytest.mark.parametrize("version", VERSIONS[4:])
-def test_mqtt_sessions_wills_and_retained_messages_come_back_whole(serve, tmp_path, version, form):
+def test_what_mqtt_and_amqp_have_left_comes_back_whole(serve, tmp_path, version, form):
     data = unpack(version, form, tmp_path)
     assert check_folder(data).problems == []
 
-    mqtt_state.check(serve(data=data, mqtt=True))
+    broker = serve(data=data, mqtt=True, amqp=True)
+
+    mqtt_state.check(broker)
+    if version >= 6:
+        amqp_state.check(broker)
 
 
 @pytest.mark.parametrize("form", ["db.gz", "killed.tar.gz", "export"])

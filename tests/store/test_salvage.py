@@ -228,6 +228,16 @@ async def test_a_bad_header_is_mended_from_its_payload(stopped, target, text, co
     assert report.repairs == ["1 damaged message header(s) could be mended."]
 
 
+@pytest.mark.parametrize("column", ["seq", "due_ms", "flags", "encoding"])
+async def test_the_bad_header_of_an_amqp_message_is_mended_too(tmp_path, target, column):
+    data, sound = unpack("6.db.gz", tmp_path / "data"), unpack("6.db.gz", tmp_path / "sound")
+    damage = f"UPDATE mantou_messages SET {column} = {column} + {1 << 20}"
+    run_sql(data / "mantou.db", f"{damage} WHERE encoding = 53 AND length(payload) > 50000")
+    report = salvaging.run(data, target)
+    assert (report.losses, report.repairs) == ([], ["1 damaged message header(s) could be mended."])
+    assert await everything(target) == await everything(sound)
+
+
 async def test_a_bad_header_is_not_mended_into_another_destinations_log(stopped, target):
     log_of = "(SELECT log_id FROM mantou_messages WHERE instr(payload, CAST('{} ' AS BLOB)))"
     error = f"{log_of.format('news 21')} - {log_of.format('order 11')}"

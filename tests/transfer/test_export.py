@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 
 from tests.admin.web import Web
-from tests.store import mqtt_state
+from tests.store import amqp_state, mqtt_state
 from tests.support.databases import shared
 from tests.support.process import clean_environment
 from tests.support.serve import MANTOU
@@ -128,13 +128,14 @@ def test_shared_subscriptions_keep_their_backlogs_through_every_kind_of_store(
     assert tenant.receive(last.url, "Mantou.Shared.sync.news.eu", 10) == news[10:]
 
 
-def test_mqtt_state_is_carried_through_every_kind_of_store(serve, tmp_path):
-    first = serve(data=tmp_path / "first", mqtt=True)
+def test_mqtt_and_amqp_state_is_carried_through_every_kind_of_store(serve, tmp_path):
+    first = serve(data=tmp_path / "first", mqtt=True, amqp=True)
+    amqp_state.fill(first)
     with mqtt_state.fill(first):
         first.kill()
 
     export = original = mantou("export", "-", "--data", first.data).stdout
-    assert "retained-index" not in export
+    assert "retained-index" not in export and '"encoding":53' in export
     for where in [
         ("--store", shared("postgresql").create_database(), "--data", tmp_path / "spill"),
         ("--store", shared("mysql").create_database(), "--data", tmp_path / "spill"),
@@ -143,7 +144,9 @@ def test_mqtt_state_is_carried_through_every_kind_of_store(serve, tmp_path):
         mantou("store", "check", *where)
         export = mantou("export", "-", *where).stdout
         assert body_of(export) == body_of(original)
-        mqtt_state.check(broker := serve(*where[:2], data=tmp_path / "spill", mqtt=True))
+        broker = serve(*where[:2], data=tmp_path / "spill", mqtt=True, amqp=True)
+        mqtt_state.check(broker)
+        amqp_state.check(broker)
         broker.stop()
 
 

@@ -33,7 +33,7 @@ from tests.admin.web import Web
 from tests.client.steps import take
 from tests.faults.connections import OpenWire, Stomp, xid
 from tests.faults.gauges import fetch, metrics
-from tests.store import mqtt_state
+from tests.store import amqp_state, mqtt_state
 from tests.support.process import wait_until
 from tests.support.serve import MantouProcess
 
@@ -195,10 +195,13 @@ def pending_changes(data):
     return [change for entry in entries for change in entry.changes]
 
 
+_FILLS = amqp_state.fill, _fill_queues, _fill_by_stomp, _fill_topics, _fill_shared
+
+
 def stopped(target):
-    with tempfile.TemporaryDirectory() as data, MantouProcess(data, mqtt=True) as broker:
+    with tempfile.TemporaryDirectory() as data, MantouProcess(data, mqtt=True, amqp=True) as broker:
         with mqtt_state.fill(broker):
-            for fill in _fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _make_promises:
+            for fill in *_FILLS, _make_promises:
                 fill(broker)
             assert broker.stop() == 0, broker.log
         target.write_bytes(gzip.compress((broker.data / "mantou.db").read_bytes(), mtime=0))
@@ -206,14 +209,15 @@ def stopped(target):
 
 def killed(
     target,
-    fills=(_fill_queues, _fill_by_stomp, _fill_topics, _fill_shared, _work_until_the_kill),
+    fills=(*_FILLS, _work_until_the_kill),
     *,
     mqtt=True,
+    amqp=True,
     **options,
 ):
     with (
         tempfile.TemporaryDirectory() as data,
-        MantouProcess(data, mqtt=mqtt, **options) as broker,
+        MantouProcess(data, mqtt=mqtt, amqp=amqp, **options) as broker,
     ):
         with mqtt_state.fill(broker) if mqtt else nullcontext():
             for fill in fills:
@@ -224,7 +228,7 @@ def killed(
 
 
 def with_gaps(target):
-    killed(target, [_leave_gaps], mqtt=False)
+    killed(target, [_leave_gaps], mqtt=False, amqp=False)
 
 
 def sql(version, database):

@@ -149,7 +149,7 @@ class Holder:
 class Consumer:
     """A connected consumer. One of MQTT's has `filters`, as its client wrote them.
 
-    One of AMQP's has no prefetch, and `credit` is the link credit that it has left.
+    One of AMQP's has no prefetch, and `credit` is the link credit that it can use now.
     """
 
     id: str

@@ -10,6 +10,7 @@ from mantou.core.model.errors import (
     AccessDenied,
     BrokerError,
     ClientIdInUse,
+    IllegalState,
     LimitExceeded,
     ProtocolError,
 )
@@ -22,7 +23,13 @@ from mantou.protocols.amqp.transactions import Transactions
 from mantou.protocols.link import Context, Link, authenticate, log_in, logger
 from mantou.wire import http
 from mantou.wire.amqp import frames, types
-from mantou.wire.amqp.conditions import ILLEGAL_STATE, INVALID_FIELD, AmqpError, undecodable
+from mantou.wire.amqp.conditions import (
+    CONNECTION_FORCED,
+    ILLEGAL_STATE,
+    INVALID_FIELD,
+    AmqpError,
+    undecodable,
+)
 from mantou.wire.amqp.frames import AMQP_HEADER, MIN_FRAME_BYTES, SASL_HEADER, Decoder, frame
 from mantou.wire.amqp.performatives import Begin, Open, read_error
 from mantou.wire.amqp.reader import Reader
@@ -252,6 +259,8 @@ class AmqpConnection:
 
     def _write_close(self, error: Exception | None) -> None:
         info = None
+        if isinstance(error, IllegalState):  # An operator or a stop, and no fault of the client's.
+            error = AmqpError(CONNECTION_FORCED, str(error))
         if self._peer is None:  # Only what is open can be closed.
             self._write_open(by_symbol({"amqp:connection-establishment-failed": True}))
             if isinstance(error, ClientIdInUse):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from uuid import UUID
 
 import pytest
@@ -52,6 +53,14 @@ async def test_a_message_is_untouched_through_a_virtual_topic_a_dead_letter_and_
         assert (each.header.priority, each.annotations["x-opt-mine"]) == (200, 7)
     assert "rejected" in letter.annotations["x-opt-dlqDeliveryFailureCause"]
     assert letter.annotations["x-opt-original-destination"] == "queue://Consumer.A.VirtualTopic.x"
+
+
+async def test_a_copy_that_changes_a_property_can_be_imported_in_any_order_of_them(core):
+    await sent(core, message("bun", application={"a": 1, "b": 1}))
+    [delivery] = await core.drain(ORDERS)
+    encodings, properties = core.broker.format, {"new": 2, "b": 2, "a": 2}
+    copy = encodings.build(replace(delivery.content, properties=properties))
+    assert encodings.load(copy.encoding, copy.payload).content.properties == properties
 
 
 async def test_a_jms_program_can_read_an_expired_dead_letter_and_its_cause(core):

@@ -27,8 +27,8 @@ def write(content: Content, original: Content) -> bytes | None:
     now, before = content.properties, original.properties
     # By `repr`, since NaN does not equal itself.
     added = {k: v for k, v in now.items() if k not in before or repr(v) != repr(before[k])}
-    if added:
-        notes[ADDED] = added
+    if added:  # In the order in which they are read back, or `load` would not get the same bytes.
+        notes[ADDED] = {name: added[name] for name in before | now if name in added}
     if removed := [name for name in before if name not in now]:
         notes[REMOVED] = [*removed]
     if content.shown_id != original.shown_id:

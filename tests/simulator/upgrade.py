@@ -3,6 +3,7 @@
 import gzip
 import tarfile
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -57,9 +58,20 @@ def _contents_of(name):
             return _not_ours(machine.look())
 
 
+def _as_stored(message):
+    """A will becomes a message at the start, which gives it its number, its ID and its times."""
+    if not message.destination.startswith("topic://wills."):
+        return message
+    return replace(message, seq=0, id="", stored_ms=0, timestamp_ms=0, size_bytes=0)
+
+
 def _not_ours(shown):
     ours = [*QUEUES, DEAD_LETTERS, TICKS, QUARANTINE]
     queues = {a: (v.paused, found) for a, (v, found) in shown.queues.items() if a not in ours}
-    durables = {n: found for n, (_, found) in shown.subscriptions.items() if n[:3] != "sim"}
+    durables = {
+        name: [_as_stored(each) for each in found]
+        for name, (_, found) in shown.subscriptions.items()
+        if name[:3] != "sim"
+    }
     scheduled = [v for v in shown.scheduled if type(v.properties.get("number")) is not str]
     return queues, durables, scheduled, shown.other_branches

@@ -207,6 +207,39 @@ async def test_another_protocol_s_message_arrives_by_the_jms_mapping(core):
     assert list(delivery.annotations.values()) == [0, 5, 1]
 
 
+@pytest.mark.parametrize(
+    ("body", "note", "section"),
+    [
+        (Body(BodyKind.TEXT, "ü"), {"JMS_AMQP_ORIGINAL_ENCODING": Short(2)}, data("ü".encode())),
+        (Body(BodyKind.STREAM, [1]), {"JMS_AMQP_ORIGINAL_ENCODING": 3}, described(0x76, [1])),
+        (Body(BodyKind.BYTES, b"a"), {"JMS_AMQP_ORIGINAL_ENCODING": 6}, described(0x77, b"a")),
+        (Body(BodyKind.BYTES, message(7, correlation_id=AN_ID)), {"JMS_AMQP_NATIVE": True}, None),
+        (Body(BodyKind.BYTES, b"no message"), {"JMS_AMQP_NATIVE": True}, data(b"no message")),
+    ],
+)
+async def test_a_message_that_activemq_had_stored_arrives_as_from_there(core, body, note, section):
+    content = Content(
+        destination=ORDERS,
+        body=body,
+        properties={"JMS_AMQP_HEADER": True, "JMS_AMQP_PROPERTIES": True, **note},
+        correlation_id=f"AMQP_UUID:{AN_ID}",
+        producer_id="ID:a:1:1",
+    )
+    core.connect().client.send(core.broker.format.build(content), lambda error: None)
+    delivery = await received(core)
+    assert delivery.bare.endswith(section or described(0x77, 7))
+    assert (delivery.properties.correlation_id, delivery.application) == (AN_ID, {})
+
+
+async def test_an_advisory_about_a_connection_is_a_map_as_in_activemq(core):
+    receiver = await (await connect(core)).receiver("topic://ActiveMQ.Advisory.Connection")
+    receiver.take()
+    await core.connect("newcomer").close()
+    came, went = receiver.take()
+    assert dict(came.body.pairs)["ClientId"] == "newcomer"
+    assert went.application["ActiveMqDataStructureType"] == "RemoveInfo"
+
+
 async def test_a_body_that_cannot_be_decoded_is_dead_lettered_and_blocks_nothing(core):
     connection = core.connect()
     for body in (WireBody(BodyKind.TEXT, b"junk", True, core.broker.limits), Body()):

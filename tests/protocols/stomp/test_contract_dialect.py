@@ -1,6 +1,7 @@
 """ActiveMQ's additions to STOMP, through a socket to a running broker."""
 
 import json
+import socket
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -154,6 +155,12 @@ def test_a_plain_json_map_keeps_its_shape(stomp, length):
 def test_a_prefetch_of_0_is_refused_by_name(stomp):
     headers = {"destination": stomp.queue(), "id": "s", "activemq.prefetchSize": 0}
     assert "activemq.prefetchSize:0" in stomp.connect().refused("SUBSCRIBE", headers)
+
+
+def test_an_amqp_client_is_told_at_once_that_this_is_the_wrong_port(stomp):
+    with socket.create_connection(("127.0.0.1", stomp.port), timeout=30) as connection:
+        connection.sendall(b"AMQP\3\1\0\0")
+        assert b"the peer speaks AMQP" in connection.makefile("rb").read()
 
 
 @pytest.mark.parametrize("path", ["/", "/" + "long" * 100], ids=["short", "long"])

@@ -67,6 +67,10 @@ class StompSession:
         return 0 if self._paused else self._decoder.pending_bytes
 
     def receive(self, data: bytes) -> None:
+        if (
+            self._client is None and not self._decoder.pending_bytes and data.startswith(b"AMQP")
+        ):  # It waits for an answer to that.
+            raise ProtocolError("This port takes STOMP, and the peer speaks AMQP.")
         if not self._ended:
             self._decoder.feed(data)
             self._handle_frames()

@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 
 from mantou.wire.amqp import types
 from mantou.wire.amqp.reader import Reader
-from mantou.wire.amqp.sections import FIELD_COUNT, Pairs, Sections
+from mantou.wire.amqp.sections import FIELD_COUNT, USER_ID, Pairs, Sections
 from mantou.wire.amqp.types import Encoded, Map, Symbol
 from mantou.wire.amqp.writer import composite, described
+
+USER_PROPERTY = "JMSXUserID"
 
 
 class Edit:
@@ -41,6 +43,17 @@ class Edit:
     def result(self) -> bytes:
         rest = memoryview(self._sections.data)[self._sections.rest_at : self._sections.end]
         return b"".join((self._annotations, self._fields, self._application, rest))
+
+
+def with_user(sections: Sections, user_id: str | None) -> Sections:
+    """Where the broker vouches for the sender, a false name must reach nobody."""
+    edit = Edit(sections)
+    edit.set_fields({USER_ID: user_id.encode(errors="replace") if user_id else None})
+    edit.set_properties({}, [USER_PROPERTY])
+    data = edit.result()
+    edited = Sections(data, 0, len(data), checks_body=False)
+    edited.priority = sections.priority
+    return edited
 
 
 def _items(section: bytes) -> list[Encoded]:

@@ -8,15 +8,14 @@ from typing import Final
 from mantou.core.model import no_local
 from mantou.core.model.address import Address
 from mantou.core.model.content import Body, BodyKind, Byte, Content, Value
+from mantou.wire.amqp import activemq, types
 from mantou.wire.amqp import sections as field
-from mantou.wire.amqp import types
 from mantou.wire.amqp.addresses import address_of, annotated_kind
 from mantou.wire.amqp.body import JAVA_OBJECT, JMS_KINDS, JMS_TYPE
 from mantou.wire.amqp.sections import Sections
 from mantou.wire.amqp.types import Symbol, Timestamp, UInt
-from mantou.wire.amqp.values import id_text, id_value, to_dict
+from mantou.wire.amqp.values import id_text, to_dict
 from mantou.wire.amqp.writer import by_symbol, composite, described
-from mantou.wire.stomp import advisories
 from mantou.wire.stomp.maps import as_text
 
 JMS_DESTINATION: Final = "x-opt-jms-dest"
@@ -68,9 +67,12 @@ def group_of(sections: Sections) -> str | None:
 def from_content(content: Content) -> bytes:
     """All sections but the header. Raises MalformedMessage if the body cannot be decoded."""
     kind, value = content.body.kind, content.body.read()
-    if kind is BodyKind.NONE and (subject := advisories.describe(content.attachment)):
-        kind, value = BodyKind.TEXT, advisories.to_json(*subject)
+    if (native := activemq.native_sections(content, value)) is not None:
+        return native
     properties = visible(content.properties, content)
+    if kind is BodyKind.NONE and content.attachment is not None:
+        properties["ActiveMqDataStructureType"], value = activemq.advisory(content)
+        kind = BodyKind.MAP if isinstance(value, dict) else BodyKind.TEXT
     annotations, footer = _take(properties, _ANNOTATION), _take(properties, _FOOTER)
     annotations |= annotations_of(content) | {JMS_TYPE: Byte(JMS_KINDS.index(kind))}
     if content.reply_to is not None:
@@ -78,12 +80,12 @@ def from_content(content: Content) -> bytes:
     content_type = properties.pop(_CONTENT_TYPE, None) or properties.get(_PLAIN_CONTENT_TYPE)
     fields = composite(
         types.PROPERTIES,
-        id_value(content.message_id),
+        activemq.id_in(content, content.message_id),
         None if content.user_id is None else content.user_id.encode(errors="replace"),
         str(content.destination),
         content.type,
         None if content.reply_to is None else str(content.reply_to),
-        id_value(content.correlation_id),
+        activemq.id_in(content, content.correlation_id),
         _symbol(JAVA_OBJECT if kind is BodyKind.OBJECT else content_type),
         _symbol(properties.pop(_CONTENT_ENCODING, None)),
         Timestamp(content.expiration_ms) if content.expiration_ms > 0 else None,
@@ -97,7 +99,7 @@ def from_content(content: Content) -> bytes:
             described(types.MESSAGE_ANNOTATIONS, by_symbol(annotations)),
             fields,
             described(types.APPLICATION_PROPERTIES, properties) if properties else b"",
-            described(types.DATA if isinstance(value, bytes) else types.VALUE, value),
+            activemq.body_section(content, value),
             described(types.FOOTER, by_symbol(footer)) if footer else b"",
         )
     )
@@ -116,7 +118,7 @@ def visible(properties: dict[str, Value], content: Content) -> dict[str, Value]:
     shown: dict[str, Value] = {
         name: as_text(value) if isinstance(value, list | dict) else value
         for name, value in properties.items()
-        if name != no_local.MARK
+        if name != no_local.MARK and not name.startswith(activemq.UNSHOWN)
     }
     if content.first_in_group:
         shown[FIRST_IN_GROUP] = True

@@ -16,8 +16,8 @@ from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Message
 from mantou.wire.amqp import mapping, notes
 from mantou.wire.amqp.body import AmqpBody
-from mantou.wire.amqp.edits import Edit
-from mantou.wire.amqp.sections import USER_ID, Sections
+from mantou.wire.amqp.edits import USER_PROPERTY, with_user
+from mantou.wire.amqp.sections import Sections
 from mantou.wire.encoding import Encoding
 
 AMQP: Final = 53  # It differs from each other encoding's number in four bits or more.
@@ -33,7 +33,6 @@ _pack_envelope: Final = _ENVELOPE.pack
 _unpack_envelope: Final = _ENVELOPE.unpack_from
 _pack_seq: Final = Struct(">q").pack
 _COPY_FREELY_BYTES: Final = 4_096
-_FORGED_USER: Final = "JMSXUserID"
 
 # Durable, priority, time to live, not the first acquirer, delivery count.
 HEADER_BYTES: Final = 16  # with no time to live
@@ -106,9 +105,9 @@ class AmqpEncoding(Encoding):
             return None
         sections = body.sections
         original = mapping.to_content(sections, content.destination, Body())
-        is_forged = _FORGED_USER in original.properties and _FORGED_USER not in content.properties
+        is_forged = USER_PROPERTY in original.properties and USER_PROPERTY not in content.properties
         if is_forged or content.user_id != original.user_id:
-            sections = _with_user(sections, content.user_id)
+            sections = with_user(sections, content.user_id)
             original = mapping.to_content(sections, content.destination, Body())
         if (noted := notes.write(content, original)) is None:
             return None
@@ -183,17 +182,6 @@ class AmqpEncoding(Encoding):
         message = AmqpMessage()
         message.hold(payload, AMQP, self.limits, self.cache)
         return message
-
-
-def _with_user(sections: Sections, user_id: str | None) -> Sections:
-    """Where the broker vouches for the sender, a false name must reach nobody."""
-    edit = Edit(sections)
-    edit.set_fields({USER_ID: user_id.encode(errors="replace") if user_id else None})
-    edit.set_properties({}, [_FORGED_USER])
-    data = edit.result()
-    edited = Sections(data, 0, len(data), checks_body=False)
-    edited.priority = sections.priority
-    return edited
 
 
 def _uint(data: bytes, at: int) -> int:

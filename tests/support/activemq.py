@@ -25,6 +25,7 @@ _CONFIGURATION = """\
     <transportConnectors>
       <transportConnector name="openwire" uri="tcp://127.0.0.1:{openwire_port}"/>
       <transportConnector name="stomp" uri="stomp://127.0.0.1:{stomp_port}"/>
+      {connectors}
     </transportConnectors>
   </broker>
 </beans>
@@ -65,16 +66,23 @@ class ActiveMQ:
                 broker=broker,
                 store=store,
                 beans=beans,
+                connectors=self._more_connectors(),
                 openwire_port=self.openwire_port,
                 stomp_port=self.stomp_port,
             )
         )
         self._command = [
-            *("java", "-Xms64m", "-Xmx1g", *jvm, "-cp", classpath([*broker_jars(), *jars])),
+            *("java", "-Xms64m", "-Xmx1g", *jvm, "-cp", classpath([*self._jars(), *jars])),
             *(f"-Dactivemq.home={self.folder}", f"-Dactivemq.base={self.folder}"),
             *("org.apache.activemq.console.command.ShellCommand", "start"),
             f"xbean:file:{configuration}",
         ]
+
+    def _jars(self):
+        return broker_jars()
+
+    def _more_connectors(self):
+        return ""
 
     def __enter__(self):
         return self.start()

@@ -30,18 +30,18 @@ public class AdvisoryCases extends Fixture {
     public void destinationSourceFollowsDestinations() throws Exception {
         Session session = session(AUTO);
         send(session, queue(".old"), "x");
-        var source = connectionOf(session(AUTO)).getDestinationSource();
+        var source = openWireOf(session(AUTO)).getDestinationSource();
         eventually("existing queue listed", () -> source.getQueues().contains(queue(".old")));
         send(session, topic(".new"), "x");
         eventually("new topic listed", () -> source.getTopics().contains(topic(".new")));
-        connectionOf(session).destroyDestination((ActiveMQDestination) queue(".old"));
+        openWireOf(session).destroyDestination((ActiveMQDestination) queue(".old"));
         eventually("destroyed queue unlisted", () -> !source.getQueues().contains(queue(".old")));
     }
 
     public void connectionsAreAnnounced() throws Exception {
         MessageConsumer watcher = watch("Connection");
         Session session = named(AUTO);
-        ConnectionId connection = connectionOf(session).getConnectionInfo().getConnectionId();
+        ConnectionId connection = openWireOf(session).getConnectionInfo().getConnectionId();
         skipUntil(
                 watcher,
                 about -> about instanceof ConnectionInfo info && id.equals(info.getClientId()));

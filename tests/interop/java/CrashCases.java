@@ -212,8 +212,10 @@ public class CrashCases extends Fixture {
         sendAtPriorities(old, prioritized, 1, 9, 4);
         sendWith(old, queue(), "poison", "run", id);
         Session failing = session(TX, "jms.redeliveryPolicy.maximumRedeliveries=0");
-        expect(failing.createConsumer(queue()), "poison");
+        MessageConsumer consumer = failing.createConsumer(queue());
+        expect(consumer, "poison");
         failing.rollback();
+        receiveNothingUntilADeadLetter(consumer);
         disconnect(failing);
         crashBroker();
         expectOnly(session(AUTO).createConsumer(prioritized), "m1", "m2", "m0");

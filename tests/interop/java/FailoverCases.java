@@ -49,7 +49,7 @@ public class FailoverCases extends Fixture {
             Session session = named(AUTO);
             session.createDurableSubscriber(topic(), "sub");
             expectToBreak(session);
-            connectionOf(session).getTransport().narrow(Socket.class).close();
+            openWireOf(session).getTransport().narrow(Socket.class).close();
         }
     }
 

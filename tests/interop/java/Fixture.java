@@ -1,7 +1,6 @@
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.Deque;
-import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -18,12 +17,8 @@ import javax.jms.XASession;
 import javax.transaction.xa.XAException;
 import javax.transaction.xa.XAResource;
 import javax.transaction.xa.Xid;
-import org.apache.activemq.ActiveMQConnection;
-import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.ActiveMQXAConnectionFactory;
-import org.apache.activemq.command.ActiveMQQueue;
-import org.apache.activemq.command.ActiveMQTopic;
 
 /**
  * One case's names and connections. Every public method of a subclass is a case.
@@ -48,19 +43,24 @@ abstract class Fixture extends Messaging {
 
     String url;
 
-    private final Deque<ActiveMQConnection> connections = new ConcurrentLinkedDeque<>();
+    private final Deque<Connection> connections = new ConcurrentLinkedDeque<>();
+    private final Map<Connection, String> urls = new ConcurrentHashMap<>();
     private final Set<Connection> doomed = ConcurrentHashMap.newKeySet();
     private final Map<Connection, JMSException> errors = new ConcurrentHashMap<>();
 
     private record Branch(int getFormatId, byte[] getGlobalTransactionId, byte[] getBranchQualifier)
             implements Xid {}
 
+    Provider provider() {
+        return Provider.of(url);
+    }
+
     Queue queue() {
         return queue("");
     }
 
     Queue queue(String suffix) {
-        return new ActiveMQQueue(id + suffix);
+        return provider().queue(id + suffix);
     }
 
     Topic topic() {
@@ -68,11 +68,11 @@ abstract class Fixture extends Messaging {
     }
 
     Topic topic(String suffix) {
-        return new ActiveMQTopic(id + suffix);
+        return provider().topic(id + suffix);
     }
 
     String urlWith(String options) {
-        return options.isEmpty() ? url : url + "?" + options;
+        return options.isEmpty() ? url : url + (url.contains("?") ? "&" : "?") + options;
     }
 
     static String failover(String url) {
@@ -93,8 +93,8 @@ abstract class Fixture extends Messaging {
         return on(connect(url, id), mode);
     }
 
-    static Session on(Connection connection, int mode) throws JMSException {
-        return connection.createSession(mode == TX, mode);
+    Session on(Connection connection, int mode) throws JMSException {
+        return Provider.of(urls.get(connection)).session(connection, mode);
     }
 
     Connection connect(String brokerUrl, String clientId) throws JMSException {
@@ -105,17 +105,24 @@ abstract class Fixture extends Messaging {
     }
 
     Connection unstarted(String brokerUrl) throws JMSException {
-        ActiveMQConnectionFactory factory = new ActiveMQConnectionFactory(brokerUrl);
-        factory.setTrustedPackages(List.of("java.lang", "java.util"));
-        factory.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
-        factory.getRedeliveryPolicy().setRedeliveryDelay(0);
-        return track(factory.createConnection());
+        return track(Provider.of(brokerUrl).factory(brokerUrl).createConnection(), brokerUrl);
     }
 
     /** A consumer of the dead letters whose property "run" is this case's ID. */
     MessageConsumer deadLetters() throws JMSException {
-        return session(AUTO)
-                .createConsumer(new ActiveMQQueue("ActiveMQ.DLQ"), "run = '" + id + "'");
+        return session(AUTO).createConsumer(provider().queue("ActiveMQ.DLQ"), "run = '" + id + "'");
+    }
+
+    /** Qpid JMS gives up on a message only when its program asks for the next. */
+    void receiveNothingUntilADeadLetter(MessageConsumer consumer) throws Exception {
+        Session session = session(AUTO);
+        Queue letters = provider().queue("ActiveMQ.DLQ");
+        eventually(
+                "a dead letter",
+                () -> {
+                    same("one delivery too many", null, consumer.receiveNoWait());
+                    return !browse(session, letters, "run = '" + id + "'").isEmpty();
+                });
     }
 
     void sendInOneCommit(Destination destination, String... texts) throws JMSException {
@@ -125,7 +132,8 @@ abstract class Fixture extends Messaging {
     }
 
     XASession xaSession() throws JMSException {
-        XAConnection connection = track(new ActiveMQXAConnectionFactory(url).createXAConnection());
+        XAConnection connection =
+                track(new ActiveMQXAConnectionFactory(url).createXAConnection(), url);
         connection.start();
         return connection.createXASession();
     }
@@ -151,8 +159,8 @@ abstract class Fixture extends Messaging {
 
     /** Returns once the broker has been killed with SIGKILL and is serving again. */
     void crashBroker() throws IOException {
-        for (ActiveMQConnection connection : connections) {
-            if (!connection.getTransport().isFaultTolerant()) expectToBreak(connection);
+        for (Connection connection : connections) {
+            if (!urls.get(connection).startsWith("failover:")) expectToBreak(connection);
         }
         ask("crash_and_restart");
     }
@@ -182,8 +190,9 @@ abstract class Fixture extends Messaging {
         check(errors.isEmpty(), "an ExceptionListener was called: " + errors.values());
     }
 
-    private <C extends Connection> C track(C connection) throws JMSException {
-        connections.push((ActiveMQConnection) connection);
+    private <C extends Connection> C track(C connection, String brokerUrl) throws JMSException {
+        urls.put(connection, brokerUrl);
+        connections.push(connection);
         connection.setExceptionListener(error -> errors.put(connection, error));
         return connection;
     }

@@ -47,7 +47,8 @@ public class LifetimeCases extends Fixture {
         disconnect(session);
         Message dead = expect(deadLetters(), "poison");
         same("JMSMessageID", messageId, dead.getJMSMessageID());
-        same("original destination", queue(), ((ActiveMQMessage) dead).getOriginalDestination());
+        if (dead instanceof ActiveMQMessage openWire)
+            same("original destination", queue(), openWire.getOriginalDestination());
         check(
                 dead.propertyExists("dlqDeliveryFailureCause"),
                 "no dlqDeliveryFailureCause property");
@@ -85,6 +86,7 @@ public class LifetimeCases extends Fixture {
         sendWith(healthy, topic(), "poison", "run", id);
         expect(consumer, "poison");
         failing.rollback();
+        receiveNothingUntilADeadLetter(consumer);
         expectOnly(deadLetters(), "poison");
         expectDelivery(healthy.createDurableSubscriber(topic(), "sub"), "poison", 1);
         expectNothing(consumer);

@@ -7,6 +7,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.stream.IntStream;
 import javax.jms.BytesMessage;
+import javax.jms.Connection;
 import javax.jms.DeliveryMode;
 import javax.jms.Destination;
 import javax.jms.JMSException;
@@ -19,7 +20,6 @@ import javax.jms.QueueBrowser;
 import javax.jms.Session;
 import javax.jms.TextMessage;
 import org.apache.activemq.ActiveMQConnection;
-import org.apache.activemq.ActiveMQSession;
 
 /** Sending, receiving and checking: the vocabulary of the cases. */
 abstract class Messaging {
@@ -33,8 +33,17 @@ abstract class Messaging {
         void run() throws Exception;
     }
 
-    static ActiveMQConnection connectionOf(Session session) {
-        return ((ActiveMQSession) session).getConnection();
+    /** JMS has no such call, but each client has. */
+    static Connection connectionOf(Session session) {
+        try {
+            return (Connection) session.getClass().getMethod("getConnection").invoke(session);
+        } catch (ReflectiveOperationException failure) {
+            throw new AssertionError(failure);
+        }
+    }
+
+    static ActiveMQConnection openWireOf(Session session) {
+        return (ActiveMQConnection) connectionOf(session);
     }
 
     static void disconnect(Session session) throws JMSException {
@@ -44,6 +53,13 @@ abstract class Messaging {
     /** After this, whatever the connection sent before has reached the broker. */
     static void roundTrip(Session session) throws JMSException {
         session.createTemporaryTopic().delete();
+    }
+
+    /** Qpid JMS returns a consumer before the broker has its credit. */
+    static MessageConsumer ready(Session session, Destination destination) throws JMSException {
+        MessageConsumer consumer = session.createConsumer(destination);
+        roundTrip(session);
+        return consumer;
     }
 
     static String[] series(int from, int to) {

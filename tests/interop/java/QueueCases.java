@@ -24,7 +24,7 @@ public class QueueCases extends Fixture {
         List<List<String>> shares = new ArrayList<>();
         for (int i = 0; i < 3; i++) {
             shares.add(new CopyOnWriteArrayList<>());
-            session(AUTO).createConsumer(queue()).setMessageListener(collect(shares.get(i)));
+            ready(session(AUTO), queue()).setMessageListener(collect(shares.get(i)));
         }
         send(session(AUTO), queue(), series(0, 90));
         eventually("90 messages", () -> shares.stream().mapToInt(List::size).sum() >= 90);
@@ -114,8 +114,8 @@ public class QueueCases extends Fixture {
 
     public void messageGroupStaysWithOneConsumer() throws Exception {
         Session sender = session(AUTO);
-        MessageConsumer one = session(AUTO).createConsumer(queue());
-        MessageConsumer two = session(AUTO).createConsumer(queue());
+        MessageConsumer one = ready(session(AUTO), queue());
+        MessageConsumer two = ready(session(AUTO), queue());
         for (String text : List.of("A1", "B1", "B2", "B3", "A2", "A3"))
             sendWith(sender, queue(), text, "JMSXGroupID", text.substring(0, 1));
         String groupOfOne = next(one).getStringProperty("JMSXGroupID");
@@ -146,7 +146,7 @@ public class QueueCases extends Fixture {
     public void preferredConsumerIsServedUntilItsPrefetchIsFull() throws Exception {
         MessageConsumer ordinary = session(AUTO).createConsumer(queue());
         MessageConsumer preferred =
-                session(AUTO).createConsumer(queue("?consumer.priority=5&consumer.prefetchSize=3"));
+                ready(session(AUTO, "jms.prefetchPolicy.all=3"), queue("?consumer.priority=5"));
         send(session(AUTO), queue(), series(0, 5));
         expect(ordinary, "m3", "m4");
         expect(preferred, "m0", "m1", "m2");

@@ -72,7 +72,7 @@ public class SelectorCases extends Fixture {
 
     public void brokerRefusesASelectorThatDoesNotParse() throws Exception {
         // createConsumer would catch this by itself, so the command is made by hand.
-        ActiveMQConnection connection = connectionOf(session(AUTO));
+        ActiveMQConnection connection = openWireOf(session(AUTO));
         SessionInfo session = new SessionInfo(connection.getConnectionInfo(), 99);
         connection.syncSendPacket(session);
         ConsumerInfo consumer = new ConsumerInfo(session, 1);

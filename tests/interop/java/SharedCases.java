@@ -13,7 +13,7 @@ import org.apache.activemq.command.ActiveMQQueue;
 /** Shared subscriptions, which an unchanged program joins by a queue's name. */
 public class SharedCases extends Fixture {
     private Queue group(String name) {
-        return new ActiveMQQueue("Mantou.Shared." + name + id + "." + id + ".>");
+        return provider().queue("Mantou.Shared." + name + id + "." + id + ".>");
     }
 
     private MessageConsumer join(Session session) throws JMSException {
@@ -81,6 +81,7 @@ public class SharedCases extends Fixture {
             expectDelivery(member, "poison", count);
             session.rollback();
         }
+        receiveNothingUntilADeadLetter(member);
         Message letter = expect(deadLetters(), "poison");
         same("name", "billing" + id, letter.getStringProperty("mantouSubscriptionName"));
         expectDelivery(other, "poison", 1);
@@ -98,7 +99,7 @@ public class SharedCases extends Fixture {
                 () -> session.createConsumer(group("billing"), "total > 1"));
         refused(InvalidDestinationException.class, "send", () -> send(session, group("x"), "b"));
         same("backlog", List.of("a"), browse(session, group("billing"), null));
-        connectionOf(session).destroyDestination((ActiveMQQueue) group("billing"));
+        openWireOf(session).destroyDestination((ActiveMQQueue) group("billing"));
         expectNothing(join(session));
     }
 }

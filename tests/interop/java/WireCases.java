@@ -121,7 +121,7 @@ public class WireCases extends Fixture {
     public void messagesCrossBetweenWireVersions9To12() throws Exception {
         for (int from = 9; from <= 12; from++) {
             Session session = session(AUTO, "wireFormat.version=" + from);
-            same("agreed version", from, connectionOf(session).getProtocolVersion());
+            same("agreed version", from, openWireOf(session).getProtocolVersion());
             for (int to = 9; to <= 12; to++) {
                 exchangeEveryBody("wireFormat.version=" + from, "wireFormat.version=" + to);
             }

@@ -2,9 +2,8 @@ import java.util.Map;
 import javax.jms.JMSConsumer;
 import javax.jms.JMSContext;
 import javax.jms.JMSProducer;
-import org.apache.activemq.ActiveMQConnectionFactory;
 
-/** The simplified API of JMS 2, which only the Jakarta client has. */
+/** The simplified API of JMS 2, which the 5.17 client lacks. */
 public class ContextCases extends Fixture {
     public void contextSendsAndReceivesBodies() throws Exception {
         try (JMSContext context = context(AUTO)) {
@@ -43,6 +42,6 @@ public class ContextCases extends Fixture {
     }
 
     private JMSContext context(int mode) {
-        return new ActiveMQConnectionFactory(url).createContext(mode);
+        return provider().factory(url).createContext(mode);
     }
 }

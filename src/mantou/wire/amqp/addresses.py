@@ -17,6 +17,8 @@ CAPABILITIES: Final = {kind: capability for capability, kind in KINDS.items()}
 def address_of(text: str, kind: Kind) -> Address:
     """`kind` is that of a name with no prefix. As in ActiveMQ, options follow a question mark."""
     address = Address.parse(text.strip(), kind)
+    # Qpid JMS guesses the kind of a reply-to that has no annotation, and puts that prefix first.
+    address = Address.parse(address.name, address.kind)
     return Address(address.kind, address.name.partition("?")[0].strip())
 
 

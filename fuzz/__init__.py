@@ -12,10 +12,13 @@ TARGETS = (
     "stomp",
     "openwire",
     "mqtt",
+    "amqp",
+    "amqp_message",
     "export",
     "stomp_session",
     "openwire_session",
     "mqtt_session",
+    "amqp_session",
 )
 
 

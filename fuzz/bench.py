@@ -77,6 +77,12 @@ class FakeLink:
     def write_large(self, seq, start, body, end=b""):
         self.write(start, *(inflate([body.data]) if isinstance(body, Deflated) else [body]), end)
 
+    def write_frames(self, seq, head, data, starts):
+        self.write(*(head + data[start : start + starts.step] for start in starts))
+
+    def certificate_subject(self):
+        return None
+
     def after_write(self, callback):
         asyncio.get_running_loop().call_soon(self.guarded, callback)
 

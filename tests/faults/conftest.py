@@ -22,7 +22,7 @@ def broker(request, tmp_path_factory):
     (folder / "activemq.xml").write_text(_CONFIGURATION.format(entries=entries))
     flags = ("--config", folder / "activemq.xml") if entries else ()
     environment = as_variables(getattr(request.module, "SETTINGS", {}))
-    with MantouProcess(folder / "data", *flags, env=environment) as process:
+    with MantouProcess(folder / "data", *flags, env=environment, amqp=True) as process:
         yield process
         assert process.process.running, process.log
         assert "Traceback" not in process.log, process.log
@@ -31,7 +31,7 @@ def broker(request, tmp_path_factory):
 @pytest.fixture
 def serve_with(serve):
     """Start a broker for this test alone, with these settings."""
-    return lambda **settings: serve(env=as_variables(settings))
+    return lambda **settings: serve(amqp=True, env=as_variables(settings))
 
 
 @pytest.fixture(params=PROTOCOLS, ids=lambda protocol: protocol.protocol)

@@ -23,10 +23,11 @@ class ForkedBroker:
 
     def __init__(self, data, store=None):
         self.openwire_port, self.stomp_port, self.mqtt_port = (free_port() for _ in range(3))
+        self.amqp_port = free_port()
         self._arguments = [
             *("serve", "--data", str(data), "--start-empty", "--http-port", str(free_port())),
             *("--openwire-port", str(self.openwire_port), "--stomp-port", str(self.stomp_port)),
-            *("--mqtt-port", str(self.mqtt_port)),
+            *("--mqtt-port", str(self.mqtt_port), "--amqp-port", str(self.amqp_port)),
             *(("--store", store) if store else ()),
         ]
         environment = clean_environment(PYTHONPATH=str(ROOT), PYTHONUNBUFFERED="1")

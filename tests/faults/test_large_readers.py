@@ -1,12 +1,14 @@
 """Clients that are slow to read large messages neither fill memory nor stop other consumers."""
 
+from itertools import product
 from random import Random
 
 import pytest
 
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import KB, MB
-from tests.faults.connections import PROTOCOLS, Stomp
+from tests.faults.amqp import Amqp, with_idle_timeout
+from tests.faults.connections import PROTOCOLS, OpenWire, Stomp
 from tests.faults.gauges import descriptors, metrics, resident_bytes
 from tests.support.process import wait_until
 
@@ -17,9 +19,12 @@ MOST_BYTES = 16 * MB + 8 * len(BODY)
 
 
 @pytest.fixture
-def broker(serve):
+def broker(serve, tmp_path):
     """glibc gives each freed body back at once, so resident memory is what the broker holds."""
-    return serve(env={"MANTOU_MAX_MEMORY_BYTES": str(16 * MB), "MALLOC_MMAP_THRESHOLD_": str(MB)})
+    return serve(
+        *with_idle_timeout(tmp_path, 0),
+        env={"MANTOU_MAX_MEMORY_BYTES": str(16 * MB), "MALLOC_MMAP_THRESHOLD_": str(MB)},
+    )
 
 
 def stop_reading(connection, address, **options):
@@ -32,7 +37,9 @@ def stop_reading(connection, address, **options):
     return connection
 
 
-@pytest.mark.parametrize("sender", PROTOCOLS)
+@pytest.mark.parametrize(
+    ("protocol", "sender"), [*product(PROTOCOLS, repeat=2), (Amqp, Amqp), (Amqp, OpenWire)]
+)
 def test_subscribers_that_catch_up_share_one_copy(broker, connect, protocol, sender):
     for number in range(READERS):
         subscriber = connect(protocol, broker, f"c{number}")
@@ -50,7 +57,7 @@ def test_subscribers_that_catch_up_share_one_copy(broker, connect, protocol, sen
     assert all(reader.receive().body == BODY for reader in readers)
 
 
-@pytest.mark.parametrize("kind", [queue, topic])
+@pytest.mark.parametrize(("protocol", "kind"), [*product(PROTOCOLS, [queue, topic]), (Amqp, queue)])
 def test_different_messages_wait_on_disk_for_those_who_do_not_read(broker, connect, protocol, kind):
     producer = connect(Stomp, broker)
     readers = [connect(protocol, broker, receive_buffer=64 * KB) for _ in range(READERS)]

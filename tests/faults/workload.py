@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 from mantou.core.model.address import Address, queue, topic
+from tests.faults.amqp import Amqp
 from tests.faults.connections import LATER, NEVER, PROTOCOLS, OpenWire, xid
 from tests.faults.history import Key, Outcome, Violation
 
@@ -56,7 +57,7 @@ class Actor:
 
     def run(self, broker):
         while True:
-            with self.random.choice(PROTOCOLS)(broker) as connection:
+            with self.random.choice([*PROTOCOLS, Amqp])(broker) as connection:
                 # A login waits for the last connection with its client ID to be over.
                 self.visit(connection.log_in(self.name))
 

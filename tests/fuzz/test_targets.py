@@ -10,6 +10,7 @@ import fuzz
 RUNS = 300
 SLOW_RUNS = {"config": 60, "stomp_session": 15, "openwire_session": 15}
 SLOW_RUNS |= {"mqtt": 60, "mqtt_session": 15}
+SLOW_RUNS |= {"amqp": 30, "amqp_message": 150, "amqp_session": 10}
 MAX_ALLOCATED_BYTES = 32 * 1024 * 1024
 EDGES = [b"", b"\0", b"\xff", b"\x7f\xff\xff\xff", b"\xff\xff\xff\xff", b"\x80\0\0\0", b"9" * 20]
 

@@ -8,9 +8,16 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
+from tests.simulator.amqp.world import AmqpWorld
+from tests.simulator.effects import AMQP_EFFECTS, EFFECTS, MQTT_EFFECTS
 from tests.simulator.mqtt.world import MqttWorld
 from tests.simulator.world import World
+
+WORLDS = {
+    "": (World, EFFECTS),
+    "--mqtt": (MqttWorld, MQTT_EFFECTS),
+    "--amqp": (AmqpWorld, AMQP_EFFECTS),
+}
 
 
 def _outcome(world, seed):
@@ -25,9 +32,11 @@ def main():
     parser.add_argument("--seed", type=int, help="replay this one, and print its trace")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
     parser.add_argument("--digests", action="store_true", help="print each history's digest")
-    parser.add_argument("--mqtt", action="store_true", help="simulate MQTT's clients")
+    for flag in filter(None, WORLDS):
+        text = f"simulate {flag[2:].upper()}'s clients"
+        parser.add_argument(flag, dest="flag", action="store_const", const=flag, help=text)
     options = parser.parse_args()
-    world = MqttWorld if options.mqtt else World
+    world, expected = WORLDS[options.flag or ""]
     if options.seed is not None:
         history = world.simulate(options.seed)
         print(*history.lines, f"Digest: {history.digest()}", sep="\n")
@@ -44,13 +53,12 @@ def main():
             if violation is not None:
                 failed.append(seed)
                 print(f"Seed {seed} fails: {violation}", flush=True)
-    for effect in MQTT_EFFECTS if options.mqtt else EFFECTS:
+    for effect in expected:
         print(f"{effects[effect]:>12,}  {effect}")
     print(f"{len(failed):,} of {len(seeds):,} seeds failed, in {time.monotonic() - started:.0f} s.")
     if failed:
-        print(
-            f"For a trace: python -m tests.simulator{' --mqtt' * options.mqtt} --seed {failed[0]}"
-        )
+        words = filter(None, [options.flag, f"--seed {failed[0]}"])
+        print("For a trace: python -m tests.simulator", *words)
     return bool(failed)
 
 

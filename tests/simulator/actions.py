@@ -5,7 +5,6 @@ from tests.simulator import damage, stakes
 from tests.simulator.chooser import Chooser
 from tests.simulator.model import Message
 from tests.simulator.plan import IDLE, KEPT, NEWS, PLAIN, SMALL, TICKS, Way, is_ranked, targets_of
-from tests.simulator.programs import Program
 
 _MAX_CONSUMERS = 5
 _MAX_DURABLES = 3
@@ -28,15 +27,15 @@ class Actions(Chooser):
             self._world.machine.disk.weather.calls_until_cut = self._random.randint(1, 8)
 
     def _programs(self):
-        """Those that are free to act. One that commits waits for the answer."""
+        """Those that are free to act."""
         rewinding = self._world.operator.rewinding
         programs = self._world.programs
-        return [each for each in programs if not (each.is_committing or rewinding in each.inboxes)]
+        return [each for each in programs if not (each.is_waiting or rewinding in each.inboxes)]
 
     def _producer(self):
         programs = self._programs()
         if sum(not each.inboxes for each in programs) < 2:
-            return Program(self._world)
+            return self._world.new_program()
         return self._pick(programs)
 
     def _some_in_flight(self, most, accepts=lambda debt: True):
@@ -118,7 +117,7 @@ class Actions(Chooser):
         inboxes = [each for each in self._model.queues.values() if address.matches(each.address)]
         if self._world.operator.moving not in inboxes:
             options, is_exclusive = self._consumer(), self._maybe("exclusive", 0.25)
-            Program(self._world).consume(address, inboxes, *options, is_exclusive=is_exclusive)
+            self._world.new_program().consume(address, inboxes, *options, is_exclusive=is_exclusive)
 
     def take_over_a_group(self):
         """An exclusive consumer comes while another owns it, or has just finished with it."""
@@ -127,7 +126,7 @@ class Actions(Chooser):
             return
         for is_exclusive in (False, True):
             options = self._consumer()
-            Program(world).consume(inbox.address, [inbox], *options, is_exclusive=is_exclusive)
+            world.new_program().consume(inbox.address, [inbox], *options, is_exclusive=is_exclusive)
             message = self._message(inbox.address)
             message.group = "x"
             self._producer().send(message)
@@ -141,7 +140,7 @@ class Actions(Chooser):
         if (address := self._topic()) is not None:
             colour, prefetch = self._consumer()
             inbox = self._model.new_inbox(address, colour)
-            Program(self._world).consume(address, [inbox], colour, prefetch)
+            self._world.new_program().consume(address, [inbox], colour, prefetch)
 
     def subscribe_durably(self):
         world, model = self._world, self._model
@@ -160,13 +159,13 @@ class Actions(Chooser):
         if is_other and self._may_delete(inbox) and self._random.random() < 0.15:
             model.delete(inbox.name)
             inbox = model.new_inbox(address, colour, inbox.name)
-        Program(world, inbox.name).subscribe(inbox, prefetch, Way.CLIENT_ID)
+        world.new_program(inbox.name).subscribe(inbox, prefetch, Way.CLIENT_ID)
 
     def unsubscribe(self):
         inbox = self._pick(self._subscriptions(shared=False))
         if inbox is not None and self._may_delete(inbox):
             self._hang_up_on(inbox.name)
-            Program(self._world, inbox.name).unsubscribe(inbox, Way.CLIENT_ID)
+            self._world.new_program(inbox.name).unsubscribe(inbox, Way.CLIENT_ID)
 
     def join(self):
         """Make a shared subscription, or become one more of its members."""
@@ -191,7 +190,7 @@ class Actions(Chooser):
         if inbox.conversion is not None and self._random.random() < 0.4:
             way, client_id = Way.CLIENT_ID, inbox.name
             self._hang_up_on(client_id)
-        program = Program(self._world, client_id)
+        program = self._world.new_program(client_id)
         program.subscribe(inbox, prefetch, way, is_exclusive=self._maybe("exclusive", 0.15))
 
     def _way(self, inbox):
@@ -227,7 +226,7 @@ class Actions(Chooser):
         stakes.check_allowed(world, inbox)
         model.delete(inbox.name)
         new = model.new_inbox(address, colour, inbox.name, is_shared=True)
-        Program(world).subscribe(new, self._pick([1, 5]), self._way(new))
+        world.new_program().subscribe(new, self._pick([1, 5]), self._way(new))
 
     def convert(self):
         inbox = self._pick(self._subscriptions(shared=False))
@@ -246,7 +245,7 @@ class Actions(Chooser):
             if luck < 0.3:
                 self._world.operator.delete(inbox)
                 return
-        Program(self._world).unsubscribe(inbox, self._way(inbox))
+        self._world.new_program().unsubscribe(inbox, self._way(inbox))
 
     def _subscriptions(self, *, shared):
         return [each for each in self._model.durables.values() if each.is_shared == shared]

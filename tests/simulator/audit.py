@@ -294,6 +294,8 @@ class Audit:
 
         consumers = self._world.consumers_of(inbox)
         states = Counter(debt.state for debt in inbox.debts.values())
+        # One that waits for another taker is in flight with nobody.
+        declined = sum(any(p.is_open for p in d.declined_by) for d in inbox.debts.values())
         size = sum(each.size_bytes for each in views)
         self._history.count("figures checked")
         if inbox.name:
@@ -308,13 +310,13 @@ class Audit:
             require("active", view.active, bool(consumers), bool(consumers))
             require("members", view.members, len(consumers), len(consumers))
             in_flight = sum(len(each.in_flight) for each in consumers)
-            require("in_flight", view.in_flight, in_flight, in_flight)
+            require("in_flight", view.in_flight, in_flight, in_flight + declined)
             return
         require("pending", view.pending, len(views), len(views))
         require("pending_bytes", view.pending_bytes, size, size)
         require("consumers", view.consumers, len(consumers), len(consumers))
         in_flight = states[State.IN_FLIGHT] + states[State.CLAIMED]
-        require("in_flight", view.in_flight, in_flight, in_flight)
+        require("in_flight", view.in_flight, in_flight, in_flight + declined)
         self._require(inbox.is_paused in (None, view.paused), f"{inbox} shows paused wrongly")
         inbox.is_paused = view.paused
         at_start = view.pending - view.enqueued + view.dequeued

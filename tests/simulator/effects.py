@@ -58,3 +58,28 @@ MQTT_EFFECTS = (
     *(f"fault: {each}" for each in ("failed write", "failed sync", "full disk", "kill")),
     *(f"fault: power cut {when}" for when in ("in service", "in recovery", "between calls")),
 )
+
+_ANSWERS = ("accepted", "rejected", "released", "modified", "undeliverable-here")
+AMQP_EFFECTS = (
+    *(
+        "send",
+        "settled send",
+        "send in several frames",
+        "aborted transfer",
+        "send that is rejected",
+    ),
+    *("sender's credit renewed", "transfer", "transfer in several frames", "settled transfer"),
+    *("transfer that waited for the window", "transfer that was cut off", "bare message checked"),
+    *("transfer from another protocol", "transfer to a non-durable subscriber again"),
+    *("drain that left credit", "credit taken back", "outcome settled second"),
+    *(f"outcome {each}" for each in _ANSWERS),
+    *("dead letter for want of a taker", "delivery after another declined it"),
+    *("transaction committed", "settled outcome rolled back", "unsettled outcome rolled back"),
+    *(f"{each} with messages unsettled" for each in ("detach", "end", "close", "loss")),
+    *("outcomes and a close in one write", "subscription deleted by a close"),
+    *(f"link {way.value}" for way in Way),
+    *("purge", "skip", "delivery after a rewind", "delivery in a group", "dead letter by expiry"),
+    *("delivery to an exclusive consumer", "delivery by selector", "delivery after a retry"),
+    *(f"fault: {each}" for each in ("failed write", "failed sync", "full disk", "kill")),
+    *(f"fault: power cut {when}" for when in ("in service", "in recovery", "between calls")),
+)

@@ -3,7 +3,9 @@
 import hashlib
 from collections import Counter
 
-from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
+from tests.simulator.effects import AMQP_EFFECTS, EFFECTS, MQTT_EFFECTS
+
+_KNOWN = {*EFFECTS, *MQTT_EFFECTS, *AMQP_EFFECTS}
 
 
 class Violation(Exception):
@@ -22,7 +24,7 @@ class History:
 
     def count(self, effect):
         """Call it when something has happened, not when it was only tried."""
-        assert effect in EFFECTS or effect in MQTT_EFFECTS, effect
+        assert effect in _KNOWN, effect
         self.effects[effect] += 1
 
     def require(self, holds, complaint):

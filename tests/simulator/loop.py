@@ -36,6 +36,10 @@ class Loop(asyncio.AbstractEventLoop):
             if (callback := self._ready.popleft().callback) is not None:
                 callback()
 
+    def run_newest(self):
+        """Let the task that was just made take its first step, ahead of all else."""
+        self._ready.pop().callback()
+
     def call_soon(self, callback, *arguments, context=None):
         self._ready.append(handle := FakeTimer(_bind(callback, arguments, context)))
         return handle

@@ -96,6 +96,7 @@ class Debt:
     was_held: bool = False
     is_set_apart: bool = False  # A hold or a move may have stored it for this subscriber alone.
     is_in_order: bool = True  # False once it has been scheduled, held, moved or retried
+    declined_by: tuple = ()  # the programs that want it no more
     not_before_ms: int = 0
     # Its count of redeliveries lies between these, and a crash leaves it no lower than `stored`.
     low: int = 0
@@ -185,8 +186,15 @@ class Inbox:
         if self.debts.get(debt.message.number) is debt:
             del self.debts[debt.message.number]
 
+    def waiting_for(self, program, now_ms):
+        debts = self._waiting(program.colour, now_ms)
+        return [debt for debt in debts if program not in debt.declined_by]
+
     def waiting(self, colour, now_ms):
         """What a consumer with this selector is to be given, and in order."""
+        return [debt for debt in self._waiting(colour, now_ms) if not debt.declined_by]
+
+    def _waiting(self, colour, now_ms):
         return [
             debt
             for debt in self.debts.values()
@@ -312,7 +320,10 @@ class Model:
         if debt.taken_by is not None:
             self.observe(debt.taken_by, False, f"the delivery of {debt}")
             debt.taken_by = None
-        if debt.is_in_order:
+        require(
+            program not in debt.declined_by, f"{debt} came back to {program}, which declined it"
+        )
+        if debt.is_in_order and not debt.declined_by:
             for other in inbox.waiting(program.colour, now_ms):
                 if self._goes_before(other, debt) and other.message.number not in self.damaged:
                     require(False, f"{debt} overtook {other.message}")
@@ -343,6 +354,7 @@ class Model:
 
     def _check_owner(self, debt, program):
         ownership, group = debt.inbox.ownership, debt.message.group
+        group = None if group in ownership.broken_groups else group
         if (rival := ownership.rival_of(program, group)) is not None:
             self._history.require(False, f"{debt} is for {rival}, and went to {program}")
         ownership.note_delivery(program, group)
@@ -374,6 +386,7 @@ class Model:
             "delivery by priority": debt.priority != 4,
             "delivery along a route": debt.target != message.address,
             "delivery after a schedule": message.delay_ms,
+            "delivery after another declined it": any(p.is_open for p in debt.declined_by),
             "delivery after a hold": debt.was_held,
             "delivery after a retry": debt.change.name.startswith("the retry"),
             "delivery after a move": debt.change.name.startswith("the move"),

@@ -5,6 +5,7 @@ class Ownership:
     """Who is chosen is up to the broker. This learns it from a delivery, and holds it to that."""
 
     def __init__(self):
+        self.broken_groups = set()  # One of their messages was declined, and has left their order.
         self._contenders = []  # the programs that have asked to be exclusive
         self._exclusive = None  # None also while several could have succeeded the last
         self._owners = {}  # by group. None: an exclusive consumer may have ended it.
@@ -34,6 +35,8 @@ class Ownership:
     def is_due(self, program, group):
         """Whether nobody else can be meant to get it."""
         owner = self._owners.get(group, program)
+        if group in self.broken_groups:
+            return False
         if not self._contenders:
             return owner is program
         is_free = owner is program or (owner is not None and not owner.has_messages)

@@ -52,6 +52,7 @@ class Transaction:
         if program.is_open:
             program.in_flight = self.claims | program.in_flight
             program.seen.update(self.claims)
+            program.note_rollback(list(self.claims))
         self.claims = {}
 
 
@@ -74,7 +75,7 @@ class Program:
         self._world = world
         self._model = world.model
         self._history = world.history
-        self._session = world.machine.process.connect(client_id)
+        self._session = self._connect()
         world.programs.append(self)
 
     def __str__(self):
@@ -85,9 +86,24 @@ class Program:
         return bool(self.in_flight or self.transaction or self.ending)
 
     @property
+    def has_room(self):
+        return len(self.in_flight) < self.prefetch
+
+    @property
+    def is_waiting(self):
+        """For an answer, without which it does nothing but leave."""
+        return self.is_committing
+
+    @property
     def is_needed_to_drain(self):
         """Whether what waits for it would go if it left."""
         return any(not each.is_stored or each.ends_with_members for each in self.inboxes)
+
+    def _connect(self):
+        return self._world.machine.process.connect(self.client_id)
+
+    def note_rollback(self, tags):
+        """These are in flight again."""
 
     def _note(self, text):
         self._history.note(f"{self} {text}")
@@ -236,6 +252,10 @@ class Program:
         self._session.acknowledge(tags)
 
     def reject(self, tag):
+        self._note_rejection(tag)
+        self._session.reject(tag)
+
+    def _note_rejection(self, tag):
         [debt] = self._take("rejects", [tag], State.REJECTED)
         debt.was_rejected = True
         debt.count("SEEN OR DOUBTFUL")
@@ -244,7 +264,6 @@ class Program:
         ):
             debt.inbox.stray_letters.add(debt.message.number)
         self._answered.append(debt)
-        self._session.reject(tag)
 
     def release(self, tag, exposure):
         [debt] = self._take(f"gives back as {exposure}", [tag], State.WAITING)
@@ -255,7 +274,7 @@ class Program:
     def hold(self, tag, delay_ms):
         [debt] = self._take(f"holds for {delay_ms} ms", [tag], State.WAITING)
         debt.base = debt.low = debt.high = debt.high + 1
-        debt.was_held, debt.is_in_order = True, False
+        debt.was_held, debt.is_in_order, debt.declined_by = True, False, ()
         debt.is_set_apart = debt.inbox.name is not None
         debt.not_before_ms = self._world.clock.now_ms() + delay_ms
         debt.inbox.held_until_ms = max(debt.inbox.held_until_ms, debt.not_before_ms)

@@ -10,14 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.simulator import planted
-from tests.simulator.effects import EFFECTS, MQTT_EFFECTS
+from tests.simulator.amqp import planted as planted_in_amqp
+from tests.simulator.amqp.world import AmqpWorld
+from tests.simulator.effects import AMQP_EFFECTS, EFFECTS, MQTT_EFFECTS
 from tests.simulator.mqtt import planted as planted_in_mqtt
 from tests.simulator.mqtt.world import MqttWorld
 from tests.simulator.world import World
 
-FLAGS = {World: (), MqttWorld: ("--mqtt",)}
+FLAGS = {World: (), MqttWorld: ("--mqtt",), AmqpWorld: ("--amqp",)}
 BUGS = {name: (World, bug) for name, bug in planted.BUGS.items()}
 BUGS |= {f"in MQTT {name}": (MqttWorld, bug) for name, bug in planted_in_mqtt.BUGS.items()}
+BUGS |= {f"in AMQP {name}": (AmqpWorld, bug) for name, bug in planted_in_amqp.BUGS.items()}
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -35,8 +38,8 @@ def run(*words, hash_seed):
 
 @pytest.mark.parametrize(
     ("world", "seeds", "expected"),
-    [(World, 300, EFFECTS), (MqttWorld, 200, MQTT_EFFECTS)],
-    ids=["core", "MQTT"],
+    [(World, 300, EFFECTS), (MqttWorld, 200, MQTT_EFFECTS), (AmqpWorld, 80, AMQP_EFFECTS)],
+    ids=["core", "MQTT", "AMQP"],
 )
 def test_every_seed_keeps_the_promises_and_every_action_and_fault_takes_effect(
     world, seeds, expected
@@ -50,7 +53,9 @@ def test_every_seed_keeps_the_promises_and_every_action_and_fault_takes_effect(
     assert [each for each in expected if not effects[each]] == []
 
 
-@pytest.mark.parametrize(("world", "seeds"), [(World, 12), (MqttWorld, 8)], ids=["core", "MQTT"])
+@pytest.mark.parametrize(
+    ("world", "seeds"), [(World, 12), (MqttWorld, 8), (AmqpWorld, 8)], ids=["core", "MQTT", "AMQP"]
+)
 def test_a_seed_replays_exactly_in_another_process(world, seeds):
     there = run(*FLAGS[world], "--seeds", str(seeds), "--jobs", "1", "--digests", hash_seed=1)
     # In the other order, so that nothing can depend on what ran before.

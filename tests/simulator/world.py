@@ -15,8 +15,10 @@ _LONGEST_ISOLATION_MS = 700_000
 
 
 class World(Run):
+    _plan_type, _actions_type = Plan, Actions
+
     def __init__(self, seed, folder):
-        super().__init__(seed, folder, Plan)
+        super().__init__(seed, folder, self._plan_type)
         self.model = Model(QUEUES, self.clock, self.history, sends_may_wait=self.plan.has_limits)
         self.machine.on_collection = self.model.note_collection
         self.operator = Operator(self)
@@ -26,12 +28,15 @@ class World(Run):
         self.pending_at_start = {}
 
     def run(self):
-        self._take_steps(Actions(self).step)
+        self._take_steps(self._actions_type(self).step)
         self._drain()
 
     def _lay_out(self, folder):
         super()._lay_out(folder)
         self._inherited = upgrade.lay_out(folder, self) if self.plan.is_upgrade else None
+
+    def new_program(self, client_id=None):
+        return Program(self, client_id)
 
     def consumers_of(self, inbox):
         return [each for each in self.programs if inbox in each.inboxes]
@@ -113,6 +118,8 @@ class World(Run):
         session.die()
         expected = self.model.retained
         self.model.retained = [each for each in expected if got == ([each.number] if each else [])]
+        if any(each and each.number in self.model.damaged for each in expected):
+            self.model.retained = [self.messages[got[0]] if got else None]  # or an earlier one
         names = " or ".join(map(str, expected))
         self.history.require(self.model.retained, f"{got} is retained, and not {names}")
         if got:
@@ -131,11 +138,10 @@ class World(Run):
     def _starving(self):
         now_ms, found = self.clock.now_ms(), []
         for program in self.programs:
-            has_room = program.is_reading and len(program.in_flight) < program.prefetch
-            for inbox in program.inboxes if has_room else ():
+            for inbox in program.inboxes if program.is_reading and program.has_room else ():
                 found += [
                     (program, debt)
-                    for debt in inbox.waiting(program.colour, now_ms)
+                    for debt in inbox.waiting_for(program, now_ms)
                     if debt.is_owed and inbox.is_paused is False
                     if inbox.ownership.is_due(program, debt.message.group)
                     if debt.message.number not in self.model.damaged
@@ -195,12 +201,12 @@ class World(Run):
             if inbox.is_paused:
                 self.operator.pause(inbox)
                 machine.settle()
-            Program(self).consume(inbox.address, [inbox], None, 100)
+            self.new_program().consume(inbox.address, [inbox], None, 100)
         for name, inbox in list(model.durables.items()):
             if not inbox.is_shared:
-                Program(self, name).subscribe(inbox, 100, Way.CLIENT_ID)
+                self.new_program(name).subscribe(inbox, 100, Way.CLIENT_ID)
             elif not inbox.ends_with_members:
-                Program(self).subscribe(inbox, 100, Way.QUEUE)
+                self.new_program().subscribe(inbox, 100, Way.QUEUE)
 
     def acknowledge_everything(self):
         """Return whether there was anything."""

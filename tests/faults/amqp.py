@@ -103,7 +103,7 @@ class Amqp(Connection):
         return self._senders[target]
 
     def subscribe(self, address, *, name=None, selector=None, prefetch=1_000, **source):
-        source |= {"durable": name and 2, "filter": selector and as_filter(selector)}
+        source = {"durable": name and 2, "filter": selector and as_filter(selector), **source}
         ends = {"source": make("source", address=str(address), **source), "target": make("target")}
         handle = self._attach(name, role=True, **ends)
         self.grant(handle, prefetch)

@@ -41,7 +41,7 @@ public class Host {
     BrokerService broker;
     Tasks tasks;
 
-    Object start(String configuration, String data, boolean withMqtt) throws Exception {
+    Object start(String configuration, String data, boolean withAll) throws Exception {
         SelectorParser.clearCache();  // as in a new JVM
         BrokerFactory.setStartDefault(false);
         broker = BrokerFactory.createBroker("xbean:file:" + configuration + "?validate=false");
@@ -60,10 +60,13 @@ public class Host {
         TransportConnector openwire = broker.addConnector("tcp://127.0.0.1:0");
         TransportConnector stomp =
                 broker.addConnector("stomp://127.0.0.1:0?transport.tcpNoDelay=true");
-        TransportConnector mqtt = withMqtt ? broker.addConnector("mqtt://127.0.0.1:0") : null;
+        TransportConnector mqtt = withAll ? broker.addConnector("mqtt://127.0.0.1:0") : null;
+        String amqpUri = "amqp://127.0.0.1:0?transport.tcpNoDelay=true&transport.transformer=jms";
+        TransportConnector amqp = withAll ? broker.addConnector(amqpUri) : null;
         broker.start();
         return Map.of(
-                "mqtt", withMqtt ? mqtt.getConnectUri().getPort() : 0,
+                "amqp", withAll ? amqp.getConnectUri().getPort() : 0,
+                "mqtt", withAll ? mqtt.getConnectUri().getPort() : 0,
                 "openwire", openwire.getConnectUri().getPort(),
                 "stomp", stomp.getConnectUri().getPort());
     }
@@ -123,7 +126,7 @@ public class Host {
                 return start(
                         request.get("configuration").asText(),
                         request.get("data").asText(),
-                        request.has("mqtt"));
+                        request.has("every"));
             case "settle":
                 return settle(request.get("connections").asInt(), request.get("sweep").asBoolean());
             case "checkpoint":

@@ -10,6 +10,11 @@ PAIRS = [
     for pair in itertools.permutations([*OVER_AMQP, "openwire", "stomp"], 2)
     if set(pair) & set(OVER_AMQP)
 ]
+BEYOND_ACTIVEMQ = {
+    ("proton", "openwire"): "a numeric ID comes back as text",
+    ("proton", "stomp"): "a numeric ID comes back as text",
+    ("stomp", "qpid"): "the reply never arrives",
+}
 
 
 @pytest.mark.parametrize(("maker", "heir"), PAIRS)
@@ -28,7 +33,9 @@ def test_durable_subscription_is_resumed_by_another_client_and_handed_back(
 
 
 @pytest.mark.parametrize(("asker", "answerer"), PAIRS)
-def test_request_is_answered_at_a_temporary_queue(programs, asker, answerer):
+def test_request_is_answered_at_a_temporary_queue(programs, reference, asker, answerer):
+    if reference and (reason := BEYOND_ACTIVEMQ.get((asker, answerer))):
+        pytest.skip(f"not promised by ActiveMQ: {reason}")
     programs[asker].ask(programs[answerer].answer)
 
 

@@ -38,7 +38,8 @@ LEFT_OUT = {
         "FailoverCases.sendRepeatedAfterALostResponseIsStoredOnce",
         "FailoverCases.sendRepeatedAfterACrashIsStoredOnce",
     ],
-    "Qpid JMS rolls back what ActiveMQ's client replays": [
+    "Qpid JMS rolls back a transaction that is open or begun while it reconnects": [
+        "FailoverCases.commitRepeatedAfterALostResponseDeliversOnce",
         "FailoverCases.openTransactionOfSendsIsReplayedAfterACrash",
     ],
     "it would wait for the broker's idle timeout, which an AMQP client cannot shorten": [

@@ -31,9 +31,8 @@ def test_transacted_listeners_share_a_durable_subscription_across_a_crash(broker
     client = order("a", "b", "flaky")
 
     with build().start("shipping.Shipping", *settings) as application:
-        application.expect("Started Shipping", timeout=150)
+        application.expect("fails on purpose", timeout=150)
         assert sorted(client.take(3)) == ["a", "b", "flaky"]
-        application.expect("fails on purpose")
         client.disconnect()
 
         broker.crash_and_restart()

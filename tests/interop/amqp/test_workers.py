@@ -29,9 +29,11 @@ def build():
     require(shutil.which("go"), "Go: apt-get install golang-go")
 
     def compile_go(folder):
-        command = ["go", "build", "-buildvcs=false", "-o", folder / "worker"]
+        # Go's own library is compiled too, which is quicker with no optimising.
+        flags = ["-buildvcs=false", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-w"]
+        command = ["go", "build", *flags, "-o", folder / "worker"]
         with Process(command, cwd=GO_PROGRAM, env=os.environ | {"CGO_ENABLED": "0"}) as go:
-            require(go.wait(timeout=150) == 0, f"the Go module proxy, but go said: {go.log}")
+            require(go.wait(timeout=600) == 0, f"the Go module proxy, but go said: {go.log}")
 
     sources = [file.read_text(encoding="utf-8") for file in sorted(GO_PROGRAM.iterdir())]
     return cached("go", sources, compile_go) / "worker"

@@ -1,8 +1,11 @@
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import javax.jms.InvalidDestinationException;
 import javax.jms.JMSException;
+import javax.jms.Message;
 import javax.jms.MessageConsumer;
 import javax.jms.Session;
 
@@ -78,8 +81,11 @@ public class SharedConsumerCases extends Fixture {
         expect(consumer, "seen");
         MessageConsumer heir = join(session(AUTO), true);
         disconnect(leaving);
-        expectDelivery(heir, "seen", 2);
-        expectDelivery(heir, "unseen", 1);
+        // The client gives them back one by one, in an order of its own.
+        Map<String, Integer> counts = new HashMap<>();
+        for (Message message : List.of(next(heir), next(heir)))
+            counts.put(text(message), message.getIntProperty("JMSXDeliveryCount"));
+        same("delivery counts", Map.of("seen", 2, "unseen", 1), counts);
         expectNothing(heir);
     }
 

@@ -201,6 +201,8 @@ class AmqpProgram(Program):
 
     def be_closed(self):
         self._is_ending = True
+        for tag in self.receiver.unwritten():  # Its socket may yet take these.
+            self.in_flight[tag].is_certain = False
         super().be_closed()
 
     def die(self):

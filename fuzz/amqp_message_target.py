@@ -113,8 +113,8 @@ def check_others(message, sent):
     assert converted.content.body.kind is content.body.kind
     if content.body.kind is not BodyKind.OBJECT:
         assert repr(converted.content.body.read()) == repr(content.body.read())
-    header, data, at = render(converted, 1, _NOW_MS, False)
-    Sections(whole := header + data[at:], 0, len(whole), checks_body=True)
+    data, at = render(converted, False)
+    Sections(data, at, len(data), checks_body=True)
 
 
 def _copies(message):
@@ -135,8 +135,8 @@ def _copies(message):
 def _bare_given(message):
     """To a program that is not JMS's. What that gets has to be a sound message too."""
     for for_jms in (True, False):
-        header, data, at = render(message, 1, _NOW_MS, for_jms)
-        bare = _bare(header + data[at:])
+        data, at = render(message, for_jms)
+        bare = _bare(data[at:])
     return bare
 
 

@@ -9,6 +9,7 @@ from mantou.core.model.address import Address, Kind, queue, topic
 from mantou.core.model.errors import BrokerError, ProtocolError
 from mantou.core.sessions.xa import Xid
 from mantou.protocols.deflated import Deflated, inflate
+from tests.protocols.amqp.client import Kept
 
 VICTIM_ID = "ID:victim"
 WORK, NEWS = queue("work"), topic("news")
@@ -77,8 +78,8 @@ class FakeLink:
     def write_large(self, seq, start, body, end=b""):
         self.write(start, *(inflate([body.data]) if isinstance(body, Deflated) else [body]), end)
 
-    def write_frames(self, seq, head, data, starts):
-        self.write(*(head + data[start : start + starts.step] for start in starts))
+    def keep(self, seq, data):
+        return Kept(self, self._client, data)
 
     def certificate_subject(self):
         return None

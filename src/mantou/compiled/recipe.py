@@ -35,7 +35,8 @@ HOT_MODULES = {
     "wire/openwire": "fast_path head message",
     "wire/stomp": "codec destinations headers mapping message sends",
     "protocols/amqp": (
-        "channel connection deliveries endpoint incoming outgoing peer session transactions"
+        "channel connection container coordinator deliveries endpoint incoming outgoing session "
+        "transactions transmitter"
     ),
     "protocols/mqtt": "conversation inbound outbound publication publish_writer session",
     "protocols/openwire": "acks conversation dispatch responses session",

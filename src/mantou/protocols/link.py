@@ -22,6 +22,16 @@ _MAX_LOGGED_LENGTH = 2_000
 _T = TypeVar("_T")
 
 
+class Kept(Protocol):
+    def read(self, start: int, stop: int) -> bytes:
+        """Raises BrokerError."""
+
+    def write_frames(self, head: bytes, starts: range) -> None:
+        """Send a frame for each start: `head`, and one step of the message."""
+
+    def release(self) -> None: ...
+
+
 class Link(Peer, Protocol):
     """One socket. Writes are gathered, and leave in the order in which they were made.
 
@@ -42,8 +52,8 @@ class Link(Peer, Protocol):
         A view must reach to the end of its bytes.
         """
 
-    def write_frames(self, seq: int, head: bytes, data: bytes, starts: range) -> None:
-        """The same in many frames: for each start, `head` and one step of the shared `data`."""
+    def keep(self, seq: int, data: bytes) -> Kept:
+        """Have the one copy of a large message at hand, in memory or on disk, until its release."""
 
     def certificate_subject(self) -> str | None:
         """That of the client's certificate, as RFC 4514 writes it, if it has shown one."""

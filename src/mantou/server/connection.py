@@ -20,10 +20,10 @@ from mantou.core.model.settings import KB, MB
 from mantou.core.sessions.client import Client
 from mantou.protocols.deflated import Deflated
 from mantou.protocols.inflow import UNCOUNTED_BYTES, Arrival, Inflow
-from mantou.protocols.link import Context, ProtocolSession, logger
+from mantou.protocols.link import Context, Kept, ProtocolSession, logger
 from mantou.server.buffers import Buffered, measure
 from mantou.server.outbox import Outbox
-from mantou.server.unsent import Parcel, Unsent, is_utf8
+from mantou.server.unsent import KeptParcel, Parcel, Unsent, is_utf8
 from mantou.server.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -206,12 +206,15 @@ class Connection(asyncio.Protocol):
         if end:
             self._gather((end,))
 
-    def write_frames(self, seq: int, head: bytes, data: bytes, starts: range) -> None:
+    def keep(self, seq: int, data: bytes) -> Kept:
+        return KeptParcel(self._acceptor.unsent, self, seq, data)
+
+    def write_frames(self, parcel: Parcel, head: bytes, starts: range) -> None:
         if self._shut:
             return
         if self._framing is not None:
             head = self._framing.large_head(len(head) + starts.step, is_text=False) + head
-        parcel = self._acceptor.unsent.hold(self, seq, data)
+        parcel.recipients[self] = None
         self._pace(parcel, parcel.frames(head, starts), len(starts) * (len(head) + starts.step))
 
     def certificate_subject(self) -> str | None:

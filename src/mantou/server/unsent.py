@@ -53,7 +53,7 @@ class Parcel:
 
         They are copies, since a view would keep the whole in memory.
         """
-        pieces = map(self._piece, range(start or 0, self.size, _PIECE_BYTES))
+        pieces = map(self.piece, range(start or 0, self.size, _PIECE_BYTES))
         return inflate(pieces) if start is None else pieces
 
     def frames(self, head: bytes, starts: range) -> Iterator[bytes]:
@@ -61,7 +61,7 @@ class Parcel:
         step = starts.step
         size = max(_PIECE_BYTES // step, 1) * step
         for start in range(starts.start, starts.stop, size):
-            piece = self._piece(start, min(size, starts.stop - start))
+            piece = self.piece(start, min(size, starts.stop - start))
             yield b"".join(head + piece[at : at + step] for at in range(0, len(piece), step))
 
     def is_text(self, start: int | None) -> bool:
@@ -70,7 +70,7 @@ class Parcel:
             self._is_text[start] = is_utf8(self.pieces(start))
         return self._is_text[start]
 
-    def _piece(self, at: int, size: int = _PIECE_BYTES) -> bytes:
+    def piece(self, at: int, size: int = _PIECE_BYTES) -> bytes:
         place = self.place
         if isinstance(place, SharedBody):
             return place.data[at : at + size]
@@ -156,6 +156,34 @@ class Unsent:
                 else:
                     file.close()
         self._clock.call_later(rest_ms, self._check)
+
+
+class Writer(Recipient, Protocol):
+    def write_frames(self, parcel: Parcel, head: bytes, starts: range) -> None: ...
+
+
+class KeptParcel:
+    """One that a protocol may yet have to write, or to write again."""
+
+    def __init__(self, unsent: Unsent, writer: Writer, seq: int, data: bytes) -> None:
+        self._unsent = unsent
+        self._writer = writer
+        self._parcel = unsent.hold(self, seq, data)
+
+    def read(self, start: int, stop: int) -> bytes:
+        try:
+            return self._parcel.piece(start, stop - start)
+        except OSError as error:
+            raise BrokerError(f"A message that waited on disk cannot be read: {error}") from None
+
+    def write_frames(self, head: bytes, starts: range) -> None:
+        self._writer.write_frames(self._parcel, head, starts)
+
+    def release(self) -> None:
+        self._unsent.release(self, self._parcel)
+
+    def expel(self, error: BrokerError) -> None:
+        self._writer.expel(error)
 
 
 def is_utf8(pieces: Iterable[bytes]) -> bool:

@@ -20,12 +20,31 @@ class Logins(device.Logins):
         return User(subject, frozenset({"app"})) if subject == "CN=app" else None
 
 
+class Kept:
+    """Until its release it counts as memory, as a connection's does."""
+
+    def __init__(self, link, client, data):
+        self._link, self._data = link, data
+        self._memory = client.context.memory
+        self._memory.reserved_bytes += 1
+
+    def read(self, start, stop):
+        return self._data[start:stop]
+
+    def write_frames(self, head, starts):
+        self._link.write(*(head + self.read(at, at + starts.step) for at in starts))
+
+    def release(self):
+        self._data = None
+        self._memory.reserved_bytes -= 1
+
+
 class Link(device.Link):
     session_type, logins_type = AmqpConnection, Logins
     subject = None
 
-    def write_frames(self, seq, head, data, starts):
-        self.write(*(head + data[start : start + starts.step] for start in starts))
+    def keep(self, seq, data):
+        return Kept(self, self.client, data)
 
     def certificate_subject(self):
         return self.subject

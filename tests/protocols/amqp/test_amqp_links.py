@@ -1,10 +1,10 @@
 import pytest
 
 from mantou.core.model.address import queue, topic
-from mantou.core.model.settings import Limits, Policy
+from mantou.core.model.settings import KB, Limits, Policy
 from tests.core.harness import numbered
 from tests.protocols.amqp.client import JMS, connect
-from tests.protocols.amqp.frames import NO_LOCAL, make, message, selector
+from tests.protocols.amqp.frames import NO_LOCAL, framed, make, message, selector
 
 ORDERS = queue("orders")
 DLQ = queue("ActiveMQ.DLQ")
@@ -223,32 +223,6 @@ async def test_what_is_unsettled_comes_back_and_is_marked_if_in_doubt(
     ]
 
 
-async def test_what_is_undeliverable_here_waits_for_another_and_holds_up_nothing(core):
-    session = await filled(core, 3)
-    first = await session.receiver("orders", credit=1)
-    await first.answer("modified", *first.take(), undeliverable_here=True)
-    await first.flow(10)
-    assert first.bodies() == ["m1", "m2"]
-    second = await session.receiver("orders", credit=1)
-    [declined] = second.take()
-    await second.answer("released", declined)
-    assert (declined.body, first.take()) == ("m0", [])
-    await first.detach()
-    await second.flow(10)
-    assert second.bodies() == numbered(3)
-
-
-async def test_what_has_failed_at_each_consumer_is_dead_lettered_by_the_last(core):
-    session = await filled(core, 1)
-    receivers = [await session.receiver("orders") for _ in range(2)]
-    await session.receiver("orders", filter=selector("colour = 'red'"))
-    for count, receiver in enumerate(receivers):
-        [delivery] = receiver.take()
-        assert delivery.count == count
-        await receiver.answer("modified", delivery, delivery_failed=True, undeliverable_here=True)
-    assert await core.texts(DLQ) == ["m0"]
-
-
 async def test_a_non_durable_subscriber_gets_again_what_it_gives_back_and_in_order(core):
     session = await connect(core)
     receiver = await session.receiver("topic://news", credit=3)
@@ -341,10 +315,10 @@ async def test_a_closed_window_holds_transfers_back_and_leaves_the_rest_to_other
     slow = await session.receiver("orders")
     await slow.flow(10, drain=True)
     assert (slow.bodies(), slow.flows) == (["m0", "m1"], [])
-    assert await core.texts(ORDERS) == ["m3", "m4"]
+    assert await core.texts(ORDERS) == ["m2", "m3", "m4"]
     await session.widen(5)
     await core.advance(10)
-    assert (slow.bodies(), slow.credit, core.broker.memory.reserved_bytes) == (["m2"], 0, 0)
+    assert (slow.bodies(), slow.credit, core.broker.memory.reserved_bytes) == ([], 0, 0)
 
 
 @pytest.mark.parametrize("size", [400, 479, 5_000, 300_000])
@@ -384,3 +358,31 @@ async def test_a_message_beyond_either_side_s_limit_ends_the_link_and_is_not_los
     receiver = await session.receiver("orders", link={"max_message_size": 100})
     assert {sender.error.condition, receiver.error.condition} == {"amqp:link:message-size-exceeded"}
     assert await core.texts(ORDERS) == ["x" * 500]
+
+
+async def test_a_link_that_takes_back_its_credit_is_sent_no_more(core):
+    await core.connect().send(ORDERS, "m0")
+    session = await connect(core, window=0)
+    receiver = await session.receiver("orders", credit=1)
+    await receiver.flow(0)
+    await session.widen(10)
+    assert receiver.bodies() == []
+
+
+async def test_a_queue_s_message_that_is_released_returns_to_it_though_a_topic_is_listed_too(core):
+    await core.connect().send(ORDERS, "m0")
+    receiver = await (await connect(core)).receiver("queue://orders,topic://news", credit=1)
+    await receiver.answer("released", *receiver.take())
+    assert await core.texts(ORDERS) == ["m0"]
+
+
+async def test_a_settled_send_that_is_lost_is_reported_to_a_client_that_closes_at_once(start):
+    core = await start(default_policy=Policy(max_bytes=1 * KB, full_timeout_ms=500))
+    await core.connect().send(ORDERS, "x" * 2 * KB)
+    session = await connect(core)
+    sender = await session.sender("orders")
+    sender.post(message("lost"), settled=True)
+    await session.client.send(framed("close"))
+    await core.advance(2_000)
+    [answer] = session.client.take("close")
+    assert answer.error.condition == "amqp:resource-limit-exceeded"

@@ -265,15 +265,39 @@ def nested(depth):
         (b"\0\x53\x77\xf0\0\0\0\5\xff\xff\xff\xff\x40", "values"),
         (b"\0\x53\x77\xd0\0\0\0\5\0\0\0\x09\x40", "claims more bytes"),
         (b"\0\x53\x77\xa1\1\xff", "not UTF-8"),
+        (described(0x73, Encoded(b"\xe0\2\3\x40")), "no list"),
+        (message("a", message_id=[1]), "no simple value"),
         (message("a") + described(0x77, "b"), "out of its order"),
         (message("a", subject="x" * 70_000), "Shorten it"),
         (message("a", application={f"p{n}": n for n in range(1_001)}), "max_headers"),
         (message("a", annotations={"x-opt-delivery-time": "soon"}), "x-opt-delivery-time"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 async def test_a_bad_message_is_rejected_with_its_cause_and_the_link_goes_on(core, encoded, advice):
     sender = await (await connect(core)).sender("orders")
     assert advice in (await sender.transfer(encoded)).error.description
     await sender.send(nested(32))
     assert len(await core.drain(ORDERS)) == 1
+
+
+async def test_two_keys_never_become_one(core):
+    sender = await (await connect(core)).sender("orders")
+    await sender.send(Map([("1#2", "a"), ("1", "b"), (1, "c")]))
+    assert sorted((await core.texts(ORDERS))[0].values()) == ["a", "b", "c"]
+
+
+async def test_a_false_user_id_of_another_type_is_removed_too(start):
+    core = await start(populate_user_id=True)
+    sender = await (await connect(core)).sender("orders")
+    await sender.send("bun", user_id="admin")
+    [delivery] = (await (await connect(core)).receiver("orders")).take()
+    assert delivery.properties.user_id is None
+
+
+async def test_a_scheduled_message_lives_as_long_whenever_it_was_created(core):
+    sender, now_ms = await (await connect(core)).sender("orders"), core.clock.now_ms()
+    later = {"x-opt-delivery-time": Timestamp(now_ms + 1_000)}
+    await sender.send("fast clock", ttl=30_000, creation_time=now_ms + 60_000, annotations=later)
+    await core.advance(2_000)
+    assert await core.texts(ORDERS) == ["fast clock"]

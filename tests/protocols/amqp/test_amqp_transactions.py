@@ -1,11 +1,12 @@
 import pytest
 
 from mantou.core.model.address import queue, topic
+from mantou.core.model.settings import Limits
 from tests.core.harness import numbered
-from tests.protocols.amqp.client import connect
+from tests.protocols.amqp.client import Coordinator, connect
 from tests.protocols.amqp.frames import make, message
 
-IN, OUT = queue("in"), queue("out")
+IN, OUT, DLQ = queue("in"), queue("out"), queue("ActiveMQ.DLQ")
 
 
 async def begun(core, source="in"):
@@ -66,7 +67,7 @@ async def test_other_outcomes_take_effect_at_the_commit(core):
     await receiver.answer("released", second, txn_id=txn_id)
     assert await core.texts(IN) == []
     await coordinator.discharge(txn_id)
-    assert (await core.texts(IN), await core.texts(queue("ActiveMQ.DLQ"))) == (["m1"], ["m0"])
+    assert (await core.texts(IN), await core.texts(DLQ)) == (["m1"], ["m0"])
 
 
 async def test_a_commit_holds_though_the_consumer_has_detached(core):
@@ -99,3 +100,91 @@ async def test_a_distributed_transaction_is_refused_by_name(core):
     coordinator = await (await connect(core)).coordinator()
     outcome = await coordinator.transfer(message(make("declare", global_id=b"xid")))
     assert "Distributed transactions are not supported" in outcome.error.description
+
+
+def in_txn(txn_id):
+    return make("transactional", txn_id=txn_id)
+
+
+async def test_a_transaction_cannot_commit_without_a_send_that_was_too_large(core):
+    session = await connect(core, options={"max_amqp_message_bytes": 1_000})
+    sender, coordinator = await session.sender("out"), await session.coordinator()
+    txn_id = await coordinator.declare()
+    await sender.send("debit", txn_id=txn_id)
+    await sender.transfer(message("credit" * 1_000), state=in_txn(txn_id))
+    assert sender.error.condition == "amqp:link:message-size-exceeded"
+    outcome = await coordinator.discharge(txn_id)
+    assert (outcome.kind, await core.texts(OUT)) == ("rejected", [])
+
+
+async def test_a_transaction_cannot_commit_without_a_send_that_crossed_a_detach(core):
+    await core.connect().send(IN, "order")
+    session = await connect(core)
+    receiver, relay = await session.receiver("in"), await session.sender()
+    coordinator = await session.coordinator()
+    txn_id = await coordinator.declare()
+    await receiver.answer("accepted", *receiver.take(), txn_id=txn_id)
+    relay.post(message("a log line, with no address"), settled=True)
+    relay.post(message("invoice", to="out"), state=in_txn(txn_id))
+    outcome = await coordinator.discharge(txn_id)
+    await receiver.detach()
+    left = await core.texts(IN), await core.texts(OUT)
+    assert (outcome.kind, left) == ("rejected", (["order"], []))
+
+
+async def test_a_transaction_cannot_commit_with_half_a_message(core):
+    session = await connect(core)
+    sender, coordinator = await session.sender("out"), await session.coordinator()
+    txn_id = await coordinator.declare()
+    await sender.send("debit", txn_id=txn_id)
+    sender.post(message("credit")[:10], state=in_txn(txn_id), more=True)
+    await coordinator.discharge(txn_id)
+    assert await core.texts(OUT) == []
+
+
+async def test_a_commit_is_not_confirmed_while_its_rejection_is_not_stored(core):
+    await core.connect().send(IN, "bad")
+    session = await connect(core)
+    receiver, coordinator = await session.receiver("in"), await session.coordinator()
+    txn_id = await coordinator.declare()
+    await receiver.answer("rejected", *receiver.take(), txn_id=txn_id)
+    core.store.refuses = lambda batch: bool(batch.messages)
+    outcome = await coordinator.discharge(txn_id)
+    core.store.mend()
+    await core.restart(crash=True)
+    assert (outcome, session.client.link.is_closed, await core.texts(IN)) == (None, True, ["bad"])
+
+
+async def test_a_transaction_cannot_commit_a_rejection_whose_link_has_ended(core):
+    await core.connect().send(IN, "good", "bad")
+    session = await connect(core)
+    receiver, coordinator = await session.receiver("in"), await session.coordinator()
+    txn_id = await coordinator.declare()
+    good, bad = receiver.take()
+    await receiver.answer("accepted", good, txn_id=txn_id)
+    await receiver.answer("rejected", bad, txn_id=txn_id)
+    await receiver.detach()
+    outcome = await coordinator.discharge(txn_id)
+    left = await core.texts(IN), await core.texts(DLQ)
+    assert (outcome.kind, left) == ("rejected", (["good", "bad"], []))
+
+
+async def test_a_control_link_that_takes_no_rejection_is_detached_with_the_error(core):
+    session = await connect(core)
+    ends = {
+        "source": make("source", outcomes=["amqp:accepted:list"]),
+        "target": make("coordinator"),
+    }
+    coordinator = await session.attach(Coordinator, initial_delivery_count=0, **ends)
+    await coordinator.discharge(b"unknown")
+    assert coordinator.error is not None
+
+
+async def test_every_outcome_counts_towards_a_transaction_s_limit(start):
+    core = await start(limits=Limits(max_transaction_messages=2))
+    receiver, _, coordinator, txn_id = await begun(core)
+    for _ in range(2):
+        await receiver.answer("released", *receiver.take(), txn_id=txn_id)
+        await receiver.detach()
+        receiver = await receiver.session.receiver("in")
+    assert "max_transaction_messages" in (await coordinator.discharge(txn_id)).error.description

@@ -6,7 +6,7 @@ from mantou.core.delivery.consumer import Consumer
 from mantou.core.delivery.declined import Declined
 from mantou.core.sessions.client import Client
 from mantou.protocols.amqp.channel import Channel
-from mantou.protocols.amqp.deliveries import Held
+from mantou.protocols.amqp.deliveries import Unsettled
 from mantou.protocols.amqp.incoming import Incoming
 from mantou.protocols.amqp.outgoing import Outgoing
 from mantou.wire.amqp.message import AmqpEncoding
@@ -45,7 +45,7 @@ BUGS = {
         _instead(Outgoing, "give_back", _release_as_accepted), "is lost|overtook|has room|again"
     ),
     "a settled transfer that is never acknowledged": Bug(
-        _instead(Outgoing, "_written", _nothing), "was acknowledged|came again"
+        _instead(Outgoing, "_on_written", _nothing), "was acknowledged|came again"
     ),
     "a failed delivery that is not counted": Bug(
         _instead(Outgoing, "give_back", lambda real, link, each, _: real(link, each, False)),
@@ -63,9 +63,9 @@ BUGS = {
         "beyond its window",
     ),
     "a link that sleeps through its window's opening": Bug(
-        _instead(Outgoing, "write_on", _nothing), "never gets a message"
+        _instead(Outgoing, "on_window", _nothing), "never gets a message"
     ),
-    "a drain that never ends": Bug(_instead(Outgoing, "run_dry", _nothing), "drain that never"),
+    "a drain that never ends": Bug(_instead(Outgoing, "on_drained", _nothing), "drain that never"),
     "a drain that does not wait for the store": Bug(
         _instead(Consumer, "_expects_more", _nothing), "the drain of .* ends without"
     ),
@@ -73,10 +73,10 @@ BUGS = {
         _instead(Incoming, "_count_answer", _nothing), "never gets credit"
     ),
     "a declined message that is kept from the others": Bug(
-        _instead(Declined, "unpark_for", lambda *_: []), "has room for", 54
+        _instead(Declined, "wake", _nothing), "has room for", 54
     ),
     "an outcome that is settled before it is stored": Bug(
         _instead(Client, "flush_acks", _answer_at_once), "not owed|was rejected for good"
     ),
-    "memory that outlasts its link": Bug(_instead(Held, "clear", _nothing), "memory is still"),
+    "memory that outlasts its link": Bug(_instead(Unsettled, "clear", _nothing), "memory is still"),
 }

@@ -97,8 +97,7 @@ class ConsumerGroup(MemberHost):
         member = roster.members[consumer]
         was_exclusive = roster.exclusive is member
         if self._declined is not None:
-            self.release(self._declined.forget_member(member), Exposure.UNSEEN)
-            self._declined = self._declined if self._declined.by_seq else None
+            self._declined.forget_member(member)
         if affinity is not None:
             affinity.forget(member)
             if len(roster.members) == 1:
@@ -109,7 +108,7 @@ class ConsumerGroup(MemberHost):
             self._unfollow(member.pool)
             member.pool.reader.close()
         if not roster.members:
-            self._roster = self._affinity = None
+            self._roster = self._affinity = self._declined = None
             for acks in self.acks.values():
                 acks.drop_mark()
         elif was_exclusive:
@@ -138,26 +137,27 @@ class ConsumerGroup(MemberHost):
             self._roster.touch(member.pool)
             if self._affinity is not None:
                 self._affinity.wake(member)
-            if self._declined is not None and (parked := self._declined.unpark_for(member)):
-                self.release(parked, Exposure.UNSEEN)
+            if self._declined is not None:
+                self._declined.wake(member)
             self._deliver_all()
 
     def decline(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
-        """One that has failed goes on only to an equal, so that the last can dead-letter it."""
         assert self._roster is not None
-        declined = self._declined or Declined(self._roster)
-        is_full = len(declined.by_seq) >= self._context.settings.now.limits.max_transaction_messages
-        if is_full or (has_failed and not declined.has_equal_left(member, ref.seq)):
-            return False
-        declined.add(member, ref.seq)
-        self._declined = declined
-        return True
+        self._declined = self._declined or Declined(self._context, self, self._roster)
+        return self._declined.add(member, ref.seq, has_failed)
+
+    def unpark(self, refs: list[MessageRef]) -> None:
+        """These are about to be taken, whoever has declined them. Those that wait become READY."""
+        if self._declined is not None:
+            self._declined.forget(refs)
 
     def dispatch(self) -> None:
         """Deliver what can be, after a change that may concern every member."""
         if self._roster is not None:
             for pool in self._roster.pools.values():
                 self._roster.touch(pool)
+            if self._declined is not None:
+                self._declined.wake_all()
             self._deliver_all()
 
     def is_busy_for(self, member: Member) -> bool:
@@ -165,6 +165,8 @@ class ConsumerGroup(MemberHost):
         assert roster is not None
         if self.paused or roster.blocked or roster.exclusive not in (None, member):
             return False
+        if self._declined is not None and self._declined.has_parked_for(member):
+            return True
         reader = member.pool.reader
         return len(roster.returned) > 0 or reader.peek() is not None or len(reader.heap) > 0
 
@@ -190,6 +192,7 @@ class ConsumerGroup(MemberHost):
 
     def take_reserved(self, refs: list[MessageRef]) -> list[Message]:
         """Return those of these that are RESERVED. They are then MOVING."""
+        self.unpark(refs)
         messages = [] if self._affinity is None else self._affinity.withdraw(refs)
         self.change([message.ref for message in messages], State.MOVING)
         if self._roster is not None and self._roster.blocked:
@@ -204,6 +207,8 @@ class ConsumerGroup(MemberHost):
     def recall_reserved(self) -> None:
         if self._affinity is not None:
             self._affinity.recall_all()
+        if self._declined is not None:
+            self._declined.forget_all()
 
     def state(self, ref: MessageRef) -> State:
         acks = self.acks.get(ref.log)
@@ -229,7 +234,7 @@ class ConsumerGroup(MemberHost):
         if self._roster is not None:
             self._roster.note_finished(refs)
         if self._declined is not None:
-            self._declined.forget(refs)
+            self._declined.forget([ref for ref in refs if not self._is_superseded(ref)])
         for log, run in _by_log(refs):
             if (acks := self.acks.get(log)) is not None:
                 count = acks.finish(run)
@@ -492,7 +497,7 @@ class ConsumerGroup(MemberHost):
                     self._mark_ahead(member.pool.reader)
                 return False
         if self._declined is not None and ref.seq in self._declined.by_seq:
-            self._deliver_declined(self._declined, member, message)
+            self._declined.deliver(member, message)
         elif message.flags & self._special:
             self._affinity = self._affinity or Affinity(self._context, self, roster)
             if (blocker := self._affinity.deliver(member, message)) is not None:
@@ -501,14 +506,6 @@ class ConsumerGroup(MemberHost):
         elif self.may_go_to(member, ref):
             self.serve(member, message)
         return True
-
-    def _deliver_declined(self, declined: Declined, member: Member, message: Message) -> None:
-        """It has left the order of its message group, if it has one."""
-        if (taker := declined.taker(member, message)) is None:
-            self.take(message, State.IN_FLIGHT)
-            declined.park(message.ref)
-        elif self.may_go_to(taker, message.ref):
-            self.serve(taker, message)
 
     def _mark_ahead(self, reader: Reader) -> None:
         """Let the commit that one log waits for store the marks of those that come next too."""

@@ -1,60 +1,182 @@
 """The messages that some members of a consumer group want no more, and that are for the others.
 
-One that is offered when none of the others can take it is *parked*: it is in flight with nobody,
-so that it holds up nothing. It comes back once one of them has credit, or any member leaves.
+One that is offered when none of the others can take it is *parked*, so that it holds up nothing.
+It is RESERVED, though not in memory, and is fetched once one of the others has credit.
 """
 
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import islice, takewhile
+from typing import Final, Protocol
+
+from mantou.core.delivery import affinity
+from mantou.core.delivery.context import DeliveryContext
 from mantou.core.delivery.members import Member
 from mantou.core.delivery.roster import Roster
+from mantou.core.model.errors import StoreError
+from mantou.core.model.message import Exposure
 from mantou.core.persistence.log import Message, MessageRef
+from mantou.core.persistence.states import State
+from mantou.core.persistence.store_loop import RETRY_MS
+
+UNDELIVERABLE: Final = "java.lang.Throwable: Its consumers said that it is undeliverable to them."
+
+Decliners = frozenset[Member]
+
+
+class Engine(affinity.Engine, Protocol):
+    """What this needs of its consumer group."""
+
+    paused: bool
+
+    def take(self, message: Message, state: State) -> None: ...
 
 
 class Declined:
-    def __init__(self, roster: Roster) -> None:
-        self.by_seq: dict[int, frozenset[Member]] = {}
+    def __init__(self, context: DeliveryContext, engine: Engine, roster: Roster) -> None:
+        self.by_seq: dict[int, Decliners] = {}
+        self._context = context
+        self._engine = engine
         self._roster = roster
-        self._parked: dict[frozenset[Member], list[MessageRef]] = {}
+        self._failed: set[int] = set()
+        self._members: set[Member] = set()  # that have declined any
+        self._parked: dict[Decliners, OrderedDict[int, MessageRef]] = {}
+        self._is_fetching = False
 
-    def has_equal_left(self, member: Member, seq: int) -> bool:
-        """Whether another member with its selector has yet to decline the message."""
-        earlier = self.by_seq.get(seq, frozenset())
-        return self._roster.exclusive is None and member.pool.size > 1 + sum(
-            each.pool is member.pool for each in earlier
-        )
+    def add(self, member: Member, seq: int, has_failed: bool) -> bool:
+        """One that has failed goes on only to an equal, so that the last can dead-letter it."""
+        limit = self._context.settings.now.limits.max_transaction_messages
+        if len(self.by_seq) >= limit or (has_failed and not self._has_equal_left(member, seq)):
+            return False
+        self._note(member, seq)
+        if has_failed:
+            self._failed.add(seq)
+        return True
 
-    def add(self, member: Member, seq: int) -> None:
-        self.by_seq[seq] = self.by_seq.get(seq, frozenset()) | {member}
+    def has_parked_for(self, member: Member) -> bool:
+        return any(member not in decliners for decliners in self._parked)
 
-    def taker(self, next_in_turn: Member, message: Message) -> Member | None:
-        """Who gets it. With None it is parked."""
-        seq = message.seq
-        if next_in_turn not in self.by_seq[seq]:
-            return next_in_turn
-        for member in self._roster.members.values() if self._roster.exclusive is None else ():
-            if member not in self.by_seq[seq]:
-                accepts = member.pool.reader.filter
-                if not (accepts is None or message.log.is_private or accepts(message)):
-                    self.add(member, seq)
-                elif member.has_credit():
-                    return member
-        return None
+    def deliver(self, next_in_turn: Member, message: Message) -> None:
+        """Deliver, park or dead-letter a READY one. It has left the order of its message group."""
+        engine, seq = self._engine, message.seq
+        has_declined = next_in_turn in self.by_seq[seq]
+        if has_declined and seq in self._failed and not self._has_equal_left(next_in_turn, seq):
+            consumer, kept = next_in_turn.consumer, engine.reserve(message)
+            engine.take(kept, State.IN_FLIGHT)
+            consumer.client.dead_letter(consumer, [kept.ref], UNDELIVERABLE, False)
+            return
+        others = self._eligible() if has_declined else [next_in_turn]
+        taker = next((each for each in others if self._takes(each, message)), None)
+        if taker is None:
+            self._park(engine.reserve(message).ref)
+        elif engine.may_go_to(taker, message.ref):
+            engine.serve(taker, message)
 
-    def park(self, ref: MessageRef) -> None:
-        self._parked.setdefault(self.by_seq[ref.seq], []).append(ref)
-
-    def unpark_for(self, member: Member) -> list[MessageRef]:
-        if self._roster.exclusive not in (None, member):
-            return []
-        wanted = [members for members in self._parked if member not in members]
-        return [ref for members in wanted for ref in self._parked.pop(members)]
+    def wake(self, member: Member) -> None:
+        if not self._is_fetching and self.has_parked_for(member):
+            self._is_fetching = True
+            self._context.runtime.spawn(self._hand_out())
 
     def forget(self, refs: list[MessageRef]) -> None:
+        """These are for anybody again, if they are not finished."""
+        parked = [found for ref in refs if (found := self._unpark(ref.seq)) is not None]
         for ref in refs:
             self.by_seq.pop(ref.seq, None)
+            self._failed.discard(ref.seq)
+        self._release(parked)
 
-    def forget_member(self, member: Member) -> list[MessageRef]:
-        """Return all that was parked."""
-        gone = frozenset([member])
-        self.by_seq = {seq: rest - gone for seq, rest in self.by_seq.items() if rest != gone}
-        parked, self._parked = self._parked, {}
-        return [ref for refs in parked.values() for ref in refs]
+    def forget_all(self) -> None:
+        parked = [ref for refs in self._parked.values() for ref in refs.values()]
+        self.by_seq, self._parked, self._failed = {}, {}, set()
+        self._release(parked)
+
+    def forget_member(self, member: Member) -> None:
+        """What it has declined is offered afresh, and so is what may have waited for it to fail."""
+        entries = self.by_seq.items() if member in self._members else ()
+        own = [seq for seq, decliners in entries if member in decliners]
+        self._members.discard(member)
+        parked = [ref for seq in (*own, *self._failed) if (ref := self._unpark(seq)) is not None]
+        for seq in own:
+            if rest := self.by_seq.pop(seq) - {member}:
+                self.by_seq[seq] = rest
+            else:
+                self._failed.discard(seq)
+        self._release(parked)
+
+    async def _hand_out(self) -> None:
+        pages = self._context.pages
+        try:
+            while (wanted := self._next_wanted()) is not None:
+                member, refs = wanted
+                found = {each.seq: each for each in await pages.fetch(refs[0].log, refs)}
+                for ref in refs:
+                    if member.consumer.credit > 0 and member in self._eligible():
+                        self._offer(member, ref, found.get(ref.seq))
+        except StoreError:
+            self._context.clock.call_later(RETRY_MS, self.wake_all)
+        finally:
+            self._is_fetching = False
+
+    def _next_wanted(self) -> tuple[Member, list[MessageRef]] | None:
+        for decliners, parked in self._parked.items():
+            for member in self._eligible():
+                if member not in decliners and member.has_credit():
+                    log = next(iter(parked.values())).log
+                    refs = takewhile(lambda ref: ref.log is log, parked.values())  # noqa: B023
+                    wanted = islice(refs, member.consumer.credit)
+                    return member, self._context.pages.first_page(wanted)
+        return None
+
+    def _offer(self, member: Member, ref: MessageRef, message: Message | None) -> None:
+        if self._unpark(ref.seq) is None:
+            return
+        if message is None or 0 < message.due_ms <= self._context.clock.now_ms():
+            self._release([ref])
+        elif self._takes(member, message) and self._engine.may_go_to(member, ref):
+            self._engine.serve(member, message)
+        else:
+            self._park(ref)
+
+    def wake_all(self) -> None:
+        for member in self._roster.members.values():
+            self.wake(member)
+
+    def _eligible(self) -> Iterable[Member]:
+        roster = self._roster
+        if self._engine.paused:
+            return ()
+        return roster.members.values() if roster.exclusive is None else (roster.exclusive,)
+
+    def _takes(self, member: Member, message: Message) -> bool:
+        if member in self.by_seq[message.seq]:
+            return False
+        accepts = member.pool.reader.filter
+        if not (accepts is None or message.log.is_private or accepts(message)):
+            self._note(member, message.seq)
+            return False
+        return member.has_credit()
+
+    def _has_equal_left(self, member: Member, seq: int) -> bool:
+        """Whether another member with its selector has yet to decline the message."""
+        tried = sum(each.pool is member.pool for each in {member, *self.by_seq.get(seq, ())})
+        return self._roster.exclusive is None and member.pool.size > tried
+
+    def _note(self, member: Member, seq: int) -> None:
+        self._members.add(member)
+        self.by_seq[seq] = self.by_seq.get(seq, frozenset()) | {member}
+
+    def _park(self, ref: MessageRef) -> None:
+        self._parked.setdefault(self.by_seq[ref.seq], OrderedDict())[ref.seq] = ref
+
+    def _unpark(self, seq: int) -> MessageRef | None:
+        decliners = self.by_seq.get(seq, frozenset())
+        if (parked := self._parked.get(decliners)) is None:
+            return None
+        ref = parked.pop(seq, None)
+        if not parked:
+            del self._parked[decliners]
+        return ref
+
+    def _release(self, refs: list[MessageRef]) -> None:
+        if refs:
+            self._engine.release(refs, Exposure.UNSEEN)

@@ -247,7 +247,7 @@ class Subscription(SourceOwner):
             topic.stop_feeding(self.group)
         for log in topic.logs.values():
             log.note_progress()
-            if self.is_shared and (acks := self.acks_if_any(log)) and acks.unfinished:
+            if (acks := self.acks_if_any(log)) and acks.unfinished:
                 self.group.recall_reserved()
                 self.group.give_up(list(acks.unfinished.values()))
             self.group.drop_log(log)
@@ -342,6 +342,7 @@ class Subscription(SourceOwner):
 
     def unreserve(self, refs: list[MessageRef]) -> None:
         """These are about to leave their log, so none waits for its group's owner any more."""
+        self.group.unpark(refs)
         for message in self.group.take_reserved(refs) if self.is_shared else ():
             self.pass_expired(message.ref)
 

@@ -45,6 +45,7 @@ class QueueTaker:
         """Raises if there is no room."""
         group, refs = self._queue.group, [message.ref]
         check_room(self._publisher, sends, is_move=True)
+        group.unpark([message.ref])
         if group.state(message.ref) is State.RESERVED:
             group.recall_reserved()  # Its neighbours are often wanted next.
         group.take(message, State.MOVING)

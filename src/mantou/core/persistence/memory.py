@@ -107,6 +107,10 @@ class Memory:
         self._slow_bytes += cost
         self.reserved_bytes += cost
 
+    @property
+    def slow_share_is_used(self) -> bool:
+        return self._slow_bytes > self._limit_bytes // 4 or self.is_exhausted
+
     def is_hogging(self, waiting_bytes: int) -> bool:
         """Slow consumers share a quarter of the memory. Those furthest behind give way first."""
         room = self._limit_bytes // 4

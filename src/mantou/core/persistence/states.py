@@ -17,7 +17,7 @@ from typing import Final
 
 class State(Enum):
     READY = "The next consumer with credit that wants it gets it."
-    RESERVED = "It waits in memory for the owner of its message group."
+    RESERVED = "It waits for the owner of its message group, or for one that has not declined it."
     IN_FLIGHT = "A consumer has it."
     CLAIMED = "A transaction has acknowledged it, and has yet to end."
     MOVING = "It is being dead-lettered, rescheduled or moved by an operator."

@@ -15,7 +15,7 @@ from mantou.core.model.errors import (
     ProtocolError,
 )
 from mantou.core.sessions.client import Client
-from mantou.protocols.amqp.peer import Peer
+from mantou.protocols.amqp.container import Container
 from mantou.protocols.amqp.refusals import as_error
 from mantou.protocols.amqp.sasl import Sasl
 from mantou.protocols.amqp.session import Session
@@ -61,7 +61,7 @@ class AmqpConnection:
         self._awaited = _HEADER
         self._sasl: Sasl | None = None
         self._login: asyncio.Task[None] | None = None
-        self._peer: Peer | None = None
+        self._container: Container | None = None
         self._transactions: Transactions | None = None
         self._sessions: dict[int, Session] = {}
         self._latest: Session | None = None
@@ -69,7 +69,7 @@ class AmqpConnection:
 
     @property
     def partial_bytes(self) -> int:
-        begun = 0 if self._peer is None else self._peer.partial_bytes
+        begun = 0 if self._container is None else self._container.partial_bytes
         return begun if self._is_paused else begun + self._decoder.pending_bytes
 
     def receive(self, data: bytes) -> None:
@@ -94,8 +94,8 @@ class AmqpConnection:
         self._decoder.clear()
         if self._login is not None:
             self._login.cancel()
-        if self._peer is not None:
-            self._peer.client.set_congested(True)
+        if self._container is not None:
+            self._container.client.set_congested(True)
         for session in self._sessions.values():
             session.abandon()
         self._sessions.clear()
@@ -197,8 +197,8 @@ class AmqpConnection:
             self.farewell(outcome)
             return
         context = self._context
-        self._peer = Peer(self._link, context, outcome, opening, self._pause)
-        self._transactions = Transactions(self._peer)
+        self._container = Container(self._link, context, outcome, opening, self._pause)
+        self._transactions = Transactions(self._container)
         self._write_open(by_symbol(_PROPERTIES))
         self._awaited = _FRAMES
         self._decoder.max_frame_bytes = context.amqp_frame_bytes
@@ -229,7 +229,7 @@ class AmqpConnection:
         self._link.reply(frame(0, opening))
 
     def _on_begin(self, number: int, begin: Begin) -> None:
-        assert self._peer is not None
+        assert self._container is not None
         assert self._transactions is not None
         if number in self._sessions or number > _CHANNEL_MAX or begin.is_answer:
             raise AmqpError(
@@ -237,12 +237,12 @@ class AmqpConnection:
                 f"A session cannot begin on channel {number}. Take a free one up to "
                 f"{_CHANNEL_MAX}, and give no remote-channel.",
             )
-        self._sessions[number] = Session(self._peer, number, begin, self._transactions)
+        self._sessions[number] = Session(self._container, number, begin, self._transactions)
 
     def _on_close(self, reason: str) -> None:
         """The answer leaves once all that came before it is stored."""
-        assert self._peer is not None
-        client = self._peer.client
+        assert self._container is not None
+        client = self._container.client
         if reason:
             logger.info("The AMQP connection of %s closed with %r.", client, reason[:500])
         client.set_congested(True)
@@ -254,19 +254,20 @@ class AmqpConnection:
         client.close(done=self._confirm_close)
 
     def _confirm_close(self, error: BrokerError | None) -> None:
-        self._write_close(error)
+        assert self._container is not None
+        self._write_close(error or self._container.untold)
         self._link.close()
 
     def _write_close(self, error: Exception | None) -> None:
         info = None
         if isinstance(error, IllegalState):  # An operator or a stop, and no fault of the client's.
             error = AmqpError(CONNECTION_FORCED, str(error))
-        if self._peer is None:  # Only what is open can be closed.
+        if self._container is None:  # Only what is open can be closed.
             self._write_open(by_symbol({"amqp:connection-establishment-failed": True}))
             if isinstance(error, ClientIdInUse):
                 error = AmqpError(INVALID_FIELD, str(error))
                 info = by_symbol({"invalid-field": Symbol("container-id")})
-        room = MIN_FRAME_BYTES if self._peer is None else self._peer.max_frame_bytes
+        room = MIN_FRAME_BYTES if self._container is None else self._container.max_frame_bytes
         reason = None if error is None else as_error(error, room, info)
         self._link.reply(frame(0, composite(types.CLOSE, reason)))
 

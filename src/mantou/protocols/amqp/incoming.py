@@ -1,7 +1,7 @@
 """A link on which the client sends: its credit, the frames of a message, and the answer.
 
-A message takes one credit until it is answered. So a full destination or a slow disk holds up its
-own link, and no other.
+A message takes one credit until it is answered. So a full destination holds up its own link first,
+and the connection only once many bytes wait.
 """
 
 from functools import partial
@@ -14,7 +14,6 @@ from mantou.protocols.amqp.transactions import Transactions
 from mantou.wire.amqp import frames, types
 from mantou.wire.amqp.addresses import CAPABILITIES
 from mantou.wire.amqp.conditions import (
-    INVALID_FIELD,
     MESSAGE_SIZE_EXCEEDED,
     TRANSFER_LIMIT_EXCEEDED,
     AmqpError,
@@ -22,8 +21,7 @@ from mantou.wire.amqp.conditions import (
 )
 from mantou.wire.amqp.frames import MASK
 from mantou.wire.amqp.performatives import SETTLES_SECOND, Attach, Flow, Transfer
-from mantou.wire.amqp.reader import ABSENT, Reader
-from mantou.wire.amqp.sections import Sections
+from mantou.wire.amqp.reader import ABSENT
 from mantou.wire.amqp.sends import SendReader
 from mantou.wire.amqp.types import Symbol, UInt
 from mantou.wire.amqp.writer import composite, symbols
@@ -35,9 +33,10 @@ class Incoming(Endpoint):
         self._transactions = transactions
         self._receiver_mode = attach.receiver_mode
         self._delivery_count = attach.initial_delivery_count
-        self._full_credit = self.peer.context.amqp_producer_credit
+        self._full_credit = self.container.context.amqp_producer_credit
         self._credit = 0
         self._unanswered = 0
+        self._takes_rejections = True
         self._first: Transfer | None = None  # of the message that is on its way
         self._partial = bytearray()
 
@@ -62,8 +61,10 @@ class Incoming(Endpoint):
         self._check_size(end - at, transfer.has_more)
         if transfer.has_more or self._first is not None:
             self._first = first
+            if first.transaction_id is not None:
+                self._transactions.unfinished[self] = first.transaction_id
             self._partial += memoryview(data)[at:end]
-            self.peer.partial_bytes += end - at
+            self.container.partial_bytes += end - at
             if transfer.has_more:
                 return
             data, at, end = bytes(self._partial), 0, len(self._partial)
@@ -75,6 +76,9 @@ class Incoming(Endpoint):
 
     def abandon(self) -> None:
         super().abandon()
+        if self._first is not None:
+            cause = "The link of one of its messages ended before that had."
+            self._transactions.spoil(self._first.transaction_id, cause)
         self._drop_partial()
 
     def _take(self, transfer: Transfer, data: bytes, at: int, end: int) -> None:
@@ -83,8 +87,9 @@ class Incoming(Endpoint):
 
     def _start(self, terminus: object) -> None:
         self._answer(terminus)
-        self._credit = self._full_credit
-        self._tell_state()
+        if not self.is_ended:
+            self._credit = self._full_credit
+            self._tell_state()
 
     def _begin(self, transfer: Transfer) -> Transfer:
         if not 0 <= transfer.delivery_id <= MASK:
@@ -100,8 +105,8 @@ class Incoming(Endpoint):
         return transfer
 
     def _check_size(self, more_bytes: int, has_more: bool) -> None:
-        peer = self.peer
-        limit = peer.context.amqp_message_bytes
+        container = self.container
+        limit = container.context.amqp_message_bytes
         if len(self._partial) + more_bytes > limit:
             raise AmqpError(
                 MESSAGE_SIZE_EXCEEDED,
@@ -109,15 +114,16 @@ class Incoming(Endpoint):
                 "max_frame_bytes or the connector's wireFormat.maxFrameSize.",
             )
         if has_more:
-            limit = max(limit, peer.broker.limits.max_memory_bytes // 2)
-            if peer.partial_bytes + more_bytes > limit:
+            limit = max(limit, container.broker.limits.max_memory_bytes // 2)
+            if container.partial_bytes + more_bytes > limit:
                 raise LimitExceeded(
                     f"The unfinished messages of this connection have more than {limit:,} bytes. "
                     "Send fewer at once, or raise max_memory_bytes."
                 )
 
     def _drop_partial(self) -> None:
-        self.peer.partial_bytes -= len(self._partial)
+        self.container.partial_bytes -= len(self._partial)
+        self._transactions.unfinished.pop(self, None)
         self._first, self._partial = None, bytearray()
 
     def _conclude(self, transfer: Transfer, error: BrokerError | None) -> None:
@@ -127,12 +133,16 @@ class Incoming(Endpoint):
                 self._tell(transfer, composite(types.ACCEPTED))
                 return
             if not transfer.is_settled and self.channel.is_open:
-                self.peer.link.reply(frames.accepted(self.channel.number, transfer.delivery_id))
+                self.container.link.reply(
+                    frames.accepted(self.channel.number, transfer.delivery_id)
+                )
             self._count_answer()
-        elif transfer.is_settled and not self.is_ended:  # There is no other way to tell.
-            self.refuse(error)
+        elif (transfer.is_settled or not self._takes_rejections) and not self.is_ended:
+            self.refuse(error)  # There is no other way to tell.
         else:
-            self.peer.refusals.note(error)
+            if transfer.is_settled and transfer.transaction_id is None:
+                self.container.untold = self.container.untold or error
+            self.container.refusals.note(error)
             self._tell(transfer, composite(types.REJECTED, self.channel.error(error)))
 
     def _tell(self, transfer: Transfer, state: object) -> None:
@@ -164,18 +174,20 @@ class Producer(Incoming):
 
     def __init__(self, channel: Channel, attach: Attach, transactions: Transactions) -> None:
         super().__init__(channel, attach, transactions)
-        peer = self.peer
-        self._id = f"{peer.client.connection_id}:{channel.number}:{peer.next_number()}"
+        container = self.container
+        self._id = f"{container.client.connection_id}:{channel.number}:{container.next_number()}"
 
     def open(self, attach: Attach) -> None:
-        peer, target = self.peer, attach.terminus
+        container, target = self.container, attach.terminus
         if target.code not in (types.TARGET, ABSENT):
             raise Unsupported("The link's target is of an unknown type. Give amqp:target:list.")
         address = self._address_of(target)
         if address is not None and address.is_temporary:
-            peer.client.sender.route(address)  # which says so if it is gone
-        peer.client.add_producer(self._id, address)
-        self._sends = SendReader(self._id, address, peer.broker.limits, peer.broker.format.cache)
+            container.client.sender.route(address)  # which says so if it is gone
+        container.client.add_producer(self._id, address)
+        self._sends = SendReader(
+            self._id, address, container.broker.limits, container.broker.format.cache
+        )
         self._start(
             composite(
                 types.TARGET,
@@ -190,11 +202,11 @@ class Producer(Incoming):
         )
 
     def end(self, *, is_detached: bool = True) -> None:
-        self.peer.client.remove_producer(self._id)
+        self.container.client.remove_producer(self._id)
         super().end()
 
     def _take(self, transfer: Transfer, data: bytes, at: int, end: int) -> None:
-        peer = self.peer
+        container = self.container
         transaction: Transaction | None = None
         try:
             if transfer.transaction_id is not None:
@@ -204,67 +216,18 @@ class Producer(Incoming):
                     f"The message format {transfer.message_format:#x} is not supported. Send each "
                     "message by itself, in format 0."
                 )
-            message = self._sends.read(data, at, end, peer.broker.clock.now_ms())
+            message = self._sends.read(data, at, end, container.broker.clock.now_ms())
         except BrokerError as error:
             if transaction is not None:
                 transaction.doom(error)
             self._conclude(transfer, error)
             return
         done = self._conclude_reply if message.address.is_temporary else self._conclude
-        peer.client.send(message, partial(done, transfer), transaction)
+        container.client.send(message, partial(done, transfer), transaction)
 
     def _conclude_reply(self, transfer: Transfer, error: BrokerError | None) -> None:
         """A requester that has gone is no reason to end the link, which may serve others."""
         if transfer.is_settled and isinstance(error, InvalidDestination):
-            self.peer.refusals.note(error)
+            self.container.refusals.note(error)
             error = None
         self._conclude(transfer, error)
-
-
-class Coordinator(Incoming):
-    """Its messages declare and discharge transactions. Those that it leaves open roll back."""
-
-    def open(self, attach: Attach) -> None:
-        offered = ("local-transactions", "multi-txns-per-ssn", "multi-ssns-per-txn")
-        self._start(composite(types.COORDINATOR, symbols([f"amqp:{each}" for each in offered])))
-
-    def stop(self) -> None:
-        self._transactions.roll_back_all_of(self)
-
-    def end(self, *, is_detached: bool = True) -> None:
-        self.stop()
-        super().end()
-
-    def _take(self, transfer: Transfer, data: bytes, at: int, end: int) -> None:
-        transfer.transaction_id = None
-        try:
-            request = _request_in(data, at, end)
-            if request.code == types.DISCHARGE:
-                transaction_id = request.binary() or b""
-                if request.boolean():
-                    self._transactions.roll_back(transaction_id)
-                    self._conclude(transfer, None)
-                else:
-                    self._transactions.commit(transaction_id, partial(self._conclude, transfer))
-            elif request.field() is not None:
-                raise Unsupported(
-                    "Distributed transactions are not supported over AMQP. Declare one with no "
-                    "global-id, or use XA over OpenWire."
-                )
-            elif transfer.is_settled:
-                raise AmqpError(INVALID_FIELD, "Send a declare unsettled, to be told its ID.")
-            else:
-                self._tell(transfer, composite(types.DECLARED, self._transactions.declare(self)))
-        except BrokerError as error:
-            self._conclude(transfer, error)
-
-
-def _request_in(data: bytes, at: int, end: int) -> Reader:
-    sections = Sections(data, at, end, checks_body=True)
-    if sections.body_code == types.VALUE:
-        body = Reader(data, sections.body_at, sections.body_end)
-        body.descriptor()
-        request = body.composite()
-        if request is not None and request.code in (types.DECLARE, types.DISCHARGE):
-            return request
-    raise undecodable("A message for the coordinator holds neither a declare nor a discharge.")

@@ -1,27 +1,24 @@
-"""A link on which the client receives: its credit, its transfers, and what their outcomes mean.
-
-The core keeps nothing for a non-durable subscriber, which may yet release a message or roll it
-back. So such a link holds each message until it is settled, and delivers it again by itself.
-"""
+"""A link on which the client receives: its consumer, its credit, and what its outcomes mean."""
 
 from functools import partial
 from typing import Final
 
 from mantou.core.delivery.consumer import UNKNOWN, Consumer
-from mantou.core.delivery.consumer_group import ConsumerGroup
+from mantou.core.delivery.declined import UNDELIVERABLE
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.model.errors import BrokerError, MalformedMessage, Unsupported
 from mantou.core.model.message import Exposure
-from mantou.core.model.subscription_key import Namespace
 from mantou.core.persistence.log import Message
 from mantou.protocols.amqp import sources
-from mantou.protocols.amqp.channel import Channel, Parts
-from mantou.protocols.amqp.deliveries import Delivery, Held
+from mantou.protocols.amqp.channel import Channel
+from mantou.protocols.amqp.deliveries import Delivery, Payload, Unsettled
 from mantou.protocols.amqp.endpoint import Endpoint
 from mantou.protocols.amqp.refusals import about_subscription
+from mantou.protocols.amqp.transmitter import Transmitter
 from mantou.wire.amqp import types
 from mantou.wire.amqp.conditions import MESSAGE_SIZE_EXCEEDED, AmqpError
 from mantou.wire.amqp.frames import MASK, ahead_by
+from mantou.wire.amqp.message import HEADER_BYTES, header_for
 from mantou.wire.amqp.performatives import SENDS_SETTLED, Attach, Detach, Flow, Outcome
 from mantou.wire.amqp.reader import ABSENT
 from mantou.wire.amqp.rendering import render
@@ -30,37 +27,34 @@ from mantou.wire.amqp.types import UInt
 _NONE_SEEN: Final = 0  # for `Consumer.close`
 _MAX_CAUSE_LENGTH: Final = 4_000
 _REJECTED: Final = "java.lang.Throwable: An AMQP receiver rejected it."
-_UNDELIVERABLE: Final = "java.lang.Throwable: An AMQP receiver said that it is undeliverable here."
 
 
 class Outgoing(Endpoint):
-    """It is its consumer's sink, by way of `_Sink`."""
-
     consumer: Consumer
     _spec: ConsumerSpec  # as the client named it
 
     def __init__(self, channel: Channel, attach: Attach, unsettled: dict[int, Delivery]) -> None:
         """`unsettled` is the session's."""
         super().__init__(channel, attach)
+        self._sends_settled = attach.sender_mode == SENDS_SETTLED
+        self.transmitter = Transmitter(
+            channel, attach.handle, None if self._sends_settled else unsettled, self._on_written
+        )
         self.default_outcome = attach.terminus.default_outcome
-        self._unsettled = unsettled
-        self._own: dict[int, None] = {}  # its share of those
         self._is_subscribed = False
         self._is_lookup = attach.terminus.code == ABSENT
-        self._sends_settled = attach.sender_mode == SENDS_SETTLED
         self._max_message_bytes = attach.max_message_bytes
-        self._holds_all = False
+        self._kept = Unsettled(self.container)
         self._credit = self._delivery_count = 0
         self._is_capped = False  # The core was granted less than that.
-        self._drains = self._was_asked_to_drain = self._owes_flow = self._has_browsed_all = False
-        self._unwritten: list[int] = []  # sent settled, and not yet with the operating system
-        self._stalled: list[tuple[Delivery, Parts]] = []  # for the session's window
-        self._held = Held(self.peer.broker)
         self._is_held_back = False
+        self._drains = self._was_asked_to_drain = self._owes_flow = self._has_browsed_all = False
 
     def open(self, attach: Attach) -> None:
-        peer = self.peer
-        consumer_id = f"{peer.client.connection_id}:{self.channel.number}:{peer.next_number()}"
+        container = self.container
+        consumer_id = (
+            f"{container.client.connection_id}:{self.channel.number}:{container.next_number()}"
+        )
         outcomes: list[BrokerError | None] = []
 
         def opened(error: BrokerError | None) -> None:
@@ -71,22 +65,18 @@ class Outgoing(Endpoint):
 
         try:
             if self._is_lookup:
-                spec = sources.spec_of_existing(peer, attach, consumer_id)
+                spec = sources.spec_of_existing(container, attach, consumer_id)
             else:
                 address = self._address_of(attach.terminus)
-                spec = sources.spec_for(peer, attach, consumer_id, address)
-            self.consumer = peer.client.subscribe(spec, _Sink(self), opened)
+                spec = sources.spec_for(container, attach, consumer_id, address)
+            self.consumer = container.client.subscribe(spec, _Sink(self), opened)
         except BrokerError as error:
             raise about_subscription(error) from None
         self._is_subscribed, self._spec = True, spec
-        is_kept = spec.subscription_name is not None or all(
-            p.is_queue for p in spec.address.parts()
-        )
-        self._holds_all = not (is_kept or self._sends_settled)
         if outcomes:
             self._confirm(attach, outcomes[0])
         else:
-            resume = peer.pause()
+            resume = container.pause()
 
     def on_flow(self, flow: Flow) -> None:
         if "txn-id" in flow.properties:
@@ -98,31 +88,34 @@ class Outgoing(Endpoint):
             under_way = max(ahead_by(self._delivery_count, flow.delivery_count), 0)
             self._credit = max((flow.credit & MASK) - under_way, 0)
         self._drains = self._was_asked_to_drain = flow.drains
-        self.go_on()
+        self._use_credit()
         if flow.wants_echo:
             self._tell_state()
 
+    def on_window(self) -> None:
+        self.transmitter.write_stalled()
+        if self._owes_flow:
+            self._tell_state()
+        self._use_credit()
+
     def on_detach(self, detach: Detach) -> None:
         """To close a durable subscription's link deletes it, unless a fault is the reason."""
-        spec, group = self._spec, self.consumer.subscription
         self.end()
-        name, namespace = spec.subscription_name, spec.namespace
-        is_durable = namespace is not Namespace.SHARED_NON_DURABLE
-        if isinstance(group, ConsumerGroup) and group.owner.is_shared and not self._is_lookup:
-            # One member of several only leaves, as does one that came by a name from before.
-            is_durable &= namespace is Namespace.SHARED and not group.has_members
-        if name is None or not (detach.closes and is_durable) or detach.error:
+        spec, is_meant = self._spec, detach.closes and not detach.error
+        if not (
+            is_meant and sources.ends_with_link(spec, self.consumer, is_lookup=self._is_lookup)
+        ):
             self._detach(detach.closes, None)
             return
-        resume = self.peer.pause()
+        resume = self.container.pause()
 
         def deleted(error: BrokerError | None) -> None:
             if error is not None:
-                self.peer.refusals.note(error)
+                self.container.refusals.note(error)
             self._detach(True, None if error is None else about_subscription(error))
             resume()
 
-        self.peer.client.unsubscribe(name, deleted, namespace)
+        self.container.client.unsubscribe(spec.subscription_name or "", deleted, spec.namespace)
 
     def stop(self) -> None:
         if self._is_subscribed:
@@ -131,9 +124,9 @@ class Outgoing(Endpoint):
     def end(self, *, is_detached: bool = True) -> None:
         if self._is_subscribed and not self.consumer.closed:
             self.consumer.stop()
-            self.consumer.acknowledge(self._unwritten)  # They leave before the detach does.
+            self.consumer.acknowledge(self.transmitter.unwritten)  # They leave before the detach.
             # Qpid JMS has said by now what its program saw, whatever it names as the default.
-            code = types.RELEASED if self.peer.is_jms else self.default_outcome.code
+            code = types.RELEASED if self.container.is_jms else self.default_outcome.code
             is_unseen = code == types.RELEASED or (is_detached and code == ABSENT)
             self.consumer.close(_NONE_SEEN if is_unseen else UNKNOWN)
         super().end()
@@ -141,59 +134,51 @@ class Outgoing(Endpoint):
     def abandon(self) -> None:
         super().abandon()
         self.channel.waiting.pop(self, None)
-        for delivery_id in self._own:
-            del self._unsettled[delivery_id]
-        self._held.clear()
-        self._own, self._stalled, self._unwritten = {}, [], []
+        self.transmitter.clear()
+        self._kept.clear()
 
     def deliver(self, message: Message, redeliveries: int) -> None:
-        self._send(Delivery(self.handle, message, redeliveries), message)
-        if self._drains and (self._is_full() or self.consumer.wanted <= 0):
-            self.peer.broker.runtime.defer(self.go_on)
+        container, consumer, transmitter = self.container, self.consumer, self.transmitter
+        delivery = Delivery(self.handle, message, redeliveries)
+        try:
+            data, at = render(message, container.is_jms)
+        except Exception as error:
+            self._use_credit_soon()  # The core has spent one, and the link has not.
+            if not isinstance(error, MalformedMessage):
+                raise
+            cause = f"java.lang.Throwable: AMQP cannot show it. {error}"
+            container.broker.runtime.defer(partial(consumer.reject, [delivery.tag], cause))
+            return
+        header, start = b"", at
+        if redeliveries or message.due_ms:
+            start = at + HEADER_BYTES
+            header = self._header(delivery, data[at:start])
+        size = len(header) + len(data) - start
+        if 0 < self._max_message_bytes < size:
+            consumer.stop()
+            container.broker.runtime.defer(partial(self.refuse, _too_large(size)))
+            return
+        self._credit -= 1
+        self._delivery_count += 1
+        payload = None
+        is_passing = consumer.subscription is None and not message.log.owner.address.is_queue
+        if is_passing and not self._sends_settled:
+            self._kept.add(delivery, payload := Payload(container, message, data, at))
+        if transmitter.fits_one_frame_now(size):
+            transmitter.write_whole(delivery, header, data, start)
+        else:
+            own = Payload(container, message, data, at) if payload is None else payload.share()
+            transmitter.write_in_turn(delivery, header or own.header, own)
+        if payload is not None or not self.channel.window:
+            self._hold_back_if_blocked()
+        if self._drains and (self._kept.is_full or consumer.wanted <= 0):
+            self._use_credit_soon()
 
-    def run_dry(self) -> None:
+    def on_drained(self) -> None:
         """Nothing is left for it now, or for a browser ever."""
         self._has_browsed_all = self._spec.browser
         if self._drains:
             self._end_drain()
-
-    def go_on(self) -> None:
-        """Use the credit."""
-        consumer = self.consumer
-        while self._held.returned and self._credit and not (self._stalled or self.is_ended):
-            delivery = self._held.next_returned()
-            if self._has_expired(delivery):
-                self._held.discard(delivery)
-                consumer.expire([delivery.tag])
-            else:
-                self._send(delivery, self._held.messages[delivery])
-        if self.is_ended:
-            return
-        room = self.peer.broker.limits.max_transaction_messages - len(consumer.in_flight)
-        granted = 0 if self._held.returned else max(min(self._credit, room), 0)
-        self._is_capped = granted < self._credit
-        consumer.grant(granted)
-        self._pace()
-        if not self._drains or (self._stalled and self._credit):
-            return
-        if consumer.wanted <= 0 or self._has_browsed_all or self._is_full():
-            consumer.withdraw()
-            self._end_drain()
-        else:
-            consumer.drain()
-
-    def write_on(self) -> None:
-        self._write_stalled()
-        if not self._stalled:
-            if self._owes_flow:
-                self._tell_state()
-            self.go_on()
-
-    def forget(self, delivery: Delivery) -> None:
-        """It is settled on the wire."""
-        if delivery.id in self._own:
-            del self._own[delivery.id], self._unsettled[delivery.id]
-        delivery.id = ABSENT
 
     def acknowledge(self, deliveries: list[Delivery]) -> None:
         self.consumer.acknowledge([delivery.tag for delivery in deliveries])
@@ -201,11 +186,11 @@ class Outgoing(Endpoint):
 
     def finish(self, deliveries: list[Delivery]) -> None:
         """The core is done with these."""
-        if self._held.messages:
+        if self._kept.payloads:
             for delivery in deliveries:
-                self._held.discard(delivery)
+                self._kept.discard(delivery)
         if self._is_capped or self._is_held_back:
-            self.go_on()
+            self._use_credit_soon()
 
     def retire(self, delivery: Delivery, outcome: Outcome) -> None:
         """Carry out any outcome. With none, the delivery has failed."""
@@ -219,18 +204,18 @@ class Outgoing(Endpoint):
             self.give_back(delivery, has_failed)
             return
         elif not consumer.decline(delivery.tag, has_failed):
-            consumer.reject(tags, _UNDELIVERABLE)
+            consumer.reject(tags, UNDELIVERABLE)
         self.finish([delivery])
 
     def give_back(self, delivery: Delivery, has_failed: bool) -> None:
-        if self._holds_all:
+        if delivery in self._kept.payloads:
             delivery.redeliveries += 1 if has_failed else 0
-            self._held.take_back(delivery)
+            self._kept.take_back(delivery)
             self.consumer.withdraw()  # so that nothing new overtakes it
+            self._use_credit_soon()
         else:
             self.consumer.release(delivery.tag, Exposure.SEEN if has_failed else Exposure.UNSEEN)
-        if self._holds_all or self._is_capped:  # once, after a run of them
-            self.peer.broker.runtime.defer(self.go_on)
+            self.finish([])
 
     def _confirm(self, attach: Attach, error: BrokerError | None) -> None:
         if error is not None:
@@ -240,76 +225,56 @@ class Outgoing(Endpoint):
             text = None if selector is None else selector.expression
             self._answer(sources.as_source(attach.terminus, self._spec, text))
 
-    def _send(self, delivery: Delivery, message: Message) -> None:
-        peer, channel = self.peer, self.channel
-        try:
-            now_ms = peer.broker.clock.now_ms() if message.due_ms else 0
-            header, data, at = render(message, delivery.redeliveries, now_ms, peer.is_jms)
-        except MalformedMessage as error:
-            cause = f"java.lang.Throwable: AMQP cannot show it. {error}"
-            peer.broker.runtime.defer(partial(self._set_aside, delivery.tag, cause))
+    def _on_written(self, tags: list[int]) -> None:
+        self.consumer.acknowledge(tags)
+        self.finish([])
+
+    def _use_credit_soon(self) -> None:
+        """Once, after a run of changes, and never in the middle of the core's."""
+        self.container.broker.runtime.defer(self._use_credit_guarded)
+
+    def _use_credit_guarded(self) -> None:
+        self.container.link.guarded(self._use_credit)
+
+    def _use_credit(self) -> None:
+        if self.is_ended:
             return
-        size = len(header) + len(data) - at
-        if 0 < self._max_message_bytes < size:
-            self.consumer.stop()
-            peer.broker.runtime.defer(partial(self.refuse, _too_large(size)))
+        consumer, kept = self.consumer, self._kept
+        while kept.returned and self._credit and self.channel.window:
+            self._send_again(kept.next_returned())
+        room = self.container.broker.limits.max_transaction_messages - len(consumer.in_flight)
+        granted = 0 if kept.returned else max(min(self._credit, room), 0)
+        self._is_capped = granted < self._credit
+        consumer.withdraw()
+        self._hold_back_if_blocked()
+        consumer.grant(granted)
+        has_more = self.transmitter.stalled or kept.returned or consumer.waiting
+        if not self._drains or (self._credit and has_more and not self.channel.window):
             return
+        if consumer.wanted <= 0 or self._has_browsed_all or kept.is_full:
+            consumer.withdraw()
+            self._end_drain()
+        else:
+            consumer.drain()
+
+    def _send_again(self, delivery: Delivery) -> None:
+        if self._has_expired(delivery):
+            self._kept.discard(delivery)
+            self.consumer.expire([delivery.tag])
+            return
+        payload = self._kept.payloads[delivery].share()
         self._credit -= 1
         self._delivery_count += 1
-        if not self._stalled and channel.fits_now(size):
-            channel.write_last(
-                self.handle, self._number(delivery), self._sends_settled, header, data, at
-            )
-            if self._sends_settled:
-                self._await_write(delivery.tag)
-            if not self._holds_all:
-                return
-            self._held.add(delivery, message)
-        else:
-            self._held.add(delivery, message)
-            self._stalled.append((delivery, Parts(message.seq, header, data, at)))
-            self._write_stalled()
-        if not self._is_held_back:
-            self._pace()
+        self.transmitter.write_in_turn(delivery, self._header(delivery, payload.header), payload)
 
-    def _number(self, delivery: Delivery) -> int:
-        delivery_id = delivery.id = self.channel.new_delivery_id()
-        if not self._sends_settled:
-            self._unsettled[delivery_id], self._own[delivery_id] = delivery, None
-        return delivery_id
-
-    def _write_stalled(self) -> None:
-        channel, stalled = self.channel, self._stalled
-        while stalled and channel.window:
-            delivery, parts = stalled[0]
-            if parts.delivery_id == ABSENT:
-                parts.delivery_id = self._number(delivery)
-            if channel.write_parts(self.handle, self._sends_settled, parts):
-                del stalled[0]
-                if not self._holds_all:
-                    self._held.discard(delivery)
-                if self._sends_settled:
-                    self._await_write(delivery.tag)
-        if stalled:
-            channel.waiting[self] = None
-
-    def _await_write(self, tag: int) -> None:
-        self._unwritten.append(tag)
-        if len(self._unwritten) == 1:
-            self.peer.link.after_write(partial(self._written, 1))
-
-    def _written(self, count: int) -> None:
-        """What was sent since this call was arranged may not have been written yet."""
-        tags, self._unwritten = self._unwritten[:count], self._unwritten[count:]
-        if self._unwritten:
-            self.peer.link.after_write(partial(self._written, len(self._unwritten)))
-        if tags:
-            self.consumer.acknowledge(tags)
-            self.finish([])
-
-    def _set_aside(self, tag: int, cause: str) -> None:
-        self.consumer.reject([tag], cause)
-        self.go_on()
+    def _hold_back_if_blocked(self) -> None:
+        """What it cannot take now goes to others, or stays on disk."""
+        if not self.channel.window:
+            self.channel.waiting[self] = None
+        is_blocked = not self.channel.window or self._kept.is_full
+        if is_blocked != self._is_held_back:
+            self._is_held_back = is_blocked
+            self.consumer.hold_back(is_blocked)
 
     def _end_drain(self) -> None:
         self._delivery_count += self._credit
@@ -318,22 +283,17 @@ class Outgoing(Endpoint):
 
     def _tell_state(self) -> None:
         """Not ahead of a transfer that it counts."""
-        self._owes_flow = len(self._stalled) > 0
+        self._owes_flow = len(self.transmitter.stalled) > 0
         if not self._owes_flow:
             state = self.handle, self._delivery_count & MASK, self._credit
             self.channel.flow(*map(UInt, state), None, self._was_asked_to_drain)
 
+    def _header(self, delivery: Delivery, stored: bytes) -> bytes:
+        ttl_ms = delivery.due_ms and max(delivery.due_ms - self.container.broker.clock.now_ms(), 1)
+        return header_for(stored, delivery.redeliveries, ttl_ms)
+
     def _has_expired(self, delivery: Delivery) -> bool:
-        return 0 < delivery.due_ms <= self.peer.broker.clock.now_ms()
-
-    def _is_full(self) -> bool:
-        return self._holds_all and self._held.is_full
-
-    def _pace(self) -> None:
-        is_held_back = len(self._stalled) > 0 or self._is_full()
-        if is_held_back != self._is_held_back:
-            self._is_held_back = is_held_back
-            self.consumer.hold_back(is_held_back)
+        return 0 < delivery.due_ms <= self.container.broker.clock.now_ms()
 
 
 class _Sink:
@@ -344,7 +304,7 @@ class _Sink:
         self._link.deliver(message, redeliveries)
 
     def end(self) -> None:
-        self._link.run_dry()
+        self._link.on_drained()
 
 
 def _too_large(size: int) -> BrokerError:

@@ -22,7 +22,7 @@ class Sasl:
     def __init__(
         self, link: Link, context: Context, check: Callable[[str | None, str | None], None]
     ) -> None:
-        """`check` is given a name and a password, and leads to `conclude`."""
+        """`check` is given a name and a password, and leads to `admit` or `refuse`."""
         self.user: User | None = None
         self.name: str | None = None
         self._link = link

@@ -10,11 +10,12 @@ from typing import Final
 from mantou.core.model.errors import BrokerError, LimitExceeded
 from mantou.core.sessions.client import limit_on
 from mantou.protocols.amqp.channel import WINDOW, Channel
+from mantou.protocols.amqp.container import Container
+from mantou.protocols.amqp.coordinator import Coordinator
 from mantou.protocols.amqp.deliveries import Delivery
 from mantou.protocols.amqp.endpoint import Endpoint
-from mantou.protocols.amqp.incoming import Coordinator, Incoming, Producer
+from mantou.protocols.amqp.incoming import Incoming, Producer
 from mantou.protocols.amqp.outgoing import Outgoing
-from mantou.protocols.amqp.peer import Peer
 from mantou.protocols.amqp.transactions import Transactions
 from mantou.wire.amqp import types
 from mantou.wire.amqp.conditions import (
@@ -38,15 +39,18 @@ from mantou.wire.amqp.reader import ABSENT, Reader
 from mantou.wire.amqp.types import UInt, UShort
 from mantou.wire.amqp.writer import composite
 
+_ON_ENDED_LINK: Final = "A part of it was on a link that had ended."
 _SPARE_LINKS: Final = 20_000  # for coordinators, and for those that were refused
 
 
 class Session:
     """It has the channel that the client chose for its own direction."""
 
-    def __init__(self, peer: Peer, number: int, begin: Begin, transactions: Transactions) -> None:
-        self._peer = peer
-        self._channel = Channel(peer, number, begin)
+    def __init__(
+        self, container: Container, number: int, begin: Begin, transactions: Transactions
+    ) -> None:
+        self._container = container
+        self._channel = Channel(container, number, begin)
         self._transactions = transactions
         self._links: dict[int, Endpoint] = {}
         self._unsettled: dict[int, Delivery] = {}
@@ -58,7 +62,7 @@ class Session:
     def handle(self, fields: Reader, frame: Reader) -> None:
         """`frame` is at the payload. Raises BrokerError if the connection cannot go on."""
         code = fields.code
-        if not self._channel.is_open:
+        if not self._channel.is_open and code not in (types.TRANSFER, types.DISPOSITION):
             return
         if code == types.DISPOSITION:
             self._on_disposition(Disposition(fields))
@@ -92,7 +96,7 @@ class Session:
         for link in self._links.values():
             if not link.is_ended:
                 link.end(is_detached=False)
-        self._peer.link_count -= len(self._links)
+        self._container.link_count -= len(self._links)
         self._links.clear()
 
     def end(self, error: BrokerError | None = None) -> None:
@@ -110,12 +114,12 @@ class Session:
 
     def _fail(self, condition: str, text: str) -> None:
         error = AmqpError(condition, text)
-        self._peer.refusals.note(error)
+        self._container.refusals.note(error)
         self.end(error)
 
     def _link(self, handle: int) -> Endpoint | None:
         link = self._links.get(handle)
-        if link is None:
+        if link is None and self._channel.is_open:
             self._fail(UNATTACHED_HANDLE, f"No link has the handle {handle}. Attach it first.")
         return link
 
@@ -125,11 +129,11 @@ class Session:
         return link
 
     def _on_attach(self, attach: Attach) -> None:
-        peer, channel = self._peer, self._channel
+        container, channel = self._container, self._channel
         if attach.handle in self._links:
             self._fail(HANDLE_IN_USE, f"The handle {attach.handle} is in use. Detach it first.")
             return
-        _check_room(peer)
+        _check_room(container)
         link: Endpoint
         if attach.is_receiver:
             link = Outgoing(channel, attach, self._unsettled)
@@ -138,7 +142,7 @@ class Session:
         else:
             link = Producer(channel, attach, self._transactions)
         self._links[attach.handle] = link
-        peer.link_count += 1
+        container.link_count += 1
         try:
             link.open(attach)
         except BrokerError as error:
@@ -147,7 +151,7 @@ class Session:
     def _on_detach(self, detach: Detach) -> None:
         if (link := self._link(detach.handle)) is not None:
             del self._links[detach.handle]
-            self._peer.link_count -= 1
+            self._container.link_count -= 1
             if not link.is_ended:
                 link.on_detach(detach)
 
@@ -166,6 +170,7 @@ class Session:
         self._channel.next_incoming_id += 1
         link = self._link(transfer.handle)
         if link is None or link.is_ended:
+            self._transactions.spoil(transfer.transaction_id, _ON_ENDED_LINK)
             return
         try:
             if not isinstance(link, Incoming):
@@ -174,6 +179,7 @@ class Session:
                 )
             link.on_transfer(transfer, frame.data, frame.at, frame.end)
         except BrokerError as error:
+            self._transactions.spoil(transfer.transaction_id, str(error))
             link.refuse(error)
 
     def _on_disposition(self, disposition: Disposition) -> None:
@@ -181,13 +187,16 @@ class Session:
         if not disposition.is_receiver or (outcome.code == ABSENT and not is_settled):
             return
         answered: list[int] = []
-        for delivery in self._deliveries(disposition.first, disposition.last):
+        deliveries = self._deliveries(disposition.first, disposition.last)
+        if not deliveries and outcome.code != ABSENT:
+            self._transactions.spoil(outcome.transaction_id, _ON_ENDED_LINK)
+        for delivery in deliveries:
             link, delivery_id = self._link_of(delivery), delivery.id
             if link.is_ended:
                 continue
             is_transacted = outcome.transaction_id is not None and outcome.code != ABSENT
             if is_settled or not (is_transacted or delivery.is_enlisted):
-                link.forget(delivery)
+                link.transmitter.forget(delivery)
                 if not is_settled:
                     answered.append(delivery_id)
             if delivery.is_enlisted:
@@ -203,11 +212,17 @@ class Session:
                 link.retire(delivery, link.default_outcome if outcome.code == ABSENT else outcome)
         if answered:
             self.end_run()
-            self._peer.client.flush_acks(partial(self._settle, answered, outcome))
+            self._container.client.flush_acks(partial(self._settle, answered, outcome))
 
     def _deliveries(self, first: int, last: int) -> list[Delivery]:
         unsettled, span = self._unsettled, (last - first) & MASK
         if span >= len(unsettled) and span:
+            ends = (
+                (next(iter(unsettled)), next(reversed(unsettled))) if unsettled else (first, first)
+            )
+            reaches_in = any((each - first) & MASK <= span for each in ends)
+            if not (reaches_in or (first - ends[0]) & MASK <= (ends[1] - ends[0]) & MASK):
+                return []
             return [each for each in unsettled.values() if (each.id - first) & MASK <= span]
         found: list[Delivery] = []
         for offset in range(span + 1):
@@ -225,19 +240,19 @@ class Session:
     def _settle(self, delivery_ids: list[int], outcome: Outcome, error: BrokerError | None) -> None:
         """A receiver that settles second may forget a message once its outcome is stored."""
         if error is not None:
-            self._peer.client.drop_soon(error)
+            self._container.client.drop_soon(error)
             return
         for delivery_id in delivery_ids:
             self._channel.settle(delivery_id, outcome)
 
 
-def _check_room(peer: Peer) -> None:
+def _check_room(container: Container) -> None:
     """The core refuses a consumer or a producer beyond its limit, and the link is still known."""
-    limits, client = peer.broker.limits, peer.client
+    limits, client = container.broker.limits, container.client
     consumers = limit_on("consumers", limits, client.max_consumers)[0]
     producers = limit_on("producers", limits, client.max_producers)[0]
-    if peer.link_count >= consumers + producers + _SPARE_LINKS:
+    if container.link_count >= consumers + producers + _SPARE_LINKS:
         raise LimitExceeded(
-            f"The connection has its limit of {peer.link_count:,} links. Detach those that the "
-            "broker has refused."
+            f"The connection has its limit of {container.link_count:,} links. Detach those that "
+            "the broker has refused."
         )

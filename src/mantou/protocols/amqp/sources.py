@@ -9,13 +9,15 @@ from dataclasses import replace
 from typing import Any, Final
 from urllib.parse import parse_qsl
 
+from mantou.core.delivery.consumer import Consumer
+from mantou.core.delivery.consumer_group import ConsumerGroup
 from mantou.core.delivery.spec import ConsumerSpec
 from mantou.core.destinations.subscription import Subscription
 from mantou.core.model.address import Address
 from mantou.core.model.errors import IllegalState, InvalidDestination, Unsupported
 from mantou.core.model.subscription_key import Namespace, SubscriptionKey, shared
+from mantou.protocols.amqp.container import Container
 from mantou.protocols.amqp.endpoint import lifetime_of
-from mantou.protocols.amqp.peer import Peer
 from mantou.wire.amqp import types
 from mantou.wire.amqp.addresses import CAPABILITIES
 from mantou.wire.amqp.conditions import INVALID_FIELD, AmqpError
@@ -35,7 +37,9 @@ _OUTCOMES: Final = [
 _OVERRULED: Final = ("prefetchSize", "dispatchAsync", "selector", "noLocal", "noRangeAcks")
 
 
-def spec_for(peer: Peer, attach: Attach, consumer_id: str, address: Address | None) -> ConsumerSpec:
+def spec_for(
+    container: Container, attach: Attach, consumer_id: str, address: Address | None
+) -> ConsumerSpec:
     """Raises BrokerError."""
     source = attach.terminus
     if address is None:
@@ -53,11 +57,11 @@ def spec_for(peer: Peer, attach: Attach, consumer_id: str, address: Address | No
     is_shared = _SHARED in source.capabilities
     if address.is_queue or not (is_shared or source.durability):
         return spec
-    own, common = _keys(peer, attach.name, is_global=_GLOBAL in source.capabilities)
+    own, common = _keys(container, attach.name, is_global=_GLOBAL in source.capabilities)
     if not source.durability:
         return replace(spec, subscription_name=common.name, namespace=Namespace.SHARED_NON_DURABLE)
     key, rival = (common, own) if is_shared else (own, common)
-    subscriptions = peer.broker.subscriptions
+    subscriptions = container.broker.subscriptions
     is_taken = _GLOBAL not in source.capabilities and subscriptions.get(rival) is not None
     if is_taken and subscriptions.answering_to(key) is None and (is_shared or "|" not in key.name):
         raise IllegalState(
@@ -67,18 +71,18 @@ def spec_for(peer: Peer, attach: Attach, consumer_id: str, address: Address | No
     return replace(spec, subscription_name=key.name, namespace=key.namespace)
 
 
-def spec_of_existing(peer: Peer, attach: Attach, consumer_id: str) -> ConsumerSpec:
+def spec_of_existing(container: Container, attach: Attach, consumer_id: str) -> ConsumerSpec:
     """For an attach with no source, by which a client resumes or deletes a subscription."""
     is_global = _GLOBAL in attach.desired_capabilities or attach.name.endswith(f"|{_GLOBAL}")
-    own, common = _keys(peer, attach.name, is_global=is_global)
-    subscriptions, key = peer.broker.subscriptions, own
+    own, common = _keys(container, attach.name, is_global=is_global)
+    subscriptions, key = container.broker.subscriptions, own
     found: Subscription | None = subscriptions.answering_to(own)
     if found is None:
         found, key = subscriptions.get(common), common
     if found is None:
         raise InvalidDestination((common if is_global else own).absence())
-    subscriptions.rights.check_may_read(found, peer.client.user)
-    subscriptions.rights.check_may_read_topics(found, peer.client.user)
+    subscriptions.rights.check_may_read(found, container.client.user)
+    subscriptions.rights.check_may_read_topics(found, container.client.user)
     return ConsumerSpec(
         id=consumer_id,
         address=found.address,
@@ -89,6 +93,17 @@ def spec_of_existing(peer: Peer, attach: Attach, consumer_id: str) -> ConsumerSp
         no_local=found.no_local,
         replaces=False,
     )
+
+
+def ends_with_link(spec: ConsumerSpec, consumer: Consumer, *, is_lookup: bool) -> bool:
+    """Whether to close the link of this consumer, which has left, deletes its subscription."""
+    group = consumer.subscription
+    if spec.subscription_name is None or spec.namespace is Namespace.SHARED_NON_DURABLE:
+        return False
+    if is_lookup or not (isinstance(group, ConsumerGroup) and group.owner.is_shared):
+        return True
+    # One member of several only leaves, as does one that came by its name from before.
+    return spec.namespace is Namespace.SHARED and not group.has_members
 
 
 def as_source(given: Terminus, spec: ConsumerSpec, selector: str | None) -> Encoded:
@@ -115,16 +130,16 @@ def as_source(given: Terminus, spec: ConsumerSpec, selector: str | None) -> Enco
         Symbol("move" if spec.address.is_queue and not spec.browser else "copy"),
         by_symbol(filters) if filters else None,
         None,
-        symbols(_OUTCOMES),
+        symbols([each for each in _OUTCOMES if each in given.outcomes]),
         symbols(capabilities),
     )
 
 
 def _keys(
-    peer: Peer, link_name: str, *, is_global: bool
+    container: Container, link_name: str, *, is_global: bool
 ) -> tuple[SubscriptionKey, SubscriptionKey]:
     """Those of an unshared subscription and of a shared one."""
-    client_id, name = peer.client.client_id or "", link_name.partition("|")[0]
+    client_id, name = container.client.client_id or "", link_name.partition("|")[0]
     name = name if is_global or not name else f"{name}|{client_id}"
     escaped = _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", name)
     return SubscriptionKey(client_id, str(link_name)), shared(escaped)

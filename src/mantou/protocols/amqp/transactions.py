@@ -5,9 +5,9 @@ from typing import Final
 
 from mantou.core.model.errors import BrokerError, Done, UnknownTransaction
 from mantou.core.sessions.transaction import Transaction
+from mantou.protocols.amqp.container import Container
 from mantou.protocols.amqp.deliveries import Delivery
 from mantou.protocols.amqp.outgoing import Outgoing
-from mantou.protocols.amqp.peer import Peer
 from mantou.wire.amqp import types
 from mantou.wire.amqp.performatives import Outcome
 from mantou.wire.amqp.reader import ABSENT
@@ -18,16 +18,23 @@ Enlisted = list[tuple[Outgoing, Delivery, Outcome]]
 
 
 class Transactions:
-    def __init__(self, peer: Peer) -> None:
-        self._peer = peer
-        self._client = peer.client
-        self._open: dict[bytes, tuple[object, Enlisted]] = {}
+    def __init__(self, container: Container) -> None:
+        self.unfinished: dict[object, bytes] = {}  # by link, whose message is on its way
+        self._container = container
+        self._client = container.client
+        self._open: dict[bytes, tuple[dict[bytes, None], Enlisted]] = {}
 
-    def declare(self, coordinator: object) -> bytes:
-        transaction_id = self._peer.next_number().to_bytes(_ID_BYTES, "big")
+    def declare(self, declared: dict[bytes, None]) -> bytes:
+        """`declared` has the IDs that a coordinator has open, and is kept up to date."""
+        transaction_id = self._container.next_number().to_bytes(_ID_BYTES, "big")
         self._client.begin(transaction_id)
-        self._open[transaction_id] = coordinator, []
+        self._open[transaction_id], declared[transaction_id] = (declared, []), None
         return transaction_id
+
+    def spoil(self, transaction_id: bytes | None, cause: str) -> None:
+        """A part of it is dropped, and the client may not know yet, so it must not commit."""
+        if transaction_id in self._open and not self._client.closed:
+            self._client.transaction(transaction_id).doom(BrokerError(cause))
 
     def get(self, transaction_id: bytes) -> Transaction:
         if transaction_id not in self._open:
@@ -43,23 +50,40 @@ class Transactions:
         """Raises UnknownTransaction."""
         transaction = self.get(transaction_id)
         delivery.is_enlisted = True
-        self._open[transaction_id][1].append((link, delivery, outcome))
+        enlisted = self._open[transaction_id][1]
+        if outcome.code != types.ACCEPTED and not transaction.has_room_for(1):
+            delivery.is_enlisted = False
+            _rolled_back(link, delivery, outcome)
+            return
+        enlisted.append((link, delivery, outcome))
         if outcome.code == types.ACCEPTED:
             link.consumer.acknowledge([delivery.tag], transaction)
             link.finish([])
 
     def commit(self, transaction_id: bytes, done: Done) -> None:
         """Raises UnknownTransaction."""
-        self.get(transaction_id)
-        enlisted = self._open.pop(transaction_id)[1]
-        others = any(outcome.code != types.ACCEPTED for _, _, outcome in enlisted)
+        transaction = self.get(transaction_id)
+        if transaction_id in self.unfinished.values():
+            self.spoil(transaction_id, "One of its messages lacks its last frame.")
+        enlisted = self._close(transaction_id)
+        others = [
+            (link, outcome) for link, _, outcome in enlisted if outcome.code != types.ACCEPTED
+        ]
+        if any(link.is_ended and outcome.code == types.REJECTED for link, outcome in others):
+            transaction.doom(BrokerError("The link of a message that it rejected has ended."))
 
         def finished(error: BrokerError | None) -> None:
             _conclude(enlisted, _committed if error is None else _rolled_back)
-            if error is None and others:  # What was rejected is on its way to the store.
-                self._client.flush_acks(lambda _: done(None))
+            if error is None and others:  # What was rejected follows in a write of its own.
+                self._client.flush_acks(flushed)
             else:
                 done(error)
+
+        def flushed(error: BrokerError | None) -> None:
+            if error is None:
+                done(None)
+            else:  # Neither answer would be true.
+                self._client.drop_soon(error)
 
         self._client.commit(transaction_id, finished)
 
@@ -67,11 +91,12 @@ class Transactions:
         """Raises UnknownTransaction."""
         self.get(transaction_id)
         self._client.rollback(transaction_id)
-        _conclude(self._open.pop(transaction_id)[1], _rolled_back)
+        _conclude(self._close(transaction_id), _rolled_back)
 
-    def roll_back_all_of(self, coordinator: object) -> None:
-        for transaction_id in [key for key, (own, _) in self._open.items() if own is coordinator]:
-            self.roll_back(transaction_id)
+    def _close(self, transaction_id: bytes) -> Enlisted:
+        declared, enlisted = self._open.pop(transaction_id)
+        del declared[transaction_id]
+        return enlisted
 
 
 def _conclude(enlisted: Enlisted, step: Callable[[Outgoing, Delivery, Outcome], None]) -> None:
@@ -84,7 +109,7 @@ def _conclude(enlisted: Enlisted, step: Callable[[Outgoing, Delivery, Outcome], 
 def _committed(link: Outgoing, delivery: Delivery, outcome: Outcome) -> None:
     if delivery.id != ABSENT:
         link.channel.settle(delivery.id, outcome)
-        link.forget(delivery)
+        link.transmitter.forget(delivery)
     if outcome.code == types.ACCEPTED:
         link.finish([delivery])
     else:

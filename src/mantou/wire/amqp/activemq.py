@@ -1,23 +1,18 @@
-"""What ActiveMQ makes of AMQP, and AMQP programs expect back.
+"""AMQP messages that a migration has brought from ActiveMQ.
 
-It stores an AMQP message as a JMS message, whose properties say how that was written. A migration
-brings such messages here.
+That stores each as a JMS message, whose properties say how it was written.
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Final
 
-from mantou.core.model.content import Body, Content, Long, Value
+from mantou.core.model.content import Content, Value
 from mantou.wire.amqp import types
 from mantou.wire.amqp.conditions import AmqpError
 from mantou.wire.amqp.edits import with_user
 from mantou.wire.amqp.sections import Sections
 from mantou.wire.amqp.values import id_value
 from mantou.wire.amqp.writer import described
-from mantou.wire.openwire import commands, mapping
-from mantou.wire.openwire.ids import ConnectionId, ConsumerId
-from mantou.wire.stomp import advisories
 
 _NATIVE: Final = "JMS_AMQP_NATIVE"
 _SECTION: Final = "JMS_AMQP_ORIGINAL_ENCODING"
@@ -60,29 +55,3 @@ def id_in(content: Content, text: str | None) -> object:
     if is_its_own and (value := id_value(f"ID:{text}")) != f"ID:{text}":
         return value
     return id_value(text)
-
-
-def advisory(content: Content) -> tuple[str, Value]:
-    """The type of an advisory's subject, and its body: a map where ActiveMQ has one, or JSON."""
-    subject = mapping.from_content(replace(content, body=Body(), properties={})).data_structure
-    body: Value
-    match subject:
-        case commands.ConnectionInfo():
-            body = {
-                "ConnectionId": str(subject.connection_id),
-                "ClientId": subject.client_id,
-                "ClientIp": subject.client_ip,
-                "UserName": subject.user_name,
-            }
-        case commands.RemoveInfo(object_id=ConnectionId() as connection):
-            body = {"ConnectionId": str(connection)}
-        case commands.RemoveInfo(object_id=ConsumerId() as consumer):
-            body = {
-                "ConsumerId": Long(consumer.value),
-                "SessionId": Long(consumer.session_id),
-                "ConnectionId": consumer.connection_id,
-            }
-        case _:
-            told = advisories.describe(content.attachment)
-            body = advisories.to_json(*told) if told else None
-    return type(subject).__name__, body

@@ -95,6 +95,4 @@ class AmqpBody(Body):
 
     def _reader(self) -> Reader:
         sections = self.sections
-        reader = Reader(sections.data, 0, sections.end)  # It may hold as many values as the whole.
-        reader.at, reader.end = sections.body_at, sections.body_end
-        return reader
+        return Reader(sections.data, sections.body_at, sections.body_end)

@@ -11,6 +11,7 @@ from mantou.core.model.content import Body, BodyKind, Byte, Content, Value
 from mantou.wire.amqp import activemq, types
 from mantou.wire.amqp import sections as field
 from mantou.wire.amqp.addresses import address_of, annotated_kind
+from mantou.wire.amqp.advisories import type_and_body
 from mantou.wire.amqp.body import JAVA_OBJECT, JMS_KINDS, JMS_TYPE
 from mantou.wire.amqp.sections import Sections
 from mantou.wire.amqp.types import Symbol, Timestamp, UInt
@@ -49,7 +50,7 @@ def to_content(sections: Sections, destination: Address, body: Body) -> Content:
         type=sections.text(field.SUBJECT),
         group_id=group_of(sections),
         group_sequence=(sections.number(field.GROUP_SEQUENCE) + 2**31) % 2**32 - 2**31,
-        user_id=user_id.decode(errors="replace") if user_id and type(user_id) is bytes else None,
+        user_id=_user_name(user_id),
         redeliveries=min(sections.delivery_count, MAX_COUNT),
     )
     if reply_to:
@@ -71,7 +72,7 @@ def from_content(content: Content) -> bytes:
         return native
     properties = visible(content.properties, content)
     if kind is BodyKind.NONE and content.attachment is not None:
-        properties["ActiveMqDataStructureType"], value = activemq.advisory(content)
+        properties["ActiveMqDataStructureType"], value = type_and_body(content)
         kind = BodyKind.MAP if isinstance(value, dict) else BodyKind.TEXT
     annotations, footer = _take(properties, _ANNOTATION), _take(properties, _FOOTER)
     annotations |= annotations_of(content) | {JMS_TYPE: Byte(JMS_KINDS.index(kind))}
@@ -142,6 +143,14 @@ def _properties(sections: Sections) -> dict[str, Value]:
     if reply_to_group := sections.text(field.REPLY_TO_GROUP_ID):
         properties[_REPLY_TO_GROUP] = reply_to_group
     return properties
+
+
+def _user_name(user_id: object) -> str | None:
+    if user_id is None:
+        return None
+    return (
+        user_id.decode(errors="replace") if isinstance(user_id, bytes) else str(user_id)
+    ) or None
 
 
 def _take(properties: dict[str, Value], prefix: str) -> dict[str, Value]:

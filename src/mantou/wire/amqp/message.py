@@ -27,6 +27,8 @@ AMQP: Final = 53  # It differs from each other encoding's number in four bits or
 # producer's ID comes before those.
 _ENVELOPE: Final = Struct(">BBqqqqIII")
 _ENVELOPE_BYTES: Final = 46
+_NOTES_AT: Final = 38
+_HEADER_AT: Final = 42
 _SEQ_START: Final = 2
 _SEQ_END: Final = 10
 _pack_envelope: Final = _ENVELOPE.pack
@@ -37,6 +39,7 @@ _COPY_FREELY_BYTES: Final = 4_096
 # Durable, priority, time to live, not the first acquirer, delivery count.
 HEADER_BYTES: Final = 16  # with no time to live
 _pack_header: Final = Struct(">6sBBB3sI").pack
+_unpack_header: Final = Struct(">6xBxB3xI").unpack
 _pack_timed_header: Final = Struct(">6sBBBBI2sI").pack
 
 
@@ -53,22 +56,23 @@ def header(is_durable: bool, priority: int, ttl_ms: int, delivery_count: int) ->
     return data
 
 
+def header_for(stored: bytes, redeliveries: int, ttl_ms: int) -> bytes:
+    """One that `header` made with no time to live, as it is for this delivery."""
+    durable, priority, count = _unpack_header(stored)
+    return header(durable == 0x41, priority, ttl_ms, count + redeliveries)
+
+
 class AmqpMessage(Message):
     __slots__ = ()
 
     def header_at(self) -> int:
-        return _uint(self.payload, 42)
+        return _uint(self.payload, _HEADER_AT)
 
     def has_notes(self) -> bool:
-        return _uint(self.payload, 38) != _uint(self.payload, 42)
+        return _uint(self.payload, _NOTES_AT) != _uint(self.payload, _HEADER_AT)
 
     def encoded_notes(self) -> bytes:
-        return self.payload[_uint(self.payload, 38) : self.header_at()]
-
-    def header_fields(self) -> tuple[bool, int, int]:
-        """Whether it is durable, its priority, and its delivery count."""
-        data, at = self.payload, self.header_at()
-        return data[at + 6] == 0x41, data[at + 8], _uint(data, at + 12)
+        return self.payload[_uint(self.payload, _NOTES_AT) : self.header_at()]
 
     def decode(self) -> Content:
         data = self.payload

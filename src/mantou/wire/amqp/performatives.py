@@ -19,7 +19,7 @@ class Open:
         self.container_id = fields.text()
         fields.ignore()
         self.max_frame_bytes = fields.uint(MASK)
-        self.channel_max = fields.uint(0xFFFF)
+        fields.ignore()
         self.idle_timeout_ms = fields.uint(0)
         fields.ignore(4)
         self.properties = fields.named()

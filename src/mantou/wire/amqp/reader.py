@@ -27,8 +27,7 @@ from mantou.wire.openwire.primitives import MAX_VALUES
 MAX_DEPTH: Final = 100
 ABSENT: Final = -1  # a number or a descriptor's code that is null
 NULL: Final = 0x40
-# The elements of an array may take no bytes at all.
-_SPARE_VALUES: Final = 4_096
+_MAX_EMPTY_ELEMENTS: Final = 16_384  # of arrays, such as nulls, which take no bytes
 
 # By format code.
 _NUMBERS: Final[dict[int, tuple[Struct, Any]]] = {
@@ -58,7 +57,7 @@ _CONSTANTS: Final[tuple[object, ...]] = (None, True, False, UInt(0), ULong(0))
 class Reader:
     """`composite` gives another, whose typed methods read that one's fields in their order."""
 
-    __slots__ = ("_left", "_values", "at", "code", "data", "end", "max_depth")
+    __slots__ = ("_empties", "_left", "at", "code", "data", "end", "max_depth", "values_left")
 
     def __init__(self, data: bytes, at: int, end: int, max_depth: int = MAX_DEPTH) -> None:
         self.data = data
@@ -67,7 +66,8 @@ class Reader:
         self.max_depth = max_depth
         self.code = ABSENT  # of the composite
         self._left = 1  # of its fields
-        self._values = min(end - at + _SPARE_VALUES, MAX_VALUES)
+        self.values_left = 2 * MAX_VALUES  # The broker may add to what it has let in.
+        self._empties = 0
 
     def value(self) -> object:
         return self._value(self._unsigned(1), self.max_depth)
@@ -181,7 +181,8 @@ class Reader:
         value = self.field()
         if value is not None and not isinstance(value, Map):
             raise undecodable("A field that must be a map is not.")
-        return {} if value is None else {str(key): each for key, each in value.pairs}
+        pairs = [] if value is None else value.pairs
+        return {str(key): each for key, each in pairs if isinstance(key, str)}
 
     def field(self) -> object:
         return self._value(self._next_field(), self.max_depth)
@@ -277,14 +278,19 @@ class Reader:
         return result
 
     def _elements(self, count: int, depth: int) -> list[object]:
-        """An array's, which share one constructor."""
+        """An array's, which share one constructor. Its descriptors are dropped."""
         if not count and self.at == self.end:
             return []
-        code = self._unsigned(1)
-        if code:
-            return [self._value(code, depth) for _ in range(count)]
-        descriptor, code = self._value(self._unsigned(1), depth), self._unsigned(1)
-        return [Described(descriptor, self._value(code, depth)) for _ in range(count)]
+        while (code := self._unsigned(1)) == 0:
+            self._count(1)
+            self._value(self._unsigned(1), depth)
+        self._empties += count if code < 0x50 else 0
+        if self._empties > _MAX_EMPTY_ELEMENTS:
+            raise AmqpError(
+                DECODE_ERROR,
+                f"Arrays hold more than {_MAX_EMPTY_ELEMENTS:,} values of no width. Send a list.",
+            )
+        return [self._value(code, depth) for _ in range(count)]
 
     def _open(self, code: int) -> tuple[int, int]:
         """Go into a list, map or array. Return its count, and where it ends."""
@@ -296,12 +302,11 @@ class Reader:
         return self._unsigned(width), end
 
     def _count(self, values: int) -> None:
-        self._values -= values
-        if self._values < 0:
+        self.values_left -= values
+        if self.values_left < 0:
             raise AmqpError(
                 DECODE_ERROR,
-                f"There are more than {MAX_VALUES:,} values, or far more than their bytes can "
-                "hold. Send bulk data as binary.",
+                f"There are more than {MAX_VALUES:,} values. Send bulk data as binary.",
             )
 
     def _unsigned(self, width: int) -> int:

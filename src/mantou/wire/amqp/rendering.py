@@ -21,33 +21,26 @@ _PLAIN: Final = "amqp"
 _FOR_JMS: Final = "amqp-jms"
 
 
-def render(
-    message: Message, redeliveries: int, now_ms: int, for_jms: bool
-) -> tuple[bytes, bytes, int]:
-    """A header, the bytes that all consumers share, and where in those the rest begins.
+def render(message: Message, for_jms: bool) -> tuple[bytes, int]:
+    """The bytes that all consumers share, and where in those its header of HEADER_BYTES begins.
 
     Raises MalformedMessage if another protocol's body cannot be decoded.
     """
     if isinstance(message, AmqpMessage) and not message.has_notes():
-        data, at = message.payload, message.header_at()
-        if not (redeliveries or message.due_ms):
-            return b"", data, at
-        fields, at = message.header_fields(), at + HEADER_BYTES
-    else:
-        key = _FOR_JMS if for_jms and isinstance(message, AmqpMessage) else _PLAIN
-        rendered: tuple[tuple[bool, int, int], bytes] | None = message.recall(key)
-        if rendered is None:
-            content = message.content_once()
-            if isinstance(message, AmqpMessage):
-                rendered = message.header_fields(), _with_notes(message, content, for_jms)
-            else:
-                fields = content.persistent, content.priority, content.redeliveries
-                rendered = fields, mapping.from_content(content)
-            if not content.destination.is_queue:  # where it would have only one reader
-                message.keep(key, rendered, len(rendered[1]))
-        (fields, data), at = rendered, 0
-    ttl_ms = max(message.due_ms - now_ms, 1) if message.due_ms else 0
-    return header(fields[0], fields[1], ttl_ms, fields[2] + redeliveries), data, at
+        return message.payload, message.header_at()
+    key = _FOR_JMS if for_jms and isinstance(message, AmqpMessage) else _PLAIN
+    data: bytes | None = message.recall(key)
+    if data is None:
+        content = message.content_once()
+        if isinstance(message, AmqpMessage):
+            at = message.header_at()
+            data = message.payload[at : at + HEADER_BYTES] + _with_notes(message, content, for_jms)
+        else:
+            start = header(content.persistent, content.priority, 0, content.redeliveries)
+            data = start + mapping.from_content(content)
+        if not content.destination.is_queue:  # where it would have only one reader
+            message.keep(key, data, len(data))
+    return data, 0
 
 
 def _with_notes(message: AmqpMessage, content: Content, for_jms: bool) -> bytes:

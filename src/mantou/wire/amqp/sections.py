@@ -8,7 +8,8 @@ from typing import Final
 from mantou.wire.amqp import types
 from mantou.wire.amqp.conditions import undecodable
 from mantou.wire.amqp.reader import ABSENT, MAX_DEPTH, Reader
-from mantou.wire.amqp.types import Map
+from mantou.wire.amqp.types import Described, Map
+from mantou.wire.openwire.primitives import MAX_VALUES
 
 DEFAULT_PRIORITY: Final = 4
 
@@ -28,6 +29,8 @@ GROUP_SEQUENCE: Final = 11
 REPLY_TO_GROUP_ID: Final = 12
 FIELD_COUNT: Final = 13
 
+_LISTS: Final = (0x40, 0x45, 0xC0, 0xD0)  # their format codes, and null's
+
 Pairs = list[tuple[object, object]]
 
 
@@ -35,9 +38,9 @@ class Sections:
     """A section that is missing begins where the next one does."""
 
     def __init__(
-        self, data: bytes, at: int, end: int, *, checks_body: bool, max_depth: int = MAX_DEPTH
+        self, data: bytes, at: int, end: int, *, checks_body: bool, arrival_depth: int = 0
     ) -> None:
-        """Raises AmqpError."""
+        """Raises AmqpError. With a depth, the limits on a new message apply."""
         self.data = data
         self.is_durable = False
         self.priority = DEFAULT_PRIORITY
@@ -50,7 +53,9 @@ class Sections:
         self.annotations_at = self.fields_at = self.application_at = self.rest_at = at
         self.body_at = self.body_end = self.end = end
         self._fields: list[object] = []
-        reader, last, has_footer = Reader(data, at, end, max_depth), 0, False
+        reader, last, has_footer = Reader(data, at, end), 0, False
+        if arrival_depth:
+            reader.max_depth, reader.values_left = min(arrival_depth, MAX_DEPTH), MAX_VALUES
         while (start := reader.at) < end:
             code = reader.descriptor()
             repeats = code == last and types.DATA <= code < types.VALUE and self.body_end == start
@@ -99,10 +104,8 @@ class Sections:
             self.annotations = _pairs(reader)
         elif code == types.APPLICATION_PROPERTIES:
             self.application = _pairs(reader)
-        elif isinstance(fields := reader.value(), list):
-            self._fields = fields
-        elif fields is not None:
-            raise undecodable("A message's properties are no list.")
+        else:
+            self._fields = _fields(reader)
         self.rest_at = reader.at
         if code < types.APPLICATION_PROPERTIES:
             self.application_at = reader.at
@@ -117,12 +120,23 @@ def _pass_body(code: int, reader: Reader, checks: bool) -> None:
     is_binary = constructor in (0xA0, 0xB0)
     if code == types.DATA and not (is_binary or constructor == 0x40):
         raise undecodable("A data section holds something else than binary.")
-    if code == types.SEQUENCE and constructor not in (0x40, 0x45, 0xC0, 0xD0):
+    if code == types.SEQUENCE and constructor not in _LISTS:
         raise undecodable("A sequence section holds something else than a list.")
     if checks and not is_binary:
         reader.value()
     else:
         reader.skip()
+
+
+def _fields(reader: Reader) -> list[object]:
+    if reader.peek() not in _LISTS:
+        raise undecodable("A message's properties are no list.")
+    value = reader.value()
+    fields: list[object] = value if isinstance(value, list) else []
+    for field in fields:
+        if isinstance(field, (list, Map, Described)):
+            raise undecodable("One of a message's properties, such as its ID, is no simple value.")
+    return fields
 
 
 def _pairs(reader: Reader) -> Pairs:

@@ -15,7 +15,6 @@ from mantou.wire.amqp.conditions import INVALID_FIELD, AmqpError
 from mantou.wire.amqp.edits import Edit
 from mantou.wire.amqp.mapping import JMS_DESTINATION
 from mantou.wire.amqp.message import AmqpEncoding
-from mantou.wire.amqp.reader import MAX_DEPTH
 from mantou.wire.amqp.sections import CREATION_TIME, EXPIRY_TIME, TO, Sections
 from mantou.wire.amqp.values import to_value
 from mantou.wire.openwire.mapping import SURELY_SHORT, from_content
@@ -38,14 +37,15 @@ class SendReader:
         self._producer_id = producer_id
         self._address = address
         self._encoding = AmqpEncoding(limits, cache)
-        self._max_depth = min(limits.max_property_depth, MAX_DEPTH)
+        self._max_depth = max(limits.max_property_depth, 1)
         self._sequence = 0
 
     def read(self, data: bytes, at: int, end: int, now_ms: int) -> Message:
         """Raises BrokerError."""
-        sections = Sections(data, at, end, checks_body=True, max_depth=self._max_depth)
+        sections = Sections(data, at, end, checks_body=True, arrival_depth=self._max_depth)
         expiration_ms = max(sections.number(EXPIRY_TIME), 0)
-        if not expiration_ms and sections.ttl_ms:
+        is_relative = not expiration_ms and sections.ttl_ms > 0
+        if is_relative:
             expiration_ms = now_ms + sections.ttl_ms
         header_fields = sections.is_durable, sections.priority, sections.delivery_count
         schedule: dict[str, Value] = {}
@@ -71,6 +71,8 @@ class SendReader:
             return message
         content = message.decode()
         content.properties.update(schedule)
+        if is_relative:  # The scheduler takes the time to live from these two.
+            content.timestamp_ms = now_ms
         scheduled = self._encoding.build(content)
         assert scheduled is not None
         return scheduled

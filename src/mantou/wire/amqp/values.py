@@ -56,10 +56,13 @@ def to_value(value: object) -> Value:
 def to_dict(pairs: list[tuple[object, object]], prefix: str = "") -> dict[str, Value]:
     """A key becomes text. One that is taken or too long is told apart by its place."""
     values: dict[str, Value] = {}
+    spare = len(pairs)
     for place, (key, value) in enumerate(pairs):
-        name = prefix + (key if type(key) is str else as_text(to_value(key)))
-        if name in values or len(name) > SURELY_SHORT:
-            name = f"{name[: SURELY_SHORT - 10]}#{place}"
+        name = prefix + _key_text(key)
+        if len(name) > SURELY_SHORT or name in values or isinstance(key, list | Map):
+            name = f"{name[: SURELY_SHORT - 20]}#{place}"
+            while name in values:
+                name = f"{name.rpartition('#')[0]}#{(spare := spare + 1)}"
         values[name] = to_value(value)
     return values
 
@@ -95,6 +98,13 @@ def id_value(text: str | None) -> object:
         if 0 <= (number := int(rest)) < 2**64:
             return ULong(number)
     return text
+
+
+def _key_text(key: object) -> str:
+    """Nothing for a list or a map, whose quotes would double at each level."""
+    if isinstance(key, Described):
+        return _key_text(key.value)
+    return "" if isinstance(key, list | Map) else as_text(to_value(key))
 
 
 def _decimal_text(data: bytes) -> str:

@@ -57,7 +57,7 @@ def test_subscribers_that_catch_up_share_one_copy(broker, connect, protocol, sen
     assert all(reader.receive().body == BODY for reader in readers)
 
 
-@pytest.mark.parametrize(("protocol", "kind"), [*product(PROTOCOLS, [queue, topic]), (Amqp, queue)])
+@pytest.mark.parametrize(("protocol", "kind"), [*product([*PROTOCOLS, Amqp], [queue, topic])])
 def test_different_messages_wait_on_disk_for_those_who_do_not_read(broker, connect, protocol, kind):
     producer = connect(Stomp, broker)
     readers = [connect(protocol, broker, receive_buffer=64 * KB) for _ in range(READERS)]

@@ -65,7 +65,7 @@ def message(chance):
         keys = [*map(kind, NAMES[:-1]), NAMES[-1], value(chance, 1)]
         return Map([(chance.choice(keys), value(chance, 2)) for _ in range(chance.randrange(5))])
 
-    fields = [chance.choice([None, chance.choice(TEXTS), value(chance, 1)]) for _ in range(13)]
+    fields = [chance.choice([None, chance.choice(TEXTS), value(chance, 0)]) for _ in range(13)]
     header = chance.random() < 0.5, UByte(chance.choice([0, 4, 200])), UInt(chance.choice([0, 9]))
     data = chance.choice([b"", b"text", b"\xff"])
     bodies = (

@@ -92,7 +92,7 @@ class Connection:
         target = random.choice([None, str(message.address)])
         state = transaction and make("transactional", txn_id=transaction)
         if (luck := random.random()) < 0.1:
-            ending = "aborted" if luck < 0.07 else "never"
+            ending = "aborted" if luck < 0.07 or transaction else "never"  # or it cannot commit
             senders.transfer(senders.prepare(target), payload, state, ending=ending)
         request = senders.prepare(target, is_settled=random.random() < 0.2)
         if request.is_settled:

@@ -144,12 +144,12 @@ class ConsumerGroup(MemberHost):
     def decline(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
         assert self._roster is not None
         self._declined = self._declined or Declined(self._context, self, self._roster)
-        return self._declined.add(member, ref.seq, has_failed)
+        return self._declined.add(member, ref, has_failed)
 
     def unpark(self, refs: list[MessageRef]) -> None:
-        """These are about to be taken, whoever has declined them. Those that wait become READY."""
+        """These are about to be taken, so those that are parked become READY."""
         if self._declined is not None:
-            self._declined.forget(refs)
+            self._declined.recall(refs)
 
     def dispatch(self) -> None:
         """Deliver what can be, after a change that may concern every member."""
@@ -208,7 +208,7 @@ class ConsumerGroup(MemberHost):
         if self._affinity is not None:
             self._affinity.recall_all()
         if self._declined is not None:
-            self._declined.forget_all()
+            self._declined.recall()
 
     def state(self, ref: MessageRef) -> State:
         acks = self.acks.get(ref.log)

@@ -15,7 +15,7 @@ from mantou.core.delivery.members import Member
 from mantou.core.delivery.roster import Roster
 from mantou.core.model.errors import StoreError
 from mantou.core.model.message import Exposure
-from mantou.core.persistence.log import Message, MessageRef
+from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.states import State
 from mantou.core.persistence.store_loop import RETRY_MS
 
@@ -41,14 +41,16 @@ class Declined:
         self._failed: set[int] = set()
         self._members: set[Member] = set()  # that have declined any
         self._parked: dict[Decliners, OrderedDict[int, MessageRef]] = {}
-        self._is_fetching = False
+        self._logs: dict[int, Log] = {}
+        self._is_fetching = self._may_be_stale = False
 
-    def add(self, member: Member, seq: int, has_failed: bool) -> bool:
+    def add(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
         """One that has failed goes on only to an equal, so that the last can dead-letter it."""
-        limit = self._context.settings.now.limits.max_transaction_messages
-        if len(self.by_seq) >= limit or (has_failed and not self._has_equal_left(member, seq)):
+        seq = ref.seq
+        if not self._has_room() or (has_failed and not self._has_equal_left(member, seq)):
             return False
         self._note(member, seq)
+        self._logs[seq] = ref.log
         if has_failed:
             self._failed.add(seq)
         return True
@@ -78,17 +80,17 @@ class Declined:
             self._context.runtime.spawn(self._hand_out())
 
     def forget(self, refs: list[MessageRef]) -> None:
-        """These are for anybody again, if they are not finished."""
-        parked = [found for ref in refs if (found := self._unpark(ref.seq)) is not None]
+        """These are finished."""
         for ref in refs:
-            self.by_seq.pop(ref.seq, None)
-            self._failed.discard(ref.seq)
-        self._release(parked)
+            self._unpark(ref.seq)
+            self._drop(ref.seq)
 
-    def forget_all(self) -> None:
-        parked = [ref for refs in self._parked.values() for ref in refs.values()]
-        self.by_seq, self._parked, self._failed = {}, {}, set()
-        self._release(parked)
+    def recall(self, refs: list[MessageRef] | None = None) -> None:
+        """Make these READY if they are parked, or all that are. They may be about to go."""
+        self._may_be_stale = True
+        if refs is None:
+            refs = [ref for parked in self._parked.values() for ref in parked.values()]
+        self._release([found for ref in refs if (found := self._unpark(ref.seq)) is not None])
 
     def forget_member(self, member: Member) -> None:
         """What it has declined is offered afresh, and so is what may have waited for it to fail."""
@@ -97,10 +99,10 @@ class Declined:
         self._members.discard(member)
         parked = [ref for seq in (*own, *self._failed) if (ref := self._unpark(seq)) is not None]
         for seq in own:
-            if rest := self.by_seq.pop(seq) - {member}:
+            if rest := self.by_seq[seq] - {member}:
                 self.by_seq[seq] = rest
             else:
-                self._failed.discard(seq)
+                self._drop(seq)
         self._release(parked)
 
     async def _hand_out(self) -> None:
@@ -164,6 +166,22 @@ class Declined:
     def _note(self, member: Member, seq: int) -> None:
         self._members.add(member)
         self.by_seq[seq] = self.by_seq.get(seq, frozenset()) | {member}
+
+    def _drop(self, seq: int) -> None:
+        self.by_seq.pop(seq, None)
+        self._logs.pop(seq, None)
+        self._failed.discard(seq)
+
+    def _has_room(self) -> bool:
+        """A purge or an expiry does not tell which of these it has removed."""
+        limit = self._context.settings.now.limits.max_transaction_messages
+        if len(self.by_seq) >= limit and self._may_be_stale:
+            self._may_be_stale = False
+            for seq, log in list(self._logs.items()):
+                if seq <= log.floor_seq or log.is_gone(seq):
+                    self._unpark(seq)
+                    self._drop(seq)
+        return len(self.by_seq) < limit
 
     def _park(self, ref: MessageRef) -> None:
         self._parked.setdefault(self.by_seq[ref.seq], OrderedDict())[ref.seq] = ref

@@ -97,6 +97,7 @@ class Debt:
     is_set_apart: bool = False  # A hold or a move may have stored it for this subscriber alone.
     is_in_order: bool = True  # False once it has been scheduled, held, moved or retried
     declined_by: tuple = ()  # the programs that want it no more
+    has_failed: bool = False  # for one of those, so it is dead-lettered once no equal is left
     not_before_ms: int = 0
     # Its count of redeliveries lies between these, and a crash leaves it no lower than `stored`.
     low: int = 0
@@ -109,7 +110,7 @@ class Debt:
 
     @property
     def is_owed(self):
-        return self.is_certain and bool(self.change.happened)
+        return self.is_certain and bool(self.change.happened) and not self.has_failed
 
     @property
     def priority(self):
@@ -200,6 +201,7 @@ class Inbox:
             for debt in self.debts.values()
             if debt.state is State.WAITING
             and debt.is_certain
+            and not debt.has_failed
             and debt.taken_by is None
             and debt.is_in_order
             and colour in (None, debt.message.colour)

@@ -130,6 +130,7 @@ class Operator:
             debt = inbox.debts[message.number] = Debt(message, inbox, KEPT, _STORED, False)
             debt.high = 1 if old is None else old.high + 1
             debt.declined_by = () if old is None else old.declined_by
+            debt.has_failed = debt.was_rejected = old is not None and old.has_failed
             if old is not None and old.state in (State.WAITING, State.IN_FLIGHT):
                 debt.change, debt.is_certain = old.change, old.is_certain
             elif message.change.is_open:

@@ -113,6 +113,8 @@ class AmqpProgram(Program):
             debt.count("SEEN" if has_failed else "UNSEEN")
             current = inbox.debts.get(debt.message.number, debt)  # which a rewind has replaced
             current.declined_by += (self,)
+            current.has_failed |= has_failed
+            current.was_rejected |= has_failed
             inbox.ownership.broken_groups.update(filter(None, [debt.message.group]))
         self._session.answer([tag], "modified", delivery_failed=has_failed, undeliverable_here=True)
         self._perhaps_refill()

@@ -120,8 +120,6 @@ class Receiver:
             self._require(False, f"gets a new message, which overtook {earlier.message}")
         sent = self._world.messages[int(content.properties["number"])]
         self._handed.append(Delivery(message.seq, sent, count, message.due_ms))
-        if self._connection.is_window_closed:
-            self._history.count("transfer that waited for the window")
         self._on_delivery(message.seq, content, count)
 
     def on_transfer(self, frame):
@@ -133,6 +131,8 @@ class Receiver:
             self._history.count("transfer in several frames")
         self._require(bool(frame.settled) == self.is_settled, "gets the wrong settle mode")
         self._partial += frame.payload
+        if frame.more and self._connection.is_window_closed:
+            self._history.count("transfer that waited for the window")
         if not frame.more:
             data, self._partial = self._partial, None
             self._arrive(Received(frame.delivery_id, frame.settled, data))

@@ -65,9 +65,11 @@ BUGS = {
     "a link that sleeps through its window's opening": Bug(
         _instead(Outgoing, "on_window", _nothing), "never gets a message"
     ),
-    "a drain that never ends": Bug(_instead(Outgoing, "on_drained", _nothing), "drain that never"),
+    "a drain that never ends": Bug(
+        _instead(Outgoing, "on_drained", _nothing), "drain that never", 10
+    ),
     "a drain that does not wait for the store": Bug(
-        _instead(Consumer, "_expects_more", _nothing), "the drain of .* ends without"
+        _instead(Consumer, "_expects_more", _nothing), "the drain of .* ends without", 11
     ),
     "a sender's credit that is not renewed": Bug(
         _instead(Incoming, "_count_answer", _nothing), "never gets credit"

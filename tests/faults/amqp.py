@@ -60,6 +60,7 @@ class Amqp(Connection):
         self.opened = None
         self.links = {}  # by handle
         self.beats = 0
+        self.window = _WINDOWS["incoming_window"]  # in frames, from each flow on
         self._senders = {}  # their handles, by target
         self._states = {}  # the broker's answers to transfers, by delivery ID
         self._frames_in = self._deliveries_out = 0
@@ -113,9 +114,8 @@ class Amqp(Connection):
         link = self.links[consumer]
         link.limit += more
         state = {"delivery_count": link.count, "link_credit": link.limit - link.count, **fields}
-        self.write(
-            framed("flow", next_incoming_id=self._frames_in, handle=consumer, **_WINDOWS, **state)
-        )
+        state |= _WINDOWS | {"incoming_window": self.window}
+        self.write(framed("flow", next_incoming_id=self._frames_in, handle=consumer, **state))
 
     def drain(self, consumer, credit):
         """Return all that has come once the credit is used up."""

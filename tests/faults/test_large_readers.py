@@ -76,3 +76,21 @@ def test_different_messages_wait_on_disk_for_those_who_do_not_read(broker, conne
         reader.ack(delivery)
     wait_until(lambda: metrics(broker)["memory_bytes"] == 0, "the memory to be given back")
     wait_until(lambda: descriptors(broker) < files + READERS // 2, "the files to be closed")
+
+
+def test_messages_that_an_amqp_window_stops_halfway_wait_on_disk(broker, connect):
+    producer, readers = connect(Stomp, broker), [connect(Amqp, broker) for _ in range(8)]
+    handles = []
+    for number, reader in enumerate(readers):
+        reader.window = 2
+        handles.append(reader.subscribe(queue(f"d{number}")))
+        producer.send(queue(f"d{number}"), BODY[number:])
+        while not reader.links[handles[-1]].pieces:
+            reader.read()
+
+    wait_until(lambda: metrics(broker)["memory_bytes"] <= 17 * MB, "them to be within the limit")
+    for number, reader in enumerate(readers):
+        reader.window = 1_000
+        reader.grant(handles[number], 0)
+        assert reader.receive().body == BODY[number:]
+    wait_until(lambda: metrics(broker)["memory_bytes"] == 0, "the memory to be given back")

@@ -114,11 +114,11 @@ def test_a_peer_that_asks_for_heartbeats_gets_them(broker, connect, transport):
 def test_a_silent_peer_is_closed_and_one_that_only_beats_gets_its_messages(
     serve, tmp_path, connect
 ):
-    broker = serve(*with_idle_timeout(tmp_path, 3_000))
+    broker = serve(*with_idle_timeout(tmp_path, 1_500))
     heir, silent = connect(Amqp, broker), connect(Amqp, broker)
     heir.send(queue("q"), b"held")
     silent.subscribe(queue("q"))
-    assert (silent.opened.idle_time_out, silent.receive().body) == (1_500, b"held")
+    assert (silent.opened.idle_time_out, silent.receive().body) == (750, b"held")
     heir.subscribe(queue("q"))
     silent.beat()  # so that the heir's last frame but a heartbeat is the older
 

@@ -129,9 +129,9 @@ async def test_a_container_id_in_use_is_refused_as_jms_clients_expect(core):
     )
 
 
-async def test_the_idle_timeout_that_is_announced_is_half_of_what_is_enforced(core):
+async def test_the_idle_timeout_is_announced_as_by_activemq_and_enforced_no_sooner(core):
     client = await Client(core).open()
-    assert (client.opened.idle_time_out, client.link.read_timeout_ms) == (15_000, 30_000)
+    assert (client.opened.idle_time_out, client.link.read_timeout_ms) == (15_000, 60_000)
 
 
 @pytest.mark.parametrize(

@@ -223,6 +223,14 @@ async def test_what_is_unsettled_comes_back_and_is_marked_if_in_doubt(
     ]
 
 
+async def test_a_message_at_which_a_program_closes_each_time_gains_a_count_and_the_next_does_not(core):
+    await filled(core, 2)
+    for count in range(4):
+        session = await connect(core)
+        assert (await session.receiver("orders")).counts() == [("m0", count), ("m1", min(count, 1))]
+        await session.client.close()
+
+
 async def test_a_non_durable_subscriber_gets_again_what_it_gives_back_and_in_order(core):
     session = await connect(core)
     receiver = await session.receiver("topic://news", credit=3)

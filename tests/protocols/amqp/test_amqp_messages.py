@@ -68,7 +68,7 @@ async def test_a_jms_program_can_read_an_expired_dead_letter_and_its_cause(core)
     await core.advance(60_000)
     letter = await received(core, "ActiveMQ.DLQ", properties=JMS)
     assert (letter.properties.absolute_expiry_time, letter.header.ttl) == (None, None)
-    assert letter.properties.to == "queue://ActiveMQ.DLQ"
+    assert letter.properties.to == "orders"
     assert "Expired" in letter.application["dlqDeliveryFailureCause"]
 
 

@@ -3,7 +3,7 @@ import pytest
 from mantou.core.model.address import queue, topic
 from mantou.core.model.settings import Limits
 from tests.core.harness import numbered
-from tests.protocols.amqp.client import Coordinator, connect
+from tests.protocols.amqp.client import JMS, Coordinator, connect
 from tests.protocols.amqp.frames import make, message
 
 IN, OUT, DLQ = queue("in"), queue("out"), queue("ActiveMQ.DLQ")
@@ -188,3 +188,11 @@ async def test_every_outcome_counts_towards_a_transaction_s_limit(start):
         await receiver.detach()
         receiver = await receiver.session.receiver("in")
     assert "max_transaction_messages" in (await coordinator.discharge(txn_id)).error.description
+
+
+async def test_qpid_jms_is_told_of_a_rollback_in_the_way_that_it_understands(core):
+    session = await connect(core, properties=JMS)
+    sender, coordinator = await session.sender("out"), await session.coordinator()
+    txn_id = await coordinator.declare()
+    await sender.transfer(b"no message", state=in_txn(txn_id))
+    assert (await coordinator.discharge(txn_id)).error.condition == "amqp:precondition-failed"

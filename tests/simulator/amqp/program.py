@@ -180,7 +180,8 @@ class AmqpProgram(Program):
         self.note_written(self.receiver.unwritten())
         if self.in_flight:
             self._history.count(f"{kinds[0]} with messages unsettled")
-        exposure = "UNSEEN" if kinds[0] == "detach" or self._session.is_jms else "DOUBTFUL"
+        is_told = kinds[0] == "detach" or self._session.is_jms
+        exposure = "UNSEEN" if is_told else "SEEN OR DOUBTFUL"
         self._leave(lambda tag: "SEEN OR DOUBTFUL" if tag in self.seen else exposure)
         self._session.close(kinds, self._confirmation("close", self._answered), on_deleted)
 

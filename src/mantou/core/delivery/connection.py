@@ -70,13 +70,13 @@ class Connection:
         client_id = f" with client ID {self.client_id!r}" if self.client_id else ""
         return f"user {user} at {self.peer.name}{client_id}"
 
-    def require(self, right: Right, address: Address) -> None:
+    def require(self, right: Right, address: Address, remark: str = "") -> None:
         if not self.context.settings.now.access.allows(self.user, right, address):
             verb = {Right.READ: "read from", Right.WRITE: "write to"}.get(right, "create or delete")
             who = repr(self.user.name) if self.user else "anonymous"
             raise AccessDenied(
-                f"User {who} is not authorized to {verb} {str(address)!r}. That takes a group "
-                f"with the {right.value} right."
+                f"User {who} is not authorized to {verb} {str(address)!r}{remark}. That takes a "
+                f"group with the {right.value} right."
             )
 
     def drop_soon(self, error: BrokerError) -> bool:

@@ -19,7 +19,10 @@ from mantou.core.persistence.log import Log, Message, MessageRef
 from mantou.core.persistence.states import State
 from mantou.core.persistence.store_loop import RETRY_MS
 
-UNDELIVERABLE: Final = "java.lang.Throwable: Its consumers said that it is undeliverable to them."
+UNDELIVERABLE: Final = (
+    "java.lang.Throwable: Its consumers said that it is undeliverable to them, as Qpid JMS does "
+    "beyond its maxRedeliveries."
+)
 
 Decliners = frozenset[Member]
 

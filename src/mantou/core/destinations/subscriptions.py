@@ -112,7 +112,7 @@ class Subscriptions:
         known = self.answering_to(key)
         is_same = known is not None and known.is_defined_as(address, selector, no_local)
         if client is not None and (asked := key if known is None else known.key).is_shared:
-            client.require(Right.READ, asked.queue)
+            client.require(Right.READ, asked.queue, f", which stands for the {asked}")
         if known is None:
             self._check_room()
         elif known.key != key and not (is_same and client is not None):

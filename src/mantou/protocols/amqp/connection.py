@@ -12,6 +12,7 @@ from mantou.core.model.errors import (
     ClientIdInUse,
     IllegalState,
     LimitExceeded,
+    PeerSilent,
     ProtocolError,
 )
 from mantou.core.sessions.client import Client
@@ -205,7 +206,8 @@ class AmqpConnection:
         self._decoder.setting = "the connector's wireFormat.maxAmqpFrameSize"
         idle_ms = opening.idle_timeout_ms
         self._link.keep_alive(
-            read_timeout_ms=context.amqp_idle_timeout_ms,
+            # ActiveMQ looks once in a period, so programs get away with up to two.
+            read_timeout_ms=2 * context.amqp_idle_timeout_ms,
             write_interval_ms=idle_ms and max(idle_ms // 2, _SHORTEST_HEARTBEAT_MS),
             beat=frames.HEARTBEAT,
         )
@@ -262,6 +264,8 @@ class AmqpConnection:
         info = None
         if isinstance(error, IllegalState):  # An operator or a stop, and no fault of the client's.
             error = AmqpError(CONNECTION_FORCED, str(error))
+        if isinstance(error, PeerSilent):
+            error = PeerSilent(f"{error} Send some, or raise the connector's wireFormat.idleTimeout.")
         if self._container is None:  # Only what is open can be closed.
             self._write_open(by_symbol({"amqp:connection-establishment-failed": True}))
             if isinstance(error, ClientIdInUse):
@@ -287,7 +291,7 @@ def _wrong_header(header: bytes) -> ProtocolError:
     if http.is_request(header):
         return http.HttpRequest("AMQP 1.0")
     if not header.startswith(b"AMQP"):
-        hint = " It begins as TLS does, which this port has not." if header[0] == 0x16 else ""
+        hint = " It asks for TLS, which this port lacks. Use amqp://." if header[0] == 0x16 else ""
         return ProtocolError(f"This port takes AMQP 1.0, and the peer speaks something else.{hint}")
     if header[4:] in (b"\0\0\x09\1", b"\1\1\0\x09", b"\1\1\x08\0", b"\1\1\x09\1"):
         return ProtocolError(

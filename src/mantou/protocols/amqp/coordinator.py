@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from mantou.core.model.errors import BrokerError, Unsupported
+from mantou.core.model.errors import BrokerError, RolledBack, Unsupported
 from mantou.protocols.amqp.channel import Channel
 from mantou.protocols.amqp.incoming import Incoming
 from mantou.protocols.amqp.transactions import Transactions
 from mantou.wire.amqp import types
-from mantou.wire.amqp.conditions import INVALID_FIELD, AmqpError, undecodable
+from mantou.wire.amqp.conditions import INVALID_FIELD, PRECONDITION_FAILED, AmqpError, undecodable
 from mantou.wire.amqp.performatives import Attach, Terminus, Transfer
 from mantou.wire.amqp.reader import Reader
 from mantou.wire.amqp.sections import Sections
@@ -45,7 +45,7 @@ class Coordinator(Incoming):
                     self._transactions.roll_back(transaction_id)
                     self._conclude(transfer, None)
                 else:
-                    self._transactions.commit(transaction_id, partial(self._conclude, transfer))
+                    self._transactions.commit(transaction_id, partial(self._on_commit, transfer))
             elif request.field() is not None:
                 raise Unsupported(
                     "Distributed transactions are not supported over AMQP. Declare one with no "
@@ -59,6 +59,12 @@ class Coordinator(Incoming):
                 )
         except BrokerError as error:
             self._conclude(transfer, error)
+
+    def _on_commit(self, transfer: Transfer, error: BrokerError | None) -> None:
+        if isinstance(error, RolledBack) and self.container.is_jms:
+            # Qpid JMS takes the condition for a rollback as doubt, and any other as a rollback.
+            error = AmqpError(PRECONDITION_FAILED, str(error))
+        self._conclude(transfer, error)
 
 
 def _request_in(data: bytes, at: int, end: int) -> Reader:

@@ -128,6 +128,8 @@ class Outgoing(Endpoint):
             # Qpid JMS has said by now what its program saw, whatever it names as the default.
             code = types.RELEASED if self.container.is_jms else self.default_outcome.code
             is_unseen = code == types.RELEASED or (is_detached and code == ABSENT)
+            if not is_unseen:  # One at which a program gives up each time must gain a count.
+                self.consumer.mark_seen(next(iter(self.consumer.in_flight), 0))
             self.consumer.close(_NONE_SEEN if is_unseen else UNKNOWN)
         super().end()
 

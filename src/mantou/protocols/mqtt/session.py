@@ -56,7 +56,7 @@ class MqttSession:
         if not self._has_begun and data[0] != packets.CONNECT:
             if http.is_request(data):
                 raise http.HttpRequest("MQTT")
-            hint = " It begins as TLS does, which this port has not." * (data[0] == 0x16)
+            hint = " It asks for TLS, which this port lacks. Turn that off." * (data[0] == 0x16)
             raise forbidden(f"This port takes MQTT, and the first packet is no CONNECT.{hint}")
         self._has_begun = True
         self._decoder.feed(data)

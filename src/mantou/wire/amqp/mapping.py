@@ -21,7 +21,7 @@ from mantou.wire.stomp.maps import as_text
 
 JMS_DESTINATION: Final = "x-opt-jms-dest"
 JMS_REPLY_TO: Final = "x-opt-jms-reply-to"
-ORIGINAL_DESTINATION: Final = "x-opt-original-destination"
+_ORIGINAL_DESTINATION: Final = "x-opt-original-destination"
 FIRST_IN_GROUP: Final = "JMSXGroupFirstForConsumer"
 GROUP: Final = "JMSXGroupID"
 MAX_COUNT: Final = 2**31 - 1
@@ -75,7 +75,9 @@ def from_content(content: Content) -> bytes:
         properties["ActiveMqDataStructureType"], value = type_and_body(content)
         kind = BodyKind.MAP if isinstance(value, dict) else BodyKind.TEXT
     annotations, footer = _take(properties, _ANNOTATION), _take(properties, _FOOTER)
-    annotations |= annotations_of(content) | {JMS_TYPE: Byte(JMS_KINDS.index(kind))}
+    annotations |= origin_of(content)
+    annotations[JMS_DESTINATION] = Byte(content.destination.kind - 1)
+    annotations[JMS_TYPE] = Byte(JMS_KINDS.index(kind))
     if content.reply_to is not None:
         annotations[JMS_REPLY_TO] = Byte(content.reply_to.kind - 1)
     content_type = properties.pop(_CONTENT_TYPE, None) or properties.get(_PLAIN_CONTENT_TYPE)
@@ -106,12 +108,10 @@ def from_content(content: Content) -> bytes:
     )
 
 
-def annotations_of(content: Content) -> dict[str, Value]:
-    """Where it is, and where it was."""
-    annotations: dict[str, Value] = {JMS_DESTINATION: Byte(content.destination.kind - 1)}
-    if content.original_destination is not None:
-        annotations[ORIGINAL_DESTINATION] = str(content.original_destination)
-    return annotations
+def origin_of(content: Content) -> dict[str, Value]:
+    """As an annotation, if it was sent elsewhere."""
+    origin = content.original_destination
+    return {} if origin is None else {_ORIGINAL_DESTINATION: str(origin)}
 
 
 def visible(properties: dict[str, Value], content: Content) -> dict[str, Value]:

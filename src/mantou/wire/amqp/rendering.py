@@ -13,7 +13,7 @@ from mantou.wire.amqp import mapping, notes
 from mantou.wire.amqp.body import AmqpBody
 from mantou.wire.amqp.edits import Edit
 from mantou.wire.amqp.message import HEADER_BYTES, AmqpMessage, header
-from mantou.wire.amqp.sections import EXPIRY_TIME, MESSAGE_ID, TO
+from mantou.wire.amqp.sections import EXPIRY_TIME, MESSAGE_ID
 from mantou.wire.amqp.types import Timestamp
 from mantou.wire.amqp.values import id_value
 
@@ -47,13 +47,11 @@ def _with_notes(message: AmqpMessage, content: Content, for_jms: bool) -> bytes:
     assert isinstance(content.body, AmqpBody)
     edit, noted = Edit(content.body.sections), notes.read(message.encoded_notes())
     added = mapping.visible(noted.get(notes.ADDED, {}), content)
-    annotations = mapping.annotations_of(content)
+    annotations = mapping.origin_of(content)
     if not for_jms:
-        del annotations[mapping.JMS_DESTINATION]  # It is about `to`, which stays.
         edit.annotate(annotations | {f"x-opt-{name}": value for name, value in added.items()})
         return edit.result()
     fields: dict[int, object] = {
-        TO: str(content.destination),
         EXPIRY_TIME: Timestamp(content.expiration_ms) if content.expiration_ms else None,
     }
     if notes.SHOWN_ID in noted:

@@ -42,3 +42,42 @@ async def test_nothing_leaves_once_the_store_may_be_another_brokers():
     outbox.write_part_in_turn(Writer("large", written))
     await asyncio.sleep(0)
     assert written == []
+
+
+class Burst:
+    """A fan-out to 500, in which each step is one more message and one more millisecond."""
+
+    def __init__(self):
+        self.now, self.written = 0.0, []
+        self.outbox = Outbox(lambda: True, lambda: self.now)
+        self.writers = [Writer(number, self.written) for number in range(500)]
+        for writer in self.writers:
+            self.outbox.write_in_turn(writer)
+
+    async def go_on(self, steps):
+        for _ in range(steps):
+            self.now += 0.001
+            for writer in self.writers:
+                self.outbox.note_more(writer)
+            await asyncio.sleep(0)
+
+
+async def test_a_wide_fan_out_waits_for_its_burst_to_end_and_lets_others_pass():
+    burst = Burst()
+    await burst.go_on(10)
+    burst.outbox.write_in_turn(Writer("other", burst.written))
+    await burst.go_on(10)
+    assert burst.written == ["other"]
+    burst.now += 0.003
+    async with asyncio.timeout(60):
+        while len(burst.written) <= 500:
+            await asyncio.sleep(0)
+    assert burst.written == ["other", *range(500)]
+
+
+async def test_a_burst_that_never_ends_is_written_all_the_same():
+    burst = Burst()
+    await burst.go_on(99)
+    assert burst.written == []
+    await burst.go_on(260)
+    assert burst.written == [*range(500)]

@@ -79,6 +79,7 @@ class Connection(asyncio.Protocol):
         self.has_written = False
         self._chunks: list[bytes | memoryview] = []
         self._pending_bytes = 0
+        self._gathered_in_turn = 0
         # Large messages and what lies behind them. A transport is given only what it can send.
         self._paced: list[Iterator[bytes]] = []
         self._parcels: dict[Parcel, None] = {}
@@ -178,6 +179,9 @@ class Connection(asyncio.Protocol):
         size = self._pending_bytes
         if not size:
             self._outbox.write_in_turn(self)
+        elif self._gathered_in_turn != self._outbox.turns:
+            self._outbox.note_more(self)
+        self._gathered_in_turn = self._outbox.turns
         self._chunks += chunks
         for chunk in chunks:
             size += len(chunk)

@@ -223,7 +223,9 @@ async def test_what_is_unsettled_comes_back_and_is_marked_if_in_doubt(
     ]
 
 
-async def test_a_message_at_which_a_program_closes_each_time_gains_a_count_and_the_next_does_not(core):
+async def test_a_message_at_which_a_program_closes_each_time_gains_a_count_and_the_next_does_not(
+    core,
+):
     await filled(core, 2)
     for count in range(4):
         session = await connect(core)

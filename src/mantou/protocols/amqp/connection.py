@@ -265,7 +265,9 @@ class AmqpConnection:
         if isinstance(error, IllegalState):  # An operator or a stop, and no fault of the client's.
             error = AmqpError(CONNECTION_FORCED, str(error))
         if isinstance(error, PeerSilent):
-            error = PeerSilent(f"{error} Send some, or raise the connector's wireFormat.idleTimeout.")
+            error = PeerSilent(
+                f"{error} Send some, or raise the connector's wireFormat.idleTimeout."
+            )
         if self._container is None:  # Only what is open can be closed.
             self._write_open(by_symbol({"amqp:connection-establishment-failed": True}))
             if isinstance(error, ClientIdInUse):

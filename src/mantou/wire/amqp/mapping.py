@@ -23,7 +23,6 @@ JMS_DESTINATION: Final = "x-opt-jms-dest"
 JMS_REPLY_TO: Final = "x-opt-jms-reply-to"
 _ORIGINAL_DESTINATION: Final = "x-opt-original-destination"
 FIRST_IN_GROUP: Final = "JMSXGroupFirstForConsumer"
-GROUP: Final = "JMSXGroupID"
 MAX_COUNT: Final = 2**31 - 1
 
 _ANNOTATION: Final = "JMS_AMQP_MA_"
@@ -48,7 +47,7 @@ def to_content(sections: Sections, destination: Address, body: Body) -> Content:
         priority=min(sections.priority, 9),
         correlation_id=id_text(sections.field(field.CORRELATION_ID), is_message_id=False),
         type=sections.text(field.SUBJECT),
-        group_id=group_of(sections),
+        group_id=sections.group(),
         group_sequence=(sections.number(field.GROUP_SEQUENCE) + 2**31) % 2**32 - 2**31,
         user_id=_user_name(user_id),
         redeliveries=min(sections.delivery_count, MAX_COUNT),
@@ -57,12 +56,6 @@ def to_content(sections: Sections, destination: Address, body: Body) -> Content:
         address = address_of(reply_to, annotated_kind(sections.annotation(JMS_REPLY_TO)))
         content.reply_to = address if address.name else None
     return content
-
-
-def group_of(sections: Sections) -> str | None:
-    """Programs that began with JMS or STOMP name it in a property. An empty one is none."""
-    group = sections.field(field.GROUP_ID) or sections.application_property(GROUP)
-    return str(group) if group and isinstance(group, str) else None
 
 
 def from_content(content: Content) -> bytes:
@@ -128,8 +121,8 @@ def visible(properties: dict[str, Value], content: Content) -> dict[str, Value]:
 
 def _properties(sections: Sections) -> dict[str, Value]:
     properties = to_dict(sections.application)
-    if (group := properties.get(GROUP)) and group == group_of(sections):
-        del properties[GROUP]
+    if (group := properties.get(field.GROUP_PROPERTY)) and group == sections.group():
+        del properties[field.GROUP_PROPERTY]
     if annotations := [pair for pair in sections.annotations if pair[0] not in _SAID_BY_HEADERS]:
         properties |= to_dict(annotations, _ANNOTATION)
     if sections.footer:

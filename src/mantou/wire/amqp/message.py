@@ -153,7 +153,7 @@ class AmqpEncoding(Encoding):
         parts = envelope, producer, name, noted, header(is_durable, priority, 0, count), rest
         message = self.wrap(b"".join(parts))
         flags = (PERSISTENT if is_durable else 0) | (DELIVERED_BEFORE if count else 0)
-        if mapping.group_of(sections) is not None:
+        if sections.group() is not None:
             flags |= GROUPED
         if sections.application:
             flags |= directives(data[sections.application_at : sections.rest_at])

@@ -12,6 +12,7 @@ from mantou.wire.amqp.types import Described, Map
 from mantou.wire.openwire.primitives import MAX_VALUES
 
 DEFAULT_PRIORITY: Final = 4
+GROUP_PROPERTY: Final = "JMSXGroupID"
 
 # The fields of the properties section.
 MESSAGE_ID: Final = 0
@@ -87,8 +88,10 @@ class Sections:
     def annotation(self, name: str) -> object:
         return _find(self.annotations, name)
 
-    def application_property(self, name: str) -> object:
-        return _find(self.application, name)
+    def group(self) -> str | None:
+        """Programs that began with JMS or STOMP name it in a property. An empty one is none."""
+        group = self.field(GROUP_ID) or _find(self.application, GROUP_PROPERTY)
+        return str(group) if group and isinstance(group, str) else None
 
     def _read_section(self, code: int, reader: Reader) -> None:
         if code == types.HEADER:

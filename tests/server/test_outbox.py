@@ -81,3 +81,12 @@ async def test_a_burst_that_never_ends_is_written_all_the_same():
     assert burst.written == []
     await burst.go_on(260)
     assert burst.written == [*range(500)]
+
+
+async def test_a_writer_that_stands_aside_during_a_turn_is_written_to():
+    burst = Burst()
+    burst.writers[0].flush = lambda: burst.outbox.note_more(burst.writers[-1])
+    burst.now = 10.0  # The loop was busy, so one turn takes the whole line.
+    for _ in range(5):
+        await asyncio.sleep(0)
+    assert burst.written == [*range(1, 500)]

@@ -105,7 +105,7 @@ class Outbox:
                 large_line.popitem(last=False)[0].write_part()
         finally:
             self._scheduled = False
-            if line or large_line or self._urgent:
+            if line or large_line or self._urgent or (self._aside and not self._has_timer):
                 self._schedule()
 
     def _line_up_unless_bursting(self) -> None:

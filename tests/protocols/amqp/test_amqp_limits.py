@@ -5,10 +5,11 @@ from mantou.core.model.settings import KB, MB, Limits
 from mantou.wire.amqp.frames import AMQP_HEADER, frame
 from mantou.wire.amqp.types import Described, Encoded, Map, Symbol, ULong
 from mantou.wire.amqp.writer import composite, described, encode
+from tests.core.harness import numbered
 from tests.protocols.amqp.client import Client, connect
 from tests.protocols.amqp.frames import make, parse, selector
 
-IN, OUT = queue("in"), queue("out")
+IN, OUT, NEWS = queue("in"), queue("out"), topic("news")
 
 
 def array(count, constructor):
@@ -86,3 +87,42 @@ async def test_no_frame_is_larger_than_the_client_takes(core):
     assert len(attach) <= 512
     await session.client.send(attach)
     assert max(each.size for each in parse(session.client.link.output)[0]) <= 512
+
+
+async def test_a_subscriber_that_keeps_up_in_a_transaction_is_not_stopped_by_a_slow_one(start):
+    core = await start(limits=Limits(max_memory_bytes=4 * MB))
+    producer, hog = core.connect(), await connect(core)
+    await hog.receiver("topic://big", credit=1_000)
+    await producer.send(topic("big"), *["x" * 20 * KB] * 55)
+    session = await connect(core)
+    receiver = await session.receiver("topic://news")
+    txn_id = await (await session.coordinator()).declare()
+    await producer.send(NEWS, *numbered(5))
+    got = []
+    while taken := receiver.take():
+        got += [each.body for each in taken]
+        await receiver.answer("accepted", *taken, txn_id=txn_id)
+    assert got == numbered(5)
+
+
+async def test_a_subscriber_goes_on_once_another_s_memory_is_free(start):
+    core = await start(limits=Limits(max_memory_bytes=4 * MB))
+    producer, hog = core.connect(), await connect(core)
+    await hog.receiver("topic://big", credit=1_000)
+    await producer.send(topic("big"), *["x" * 20 * KB] * 55)
+    receiver = await (await connect(core)).receiver("topic://news")
+    await producer.send(NEWS, *["x" * 10 * KB] * 5)  # It acknowledges them together.
+    assert len(receiver.take()) == 2
+    await hog.client.die()
+    await core.advance(10_000)
+    assert len(receiver.take()) == 3
+
+
+async def test_a_message_that_never_left_does_not_count_as_failed(core):
+    await core.connect().send(OUT, "o")
+    session = await connect(core, window=1)
+    await session.receiver("in")
+    await session.receiver("out")
+    await core.connect().send(IN, "unsent")
+    await session.client.close()
+    assert (await (await connect(core)).receiver("in")).counts() == [("unsent", 0)]

@@ -196,3 +196,34 @@ async def test_qpid_jms_is_told_of_a_rollback_in_the_way_that_it_understands(cor
     txn_id = await coordinator.declare()
     await sender.transfer(b"no message", state=in_txn(txn_id))
     assert (await coordinator.discharge(txn_id)).error.condition == "amqp:precondition-failed"
+
+
+async def test_a_range_over_an_ended_link_and_a_live_one_does_not_commit_in_part(core):
+    await core.connect().send(IN, "a")
+    await core.connect().send(OUT, "b")
+    session = await connect(core)
+    small = await session.receiver("in", link={"max_message_size": 1_000})
+    await session.receiver("out")
+    coordinator = await session.coordinator()
+    txn_id = await coordinator.declare()
+    await core.connect().send(IN, "x" * 2_000)
+    assert small.error is not None  # The detach crosses the disposition.
+    state = make("transactional", txn_id=txn_id, outcome=make("accepted"))
+    await session.send("disposition", role=True, first=0, last=1, settled=True, state=state)
+    outcome = await coordinator.discharge(txn_id)
+    await session.client.close()
+    left = "a" in await core.texts(IN), "b" in await core.texts(OUT)
+    assert (outcome.kind, left) == ("rejected", (True, True))
+
+
+async def test_a_rejection_is_part_of_a_commit_that_a_detach_follows_at_once(core):
+    await core.connect().send(IN, "good", "bad")
+    session = await connect(core)
+    receiver, coordinator = await session.receiver("in"), await session.coordinator()
+    txn_id, (good, bad) = await coordinator.declare(), receiver.take()
+    await receiver.answer("accepted", good, txn_id=txn_id)
+    await receiver.answer("rejected", bad, txn_id=txn_id)
+    discharge = coordinator.post(message(make("discharge", txn_id=txn_id, fail=False)))
+    await receiver.detach()
+    result = coordinator.outcome(discharge).kind, await core.texts(IN), await core.texts(DLQ)
+    assert result == ("accepted", [], ["bad"])

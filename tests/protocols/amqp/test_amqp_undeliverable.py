@@ -1,7 +1,8 @@
 from mantou.core.model.address import queue, topic
-from mantou.core.model.settings import Limits
+from mantou.core.model.settings import Limits, Policy
 from mantou.core.operations.actions import discard
 from mantou.core.operations.purging import purge
+from mantou.core.operations.seeking import seek
 from tests.core.harness import apply_to_all, numbered
 from tests.protocols.amqp.client import connect
 from tests.protocols.amqp.frames import selector
@@ -99,3 +100,44 @@ async def test_a_subscription_s_message_that_is_undeliverable_waits_for_the_next
     assert (receiver.take(), await core.texts(DLQ)) == ([], ["old"])
     await receiver.detach()
     assert (await session.receiver(**source)).bodies() == ["kept"]
+
+
+async def test_a_parked_message_is_not_overtaken_by_the_whole_backlog(core):
+    await core.connect().send(IN, "first", *numbered(50))
+    first = await (await connect(core)).receiver("orders", credit=2)
+    other = await (await connect(core)).receiver("orders", credit=0)
+    await first.answer("modified", first.take()[0], delivery_failed=True, undeliverable_here=True)
+    await first.flow(1)
+    got = []
+    for _ in range(20):
+        await other.flow(1)
+        [delivery] = other.take()
+        got.append(delivery.body)
+        await other.answer("accepted", delivery)
+    assert got[0] == "first"
+
+
+async def test_a_second_refusal_of_a_message_takes_no_further_room(start):
+    core = await start(limits=Limits(max_transaction_messages=2))
+    await core.connect().send(IN, *numbered(2))
+    for _ in range(2):
+        receiver = await (await connect(core)).receiver("orders")
+        await receiver.answer("modified", *receiver.take(), undeliverable_here=True)
+    assert await core.texts(DLQ) == []
+
+
+async def test_an_answer_from_before_a_rewind_keeps_the_replay_from_nobody(start):
+    core = await start(default_policy=Policy(retention_ms=10**7))
+    source = {"durable": 2, "capabilities": ["shared", "global"], "name": "s|global"}
+    first = await (await connect(core)).receiver("topic://news", credit=1, **source)
+    await core.connect().send(topic("news"), "m")
+    [old] = first.take()
+    second = await (await connect(core)).receiver("topic://news", **source)
+    [subscription] = core.broker.subscriptions
+    await seek(subscription, core.broker.branches, to_ms=0)
+    await core.advance(10)
+    [replayed] = second.take()
+    await second.answer("modified", replayed, undeliverable_here=True)
+    await first.answer("modified", old, undeliverable_here=True)
+    await first.flow(1)
+    assert first.bodies() == ["m"]

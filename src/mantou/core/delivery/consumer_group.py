@@ -143,6 +143,8 @@ class ConsumerGroup(MemberHost):
 
     def decline(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
         assert self._roster is not None
+        if self.state(ref) is State.GONE:  # by a purge or a rewind, so its answer is ignored
+            return True
         self._declined = self._declined or Declined(self._context, self, self._roster)
         return self._declined.add(member, ref, has_failed)
 

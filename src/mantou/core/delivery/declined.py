@@ -5,7 +5,6 @@ It is RESERVED, though not in memory, and is fetched once one of the others has 
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable
 from itertools import islice, takewhile
 from typing import Final, Protocol
 
@@ -45,12 +44,15 @@ class Declined:
         self._members: set[Member] = set()  # that have declined any
         self._parked: dict[Decliners, OrderedDict[int, MessageRef]] = {}
         self._logs: dict[int, Log] = {}
-        self._is_fetching = self._may_be_stale = False
+        self._awaiting: dict[Member, int] = {}  # a fetch, and the credit that each had
+        self._fetched: list[tuple[MessageRef, Message | None]] = []
+        self._is_fetching = self._has_failed_to_fetch = self._may_be_stale = False
 
     def add(self, member: Member, ref: MessageRef, has_failed: bool) -> bool:
         """One that has failed goes on only to an equal, so that the last can dead-letter it."""
         seq = ref.seq
-        if not self._has_room() or (has_failed and not self._has_equal_left(member, seq)):
+        has_room = seq in self.by_seq or self._has_room()
+        if not has_room or (has_failed and not self._has_equal_left(member, seq)):
             return False
         self._note(member, seq)
         self._logs[seq] = ref.log
@@ -70,17 +72,33 @@ class Declined:
             engine.take(kept, State.IN_FLIGHT)
             consumer.client.dead_letter(consumer, [kept.ref], UNDELIVERABLE, False)
             return
-        others = self._eligible() if has_declined else [next_in_turn]
-        taker = next((each for each in others if self._takes(each, message)), None)
+        members = self._roster.members.values() if has_declined else [next_in_turn]
+        eligible = filter(self._is_eligible, members)
+        taker = next((each for each in eligible if self._takes(each, message)), None)
         if taker is None:
             self._park(engine.reserve(message).ref)
         elif engine.may_go_to(taker, message.ref):
             engine.serve(taker, message)
 
     def wake(self, member: Member) -> None:
-        if not self._is_fetching and self.has_parked_for(member):
-            self._is_fetching = True
-            self._context.runtime.spawn(self._hand_out())
+        """What is parked for it comes first, so nothing else sees its credit during the fetch."""
+        consumer = member.consumer
+        if not self._is_eligible(member) or self._has_failed_to_fetch:
+            return
+        fetched, self._fetched = self._fetched, []
+        for ref, message in fetched:
+            if consumer.credit > 0:
+                self._offer(member, ref, message)
+        if self.has_parked_for(member) and member.has_credit():
+            self._awaiting[member], consumer.credit = consumer.credit, 0
+            consumer.starve(member)
+            if not self._is_fetching:
+                self._is_fetching = True
+                self._context.runtime.spawn(self._fetch())
+
+    def wake_all(self) -> None:
+        for member in self._roster.members.values() if self._parked else ():
+            self.wake(member)
 
     def forget(self, refs: list[MessageRef]) -> None:
         """These are finished."""
@@ -108,29 +126,34 @@ class Declined:
                 self._drop(seq)
         self._release(parked)
 
-    async def _hand_out(self) -> None:
+    async def _fetch(self) -> None:
         pages = self._context.pages
-        try:
-            while (wanted := self._next_wanted()) is not None:
-                member, refs = wanted
-                found = {each.seq: each for each in await pages.fetch(refs[0].log, refs)}
-                for ref in refs:
-                    if member.consumer.credit > 0 and member in self._eligible():
-                        self._offer(member, ref, found.get(ref.seq))
-        except StoreError:
-            self._context.clock.call_later(RETRY_MS, self.wake_all)
-        finally:
-            self._is_fetching = False
+        while self._awaiting:
+            member = next(iter(self._awaiting))
+            refs = self._first_for(member, self._awaiting.pop(member))
+            try:
+                messages = await pages.fetch(refs[0].log, refs) if refs else []
+            except StoreError:
+                self._has_failed_to_fetch = True
+                self._context.clock.call_later(RETRY_MS, self._try_again)
+            else:
+                found = {each.seq: each for each in messages}
+                self._fetched = [(ref, found.get(ref.seq)) for ref in refs]
+            member.consumer.refresh()
+            self._fetched = []
+        self._is_fetching = False
 
-    def _next_wanted(self) -> tuple[Member, list[MessageRef]] | None:
-        for decliners, parked in self._parked.items():
-            for member in self._eligible():
-                if member not in decliners and member.has_credit():
-                    log = next(iter(parked.values())).log
-                    refs = takewhile(lambda ref: ref.log is log, parked.values())  # noqa: B023
-                    wanted = islice(refs, member.consumer.credit)
-                    return member, self._context.pages.first_page(wanted)
-        return None
+    def _try_again(self) -> None:
+        self._has_failed_to_fetch = False
+        self.wake_all()
+
+    def _first_for(self, member: Member, count: int) -> list[MessageRef]:
+        parked = next((refs for each, refs in self._parked.items() if member not in each), None)
+        if parked is None:
+            return []
+        log = next(iter(parked.values())).log
+        refs = takewhile(lambda ref: ref.log is log, parked.values())
+        return self._context.pages.first_page(islice(refs, count))
 
     def _offer(self, member: Member, ref: MessageRef, message: Message | None) -> None:
         if self._unpark(ref.seq) is None:
@@ -142,15 +165,8 @@ class Declined:
         else:
             self._park(ref)
 
-    def wake_all(self) -> None:
-        for member in self._roster.members.values():
-            self.wake(member)
-
-    def _eligible(self) -> Iterable[Member]:
-        roster = self._roster
-        if self._engine.paused:
-            return ()
-        return roster.members.values() if roster.exclusive is None else (roster.exclusive,)
+    def _is_eligible(self, member: Member) -> bool:
+        return not self._engine.paused and self._roster.exclusive in (None, member)
 
     def _takes(self, member: Member, message: Message) -> bool:
         if member in self.by_seq[message.seq]:

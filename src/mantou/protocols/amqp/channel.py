@@ -29,6 +29,8 @@ class Channel:
         self.window = begin.incoming_window  # in frames
         self.next_incoming_id = begin.next_outgoing_id
         self.waiting: dict[Blocked, None] = {}
+        # By handle, what was unsettled on links whose end the client may not have heard of.
+        self.dropped: dict[int, list[int]] = {}
         self._link = container.link
         self._next_outgoing_id = 0
         self._next_delivery_id = 0

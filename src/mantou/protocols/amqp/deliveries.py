@@ -10,7 +10,8 @@ from mantou.protocols.link import Kept
 from mantou.wire.amqp.message import HEADER_BYTES
 from mantou.wire.amqp.reader import ABSENT
 
-_LINK_SHARE: Final = 4  # One link keeps up to this part of the memory limit.
+_LINK_SHARE: Final = 4  # One link keeps up to this part of the memory limit,
+_ASSURED_SHARE: Final = 256  # and this part even while slow subscribers have used theirs.
 
 
 class Delivery:
@@ -85,8 +86,10 @@ class Unsettled:
     @property
     def is_full(self) -> bool:
         broker, size = self._broker, self._bytes
-        is_large = size * _LINK_SHARE > broker.limits.max_memory_bytes
-        return size > 0 and (is_large or broker.memory.slow_share_is_used)
+        limit, memory = broker.limits.max_memory_bytes, broker.memory
+        if size * _ASSURED_SHARE <= limit:
+            return size > 0 and memory.is_exhausted
+        return size * _LINK_SHARE > limit or memory.slow_share_is_used
 
     def add(self, delivery: Delivery, payload: Payload) -> None:
         self.payloads[delivery] = payload

@@ -25,6 +25,7 @@ from mantou.wire.amqp.rendering import render
 from mantou.wire.amqp.types import UInt
 
 _NONE_SEEN: Final = 0  # for `Consumer.close`
+_RETRY_MS: Final = 250
 _MAX_CAUSE_LENGTH: Final = 4_000
 _REJECTED: Final = "java.lang.Throwable: An AMQP receiver rejected it."
 
@@ -47,7 +48,7 @@ class Outgoing(Endpoint):
         self._kept = Unsettled(self.container)
         self._credit = self._delivery_count = 0
         self._is_capped = False  # The core was granted less than that.
-        self._is_held_back = False
+        self._is_held_back = self._has_timer = False
         self._drains = self._was_asked_to_drain = self._owes_flow = self._has_browsed_all = False
 
     def open(self, attach: Attach) -> None:
@@ -125,6 +126,8 @@ class Outgoing(Endpoint):
         if self._is_subscribed and not self.consumer.closed:
             self.consumer.stop()
             self.consumer.acknowledge(self.transmitter.unwritten)  # They leave before the detach.
+            for tag in self.transmitter.unsent_tags():
+                self.consumer.release(tag, Exposure.UNSEEN)
             # Qpid JMS has said by now what its program saw, whatever it names as the default.
             code = types.RELEASED if self.container.is_jms else self.default_outcome.code
             is_unseen = code == types.RELEASED or (is_detached and code == ABSENT)
@@ -144,13 +147,14 @@ class Outgoing(Endpoint):
         delivery = Delivery(self.handle, message, redeliveries)
         try:
             data, at = render(message, container.is_jms)
-        except Exception as error:
-            self._use_credit_soon()  # The core has spent one, and the link has not.
-            if not isinstance(error, MalformedMessage):
-                raise
+        except MalformedMessage as error:
             cause = f"java.lang.Throwable: AMQP cannot show it. {error}"
             container.broker.runtime.defer(partial(consumer.reject, [delivery.tag], cause))
+            self._use_credit_soon()  # The core has spent one, and the link has not.
             return
+        except Exception:
+            self._use_credit_soon()
+            raise
         header, start = b"", at
         if redeliveries or message.due_ms:
             start = at + HEADER_BYTES
@@ -273,10 +277,18 @@ class Outgoing(Endpoint):
         """What it cannot take now goes to others, or stays on disk."""
         if not self.channel.window:
             self.channel.waiting[self] = None
-        is_blocked = not self.channel.window or self._kept.is_full
+        is_full = self._kept.is_full
+        if is_full and not self._has_timer:  # Nothing announces that others have freed memory.
+            self._has_timer = True
+            self.container.broker.clock.call_later(_RETRY_MS, self._on_timer)
+        is_blocked = is_full or not self.channel.window
         if is_blocked != self._is_held_back:
             self._is_held_back = is_blocked
             self.consumer.hold_back(is_blocked)
+
+    def _on_timer(self) -> None:
+        self._has_timer = False
+        self._use_credit_guarded()
 
     def _end_drain(self) -> None:
         self._delivery_count += self._credit

@@ -154,6 +154,7 @@ class Session:
             self._container.link_count -= 1
             if not link.is_ended:
                 link.on_detach(detach)
+            self._channel.dropped.pop(detach.handle, None)
 
     def _on_flow(self, flow: Flow) -> None:
         self._channel.set_window(flow.next_incoming_id, flow.incoming_window)
@@ -188,13 +189,13 @@ class Session:
             return
         answered: list[int] = []
         deliveries = self._deliveries(disposition.first, disposition.last)
-        if not deliveries and outcome.code != ABSENT:
+        is_transacted = outcome.transaction_id is not None and outcome.code != ABSENT
+        if is_transacted and (not deliveries or self._meets_dropped(disposition)):
             self._transactions.spoil(outcome.transaction_id, _ON_ENDED_LINK)
         for delivery in deliveries:
             link, delivery_id = self._link_of(delivery), delivery.id
             if link.is_ended:
                 continue
-            is_transacted = outcome.transaction_id is not None and outcome.code != ABSENT
             if is_settled or not (is_transacted or delivery.is_enlisted):
                 link.transmitter.forget(delivery)
                 if not is_settled:
@@ -229,6 +230,11 @@ class Session:
             if (delivery := unsettled.get((first + offset) & MASK)) is not None:
                 found.append(delivery)
         return found
+
+    def _meets_dropped(self, disposition: Disposition) -> bool:
+        first, span = disposition.first, (disposition.last - disposition.first) & MASK
+        dropped = self._channel.dropped.values() if span else ()
+        return any((each - first) & MASK <= span for ids in dropped for each in ids)
 
     def _enlist(self, link: Outgoing, delivery: Delivery, outcome: Outcome) -> None:
         try:

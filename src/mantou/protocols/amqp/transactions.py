@@ -66,18 +66,25 @@ class Transactions:
         if transaction_id in self.unfinished.values():
             self.spoil(transaction_id, "One of its messages lacks its last frame.")
         enlisted = self._close(transaction_id)
-        others = [
-            (link, outcome) for link, _, outcome in enlisted if outcome.code != types.ACCEPTED
-        ]
-        if any(link.is_ended and outcome.code == types.REJECTED for link, outcome in others):
-            transaction.doom(BrokerError("The link of a message that it rejected has ended."))
+        rejecting = [link for link, _, outcome in enlisted if outcome.code == types.REJECTED]
+        has_others = any(outcome.code != types.ACCEPTED for _, _, outcome in enlisted)
+        lost = BrokerError("The link of a message that the transaction rejected has ended.")
+        if any(link.is_ended for link in rejecting):
+            transaction.doom(lost)
+        # Those links must outlast the commit. Sends that wait for room may need its frames, though.
+        pauses = len(rejecting) > 0 and not self._client.sender.is_blocked
+        resume = self._container.pause() if pauses else None
 
         def finished(error: BrokerError | None) -> None:
             _conclude(enlisted, _committed if error is None else _rolled_back)
-            if error is None and others:  # What was rejected follows in a write of its own.
-                self._client.flush_acks(flushed)
-            else:
+            if resume is not None:
+                resume()
+            if error is not None or not has_others:
                 done(error)
+            elif any(link.is_ended for link in rejecting):
+                flushed(lost)
+            else:  # What was rejected follows in a write of its own.
+                self._client.flush_acks(flushed)
 
         def flushed(error: BrokerError | None) -> None:
             if error is None:

@@ -75,8 +75,12 @@ class Transmitter:
             del self._own[delivery.id], self._unsettled[delivery.id]
         delivery.id = ABSENT
 
+    def unsent_tags(self) -> list[int]:
+        return [each.delivery.tag for each in self.stalled if each.id == ABSENT]
+
     def clear(self) -> None:
-        if self._unsettled is not None:
+        if self._unsettled is not None and self._own:
+            self._channel.dropped[self._handle] = list(self._own)
             for delivery_id in self._own:
                 del self._unsettled[delivery_id]
         for transfer in self.stalled:

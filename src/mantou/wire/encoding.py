@@ -1,9 +1,15 @@
 """What a protocol provides so that its messages are stored in its own form."""
 
+from struct import Struct
+from typing import Final
+
 from mantou.core.model.content import Content
 from mantou.core.model.derived import DerivedCache
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Message
+
+_pack_seq: Final = Struct(">q").pack
+_COPY_FREELY_BYTES: Final = 4_096
 
 
 class Encoding:
@@ -28,3 +34,13 @@ class Encoding:
     def wrap(self, payload: bytes) -> Message:
         """Make a message of a payload that has been checked. The caller adds the other fields."""
         raise NotImplementedError
+
+
+def stamp_at(message: Message, start: int, seq: int, now_ms: int) -> None:
+    """`Message.stamp`, for an encoding that has only the sequence to write."""
+    payload, end = message.payload, start + 8
+    rest = payload[end:] if len(payload) < _COPY_FREELY_BYTES else memoryview(payload)[end:]
+    message.payload = b"".join((payload[:start], _pack_seq(seq), rest))
+    message.seq = seq
+    message.stored_ms = now_ms
+    message.derived = None

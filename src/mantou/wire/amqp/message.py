@@ -18,7 +18,7 @@ from mantou.wire.amqp import mapping, notes
 from mantou.wire.amqp.body import AmqpBody
 from mantou.wire.amqp.edits import USER_PROPERTY, with_user
 from mantou.wire.amqp.sections import Sections
-from mantou.wire.encoding import Encoding
+from mantou.wire.encoding import Encoding, stamp_at
 
 AMQP: Final = 53  # It differs from each other encoding's number in four bits or more.
 
@@ -30,10 +30,8 @@ _ENVELOPE_BYTES: Final = 46
 _NOTES_AT: Final = 38
 _HEADER_AT: Final = 42
 _SEQ_START: Final = 2
-_SEQ_END: Final = 10
 _pack_envelope: Final = _ENVELOPE.pack
 _unpack_envelope: Final = _ENVELOPE.unpack_from
-_pack_seq: Final = Struct(">q").pack
 _COPY_FREELY_BYTES: Final = 4_096
 
 # Durable, priority, time to live, not the first acquirer, delivery count.
@@ -90,13 +88,7 @@ class AmqpMessage(Message):
         return content
 
     def stamp(self, seq: int, now_ms: int) -> None:
-        payload = self.payload
-        is_small = len(payload) < _COPY_FREELY_BYTES
-        rest = payload[_SEQ_END:] if is_small else memoryview(payload)[_SEQ_END:]
-        self.payload = b"".join((payload[:_SEQ_START], _pack_seq(seq), rest))
-        self.seq = seq
-        self.stored_ms = now_ms
-        self.derived = None
+        stamp_at(self, _SEQ_START, seq, now_ms)
 
 
 class AmqpEncoding(Encoding):

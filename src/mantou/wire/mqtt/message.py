@@ -13,7 +13,7 @@ from mantou.core.model.message import GROUPED, PERSISTENT
 from mantou.core.model.mqtt_names import UNSAFE_CHARACTER, address_of
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Message
-from mantou.wire.encoding import Encoding
+from mantou.wire.encoding import Encoding, stamp_at
 from mantou.wire.mqtt import codec, mapping, properties
 from mantou.wire.mqtt.properties import Properties
 from mantou.wire.mqtt.reasons import TOPIC_NAME_INVALID, MqttError
@@ -25,11 +25,8 @@ MQTT: Final = 106  # It differs from each other encoding's number in four bits.
 _ENVELOPE: Final = Struct(">BBqqqqHHI")
 _ENVELOPE_BYTES: Final = 42
 _SEQ_START: Final = 2
-_SEQ_END: Final = 10
 _pack_envelope: Final = _ENVELOPE.pack
 _unpack_envelope: Final = _ENVELOPE.unpack_from
-_pack_seq: Final = Struct(">q").pack
-_COPY_FREELY_BYTES: Final = 4_096
 _MAX_CACHED_TOPIC_BYTES: Final = 256
 _PRIORITY: Final = 4
 
@@ -55,13 +52,7 @@ class MqttMessage(Message):
         return content
 
     def stamp(self, seq: int, now_ms: int) -> None:
-        payload = self.payload
-        is_small = len(payload) < _COPY_FREELY_BYTES
-        rest = payload[_SEQ_END:] if is_small else memoryview(payload)[_SEQ_END:]
-        self.payload = b"".join((payload[:_SEQ_START], _pack_seq(seq), rest))
-        self.seq = seq
-        self.stored_ms = now_ms
-        self.derived = None
+        stamp_at(self, _SEQ_START, seq, now_ms)
 
 
 class Producer:

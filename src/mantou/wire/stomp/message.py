@@ -18,7 +18,7 @@ from mantou.core.model.errors import MalformedMessage
 from mantou.core.model.message import DELIVERED_BEFORE, GROUPED, PERSISTENT, directives
 from mantou.core.model.settings import Limits
 from mantou.core.persistence.log import Message
-from mantou.wire.encoding import Encoding
+from mantou.wire.encoding import Encoding, stamp_at
 from mantou.wire.openwire.mapping import SURELY_SHORT, from_content
 from mantou.wire.stomp import annotations
 from mantou.wire.stomp.body import StompBody
@@ -33,8 +33,6 @@ _ENVELOPE: Final = Struct(">BBBIq")
 _SEQ_START: Final = 7
 FRAME_START: Final = 15
 _pack_envelope: Final = _ENVELOPE.pack
-_pack_seq: Final = Struct(">q").pack
-_COPY_FREELY_BYTES: Final = 4_096
 _MAX_INT: Final = 2**31 - 1
 
 # Marks.
@@ -131,13 +129,7 @@ class StompMessage(Message):
         return content
 
     def stamp(self, seq: int, now_ms: int) -> None:
-        payload = self.payload
-        is_small = len(payload) < _COPY_FREELY_BYTES
-        frame = payload[FRAME_START:] if is_small else memoryview(payload)[FRAME_START:]
-        self.payload = b"".join((payload[:_SEQ_START], _pack_seq(seq), frame))
-        self.seq = seq
-        self.stored_ms = now_ms
-        self.derived = None
+        stamp_at(self, _SEQ_START, seq, now_ms)
 
 
 class Template:

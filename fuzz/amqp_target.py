@@ -6,10 +6,9 @@ Input is a byte that picks the size of the cuts, then the stream of one connecti
 from random import Random
 
 from fuzz import amqp_message_target
-from fuzz.bench import FakeLink, no_logged_faults
+from fuzz.bench import no_logged_faults
 from fuzz.sessions import OnALoop
 from mantou.protocols.amqp.connection import AmqpConnection
-from mantou.protocols.link import Context
 from mantou.wire.amqp.frames import AMQP_HEADER, HEARTBEAT, SASL_HEADER
 from tests.core.harness import Harness
 from tests.protocols.amqp.client import JMS, Logins
@@ -132,13 +131,4 @@ class _Bench(OnALoop):
         ]
 
     def _open(self, pieces):
-        context = Context(
-            broker=self._core.broker,
-            authenticator=Logins(required=False),
-            max_frame_bytes=_MAX_MESSAGE_BYTES,
-        )
-        link = FakeLink(AmqpConnection, context)
-        for piece in pieces:
-            link.feed(piece)
-            self._settle()
-        return link
+        return self._fed(AmqpConnection, pieces, Logins(required=False), _MAX_MESSAGE_BYTES)

@@ -5,11 +5,10 @@ Input is a byte that picks the size of the cuts, then the stream of one connecti
 
 from contextlib import suppress
 
-from fuzz.bench import FakeLink, no_logged_faults
+from fuzz.bench import no_logged_faults
 from fuzz.sessions import OnALoop
 from mantou.core.model.errors import ProtocolError
 from mantou.core.model.settings import Limits
-from mantou.protocols.link import Context
 from mantou.protocols.mqtt.session import MqttSession
 from mantou.wire.mqtt.codec import Decoder
 from tests.core.harness import Harness
@@ -123,13 +122,4 @@ class _Bench(OnALoop):
         return outcome
 
     def _open(self, pieces):
-        context = Context(
-            broker=self._core.broker,
-            authenticator=Logins(required=False),
-            max_frame_bytes=_MAX_PACKET_BYTES,
-        )
-        link = FakeLink(MqttSession, context)
-        for piece in pieces:
-            link.feed(piece)
-            self._settle()
-        return link
+        return self._fed(MqttSession, pieces, Logins(required=False), _MAX_PACKET_BYTES)

@@ -70,6 +70,17 @@ class OnALoop:
         self._settle()
         task.result()
 
+    def _fed(self, make_session, pieces, logins, max_frame_bytes):
+        """A new connection that has read the pieces, with the broker at rest after each."""
+        context = Context(
+            broker=self._core.broker, authenticator=logins, max_frame_bytes=max_frame_bytes
+        )
+        link = FakeLink(make_session, context)
+        for piece in pieces:
+            link.feed(piece)
+            self._settle()
+        return link
+
 
 class _Life(OnALoop):
     def __init__(self, make_session, make_stranger):
